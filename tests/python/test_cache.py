@@ -1,0 +1,229 @@
+"""What hits and what misses, and the cache among processes and within its budget."""
+
+import contextlib
+import os
+import signal
+import threading
+
+import arrowfeed as af
+import numpy as np
+import pyarrow as pa
+import pytest
+from support import HANG, bytes_under, entries, ids, linux_only, run, started, wait_for_file, write
+
+FUNCTION = """
+OFFSET = 1
+
+def inner(value):
+    return value * 2
+
+def make(scale):
+    def compute(row, extra=3):
+        return {"value": inner(row["id"]) * scale + OFFSET + extra + 4}
+    return compute
+
+function = make(5)
+"""
+
+# Appends a byte to the file $CALLS for each row that it computes. While $STALL is set, it never finishes.
+BUILDER = """
+import os, sys, time
+import arrowfeed as af, pyarrow as pa
+
+WORDS = {"alpha", "beta", "gamma", "delta"}
+
+def compute(row):
+    with open(os.getenv("CALLS"), "a") as calls:
+        calls.write(".")
+    time.sleep(600 if os.getenv("STALL") else 0.005)
+    return {"value": row["id"] * len(WORDS) + ("x" in {"a", "b", "c"})}
+
+cached = af.open(sys.argv[1]).map(compute, schema=pa.schema([("value", pa.int64())])).cache()
+assert cached["value"].to_pylist() == list(range(0, 400, 4))
+"""
+
+
+@pytest.fixture
+def source(tmp_path):
+    return write(tmp_path / "a.arrow", {"id": range(100)})
+
+
+@pytest.fixture
+def calls(tmp_path, monkeypatch):
+    monkeypatch.setenv("CALLS", str(tmp_path / "calls"))
+    return tmp_path / "calls"
+
+
+def cached_values(source, code):
+    """The values through the cache, and computed directly, of the function that `code` defines."""
+    scope = {"__name__": "__main__"}
+    exec(code, scope)
+    cached = af.open(source).map(scope["function"]).cache()["value"].to_pylist()
+    return cached, [scope["function"]({"id": row})["value"] for row in range(100)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        pytest.param("+ 4", "+ 40", id="constant"),
+        pytest.param("+ 4", "- 4", id="body"),
+        pytest.param("make(5)", "make(50)", id="closure"),
+        pytest.param("extra=3", "extra=30", id="default"),
+        pytest.param("OFFSET = 1", "OFFSET = 10", id="global"),
+        pytest.param("value * 2", "value * 20", id="called-function"),
+    ],
+)
+def test_a_changed_function_misses(old, new, source, cache):
+    for code in (FUNCTION, FUNCTION.replace(old, new)):
+        cached, direct = cached_values(source, code)
+        assert cached == direct
+    assert len(entries(cache)) == 2
+
+
+def test_a_changed_expression_or_option_misses(source):
+    rows = af.open(source)
+    assert [ids(rows.map(id=f"id + {step}").cache())[0] for step in (1, 2)] == [1, 2]
+    assert [len(ids(rows.filter(af.col("id") < end).cache())) for end in (3, 4)] == [3, 4]
+    assert [ids(rows.gather([row]).cache()) for row in (5, 6)] == [[5], [6]]
+    assert [ids(af.from_dict({"id": [row]}).cache()) for row in (7, 8)] == [[7], [8]]
+
+
+def test_a_source_changed_to_the_same_size_misses(source):
+    assert ids(af.open(source).filter("id < 3").cache()) == [0, 1, 2]
+    before = source.stat()
+    write(source, {"id": range(99, -1, -1)})
+    os.utime(source, ns=(before.st_atime_ns, before.st_mtime_ns + 1_000_000))
+    assert source.stat().st_size == before.st_size
+    assert ids(af.open(source).filter("id < 3").cache()) == [2, 1, 0]
+
+
+def test_a_new_process_shifted_lines_and_another_hash_seed_hit(source, calls, cache):
+    run(BUILDER, source, PYTHONHASHSEED="1")
+    run("# A comment that moves every line.\n\n" + BUILDER, source, PYTHONHASHSEED="2")
+    assert calls.stat().st_size == 100
+    assert len(entries(cache)) == 1
+
+
+@pytest.mark.parametrize("key", [None, "version-1"])
+def test_what_cannot_be_fingerprinted_lasts_only_with_a_key(key, source, cache):
+    lock, seen = threading.Lock(), []
+
+    def compute(row):
+        with lock:
+            seen.append(row["id"])
+        return {"value": 1}
+
+    cached = af.open(source).map(compute, schema=pa.schema([("value", pa.int64())])).cache(key=key)
+    for _ in range(2):
+        assert cached["value"].to_pylist() == [1] * 100
+    assert len(seen) == 100
+    assert len(entries(cache)) == (key is not None)
+
+
+def test_sixteen_processes_build_once(source, calls, cache):
+    with contextlib.ExitStack() as stack:
+        for process in [stack.enter_context(started(BUILDER, source)) for _ in range(16)]:
+            _, errors = process.communicate(timeout=HANG)
+            assert process.returncode == 0, errors
+    assert calls.stat().st_size == 100
+    assert len(entries(cache)) == 1
+
+
+def test_a_killed_builder_blocks_nobody(source, calls, cache):
+    with started(BUILDER, source, env=os.environ | {"STALL": "1"}) as builder:
+        wait_for_file(calls, builder)
+    assert entries(cache) == []
+    run(BUILDER, source)
+    assert len(entries(cache)) == 1
+    assert list(cache.glob("entries/*.draft")) == []
+
+
+@linux_only
+def test_ctrl_c_is_heard_while_waiting_for_another_builder(source, calls, tmp_path):
+    announce = f"""
+import pathlib, signal, threading
+import arrowfeed, pyarrow
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Timer(1, pathlib.Path({str(tmp_path / "waiting")!r}).touch).start()
+"""
+    with started(BUILDER, source, env=os.environ | {"STALL": "1"}) as builder:
+        wait_for_file(calls, builder)
+        with started(announce + BUILDER, source) as waiter:
+            wait_for_file(tmp_path / "waiting", waiter)
+            waiter.send_signal(signal.SIGINT)
+            assert "KeyboardInterrupt" in waiter.communicate(timeout=15)[1]
+
+
+def test_a_failed_build_leaves_no_entry(source, cache):
+    failing = af.open(source).map(
+        lambda row: {"value": 1 // (row["id"] - 90)}, schema=pa.schema([("value", pa.int64())])
+    )
+    with pytest.raises(af.Error):
+        failing.cache().to_arrow()
+    assert [path for path in cache.glob("entries/*") if path.is_dir()] == []
+
+
+@pytest.mark.parametrize("left", [0, 0.5])
+def test_a_cut_entry_is_rebuilt_or_reported(left, source, calls, cache):
+    run(BUILDER, source)
+    largest = max(cache.glob("entries/*/*"), key=lambda path: path.stat().st_size)
+    largest.chmod(0o600)
+    os.truncate(largest, int(largest.stat().st_size * left))
+    with started(BUILDER, source) as process:
+        errors = process.communicate(timeout=HANG)[1]
+    assert process.returncode == 0 or (process.returncode == 1 and largest.parent.name in errors), errors
+
+
+@pytest.fixture
+def megabyte(tmp_path):
+    return write(tmp_path / "megabyte.arrow", {"id": np.arange(125_000)})
+
+
+def test_eviction_keeps_the_budget_and_breaks_no_reader(megabyte, cache, monkeypatch):
+    monkeypatch.setenv("ARROWFEED_CACHE_LIMIT", "3500kB")
+    first = af.open(megabyte).map(id="-id").cache()
+    reader = iter(first.batch(1000).loader(prefetch="1B"))
+    next(reader)
+    script = """
+        import sys
+        import arrowfeed as af
+
+        for step in range(1, 7):
+            assert af.open(sys.argv[1]).map(id=f"id + {step}").cache()[0] == {"id": step}
+    """
+    run(script, megabyte)
+    assert 2_000_000 < bytes_under(cache) <= 3_500_000
+    np.testing.assert_array_equal(np.concatenate([batch["id"] for batch in reader]), -np.arange(1000, 125_000))
+    assert first[124_999] == {"id": -124_999}
+
+
+def test_a_cache_over_the_limit_names_the_setting(megabyte, cache, monkeypatch):
+    monkeypatch.setenv("ARROWFEED_CACHE_LIMIT", "100kB")
+    with pytest.raises(OSError, match="ARROWFEED_CACHE_LIMIT") as raised:
+        af.open(megabyte).map(id="id + 1").cache().to_arrow()
+    assert isinstance(raised.value, af.Error)
+    assert bytes_under(cache) <= 100_000
+
+
+@linux_only
+def test_a_full_disk_is_a_clear_error(megabyte, cache):
+    """A limit on the size of files makes writes fail as on a full disk."""
+    script = """
+        import resource, sys
+        import arrowfeed as af
+
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        try:
+            af.open(sys.argv[1]).map(id="id + 1").cache().to_arrow()
+        except OSError as error:
+            assert isinstance(error, af.Error)
+            print(error)
+    """
+    assert str(cache) in run(script, megabyte).stdout
+    assert bytes_under(cache) < 10_000
+
+
+def test_a_malformed_limit_names_the_setting(source, monkeypatch):
+    monkeypatch.setenv("ARROWFEED_CACHE_LIMIT", "plenty")
+    with pytest.raises(af.Error, match="ARROWFEED_CACHE_LIMIT"):
+        af.open(source).cache().to_arrow()

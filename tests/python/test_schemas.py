@@ -1,0 +1,69 @@
+"""Files of one dataset match their columns by name."""
+
+import arrowfeed as af
+import pyarrow as pa
+import pytest
+from support import shuffle_order, write
+
+
+@pytest.fixture(params=["arrow", "parquet"])
+def open_files(request, tmp_path):
+    def open_files(*tables):
+        for index, table in enumerate(tables):
+            write(tmp_path / f"part-{index}.{request.param}", table)
+        return af.open(tmp_path)
+
+    return open_files
+
+
+CASES = {
+    "order": ([{"a": [1], "b": [2]}, {"b": [4], "a": [3]}], [{"a": 1, "b": 2}, {"a": 3, "b": 4}]),
+    "missing": ([{"a": [1]}, {"b": ["x"]}], [{"a": 1, "b": None}, {"a": None, "b": "x"}]),
+    "all-null": ([{"a": [None, None]}, {"a": ["x"]}], [{"a": None}, {"a": None}, {"a": "x"}]),
+    "empty-lists": ([{"a": [[]]}, {"a": [[1]]}], [{"a": []}, {"a": [1]}]),
+    "no-rows": ([{"a": pa.array([], pa.int64())}, {"a": [1, 2]}], [{"a": 1}, {"a": 2}]),
+    "field-order": (
+        [{"s": [{"x": 1, "y": 2}]}, {"s": [{"y": 4, "x": 3}]}],
+        [{"s": {"x": 1, "y": 2}}, {"s": {"x": 3, "y": 4}}],
+    ),
+    "deep-field": (
+        [{"s": [[{"t": {"x": 1}}], None]}, {"s": [[{"t": {"y": "b", "x": 2}}, {"t": None}]]}],
+        [{"s": [{"t": {"x": 1, "y": None}}]}, {"s": None}, {"s": [{"t": {"x": 2, "y": "b"}}, {"t": None}]}],
+    ),
+    "not-nullable": (
+        [pa.table({"a": [1]}, pa.schema([pa.field("a", pa.int64(), nullable=False)])), {"a": [None, 2]}],
+        [{"a": 1}, {"a": None}, {"a": 2}],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_matching(case, open_files, access):
+    tables, rows = CASES[case]
+    dataset = open_files(*tables)
+    assert list(dataset) == rows
+    assert list(dataset.shuffle(1)) == [rows[row] for row in shuffle_order(len(rows), 1)]
+
+
+def test_a_filter_on_a_column_that_one_file_lacks(open_files):
+    dataset = open_files({"id": [0, 1]}, {"id": [2, 3], "late": [5, None]})
+    assert dataset.filter("late is null")["id"].to_pylist() == [0, 1, 3]
+    assert dataset.filter("late > 1")["id"].to_pylist() == [2]
+
+
+@pytest.mark.parametrize(("first", "second"), [(1, "x"), ([1], 1), ({"x": 1}, {"x": "y"})], ids=str)
+def test_a_conflict_names_file_and_column(first, second, open_files):
+    with pytest.raises(af.Error, match=r"part-1\.") as raised:
+        open_files({"amount": [first]}, {"amount": [second]})
+    assert "amount" in str(raised.value)
+
+
+def test_duplicate_names_are_refused(open_files):
+    with pytest.raises(af.Error, match="amount"):
+        open_files(pa.table([[1], [2]], names=["amount", "amount"]))
+
+
+def test_names_are_literal(open_files):
+    dataset = open_files({"a": [1], "A": [2], "a.b": [3], "with space": [4]})
+    total = af.col("A") * 100 + af.col("a.b") * 10 + af.col("with space")
+    assert list(dataset.filter("A = 2 and a = 1").map(Total=total).select("a.b", "Total")) == [{"a.b": 3, "Total": 234}]
