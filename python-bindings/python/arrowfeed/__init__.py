@@ -1,0 +1,70 @@
+"""Feeds model training from memory-mapped Arrow and Parquet, with exact shuffles.
+
+import arrowfeed as af
+
+corpus = (
+    af.open("corpus/*.parquet")
+    .filter("length(text) > 200")
+    .map(input_ids=af.text.tokenize("text", "openai-community/gpt2", append="<|endoftext|>"))
+    .select("input_ids")
+    .shuffle(seed=0)
+    .pack(1024)
+    .batch(8)
+)
+for batch in corpus.loader(framework="torch"):
+    ...
+"""
+
+import atexit as _atexit
+
+from . import _native, text
+from ._dataset import Dataset
+from ._errors import (
+    ArgumentTypeError,
+    CancelledError,
+    ColumnError,
+    DataError,
+    Error,
+    FunctionError,
+    InternalError,
+    InvalidError,
+    NotFoundError,
+    RowIndexError,
+    StorageError,
+    TooLargeError,
+)
+from ._expr import Expr, col, lit
+from ._loader import Loader
+from ._ragged import Ragged
+from ._sources import concat, from_arrow, from_dict, open
+
+__version__: str = _native.__version__
+
+__all__ = [
+    "ArgumentTypeError",
+    "CancelledError",
+    "ColumnError",
+    "DataError",
+    "Dataset",
+    "Error",
+    "Expr",
+    "FunctionError",
+    "InternalError",
+    "InvalidError",
+    "Loader",
+    "NotFoundError",
+    "Ragged",
+    "RowIndexError",
+    "StorageError",
+    "TooLargeError",
+    "col",
+    "concat",
+    "from_arrow",
+    "from_dict",
+    "lit",
+    "open",
+    "text",
+]
+
+# A worker that is inside a user's function while the interpreter is torn down would crash it.
+_atexit.register(_native.shut_down)

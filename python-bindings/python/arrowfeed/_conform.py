@@ -1,0 +1,223 @@
+"""Makes a column of a given type from what a function returned, or refuses.
+
+pyarrow's own conversion is lenient: it cuts 5.7 to 5, splits a string into a list and drops unknown
+fields. So each value is checked first, by a check that is put together once for each type.
+"""
+
+import datetime
+import decimal
+import reprlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ._arrays import is_list, is_number, is_tensor, to_array, to_values
+from ._errors import InvalidError, RowFailure
+
+# Returns the value in a form that pyarrow converts faithfully, or raises.
+_Check = Callable[[Any], Any]
+_REFUSALS = (pa.ArrowException, TypeError, ValueError, OverflowError)
+
+
+class Conformer:
+    """Builds the arrays of one output column."""
+
+    def __init__(self, field: pa.Field) -> None:
+        self._field = field
+        self._check = _check_for(field.type)
+
+    def __call__(self, values: Any) -> pa.Array:
+        """The values as an array, from a list or any array. Raises `RowFailure` for one that does not fit."""
+        if not isinstance(values, list):
+            array = to_array(values)
+            if isinstance(array, pa.ChunkedArray):
+                array = array.combine_chunks()
+            if (cast := self._cast(array)) is not None:
+                return cast
+            values = to_values(array)
+        try:
+            return self._build(values)
+        except _REFUSALS:
+            for index, value in enumerate(values):
+                try:
+                    self._build([value])
+                except _REFUSALS:
+                    raise RowFailure(index) from self._misfit(value)
+            raise
+
+    def _cast(self, array: pa.Array) -> pa.Array | None:
+        """The quick way, where Arrow's checked cast is strict enough."""
+        type_ = self._field.type
+        if array.null_count and not self._field.nullable:
+            return None
+        if array.type == type_:
+            return array
+        try:
+            return array.cast(type_) if _both_numeric(array.type, type_) else None
+        except pa.ArrowException:
+            return None
+
+    def _build(self, values: list[Any]) -> pa.Array:
+        type_, checked = self._field.type, list(map(self._check, values))
+        if is_tensor(type_):
+            array = pa.ExtensionArray.from_storage(type_, pa.array(checked, type_.storage_type))
+        else:
+            array = pa.array(checked, type_)
+        if array.null_count and not self._field.nullable:
+            raise ValueError
+        return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+    def _misfit(self, value: object) -> InvalidError:
+        name, type_ = self._field.name, f"{self._field.type}{'' if self._field.nullable else ' not null'}"
+        return InvalidError(
+            f'it returned {reprlib.repr(value)} for "{name}", which does not fit {type_}; '
+            "convert the value in the function, or give schema= with a type that holds it",
+            column=name,
+        )
+
+
+def plain(value: Any) -> Any:
+    """Unwraps pyarrow scalars and the tensors of other frameworks."""
+    if isinstance(value, pa.Scalar):
+        return value.as_py()
+    if hasattr(value, "__array__") and not isinstance(value, np.generic):
+        array = np.asarray(value)
+        return array[()] if array.ndim == 0 else array
+    return value
+
+
+def _both_numeric(given: pa.DataType, wanted: pa.DataType) -> bool:
+    if is_list(given) and is_list(wanted):
+        return _both_numeric(given.value_type, wanted.value_type)
+    return is_number(given) and is_number(wanted)
+
+
+def _check_for(type_: pa.DataType) -> _Check:
+    usual, check = _usual_class(type_), _full_check(type_)
+
+    def checked(value: Any) -> Any:
+        if type(value) is usual:
+            return value
+        value = plain(value)
+        return None if value is None else check(value)
+
+    return checked
+
+
+def _usual_class(type_: pa.DataType) -> type | None:
+    """The class whose every instance pyarrow either converts faithfully or refuses."""
+    if pa.types.is_integer(type_):
+        return int
+    if type_ in (pa.float32(), pa.float64()):
+        return float
+    if type_ in (pa.string(), pa.large_string(), pa.string_view()):
+        return str
+    if type_ in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(type_):
+        return bytes
+    return bool if pa.types.is_boolean(type_) else None
+
+
+def _full_check(type_: pa.DataType) -> _Check:
+    if is_tensor(type_):
+        return _tensor(type_)
+    if isinstance(type_, pa.BaseExtensionType):
+        return lambda value: value
+    if pa.types.is_dictionary(type_):
+        return _check_for(type_.value_type)
+    if pa.types.is_struct(type_):
+        return _struct(type_)
+    if pa.types.is_map(type_):
+        key, item = _check_for(type_.key_type), _check_for(type_.item_type)
+        return lambda pairs: [(key(k), item(v)) for k, v in (pairs.items() if isinstance(pairs, Mapping) else pairs)]
+    if is_list(type_):
+        return _list(type_.value_type)
+    if is_number(type_):
+        return _number(type_)
+    if pa.types.is_temporal(type_) and not pa.types.is_interval(type_):
+        return _temporal(type_)
+    if pa.types.is_decimal(type_):
+        return lambda value: _instance(value, decimal.Decimal, int)
+    classes: dict[type | None, tuple[type, ...]] = {bool: (np.bool_,), str: (str,), bytes: (bytes, bytearray)}
+    accepted = classes.get(_usual_class(type_), (object,))
+    return lambda value: _instance(value, *accepted)
+
+
+def _instance(value: Any, *classes: type) -> Any:
+    if not isinstance(value, classes):
+        raise TypeError
+    return value
+
+
+def _number(type_: pa.DataType) -> _Check:
+    convert: Any = int if pa.types.is_integer(type_) else np.float16 if type_ == pa.float16() else float
+
+    def check(value: Any) -> Any:
+        if isinstance(_instance(value, int, float, np.integer, np.floating), bool):
+            raise TypeError
+        number = value.item() if isinstance(value, np.generic) else value
+        # Only a float may be rounded, and only to another float.
+        if (convert is int or isinstance(number, int)) and convert(number) != number:
+            raise ValueError
+        return number if convert is float else convert(number)
+
+    return check
+
+
+def _temporal(type_: pa.DataType) -> _Check:
+    microseconds = {"s": 1_000_000, "ms": 1000}.get(getattr(type_, "unit", ""), 1)
+
+    def check(value: Any) -> Any:
+        if isinstance(value, np.datetime64 | np.timedelta64):
+            return value
+        if pa.types.is_timestamp(type_):
+            fits = isinstance(value, datetime.datetime) and (value.tzinfo is None) == (type_.tz is None)
+        elif pa.types.is_date(type_):
+            fits = type(value) is datetime.date
+        else:
+            fits = isinstance(value, datetime.time if pa.types.is_time(type_) else datetime.timedelta)
+        if not fits or getattr(value, "microsecond", getattr(value, "microseconds", 0)) % microseconds:
+            raise ValueError
+        return value
+
+    return check
+
+
+def _list(item_type: pa.DataType) -> _Check:
+    item, usual = _check_for(item_type), {_usual_class(item_type), type(None)}
+    dtype = np.dtype(item_type.to_pandas_dtype()) if is_number(item_type) else None
+
+    def check(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            if value.ndim == 1 and dtype is not None and value.dtype == dtype:
+                return value
+            value = value.tolist()
+        _instance(value, list, tuple)
+        return value if usual.issuperset(map(type, value)) else list(map(item, value))
+
+    return check
+
+
+def _tensor(type_: pa.FixedShapeTensorType) -> _Check:
+    shape, flat = tuple(type_.shape), _list(type_.value_type)
+
+    def check(value: Any) -> Any:
+        array = value if isinstance(value, np.ndarray) else np.array(value, object)
+        # Inside a struct or a list, pyarrow hands the function a tensor flat.
+        if array.shape not in (shape, (type_.storage_type.list_size,)):
+            raise ValueError
+        return flat(array.reshape(-1))
+
+    return check
+
+
+def _struct(type_: pa.StructType) -> _Check:
+    fields = {field.name: _check_for(field.type) for field in type_}
+
+    def check(value: Any) -> Any:
+        if _instance(value, Mapping).keys() != fields.keys():
+            raise ValueError
+        return {name: field(value[name]) for name, field in fields.items()}
+
+    return check

@@ -1,0 +1,152 @@
+"""Adapts a user's function to what the native module calls: a record batch in, a record batch out."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sized
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from . import _native
+from ._arrays import to_rows
+from ._conform import Conformer
+from ._errors import InvalidError, RowFailure
+
+Function = Callable[[Any], Any]
+Adapter = Callable[[pa.RecordBatch], pa.RecordBatch]
+
+
+def name_of(function: Function) -> str:
+    """What `explain()` calls the function."""
+    if isinstance(function, functools.partial):
+        return name_of(function.func)
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def row_filter(function: Function) -> Adapter:
+    """Adapts a function from a row to a bool."""
+
+    def adapter(batch: pa.RecordBatch) -> pa.RecordBatch:
+        return pa.record_batch([pa.array(call_on_rows(function, to_rows(batch), _as_bool), pa.bool_())], ["keep"])
+
+    return adapter
+
+
+def row_map(function: Function, output: pa.Schema) -> Adapter:
+    """Adapts a function from a row to a dict of exactly the `output` columns."""
+    conformers = {field.name: Conformer(field) for field in output}
+
+    def accept(result: object) -> dict[str, Any]:
+        return require_keys(as_row(result), conformers)
+
+    def adapter(batch: pa.RecordBatch) -> pa.RecordBatch:
+        rows = call_on_rows(function, to_rows(batch), accept)
+        arrays = [conform([row[name] for row in rows]) for name, conform in conformers.items()]
+        return pa.RecordBatch.from_arrays(arrays, schema=output)
+
+    return adapter
+
+
+def batch_map(function: Function, output: pa.Schema) -> Adapter:
+    """Adapts a function from a record batch to exactly the `output` columns."""
+    conformers = {field.name: Conformer(field) for field in output}
+
+    def adapter(batch: pa.RecordBatch) -> pa.RecordBatch:
+        columns = require_keys(call_on_batch(function, batch), conformers)
+        arrays = [conform(columns[name]) for name, conform in conformers.items()]
+        return pa.RecordBatch.from_arrays(arrays, schema=output)
+
+    return adapter
+
+
+def call_on_rows(function: Function, rows: Iterable[dict[str, Any]], accept: Function) -> list[Any]:
+    """What `accept` makes of each row's result. Any failure is a `RowFailure`."""
+    results = []
+    check_cancelled = _native.check_cancelled
+    for index, row in enumerate(rows):
+        check_cancelled()
+        try:
+            results.append(accept(function(row)))
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # Even SystemExit, which would otherwise end a worker in silence.
+            raise RowFailure(index) from error
+    return results
+
+
+def call_on_batch(function: Function, batch: pa.RecordBatch) -> dict[str, Any]:
+    """The columns that a batched function returns, each as long as the batch."""
+    _native.check_cancelled()
+    try:
+        result = function(batch)
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        if (culprit := _culprit(function, batch, error)) is None:
+            raise
+        raise RowFailure(culprit[0]) from culprit[1]
+    columns = _as_columns(result)
+    for name, values in columns.items():
+        if isinstance(values, str | bytes | Mapping) or not isinstance(values, Sized):
+            raise InvalidError(f'it returned one {type(values).__name__} for "{name}", not a value for each row')
+        if len(values) != batch.num_rows:
+            raise InvalidError(
+                f'it returned {len(values)} values of "{name}" for {batch.num_rows} rows; '
+                "a map keeps the number of rows, so use filter() to remove some"
+            )
+    return columns
+
+
+def as_row(result: object) -> dict[str, Any]:
+    """A row function's result, copied in case the function reuses its dict."""
+    if not isinstance(result, Mapping):
+        raise InvalidError(f"it must return a dict of columns, such as {{'y': value}}, not {type(result).__name__}")
+    return dict(result)
+
+
+def require_keys(result: dict[str, Any], expected: Mapping[str, object]) -> dict[str, Any]:
+    """The result, if it has just the expected columns."""
+    if result.keys() != expected.keys():
+        raise InvalidError(
+            f"it returned the columns {list(result)}, but its schema has {list(expected)}; "
+            "return the same columns every time, with None where a row has no value"
+        )
+    return result
+
+
+def _as_bool(result: object) -> bool:
+    if not isinstance(result, (bool, np.bool_)):
+        raise InvalidError(f"a filter must return a bool, not {type(result).__name__}; compare, or call bool()")
+    return bool(result)
+
+
+def _as_columns(result: Any) -> dict[str, Any]:
+    if isinstance(result, Mapping):
+        return dict(result)
+    if "pandas" in sys.modules and isinstance(result, sys.modules["pandas"].DataFrame):
+        result = pa.Table.from_pandas(result, preserve_index=False)
+    if not hasattr(result, "__arrow_c_stream__") or isinstance(result, pa.ChunkedArray):
+        raise InvalidError(f"it must return a record batch or a dict of columns, not {type(result).__name__}")
+    table = result if isinstance(result, pa.RecordBatch | pa.Table) else pa.table(result)
+    return dict(zip(table.schema.names, table.columns, strict=True))
+
+
+def _culprit(function: Function, batch: pa.RecordBatch, error: BaseException) -> tuple[int, BaseException] | None:
+    """A row that fails in the same way on its own, found by halving for at most twice the batch's cost."""
+    start, length = 0, batch.num_rows
+    while length > 1:
+        half = length // 2
+        for part in ((start, half), (start + half, length - half)):
+            _native.check_cancelled()
+            try:
+                function(batch.slice(*part))
+            except KeyboardInterrupt:
+                raise
+            except BaseException as again:
+                if type(again) is type(error):
+                    (start, length), error = part, again
+                    break
+        else:
+            return None
+    return (start, error) if length else None

@@ -1,0 +1,131 @@
+"""Finds the schema of a function's results by trying it on the first rows."""
+
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import pyarrow as pa
+
+from . import _functions, _native, _reading
+from ._arrays import is_list, to_array, to_rows
+from ._conform import plain
+from ._errors import FunctionError, InvalidError, RowFailure
+from ._functions import Function
+
+_FIRST_ROWS = 16
+# Only a column that has been null or empty so far makes the trial go on.
+_STEP_ROWS = 256
+_MOST_ROWS = 100_000
+_ADVICE = 'give map() the types, as in schema={"name": pyarrow.int64()}'
+
+
+def output_schema(dataset: _native.Dataset, function: Function, inputs: list[str], batched: bool) -> pa.Schema:
+    """The columns that the function returns, with their types."""
+    types: dict[str, pa.DataType] = {}
+    tried = 0
+    for batch in _trial_batches(dataset, inputs):
+        try:
+            found = _batch_types(function, batch) if batched else _row_types(function, batch)
+            types = _merged(types, found) if tried else found
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            _fail(dataset, function, inputs, tried, error)
+        tried += batch.num_rows
+        unknown = [name for name, type_ in types.items() if _is_unknown(type_)]
+        if not unknown:
+            break
+        if tried >= _MOST_ROWS:
+            raise InvalidError(f'"{unknown[0]}" is null or empty in the first {tried:,} rows; {_ADVICE}')
+    if not tried:
+        raise InvalidError(f"there is no row to try the function on; {_ADVICE}")
+    if not types or not all(isinstance(name, str) for name in types):
+        raise InvalidError(f"the function must return at least one column, named by a string, not {list(types)}")
+    return pa.schema(types)
+
+
+def _trial_batches(dataset: _native.Dataset, inputs: list[str]) -> Iterator[pa.RecordBatch]:
+    if inputs and dataset.batch_size() is None:
+        dataset = dataset.select(inputs)
+    first = _reading.head(dataset, _FIRST_ROWS)
+    yield from (batch.select(inputs) for batch in first.combine_chunks().to_batches() if batch.num_rows)
+    seen = first.num_rows
+    if seen == _FIRST_ROWS:
+        for chunk in dataset.scan():
+            for start in range(seen, chunk.num_rows, _STEP_ROWS):
+                yield chunk.select(inputs).slice(start, _STEP_ROWS)
+            seen = max(0, seen - chunk.num_rows)
+
+
+def _batch_types(function: Function, batch: pa.RecordBatch) -> dict[str, pa.DataType]:
+    return {name: _type_of(name, values) for name, values in _functions.call_on_batch(function, batch).items()}
+
+
+def _row_types(function: Function, batch: pa.RecordBatch) -> dict[str, pa.DataType]:
+    given = to_rows(batch)
+    results = _functions.call_on_rows(function, map(dict, given), _functions.as_row)
+    for index, result in enumerate(results):
+        try:
+            _functions.require_keys(result, results[0])
+        except InvalidError as error:
+            raise RowFailure(index) from error
+    # Python values have lost their width, so a column that passes through takes its type from the input.
+    untouched = to_rows(batch)
+    types = {}
+    for name in results[0]:
+        values = [result[name] for result in results]
+        source = _source_of(name, values, given, untouched)
+        types[name] = _type_of(name, values) if source is None else batch.schema.field(source).type
+    return types
+
+
+def _source_of(
+    name: str, values: list[Any], given: list[dict[str, Any]], untouched: list[dict[str, Any]]
+) -> str | None:
+    """The input column whose very objects these values are, if they were not changed in place."""
+    # Python shares small integers and None, so under another name their identity may be chance.
+    by_chance = all(value is None or isinstance(value, int) for value in values)
+    for source in sorted(given[0], key=lambda source: source != name):
+        if (source == name or not by_chance) and all(
+            value is row[source] and (not isinstance(value, list | dict) or repr(value) == repr(before[source]))
+            for value, row, before in zip(values, given, untouched, strict=True)
+        ):
+            return source
+    return None
+
+
+def _type_of(name: str, values: Any) -> pa.DataType:
+    try:
+        return to_array(list(map(plain, values)) if isinstance(values, list) else values).type
+    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+        message = f'the values of "{name}" have no one Arrow type ({error}); convert them, or {_ADVICE}'
+        raise InvalidError(message, column=name) from None
+
+
+def _merged(known: dict[str, pa.DataType], found: dict[str, pa.DataType]) -> dict[str, pa.DataType]:
+    _functions.require_keys(found, known)
+    # A settled type stays, and a later value that does not fit it is reported with its row when it is read.
+    open_ = [name for name, type_ in known.items() if _is_unknown(type_)]
+    schemas = [pa.schema({name: types[name] for name in open_}) for types in (known, found)]
+    return known | {field.name: field.type for field in pa.unify_schemas(schemas, promote_options="permissive")}
+
+
+def _is_unknown(type_: pa.DataType) -> bool:
+    if pa.types.is_struct(type_):
+        return any(_is_unknown(field.type) for field in type_)
+    return _is_unknown(type_.value_type) if is_list(type_) else bool(pa.types.is_null(type_))
+
+
+def _fail(
+    dataset: _native.Dataset, function: Function, inputs: list[str], start: int, error: BaseException
+) -> NoReturn:
+    """Reports a failure of the trial as one in an epoch would be: only the native module knows a row's file."""
+    name = _functions.name_of(function)
+    cause = error.__cause__ if isinstance(error, RowFailure) else error
+    if isinstance(error, RowFailure):
+
+        def fail_again(batch: pa.RecordBatch) -> pa.RecordBatch:
+            raise RowFailure(0) from cause
+
+        failing = dataset.map_function(fail_again, name, inputs, pa.schema({"result": pa.bool_()}), None)
+        _reading.take(failing.select(["result"]), [start + error.index])
+    raise FunctionError(f"the function {name} failed: {type(cause).__name__}: {cause}") from cause

@@ -1,0 +1,157 @@
+"""The ways to make a first dataset."""
+
+import glob
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from . import _arguments, _native
+from ._arguments import PathLike
+from ._arrays import to_array
+from ._dataset import Dataset
+from ._errors import DataError, InvalidError
+from ._recipe import Recipe
+
+
+def open(source: PathLike | Iterable[PathLike], *, format: str | None = None) -> Dataset:
+    """Opens Arrow IPC, Parquet or text files without reading their rows.
+
+    Args:
+        source: A file, folder or glob, or a list of those. Files of a folder or glob are taken in sorted order.
+        format: "arrow", "parquet" or "text". By default it is found from the content and the name. Text gives
+            one row for each line, in the column `text`.
+
+    Raises:
+        NotFoundError: If a source matches no file.
+        DataError: If a file is damaged or cut short.
+    """
+    is_one = isinstance(source, str | bytes | os.PathLike) or not isinstance(source, Iterable)
+    given: Any = [source] if is_one else source
+    sources = [_absolute(_arguments.path("source", each)) for each in given]
+    if not sources:
+        raise InvalidError("open() needs at least one file, but the list is empty")
+    return _open_files(sources, None if format is None else _arguments.string("format", format), None)
+
+
+def from_arrow(data: Any) -> Dataset:
+    """A dataset of anything with the Arrow PyCapsule interface, such as pyarrow, pandas, Polars or DuckDB.
+
+    Arrow memory is shared, not copied, and a stream is read to its end. A list of record batches is taken too,
+    and a Hugging Face `Dataset`, which stays mapped and keeps the order of its `shuffle` or `select`.
+    """
+    if isinstance(data, Dataset):
+        return data
+    if _is_instance(data, "datasets", "Dataset"):
+        return _from_hugging_face(data)
+    if _is_instance(data, "datasets", "DatasetDict"):
+        raise InvalidError(f"this is a dict of datasets; choose one of its splits, {list(data)}")
+    table = _as_table(data)
+    return Dataset(_native.Dataset.from_arrow(table), Recipe(from_arrow, (table,)))
+
+
+def from_dict(columns: Mapping[str, Any]) -> Dataset:
+    """A dataset of lists or arrays of equal length. An array of more dimensions gives a tensor for each row.
+
+    A writable NumPy array is copied, so that writing to it later changes no row.
+    """
+    arrays = {}
+    for name, values in _arguments.by_name("columns", columns).items():
+        if isinstance(values, str | bytes | Mapping | set) or not isinstance(values, Iterable):
+            raise _arguments.wrong_type(f'column "{name}"', "a list or an array", values)
+        try:
+            arrays[name] = to_array(values)
+        except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+            raise InvalidError(f'column "{name}" has no one Arrow type: {error}', column=name) from None
+    if not arrays:
+        raise InvalidError("from_dict() needs at least one column")
+    lengths = {name: len(array) for name, array in arrays.items()}
+    if len(set(lengths.values())) > 1:
+        raise InvalidError(f"the columns must have the same length, but have {lengths}")
+    return from_arrow(pa.table(arrays))
+
+
+def concat(datasets: Iterable[Dataset]) -> Dataset:
+    """The rows of each dataset, one dataset after another. Columns match by name."""
+    if isinstance(datasets, Dataset) or not isinstance(datasets, Iterable):
+        raise _arguments.wrong_type("the argument of concat()", "a list of datasets", datasets)
+    parts = list(datasets)
+    if not parts:
+        raise InvalidError("concat() needs at least one dataset")
+    for part in parts:
+        if not isinstance(part, Dataset):
+            raise _arguments.wrong_type("each part of concat()", "an arrowfeed Dataset", part)
+    return Dataset(_native.Dataset.concat([part._native for part in parts]), Recipe(concat, (parts,)))
+
+
+def _absolute(source: str) -> str:
+    """Files are mapped lazily and reopened after pickling, when the working folder may be another."""
+    if "://" in source or os.path.isabs(source):
+        return source
+    is_pattern = glob.escape(source) != source and not os.path.exists(source)
+    return str(Path(glob.escape(os.getcwd()) if is_pattern else os.getcwd(), source))
+
+
+def _open_files(sources: list[str], format: str | None, expected_fingerprint: str | None) -> Dataset:
+    native = _native.Dataset.open(sources, format)
+    fingerprint = native.source_fingerprint()
+    if expected_fingerprint not in (None, fingerprint):
+        others = f" or one of {len(sources) - 1} other sources" if len(sources) > 1 else ""
+        raise DataError(
+            f"{sources[0]}{others} has changed since the pickled dataset was opened; open it again",
+            file=None if others else sources[0],
+        )
+    return Dataset(native, Recipe(_open_files, (sources, format, fingerprint)))
+
+
+def _is_instance(value: object, module: str, name: str) -> bool:
+    # Nothing can be an instance of a class that was never imported, so these slow imports are not needed.
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _as_table(data: Any) -> pa.Table:
+    try:
+        if isinstance(data, pa.Table):
+            return data
+        if _is_instance(data, "pandas", "DataFrame"):
+            # An index without a name is only the numbering of the rows.
+            keep_index = any(name is not None for name in data.index.names)
+            return pa.Table.from_pandas(data, preserve_index=keep_index).replace_schema_metadata()
+        if hasattr(data, "__arrow_c_stream__"):
+            return pa.RecordBatchReader.from_stream(data).read_all()
+        if hasattr(data, "__arrow_c_array__"):
+            return pa.Table.from_batches([pa.record_batch(data)])
+        if isinstance(data, list | tuple) and data and all(isinstance(item, pa.RecordBatch) for item in data):
+            return pa.Table.from_batches(data)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise InvalidError(f"the {type(data).__name__} cannot be read as an Arrow table: {error}") from error
+    expected = "a table with the Arrow PyCapsule interface (for a dict, use from_dict)"
+    raise _arguments.wrong_type("the argument of from_arrow()", expected, data)
+
+
+def _from_hugging_face(data: Any) -> Dataset:
+    if files := _whole_files(data.data):
+        # Opened as files, its errors name a file and its cached results outlive the process.
+        dataset = _open_files([_absolute(file) for file in files], "arrow", None)
+    else:
+        # Its table pickles by path where it is mapped, which the pyarrow table inside does not.
+        dataset = _from_hugging_face_table(data.data)
+    return dataset if data._indices is None else dataset.gather(data._indices.column(0))
+
+
+def _from_hugging_face_table(table: Any) -> Dataset:
+    return Dataset(_native.Dataset.from_arrow(table.table), Recipe(_from_hugging_face_table, (table,)))
+
+
+def _whole_files(table: Any) -> list[str]:
+    """The files behind a Hugging Face table, or none unless it is exactly those, one after another."""
+    files = []
+    for block, *beside in getattr(table, "blocks", [[table]]):
+        changes = {replay[0] for replay in getattr(block, "replays", ())} - {"replace_schema_metadata"}
+        if beside or changes or not os.path.isfile(getattr(block, "path", "")):
+            return []
+        files.append(block.path)
+    return files
