@@ -1,0 +1,149 @@
+"""The private native module. Every call that can wait frees the GIL and hears Ctrl-C.
+
+A failure is raised as `arrowfeed._errors.from_native(kind, message, file, row, column)`, with the
+exception of a user's function as its `__cause__`. The kinds are "NotFound", "Column", "Index",
+"Invalid", "Data", "TooLarge", "Function", "Io", "Interrupted" and "Internal". Warnings and progress
+go to `arrowfeed._console.warn(message)` and `arrowfeed._console.progress(text)`, from any thread.
+"""
+
+from collections.abc import Callable
+from typing import Any, final
+
+import pyarrow as pa
+
+__version__: str
+OPTIMISED: bool
+
+def check_cancelled() -> None:
+    """Raises, inside a user's function, once its work is no longer wanted."""
+
+def shut_down() -> None:
+    """Cancels all work and briefly waits for workers to leave Python. For `atexit`."""
+
+@final
+class Tokenizer:
+    @staticmethod
+    def load(path_or_name: str) -> Tokenizer: ...
+    @staticmethod
+    def from_json(text: str) -> Tokenizer: ...
+    def to_json(self) -> str: ...
+
+@final
+class Expr:
+    @staticmethod
+    def column(name: str) -> Expr: ...
+    @staticmethod
+    def literal(one_value: pa.RecordBatch) -> Expr: ...
+    @staticmethod
+    def binary(operator: str, left: Expr, right: Expr) -> Expr:
+        """One of + - * / % == != < <= > >= & | ^. `/` is true division; `& | ^` are logical."""
+
+    @staticmethod
+    def unary(operator: str, operand: Expr) -> Expr:
+        """One of "not", "negate", "is_null" and "is_not_null"."""
+
+    @staticmethod
+    def is_in(operand: Expr, values: list[Expr]) -> Expr: ...
+    @staticmethod
+    def cast(operand: Expr, one_field: pa.Schema) -> Expr: ...
+    @staticmethod
+    def call(sql_function: str, arguments: list[Expr]) -> Expr: ...
+    @staticmethod
+    def tokenize(
+        text: Expr, tokenizer: Tokenizer, special_tokens: bool, append: str | None, max_length: int | None
+    ) -> Expr: ...
+
+# A function is given a batch of its `inputs` and returns as many rows, of exactly its `output` schema.
+# To have a row named it raises `arrowfeed._errors.RowFailure(index)` from the real exception.
+# A fingerprint of None keeps what is cached from the function to this process.
+_Function = Callable[[pa.RecordBatch], pa.RecordBatch]
+
+@final
+class Dataset:
+    @staticmethod
+    def open(sources: list[str], format: str | None) -> Dataset: ...
+    @staticmethod
+    def from_arrow(has_arrow_c_stream: object) -> Dataset: ...
+    @staticmethod
+    def concat(datasets: list[Dataset]) -> Dataset: ...
+    def filter(self, condition: Expr | str) -> Dataset: ...
+    def filter_function(self, function: _Function, name: str, inputs: list[str], fingerprint: str | None) -> Dataset:
+        """The function returns one boolean column."""
+
+    def map(self, columns: list[tuple[str, Expr | str]]) -> Dataset: ...
+    def map_function(
+        self, function: _Function, name: str, inputs: list[str], output: pa.Schema, fingerprint: str | None
+    ) -> Dataset: ...
+    def select(self, names: list[str]) -> Dataset: ...
+    def drop(self, names: list[str]) -> Dataset: ...
+    def rename(self, old_and_new: list[tuple[str, str]]) -> Dataset: ...
+    def cast(self, fields: pa.Schema) -> Dataset: ...
+    def shuffle(self, seed: int, window: str | None) -> Dataset: ...
+    def limit(self, count: int) -> Dataset: ...
+    def skip(self, count: int) -> Dataset: ...
+    def gather(self, uint64_indices: pa.RecordBatch) -> Dataset: ...
+    def repeat(self, count: int) -> Dataset: ...
+    def pack(self, length: int, shift: bool) -> Dataset: ...
+    def batch(
+        self,
+        size: int,
+        drop_last: bool,
+        pad: list[tuple[str, float]],
+        pad_to: int | None,
+        pad_multiple: int,
+        pad_left: bool,
+        masks: list[tuple[str, str]] | None,
+    ) -> Dataset: ...
+    def cache(self, key: str | None) -> Dataset: ...
+    def schema(self) -> pa.Schema: ...
+    def batch_size(self) -> int | None: ...
+    def source_fingerprint(self) -> str:
+        """Changes when a file that was opened changes."""
+
+    def len(self) -> int:
+        """Rows, or batches after `batch`."""
+
+    def take(self, uint64_indices: pa.RecordBatch) -> list[pa.RecordBatch]:
+        """Rows of epoch 0. After `batch`, one record batch for each index."""
+
+    def scan(self) -> Scan:
+        """Epoch 0 in chunks; after `batch`, its batches. Does not wait for an unshuffled filter's index."""
+
+    def explain(self, analyze: bool) -> str: ...
+    def write_parquet(self, path: str, compression: str) -> None:
+        """The compression is "snappy", "zstd", "lz4", "gzip", "brotli" or "none"."""
+
+    def write_arrow(self, path: str) -> None: ...
+    def loader(self, threads: int | None, prefetch_bytes: str | None) -> Loader: ...
+
+@final
+class Scan:
+    def __iter__(self) -> Scan: ...
+    def __next__(self) -> pa.RecordBatch: ...
+
+@final
+class Loader:
+    def len(self) -> int: ...
+    def arrow_epoch(self, epoch: int) -> Scan: ...
+    def array_epoch(
+        self,
+        epoch: int,
+        convert: Callable[[Any], Any] | None,
+        ragged: Callable[[Any, Any], Any],
+        other: Callable[[pa.Array], Any],
+    ) -> ArrayEpoch:
+        """Numbers, booleans, tensors and padded lists become `convert(a writable NumPy array)`.
+
+        Unpadded lists of those become `ragged(values, int64 offsets)`, both converted, and strings and
+        bytes become lists. Any other column becomes `other(column)`.
+        """
+
+    def arrays_at(
+        self, step: int, ragged: Callable[[Any, Any], Any], other: Callable[[pa.Array], Any]
+    ) -> dict[str, Any]:
+        """One batch of epoch 0."""
+
+@final
+class ArrayEpoch:
+    def __iter__(self) -> ArrayEpoch: ...
+    def __next__(self) -> dict[str, Any]: ...

@@ -1,0 +1,85 @@
+//! Columns as NumPy arrays and lists.
+
+use arrowfeed::arrow::array::{Array, ArrayRef, AsArray};
+use arrowfeed::arrow::buffer::Buffer;
+use arrowfeed::arrow::datatypes::{DataType, Field};
+use arrowfeed::host::{Column, Columns, Tensor};
+use numpy::ndarray::ArrayViewD;
+use numpy::{Element, PyArrayDyn};
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyList};
+
+use crate::exchange::export_array;
+
+/// Keeps an array's memory, and returns it to the pool with the array's last reference.
+#[pyclass(frozen)]
+struct Memory(#[allow(dead_code, reason = "held for its drop")] Buffer);
+
+fn view<T: Element>(py: Python<'_>, Tensor { shape, buffer, .. }: Tensor) -> PyResult<Bound<'_, PyAny>> {
+    let fits = shape.iter().product::<usize>() * size_of::<T>() <= buffer.len();
+    let start = if buffer.is_empty() { std::ptr::dangling() } else { buffer.as_ptr().cast::<T>() };
+    if !fits || !start.is_aligned() {
+        return Err(pyo3::exceptions::PySystemError::new_err("a tensor does not fit its buffer"));
+    }
+    let memory = Bound::new(py, Memory(buffer))?.into_any();
+    // SAFETY: the buffer is large enough and aligned, nothing else can see it, and `memory` keeps it in place.
+    Ok(unsafe { PyArrayDyn::borrow_from_array(&ArrayViewD::from_shape_ptr(shape, start), memory) }.into_any())
+}
+
+fn to_numpy(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
+    match tensor.data_type {
+        DataType::Boolean => view::<bool>(py, tensor),
+        DataType::Int8 => view::<i8>(py, tensor),
+        DataType::Int16 => view::<i16>(py, tensor),
+        DataType::Int32 => view::<i32>(py, tensor),
+        DataType::Int64 => view::<i64>(py, tensor),
+        DataType::UInt8 => view::<u8>(py, tensor),
+        DataType::UInt16 => view::<u16>(py, tensor),
+        DataType::UInt32 => view::<u32>(py, tensor),
+        DataType::UInt64 => view::<u64>(py, tensor),
+        DataType::Float16 => view::<u16>(py, tensor)?.call_method1("view", ("float16",)),
+        DataType::Float32 => view::<f32>(py, tensor),
+        DataType::Float64 => view::<f64>(py, tensor),
+        other => Err(pyo3::exceptions::PySystemError::new_err(format!("a tensor of {other}"))),
+    }
+}
+
+/// How the Python side wants its columns.
+pub(crate) struct Converters {
+    pub(crate) convert: Option<Py<PyAny>>,
+    pub(crate) ragged: Py<PyAny>,
+    pub(crate) other: Py<PyAny>,
+}
+
+impl Converters {
+    pub(crate) fn to_dict<'py>(&self, py: Python<'py>, columns: Columns) -> PyResult<Bound<'py, PyDict>> {
+        let array = |tensor| match &self.convert {
+            Some(convert) => convert.bind(py).call1((to_numpy(py, tensor)?,)),
+            None => to_numpy(py, tensor),
+        };
+        let batch = PyDict::new(py);
+        for (field, column) in columns {
+            let value = match column {
+                Column::Dense(tensor) => array(tensor)?,
+                Column::Ragged(values, offsets) => self.ragged.bind(py).call1((array(values)?, array(offsets)?))?,
+                Column::Other(values) => self.objects(py, &field, &values)?,
+            };
+            batch.set_item(field.name(), value)?;
+        }
+        Ok(batch)
+    }
+
+    fn objects<'py>(&self, py: Python<'py>, field: &Field, values: &ArrayRef) -> PyResult<Bound<'py, PyAny>> {
+        let bytes = |value: Option<&[u8]>| value.map(|value| PyBytes::new(py, value));
+        let list = match values.data_type() {
+            DataType::Utf8 => PyList::new(py, values.as_string::<i32>()),
+            DataType::LargeUtf8 => PyList::new(py, values.as_string::<i64>()),
+            DataType::Utf8View => PyList::new(py, values.as_string_view()),
+            DataType::Binary => PyList::new(py, values.as_binary::<i32>().iter().map(bytes)),
+            DataType::LargeBinary => PyList::new(py, values.as_binary::<i64>().iter().map(bytes)),
+            DataType::BinaryView => PyList::new(py, values.as_binary_view().iter().map(bytes)),
+            _ => return self.other.bind(py).call1((export_array(py, field, values)?,)),
+        };
+        Ok(list?.into_any())
+    }
+}

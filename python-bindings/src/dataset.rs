@@ -1,0 +1,198 @@
+//! The dataset and its verbs.
+
+use std::path::PathBuf;
+
+use arrowfeed::arrow::array::{AsArray, RecordBatchReader};
+use arrowfeed::arrow::datatypes::{DataType, Field, Schema, UInt64Type};
+use arrowfeed::host::{parse_bytes, source_fingerprint};
+use arrowfeed::{Batching, Error, ErrorKind, Function, OpenOptions, Packing, Side};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+
+use crate::errors::{OrRaise, from_function};
+use crate::exchange::{BatchExporter, export_schema, import_columns, import_schema, import_stream};
+use crate::expr::ExprOrSql;
+use crate::host::wait;
+use crate::loader::{Batches, Loader, Scan};
+
+#[pyclass(frozen)]
+pub(crate) struct Dataset(arrowfeed::Dataset);
+
+fn wrap(result: arrowfeed::Result<arrowfeed::Dataset>) -> PyResult<Dataset> {
+    result.or_raise().map(Dataset)
+}
+
+fn indices(batch: &Bound<'_, PyAny>) -> PyResult<Vec<u64>> {
+    let columns = import_columns(batch)?;
+    let indices = columns.first().and_then(|column| column.as_primitive_opt::<UInt64Type>());
+    Ok(indices.ok_or_else(|| PyTypeError::new_err("indices must be uint64"))?.values().to_vec())
+}
+
+fn function(body: Py<PyAny>, name: String, inputs: Vec<String>, output: Schema, key: Option<String>) -> Function {
+    let function = Function::new(name, inputs, output, move |batch| {
+        let called = Python::try_attach(|py| {
+            let input = BatchExporter::default().export(py, batch);
+            let result = input.and_then(|input| import_columns(&body.bind(py).call1((input,))?));
+            result.map_err(|exception| from_function(py, exception, batch.num_rows()))
+        });
+        // A function that was told to stop has not failed.
+        arrowfeed::host::check_cancelled()?;
+        called.unwrap_or_else(|| Err(Error::new(ErrorKind::Interrupted, "Python is shutting down")))
+    });
+    key.into_iter().fold(function, |function, key| function.with_key(&key))
+}
+
+#[pymethods]
+impl Dataset {
+    #[staticmethod]
+    fn open(py: Python<'_>, sources: Vec<PathBuf>, format: Option<&str>) -> PyResult<Self> {
+        let format = format.map(str::parse).transpose().or_raise()?;
+        let options = format.into_iter().fold(OpenOptions::default(), OpenOptions::format);
+        wait(py, || arrowfeed::Dataset::open_with(sources, &options)).map(Self)
+    }
+
+    #[staticmethod]
+    fn from_arrow(py: Python<'_>, has_arrow_c_stream: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let stream = import_stream(has_arrow_c_stream)?;
+        wait(py, || arrowfeed::Dataset::from_arrow(stream.schema(), stream.collect::<Result<Vec<_>, _>>()?)).map(Self)
+    }
+
+    #[staticmethod]
+    fn concat(datasets: Vec<Py<Self>>) -> PyResult<Self> {
+        wrap(arrowfeed::Dataset::concat(datasets.iter().map(|dataset| &dataset.get().0)))
+    }
+
+    fn filter(&self, condition: ExprOrSql) -> PyResult<Self> {
+        wrap(self.0.filter(condition))
+    }
+
+    fn filter_function(
+        &self,
+        body: Py<PyAny>,
+        name: String,
+        inputs: Vec<String>,
+        key: Option<String>,
+    ) -> PyResult<Self> {
+        let output = Schema::new(vec![Field::new("keep", DataType::Boolean, true)]);
+        wrap(self.0.filter_with(function(body, name, inputs, output, key)))
+    }
+
+    fn map(&self, columns: Vec<(String, ExprOrSql)>) -> PyResult<Self> {
+        wrap(self.0.map_all(columns))
+    }
+
+    fn map_function(
+        &self,
+        body: Py<PyAny>,
+        name: String,
+        inputs: Vec<String>,
+        output: &Bound<'_, PyAny>,
+        key: Option<String>,
+    ) -> PyResult<Self> {
+        wrap(self.0.map_with(function(body, name, inputs, import_schema(output)?, key)))
+    }
+
+    fn select(&self, names: Vec<String>) -> PyResult<Self> {
+        wrap(self.0.select(names))
+    }
+
+    fn drop(&self, names: Vec<String>) -> PyResult<Self> {
+        wrap(self.0.drop(names))
+    }
+
+    fn rename(&self, old_and_new: Vec<(String, String)>) -> PyResult<Self> {
+        wrap(self.0.rename(old_and_new))
+    }
+
+    fn cast(&self, fields: &Bound<'_, PyAny>) -> PyResult<Self> {
+        wrap(self.0.cast(import_schema(fields)?.fields().iter().map(|field| Field::clone(field))))
+    }
+
+    fn shuffle(&self, seed: u64, window: Option<&str>) -> PyResult<Self> {
+        wrap(window.map_or_else(|| self.0.shuffle(seed), |size| self.0.shuffle_within(seed, parse_bytes(size)?)))
+    }
+
+    fn limit(&self, count: u64) -> PyResult<Self> {
+        wrap(self.0.limit(count))
+    }
+
+    fn skip(&self, count: u64) -> PyResult<Self> {
+        wrap(self.0.skip(count))
+    }
+
+    fn gather(&self, uint64_indices: &Bound<'_, PyAny>) -> PyResult<Self> {
+        wrap(self.0.gather(indices(uint64_indices)?))
+    }
+
+    fn repeat(&self, count: u64) -> PyResult<Self> {
+        wrap(self.0.repeat(count))
+    }
+
+    fn pack(&self, length: usize, shift: bool) -> PyResult<Self> {
+        wrap(self.0.pack(Packing::new(length).shift(shift)))
+    }
+
+    #[allow(clippy::too_many_arguments, reason = "they are the keyword arguments of the public verb")]
+    fn batch(
+        &self,
+        size: usize,
+        drop_last: bool,
+        pad: Vec<(String, f64)>,
+        pad_to: Option<usize>,
+        pad_multiple: usize,
+        pad_left: bool,
+        masks: Option<Vec<(String, String)>>,
+    ) -> PyResult<Self> {
+        let side = if pad_left { Side::Left } else { Side::Right };
+        let batching = Batching::new(size).drop_last(drop_last).pad_multiple(pad_multiple).pad_side(side);
+        let batching = pad.into_iter().fold(batching, |batching, (column, value)| batching.pad(column, value));
+        wrap(self.0.batch(masks.into_iter().fold(pad_to.into_iter().fold(batching, Batching::pad_to), Batching::masks)))
+    }
+
+    fn cache(&self, key: Option<&str>) -> PyResult<Self> {
+        wrap(key.map_or_else(|| self.0.cache(), |key| self.0.cache_as(key)))
+    }
+
+    fn schema<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        export_schema(py, &self.0.schema())
+    }
+
+    fn batch_size(&self) -> Option<usize> {
+        self.0.batch_size()
+    }
+
+    fn source_fingerprint(&self, py: Python<'_>) -> String {
+        py.detach(|| source_fingerprint(&self.0))
+    }
+
+    fn len(&self, py: Python<'_>) -> PyResult<u64> {
+        wait(py, || self.0.len())
+    }
+
+    fn take<'py>(&self, py: Python<'py>, uint64_indices: &Bound<'_, PyAny>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let (indices, mut exporter) = (indices(uint64_indices)?, BatchExporter::default());
+        wait(py, || self.0.take(&indices))?.iter().map(|batch| exporter.export(py, batch)).collect()
+    }
+
+    fn scan(&self, py: Python<'_>) -> PyResult<Scan> {
+        Ok(Scan::new(Batches::Chunks(Box::new(wait(py, || self.0.iter())?))))
+    }
+
+    fn explain(&self, py: Python<'_>, analyze: bool) -> PyResult<String> {
+        wait(py, || if analyze { self.0.explain_analyze() } else { self.0.explain() })
+    }
+
+    fn write_parquet(&self, py: Python<'_>, path: PathBuf, compression: &str) -> PyResult<()> {
+        wait(py, || self.0.write_parquet_with(path, compression.parse()?))
+    }
+
+    fn write_arrow(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        wait(py, || self.0.write_arrow(path))
+    }
+
+    fn loader(&self, py: Python<'_>, threads: Option<usize>, prefetch_bytes: Option<&str>) -> PyResult<Loader> {
+        let builder = threads.into_iter().fold(self.0.loader(), |builder, threads| builder.threads(threads));
+        let prefetch = prefetch_bytes.map(parse_bytes).transpose().or_raise()?;
+        wait(py, || prefetch.into_iter().fold(builder, |builder, bytes| builder.prefetch(bytes)).build()).map(Loader)
+    }
+}

@@ -1,0 +1,55 @@
+//! Errors in both directions.
+
+use std::error::Error as _;
+use std::fmt;
+
+use arrowfeed::Error;
+use pyo3::prelude::*;
+
+const MODULE: &str = "arrowfeed._errors";
+
+/// An exception of a user's function. Its text is kept, so that showing it needs no GIL.
+#[derive(Debug)]
+struct Raised {
+    exception: PyErr,
+    text: String,
+}
+
+impl fmt::Display for Raised {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl std::error::Error for Raised {}
+
+pub(crate) fn to_python(py: Python<'_>, error: &Error) -> PyErr {
+    let arguments = (format!("{:?}", error.kind()), error.to_string(), error.file(), error.row(), error.column());
+    let made = py.import(MODULE).and_then(|errors| errors.call_method1("from_native", arguments));
+    let exception = made.map_or_else(|failure| failure, PyErr::from_value);
+    if let Some(raised) = error.source().and_then(|cause| cause.downcast_ref::<Raised>()) {
+        exception.set_cause(py, Some(raised.exception.clone_ref(py)));
+    }
+    exception
+}
+
+/// What a user's function raised on a batch of `rows` rows.
+pub(crate) fn from_function(py: Python<'_>, exception: PyErr, rows: usize) -> Error {
+    let marker = py.import(MODULE).and_then(|errors| errors.getattr("RowFailure"));
+    let is_marker = marker.is_ok_and(|marker| exception.is_instance(py, &marker));
+    let index = is_marker.then(|| exception.value(py).getattr("index").ok()?.extract().ok()).flatten();
+    let exception = exception.cause(py).filter(|_| is_marker).unwrap_or(exception);
+    let error = Error::function(Raised { text: exception.to_string(), exception });
+    index.into_iter().fold(error, |error, index| error.at_element(index, rows))
+}
+
+/// For calls that do not wait.
+pub(crate) trait OrRaise<T> {
+    fn or_raise(self) -> PyResult<T>;
+}
+
+impl<T, E: Into<Error>> OrRaise<T> for Result<T, E> {
+    fn or_raise(self) -> PyResult<T> {
+        self.map_err(|error| Python::attach(|py| to_python(py, &error.into())))
+    }
+}

@@ -1,0 +1,161 @@
+//! Expressions, and the tokenizers in them.
+
+use std::path::PathBuf;
+
+use arrowfeed::arrow::datatypes::{DataType, SchemaRef};
+use arrowfeed::datafusion::common::tree_node::{Transformed, TreeNode};
+use arrowfeed::datafusion::common::{DFSchema, ScalarValue};
+use arrowfeed::datafusion::logical_expr::{
+    BinaryExpr, Expr as Tree, ExprSchemable, Operator, binary_expr, cast, lit, when,
+};
+use arrowfeed::{IntoExpr, text};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use crate::errors::OrRaise;
+use crate::exchange::{import_columns, import_schema};
+use crate::host::wait;
+
+#[pyclass(frozen)]
+pub(crate) struct Tokenizer(text::Tokenizer);
+
+#[pymethods]
+impl Tokenizer {
+    #[staticmethod]
+    fn load(py: Python<'_>, path_or_name: PathBuf) -> PyResult<Self> {
+        wait(py, || text::Tokenizer::load(path_or_name)).map(Self)
+    }
+
+    #[staticmethod]
+    fn from_json(py: Python<'_>, json: String) -> PyResult<Self> {
+        wait(py, || text::Tokenizer::from_json(json)).map(Self)
+    }
+
+    fn to_json(&self) -> &str {
+        self.0.to_json()
+    }
+}
+
+#[pyclass(frozen, from_py_object)]
+#[derive(Clone)]
+pub(crate) struct Expr(Tree);
+
+fn unknown(operator: &str) -> PyErr {
+    PyValueError::new_err(format!("there is no operator {operator:?}"))
+}
+
+#[pymethods]
+impl Expr {
+    #[staticmethod]
+    fn column(name: String) -> Self {
+        Self(arrowfeed::col(name))
+    }
+
+    #[staticmethod]
+    fn literal(one_value: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let value = import_columns(one_value)?.pop().ok_or_else(|| PyValueError::new_err("a literal needs a value"))?;
+        Ok(Self(lit(ScalarValue::try_from_array(&value, 0).or_raise()?)))
+    }
+
+    #[staticmethod]
+    fn binary(operator: &str, left: Self, right: Self) -> PyResult<Self> {
+        let operator = match operator {
+            "+" => Operator::Plus,
+            "-" => Operator::Minus,
+            "*" => Operator::Multiply,
+            "/" => Operator::Divide,
+            "%" => Operator::Modulo,
+            "==" => Operator::Eq,
+            "!=" | "^" => Operator::NotEq,
+            "<" => Operator::Lt,
+            "<=" => Operator::LtEq,
+            ">" => Operator::Gt,
+            ">=" => Operator::GtEq,
+            "&" => Operator::And,
+            "|" => Operator::Or,
+            _ => return Err(unknown(operator)),
+        };
+        Ok(Self(binary_expr(left.0, operator, right.0)))
+    }
+
+    #[staticmethod]
+    fn unary(operator: &str, operand: Self) -> PyResult<Self> {
+        Ok(Self(match operator {
+            "not" => !operand.0,
+            "negate" => -operand.0,
+            "is_null" => operand.0.is_null(),
+            "is_not_null" => operand.0.is_not_null(),
+            _ => return Err(unknown(operator)),
+        }))
+    }
+
+    #[staticmethod]
+    fn is_in(operand: Self, values: Vec<Self>) -> Self {
+        Self(operand.0.in_list(values.into_iter().map(|value| value.0).collect(), false))
+    }
+
+    #[staticmethod]
+    fn cast(operand: Self, one_field: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let schema = import_schema(one_field)?;
+        let field = schema.fields().first().ok_or_else(|| PyValueError::new_err("a cast needs a type"))?;
+        Ok(Self(cast(operand.0, field.data_type().clone())))
+    }
+
+    #[staticmethod]
+    fn call(sql_function: &str, arguments: Vec<Self>) -> PyResult<Self> {
+        let function = arrowfeed::host::builtin(sql_function).or_raise()?;
+        Ok(Self(function.call(arguments.into_iter().map(|argument| argument.0).collect())))
+    }
+
+    #[staticmethod]
+    fn tokenize(
+        column: Self,
+        tokenizer: &Tokenizer,
+        special_tokens: bool,
+        append: Option<String>,
+        max_length: Option<usize>,
+    ) -> PyResult<Self> {
+        let operator = text::tokenize(column.0, &tokenizer.0).special_tokens(special_tokens);
+        let operator = append.into_iter().fold(operator, text::Tokenize::append);
+        max_length.into_iter().fold(operator, text::Tokenize::max_length).build().or_raise().map(Self)
+    }
+}
+
+#[derive(FromPyObject)]
+pub(crate) enum ExprOrSql {
+    Expr(Expr),
+    Sql(String),
+}
+
+impl IntoExpr for ExprOrSql {
+    fn into_expr(self, schema: &SchemaRef) -> arrowfeed::Result<Tree> {
+        match self {
+            Self::Expr(Expr(tree)) => with_python_division(tree, schema),
+            Self::Sql(sql) => sql.into_expr(schema),
+        }
+    }
+}
+
+/// In Python, `/` of integers keeps the fraction and `%` takes the divisor's sign. In SQL, neither does.
+fn with_python_division(tree: Tree, schema: &SchemaRef) -> arrowfeed::Result<Tree> {
+    let schema = DFSchema::try_from(schema.clone())?;
+    // An operand of a wrong name or type is left for the verb to report.
+    let is_integer = |operand: &Tree| operand.get_type(&schema).is_ok_and(|known| known.is_integer());
+    let rewritten = tree.transform_up(|node| {
+        Ok(match node {
+            Tree::BinaryExpr(BinaryExpr { left, op: Operator::Divide, right })
+                if is_integer(&left) && is_integer(&right) =>
+            {
+                Transformed::yes(cast(*left, DataType::Float64) / *right)
+            }
+            Tree::BinaryExpr(BinaryExpr { left, op: Operator::Modulo, right }) => {
+                let rest = *left % (*right).clone();
+                let signs_differ =
+                    rest.clone().not_eq(lit(0)).and(rest.clone().lt(lit(0)).not_eq((*right).clone().lt(lit(0))));
+                Transformed::yes(when(signs_differ, rest.clone() + *right).otherwise(rest)?)
+            }
+            other => Transformed::no(other),
+        })
+    })?;
+    Ok(rewritten.data)
+}

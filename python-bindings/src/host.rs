@@ -1,0 +1,68 @@
+//! Living inside an interpreter: its lock, its signals, its console and its exit.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use arrowfeed::host::{self, Console};
+use pyo3::prelude::*;
+
+use crate::errors::{OrRaise, to_python};
+
+thread_local! {
+    /// What a signal handler raised while this thread waited.
+    static SIGNALLED: RefCell<Option<PyErr>> = const { RefCell::new(None) };
+}
+
+fn wants_stop() -> bool {
+    if SIGNALLED.with_borrow(Option::is_none) {
+        SIGNALLED.set(Python::try_attach(|py| py.check_signals().err()).flatten());
+    }
+    SIGNALLED.with_borrow(Option::is_some)
+}
+
+/// Runs `work` without the GIL, and ends its waits on Ctrl-C.
+pub(crate) fn wait<T: Send>(py: Python<'_>, work: impl FnOnce() -> arrowfeed::Result<T> + Send) -> PyResult<T> {
+    let result = py.detach(|| host::interruptible(wants_stop, work));
+    match SIGNALLED.take() {
+        Some(signal) => Err(signal),
+        None => result.map_err(|error| to_python(py, &error)),
+    }
+}
+
+#[pyfunction]
+pub(crate) fn check_cancelled() -> PyResult<()> {
+    host::check_cancelled().or_raise()
+}
+
+#[pyfunction]
+pub(crate) fn shut_down(py: Python<'_>) {
+    py.detach(|| host::shut_down(Duration::from_millis(500)));
+}
+
+struct PythonConsole;
+
+impl PythonConsole {
+    fn call(function: &str, text: &str) {
+        Python::try_attach(|py| {
+            let outcome = py.import("arrowfeed._console").and_then(|console| console.call_method1(function, (text,)));
+            // A warning turned into an error, or a Ctrl-C that landed in there, ends this thread's wait.
+            if let Err(raised) = outcome {
+                SIGNALLED.set(Some(raised));
+            }
+        });
+    }
+}
+
+impl Console for PythonConsole {
+    fn warn(&self, message: &str) {
+        Self::call("warn", message);
+    }
+
+    fn progress(&self, text: &str) {
+        Self::call("progress", text);
+    }
+}
+
+pub(crate) fn install_console() {
+    host::set_console(Box::new(PythonConsole));
+}

@@ -1,0 +1,26 @@
+//! The private native module of the Python package. `_native.pyi` describes it; the logic is in the crate.
+
+mod arrays;
+mod dataset;
+mod errors;
+mod exchange;
+mod expr;
+mod host;
+mod loader;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    host::install_console();
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add("OPTIMISED", !cfg!(debug_assertions))?;
+    module.add_function(wrap_pyfunction!(host::check_cancelled, module)?)?;
+    module.add_function(wrap_pyfunction!(host::shut_down, module)?)?;
+    module.add_class::<expr::Tokenizer>()?;
+    module.add_class::<expr::Expr>()?;
+    module.add_class::<dataset::Dataset>()?;
+    module.add_class::<loader::Scan>()?;
+    module.add_class::<loader::Loader>()?;
+    module.add_class::<loader::ArrayEpoch>()
+}

@@ -1,0 +1,103 @@
+//! Iterators over batches.
+
+use arrowfeed::arrow::array::RecordBatch;
+use arrowfeed::host::{Columns, owned_batch_at, owned_epoch};
+use arrowfeed::{Batch, Epoch, Result};
+use parking_lot::{Mutex, MutexGuard};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::arrays::Converters;
+use crate::errors::OrRaise;
+use crate::exchange::BatchExporter;
+use crate::host::wait;
+
+/// Waiting for the lock while holding the GIL could hang, so a second thread is refused, as by a generator.
+fn exclusively<T>(state: &Mutex<T>) -> PyResult<MutexGuard<'_, T>> {
+    state.try_lock().ok_or_else(|| PyValueError::new_err("this iterator is already running in another thread"))
+}
+
+/// Keeps the GIL if a batch is ready: getting it back from a busy thread takes milliseconds.
+fn advance<T: Send + 'static>(py: Python<'_>, epoch: &mut Epoch<T>) -> PyResult<Option<T>> {
+    match epoch.next_ready() {
+        Some(batch) => batch.or_raise().map(Some),
+        None => wait(py, || epoch.next().transpose()),
+    }
+}
+
+pub(crate) enum Batches {
+    Epoch(Box<Epoch<Batch>>),
+    Chunks(Box<dyn Iterator<Item = Result<RecordBatch>> + Send>),
+}
+
+#[pyclass(frozen)]
+pub(crate) struct Scan(Mutex<(Batches, BatchExporter)>);
+
+impl Scan {
+    pub(crate) fn new(batches: Batches) -> Self {
+        Self(Mutex::new((batches, BatchExporter::default())))
+    }
+}
+
+#[pymethods]
+impl Scan {
+    fn __iter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let (batches, exporter) = &mut *exclusively(&self.0)?;
+        match batches {
+            Batches::Epoch(epoch) => advance(py, epoch)?.map(|batch| exporter.export(py, batch.arrow())),
+            Batches::Chunks(chunks) => wait(py, || chunks.next().transpose())?.map(|chunk| exporter.export(py, &chunk)),
+        }
+        .transpose()
+    }
+}
+
+#[pyclass(frozen)]
+pub(crate) struct ArrayEpoch {
+    epoch: Mutex<Epoch<Columns>>,
+    converters: Converters,
+}
+
+#[pymethods]
+impl ArrayEpoch {
+    fn __iter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
+        let columns = advance(py, &mut *exclusively(&self.epoch)?)?;
+        columns.map(|columns| self.converters.to_dict(py, columns)).transpose()
+    }
+}
+
+#[pyclass(frozen)]
+pub(crate) struct Loader(pub(crate) arrowfeed::Loader);
+
+#[pymethods]
+impl Loader {
+    fn len(&self) -> u64 {
+        self.0.len()
+    }
+
+    fn arrow_epoch(&self, epoch: u64) -> Scan {
+        Scan::new(Batches::Epoch(Box::new(self.0.epoch(epoch))))
+    }
+
+    fn array_epoch(&self, epoch: u64, convert: Option<Py<PyAny>>, ragged: Py<PyAny>, other: Py<PyAny>) -> ArrayEpoch {
+        ArrayEpoch { epoch: Mutex::new(owned_epoch(&self.0, epoch)), converters: Converters { convert, ragged, other } }
+    }
+
+    fn arrays_at<'py>(
+        &self,
+        py: Python<'py>,
+        step: u64,
+        ragged: Py<PyAny>,
+        other: Py<PyAny>,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        Converters { convert: None, ragged, other }.to_dict(py, wait(py, || owned_batch_at(&self.0, step, 0))?)
+    }
+}

@@ -1,0 +1,10 @@
+//! What every other layer needs: errors, hashing, buffers and threads.
+
+pub(crate) mod buffers;
+pub(crate) mod error;
+pub(crate) mod hash;
+pub(crate) mod interrupt;
+pub(crate) mod notice;
+pub(crate) mod process;
+pub(crate) mod size;
+pub(crate) mod workers;

@@ -1,0 +1,91 @@
+//! Indices: byte strings that stay in memory when small and cheap, and are otherwise cached and mapped.
+
+use std::fs::File;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arrow::buffer::{Buffer, MutableBuffer};
+
+use super::{Cache, Claim, Draft, DraftFile, Entry, Fingerprint};
+use crate::base::error::{Error, InFile, Result};
+
+const FILE: &str = "index";
+const LARGE: usize = 1 << 20;
+const COSTLY: Duration = Duration::from_millis(20);
+
+pub(crate) struct BlobWriter {
+    cache: Cache,
+    pending: MutableBuffer,
+    file: Option<(Draft, DraftFile)>,
+    keep: bool,
+}
+
+impl BlobWriter {
+    /// Stores the blob even if it is small and was quick to build.
+    pub(crate) fn keep(&mut self) {
+        self.keep = true;
+    }
+
+    pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.pending.extend_from_slice(bytes);
+        if let Some((_, file)) = self.file.as_mut().filter(|_| self.pending.len() >= LARGE) {
+            file.append(&self.pending)?;
+            self.pending.clear();
+        }
+        Ok(())
+    }
+
+    pub(crate) fn write_words(&mut self, words: &[u64]) -> Result<()> {
+        self.write(arrow::datatypes::ToByteSlice::to_byte_slice(words))
+    }
+}
+
+/// The blob under `key`, aligned to 8 bytes, made by `build` unless the cache has it.
+///
+/// `expected_bytes` is an upper estimate. An index is never worth a failure or a wait, so it stays in
+/// memory if it would not fit, the cache cannot be written, or somebody else is building it.
+pub(crate) fn cached_blob(
+    key: Fingerprint,
+    expected_bytes: u64,
+    build: impl FnOnce(&mut BlobWriter) -> Result<()>,
+) -> Result<Buffer> {
+    let cache = Cache::from_env()?;
+    if let Ok(Some(entry)) = cache.find(key) {
+        return map(entry);
+    }
+    let start = |cache: &Cache| match cache.try_claim(key) {
+        Ok(Some(Claim::Build(draft))) => draft.create(FILE).ok().map(|file| (draft, file)),
+        _ => None,
+    };
+    let large = expected_bytes >= LARGE as u64;
+    let file = (large && expected_bytes <= cache.room()).then(|| start(&cache)).flatten();
+    let (mut writer, began) = (BlobWriter { cache, pending: MutableBuffer::new(0), file, keep: false }, Instant::now());
+    build(&mut writer)?;
+
+    let BlobWriter { cache, pending, file, keep } = writer;
+    let publish = |(draft, mut file): (Draft, DraftFile)| {
+        file.append(&pending)?;
+        file.finish()?;
+        map(draft.publish()?)
+    };
+    if let Some(file) = file {
+        return publish(file);
+    }
+    let worth_keeping = pending.len() >= LARGE || (key.is_lasting() && (keep || began.elapsed() >= COSTLY));
+    let stored = (worth_keeping && pending.len() as u64 <= cache.room()).then(|| start(&cache)).flatten();
+    Ok(stored.and_then(|file| publish(file).ok()).unwrap_or_else(|| pending.into()))
+}
+
+/// The mapping outlives an eviction, so the entry need not be held.
+fn map(entry: Entry) -> Result<Buffer> {
+    let path = entry.folder().join(FILE);
+    // SAFETY: published files are never written again.
+    let map = File::open(&path).and_then(|file| unsafe { memmap2::Mmap::map(&file) }).in_file(&path)?;
+    if map.is_empty() {
+        return Err(Error::data("a cached index is empty; clear the cache").in_file(&path));
+    }
+    let (start, len) = (NonNull::from(&map[..]).cast(), map.len());
+    // SAFETY: the owner keeps the `len` bytes at `start` mapped.
+    Ok(unsafe { Buffer::from_custom_allocation(start, len, Arc::new(map)) })
+}

@@ -1,0 +1,122 @@
+//! Keeping the cache within its limit, by evicting what was used longest ago.
+
+use std::ffi::CString;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+
+use super::lock::Exclusive;
+use super::store::{Cache, DRAFT, LOCK, MARKER, TEMPORARY};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::size;
+
+struct Stored {
+    path: PathBuf,
+    bytes: u64,
+    /// `None` for a draft or a temporary entry, which is of no use once its owner is gone.
+    used: Option<SystemTime>,
+}
+
+fn is_draft(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == DRAFT)
+}
+
+/// Other processes change the cache meanwhile, so whatever cannot be listed counts as gone.
+fn survey(cache: &Cache) -> Vec<Stored> {
+    let list = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
+    let stored = list(&cache.folder).map(|item| item.path()).filter(|path| path.is_dir()).map(|path| {
+        let bytes = list(&path).filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum();
+        let temporary = path.file_name().is_some_and(|name| name.as_bytes().starts_with(TEMPORARY.as_bytes()));
+        let used = path.join(MARKER).metadata().and_then(|marker| marker.modified()).ok();
+        Stored { used: used.filter(|_| !temporary && !is_draft(&path)), path, bytes }
+    });
+    stored.collect()
+}
+
+/// The stated limit, else half of the space that the cache could take on its disk.
+fn limit(cache: &Cache, stored: u64) -> u64 {
+    cache.limit.unwrap_or_else(|| (cache.folder.ancestors().find_map(free_bytes).unwrap_or(0) + stored) / 2)
+}
+
+fn free_bytes(folder: &Path) -> Option<u64> {
+    let path = CString::new(folder.as_os_str().as_bytes()).ok()?;
+    // SAFETY: `statvfs` is plain integers, and `path` ends with a zero byte.
+    unsafe {
+        let mut disk: libc::statvfs = std::mem::zeroed();
+        #[allow(clippy::unnecessary_cast, reason = "the fields are 32 bits wide on macOS")]
+        (libc::statvfs(path.as_ptr(), &mut disk) == 0).then(|| disk.f_bavail as u64 * disk.f_frsize as u64)
+    }
+}
+
+/// Locks out builders and readers, if there are none, and runs `act`.
+fn while_unused(path: &Path, act: impl FnOnce() -> bool) -> bool {
+    let lock_path = path.with_extension(LOCK);
+    let Ok(Some(_builders)) = Exclusive::try_take(&lock_path) else { return false };
+    let readers = Exclusive::try_take(&path.join(MARKER));
+    let done = matches!(readers, Ok(Some(_))) && act();
+    let _ = fs::remove_file(lock_path);
+    done
+}
+
+pub(super) fn remove_unless_used(path: &Path) -> bool {
+    while_unused(path, || {
+        // Out of sight first: a kill halfway through must not leave an entry that lacks some files.
+        let aside = path.with_extension(DRAFT);
+        (is_draft(path) || fs::rename(path, &aside).is_ok()) && fs::remove_dir_all(aside).is_ok()
+    })
+}
+
+pub(super) fn room(cache: &Cache) -> u64 {
+    let stored = survey(cache);
+    let total = stored.iter().map(|entry| entry.bytes).sum();
+    let in_use = stored.iter().filter(|entry| !while_unused(&entry.path, || true)).map(|entry| entry.bytes).sum();
+    limit(cache, total).saturating_sub(in_use)
+}
+
+/// Evicts until `wanted` more bytes fit, as far as possible. Returns the bytes free, and the limit.
+pub(super) fn make_room(cache: &Cache, wanted: u64) -> (u64, u64) {
+    let mut stored = survey(cache);
+    let mut total = stored.iter().map(|entry| entry.bytes).sum();
+    let limit = limit(cache, total);
+    stored.sort_by_key(|entry| entry.used);
+    for entry in stored {
+        if (entry.used.is_none() || total + wanted > limit) && remove_unless_used(&entry.path) {
+            total -= entry.bytes;
+        }
+    }
+    (limit.saturating_sub(total), limit)
+}
+
+/// What one draft may write before it has to look at the whole cache again.
+pub(super) struct Allowance {
+    cache: Cache,
+    left: Mutex<u64>,
+}
+
+impl Allowance {
+    pub(super) fn new(cache: Cache) -> Self {
+        Self { cache, left: Mutex::new(0) }
+    }
+
+    pub(super) fn spend(&self, bytes: u64) -> Result<()> {
+        let mut left = self.left.lock();
+        if *left < bytes {
+            let (free, limit) = make_room(&self.cache, bytes);
+            if free < bytes {
+                let limit = size::bytes(limit);
+                let message = format!(
+                    "the cache would pass its limit of {limit}; raise ARROWFEED_CACHE_LIMIT, \
+                     or point ARROWFEED_CACHE at a larger disk"
+                );
+                return Err(Error::new(ErrorKind::Io, message).in_file(&self.cache.folder));
+            }
+            // Only a share of what is free, as other builders may be spending it too.
+            *left = bytes.max(free / 16);
+        }
+        *left -= bytes;
+        Ok(())
+    }
+}

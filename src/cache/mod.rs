@@ -1,0 +1,14 @@
+//! Results kept on disk under the fingerprint of what made them.
+//!
+//! An entry is a folder that appears whole, by a rename. Its builder holds an exclusive file lock and
+//! its readers a shared one, so a killed builder blocks nobody and eviction passes over what is in use.
+
+mod blob;
+mod budget;
+mod fingerprint;
+mod lock;
+mod store;
+
+pub(crate) use blob::{BlobWriter, cached_blob};
+pub(crate) use fingerprint::{Fingerprint, Fingerprinter};
+pub(crate) use store::{Cache, Claim, Draft, DraftFile, Entry};

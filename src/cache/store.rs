@@ -1,0 +1,182 @@
+//! Finding, building and publishing entries.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Fingerprint;
+use super::budget::{self, Allowance};
+use super::lock::{Exclusive, Shared};
+use crate::base::error::{Error, ErrorKind, InFile, Result};
+use crate::base::{interrupt, size};
+
+/// In every entry: readers lock it, and its time is the last use.
+pub(super) const MARKER: &str = "in-use";
+pub(super) const DRAFT: &str = "draft";
+pub(super) const LOCK: &str = "lock";
+/// Starts the name of an entry that no other process can find again.
+pub(super) const TEMPORARY: &str = "tmp-";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Cache {
+    pub(super) folder: PathBuf,
+    pub(super) limit: Option<u64>,
+}
+
+pub(crate) enum Claim {
+    Ready(Entry),
+    Build(Draft),
+}
+
+impl Cache {
+    pub(crate) fn from_env() -> Result<Self> {
+        let setting = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+        let root = setting("ARROWFEED_CACHE")
+            .map_or_else(|| dirs::cache_dir().unwrap_or_else(std::env::temp_dir).join("arrowfeed"), PathBuf::from);
+        let limit = setting("ARROWFEED_CACHE_LIMIT").map(|text| size::parse_bytes(&text.to_string_lossy()));
+        let limit = limit.transpose().map_err(|error| Error::invalid(format!("ARROWFEED_CACHE_LIMIT: {error}")))?;
+        // A folder of our own, so that eviction never meets the user's files.
+        Ok(Self { folder: std::path::absolute(&root).in_file(&root)?.join("entries"), limit })
+    }
+
+    fn path(&self, key: Fingerprint) -> PathBuf {
+        self.folder.join(format!("{}{key}", if key.is_lasting() { "" } else { TEMPORARY }))
+    }
+
+    /// The bytes that a new entry could have, after evicting everything that is not in use.
+    pub(crate) fn room(&self) -> u64 {
+        budget::room(self)
+    }
+
+    pub(crate) fn find(&self, key: Fingerprint) -> Result<Option<Entry>> {
+        let path = self.path(key);
+        let lock = Shared::try_take(&path.join(MARKER))?;
+        Ok(lock.map(|lock| Entry(Arc::new(Lease { path, lock: Some(lock), temporary: !key.is_lasting() }))))
+    }
+
+    /// The entry, or the right to build it. Waits while somebody else builds.
+    pub(crate) fn claim(&self, key: Fingerprint) -> Result<Claim> {
+        loop {
+            if let Some(claim) = self.try_claim(key)? {
+                return Ok(claim);
+            }
+            interrupt::poll()?;
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+
+    pub(super) fn try_claim(&self, key: Fingerprint) -> Result<Option<Claim>> {
+        if let Some(entry) = self.find(key)? {
+            return Ok(Some(Claim::Ready(entry)));
+        }
+        fs::create_dir_all(&self.folder).map_err(|error| {
+            let message = format!("cannot create the cache ({error}); set ARROWFEED_CACHE to a writable folder");
+            Error::new(ErrorKind::Io, message).in_file(&self.folder)
+        })?;
+        let path = self.path(key);
+        let Some(lock) = Exclusive::try_take(&path.with_extension(LOCK))? else { return Ok(None) };
+        let draft = Draft {
+            folder: path.with_extension(DRAFT),
+            allowance: Arc::new(Allowance::new(self.clone())),
+            cache: self.clone(),
+            key,
+            _lock: lock,
+        };
+        if let Some(entry) = self.find(key)? {
+            return Ok(Some(Claim::Ready(entry)));
+        }
+        // What is here was left by a process that was killed while building or evicting.
+        let _ = (fs::remove_dir_all(&draft.folder), fs::remove_dir_all(&path));
+        fs::create_dir(&draft.folder).in_file(&draft.folder)?;
+        Ok(Some(Claim::Build(draft)))
+    }
+}
+
+/// A published entry. It is safe from eviction while any clone lives.
+#[derive(Clone)]
+pub(crate) struct Entry(Arc<Lease>);
+
+struct Lease {
+    path: PathBuf,
+    lock: Option<Shared>,
+    temporary: bool,
+}
+
+impl Entry {
+    pub(crate) fn folder(&self) -> &Path {
+        &self.0.path
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.lock = None;
+        if self.temporary {
+            budget::remove_unless_used(&self.path);
+        }
+    }
+}
+
+/// An entry being built. Dropped unpublished, it leaves nothing behind.
+pub(crate) struct Draft {
+    cache: Cache,
+    key: Fingerprint,
+    folder: PathBuf,
+    allowance: Arc<Allowance>,
+    _lock: Exclusive,
+}
+
+impl Draft {
+    pub(crate) fn create(&self, name: &str) -> Result<DraftFile> {
+        let path = self.folder.join(name);
+        Ok(DraftFile { file: File::create(&path).in_file(&path)?, path, allowance: Arc::clone(&self.allowance) })
+    }
+
+    pub(crate) fn publish(&self) -> Result<Entry> {
+        let marker = self.folder.join(MARKER);
+        File::create(&marker).in_file(&marker)?;
+        // Taken before the rename, so that the entry cannot be evicted before its first use.
+        let lock = Shared::try_take(&marker)?;
+        let path = self.cache.path(self.key);
+        fs::rename(&self.folder, &path).in_file(&path)?;
+        budget::make_room(&self.cache, 0);
+        Ok(Entry(Arc::new(Lease { path, lock, temporary: !self.key.is_lasting() })))
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _ = (fs::remove_dir_all(&self.folder), fs::remove_file(self.folder.with_extension(LOCK)));
+    }
+}
+
+/// A file of a draft. Every write is counted against the budget.
+pub(crate) struct DraftFile {
+    file: File,
+    path: PathBuf,
+    allowance: Arc<Allowance>,
+}
+
+impl DraftFile {
+    pub(crate) fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.allowance.spend(bytes.len() as u64)?;
+        self.file.write_all(bytes).in_file(&self.path)
+    }
+
+    /// Makes the file durable: after a power cut, a published entry must not hold zeros.
+    pub(crate) fn finish(self) -> Result<()> {
+        self.file.sync_data().in_file(&self.path)
+    }
+}
+
+impl Write for DraftFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.append(bytes).map(|()| bytes.len()).map_err(io::Error::other)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,73 @@
+//! The public, lazy API.
+
+mod expression;
+mod open;
+mod read;
+mod verbs;
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::logical_expr::LogicalPlan;
+pub use expression::{IntoExpr, col};
+pub use open::OpenOptions;
+
+use self::read::PointReads;
+use crate::base::error::{Error, Result};
+use crate::cache::Fingerprinter;
+use crate::plan::{self, Operation};
+
+/// An immutable, lazy table. Each verb gives a new dataset, and reads nothing.
+///
+/// A wrong column name or type fails at the verb that names it. Row order is always defined, and
+/// never depends on the number of threads.
+#[derive(Clone)]
+pub struct Dataset {
+    plan: LogicalPlan,
+    point_reads: Arc<PointReads>,
+}
+
+impl Dataset {
+    fn new(plan: LogicalPlan) -> Self {
+        Self { plan, point_reads: Arc::default() }
+    }
+
+    /// The names and types of the columns.
+    pub fn schema(&self) -> SchemaRef {
+        plan::schema_of(&self.plan)
+    }
+
+    /// The rows in a batch, once [`batch`](Self::batch) has been called.
+    pub fn batch_size(&self) -> Option<usize> {
+        plan::rules::batching(&self.plan).map(|batching| batching.size)
+    }
+
+    /// The plan, for a verb that works on rows.
+    fn rows(&self, verb: &str) -> Result<&LogicalPlan> {
+        match self.batch_size() {
+            Some(_) => Err(Error::invalid(format!("{verb} works on rows; call it before batch"))),
+            None => Ok(&self.plan),
+        }
+    }
+}
+
+impl fmt::Debug for Dataset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let schema = self.schema();
+        f.write_str("Dataset ")?;
+        f.debug_map().entries(schema.fields().iter().map(|field| (field.name(), field.data_type()))).finish()
+    }
+}
+
+/// A text that changes when one of the dataset's sources does.
+pub fn source_fingerprint(dataset: &Dataset) -> String {
+    let (mut hasher, mut pending) = (Fingerprinter::new("sources"), vec![&dataset.plan]);
+    while let Some(plan) = pending.pop() {
+        if let Ok(Operation::Scan(source)) = plan::view(plan) {
+            hasher.part(source.fingerprint());
+        }
+        pending.extend(plan.inputs());
+    }
+    hasher.finish().to_string()
+}

@@ -1,0 +1,60 @@
+//! The ways to get a dataset.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::SchemaRef;
+
+use super::Dataset;
+use crate::base::error::Result;
+use crate::format::{self, Format, MemorySource};
+use crate::plan;
+
+/// The options of [`Dataset::open_with`].
+#[derive(Clone, Debug, Default)]
+pub struct OpenOptions {
+    format: Option<Format>,
+}
+
+impl OpenOptions {
+    /// States the format, which is otherwise found from each file's content and name.
+    pub fn format(self, format: Format) -> Self {
+        Self { format: Some(format) }
+    }
+}
+
+impl Dataset {
+    /// Opens a file, or the files of a folder or glob in sorted order, by mapping them.
+    ///
+    /// Fails if there is no such file, if one is damaged or cut short, or if their columns conflict.
+    pub fn open(source: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with([source], &OpenOptions::default())
+    }
+
+    /// Like [`open`](Self::open), for several sources and with options.
+    pub fn open_with(sources: impl IntoIterator<Item = impl AsRef<Path>>, options: &OpenOptions) -> Result<Self> {
+        let sources: Vec<PathBuf> = sources.into_iter().map(|source| source.as_ref().to_owned()).collect();
+        plan::scan(format::open(&sources, options.format)?).map(Self::new)
+    }
+
+    /// Uses record batches without a copy. Fails if one does not have `schema`.
+    pub fn from_arrow(schema: SchemaRef, batches: impl IntoIterator<Item = RecordBatch>) -> Result<Self> {
+        plan::scan(Arc::new(MemorySource::new(schema, batches.into_iter().collect())?)).map(Self::new)
+    }
+
+    /// Uses named arrays without a copy. Fails if their lengths differ.
+    pub fn from_dict(columns: impl IntoIterator<Item = (impl AsRef<str>, ArrayRef)>) -> Result<Self> {
+        let batch =
+            RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|(name, array)| (name, array, true)))?;
+        Self::from_arrow(batch.schema(), [batch])
+    }
+
+    /// One dataset after another. Columns match by name, and are null where a dataset lacks them.
+    ///
+    /// Fails if no type can hold a column's values from all of them.
+    pub fn concat<'a>(datasets: impl IntoIterator<Item = &'a Self>) -> Result<Self> {
+        let plans = datasets.into_iter().map(|dataset| dataset.rows("concat").cloned()).collect::<Result<Vec<_>>>()?;
+        plan::concat::concat(&plans).map(Self::new)
+    }
+}

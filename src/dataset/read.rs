@@ -1,0 +1,130 @@
+//! The calls that read.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use arrow::array::RecordBatch;
+
+use super::Dataset;
+use crate::base::error::Result;
+use crate::base::size;
+use crate::base::workers::Workers;
+use crate::exec::{self, Node};
+use crate::format::write::{self, Compression};
+use crate::format::{Demand, arrays};
+use crate::loader::LoaderBuilder;
+use crate::order::Slot;
+use crate::plan::rules;
+
+/// After this many calls of `take`, the caller is taken to be going through the whole dataset.
+const FEW_TAKES: u64 = 64;
+
+/// What repeated calls of `len` and `take` share.
+#[derive(Default)]
+pub(super) struct PointReads {
+    rows: OnceLock<u64>,
+    takes: AtomicU64,
+    occasional: OnceLock<Arc<dyn Node>>,
+    constant: OnceLock<Arc<dyn Node>>,
+}
+
+fn once<T: Clone>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<T> {
+    cell.get().cloned().map_or_else(|| make().map(|value| cell.get_or_init(|| value).clone()), Ok)
+}
+
+impl Dataset {
+    /// The number of rows, or of batches after `batch`. It is the same in every epoch.
+    ///
+    /// This runs the filters, caches and token counts that the number depends on, and fails if they do.
+    pub fn len(&self) -> Result<u64> {
+        let rows = once(&self.point_reads.rows, || Ok(exec::lower(&self.plan, &[], Demand::ALL)?.len()))?;
+        Ok(rules::batching(&self.plan).map_or(rows, |batching| batching.count(rows)))
+    }
+
+    /// Whether [`len`](Self::len) is 0.
+    pub fn is_empty(&self) -> Result<bool> {
+        Ok(self.len()? == 0)
+    }
+
+    /// The rows at these positions of epoch 0, in chunks. After `batch`, one record batch for each position.
+    ///
+    /// Fails if a position is out of range.
+    pub fn take(&self, indices: &[u64]) -> Result<Vec<RecordBatch>> {
+        exec::check_indices(indices, self.len()?)?;
+        if self.batch_size().is_some() {
+            let loader = self.loader().build()?;
+            return indices.iter().map(|&step| Ok(loader.batch_at(step, 0)?.arrow().clone())).collect();
+        }
+        let lower = |demand| exec::lower(&self.plan, &exec::all_columns(&self.plan), demand);
+        let (reads, scattered) = (&self.point_reads, Demand::ALL.scattered());
+        let node = match reads.takes.fetch_add(1, Ordering::Relaxed) {
+            FEW_TAKES.. => once(&reads.constant, || lower(scattered))?,
+            _ if indices.len() <= 1 => once(&reads.occasional, || lower(scattered.at_most(1)))?,
+            _ => lower(if indices.is_sorted() { Demand::ALL } else { scattered }.at_most(indices.len() as u64))?,
+        };
+        let slots = Slot::in_epoch(0, indices.iter().copied());
+        Workers::new(None)?.run(move || exec::read_all(&*node, &slots))
+    }
+
+    /// Epoch 0 in chunks, or in its batches after `batch`. An unshuffled filter is applied as the rows go by.
+    pub fn iter(&self) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+        self.chunks(None)
+    }
+
+    fn chunks(&self, progress: Option<&str>) -> Result<exec::Batches> {
+        match self.batch_size() {
+            Some(_) => Ok(Box::new(self.loader().build()?.epoch(0).map(|batch| Ok(batch?.arrow().clone())))),
+            None => exec::stream(&self.plan, progress),
+        }
+    }
+
+    /// All of epoch 0 in memory.
+    pub fn to_arrow(&self) -> Result<Vec<RecordBatch>> {
+        self.iter()?.collect()
+    }
+
+    /// Writes epoch 0 as Parquet, with small pages and a page index, so that it is cheap to shuffle.
+    ///
+    /// The file appears whole or not at all, and may replace one that this dataset reads.
+    pub fn write_parquet(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.write_parquet_with(path, Compression::default())
+    }
+
+    /// Like [`write_parquet`](Self::write_parquet), with a choice of compression.
+    pub fn write_parquet_with(&self, path: impl AsRef<Path>, compression: Compression) -> Result<()> {
+        write::parquet(path.as_ref(), &self.schema(), &mut self.chunks(Some("Writing"))?, compression)
+    }
+
+    /// Writes epoch 0 as an uncompressed Arrow IPC file, the fastest to read. It appears whole or not at all.
+    pub fn write_arrow(&self, path: impl AsRef<Path>) -> Result<()> {
+        write::arrow(path.as_ref(), &self.schema(), &mut self.chunks(Some("Writing"))?)
+    }
+
+    /// The plan in words: how rows are chosen, what is cached, and how each column is read.
+    pub fn explain(&self) -> Result<String> {
+        exec::explain(&self.plan)
+    }
+
+    /// Like [`explain`](Self::explain), and then reads epoch 0 and adds what that took.
+    pub fn explain_analyze(&self) -> Result<String> {
+        let (plan, began) = (self.explain()?, Instant::now());
+        let (mut rows, mut bytes, mut first) = (0, 0, None);
+        for batch in self.iter()? {
+            let batch = batch?;
+            first.get_or_insert_with(|| began.elapsed());
+            (rows, bytes) = (rows + batch.num_rows() as u64, bytes + arrays::batch_bytes(&batch) as u64);
+        }
+        let (rows, bytes, took) = (size::counted(rows, "row"), size::bytes(bytes), began.elapsed());
+        Ok(format!(
+            "{plan}\nEpoch 0:\n  {rows}, {bytes}, in {took:.2?}; the first came after {:.2?}",
+            first.unwrap_or(took)
+        ))
+    }
+
+    /// Starts to set up a [`Loader`](crate::Loader) for a dataset that ends in [`batch`](Self::batch).
+    pub fn loader(&self) -> LoaderBuilder {
+        LoaderBuilder::new(self.plan.clone())
+    }
+}

@@ -1,0 +1,141 @@
+//! The verbs.
+
+use arrow::datatypes::{DataType, Field};
+use datafusion::functions::core::expr_fn::get_field;
+
+use super::{Dataset, IntoExpr};
+use crate::base::error::{Error, Result};
+use crate::ops::Function;
+use crate::plan::batch::{self, Batching};
+use crate::plan::pack::{self, Packing};
+use crate::plan::{Verb, columns, rules, step};
+
+fn strings(names: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
+    names.into_iter().map(Into::into).collect()
+}
+
+impl Dataset {
+    /// Keeps the rows for which `condition` is true. It reads only the columns that it names, and no later
+    /// filter or map sees a row that it removed. After a shuffle, it acts as if written before it.
+    pub fn filter(&self, condition: impl IntoExpr) -> Result<Self> {
+        rules::filter(self.rows("filter")?, condition.into_expr(&self.schema())?).map(Self::new)
+    }
+
+    /// Like [`filter`](Self::filter), for a function whose output is one boolean column.
+    pub fn filter_with(&self, function: Function) -> Result<Self> {
+        match &function.output().clone().fields()[..] {
+            [verdict] if verdict.data_type() == &DataType::Boolean => {
+                self.filter(get_field(function.call(&self.schema())?, verdict.name().as_str()))
+            }
+            _ => Err(Error::invalid("the output of a filter's function must be one boolean column")),
+        }
+    }
+
+    /// Adds or replaces a column. It is computed only for rows that are delivered, and only if it is used.
+    pub fn map(&self, name: impl Into<String>, expr: impl IntoExpr) -> Result<Self> {
+        self.map_all([(name, expr)])
+    }
+
+    /// Like [`map`](Self::map), for several columns. Every expression sees the columns as they were before.
+    pub fn map_all(&self, columns: impl IntoIterator<Item = (impl Into<String>, impl IntoExpr)>) -> Result<Self> {
+        let schema = self.schema();
+        let columns = columns.into_iter().map(|(name, expr)| Ok((name.into(), expr.into_expr(&schema)?)));
+        columns::map(&self.plan, columns.collect::<Result<_>>()?).map(Self::new)
+    }
+
+    /// Adds or replaces the columns that `function` gives.
+    pub fn map_with(&self, function: Function) -> Result<Self> {
+        columns::map_with(&self.plan, function).map(Self::new)
+    }
+
+    /// Keeps these columns, in this order.
+    pub fn select(&self, names: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
+        columns::select(&self.plan, &strings(names)).map(Self::new)
+    }
+
+    /// Removes these columns.
+    pub fn drop(&self, names: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
+        columns::drop(&self.plan, &strings(names)).map(Self::new)
+    }
+
+    /// Renames columns, from pairs of the old and the new name.
+    pub fn rename(&self, pairs: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Result<Self> {
+        columns::rename(&self.plan, pairs.into_iter().map(|(old, new)| (old.into(), new.into())).collect())
+            .map(Self::new)
+    }
+
+    /// Gives columns the types of `fields`. A value that does not fit fails when it is read.
+    pub fn cast(&self, fields: impl IntoIterator<Item = Field>) -> Result<Self> {
+        columns::cast(&self.plan, fields.into_iter().collect()).map(Self::new)
+    }
+
+    /// An exact permutation of all rows, new in each epoch. It takes no memory.
+    pub fn shuffle(&self, seed: u64) -> Result<Self> {
+        self.then("shuffle", Verb::Shuffle { seed, window: None, after_first: false })
+    }
+
+    /// Shuffles blocks, then rows within a window of this many stored bytes: for storage where seeks are dear.
+    pub fn shuffle_within(&self, seed: u64, window_bytes: u64) -> Result<Self> {
+        if window_bytes == 0 {
+            return Err(Error::invalid("the window must be larger than 0 bytes"));
+        }
+        self.then("shuffle", Verb::Shuffle { seed, window: Some(window_bytes), after_first: false })
+    }
+
+    /// The first `count` rows of epoch 0, or batches after `batch`. After a shuffle, later epochs reorder them.
+    pub fn limit(&self, count: u64) -> Result<Self> {
+        self.slice(0, count)
+    }
+
+    /// Exactly what [`limit`](Self::limit) leaves out.
+    pub fn skip(&self, count: u64) -> Result<Self> {
+        self.slice(count, u64::MAX)
+    }
+
+    fn slice(&self, skip: u64, limit: u64) -> Result<Self> {
+        let Some(size) = self.batch_size() else {
+            return rules::pick(&self.plan, Verb::Slice { skip, limit }).map(Self::new);
+        };
+        let verb = Verb::Slice { skip: skip.saturating_mul(size as u64), limit: limit.saturating_mul(size as u64) };
+        rules::beneath_batch(&self.plan, &mut |rows| rules::pick(rows, verb.clone())).map(Self::new)
+    }
+
+    /// The rows at these positions of epoch 0. One that is out of range fails when the dataset is read.
+    pub fn gather(&self, indices: impl IntoIterator<Item = u64>) -> Result<Self> {
+        rules::pick(self.rows("gather")?, Verb::Gather(indices.into_iter().collect())).map(Self::new)
+    }
+
+    /// `count` copies, one after another. In epoch `e`, copy `k` reads the input's epoch `e * count + k`.
+    pub fn repeat(&self, count: u64) -> Result<Self> {
+        self.then("repeat", Verb::Repeat(count))
+    }
+
+    /// Joins the list columns in step and cuts them into rows of one length, dropping the last part-row.
+    ///
+    /// Adds `position_ids`, which restart at each document and row, and `labels`, which are -100 where a
+    /// position restarts. Other columns are dropped. Computed lists are cached, as all lengths are needed.
+    pub fn pack(&self, packing: impl Into<Packing>) -> Result<Self> {
+        pack::pack(self.rows("pack")?, packing.into()).map(Self::new)
+    }
+
+    /// Groups rows into batches. Only verbs that change columns, `limit` and `skip` may follow.
+    pub fn batch(&self, batching: impl Into<Batching>) -> Result<Self> {
+        batch::batch(self.rows("batch")?, batching.into()).map(Self::new)
+    }
+
+    /// Computes the rows once, on first use, and maps the result. After a shuffle, it acts as if written before it.
+    ///
+    /// Other processes reuse the result, unless it comes from a closure or from a UDF of your own.
+    pub fn cache(&self) -> Result<Self> {
+        rules::cache(self.rows("cache")?, None).map(Self::new)
+    }
+
+    /// Like [`cache`](Self::cache), with `key` standing for the functions that cannot be fingerprinted.
+    pub fn cache_as(&self, key: &str) -> Result<Self> {
+        rules::cache(self.rows("cache")?, Some(key)).map(Self::new)
+    }
+
+    fn then(&self, name: &str, verb: Verb) -> Result<Self> {
+        step(verb, vec![self.rows(name)?.clone()], None).map(Self::new)
+    }
+}

@@ -1,0 +1,127 @@
+//! A plan in words: first how the rows are chosen, then what is done for each batch.
+
+use datafusion::logical_expr::{Expr, LogicalPlan};
+
+use super::needs::{all_columns, columns_below, demand_below, window_rows};
+use super::passes;
+use crate::base::error::Result;
+use crate::base::size::{bytes, counted};
+use crate::cache::Cache;
+use crate::format::Demand;
+use crate::plan::columns::public_name;
+use crate::plan::expr::columns_read;
+use crate::plan::{Operation, Step, Verb, rules, schema_of, view};
+
+pub(crate) fn explain(plan: &LogicalPlan) -> Result<String> {
+    let Story { order, work } = tell(plan, &all_columns(plan), Demand::ALL)?;
+    let (order, work) = (indented(order).join("\n"), indented(work).join("\n"));
+    Ok(format!("Which rows, in what order:\n{order}\nWhat each batch holds:\n{work}"))
+}
+
+#[derive(Default)]
+struct Story {
+    order: Vec<String>,
+    /// What is read and computed for the rows that are delivered.
+    work: Vec<String>,
+}
+
+fn indented(lines: Vec<String>) -> Vec<String> {
+    lines.into_iter().map(|line| format!("  {line}")).collect()
+}
+
+fn sql(expr: &Expr) -> String {
+    datafusion::sql::unparser::expr_to_sql(expr)
+        .map_or_else(|_| expr.human_display().to_string(), |sql| sql.to_string())
+}
+
+/// Whether the result of the step at the top of `plan` is at hand.
+fn readiness(plan: &LogicalPlan, step: &Step) -> Result<&'static str> {
+    let key = passes::key(plan)?;
+    Ok(match step.is_built() || matches!(Cache::from_env()?.find(key), Ok(Some(_))) {
+        true => "already done",
+        false if key.is_lasting() => "not done yet",
+        false => "not done yet, and kept for this process only, as a function cannot be fingerprinted",
+    })
+}
+
+fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> {
+    let schema = schema_of(plan);
+    let names = || columns.iter().map(|&column| schema.field(column).name().as_str());
+    let step = match view(plan)? {
+        Operation::Scan(source) => {
+            let work = names().zip(source.explain(columns, demand)?).map(|(name, how)| format!("read {name}: {how}"));
+            let order = vec![format!("open {}: {}", source.describe(), counted(source.len(), "row"))];
+            return Ok(Story { order, work: work.collect() });
+        }
+        Operation::Project(projection) => {
+            let exprs = columns.iter().map(|&column| &projection.expr[column]);
+            let mut story = tell(&projection.input, &columns_read(exprs, &schema_of(&projection.input))?, demand)?;
+            for &column in columns {
+                story.work.extend(match (public_name(schema.field(column)), &projection.expr[column]) {
+                    (name, Expr::Column(same)) if name.is_none_or(|name| name == same.name) => None,
+                    (Some(name), expr) => Some(format!("compute {name} = {}", sql(expr))),
+                    (None, expr) => Some(format!("call {}", sql(expr))),
+                });
+            }
+            return Ok(story);
+        }
+        Operation::Step(step) => step,
+    };
+    let below = columns_below(plan, step, columns)?;
+    let tell_input = |input: &LogicalPlan| tell(input, &below, demand_below(step, demand));
+    let mut story = match &step.verb {
+        Verb::Filter(_) => tell_filters(plan, columns, demand, readiness(plan, step)?)?,
+        Verb::Cache { .. } => tell_filters(step.input(), &all_columns(plan), Demand::ALL, "in the pass below")?,
+        Verb::Concat => Story::default(),
+        _ => tell_input(step.input())?,
+    };
+    match &step.verb {
+        Verb::Filter(_) | Verb::Lengths => {}
+        Verb::Shuffle { after_first: true, .. } => story.order.push("reorder those same rows in later epochs".into()),
+        Verb::Shuffle { seed, window: None, .. } => story.order.push(format!("shuffle exactly, with seed {seed}")),
+        &Verb::Shuffle { seed, window: Some(window), .. } => story.order.push(format!(
+            "shuffle blocks, then rows within a window of {} (about {}), with seed {seed}",
+            bytes(window),
+            counted(window_rows(step.input(), window), "row")
+        )),
+        Verb::Slice { skip, limit: u64::MAX } => story.order.push(format!("skip {}", counted(*skip, "row"))),
+        Verb::Slice { limit, .. } => story.order.push(format!("limit to {}", counted(*limit, "row"))),
+        Verb::Gather(indices) => story.order.push(format!("gather {}", counted(indices.len() as u64, "row"))),
+        Verb::Repeat(copies) => story.order.push(format!("repeat {}", counted(*copies, "time"))),
+        Verb::Concat => {
+            for (number, input) in (1..).zip(&step.inputs) {
+                let part = tell_input(input)?;
+                story.order.extend([format!("concat, part {number}:")].into_iter().chain(indented(part.order)));
+                story.work.extend([format!("from part {number}:")].into_iter().chain(indented(part.work)));
+            }
+        }
+        Verb::Cache { .. } => {
+            story.order.push(format!("cache, in one pass ({}):", readiness(plan, step)?));
+            story.order.extend(indented(std::mem::take(&mut story.work)));
+            story.work = names().map(|name| format!("read {name}: mapped from the cache")).collect();
+        }
+        Verb::Pack { length, .. } => {
+            story.order.push(format!("pack into rows of {length}, placed by an index of the lengths"));
+            story.work.push(format!("cut and join into {}", names().collect::<Vec<_>>().join(", ")));
+        }
+        Verb::Batch(batching) => {
+            let short = if batching.drop_last { ", dropping a short last one" } else { "" };
+            story.order.push(format!("batch {} at a time{short}", counted(batching.size as u64, "row")));
+            story.work.extend(names().filter_map(|name| {
+                let padded = batching.pad_value(name).map(|value| format!("pad {name} with {value}"));
+                padded.or_else(|| batching.masked_by(name).map(|column| format!("mask {column} as {name}")))
+            }));
+        }
+    }
+    Ok(story)
+}
+
+fn tell_filters(plan: &LogicalPlan, columns: &[usize], demand: Demand, when: &str) -> Result<Story> {
+    let chain = rules::chain(plan)?;
+    let mut story = tell(&chain.unfiltered, columns, demand)?;
+    for (condition, input) in &chain.conditions {
+        story.order.push(format!("filter {} ({when}):", sql(condition)));
+        story.order.extend(indented(tell(input, &columns_read([condition], &schema_of(input))?, Demand::ALL)?.work));
+    }
+    Ok(story)
+}

@@ -1,0 +1,119 @@
+//! The interface of a lowered plan, and the ways to read one.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+
+use super::leaf::Leaf;
+use crate::base::error::{Error, Result};
+use crate::base::interrupt::check_cancelled;
+use crate::format::{Reader, arrays};
+use crate::order::Slot;
+
+/// Batches of about this size stay in the processor's cache from one step to the next.
+const SLICE_BYTES: f64 = 1e6;
+const FIRST_SLICE_ROWS: usize = 1024;
+const MOST_SLICE_ROWS: usize = 65_536;
+
+pub(crate) type Visit<'a> = &'a mut dyn FnMut(&Leaf, Vec<u64>) -> Result<()>;
+
+/// What reading a node costs.
+#[derive(Clone, Copy)]
+pub(crate) struct Cost {
+    /// Stored bytes read for each row.
+    pub(crate) row_bytes: f64,
+    /// How many rows should be staged together, if that helps.
+    pub(crate) stage_rows: Option<u64>,
+    /// Whether staging saves decoding, rather than only waiting for the disk.
+    pub(crate) stage_decodes: bool,
+}
+
+impl Cost {
+    /// For a node that reads from one or the other.
+    pub(super) fn either(self, other: Self) -> Self {
+        Self {
+            row_bytes: self.row_bytes.max(other.row_bytes),
+            stage_rows: self.stage_rows.into_iter().chain(other.stage_rows).min(),
+            stage_decodes: self.stage_decodes || other.stage_decodes,
+        }
+    }
+}
+
+/// Rows as a pure function of epoch and position.
+pub(crate) trait Node: Send + Sync {
+    fn schema(&self) -> &SchemaRef;
+
+    fn len(&self) -> u64;
+
+    fn cost(&self) -> Cost;
+
+    /// The rows at `slots`, which is not empty.
+    fn fetch(&self, slots: &[Slot], staged: &Staged) -> Result<RecordBatch>;
+
+    /// Shows `visit` the stored rows that `fetch` would read, without reading them.
+    fn trace(&self, slots: &[Slot], visit: Visit) -> Result<()>;
+}
+
+/// For each leaf, by its address, the readers that hold rows which were read ahead.
+#[derive(Default)]
+pub(crate) struct Staged(Vec<(usize, Vec<Arc<dyn Reader>>)>);
+
+impl Staged {
+    pub(super) fn readers_of(&self, leaf: &Leaf) -> Option<&[Arc<dyn Reader>]> {
+        self.0
+            .iter()
+            .find(|(address, _)| *address == std::ptr::from_ref(leaf) as usize)
+            .map(|(_, readers)| &readers[..])
+    }
+}
+
+/// Reads ahead for `slots`. The result serves fetches of those slots only.
+pub(crate) fn stage(node: &dyn Node, slots: &[Slot]) -> Result<Staged> {
+    let mut staged = Staged::default();
+    node.trace(slots, &mut |leaf, rows| {
+        staged.0.push((std::ptr::from_ref(leaf) as usize, leaf.stage(rows)?));
+        Ok(())
+    })?;
+    Ok(staged)
+}
+
+/// Gives `sink` the rows at `slots` in batches of modest size, however large the rows turn out to be.
+pub(crate) fn read(node: &dyn Node, slots: &[Slot], sink: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+    let cost = node.cost();
+    let mut slice_rows = ((SLICE_BYTES / cost.row_bytes) as usize).clamp(1, FIRST_SLICE_ROWS);
+    let stage_rows = cost.stage_rows.filter(|_| cost.stage_decodes);
+    for mut rest in slots.chunks(stage_rows.map_or(usize::MAX, |rows| rows.max(1) as usize)) {
+        let staged = if stage_rows.is_some() { stage(node, rest)? } else { Staged::default() };
+        while let Some(slice) = rest.split_off(..slice_rows.min(rest.len())).filter(|slice| !slice.is_empty()) {
+            check_cancelled()?;
+            for batch in arrays::in_halves(slice, &mut |slice| node.fetch(slice, &staged))? {
+                let row_bytes = cost.row_bytes.max(arrays::batch_bytes(&batch) as f64 / batch.num_rows() as f64);
+                slice_rows = ((SLICE_BYTES / row_bytes) as usize).clamp(1, MOST_SLICE_ROWS);
+                sink(batch)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn read_all(node: &dyn Node, slots: &[Slot]) -> Result<Vec<RecordBatch>> {
+    let mut batches = Vec::new();
+    read(node, slots, &mut |batch| {
+        batches.push(batch);
+        Ok(())
+    })?;
+    Ok(batches)
+}
+
+/// Names the file and row behind the element of `slots` that `error` is about.
+pub(crate) fn blame(node: &dyn Node, slots: &[Slot], error: Error) -> Error {
+    let Some(element) = error.element_of(slots.len()).filter(|&element| element < slots.len()) else { return error };
+    let mut blamed = None;
+    // A failure to trace only leaves the place unnamed.
+    let _ = node.trace(&slots[element..=element], &mut |leaf, rows| {
+        blamed = blamed.take().or_else(|| Some(leaf.blame(*rows.first()?, error.clone())));
+        Ok(())
+    });
+    blamed.unwrap_or(error)
+}

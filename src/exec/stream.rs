@@ -1,0 +1,154 @@
+//! Reading epoch 0 from start to end. Filters are evaluated as the rows go by, without an index.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Field};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
+
+use super::lower::lower;
+use super::needs::all_columns;
+use super::node::{Node, read, read_all};
+use crate::base::error::Result;
+use crate::base::notice::Progress;
+use crate::base::workers::Workers;
+use crate::format::Demand;
+use crate::order::Slot;
+use crate::plan::rules::{self, Chain};
+use crate::plan::{Operation, Step, Verb, columns, expr, view};
+
+/// The stored bytes that one task reads: several Parquet pages, so that little is lost at its ends.
+const MORSEL_BYTES: f64 = 8e6;
+const MOST_MORSEL_ROWS: u64 = 1 << 18;
+/// Morsels start small, so that the first rows come soon.
+const FIRST_MORSEL_ROWS: u64 = 64;
+
+/// The filters of a chain, over the positions of its base.
+pub(super) struct Sieve {
+    conditions: Vec<Arc<dyn Node>>,
+    /// The positions that statistics could not rule out.
+    pub(super) ranges: Vec<Range<u64>>,
+}
+
+impl Sieve {
+    pub(super) fn new(chain: &Chain) -> Result<Self> {
+        let mut ranges: Vec<_> = std::iter::once(0..lower(&chain.base, &[], Demand::ALL)?.len()).collect();
+        let stored = chain.conditions.iter().filter_map(|(condition, input)| rules::in_stored_terms(condition, input));
+        if let (Operation::Scan(source), Some(all)) = (view(&chain.base)?, stored.reduce(|all, next| all.and(next))) {
+            let builder = PruningPredicateBuilder::new().with_file_schema(Arc::clone(source.schema()));
+            if let Some(predicate) = builder.build(expr::compile(&all, source.schema())?) {
+                ranges = source.candidates(&predicate)?;
+            }
+        }
+        let field = Arc::new(Field::new("(condition)", DataType::Boolean, true));
+        let conditions = chain.conditions.iter().map(|(condition, input)| {
+            lower(&columns::project(input, vec![(Arc::clone(&field), condition.clone())])?, &[0], Demand::ALL)
+        });
+        Ok(Self { conditions: conditions.collect::<Result<_>>()?, ranges })
+    }
+
+    pub(super) fn candidates(&self) -> u64 {
+        self.ranges.iter().map(|range| range.end - range.start).sum()
+    }
+
+    /// The bytes read for each position, by the dearest of the conditions and `data`.
+    pub(super) fn row_bytes(&self, data: Option<&Arc<dyn Node>>) -> f64 {
+        self.conditions.iter().chain(data).map(|node| node.cost().row_bytes).fold(1.0, f64::max)
+    }
+
+    /// Each condition sees only the rows that the ones before it kept.
+    pub(super) fn survivors(&self, positions: Range<u64>) -> Result<Vec<Slot>> {
+        self.conditions.iter().try_fold(Slot::in_epoch(0, positions), |slots, condition| {
+            let (mut kept, mut done) = (Vec::new(), 0);
+            read(&**condition, &slots, &mut |batch| {
+                let verdicts = batch.column(0).as_boolean();
+                let is_true = verdicts
+                    .nulls()
+                    .map_or_else(|| verdicts.values().clone(), |known| verdicts.values() & known.inner());
+                kept.extend(is_true.set_indices().map(|index| slots[done + index]));
+                done += batch.num_rows();
+                Ok(())
+            })?;
+            Ok(kept)
+        })
+    }
+
+    /// The surviving slots, a morsel at a time and in order.
+    pub(super) fn run(
+        self,
+        row_bytes: f64,
+        label: Option<&str>,
+    ) -> Result<impl Iterator<Item = Result<Vec<Slot>>> + use<>> {
+        let (workers, progress) = (Workers::new(None)?, label.map(|label| Progress::new(label, self.candidates())));
+        let most = morsel_rows(row_bytes).min(self.candidates().div_ceil(4 * workers.threads() as u64));
+        let (mut ranges, mut current, mut size) = (self.ranges.clone().into_iter(), 0..0, FIRST_MORSEL_ROWS.min(most));
+        let morsels = std::iter::from_fn(move || {
+            while current.is_empty() {
+                current = ranges.next()?;
+            }
+            let morsel = current.start..current.end.min(current.start + size);
+            (current.start, size) = (morsel.end, (size * 2).min(most));
+            Some(morsel)
+        });
+        Ok(workers.map(morsels, move |morsel| {
+            progress.as_ref().inspect(|progress| progress.advance(morsel.end - morsel.start));
+            self.survivors(morsel)
+        }))
+    }
+}
+
+pub(super) fn morsel_rows(row_bytes: f64) -> u64 {
+    ((MORSEL_BYTES / row_bytes) as u64).clamp(1, MOST_MORSEL_ROWS)
+}
+
+/// `plan` without the slices above its filters, and the positions that those slices keep.
+/// `None` if no filter is waiting for an index there.
+fn peel(plan: &LogicalPlan) -> Result<Option<(LogicalPlan, Range<u64>)>> {
+    Ok(match view(plan)? {
+        Operation::Project(projection) => match peel(&projection.input)? {
+            Some((input, kept)) => Some((rules::with_input(projection, input)?, kept)),
+            None => None,
+        },
+        Operation::Step(step @ &Step { verb: Verb::Slice { skip, limit }, .. }) => {
+            peel(step.input())?.map(|(input, kept)| {
+                let start = kept.start.saturating_add(skip).min(kept.end);
+                (input, start..start.saturating_add(limit).min(kept.end))
+            })
+        }
+        Operation::Step(step @ Step { verb: Verb::Filter(_), .. }) if !step.is_built() => {
+            Some((plan.clone(), 0..u64::MAX))
+        }
+        _ => None,
+    })
+}
+
+pub(crate) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+/// All of epoch 0. A `label` shows a progress bar if it takes long.
+pub(crate) fn stream(plan: &LogicalPlan, label: Option<&str>) -> Result<Batches> {
+    let (chain, kept) = match peel(plan)? {
+        Some((filtered, kept)) => (rules::chain(&filtered)?, kept),
+        None => (Chain { base: plan.clone(), unfiltered: plan.clone(), conditions: Vec::new() }, 0..u64::MAX),
+    };
+    let data = lower(&chain.unfiltered, &all_columns(plan), Demand::ALL)?;
+    let sieve = Sieve::new(&chain)?;
+    let row_bytes = sieve.row_bytes(Some(&data));
+    let (mut survivors, mut seen) = (sieve.run(row_bytes, label)?, 0);
+    let wanted = std::iter::from_fn(move || {
+        (seen < kept.end).then(|| survivors.next())?.map(|slots| {
+            let mut slots = slots?;
+            let first = seen;
+            seen += slots.len() as u64;
+            slots.truncate((kept.end - first).min(slots.len() as u64) as usize);
+            slots.drain(..kept.start.saturating_sub(first).min(slots.len() as u64) as usize);
+            Ok(slots)
+        })
+    });
+    let fetched = Workers::new(None)?.map(wanted, move |slots: Result<Vec<Slot>>| read_all(&*data, &slots?));
+    Ok(Box::new(
+        fetched
+            .flat_map(|batches| batches.map_or_else(|error| vec![Err(error)], |all| all.into_iter().map(Ok).collect())),
+    ))
+}

@@ -1,0 +1,172 @@
+//! The index of a set of files: everything that opening them needs, in one mapped blob.
+//!
+//! A file is a sequence of chunks (record batches, row groups, blocks of lines). The blob holds a record
+//! of `stride` words for each chunk, the first row of each chunk, the first chunk of each file, a JSON
+//! [`Summary`], and that summary's length. The fingerprint carries the format version and the identity
+//! of every file, so an index of another version or of changed files is never found.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::buffer::{Buffer, ScalarBuffer};
+use arrow::datatypes::{Schema, SchemaRef};
+use arrow::ipc::convert::{IpcSchemaEncoder, try_schema_from_flatbuffer_bytes};
+use arrow::ipc::writer::DictionaryTracker;
+use serde::{Deserialize, Serialize};
+
+use super::files::Files;
+use super::{Origin, schema};
+use crate::base::error::{Error, InFile, Result, catching};
+use crate::base::interrupt;
+use crate::base::notice::Progress;
+use crate::cache::{BlobWriter, Fingerprinter, cached_blob};
+use crate::order::Starts;
+
+/// With fewer chunks, reading the files again is as quick as reading an index.
+const WORTH_KEEPING: usize = 256;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Summary {
+    schema: Vec<u8>,
+    stride: usize,
+    chunks: usize,
+    /// The decoded size of each column, by name.
+    pub(super) column_bytes: HashMap<String, u64>,
+    /// Whether the files differ in their columns or types.
+    pub(super) schemas_differ: bool,
+    pub(super) compressed: bool,
+    /// For Arrow: the nodes in which some chunk has a null.
+    pub(super) has_nulls: Vec<bool>,
+}
+
+pub(super) struct Catalog {
+    pub(super) files: Files,
+    pub(super) schema: SchemaRef,
+    pub(super) summary: Summary,
+    /// Rows by chunk.
+    pub(super) rows: Starts,
+    /// Chunks by file.
+    pub(super) chunks: Starts,
+    records: ScalarBuffer<u64>,
+}
+
+/// What a format tells the catalog about its files, one after another.
+pub(super) struct CatalogBuilder<'a> {
+    pub(super) summary: Summary,
+    pub(super) file: usize,
+    schema: Option<Schema>,
+    rows: Vec<u64>,
+    blob: &'a mut BlobWriter,
+}
+
+impl CatalogBuilder<'_> {
+    pub(super) fn add_schema(&mut self, own: &Schema) -> Result<()> {
+        schema::check_names(own)?;
+        match &mut self.schema {
+            None => self.schema = Some(own.clone()),
+            Some(known) if known.fields() == own.fields() => {}
+            Some(known) => {
+                let columns = |schema: &Schema| -> Vec<_> {
+                    schema.fields().iter().map(|field| (field.name().clone(), field.data_type().clone())).collect()
+                };
+                self.summary.schemas_differ |= columns(known) != columns(own);
+                *known = schema::merge(known, own)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The first record sets the length of all; later ones are cut or padded to it.
+    pub(super) fn add_chunk(&mut self, rows: u64, mut record: Vec<u64>) -> Result<()> {
+        if self.summary.chunks == 0 {
+            self.summary.stride = record.len();
+        }
+        record.resize(self.summary.stride, 0);
+        let end = self.rows[self.summary.chunks].checked_add(rows).filter(|&end| end < 1 << 56);
+        self.rows.push(end.ok_or_else(|| Error::data("the number of rows is impossible"))?);
+        self.summary.chunks += 1;
+        if self.summary.chunks.is_multiple_of(256) {
+            interrupt::poll()?;
+        }
+        self.blob.write_words(&record)
+    }
+
+    pub(super) fn add_bytes(&mut self, column: &str, bytes: u64) {
+        match self.summary.column_bytes.get_mut(column) {
+            Some(total) => *total = total.saturating_add(bytes),
+            None => drop(self.summary.column_bytes.insert(column.to_owned(), bytes)),
+        }
+    }
+}
+
+type AddFile = fn(&Buffer, &mut CatalogBuilder) -> Result<()>;
+
+impl Catalog {
+    pub(super) fn open(files: Files, format: &str, add_file: AddFile) -> Result<Self> {
+        let key = Fingerprinter::new("catalog").bytes(format).part(files.fingerprint()).finish();
+        let blob = cached_blob(key, 0, |blob| build(&files, add_file, blob))?;
+        Self::decode(files, &blob).ok_or_else(|| Error::data("a cached index is damaged; clear the cache"))
+    }
+
+    fn decode(files: Files, blob: &Buffer) -> Option<Self> {
+        let (rest, summary_len) = blob.split_last_chunk::<8>()?;
+        let words_end = rest.len().checked_sub(u64::from_le_bytes(*summary_len) as usize)?;
+        let summary: Summary = serde_json::from_slice(&rest[words_end..]).ok()?;
+        let (records, rows, chunks) = (summary.chunks * summary.stride, summary.chunks + 1, files.len() + 1);
+        let words =
+            (words_end == (records + rows + chunks) * 8).then(|| ScalarBuffer::new(blob.clone(), 0, words_end / 8))?;
+        Some(Self {
+            schema: Arc::new(try_schema_from_flatbuffer_bytes(&summary.schema).ok()?),
+            rows: Starts::new(words.slice(records, rows)),
+            chunks: Starts::new(words.slice(records + rows, chunks)),
+            records: words.slice(0, records),
+            files,
+            summary,
+        })
+    }
+
+    #[inline]
+    pub(super) fn record(&self, chunk: usize) -> &[u64] {
+        &self.records[chunk * self.summary.stride..][..self.summary.stride]
+    }
+
+    /// The file of a chunk, and the chunk's number within it.
+    pub(super) fn file_of(&self, chunk: usize) -> (usize, usize) {
+        let (file, within) = self.chunks.find(chunk as u64);
+        (file, within as usize)
+    }
+
+    pub(super) fn origin(&self, row: u64) -> Origin<'_> {
+        let (file, _) = self.file_of(self.rows.find(row).0);
+        let first_row = self.rows.range(self.chunks.range(file).start as usize).start;
+        Origin { file: Some(self.files.path(file)), row: row - first_row }
+    }
+
+    pub(super) fn column_bytes(&self, column: usize) -> u64 {
+        self.summary.column_bytes.get(self.schema.field(column).name()).copied().unwrap_or(0)
+    }
+}
+
+fn build(files: &Files, add_file: AddFile, blob: &mut BlobWriter) -> Result<()> {
+    let mut builder = CatalogBuilder { summary: Summary::default(), file: 0, schema: None, rows: vec![0], blob };
+    let (mut chunks, progress) = (vec![0], Progress::new("Indexing files", files.len() as u64));
+    for file in 0..files.len() {
+        builder.file = file;
+        catching(Error::data, || add_file(&files.bytes(file)?, &mut builder)).in_file(files.path(file))?;
+        chunks.push(builder.summary.chunks as u64);
+        progress.advance(1);
+    }
+    let CatalogBuilder { mut summary, schema, rows, blob, .. } = builder;
+    let mut tracker = DictionaryTracker::new(false);
+    let schema = schema.unwrap_or_else(Schema::empty);
+    summary.schema =
+        IpcSchemaEncoder::new().with_dictionary_tracker(&mut tracker).schema_to_fb(&schema).finished_data().to_vec();
+    let json = serde_json::to_vec(&summary).map_err(Error::internal)?;
+    if summary.chunks >= WORTH_KEEPING {
+        blob.keep();
+    }
+    blob.write_words(&rows)?;
+    blob.write_words(&chunks)?;
+    blob.write(&json)?;
+    blob.write(&(json.len() as u64).to_le_bytes())
+}

@@ -1,0 +1,290 @@
+//! Formats whose rows have to be decoded, and the choice of how to reach each column.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::physical_optimizer::pruning::PruningPredicate;
+
+use super::catalog::Catalog;
+use super::in_place::InPlace;
+use super::memory::MemoryColumn;
+use super::{Access, Demand, Origin, Reader, Source, arrays, stored};
+use crate::base::error::{Error, InFile, Result, catching};
+use crate::base::workers::Workers;
+use crate::base::{interrupt, notice, size};
+use crate::cache::{Cache, Fingerprint, Fingerprinter};
+
+/// Less than this is decoded into memory, and leaves nothing in the cache.
+const SMALL: u64 = 16_000_000;
+/// Decoding up to this many times a row's size to reach it is not worth a second copy of the data.
+const CHEAP: f64 = 4.0;
+/// From here on, the user is told.
+const WASTEFUL: f64 = 8.0;
+
+pub(super) type Sink<'a> = &'a mut dyn FnMut(ArrayRef) -> Result<()>;
+
+/// A format's own way to reach single rows for less than a whole unit.
+pub(super) struct Shortcut {
+    pub(super) name: &'static str,
+    pub(super) bytes_per_row: u64,
+    pub(super) index_bytes: u64,
+}
+
+/// What a format has to supply.
+pub(super) trait Decoder: Send + Sync + 'static {
+    const NAME: &'static str;
+
+    fn catalog(&self) -> &Catalog;
+
+    /// Gives `sink` the values of `ranges` of one chunk, in pieces of modest size. The ranges ascend.
+    fn decode(&self, chunk: usize, column: usize, ranges: &[Range<u64>], sink: Sink) -> Result<()>;
+
+    /// How many bytes have to be decoded to reach one row.
+    fn unit_bytes(&self, column: usize) -> Result<u64> {
+        Ok(self.catalog().column_bytes(column) / self.catalog().rows.parts().max(1) as u64)
+    }
+
+    /// A reader that needs no decoding, if the column is stored as it is laid out in memory.
+    fn mapped(self: &Arc<Self>, _column: usize, _demand: Demand) -> Option<Arc<dyn Reader>> {
+        None
+    }
+
+    fn shortcut(&self, _column: usize) -> Option<Shortcut> {
+        None
+    }
+
+    fn shortcut_reader(self: &Arc<Self>, _column: usize) -> Result<Arc<dyn Reader>> {
+        Err(Error::internal("no shortcut"))
+    }
+
+    /// For each chunk, whether statistics allow a match.
+    fn may_match(&self, _predicate: &PruningPredicate) -> Result<Vec<bool>> {
+        Ok(vec![true; self.catalog().rows.parts()])
+    }
+}
+
+/// Decodes `ranges` of the whole table, which ascend. Errors and panics name the file and the column.
+pub(super) fn decode(decoder: &impl Decoder, column: usize, ranges: &[Range<u64>], sink: Sink) -> Result<()> {
+    let catalog = decoder.catalog();
+    let pieces: Vec<_> = ranges.iter().flat_map(|range| catalog.rows.split(range.clone())).collect();
+    for same_chunk in pieces.chunk_by(|a, b| a.0 == b.0) {
+        let (chunk, ranges): (usize, Vec<_>) =
+            (same_chunk[0].0, same_chunk.iter().map(|piece| piece.1.clone()).collect());
+        let mut missing: u64 = ranges.iter().map(|range| range.end - range.start).sum();
+        let mut counting = |array: ArrayRef| {
+            interrupt::check_cancelled()?;
+            missing = missing.wrapping_sub(array.len() as u64);
+            sink(array)
+        };
+        catching(Error::data, || decoder.decode(chunk, column, &ranges, &mut counting))
+            .and_then(
+                |()| if missing == 0 { Ok(()) } else { Err(Error::data("rows are missing: the file is damaged")) },
+            )
+            .map_err(|error| error.blame_data().in_column(catalog.schema.field(column).name()))
+            .in_file(catalog.files.path(catalog.file_of(chunk).0))?;
+    }
+    Ok(())
+}
+
+pub(super) fn decode_all(decoder: &impl Decoder, column: usize, ranges: &[Range<u64>]) -> Result<Vec<ArrayRef>> {
+    let mut arrays = Vec::new();
+    decode(decoder, column, ranges, &mut |array| {
+        arrays.push(array);
+        Ok(())
+    })?;
+    Ok(arrays)
+}
+
+enum Method {
+    Mapped(Arc<dyn Reader>),
+    InOrder,
+    /// A unit for each row, of this many bytes.
+    RowByRow(u64),
+    IntoMemory,
+    IntoCache {
+        done: bool,
+    },
+    /// Each unit serves all the rows wanted from it within this share of the data.
+    Lookahead {
+        share: f64,
+        waste: f64,
+    },
+    Shortcut(Shortcut),
+}
+
+pub(super) struct Encoded<D>(pub(super) Arc<D>);
+
+impl<D: Decoder> Encoded<D> {
+    fn cache_key(&self, column: usize) -> Fingerprint {
+        Fingerprinter::new("decoded column").part(self.fingerprint()).number(column as u64).finish()
+    }
+
+    fn row_bytes(&self, column: usize) -> f64 {
+        (self.column_bytes(column) as f64 / self.len().max(1) as f64).max(0.125)
+    }
+
+    fn choose(&self, columns: &[usize], demand: Demand) -> Result<Vec<Method>> {
+        let (cache, mut room) = (Cache::from_env()?, None);
+        let total: u64 = columns.iter().map(|&column| self.column_bytes(column)).sum();
+        let share = (0.75 * demand.prefetch_bytes as f64 / (total + 32 * self.len()).max(1) as f64).min(1.0);
+        let mut choose = |column: usize| {
+            if let Some(reader) = self.0.mapped(column, demand) {
+                return Ok(Method::Mapped(reader));
+            }
+            if total >= SMALL && matches!(cache.find(self.cache_key(column)), Ok(Some(_))) {
+                return Ok(Method::IntoCache { done: true });
+            }
+            if demand.access == Access::Sequential || self.len() == 0 {
+                return Ok(Method::InOrder);
+            }
+            let (bytes, unit) = (self.column_bytes(column), self.0.unit_bytes(column)?);
+            let (row_bytes, few_rows) = (self.row_bytes(column), demand.rows.saturating_mul(unit) < bytes / 2);
+            if few_rows || (total >= SMALL && unit as f64 <= CHEAP * row_bytes) {
+                return Ok(Method::RowByRow(unit));
+            }
+            let spread = match demand.access {
+                Access::Windowed(rows) => (rows as f64 / self.len() as f64).min(1.0),
+                _ => 1.0,
+            };
+            let waste = (spread / share).clamp(1.0, (unit as f64 / row_bytes).max(1.0));
+            let room = room.get_or_insert_with(|| cache.room());
+            if total < SMALL && total < *room {
+                return Ok(Method::IntoMemory);
+            }
+            // The size is an estimate, and the framing of the cached file adds a little.
+            let needed = bytes + bytes / 16 + 4096;
+            if needed <= *room && (spread == 1.0 || waste > CHEAP) {
+                *room -= needed;
+                return Ok(Method::IntoCache { done: false });
+            }
+            let pays = |shortcut: &Shortcut| (shortcut.bytes_per_row as f64) < waste * row_bytes;
+            Ok(match self.0.shortcut(column).filter(|shortcut| pays(shortcut) && shortcut.index_bytes <= *room) {
+                Some(shortcut) => Method::Shortcut(shortcut),
+                None => Method::Lookahead { share, waste },
+            })
+        };
+        columns.iter().map(|&column| choose(column)).collect()
+    }
+
+    fn warn_of_waste(&self, column: usize, waste: f64) {
+        if waste >= WASTEFUL && self.column_bytes(column) >= SMALL {
+            notice::warn_once(format!(
+                "shuffling column {:?} of {} decodes about {waste:.0} times the bytes that it delivers, because \
+                 its {} do not fit in the cache; raise ARROWFEED_CACHE_LIMIT, use shuffle(window=...), or \
+                 rewrite the data with write_parquet or write_arrow",
+                self.schema().field(column).name(),
+                self.describe(),
+                size::bytes(self.column_bytes(column)),
+            ));
+        }
+    }
+
+    fn decode_into_memory(&self, column: usize) -> Result<Arc<dyn Reader>> {
+        let (decoder, rows) = (Arc::clone(&self.0), 0..self.len());
+        let arrays = Workers::new(None)?.run(move || decode_all(&*decoder, column, &[rows]))?;
+        Ok(Arc::new(MemoryColumn::new(self.schema().field(column).data_type(), arrays)))
+    }
+
+    fn decode_into_cache(&self, column: usize, demand: Demand) -> Result<Arc<dyn Reader>> {
+        let field = self.schema().field(column);
+        let (decoder, schema) = (Arc::clone(&self.0), Arc::new(Schema::new(vec![field.clone()])));
+        let task = stored::Task {
+            label: format!("Decoding {:?}", field.name()),
+            schema: Arc::clone(&schema),
+            parts: stored::parts(0..self.len(), self.row_bytes(column)),
+        };
+        let source = stored::build_once(self.cache_key(column), task, move |rows, sink| {
+            decode(&*decoder, column, &[rows], &mut |array| {
+                let len = array.len();
+                sink(arrays::batch(&schema, vec![array], len)?, len as u64)
+            })
+        })?;
+        source.readers(&[0], demand)?.pop().ok_or_else(|| Error::internal("no reader"))
+    }
+}
+
+impl<D: Decoder> Source for Encoded<D> {
+    fn schema(&self) -> &SchemaRef {
+        &self.0.catalog().schema
+    }
+
+    fn len(&self) -> u64 {
+        self.0.catalog().rows.total()
+    }
+
+    fn fingerprint(&self) -> Fingerprint {
+        Fingerprinter::new(D::NAME).part(self.0.catalog().files.fingerprint()).finish()
+    }
+
+    fn describe(&self) -> String {
+        self.0.catalog().files.describe(D::NAME)
+    }
+
+    fn stored_bytes(&self) -> u64 {
+        self.0.catalog().files.total_bytes()
+    }
+
+    fn column_bytes(&self, column: usize) -> u64 {
+        self.0.catalog().column_bytes(column)
+    }
+
+    fn origin(&self, row: u64) -> Origin<'_> {
+        self.0.catalog().origin(row)
+    }
+
+    fn explain(&self, columns: &[usize], demand: Demand) -> Result<Vec<String>> {
+        let describe = |(method, &column): (Method, &usize)| {
+            let bytes = size::bytes(self.column_bytes(column));
+            match method {
+                Method::Mapped(_) => format!("mapped, {bytes}"),
+                Method::InOrder => format!("in place, in order, {bytes}"),
+                Method::RowByRow(unit) => format!("in place, decoding about {} for each row", size::bytes(unit)),
+                Method::IntoMemory => format!("decoded once into memory, {bytes}"),
+                Method::IntoCache { done: false } => format!("decoded once into the cache, {bytes} (not there yet)"),
+                Method::IntoCache { done: true } => format!("decoded once into the cache, {bytes} (already there)"),
+                Method::Lookahead { share, waste } => format!(
+                    "in place, with a look-ahead of {}, decoding about {waste:.0} times the bytes delivered",
+                    size::counted((share * self.len() as f64) as u64, "row")
+                ),
+                Method::Shortcut(Shortcut { name, bytes_per_row, index_bytes }) => format!(
+                    "in place, by {name}, decoding about {} for each row, with an index of {}",
+                    size::bytes(bytes_per_row),
+                    size::bytes(index_bytes)
+                ),
+            }
+        };
+        Ok(self.choose(columns, demand)?.into_iter().zip(columns).map(describe).collect())
+    }
+
+    fn readers(self: Arc<Self>, columns: &[usize], demand: Demand) -> Result<Vec<Arc<dyn Reader>>> {
+        let total: u64 = columns.iter().map(|&column| self.column_bytes(column)).sum();
+        let modest_share = (demand.prefetch_bytes / 4) as f64 / (total + 32 * self.len()).max(1) as f64;
+        let reader = |(method, &column): (Method, &usize)| {
+            let in_place = |share| Ok(Arc::new(InPlace { decoder: Arc::clone(&self.0), column, share }) as _);
+            match method {
+                Method::Mapped(reader) => Ok(reader),
+                Method::InOrder | Method::RowByRow(_) => in_place(modest_share),
+                Method::IntoMemory => self.decode_into_memory(column),
+                Method::IntoCache { .. } => self.decode_into_cache(column, demand),
+                Method::Lookahead { share, waste } => {
+                    self.warn_of_waste(column, waste);
+                    in_place(share)
+                }
+                Method::Shortcut(shortcut) => {
+                    self.warn_of_waste(column, shortcut.bytes_per_row as f64 / self.row_bytes(column));
+                    self.0.shortcut_reader(column)
+                }
+            }
+        };
+        self.choose(columns, demand)?.into_iter().zip(columns).map(reader).collect()
+    }
+
+    fn candidates(&self, predicate: &PruningPredicate) -> Result<Vec<Range<u64>>> {
+        let kept = self.0.may_match(predicate)?.into_iter().enumerate().filter(|(_, may_match)| *may_match);
+        let mut ranges: Vec<_> = kept.map(|(chunk, _)| self.0.catalog().rows.range(chunk)).collect();
+        ranges.dedup_by(|next, last| (last.end == next.start).then(|| last.end = next.end).is_some());
+        Ok(ranges)
+    }
+}

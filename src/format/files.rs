@@ -1,0 +1,195 @@
+//! The files of one source: their identity, and their mappings. No descriptor stays open.
+
+use std::fs::{File, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use arrow::buffer::Buffer;
+use memmap2::Mmap;
+
+use crate::base::error::{Error, ErrorKind, InFile, Result};
+use crate::base::size;
+use crate::cache::{Entry, Fingerprint, Fingerprinter};
+
+/// Linux allows a process 65,530 mappings. Sources beyond this share map each file only while reading it.
+const MOST_RESIDENT: usize = 16_384;
+/// So few files are mapped at once, and then stay readable if they are replaced or removed.
+const MAPPED_AT_OPEN: usize = 64;
+static RESIDENT: AtomicUsize = AtomicUsize::new(0);
+
+/// What changes when a file's content does. The change time also catches a copy that keeps the other time.
+#[derive(PartialEq)]
+struct Stamp {
+    size: u64,
+    inode: u64,
+    modified: (i64, i64),
+    changed: (i64, i64),
+}
+
+impl From<Metadata> for Stamp {
+    fn from(file: Metadata) -> Self {
+        let (modified, changed) = ((file.mtime(), file.mtime_nsec()), (file.ctime(), file.ctime_nsec()));
+        Self { size: file.len(), inode: file.ino(), modified, changed }
+    }
+}
+
+struct Member {
+    /// As the user wrote it, for messages.
+    name: PathBuf,
+    absolute: PathBuf,
+    stamp: Stamp,
+    mapping: OnceLock<Buffer>,
+}
+
+/// A hint to the kernel about a whole file.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Paging {
+    /// Read and map 2 MiB at a time: all of the file will be used, and it fits in memory.
+    Whole,
+    /// Read nothing but what is asked for.
+    Exact,
+}
+
+pub(super) struct Files {
+    members: Vec<Member>,
+    resident: bool,
+    fingerprint: Fingerprint,
+    paging: parking_lot::Mutex<Option<Paging>>,
+    /// Keeps cached files from being evicted.
+    _entry: Option<Entry>,
+}
+
+impl Files {
+    pub(super) fn new(paths: Vec<PathBuf>, entry: Option<Entry>) -> Result<Self> {
+        let mut fingerprint = Fingerprinter::new("files");
+        let mut members = Vec::with_capacity(paths.len());
+        for name in paths {
+            let (absolute, metadata) = (std::path::absolute(&name).in_file(&name)?, name.metadata().in_file(&name)?);
+            if !metadata.is_file() {
+                return Err(Error::invalid("this is not a regular file; save the data to one first").in_file(&name));
+            }
+            let stamp = Stamp::from(metadata);
+            fingerprint.number(stamp.size).number(stamp.inode).debug((stamp.modified, stamp.changed));
+            fingerprint.bytes(absolute.as_os_str().as_encoded_bytes());
+            members.push(Member { name, absolute, stamp, mapping: OnceLock::new() });
+        }
+        let reserve = |taken| Some(taken + members.len()).filter(|&sum| sum <= MOST_RESIDENT);
+        let resident = RESIDENT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, reserve).is_ok();
+        let files = Self { members, resident, fingerprint: fingerprint.finish(), paging: None.into(), _entry: entry };
+        if files.len() <= MAPPED_AT_OPEN {
+            (0..files.len()).try_for_each(|file| files.bytes(file).map(drop))?;
+        }
+        Ok(files)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.members.len()
+    }
+
+    pub(super) fn path(&self, file: usize) -> &Path {
+        &self.members[file].name
+    }
+
+    pub(super) fn fingerprint(&self) -> Fingerprint {
+        self.fingerprint
+    }
+
+    pub(super) fn total_bytes(&self) -> u64 {
+        self.members.iter().map(|member| member.stamp.size).sum()
+    }
+
+    pub(super) fn describe(&self, format: &str) -> String {
+        let bytes = size::bytes(self.total_bytes());
+        match &self.members[..] {
+            [only] => format!("{} ({format}, {bytes})", only.name.display()),
+            _ => format!("{} ({format}, {bytes})", size::counted(self.len() as u64, "file")),
+        }
+    }
+
+    /// Whether a file stays mapped once it has been read.
+    pub(super) fn are_resident(&self) -> bool {
+        self.resident
+    }
+
+    #[inline]
+    pub(super) fn mapped(&self, file: usize) -> Option<&Buffer> {
+        self.members[file].mapping.get()
+    }
+
+    pub(super) fn bytes(&self, file: usize) -> Result<Buffer> {
+        let member = &self.members[file];
+        if let Some(bytes) = member.mapping.get() {
+            return Ok(bytes.clone());
+        }
+        let bytes = map(member).in_file(&member.name)?;
+        self.paging.lock().inspect(|&paging| advise_whole(&bytes, paging));
+        Ok(if self.resident { member.mapping.get_or_init(|| bytes).clone() } else { bytes })
+    }
+
+    pub(super) fn set_paging(&self, paging: Paging) {
+        if self.paging.lock().replace(paging) != Some(paging) {
+            self.members.iter().filter_map(|member| member.mapping.get()).for_each(|bytes| advise_whole(bytes, paging));
+        }
+    }
+}
+
+impl Drop for Files {
+    fn drop(&mut self) {
+        if self.resident {
+            RESIDENT.fetch_sub(self.members.len(), Ordering::Relaxed);
+        }
+    }
+}
+
+fn map(member: &Member) -> Result<Buffer> {
+    let file = File::open(&member.absolute)?;
+    let now = Stamp::from(file.metadata()?);
+    if (now.size, now.inode, now.modified) != (member.stamp.size, member.stamp.inode, member.stamp.modified) {
+        return Err(Error::new(ErrorKind::Io, "the file has changed since it was opened; open the dataset again"));
+    }
+    if now.size == 0 {
+        return Ok(Buffer::default());
+    }
+    // SAFETY: the docs require that a file is not written in place while it is open. Our writers rename.
+    let map = unsafe { Mmap::map(&file) }?;
+    let (start, len) = (NonNull::from(&map[..]).cast(), map.len());
+    // SAFETY: the owner keeps the `len` bytes at `start` mapped.
+    Ok(unsafe { Buffer::from_custom_allocation(start, len, Arc::new(map)) })
+}
+
+fn advise(start: usize, len: usize, advice: libc::c_int) {
+    // SAFETY: these kinds of advice change no content, and a range that is not mapped only gives an error.
+    unsafe { libc::madvise(start as *mut libc::c_void, len, advice) };
+}
+
+fn advise_whole(bytes: &[u8], paging: Paging) {
+    let (start, whole) = (bytes.as_ptr() as usize, paging == Paging::Whole);
+    advise(start, bytes.len(), if whole { libc::MADV_NORMAL } else { libc::MADV_RANDOM });
+    #[cfg(target_os = "linux")]
+    advise(start, bytes.len(), if whole { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE });
+}
+
+/// Starts reading mapped `spans` from storage, widened to multiples of `extent`, sorted and merged.
+pub(super) fn read_ahead(spans: &[&[u8]], extent: usize) {
+    /// The kernel cuts a longer request down to the device's read-ahead size.
+    const LONGEST: usize = 128 << 10;
+    // SAFETY: `sysconf` only reads settings.
+    let extent = extent.next_power_of_two().max(unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize);
+    let widened = spans.iter().filter(|span| !span.is_empty()).map(|span| {
+        let start = span.as_ptr() as usize;
+        (start / extent * extent, (start + span.len()).next_multiple_of(extent))
+    });
+    let mut ranges: Vec<_> = widened.collect();
+    ranges.sort_unstable();
+    ranges.dedup_by(|next, last| {
+        let touches = next.0 <= last.1;
+        last.1 = if touches { last.1.max(next.1) } else { last.1 };
+        touches
+    });
+    for (start, end) in ranges {
+        (start..end).step_by(LONGEST).for_each(|at| advise(at, LONGEST.min(end - at), libc::MADV_WILLNEED));
+    }
+}

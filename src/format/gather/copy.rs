@@ -1,0 +1,102 @@
+//! Copying many short, scattered spans, with the next ones already on their way.
+
+const LINE: usize = 64;
+/// How many cache lines are requested ahead of the copy.
+const LINES_AHEAD: usize = 48;
+/// Past this much of a span, the processor's own prefetcher has caught on.
+const PREFETCHED_HEAD: usize = 2048;
+/// `memcpy` is better at long spans; at short ones it pays for choosing a method.
+const LONG: usize = 32 << 10;
+
+#[inline(always)]
+pub(super) fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{0}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+}
+
+/// Writes `spans` one after another into `out`, which is exactly as long as they are together.
+pub(super) fn concatenate(spans: &[&[u8]], out: &mut [u8]) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn wide(spans: &[&[u8]], out: &mut [u8]) {
+            portable(spans, out);
+        }
+        // SAFETY: the processor has AVX2.
+        return unsafe { wide(spans, out) };
+    }
+    portable(spans, out);
+}
+
+#[inline(always)]
+fn portable(spans: &[&[u8]], mut out: &mut [u8]) {
+    let lines = |span: &[u8]| span.len().min(PREFETCHED_HEAD) / LINE + 1;
+    let (mut ahead, mut in_flight) = (spans.iter(), 0);
+    for span in spans {
+        while in_flight < LINES_AHEAD + lines(span) {
+            let Some(next) = ahead.next() else { break };
+            (0..lines(next)).for_each(|line| prefetch(next.as_ptr().wrapping_add(line * LINE)));
+            prefetch(next.as_ptr().wrapping_add(next.len().saturating_sub(1)));
+            in_flight += lines(next);
+        }
+        in_flight -= lines(span);
+        let (target, rest) = std::mem::take(&mut out).split_at_mut(span.len());
+        copy(span, target);
+        out = rest;
+    }
+}
+
+#[inline(always)]
+fn copy(from: &[u8], to: &mut [u8]) {
+    match from.len() {
+        4..8 => ends::<4>(from, to),
+        8..16 => ends::<8>(from, to),
+        16..32 => ends::<16>(from, to),
+        32..LINE => ends::<32>(from, to),
+        LINE..LONG => {
+            for (from, to) in from.as_chunks::<LINE>().0.iter().zip(to.as_chunks_mut::<LINE>().0) {
+                *to = *from;
+                // Without this, the compiler turns the loop back into a call to `memcpy`.
+                std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+            }
+            let last = from.len() - LINE;
+            to[last..last + LINE].copy_from_slice(&from[last..last + LINE]);
+        }
+        _ => to.copy_from_slice(from),
+    }
+}
+
+/// Two fixed-size moves, which overlap in the middle, cover from `N` to `2 * N` bytes.
+#[inline(always)]
+fn ends<const N: usize>(from: &[u8], to: &mut [u8]) {
+    let last = from.len() - N;
+    to[..N].copy_from_slice(&from[..N]);
+    to[last..last + N].copy_from_slice(&from[last..last + N]);
+}
+
+/// Reads a byte of each page, so that the worker takes the page faults and the trainer does not.
+pub(super) fn touch(span: &[u8]) {
+    std::hint::black_box(span.iter().step_by(4096).fold(0_u8, |sum, byte| sum ^ byte));
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn both_paths_copy_spans_of_every_length() {
+        let source: Vec<u8> = (0..50_000_u32).map(|index| (index.wrapping_mul(2_654_435_761) >> 24) as u8).collect();
+        let spans: Vec<&[u8]> = (0..300).chain([4096, 40_000]).map(|len| &source[len % 97..][..len]).collect();
+        for copy in [super::concatenate, super::portable] {
+            let mut out = vec![0; spans.concat().len()];
+            copy(&spans, &mut out);
+            assert_eq!(out, spans.concat());
+        }
+    }
+}

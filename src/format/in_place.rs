@@ -1,0 +1,73 @@
+//! Reading encoded rows where they lie. Rows that are staged together share the units that they are in.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use rayon::prelude::*;
+
+use super::encoded::{Decoder, decode_all};
+use super::memory::MemoryColumn;
+use super::{Lookahead, Reader};
+use crate::base::error::Result;
+use crate::base::interrupt;
+
+pub(super) struct InPlace<D> {
+    pub(super) decoder: Arc<D>,
+    pub(super) column: usize,
+    /// The share of the rows to stage at once.
+    pub(super) share: f64,
+}
+
+impl<D: Decoder> InPlace<D> {
+    fn decode(&self, rows: Arc<[u64]>, pieces: usize) -> Result<Decoded> {
+        let decode = |rows: &[u64]| {
+            let adjacent = rows.chunk_by(|a, b| a + 1 == *b);
+            let ranges: Vec<Range<u64>> = adjacent.map(|run| run[0]..run[0] + run.len() as u64).collect();
+            decode_all(&*self.decoder, self.column, &ranges)
+        };
+        let arrays = match pieces {
+            1 => decode(&rows)?,
+            _ => rows.par_chunks(rows.len().div_ceil(pieces)).map(decode).collect::<Result<Vec<_>>>()?.concat(),
+        };
+        let data_type = self.decoder.catalog().schema.field(self.column).data_type();
+        Ok(Decoded { rows, values: MemoryColumn::new(data_type, arrays) })
+    }
+}
+
+impl<D: Decoder> Reader for InPlace<D> {
+    fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
+        let mut sorted = rows.to_vec();
+        sorted.sort_unstable();
+        sorted.dedup();
+        self.decode(sorted.into(), 1)?.gather(rows)
+    }
+
+    fn lookahead(&self) -> Option<Lookahead> {
+        Some(Lookahead { share: self.share, decodes: true })
+    }
+
+    fn stage(self: Arc<Self>, rows: &Arc<[u64]>) -> Result<Option<Arc<dyn Reader>>> {
+        // On a worker, the other workers have parts of their own to decode.
+        let pieces = if interrupt::is_in_task() { 1 } else { rayon::current_num_threads() };
+        Ok(Some(Arc::new(self.decode(Arc::clone(rows), pieces)?)))
+    }
+}
+
+/// Some rows of a column. It is asked only for those.
+struct Decoded {
+    rows: Arc<[u64]>,
+    values: MemoryColumn,
+}
+
+impl Reader for Decoded {
+    fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
+        let mut next = 0;
+        let place = |row: &u64| {
+            let found = if self.rows.get(next) == Some(row) { next } else { self.rows.partition_point(|at| at < row) };
+            next = found + 1;
+            found as u64
+        };
+        self.values.gather(&rows.iter().map(place).collect::<Vec<_>>())
+    }
+}

@@ -1,0 +1,115 @@
+//! Arrow IPC, in the file and the stream layout.
+
+mod index;
+mod mapped;
+mod messages;
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arrow::array::ArrayRef;
+use arrow::buffer::Buffer;
+use arrow::datatypes::SchemaRef;
+use arrow::ipc::reader::{RecordBatchDecoder, read_dictionary};
+use parking_lot::Mutex;
+
+use self::messages::{Layout, Message};
+use super::catalog::Catalog;
+use super::encoded::{Decoder, Encoded, Sink};
+use super::files::Files;
+use super::schema::conform_or_null;
+use super::{Demand, Reader, Source};
+use crate::base::error::{Error, Result};
+
+/// Files whose schema and dictionaries stay in memory.
+const REMEMBERED_FILES: usize = 256;
+
+struct Ipc {
+    catalog: Catalog,
+    contexts: Mutex<HashMap<usize, Arc<Context>>>,
+}
+
+/// What Arrow's decoder needs to know of a file.
+struct Context {
+    schema: SchemaRef,
+    /// The dictionaries after none, one, two... of the file's dictionary messages.
+    dictionaries: Vec<HashMap<i64, ArrayRef>>,
+}
+
+pub(super) fn open(files: Files) -> Result<Arc<dyn Source>> {
+    let catalog = Catalog::open(files, Ipc::NAME, index::add_file)?;
+    Ok(Arc::new(Encoded(Arc::new(Ipc { catalog, contexts: Mutex::default() }))))
+}
+
+impl Ipc {
+    fn context(&self, file: usize, bytes: &Buffer) -> Result<Arc<Context>> {
+        if let Some(context) = self.contexts.lock().get(&file) {
+            return Ok(Arc::clone(context));
+        }
+        let layout = Layout::read(bytes)?;
+        let mut dictionaries = vec![HashMap::new()];
+        let mut current = HashMap::new();
+        for &offset in &layout.dictionaries {
+            let message = Message::expect(bytes, offset)?;
+            let batch = message.header.header_as_dictionary_batch().ok_or_else(messages::damaged)?;
+            batch.data().map(|data| message.buffers(&data)).transpose()?;
+            read_dictionary(&message.body(bytes), batch, &layout.schema, &mut current, &message.header.version())?;
+            dictionaries.push(current.clone());
+        }
+        let context = Arc::new(Context { schema: Arc::new(layout.schema), dictionaries });
+        let mut contexts = self.contexts.lock();
+        if contexts.len() >= REMEMBERED_FILES {
+            contexts.clear();
+        }
+        contexts.insert(file, Arc::clone(&context));
+        Ok(context)
+    }
+
+    /// A whole column of a chunk, by Arrow's decoder. `validated` is a bit that remembers a first, checked read.
+    fn load(&self, chunk: usize, column: usize, validated: Option<(&AtomicU64, u64)>) -> Result<ArrayRef> {
+        let record = self.catalog.record(chunk);
+        let bytes = self.catalog.files.bytes(record[index::FILE] as usize)?;
+        let context = self.context(record[index::FILE] as usize, &bytes)?;
+        let (field, rows) = (self.catalog.schema.field(column), self.catalog.rows.range(chunk));
+        let rows = (rows.end - rows.start) as usize;
+        let Ok(own_column) = context.schema.index_of(field.name()) else { return conform_or_null(None, field, rows) };
+
+        let message = Message::expect(&bytes, record[index::MESSAGE] as usize)?;
+        let batch = message.header.header_as_record_batch().ok_or_else(messages::damaged)?;
+        let dictionaries = context.dictionaries.get(record[index::DICTIONARIES] as usize);
+        let dictionaries = dictionaries.ok_or_else(|| Error::data("a dictionary is missing"))?;
+        let (body, version, projection) = (message.body(&bytes), message.header.version(), [own_column]);
+        let mut skip = arrow_data::UnsafeFlag::new();
+        // SAFETY: these very bytes passed validation before.
+        unsafe { skip.set(validated.is_some_and(|(word, bit)| word.load(Ordering::Relaxed) & bit != 0)) };
+        let decoder = RecordBatchDecoder::try_new(&body, batch, Arc::clone(&context.schema), dictionaries, &version)?;
+        let decoded = decoder.with_projection(Some(&projection)).with_skip_validation(skip).read_record_batch()?;
+        validated.inspect(|(word, bit)| _ = word.fetch_or(*bit, Ordering::Relaxed));
+        conform_or_null(decoded.columns().first(), field, rows)
+    }
+}
+
+impl Decoder for Ipc {
+    const NAME: &'static str = "Arrow";
+
+    fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    fn decode(&self, chunk: usize, column: usize, ranges: &[Range<u64>], sink: Sink) -> Result<()> {
+        let array = self.load(chunk, column, None)?;
+        if matches!(ranges, [whole] if whole.end - whole.start == array.len() as u64) {
+            return sink(array);
+        }
+        // A copy, so that a few rows do not keep the whole decoded chunk alive.
+        let rows: Vec<u64> = ranges.iter().cloned().flatten().collect();
+        sink(arrow::compute::take(&array, &arrow::array::UInt64Array::from(rows), None)?)
+    }
+
+    fn mapped(self: &Arc<Self>, column: usize, demand: Demand) -> Option<Arc<dyn Reader>> {
+        let summary = &self.catalog.summary;
+        (!summary.compressed && !summary.schemas_differ).then(|| mapped::reader(Arc::clone(self), column, demand))
+    }
+}

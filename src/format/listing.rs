@@ -1,0 +1,69 @@
+//! From files, folders and globs to a sorted list of files.
+
+use std::path::{Path, PathBuf};
+
+use crate::base::error::{Error, ErrorKind, InFile, Result};
+use crate::base::interrupt;
+
+/// Deeper than any dataset; it ends a loop of symbolic links.
+const DEEPEST: usize = 32;
+
+pub(super) struct Listed {
+    pub(super) path: PathBuf,
+    /// Found in a folder, where other things lie beside the data, rather than asked for.
+    pub(super) in_folder: bool,
+}
+
+pub(super) fn list(source: &Path) -> Result<Vec<Listed>> {
+    let pattern = source.to_str().filter(|text| text.contains(['*', '?', '[']));
+    let mut named = match pattern {
+        _ if source.exists() => vec![source.to_owned()],
+        _ if source.to_string_lossy().contains("://") => {
+            return Err(Error::invalid("URLs cannot be opened; download the files first").in_file(source));
+        }
+        Some(pattern) => expand(pattern).in_file(source)?,
+        None => source.metadata().map(|_| vec![source.to_owned()]).in_file(source)?,
+    };
+    named.sort();
+    let mut found = Vec::new();
+    for path in named {
+        match path.is_dir() {
+            true => walk(&path, 0, &mut found)?,
+            false => found.push(Listed { path, in_folder: false }),
+        }
+    }
+    if found.is_empty() {
+        return Err(Error::new(ErrorKind::NotFound, "no file is there; check the path or pattern").in_file(source));
+    }
+    Ok(found)
+}
+
+fn expand(pattern: &str) -> Result<Vec<PathBuf>> {
+    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let matches = glob::glob_with(pattern, options).map_err(Error::invalid)?;
+    let mut paths: Vec<PathBuf> =
+        matches.collect::<Result<_, _>>().map_err(|error| Error::from(error.error()).in_file(error.path()))?;
+    // `**/*` matches a folder and its files, which must not be read twice.
+    let parents: std::collections::HashSet<PathBuf> =
+        paths.iter().flat_map(|path| path.ancestors().skip(1)).map(Path::to_owned).collect();
+    paths.retain(|path| !parents.contains(path));
+    Ok(paths)
+}
+
+fn walk(folder: &Path, depth: usize, found: &mut Vec<Listed>) -> Result<()> {
+    if depth > DEEPEST {
+        return Err(Error::invalid("the folders nest too deep; look for a symbolic link that loops").in_file(folder));
+    }
+    interrupt::poll()?;
+    let mut items = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>).in_file(folder)?;
+    items.sort_by_cached_key(std::fs::DirEntry::file_name);
+    // Hidden files, and markers such as Spark's `_SUCCESS`, are not data.
+    for item in items.iter().filter(|item| !matches!(item.file_name().as_encoded_bytes(), [b'.' | b'_', ..])) {
+        let path = item.path();
+        match item.file_type().is_ok_and(|kind| kind.is_file()) || !path.is_dir() {
+            true => found.push(Listed { path, in_folder: true }),
+            false => walk(&path, depth + 1, found)?,
+        }
+    }
+    Ok(())
+}

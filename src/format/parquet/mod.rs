@@ -1,0 +1,247 @@
+//! Parquet. The `parquet` crate decodes; we choose which pages it sees.
+
+mod blocks;
+mod levels;
+mod page_reader;
+mod pages;
+mod pruning;
+mod snappy;
+mod thrift;
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::buffer::Buffer;
+use arrow::datatypes::DataType;
+use bytes::Bytes;
+use datafusion::physical_optimizer::pruning::PruningPredicate;
+use parking_lot::Mutex;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, RowSelection};
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
+use parquet::basic::{Compression, Type};
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::schema::types::SchemaDescriptor;
+
+use self::page_reader::{Leaf, Stretch};
+use self::pages::PageIndex;
+use super::catalog::{Catalog, CatalogBuilder};
+use super::encoded::{Decoder, Encoded, Shortcut, Sink};
+use super::files::Files;
+use super::schema::{conform, conform_or_null};
+use super::{Reader, Source};
+use crate::base::error::{Error, InFile, Result, catching};
+use crate::cache::Fingerprinter;
+
+/// Decoded pieces of this size stay in the processor's cache on their way out.
+const PIECE_BYTES: u64 = 1 << 20;
+const MOST_PIECE_ROWS: u64 = 65_536;
+
+/// A chunk is a row group. Its record is empty: the footer is read again when the file is.
+struct Parquet {
+    catalog: Catalog,
+    footers: Remembered<usize, ArrowReaderMetadata, 128>,
+    pages: Remembered<(usize, usize), Arc<PageIndex>, 4096>,
+}
+
+/// A memo that starts over when it holds `MOST` values.
+struct Remembered<K, V, const MOST: usize>(Mutex<HashMap<K, V>>);
+
+impl<K: Hash + Eq, V: Clone, const MOST: usize> Remembered<K, V, MOST> {
+    fn get(&self, key: K, make: impl FnOnce() -> Result<V>) -> Result<V> {
+        if let Some(value) = self.0.lock().get(&key) {
+            return Ok(value.clone());
+        }
+        let value = make()?;
+        let mut values = self.0.lock();
+        if values.len() >= MOST {
+            values.clear();
+        }
+        Ok(values.entry(key).or_insert(value).clone())
+    }
+}
+
+pub(super) fn open(files: Files) -> Result<Arc<dyn Source>> {
+    let catalog = Catalog::open(files, Parquet::NAME, add_file)?;
+    let (footers, pages) = (Remembered(Mutex::default()), Remembered(Mutex::default()));
+    Ok(Arc::new(Encoded(Arc::new(Parquet { catalog, footers, pages }))))
+}
+
+fn damaged() -> Error {
+    Error::data("a Parquet page is damaged; restore the file or write it again")
+}
+
+fn read_footer(file: &Buffer) -> Result<ArrowReaderMetadata> {
+    if file.ends_with(b"PARE") {
+        return Err(Error::data("encrypted Parquet cannot be read; decrypt the file first"));
+    }
+    if file.len() < 12 || !file.ends_with(b"PAR1") {
+        return Err(Error::data("this is not Parquet, or it is cut short; restore the file or write it again"));
+    }
+    Ok(ArrowReaderMetadata::load(&Bytes::from(file.clone()), ArrowReaderOptions::new())?)
+}
+
+/// The physical columns that hold a top-level field.
+fn leaves(schema: &SchemaDescriptor, root: usize) -> impl Iterator<Item = usize> {
+    (0..schema.num_columns()).filter(move |&leaf| schema.get_column_root_idx(leaf) == root)
+}
+
+/// An estimate: only newer writers say how large dictionary-encoded strings are.
+fn decoded_bytes(column: &ColumnChunkMetaData) -> u64 {
+    let (values, encoded) = (column.num_values().max(0) as u64, column.uncompressed_size().max(0) as u64);
+    let width = match column.column_type() {
+        Type::BYTE_ARRAY => {
+            let stated = column.unencoded_byte_array_data_bytes().map(i64::unsigned_abs);
+            return stated.unwrap_or(encoded).saturating_add(values.saturating_mul(4));
+        }
+        Type::BOOLEAN => return values / 4,
+        Type::INT32 | Type::FLOAT => 4,
+        Type::INT64 | Type::DOUBLE | Type::INT96 => 8,
+        Type::FIXED_LEN_BYTE_ARRAY => column.column_descr().type_length().max(0) as u64,
+    };
+    values.saturating_mul(width)
+}
+
+fn add_file(file: &Buffer, catalog: &mut CatalogBuilder) -> Result<()> {
+    let footer = read_footer(file)?;
+    catalog.add_schema(footer.schema())?;
+    for group in footer.metadata().row_groups() {
+        for (leaf, column) in group.columns().iter().enumerate() {
+            catalog.add_bytes(footer.parquet_schema().get_column_root(leaf).name(), decoded_bytes(column));
+        }
+        let rows = u64::try_from(group.num_rows()).map_err(|_| damaged())?;
+        if group.columns().iter().any(|column| column.num_values() < group.num_rows()) {
+            return Err(Error::data("a row group has fewer values than rows, so the footer is damaged"));
+        }
+        catalog.add_chunk(rows, Vec::new())?;
+    }
+    Ok(())
+}
+
+/// One field of one row group.
+struct Chunk {
+    footer: ArrowReaderMetadata,
+    group: usize,
+    root: usize,
+    leaves: Vec<Leaf>,
+}
+
+impl Parquet {
+    fn footer(&self, file: usize) -> Result<ArrowReaderMetadata> {
+        self.footers.get(file, || read_footer(&self.catalog.files.bytes(file)?))
+    }
+
+    /// `None` if the file lacks the column.
+    fn chunk(&self, chunk: usize, column: usize) -> Result<Option<Chunk>> {
+        let (file, group) = self.catalog.file_of(chunk);
+        let (bytes, footer) = (Bytes::from(self.catalog.files.bytes(file)?), self.footer(file)?);
+        let Ok(root) = footer.schema().index_of(self.catalog.schema.field(column).name()) else { return Ok(None) };
+        let row_group = footer.metadata().row_group(group);
+        let leaf = |leaf: usize| {
+            let column = row_group.column(leaf);
+            let index = self.pages.get((chunk, leaf), || {
+                let mut key = Fingerprinter::new("Parquet pages");
+                key.part(self.catalog.files.fingerprint()).number(chunk as u64).number(leaf as u64);
+                PageIndex::load(key.finish(), &bytes, column, row_group.num_rows() as u64).map(Arc::new)
+            })?;
+            Ok(Leaf::new(leaf, bytes.clone(), column.clone(), index))
+        };
+        let leaves = leaves(footer.parquet_schema(), root).map(leaf).collect::<Result<_>>()?;
+        Ok(Some(Chunk { footer, group, root, leaves }))
+    }
+
+    /// The row group in the middle of the data stands for all when costs are estimated.
+    fn sample(&self, column: usize) -> Result<Option<Chunk>> {
+        let (chunk, _) = self.catalog.rows.find(self.catalog.rows.total() / 2);
+        catching(Error::data, || self.chunk(chunk, column))
+            .in_file(self.catalog.files.path(self.catalog.file_of(chunk).0))
+    }
+}
+
+impl Chunk {
+    /// Reads `ranges`, between which no leaf has a whole page that is not needed.
+    fn read(&self, ranges: &[Range<u64>], mut piece_rows: usize, sink: Sink) -> Result<()> {
+        let (schema, rows) = (self.footer.parquet_schema(), ranges[0].start..ranges[ranges.len() - 1].end);
+        let mask = ProjectionMask::roots(schema, [self.root]);
+        let levels = parquet_to_arrow_field_levels(schema, mask, Some(self.footer.schema().fields()))?;
+        let stretch = Stretch { metadata: self.footer.metadata(), group: self.group, leaves: &self.leaves, rows };
+        let mut delivered = 0;
+        'retry: loop {
+            let ranges = ranges.iter().map(|range| range.start as usize..range.end as usize);
+            let mut selection = RowSelection::from_consecutive_ranges(ranges, stretch.rows.end as usize);
+            if delivered > 0 {
+                let rest = std::iter::once(delivered..selection.row_count());
+                selection = selection.and_then(&RowSelection::from_consecutive_ranges(rest, selection.row_count()));
+            }
+            for batch in
+                ParquetRecordBatchReader::try_new_with_row_groups(&levels, &stretch, piece_rows, Some(selection))?
+            {
+                // Rows far larger than the average can take a piece past 2 GiB.
+                if piece_rows > 1 && batch.as_ref().is_err_and(|error| error.to_string().contains("overflow")) {
+                    piece_rows = piece_rows.div_ceil(64);
+                    continue 'retry;
+                }
+                let array = batch?.remove_column(0);
+                delivered += array.len();
+                sink(array)?;
+            }
+            return Ok(());
+        }
+    }
+}
+
+impl Decoder for Parquet {
+    const NAME: &'static str = "Parquet";
+
+    fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    fn decode(&self, chunk: usize, column: usize, ranges: &[Range<u64>], sink: Sink) -> Result<()> {
+        let (field, rows) = (self.catalog.schema.field(column), self.catalog.rows.range(chunk));
+        let Some(chunk) = self.chunk(chunk, column)? else {
+            let mut pieces = ranges.iter().flat_map(|range| crate::order::cut(range.clone(), MOST_PIECE_ROWS));
+            return pieces
+                .try_for_each(|piece| sink(conform_or_null(None, field, (piece.end - piece.start) as usize)?));
+        };
+        let bytes = chunk.leaves.iter().map(|leaf| decoded_bytes(&leaf.column)).fold(0, u64::saturating_add);
+        let piece_rows = (PIECE_BYTES / (bytes / (rows.end - rows.start)).max(1)).clamp(1, MOST_PIECE_ROWS);
+        let close = |a: &Range<u64>, b: &Range<u64>| {
+            chunk.leaves.iter().all(|leaf| leaf.index.page_of(b.start) <= leaf.index.page_of(a.end - 1) + 1)
+        };
+        for stretch in ranges.chunk_by(close) {
+            let wanted: u64 = stretch.iter().map(|range| range.end - range.start).sum();
+            // Pieces of equal size, so that none of them reserves much more memory than it fills.
+            let piece_rows = wanted.div_ceil(wanted.div_ceil(piece_rows)) as usize;
+            chunk.read(stretch, piece_rows, &mut |array| sink(conform(&array, field.data_type())?))?;
+        }
+        Ok(())
+    }
+
+    fn unit_bytes(&self, column: usize) -> Result<u64> {
+        Ok(self.sample(column)?.map_or(0, |chunk| chunk.leaves.iter().map(Leaf::page_bytes).sum()))
+    }
+
+    fn shortcut(&self, column: usize) -> Option<Shortcut> {
+        use DataType::{Binary, LargeBinary, LargeUtf8, Utf8};
+        let is_bytes = matches!(self.catalog.schema.field(column).data_type(), Utf8 | LargeUtf8 | Binary | LargeBinary);
+        let chunk = self.sample(column).ok().flatten().filter(|_| is_bytes)?;
+        let leaf = chunk.leaves.first().filter(|leaf| leaf.column.compression() == Compression::SNAPPY)?;
+        let shortcut = blocks::estimate(self.catalog.rows.total(), self.catalog.column_bytes(column));
+        (leaf.page_bytes() > 2 * shortcut.bytes_per_row && blocks::suits(leaf)).then_some(shortcut)
+    }
+
+    fn shortcut_reader(self: &Arc<Self>, column: usize) -> Result<Arc<dyn Reader>> {
+        blocks::reader(self, column)
+    }
+
+    fn may_match(&self, predicate: &PruningPredicate) -> Result<Vec<bool>> {
+        let mut verdicts = Vec::new();
+        for file in 0..self.catalog.files.len() {
+            crate::base::interrupt::poll()?;
+            verdicts.extend(pruning::may_match(&self.footer(file).in_file(self.catalog.files.path(file))?, predicate));
+        }
+        Ok(verdicts)
+    }
+}

@@ -1,0 +1,190 @@
+//! Where the pages of a column chunk lie and which rows they hold: from the file's offset index, or
+//! else from a walk over the page headers, which is cached when it was costly.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::buffer::ScalarBuffer;
+use bytes::Bytes;
+use parquet::basic::Compression;
+use parquet::column::page::PageReader;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::serialized_reader::SerializedPageReader;
+
+use super::snappy::Inflater;
+use super::{damaged, levels, thrift};
+use crate::base::error::Result;
+use crate::base::interrupt;
+use crate::cache::{Fingerprint, cached_blob};
+
+pub(super) const PLAIN: i64 = 0;
+pub(super) const RLE: i64 = 3;
+
+#[derive(Default)]
+pub(super) struct Header {
+    kind: i64,
+    pub(super) body: Range<usize>,
+    pub(super) values: u64,
+    pub(super) encoding: i64,
+    pub(super) definition_encoding: i64,
+    repetition_encoding: i64,
+    /// Only version 2 pages have these.
+    rows: u64,
+    pub(super) level_bytes: usize,
+    pub(super) stored_raw: bool,
+}
+
+impl Header {
+    pub(super) fn read(file: &[u8], offset: usize) -> Option<Self> {
+        let (mut rest, mut header, mut stored) = (file.get(offset..)?, Self::default(), -1);
+        thrift::read_struct(&mut rest, &mut |path, value| match path {
+            [1] => header.kind = value,
+            [3] => stored = value,
+            [5 | 8, 1] => header.values = value as u32 as u64,
+            [5, 2] | [8, 4] => header.encoding = value,
+            [5, 3] => header.definition_encoding = value,
+            [5, 4] => header.repetition_encoding = value,
+            [8, 3] => header.rows = value as u32 as u64,
+            [8, 5 | 6] => header.level_bytes += value as u32 as usize,
+            [8, 7] => header.stored_raw = value == 0,
+            _ => {}
+        })?;
+        let (start, len) = (file.len() - rest.len(), usize::try_from(stored).ok().filter(|&len| len <= rest.len())?);
+        Some(Self { body: start..start + len, ..header })
+    }
+
+    pub(super) fn is_version_2(&self) -> bool {
+        self.kind == 3
+    }
+
+    fn has_values(&self) -> bool {
+        matches!(self.kind, 0 | 3) && self.values > 0
+    }
+}
+
+/// Three words for each data page, and for the end: its offset, the number of rows that start before
+/// it, and whether it opens with the tail of an earlier row.
+pub(super) struct PageIndex(ScalarBuffer<u64>);
+
+impl PageIndex {
+    pub(super) fn load(key: Fingerprint, file: &Bytes, column: &ColumnChunkMetaData, rows: u64) -> Result<Self> {
+        let (start, len) = column.byte_range();
+        let end = start.checked_add(len).filter(|&end| end <= file.len() as u64).ok_or_else(damaged)?;
+        if let Some(words) = from_offset_index(file, column, start..end, rows) {
+            return Ok(Self(words.into()));
+        }
+        let walk = || from_headers(file, column, start as usize..end as usize, rows);
+        Ok(Self(match len < 1 << 20 {
+            true => walk()?.into(),
+            false => cached_blob(key, 0, |blob| blob.write_words(&walk()?))?.into(),
+        }))
+    }
+
+    fn entries(&self) -> &[[u64; 3]] {
+        self.0.as_chunks().0
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.entries().len() - 1
+    }
+
+    pub(super) fn offset(&self, page: usize) -> usize {
+        self.entries()[page][0] as usize
+    }
+
+    pub(super) fn first_row(&self, page: usize) -> u64 {
+        self.entries()[page][1]
+    }
+
+    pub(super) fn opens_with_tail(&self, page: usize) -> bool {
+        self.entries()[page][2] != 0
+    }
+
+    /// The page in which `row` starts.
+    pub(super) fn page_of(&self, row: u64) -> usize {
+        self.entries().partition_point(|entry| entry[1] <= row) - 1
+    }
+
+    /// The pages that hold all of `rows`.
+    pub(super) fn pages_of(&self, rows: &Range<u64>) -> Range<usize> {
+        let mut end = self.page_of(rows.end - 1) + 1;
+        while self.opens_with_tail(end) && self.first_row(end) == rows.end {
+            end += 1;
+        }
+        self.page_of(rows.start)..end
+    }
+}
+
+/// `None` if the file has no offset index, or one that cannot be right.
+fn from_offset_index(file: &[u8], column: &ColumnChunkMetaData, bytes: Range<u64>, rows: u64) -> Option<Vec<u64>> {
+    let mut index = file.get(usize::try_from(column.offset_index_offset()?).ok()?..)?;
+    let (mut entries, mut offset) = (Vec::new(), 0);
+    thrift::read_struct(&mut index, &mut |path, value| match path {
+        [1, 1] => offset = value as u64,
+        [1, 3] => entries.push([offset, value as u64, 0]),
+        _ => {}
+    })?;
+    entries.push([bytes.end, rows, 0]);
+    let sound = entries[0][0] >= bytes.start && entries[0][1] == 0;
+    (sound && entries.is_sorted_by(|a, b| a[0] < b[0] && a[1] < b[1])).then(|| entries.concat())
+}
+
+fn from_headers(file: &Bytes, column: &ColumnChunkMetaData, bytes: Range<usize>, rows: u64) -> Result<Vec<u64>> {
+    let (mut words, mut offset, mut started) = (Vec::new(), bytes.start, 0);
+    while offset < bytes.end {
+        interrupt::check_cancelled()?;
+        let header = Header::read(&file[..bytes.end], offset).ok_or_else(damaged)?;
+        if header.has_values() {
+            let (starts, opens_with_tail) = match column.column_descr().max_rep_level() {
+                0 => (header.values, false),
+                _ if header.is_version_2() => (header.rows, false),
+                _ => count_rows(file, column, offset, &header).ok_or_else(damaged)?,
+            };
+            words.extend([offset as u64, started, u64::from(opens_with_tail)]);
+            started += starts;
+        }
+        offset = header.body.end;
+    }
+    if started != rows || words.get(2) == Some(&1) {
+        return Err(damaged());
+    }
+    words.extend([bytes.end as u64, rows, 0]);
+    Ok(words)
+}
+
+/// The rows that start in a version 1 page of a list, and whether something comes before the first.
+fn count_rows(file: &Bytes, column: &ColumnChunkMetaData, offset: usize, header: &Header) -> Option<(u64, bool)> {
+    let (mut inflater, whole, stored) = (Inflater::default(), &mut None, &file[header.body.clone()]);
+    let page = match column.compression() {
+        Compression::SNAPPY => {
+            let len = u32::from_le_bytes(*inflater.prefix(stored, 4)?.first_chunk()?);
+            inflater.prefix(stored, 4 + len as usize)?
+        }
+        _ => whole.insert(read_pages(file, column, offset..header.body.end).ok()?.get_next_page().ok()??).buffer(),
+    };
+    let (mut starts, mut first) = (0, None);
+    let (data, _) = levels::split(page).filter(|_| header.repetition_encoding == RLE)?;
+    levels::for_each_run(
+        data,
+        levels::bit_width(column.column_descr().max_rep_level()),
+        header.values,
+        |level, count| {
+            first.get_or_insert(level);
+            starts += if level == 0 { count } else { 0 };
+        },
+    )?;
+    Some((starts, first? != 0))
+}
+
+/// The crate's reader, over the whole pages in `bytes` only.
+pub(super) fn read_pages(
+    file: &Bytes,
+    column: &ColumnChunkMetaData,
+    bytes: Range<usize>,
+) -> parquet::errors::Result<SerializedPageReader<Bytes>> {
+    let part = ColumnChunkMetaData::builder(column.column_descr_ptr())
+        .set_compression(column.compression())
+        .set_data_page_offset(bytes.start as i64)
+        .set_total_compressed_size(bytes.len() as i64);
+    SerializedPageReader::new(Arc::new(file.clone()), &part.build()?, 0, None)
+}

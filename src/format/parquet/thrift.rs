@@ -1,0 +1,74 @@
+//! Just enough of Thrift's compact protocol for page headers and offset indices, which the `parquet`
+//! crate does not expose without decompressing the pages.
+
+const DEEPEST: usize = 8;
+
+/// Reads an unsigned LEB128 number off the front of `bytes`.
+pub(super) fn varint(bytes: &mut &[u8]) -> Option<u64> {
+    let mut value = 0;
+    for shift in (0..64).step_by(7) {
+        let byte = *bytes.split_off_first()?;
+        value |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(value);
+        }
+    }
+    None
+}
+
+pub(super) fn push_varint(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+/// Reads a struct off the front of `bytes`, showing `visit` each integer and boolean with the field
+/// numbers that lead to it. `None` if it is malformed.
+pub(super) fn read_struct(bytes: &mut &[u8], visit: &mut dyn FnMut(&[i64], i64)) -> Option<()> {
+    value(bytes, 12, &mut Vec::new(), 0, visit)
+}
+
+fn signed(bytes: &mut &[u8]) -> Option<i64> {
+    varint(bytes).map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+}
+
+fn value(
+    bytes: &mut &[u8],
+    kind: u8,
+    path: &mut Vec<i64>,
+    depth: usize,
+    visit: &mut dyn FnMut(&[i64], i64),
+) -> Option<()> {
+    match kind {
+        _ if depth > DEEPEST => return None,
+        1..=3 => _ = bytes.split_off_first()?,
+        4..=6 => visit(path, signed(bytes)?),
+        7 => _ = bytes.split_off(..8)?,
+        8 => {
+            let len = varint(bytes)? as usize;
+            bytes.split_off(..len)?;
+        }
+        9 | 10 => {
+            let header = *bytes.split_off_first()?;
+            let count = if header >> 4 == 15 { varint(bytes)? } else { u64::from(header >> 4) };
+            (0..count).try_for_each(|_| value(bytes, header & 15, path, depth + 1, visit))?;
+        }
+        12 => {
+            let mut field = 0_i64;
+            while let header @ 1.. = *bytes.split_off_first()? {
+                field = if header >> 4 == 0 { signed(bytes)? } else { field.checked_add(i64::from(header >> 4))? };
+                path.push(field);
+                match header & 15 {
+                    // A boolean field has its value in its type.
+                    kind @ (1 | 2) => visit(path, i64::from(kind == 1)),
+                    kind => value(bytes, kind, path, depth + 1, visit)?,
+                }
+                path.pop();
+            }
+        }
+        _ => return None,
+    }
+    Some(())
+}

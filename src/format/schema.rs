@@ -1,0 +1,126 @@
+//! One schema for tables that differ: columns and struct fields match by name at every depth.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, StructArray, make_array, new_null_array};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
+
+use crate::base::error::{Error, Result};
+
+pub(crate) fn check_names(schema: &Schema) -> Result<()> {
+    let mut seen = HashSet::new();
+    match schema.fields().iter().find(|field| !seen.insert(field.name())) {
+        Some(twice) => Err(Error::invalid("duplicate column names cannot be read; rename one").in_column(twice.name())),
+        None => Ok(()),
+    }
+}
+
+/// The schema that holds the rows of both. `later` is blamed for a conflict.
+pub(crate) fn merge(earlier: &Schema, later: &Schema) -> Result<Schema> {
+    Ok(Schema::new_with_metadata(merge_fields(earlier.fields(), later.fields(), "")?, earlier.metadata().clone()))
+}
+
+fn merge_fields(earlier: &Fields, later: &Fields, parent: &str) -> Result<Fields> {
+    let optional = |field: &FieldRef| Arc::new(Field::clone(field).with_nullable(true));
+    let known = earlier.iter().map(|field| match later.find(field.name()) {
+        Some((_, other)) => merge_field(field, other, &format!("{parent}{}", field.name())),
+        None => Ok(optional(field)),
+    });
+    known.chain(later.iter().filter(|field| earlier.find(field.name()).is_none()).map(optional).map(Ok)).collect()
+}
+
+fn merge_field(earlier: &FieldRef, later: &FieldRef, path: &str) -> Result<FieldRef> {
+    use DataType::*;
+    let merged = match (earlier.data_type(), later.data_type()) {
+        (a, b) if a == b => a.clone(),
+        (Null, _) => return Ok(Arc::new(Field::clone(later).with_name(earlier.name()).with_nullable(true))),
+        (known, Null) => known.clone(),
+        (Struct(a), Struct(b)) => Struct(merge_fields(a, b, &format!("{path}."))?),
+        (FixedSizeList(a, size), FixedSizeList(b, other)) if size == other => {
+            FixedSizeList(merge_field(a, b, path)?, *size)
+        }
+        (List(a) | FixedSizeList(a, _), List(b) | FixedSizeList(b, _)) => List(merge_field(a, b, path)?),
+        (List(a) | LargeList(a), List(b) | LargeList(b)) => LargeList(merge_field(a, b, path)?),
+        (a, b) => widen(a, b).ok_or_else(|| {
+            let message = format!("the type is {b} here but {a} before; open these apart, cast one, and concat them");
+            Error::invalid(message).in_column(path)
+        })?,
+    };
+    let nullable = earlier.is_nullable() || later.is_nullable() || later.data_type() == &Null;
+    Ok(Arc::new(Field::clone(earlier).with_data_type(merged).with_nullable(nullable)))
+}
+
+/// A type that holds every value of both exactly.
+fn widen(a: &DataType, b: &DataType) -> Option<DataType> {
+    use DataType::*;
+    let wider = || if a.primitive_width() >= b.primitive_width() { a.clone() } else { b.clone() };
+    match (a, b) {
+        _ if a == b => Some(a.clone()),
+        (Dictionary(_, values), other) | (other, Dictionary(_, values)) => widen(values, other),
+        (Utf8 | LargeUtf8 | Utf8View, Utf8 | LargeUtf8 | Utf8View) => Some(LargeUtf8),
+        (Binary | LargeBinary | BinaryView, Binary | LargeBinary | BinaryView) => Some(LargeBinary),
+        (Map(..), Map(..)) if a.equals_datatype(b) => Some(a.clone()),
+        _ if a.is_floating() && b.is_floating() => Some(wider()),
+        _ if a.is_integer() && b.is_integer() && a.is_signed_integer() == b.is_signed_integer() => Some(wider()),
+        _ if a.is_integer() && b.is_integer() && a != &UInt64 && b != &UInt64 => Some(Int64),
+        _ => None,
+    }
+}
+
+/// Gives `array` the type that [`merge`] chose for it.
+pub(crate) fn conform(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
+    use DataType::*;
+    Ok(match (array.data_type(), target) {
+        (own, _) if own == target => Arc::clone(array),
+        (Null, _) => new_null_array(target, array.len()),
+        (Struct(_), Struct(fields)) => {
+            let own = array.as_struct();
+            let columns =
+                fields.iter().map(|field| conform_or_null(own.column_by_name(field.name()), field, own.len()));
+            let columns = columns.collect::<Result<_>>()?;
+            Arc::new(StructArray::try_new_with_length(fields.clone(), columns, own.nulls().cloned(), own.len())?)
+        }
+        (List(_) | LargeList(_) | FixedSizeList(..), List(item) | LargeList(item) | FixedSizeList(item, _)) => {
+            let data = array.to_data();
+            let items = conform(&make_array(data.child_data()[0].clone()), item.data_type())?;
+            let with_items = match array.data_type() {
+                List(_) => List(Arc::clone(item)),
+                FixedSizeList(_, size) => FixedSizeList(Arc::clone(item), *size),
+                _ => LargeList(Arc::clone(item)),
+            };
+            let rebuilt = data.into_builder().data_type(with_items).child_data(vec![items.to_data()]).build()?;
+            cast_exactly(&make_array(rebuilt), target)?
+        }
+        _ => cast_exactly(array, target)?,
+    })
+}
+
+pub(crate) fn conform_or_null(array: Option<&ArrayRef>, field: &Field, len: usize) -> Result<ArrayRef> {
+    array.map_or_else(|| Ok(new_null_array(field.data_type(), len)), |array| conform(array, field.data_type()))
+}
+
+/// A cast that fails where a value does not fit, instead of giving a null.
+pub(crate) fn cast_exactly(array: &dyn Array, target: &DataType) -> Result<ArrayRef> {
+    Ok(cast_with_options(array, target, &CastOptions { safe: false, ..CastOptions::default() })?)
+}
+
+/// The types directly inside `data_type`, in the order of Arrow's child arrays.
+pub(crate) fn children(data_type: &DataType) -> Vec<&FieldRef> {
+    use DataType::*;
+    match data_type {
+        List(item) | LargeList(item) | FixedSizeList(item, _) | ListView(item) | LargeListView(item) | Map(item, _) => {
+            vec![item]
+        }
+        Struct(fields) => fields.iter().collect(),
+        Union(fields, _) => fields.iter().map(|(_, field)| field).collect(),
+        RunEndEncoded(ends, values) => vec![ends, values],
+        _ => Vec::new(),
+    }
+}
+
+/// Whether `test` holds for `data_type` or any type inside it.
+pub(crate) fn contains(data_type: &DataType, test: fn(&DataType) -> bool) -> bool {
+    test(data_type) || children(data_type).iter().any(|child| contains(child.data_type(), test))
+}

@@ -1,0 +1,114 @@
+//! What the layers above know of stored data.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::SchemaRef;
+use datafusion::physical_optimizer::pruning::PruningPredicate;
+
+use crate::base::error::{Error, Result};
+use crate::cache::Fingerprint;
+
+pub(crate) const DEFAULT_PREFETCH_BYTES: u64 = 64 << 20;
+
+/// The order in which rows will be asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    Sequential,
+    /// At random within this many rows at a time, which lie in long blocks.
+    Windowed(u64),
+    Scattered,
+}
+
+/// How a source is about to be read, so that it can choose the cheapest way.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Demand {
+    pub(crate) access: Access,
+    /// No more rows than this are read in an epoch.
+    pub(crate) rows: u64,
+    /// The memory that rows read ahead may take.
+    pub(crate) prefetch_bytes: u64,
+}
+
+impl Demand {
+    pub(crate) const ALL: Self =
+        Self { access: Access::Sequential, rows: u64::MAX, prefetch_bytes: DEFAULT_PREFETCH_BYTES };
+
+    pub(crate) fn at_most(self, rows: u64) -> Self {
+        Self { rows: self.rows.min(rows), ..self }
+    }
+
+    pub(crate) fn scattered(self) -> Self {
+        Self { access: Access::Scattered, ..self }
+    }
+}
+
+/// Where a row is stored.
+pub(crate) struct Origin<'a> {
+    pub(crate) file: Option<&'a Path>,
+    pub(crate) row: u64,
+}
+
+impl Origin<'_> {
+    pub(crate) fn blame(&self, error: Error) -> Error {
+        self.file.into_iter().fold(error.in_row(self.row), Error::in_file)
+    }
+}
+
+/// A table whose rows have addresses from 0 to `len`.
+pub(crate) trait Source: Send + Sync {
+    fn schema(&self) -> &SchemaRef;
+
+    fn len(&self) -> u64;
+
+    fn fingerprint(&self) -> Fingerprint;
+
+    /// For `explain`, such as `3 Parquet files (1.2 GB)`.
+    fn describe(&self) -> String;
+
+    /// The size as stored. It sets the rows in a shuffle window, so its meaning must never change.
+    fn stored_bytes(&self) -> u64;
+
+    /// An estimate of the column's size in memory.
+    fn column_bytes(&self, column: usize) -> u64;
+
+    fn origin(&self, row: u64) -> Origin<'_>;
+
+    /// How [`readers`](Self::readers) would read each of `columns`, and at what cost. Builds nothing large.
+    fn explain(&self, columns: &[usize], demand: Demand) -> Result<Vec<String>>;
+
+    /// A reader for each of `columns`, after building whatever it needs.
+    fn readers(self: Arc<Self>, columns: &[usize], demand: Demand) -> Result<Vec<Arc<dyn Reader>>>;
+
+    /// The rows that statistics cannot rule out.
+    fn candidates(&self, _predicate: &PruningPredicate) -> Result<Vec<Range<u64>>> {
+        Ok(std::iter::once(0..self.len()).collect())
+    }
+}
+
+/// How far ahead a reader wants to know its rows.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lookahead {
+    /// The share of the column's rows.
+    pub(crate) share: f64,
+    /// Whether the rows are decoded into memory, rather than only brought into the page cache.
+    pub(crate) decodes: bool,
+}
+
+/// Reads one column.
+pub(crate) trait Reader: Send + Sync {
+    /// The values at `rows`, in that order. `rows` is not empty.
+    fn gather(&self, rows: &[u64]) -> Result<ArrayRef>;
+
+    /// `None` if the reader gains nothing from [`stage`](Self::stage).
+    fn lookahead(&self) -> Option<Lookahead> {
+        None
+    }
+
+    /// Prepares many rows at once, which are ascending and distinct. May give a reader that holds them.
+    fn stage(self: Arc<Self>, _rows: &Arc<[u64]>) -> Result<Option<Arc<dyn Reader>>> {
+        Ok(None)
+    }
+}

@@ -1,0 +1,70 @@
+//! Feeds model training from memory-mapped Arrow and Parquet.
+//!
+//! ```
+//! use std::sync::Arc;
+//! use arrowfeed::arrow::array::{ArrayRef, Int64Array};
+//! use arrowfeed::{Dataset, col};
+//!
+//! let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..100));
+//! let dataset = Dataset::from_dict([("n", numbers)])? // or Dataset::open("corpus/*.parquet")
+//!     .filter("n % 2 = 0")?
+//!     .map("square", col("n") * col("n"))?
+//!     .shuffle(0)?
+//!     .batch(10)?;
+//! for batch in dataset.loader().build()?.epoch(0) {
+//!     let batch = batch?;
+//!     let (squares, shape) = batch.tensor::<i64>("square")?;
+//!     assert_eq!(shape, [10]);
+//!     assert!(squares.iter().all(|square| square % 4 == 0));
+//! }
+//! # Ok::<(), arrowfeed::Error>(())
+//! ```
+//!
+//! # Architecture
+//!
+//! A batch is a pure function of the plan, the epoch and the position, so nothing has to be read to learn
+//! what comes next. Each module uses only those above it:
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `base` | Errors, the keyed hash, buffer pools and threads, all rebuilt after a fork |
+//! | `order` | From a position to a row: permutations and selections |
+//! | `cache` | Fingerprints, atomic publishing, locks and the budget |
+//! | `ops` | Kernels, and the adapter that makes a kernel a DataFusion UDF |
+//! | `format` | A source for each format, the gather kernel, and the writers |
+//! | `plan` | The DataFusion logical plan, and the rules that place each verb in it |
+//! | `exec` | Index passes, and the nodes that fetch any rows of any epoch |
+//! | `loader` | Ordered prefetch, and batches as tensors |
+//! | `dataset` | The public verbs |
+
+mod base;
+mod cache;
+mod dataset;
+mod exec;
+mod format;
+mod loader;
+mod ops;
+mod order;
+mod plan;
+
+pub use base::error::{Error, ErrorKind, Result};
+pub use datafusion::prelude::{Expr, lit};
+pub use dataset::{Dataset, IntoExpr, OpenOptions, col};
+pub use format::Format;
+pub use format::write::Compression;
+pub use loader::{Batch, Element, Epoch, Loader, LoaderBuilder};
+pub use ops::{Function, text};
+pub use plan::batch::{Batching, Side};
+pub use plan::pack::Packing;
+pub use {arrow, datafusion};
+
+/// What the bindings to another language need. It is not part of the stable API.
+#[doc(hidden)]
+pub mod host {
+    pub use crate::base::interrupt::{check_cancelled, interruptible, shut_down};
+    pub use crate::base::notice::{Console, set_console};
+    pub use crate::base::size::parse_bytes;
+    pub use crate::dataset::source_fingerprint;
+    pub use crate::loader::owned::{Column, Columns, Tensor, owned_batch_at, owned_epoch};
+    pub use crate::plan::expr::builtin;
+}

@@ -1,0 +1,124 @@
+//! A batch, and its columns as tensors.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::datatypes::{ArrowNativeType, DataType, Field};
+
+use crate::base::error::{Error, Result};
+use crate::format::arrays::Lists;
+use crate::plan::batch::PADDED;
+use crate::plan::expr::index_of;
+
+/// A number type that a tensor can hold.
+pub trait Element: ArrowNativeType {
+    /// The Arrow type of such numbers.
+    const DATA_TYPE: DataType;
+}
+
+macro_rules! elements {
+    ($($native:ty => $arrow:ident),*) => {
+        $(impl Element for $native { const DATA_TYPE: DataType = DataType::$arrow; })*
+    };
+}
+elements!(i8 => Int8, i16 => Int16, i32 => Int32, i64 => Int64, u8 => UInt8, u16 => UInt16, u32 => UInt32, u64 => UInt64);
+elements!(half::f16 => Float16, f32 => Float32, f64 => Float64);
+
+/// The rows of one step.
+#[derive(Clone, Debug)]
+pub struct Batch(RecordBatch);
+
+impl Batch {
+    pub(super) fn new(batch: RecordBatch) -> Self {
+        Self(batch)
+    }
+
+    /// The batch as Arrow arrays.
+    pub fn arrow(&self) -> &RecordBatch {
+        &self.0
+    }
+
+    /// A column's values in row-major order, and its shape, which starts with the number of rows.
+    ///
+    /// Fails if the column does not hold `T`, has a null, or is a list that was neither packed nor padded.
+    pub fn tensor<T: Element>(&self, name: &str) -> Result<(&[T], Vec<usize>)> {
+        let index = index_of(self.0.schema_ref(), name)?;
+        let (field, column) = (self.0.schema_ref().field(index), self.0.column(index));
+        let refuse = |problem: String| Err(Error::invalid(problem).in_column(name));
+        let Some(Dense { values, shape }) = dense(field, column).map_err(|error| error.in_column(name))? else {
+            return refuse(format!("{} is not a tensor; pad or pack lists, or use arrow()", field.data_type()));
+        };
+        if values.data_type() != &T::DATA_TYPE {
+            return refuse(format!(
+                "the values are {}, not {}; ask for that, or cast",
+                values.data_type(),
+                T::DATA_TYPE
+            ));
+        }
+        let data = values.to_data();
+        let values = &data.buffer::<T>(0)[..values.len()];
+        // SAFETY: `dense` only slices the column, so these values lie in buffers that `self` keeps alive.
+        Ok((unsafe { std::slice::from_raw_parts(values.as_ptr(), values.len()) }, shape))
+    }
+}
+
+/// Numbers or booleans without nulls, in row-major order.
+pub(super) struct Dense {
+    pub(super) values: ArrayRef,
+    pub(super) shape: Vec<usize>,
+}
+
+/// `None` if the column's rows do not all have one shape of numbers.
+pub(super) fn dense(field: &Field, column: &ArrayRef) -> Result<Option<Dense>> {
+    let is_padded = field.metadata().contains_key(PADDED) && matches!(field.data_type(), DataType::List(_));
+    let (mut levels, mut shape) = (vec![Arc::clone(column)], vec![column.len()]);
+    loop {
+        let level = &levels[levels.len() - 1];
+        let size = match level.data_type() {
+            DataType::FixedSizeList(_, size) => *size as usize,
+            DataType::List(_) if is_padded && levels.len() == 1 => {
+                let lists = Lists::new(level)?;
+                let width = if level.is_empty() { 0 } else { lists.range(0).len() };
+                if (0..level.len()).any(|row| lists.range(row).len() != width) {
+                    return Ok(None);
+                }
+                width
+            }
+            other if other.is_integer() || other.is_floating() || *other == DataType::Boolean => break,
+            _ => return Ok(None),
+        };
+        shape.push(size);
+        levels.push(Lists::new(level)?.items_of(level.len()));
+    }
+    levels.iter().try_for_each(|level| refuse_nulls(level, column.len()))?;
+    if let Some(stated) = tensor_shape(field)?.filter(|stated| shape[1..] == [stated.iter().product::<usize>()]) {
+        shape.splice(1.., stated);
+    }
+    Ok(levels.pop().map(|values| Dense { values, shape }))
+}
+
+/// `array` has an equal share of its elements in each of `rows` rows.
+pub(super) fn refuse_nulls(array: &dyn Array, rows: usize) -> Result<()> {
+    let first =
+        array.nulls().filter(|nulls| nulls.null_count() > 0).and_then(|nulls| nulls.iter().position(|valid| !valid));
+    let message = "a null has no place in an array of numbers; filter it out, replace it with coalesce(), \
+                   or use framework=\"arrow\"";
+    first.map_or(Ok(()), |index| Err(Error::data(message).at_element(index * rows / array.len(), rows)))
+}
+
+/// The shape that Arrow's fixed-shape tensor extension gives each row.
+fn tensor_shape(field: &Field) -> Result<Option<Vec<usize>>> {
+    #[derive(serde::Deserialize)]
+    struct Stated {
+        shape: Vec<usize>,
+        permutation: Option<Vec<usize>>,
+    }
+    let is_tensor = field.extension_type_name() == Some("arrow.fixed_shape_tensor");
+    let Some(json) = field.extension_type_metadata().filter(|_| is_tensor) else { return Ok(None) };
+    match serde_json::from_str::<Stated>(json).map_err(Error::data)? {
+        Stated { permutation: Some(order), .. } if !order.is_sorted() => {
+            Err(Error::data("this tensor's dimensions are permuted; store it in row-major order"))
+        }
+        Stated { shape, .. } => Ok(Some(shape)),
+    }
+}

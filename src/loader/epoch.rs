@@ -1,0 +1,141 @@
+//! The iterator over one epoch. The consumer keeps the workers supplied, so no thread is spent on that.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, TryRecvError};
+use std::time::{Duration, Instant};
+
+use super::stager::{self, Window};
+use super::{Batch, Finish, Loader};
+use crate::base::error::{Error, ErrorKind, Result, catching};
+use crate::base::interrupt;
+use crate::base::workers::Queue;
+
+/// Waking a thread costs tens of microseconds, so quick batches are grouped into tasks of about this long.
+const TASK_TIME: Duration = Duration::from_micros(1000);
+const TASK_BYTES: u64 = 2 << 20;
+/// More tasks than this for each thread only push finished batches out of the processor's cache...
+const QUICK_TASKS_PER_THREAD: usize = 2;
+/// ...unless batches are slow to make, when a deep queue evens out the slowest.
+const SLOW_TASKS_PER_THREAD: usize = 16;
+
+struct Made<T> {
+    batches: Vec<Result<T>>,
+    largest_bytes: u64,
+    took: Duration,
+}
+
+/// The batches of one epoch, in order. A batch that fails gives an error in its place.
+pub struct Epoch<T = Batch> {
+    loader: Loader,
+    epoch: u64,
+    finish: Finish<T>,
+    running: Option<Running<T>>,
+    ready: VecDeque<Result<T>>,
+    /// The first step that has not been handed to the workers.
+    next_step: u64,
+}
+
+struct Running<T> {
+    queue: Queue<Made<T>>,
+    threads: usize,
+    windows: Option<Receiver<Window>>,
+    window: Window,
+    steps_per_task: u64,
+    most_tasks: usize,
+}
+
+impl<T: Send + 'static> Epoch<T> {
+    pub(crate) fn new(loader: Loader, epoch: u64, finish: Finish<T>) -> Self {
+        Self { loader, epoch, finish, running: None, ready: VecDeque::new(), next_step: 0 }
+    }
+
+    /// The next batch if it is there already, which a host can take without giving up its lock.
+    #[doc(hidden)]
+    pub fn next_ready(&mut self) -> Option<Result<T>> {
+        match self.running.as_ref()?.queue.check_process() {
+            Ok(()) => self.ready.pop_front(),
+            Err(error) => Some(Err(error)),
+        }
+    }
+
+    fn start(&self) -> Result<Running<T>> {
+        let (loader, workers) = (&self.loader, self.loader.workers()?);
+        // Builds this epoch's indices now, on all threads, rather than once in each task.
+        loader.node.trace(&loader.slots(0..1, self.epoch), &mut |_, _| Ok(()))?;
+        let (threads, windows) = (workers.threads(), stager::start(loader, self.epoch, workers.clone())?);
+        let window = Window { end: if windows.is_some() { 0 } else { loader.steps }, staged: Arc::default() };
+        Ok(Running { queue: Queue::new(workers), threads, windows, window, steps_per_task: 1, most_tasks: threads })
+    }
+
+    /// Hands out tasks until the queue is full. It waits for a window only if there is nothing else to deliver.
+    fn supply(&mut self, running: &mut Running<T>) -> Result<()> {
+        while running.queue.len() < running.most_tasks && self.next_step < self.loader.steps {
+            if let Some(windows) = running.windows.as_ref().filter(|_| self.next_step == running.window.end) {
+                running.window.staged = Arc::default();
+                let window = match windows.try_recv() {
+                    Err(TryRecvError::Empty) if running.queue.len() + self.ready.len() > 0 => break,
+                    Err(TryRecvError::Empty) => interrupt::receive(windows)?,
+                    received => received.ok(),
+                };
+                running.window = window.unwrap_or(Window { end: self.loader.steps, staged: Arc::default() });
+            }
+            let steps = self.next_step..running.window.end.min(self.next_step + running.steps_per_task);
+            self.next_step = steps.end;
+            let (loader, epoch, finish, staged) =
+                (self.loader.clone(), self.epoch, self.finish, Arc::clone(&running.window.staged));
+            running.queue.push(move || {
+                let (began, mut largest_bytes) = (Instant::now(), 0);
+                let make = |step| {
+                    interrupt::check_cancelled()?;
+                    let (batch, bytes) = catching(Error::internal, || loader.make(step, epoch, &staged, finish))?;
+                    largest_bytes = largest_bytes.max(bytes);
+                    Ok(batch)
+                };
+                let batches = steps.map(make).collect();
+                Ok(Made { batches, largest_bytes, took: began.elapsed() })
+            });
+        }
+        Ok(())
+    }
+
+    fn refill(&mut self, running: &mut Running<T>) -> Result<()> {
+        running.queue.check_process()?;
+        self.supply(running)?;
+        let Some(made) = running.queue.pop().transpose()? else { return Ok(()) };
+        let (budget, bytes) = (self.loader.prefetch_bytes, made.largest_bytes.max(1));
+        let each = made.took.as_secs_f64() / made.batches.len() as f64;
+        let task_bytes = TASK_BYTES.min(budget / (QUICK_TASKS_PER_THREAD * running.threads) as u64);
+        running.steps_per_task =
+            ((TASK_TIME.as_secs_f64() / each) as u64).min(task_bytes / bytes).clamp(1, 4 * running.steps_per_task);
+        let per_thread = if each > TASK_TIME.as_secs_f64() { SLOW_TASKS_PER_THREAD } else { QUICK_TASKS_PER_THREAD };
+        running.most_tasks =
+            ((budget / (bytes * running.steps_per_task)) as usize).clamp(1, per_thread * running.threads);
+        self.ready.extend(made.batches);
+        self.supply(running)
+    }
+}
+
+impl<T: Send + 'static> Iterator for Epoch<T> {
+    type Item = Result<T>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if let Some(batch) = self.next_ready() {
+            return Some(batch);
+        }
+        let mut running = match self.running.take() {
+            Some(running) => running,
+            None if self.next_step == self.loader.steps => return None,
+            None => match self.start() {
+                Ok(running) => running,
+                Err(error) => {
+                    self.next_step = if error.kind() == ErrorKind::Interrupted { 0 } else { self.loader.steps };
+                    return Some(Err(error));
+                }
+            },
+        };
+        let outcome = self.refill(&mut running);
+        self.running = Some(running);
+        outcome.err().map(Err).or_else(|| self.ready.pop_front())
+    }
+}

@@ -1,0 +1,50 @@
+//! Reading ahead along the known order, a window of batches at a time, on a thread of its own.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, sync_channel};
+
+use super::Loader;
+use crate::base::error::Result;
+use crate::base::interrupt;
+use crate::base::process::storage_reads;
+use crate::base::workers::{Workers, is_worker};
+use crate::exec::{self, Staged};
+
+/// What was read ahead for the steps up to `end`.
+pub(super) struct Window {
+    pub(super) end: u64,
+    pub(super) staged: Arc<Staged>,
+}
+
+/// `None` if the sources gain nothing from it. The thread ends when the receiver is dropped.
+pub(super) fn start(loader: &Loader, epoch: u64, workers: Workers) -> Result<Option<Receiver<Window>>> {
+    let cost = loader.node.cost();
+    // A loader inside a user's function would wait for the very threads that it occupies.
+    let Some(rows) = cost.stage_rows.filter(|_| !is_worker()) else { return Ok(None) };
+    // Decoded windows take memory, so only one waits. The others only mark how far the reads have got.
+    let (sender, windows) = sync_channel(if cost.stage_decodes { 0 } else { 2 });
+    let (loader, most) = (loader.clone(), (rows / loader.size).max(1));
+    let run = move || -> Result<()> {
+        let (mut start, mut size, mut reads_seen) = (0, if cost.stage_decodes { most } else { 1 }, None);
+        while start < loader.steps {
+            interrupt::check_cancelled()?;
+            let end = loader.steps.min(start + size);
+            let stage = || exec::stage(&*loader.node, &loader.slots(start..end, epoch));
+            let reads = Some(storage_reads());
+            let staged = match cost.stage_decodes {
+                true => workers.install(stage),
+                // While nothing comes from storage, the data is in the page cache and advice is wasted.
+                false if std::mem::replace(&mut reads_seen, reads) == reads => Ok(Staged::default()),
+                false => stage(),
+            };
+            // After a failure the batches read for themselves, so that only the damaged ones fail.
+            if sender.send(Window { end, staged: Arc::new(staged.unwrap_or_default()) }).is_err() {
+                break;
+            }
+            (start, size) = (end, (size * 2).min(most));
+        }
+        Ok(())
+    };
+    std::thread::Builder::new().name("arrowfeed-ahead".into()).spawn(run)?;
+    Ok(Some(windows))
+}

@@ -1,0 +1,8 @@
+//! Operators: plain kernels, and the one adapter that makes a kernel a DataFusion UDF.
+
+mod function;
+pub mod text;
+mod udf;
+
+pub use function::Function;
+pub(crate) use udf::{Kernel, call, kernel_of};

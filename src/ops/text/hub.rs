@@ -1,0 +1,102 @@
+//! A `tokenizer.json` by its name on the Hugging Face Hub.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use ureq::tls::{RootCerts, TlsConfig};
+
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::interrupt;
+use crate::cache::{Cache, Claim, Fingerprinter};
+
+const FILE: &str = "tokenizer.json";
+const LARGEST: u64 = 1 << 30;
+
+/// Whether `text` has the form `name` or `owner/name`.
+pub(super) fn is_name(text: &str) -> bool {
+    let is_part = |part: &str| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    text.split('/').count() <= 2 && text.split('/').all(is_part) && !text.ends_with(".json")
+}
+
+fn setting(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn home() -> Option<PathBuf> {
+    let caches = || setting("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(dirs::home_dir()?.join(".cache")));
+    setting("HF_HOME").map(PathBuf::from).or_else(|| Some(caches()?.join("huggingface")))
+}
+
+/// The copy that Hugging Face's own libraries last fetched, so that both use the same file.
+fn from_their_cache(name: &str) -> Option<String> {
+    let hub = setting("HF_HUB_CACHE").map(PathBuf::from).or_else(|| Some(home()?.join("hub")))?;
+    let model = hub.join(format!("models--{}", name.replace('/', "--")));
+    let commit = std::fs::read_to_string(model.join("refs/main")).ok()?;
+    std::fs::read_to_string(model.join("snapshots").join(commit.trim()).join(FILE)).ok()
+}
+
+pub(super) fn fetch(name: &str) -> Result<String> {
+    if let Some(json) = from_their_cache(name) {
+        return Ok(json);
+    }
+    let endpoint = setting("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
+    let url = format!("{}/{name}/resolve/main/{FILE}", endpoint.trim_end_matches('/'));
+    let (cache, key) = (Cache::from_env()?, Fingerprinter::new("download").bytes(&url).finish());
+    if let Some(json) =
+        cache.find(key).ok().flatten().and_then(|entry| std::fs::read_to_string(entry.folder().join(FILE)).ok())
+    {
+        return Ok(json);
+    }
+    if setting("HF_HUB_OFFLINE").is_some_and(|value| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase())) {
+        return Err(Error::new(
+            ErrorKind::NotFound,
+            format!("{name:?} is no file, is not cached, and HF_HUB_OFFLINE is set"),
+        ));
+    }
+    // On a thread of its own, so that the caller hears Ctrl-C.
+    let (sender, receiver) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || sender.send(download(&url)).is_ok())?;
+    let json = interrupt::receive(&receiver)?.ok_or_else(|| Error::internal("the download was lost"))?;
+    let json = json.map_err(|error| match error {
+        ureq::Error::StatusCode(status @ 400..=404) => Error::new(
+            ErrorKind::NotFound,
+            format!(
+                "{name:?} is no file, and the Hub has no {FILE} for it (HTTP {status}); check the name, or set HF_TOKEN"
+            ),
+        ),
+        _ => {
+            Error::new(ErrorKind::Io, format!("cannot download {name:?} ({error}); give the path of a {FILE} instead"))
+        }
+    })?;
+    // Failing to keep a copy only costs another download.
+    if let (true, Ok(Claim::Build(draft))) = (json.starts_with('{'), cache.claim(key)) {
+        let _ = draft.create(FILE).and_then(|mut file| {
+            file.write_all(json.as_bytes())?;
+            file.finish()?;
+            draft.publish()
+        });
+    }
+    Ok(json)
+}
+
+#[allow(deprecated, reason = "the other provider adds minutes to every first build")]
+fn download(url: &str) -> Result<String, ureq::Error> {
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::PlatformVerifier)
+        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let config = ureq::Agent::config_builder()
+        .tls_config(tls.build())
+        .redirect_auth_headers(ureq::config::RedirectAuthHeaders::SameHost)
+        .timeout_connect(Some(Duration::from_secs(30)))
+        .timeout_global(Some(Duration::from_secs(600)));
+    let mut request = config.build().new_agent().get(url);
+    if let Some(token) = setting("HF_TOKEN").or_else(|| std::fs::read_to_string(home()?.join("token")).ok()) {
+        request = request.header("Authorization", format!("Bearer {}", token.trim()));
+    }
+    request.call()?.body_mut().with_config().limit(LARGEST).read_to_string()
+}

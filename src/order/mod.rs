@@ -1,0 +1,31 @@
+//! From a position in an epoch to a row. Pure arithmetic, and part of the stored format.
+
+mod permutation;
+mod selection;
+mod shuffle;
+mod starts;
+
+pub(crate) use selection::{Selection, SelectionEncoder};
+pub(crate) use shuffle::Shuffle;
+pub(crate) use starts::Starts;
+
+/// A row as its consumer sees it: a position within an epoch.
+///
+/// Each row has its own epoch, as one batch can span two copies of a `repeat`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Slot {
+    pub(crate) position: u64,
+    pub(crate) epoch: u64,
+}
+
+impl Slot {
+    pub(crate) fn in_epoch(epoch: u64, positions: impl IntoIterator<Item = u64>) -> Vec<Self> {
+        positions.into_iter().map(|position| Self { position, epoch }).collect()
+    }
+}
+
+/// Cuts `range` into consecutive ranges of at most `size`.
+pub(crate) fn cut(range: std::ops::Range<u64>, size: u64) -> impl Iterator<Item = std::ops::Range<u64>> + Send {
+    let (end, size) = (range.end, size.max(1));
+    range.step_by(size as usize).map(move |start| start..start.saturating_add(size).min(end))
+}

@@ -1,0 +1,163 @@
+//! Planning `batch`: its size, and which lists are padded and masked.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Float64Array};
+use arrow::datatypes::{DataType, Field, Float64Type, Schema};
+use datafusion::logical_expr::LogicalPlan;
+
+use super::expr::index_of;
+use super::pack::{IGNORED, INPUT_IDS, LABELS, item_of};
+use super::{Verb, schema_of, step};
+use crate::base::error::{Error, Result};
+use crate::format::schema::{cast_exactly, check_names};
+
+const ATTENTION_MASK: &str = "attention_mask";
+/// Marks a list column whose rows are equally long within each batch.
+pub(crate) const PADDED: &str = "arrowfeed.padded";
+
+/// The end of a list at which padding goes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Side {
+    /// Before the items, as generation needs.
+    Left,
+    /// After the items.
+    #[default]
+    Right,
+}
+
+/// The options of [`Dataset::batch`](crate::Dataset::batch). A plain size converts to it.
+#[derive(Clone, Debug)]
+pub struct Batching {
+    pub(crate) size: usize,
+    pub(crate) drop_last: bool,
+    pub(crate) pad: Vec<(String, f64)>,
+    pub(crate) pad_to: Option<usize>,
+    pub(crate) pad_multiple: usize,
+    pub(crate) pad_side: Side,
+    pub(crate) masks: Option<Vec<(String, String)>>,
+}
+
+impl Batching {
+    /// Batches of `size` rows.
+    pub fn new(size: usize) -> Self {
+        Self {
+            size,
+            drop_last: false,
+            pad: Vec::new(),
+            pad_to: None,
+            pad_multiple: 1,
+            pad_side: Side::Right,
+            masks: None,
+        }
+    }
+
+    /// Leaves out a last batch that is short.
+    pub fn drop_last(self, drop_last: bool) -> Self {
+        Self { drop_last, ..self }
+    }
+
+    /// Pads the lists of `column` with `value`, and those of `labels` with -100.
+    pub fn pad(mut self, column: impl Into<String>, value: impl Into<f64>) -> Self {
+        self.pad.push((column.into(), value.into()));
+        self
+    }
+
+    /// Pads to this length instead of the batch's longest. A longer row is an error.
+    pub fn pad_to(self, length: usize) -> Self {
+        Self { pad_to: Some(length), ..self }
+    }
+
+    /// Rounds the padded length up to a multiple of this.
+    pub fn pad_multiple(self, pad_multiple: usize) -> Self {
+        Self { pad_multiple, ..self }
+    }
+
+    /// Where the padding goes.
+    pub fn pad_side(self, pad_side: Side) -> Self {
+        Self { pad_side, ..self }
+    }
+
+    /// New columns, each with the padded column that it masks. The default is `attention_mask` for `input_ids`.
+    pub fn masks(self, masks: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Self {
+        Self { masks: Some(masks.into_iter().map(|(mask, column)| (mask.into(), column.into())).collect()), ..self }
+    }
+
+    pub(crate) fn pad_value(&self, column: &str) -> Option<f64> {
+        self.pad.iter().rfind(|(name, _)| name == column).map(|&(_, value)| value)
+    }
+
+    /// The column that `name` masks, if it is a mask.
+    pub(crate) fn masked_by(&self, name: &str) -> Option<&str> {
+        self.masks.iter().flatten().find(|(mask, _)| mask == name).map(|(_, column)| column.as_str())
+    }
+
+    pub(crate) fn count(&self, rows: u64) -> u64 {
+        if self.drop_last { rows / self.size as u64 } else { rows.div_ceil(self.size as u64) }
+    }
+}
+
+impl From<usize> for Batching {
+    fn from(size: usize) -> Self {
+        Self::new(size)
+    }
+}
+
+/// `len` copies of `value`, which the item type must be able to hold.
+pub(crate) fn padding(value: f64, item: &DataType, len: usize) -> Result<ArrayRef> {
+    let unfit = |_| Error::invalid(format!("the padding {value} is not a value of {item}; choose another, or cast"));
+    let array = cast_exactly(&Float64Array::from_value(value, len.max(1)), item).map_err(unfit)?;
+    let back = cast_exactly(&array.slice(0, 1), &DataType::Float64).map_err(unfit)?;
+    match item.is_floating() || back.as_primitive::<Float64Type>().value(0) == value {
+        true => Ok(array),
+        false => Err(unfit(Error::too_large())),
+    }
+}
+
+pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<LogicalPlan> {
+    if batching.size == 0 || batching.pad_multiple == 0 {
+        return Err(Error::invalid("the batch size and pad_multiple must be at least 1"));
+    }
+    if batching.pad.is_empty() && (batching.pad_to.is_some() || batching.pad_multiple > 1) {
+        return Err(Error::invalid("pad_to and pad_multiple need pad, which names the columns and their padding"));
+    }
+    let schema = schema_of(input);
+    let has_label_lists = schema.field_with_name(LABELS).is_ok_and(|labels| item_of(labels).is_some());
+    if !batching.pad.is_empty() && has_label_lists && batching.pad_value(LABELS).is_none() {
+        batching.pad.push((LABELS.into(), IGNORED as f64));
+    }
+    if batching.masks.is_none()
+        && batching.pad_value(INPUT_IDS).is_some()
+        && batching.pad_value(ATTENTION_MASK).is_none()
+    {
+        batching.masks = Some(vec![(ATTENTION_MASK.into(), INPUT_IDS.into())]);
+    }
+    let padded = |name: &str, item: &DataType| {
+        let mut field = Field::new_list(name, Field::new_list_field(item.clone(), true), true);
+        field.metadata_mut().insert(PADDED, "true");
+        Arc::new(field)
+    };
+    let mut fields = schema.fields().to_vec();
+    for (name, value) in &batching.pad {
+        let index = index_of(&schema, name)?;
+        let item = item_of(schema.field(index)).map(|item| item.data_type());
+        let item = item.filter(|item| item.is_numeric() || **item == DataType::Boolean).ok_or_else(|| {
+            Error::invalid(format!("only lists of numbers can be padded, not {}", schema.field(index).data_type()))
+        });
+        let item =
+            item.and_then(|item| padding(*value, item, 1).map(|_| item)).map_err(|error| error.in_column(name))?;
+        fields[index] = padded(name, item);
+    }
+    for (mask, column) in batching.masks.iter().flatten() {
+        index_of(&schema, column)?;
+        if batching.pad_value(column).is_none() || batching.pad_value(mask).is_some() {
+            return Err(Error::invalid(format!("a mask is a new column for a padded one; add {column:?} to pad"))
+                .in_column(mask));
+        }
+        fields.retain(|field| field.name() != mask);
+        fields.push(padded(mask, &DataType::Int64));
+    }
+    let schema = Schema::new_with_metadata(fields, schema.metadata().clone());
+    check_names(&schema)?;
+    step(Verb::Batch(batching), vec![input.clone()], Some(Arc::new(schema)))
+}

@@ -1,0 +1,103 @@
+//! The verbs that change columns, as projections.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use datafusion::common::DFSchema;
+use datafusion::functions::core::expr_fn::get_field;
+use datafusion::logical_expr::{Expr, LogicalPlan, Projection, cast as cast_expr};
+use datafusion::prelude::ident;
+
+use super::expr::{bind, index_of, pass_through};
+use super::schema_of;
+use crate::base::error::{Error, Result};
+use crate::format::schema::check_names;
+use crate::ops::Function;
+
+/// Holds a function's outputs between the projection that calls it and the one that spreads them.
+const RESULT: &str = "(result)";
+
+/// A projection's names and types are in its schema, so its expressions carry no aliases.
+pub(crate) fn project(input: &LogicalPlan, outputs: Vec<(FieldRef, Expr)>) -> Result<LogicalPlan> {
+    let (fields, exprs): (Vec<_>, Vec<_>) = outputs.into_iter().unzip();
+    let schema = Schema::new(fields);
+    check_names(&schema)?;
+    let schema = Arc::new(DFSchema::try_from(schema)?);
+    Ok(LogicalPlan::Projection(Projection::try_new_with_schema(exprs, Arc::new(input.clone()), schema)?))
+}
+
+/// Replaces the column of that name where it stands, or adds it at the end.
+fn put(outputs: &mut Vec<(FieldRef, Expr)>, field: Field, expr: Expr) {
+    match outputs.iter_mut().find(|(known, _)| known.name() == field.name()) {
+        Some(output) => *output = (Arc::new(field), expr),
+        None => outputs.push((Arc::new(field), expr)),
+    }
+}
+
+pub(crate) fn map(input: &LogicalPlan, columns: Vec<(String, Expr)>) -> Result<LogicalPlan> {
+    let schema = schema_of(input);
+    let mut outputs = pass_through(&schema);
+    for (name, expr) in columns {
+        let (expr, field) = bind(expr, &schema).map_err(|error| error.in_column(&name))?;
+        put(&mut outputs, Field::clone(&field).with_name(name).with_nullable(true), expr);
+    }
+    project(input, outputs)
+}
+
+pub(crate) fn map_with(input: &LogicalPlan, function: Function) -> Result<LogicalPlan> {
+    let (schema, produced) = (schema_of(input), Arc::clone(function.output()));
+    check_names(&produced)?;
+    let mut outputs = pass_through(&schema);
+    let mut with_result = outputs.clone();
+    let result = Field::new(RESULT, DataType::Struct(produced.fields().clone()), true);
+    with_result.push((Arc::new(result), function.call(&schema)?));
+    for field in produced.fields() {
+        put(&mut outputs, Field::clone(field), get_field(ident(RESULT), field.name().as_str()));
+    }
+    project(&project(input, with_result)?, outputs)
+}
+
+/// The name by which errors and `explain` call a computed column, if it has one of its own.
+pub(crate) fn public_name(field: &Field) -> Option<&str> {
+    Some(field.name().as_str()).filter(|name| !name.starts_with('(') || !name.ends_with(')'))
+}
+
+pub(crate) fn select(input: &LogicalPlan, names: &[String]) -> Result<LogicalPlan> {
+    let schema = schema_of(input);
+    let output = |name: &String| Ok((Arc::clone(&schema.fields()[index_of(&schema, name)?]), ident(name)));
+    project(input, names.iter().map(output).collect::<Result<_>>()?)
+}
+
+pub(crate) fn drop(input: &LogicalPlan, names: &[String]) -> Result<LogicalPlan> {
+    let schema = schema_of(input);
+    names.iter().try_for_each(|name| index_of(&schema, name).map(|_| ()))?;
+    project(input, pass_through(&schema).into_iter().filter(|(field, _)| !names.contains(field.name())).collect())
+}
+
+pub(crate) fn rename(input: &LogicalPlan, pairs: Vec<(String, String)>) -> Result<LogicalPlan> {
+    let schema = schema_of(input);
+    let mut outputs = pass_through(&schema);
+    for (old, new) in pairs {
+        let index = index_of(&schema, &old)?;
+        outputs[index].0 = Arc::new(schema.field(index).clone().with_name(new));
+    }
+    project(input, outputs)
+}
+
+pub(crate) fn cast(input: &LogicalPlan, fields: Vec<Field>) -> Result<LogicalPlan> {
+    let schema = schema_of(input);
+    let mut outputs = pass_through(&schema);
+    for field in fields {
+        let (own, target) = (schema.field(index_of(&schema, field.name())?), field.data_type());
+        if !arrow::compute::can_cast_types(own.data_type(), target) {
+            return Err(Error::invalid(format!("{} cannot be cast to {target}", own.data_type())).in_column(own.name()));
+        }
+        // A padded list stays padded, and a tensor keeps its shape.
+        let is_list = matches!(target, DataType::List(_) | DataType::FixedSizeList(..));
+        let same_kind = is_list && std::mem::discriminant(target) == std::mem::discriminant(own.data_type());
+        let metadata = if same_kind && field.metadata().is_empty() { own.metadata() } else { field.metadata() }.clone();
+        let expr = cast_expr(ident(own.name()), target.clone());
+        put(&mut outputs, field.with_metadata(metadata).with_nullable(true), expr);
+    }
+    project(input, outputs)
+}

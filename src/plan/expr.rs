@@ -1,0 +1,109 @@
+//! Expressions: DataFusion parses, coerces, simplifies and compiles them.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{Expr, Operator, ScalarUDF};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::BinaryExpr;
+use datafusion::prelude::{SessionConfig, ident};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use crate::base::error::{Error, Result};
+use crate::base::process::PerProcess;
+
+fn session() -> &'static SessionState {
+    static SESSION: PerProcess<SessionState> = PerProcess::new(|| {
+        let mut config = SessionConfig::new();
+        config.options_mut().sql_parser.enable_ident_normalization = false;
+        config.options_mut().sql_parser.map_string_types_to_utf8view = false;
+        SessionStateBuilder::new().with_config(config).with_default_features().build()
+    });
+    SESSION.get()
+}
+
+/// One of DataFusion's SQL functions, by name.
+pub fn builtin(name: &str) -> Result<Arc<ScalarUDF>> {
+    let function = session().scalar_functions().get(name).cloned();
+    function.ok_or_else(|| Error::invalid(format!("there is no function {name:?}")))
+}
+
+pub(crate) fn index_of(schema: &Schema, name: &str) -> Result<usize> {
+    schema.index_of(name).map_err(|_| Error::no_column(name, schema.fields().iter().map(|field| field.name())))
+}
+
+pub(crate) fn parse(sql: &str, schema: &SchemaRef) -> Result<Expr> {
+    // DataFusion would take what follows the expression for an alias, or ignore it.
+    let whole = Parser::new(&GenericDialect {}).try_with_sql(sql).and_then(|mut parser| {
+        parser.parse_expr()?;
+        parser.expect_token(&Token::EOF)
+    });
+    whole.map_err(|error| Error::invalid(format!("{sql:?} is not one SQL expression: {error}")))?;
+    Ok(session().create_logical_expr(sql, &DFSchema::try_from(Arc::clone(schema))?)?)
+}
+
+/// Checks `expr` against `schema`, and gives it in the form that is evaluated, with the field of its result.
+pub(crate) fn bind(expr: Expr, schema: &SchemaRef) -> Result<(Expr, FieldRef)> {
+    let expr = expr.unalias_nested().data;
+    expr.apply(|node| {
+        let problem = match node {
+            Expr::Column(column) if column.relation.is_some() => {
+                format!("{column} names a table; use arrowfeed::col, which takes a name literally")
+            }
+            Expr::Column(column) => return Ok(index_of(schema, &column.name).map(|_| TreeNodeRecursion::Continue)?),
+            Expr::AggregateFunction(_) | Expr::WindowFunction(_) | Expr::Unnest(_) => {
+                format!("{} needs other rows, but a filter or map sees one row at a time", node.human_display())
+            }
+            _ if node.is_volatile_node() => {
+                format!("{} would differ on every read; store such values in a column first", node.human_display())
+            }
+            _ => return Ok(TreeNodeRecursion::Continue),
+        };
+        Err(Error::invalid(problem).into())
+    })?;
+    let df_schema = Arc::new(DFSchema::try_from(Arc::clone(schema))?);
+    let context = SimplifyContext::builder()
+        .with_schema(Arc::clone(&df_schema))
+        .with_config_options(Arc::clone(session().config_options()))
+        .with_query_execution_start_time(Some(chrono::Utc::now()));
+    let simplifier = ExprSimplifier::new(context.build());
+    let expr = simplifier.simplify(simplifier.coerce(expr, &df_schema)?)?;
+    let field = compile(&expr, schema)?.return_field(schema)?;
+    Ok((expr, field))
+}
+
+pub(crate) fn compile(expr: &Expr, schema: &SchemaRef) -> Result<Arc<dyn PhysicalExpr>> {
+    let physical = session().create_physical_expr(expr.clone(), &DFSchema::try_from(Arc::clone(schema))?)?;
+    // By default, integer arithmetic wraps around silently.
+    let checked = physical.transform_up(|node| {
+        Ok(match node.downcast_ref::<BinaryExpr>() {
+            Some(binary) if matches!(binary.op(), Operator::Plus | Operator::Minus | Operator::Multiply) => {
+                let same = BinaryExpr::new(Arc::clone(binary.left()), *binary.op(), Arc::clone(binary.right()));
+                Transformed::yes(Arc::new(same.with_fail_on_overflow(true)) as _)
+            }
+            _ => Transformed::no(node),
+        })
+    })?;
+    Ok(checked.data)
+}
+
+/// The columns of `schema` that `exprs` read, ascending.
+pub(crate) fn columns_read<'a>(exprs: impl IntoIterator<Item = &'a Expr>, schema: &Schema) -> Result<Vec<usize>> {
+    let named = exprs.into_iter().flat_map(|expr| expr.column_refs());
+    let mut columns = named.map(|column| index_of(schema, &column.name)).collect::<Result<Vec<_>>>()?;
+    columns.sort_unstable();
+    columns.dedup();
+    Ok(columns)
+}
+
+/// Every column of `schema`, unchanged.
+pub(crate) fn pass_through(schema: &Schema) -> Vec<(FieldRef, Expr)> {
+    schema.fields().iter().map(|field| (Arc::clone(field), ident(field.name()))).collect()
+}

@@ -1,0 +1,61 @@
+//! The fingerprint of a plan: its sources, its verbs, and the functions in its expressions.
+
+use arrow::datatypes::ToByteSlice;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+
+use super::expr::builtin;
+use super::{Operation, Verb, view};
+use crate::base::error::Result;
+use crate::cache::{Fingerprint, Fingerprinter};
+use crate::ops::kernel_of;
+
+pub(crate) fn fingerprint(plan: &LogicalPlan) -> Result<Fingerprint> {
+    let mut hasher = Fingerprinter::new("plan");
+    add_plan(&mut hasher, plan, None)?;
+    Ok(hasher.finish())
+}
+
+/// `key` is that of a later `cache`. It stands in for functions that cannot be fingerprinted, and for nothing else.
+fn add_plan(hasher: &mut Fingerprinter, plan: &LogicalPlan, key: Option<&str>) -> Result<()> {
+    hasher.debug(plan.schema().fields());
+    match view(plan)? {
+        Operation::Scan(source) => _ = hasher.part(source.fingerprint()),
+        Operation::Project(projection) => {
+            projection.expr.iter().try_for_each(|expr| add_expr(hasher, expr, key))?;
+            add_plan(hasher, &projection.input, key)?;
+        }
+        Operation::Step(step) => {
+            let mut key = key;
+            match &step.verb {
+                Verb::Filter(condition) => add_expr(hasher.bytes("filter"), condition, key)?,
+                Verb::Gather(indices) => _ = hasher.bytes("gather").bytes(indices[..].to_byte_slice()),
+                Verb::Cache { key: own } => {
+                    hasher.debug(&step.verb);
+                    key = own.as_deref().or(key);
+                }
+                other => _ = hasher.debug(other),
+            }
+            hasher.number(step.inputs.len() as u64);
+            step.inputs.iter().try_for_each(|input| add_plan(hasher, input, key))?;
+        }
+    }
+    Ok(())
+}
+
+fn add_expr(hasher: &mut Fingerprinter, expr: &Expr, key: Option<&str>) -> Result<()> {
+    hasher.debug(expr);
+    expr.apply(|node| {
+        if let Expr::ScalarFunction(call) = node {
+            let is_builtin = || builtin(call.name()).is_ok_and(|known| known == call.func);
+            let own = kernel_of(&call.func).map(|kernel| kernel.fingerprint());
+            match (own.or_else(|| (!is_builtin()).then(Fingerprint::unique)), key) {
+                (Some(own), Some(key)) if !own.is_lasting() => _ = hasher.bytes(key),
+                (Some(own), _) => _ = hasher.part(own),
+                (None, _) => {}
+            }
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(())
+}

@@ -1,0 +1,15 @@
+//! A dataset as a DataFusion logical plan. Nothing here reads data.
+//!
+//! A source is a `TableScan`, a change of columns is a `Projection`, and every other verb is a [`Step`].
+
+pub(crate) mod batch;
+pub(crate) mod columns;
+pub(crate) mod concat;
+pub(crate) mod expr;
+mod fingerprint;
+pub(crate) mod pack;
+pub(crate) mod rules;
+mod step;
+
+pub(crate) use fingerprint::fingerprint;
+pub(crate) use step::{Operation, Step, Verb, scan, schema_of, step, view};

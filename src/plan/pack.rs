@@ -1,0 +1,143 @@
+//! Planning `pack`: its columns, and the cached tokens and lengths under it.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, UInt32Array};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::prelude::ident;
+
+use super::expr::index_of;
+use super::rules::beneath_order;
+use super::{Operation, Verb, columns, schema_of, step, view};
+use crate::base::error::{Error, Result};
+use crate::cache::{Fingerprint, Fingerprinter};
+use crate::format::arrays::Lists;
+use crate::ops::{Kernel, call};
+
+pub(crate) const INPUT_IDS: &str = "input_ids";
+pub(crate) const POSITION_IDS: &str = "position_ids";
+pub(crate) const LABELS: &str = "labels";
+/// The label that a loss function ignores.
+pub(crate) const IGNORED: i64 = -100;
+
+/// The options of [`Dataset::pack`](crate::Dataset::pack). A plain length converts to it.
+#[derive(Clone, Copy, Debug)]
+pub struct Packing {
+    length: usize,
+    shift: bool,
+}
+
+impl Packing {
+    /// Rows of `length` tokens.
+    pub fn new(length: usize) -> Self {
+        Self { length, shift: false }
+    }
+
+    /// Makes each label the next token, for models that do not shift the labels themselves.
+    pub fn shift(self, shift: bool) -> Self {
+        Self { shift, ..self }
+    }
+}
+
+impl From<usize> for Packing {
+    fn from(length: usize) -> Self {
+        Self::new(length)
+    }
+}
+
+pub(crate) fn item_of(field: &Field) -> Option<&FieldRef> {
+    match field.data_type() {
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => Some(item),
+        _ => None,
+    }
+}
+
+/// The list column that labels are made from, if it holds integers.
+pub(crate) fn label_source(lists: &Schema) -> Option<usize> {
+    let index = lists.index_of(LABELS).or_else(|_| lists.index_of(INPUT_IDS)).unwrap_or(0);
+    item_of(lists.field(index)).filter(|item| item.data_type().is_integer()).map(|_| index)
+}
+
+pub(crate) fn pack(input: &LogicalPlan, Packing { length, shift }: Packing) -> Result<LogicalPlan> {
+    let size = i32::try_from(length).ok().filter(|&size| size > 0);
+    let size = size.ok_or_else(|| Error::invalid(format!("pack needs a length from 1 to {}", i32::MAX)))?;
+    let schema = schema_of(input);
+    let lists = schema.fields().iter().filter(|field| item_of(field).is_some() && field.name() != POSITION_IDS);
+    let names: Vec<String> = lists.map(|field| field.name().clone()).collect();
+    if names.is_empty() {
+        return Err(Error::invalid("pack needs a column of lists; tokenize the text first"));
+    }
+    let tokens = beneath_order(&columns::select(input, &names)?, "pack", &mut |lists| match names
+        .iter()
+        .any(|name| is_computed(lists, name))
+    {
+        true => step(Verb::Cache { key: None }, vec![lists.clone()], None),
+        false => Ok(lists.clone()),
+    })?;
+    let lengths = beneath_order(&tokens, "pack", &mut |lists| {
+        let count = call(CountItems(names.clone()), names.iter().map(ident).collect());
+        let field = Arc::new(Field::new("(length)", DataType::UInt32, true));
+        step(Verb::Lengths, vec![columns::project(lists, vec![(field, count)])?], None)
+    })?;
+
+    let lists = schema_of(&tokens);
+    let packed = |name: &str, item: &DataType| {
+        Field::new_fixed_size_list(name, Field::new_list_field(item.clone(), true), size, true)
+    };
+    let has_labels = label_source(&lists).is_some();
+    let kept = lists.fields().iter().filter(|field| !has_labels || field.name() != LABELS);
+    let mut fields: Vec<_> = kept.filter_map(|field| Some(packed(field.name(), item_of(field)?.data_type()))).collect();
+    fields.push(packed(POSITION_IDS, &DataType::Int64));
+    fields.extend(has_labels.then(|| packed(LABELS, &DataType::Int64)));
+    step(Verb::Pack { length, shift }, vec![tokens, lengths], Some(Arc::new(Schema::new(fields))))
+}
+
+/// Whether reading the column evaluates an expression, rather than only moving stored values.
+fn is_computed(plan: &LogicalPlan, name: &str) -> bool {
+    match view(plan) {
+        Ok(Operation::Project(projection)) => {
+            match index_of(&schema_of(plan), name).map(|index| &projection.expr[index]) {
+                Ok(Expr::Column(column)) => is_computed(&projection.input, &column.name),
+                _ => true,
+            }
+        }
+        Ok(Operation::Step(step)) if !matches!(step.verb, Verb::Cache { .. } | Verb::Pack { .. }) => {
+            step.inputs.iter().any(|input| is_computed(input, name))
+        }
+        _ => false,
+    }
+}
+
+/// The length of lists that are packed in step. A null counts as empty.
+struct CountItems(Vec<String>);
+
+impl Kernel for CountItems {
+    fn name(&self) -> &str {
+        "count_items"
+    }
+
+    fn fingerprint(&self) -> Fingerprint {
+        Fingerprinter::new(self.name()).finish()
+    }
+
+    fn output_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(DataType::UInt32)
+    }
+
+    fn run(&self, arguments: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
+        let lists = arguments.iter().map(|array| Lists::new(array)).collect::<Result<Vec<_>>>()?;
+        let count = |row: usize| {
+            let length =
+                |column: usize| if arguments[column].is_null(row) { 0 } else { lists[column].range(row).len() };
+            let problem = match (1..lists.len()).find(|&column| length(column) != length(0)) {
+                None => return u32::try_from(length(0)).map_err(|_| Error::too_large()),
+                Some(other) => {
+                    format!("{:?} has {} items and {:?} has {}", self.0[0], length(0), self.0[other], length(other))
+                }
+            };
+            Err(Error::data(format!("pack needs lists of equal length, but {problem}; drop one")).at_element(row, rows))
+        };
+        Ok(Arc::new(UInt32Array::from((0..rows).map(count).collect::<Result<Vec<_>>>()?)))
+    }
+}

@@ -1,0 +1,175 @@
+//! The nodes of a plan.
+
+use std::any::Any;
+use std::cmp::Ordering;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, OnceLock};
+
+use arrow::buffer::ScalarBuffer;
+use arrow::datatypes::SchemaRef;
+use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::logical_expr::{
+    Expr, Extension, LogicalPlan, LogicalPlanBuilder, Projection, TableSource, UserDefinedLogicalNodeCore,
+};
+
+use super::batch::Batching;
+use crate::base::error::{Error, Result};
+use crate::format::Source;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Verb {
+    /// Not DataFusion's own filter, which its optimiser would merge with others and reorder.
+    Filter(Expr),
+    /// With `after_first`, epoch 0 keeps its order: this is what follows a `limit` of a shuffle.
+    Shuffle {
+        seed: u64,
+        window: Option<u64>,
+        after_first: bool,
+    },
+    /// Positions of the input's epoch 0, as for `Gather`.
+    Slice {
+        skip: u64,
+        limit: u64,
+    },
+    Gather(ScalarBuffer<u64>),
+    Repeat(u64),
+    Concat,
+    Cache {
+        key: Option<String>,
+    },
+    /// Keeps its input, one column of `uint32`, as an index.
+    Lengths,
+    /// The inputs are the lists and their lengths.
+    Pack {
+        length: usize,
+        shift: bool,
+    },
+    Batch(Batching),
+}
+
+#[derive(Clone)]
+pub(crate) struct Step {
+    pub(crate) verb: Verb,
+    pub(crate) inputs: Vec<LogicalPlan>,
+    schema: DFSchemaRef,
+    /// What was built for this step, shared by every dataset derived from it. Also the step's identity.
+    built: Arc<OnceLock<Arc<dyn Any + Send + Sync>>>,
+}
+
+impl Step {
+    pub(crate) fn input(&self) -> &LogicalPlan {
+        &self.inputs[0]
+    }
+
+    pub(crate) fn is_built(&self) -> bool {
+        self.built.get().is_some()
+    }
+
+    /// No lock is held while building, so a failure, an interruption or a fork leaves nothing stuck.
+    pub(crate) fn built<T: Any + Send + Sync>(&self, build: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+        let value = match self.built.get() {
+            Some(value) => value,
+            None => build().map(|value| self.built.get_or_init(|| Arc::new(value)))?,
+        };
+        Arc::clone(value).downcast().map_err(|_| Error::internal("a step was built as another type"))
+    }
+
+    fn identity(&self) -> usize {
+        Arc::as_ptr(&self.built) as usize
+    }
+}
+
+/// A step with the schema of its first input, unless another is given.
+pub(crate) fn step(verb: Verb, inputs: Vec<LogicalPlan>, schema: Option<SchemaRef>) -> Result<LogicalPlan> {
+    let schema = Arc::new(DFSchema::try_from(schema.unwrap_or_else(|| schema_of(&inputs[0])))?);
+    Ok(LogicalPlan::Extension(Extension { node: Arc::new(Step { verb, inputs, schema, built: Arc::default() }) }))
+}
+
+struct Table(Arc<dyn Source>);
+
+impl TableSource for Table {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(self.0.schema())
+    }
+}
+
+pub(crate) fn scan(source: Arc<dyn Source>) -> Result<LogicalPlan> {
+    Ok(LogicalPlanBuilder::scan("source", Arc::new(Table(source)), None)?.build()?)
+}
+
+pub(crate) fn schema_of(plan: &LogicalPlan) -> SchemaRef {
+    Arc::clone(plan.schema().inner())
+}
+
+/// The three kinds of node that a dataset's plan is made of.
+pub(crate) enum Operation<'a> {
+    Scan(&'a Arc<dyn Source>),
+    Project(&'a Projection),
+    Step(&'a Step),
+}
+
+pub(crate) fn view(plan: &LogicalPlan) -> Result<Operation<'_>> {
+    let operation = match plan {
+        LogicalPlan::TableScan(scan) => {
+            (&*scan.source as &dyn Any).downcast_ref::<Table>().map(|table| Operation::Scan(&table.0))
+        }
+        LogicalPlan::Projection(projection) => Some(Operation::Project(projection)),
+        LogicalPlan::Extension(extension) => extension.node.as_any().downcast_ref().map(Operation::Step),
+        _ => None,
+    };
+    operation.ok_or_else(|| Error::internal("a plan holds a foreign node"))
+}
+
+impl fmt::Debug for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.verb.fmt(f)
+    }
+}
+
+impl PartialEq for Step {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Step {}
+
+impl PartialOrd for Step {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        self.identity().partial_cmp(&other.identity())
+    }
+}
+
+impl Hash for Step {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}
+
+impl UserDefinedLogicalNodeCore for Step {
+    fn name(&self) -> &str {
+        "Step"
+    }
+
+    fn inputs(&self) -> Vec<&LogicalPlan> {
+        self.inputs.iter().collect()
+    }
+
+    fn schema(&self) -> &DFSchemaRef {
+        &self.schema
+    }
+
+    fn expressions(&self) -> Vec<Expr> {
+        if let Verb::Filter(condition) = &self.verb { vec![condition.clone()] } else { Vec::new() }
+    }
+
+    fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+
+    fn with_exprs_and_inputs(&self, mut exprs: Vec<Expr>, inputs: Vec<LogicalPlan>) -> datafusion::error::Result<Self> {
+        let verb = exprs.pop().map_or_else(|| self.verb.clone(), Verb::Filter);
+        Ok(Self { verb, inputs, schema: Arc::clone(&self.schema), built: Arc::default() })
+    }
+}
