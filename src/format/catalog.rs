@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use arrow::buffer::{Buffer, ScalarBuffer};
 use arrow::datatypes::{Schema, SchemaRef};
-use arrow::ipc::convert::{IpcSchemaEncoder, try_schema_from_flatbuffer_bytes};
+use arrow::ipc::convert::{IpcSchemaEncoder, try_fb_to_schema};
 use arrow::ipc::writer::DictionaryTracker;
 use serde::{Deserialize, Serialize};
 
@@ -116,7 +116,7 @@ impl Catalog {
         let words =
             (words_end == (records + rows + chunks) * 8).then(|| ScalarBuffer::new(blob.clone(), 0, words_end / 8))?;
         Some(Self {
-            schema: Arc::new(try_schema_from_flatbuffer_bytes(&summary.schema).ok()?),
+            schema: Arc::new(try_fb_to_schema(arrow::ipc::root_as_schema(&summary.schema).ok()?).ok()?),
             rows: Starts::new(words.slice(records, rows)),
             chunks: Starts::new(words.slice(records + rows, chunks)),
             records: words.slice(0, records),

@@ -1,0 +1,8 @@
+//! Integration tests of the Rust API.
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a failure here fails a test")]
+
+mod chains;
+mod laziness;
+mod split_records;
+mod support;
+mod training;
