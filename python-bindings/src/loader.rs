@@ -2,7 +2,7 @@
 
 use arrowfeed::arrow::array::RecordBatch;
 use arrowfeed::host::{Columns, owned_batch_at, owned_epoch};
-use arrowfeed::{Batch, Epoch, Result};
+use arrowfeed::{Batch, Epoch, Error, ErrorKind, Result};
 use parking_lot::{Mutex, MutexGuard};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -50,7 +50,14 @@ impl Scan {
         let (batches, exporter) = &mut *exclusively(&self.0)?;
         match batches {
             Batches::Epoch(epoch) => advance(py, epoch)?.map(|batch| exporter.export(py, batch.arrow())),
-            Batches::Chunks(chunks) => wait(py, || chunks.next().transpose())?.map(|chunk| exporter.export(py, &chunk)),
+            Batches::Chunks(chunks) => {
+                // A traceback keeps this iterator alive, so its workers are stopped here.
+                let stopped = || Err(Error::new(ErrorKind::Interrupted, "this iteration has failed; start a new one"));
+                let chunk = wait(py, || chunks.next().transpose());
+                chunk
+                    .inspect_err(|_| *chunks = Box::new(std::iter::repeat_with(stopped)))?
+                    .map(|chunk| exporter.export(py, &chunk))
+            }
         }
         .transpose()
     }

@@ -63,7 +63,7 @@ pub(crate) fn memory_limit() -> u64 {
     let groups = read("/proc/self/cgroup".into()).unwrap_or_default();
     let own = groups.lines().filter(|line| line.starts_with("0::") || line.contains(":memory:"));
     own.filter_map(|line| line.rsplit(':').next())
-        .chain([""])
+        .flat_map(|group| std::path::Path::new(group).ancestors().map(std::path::Path::display))
         .flat_map(|group| {
             [format!("/sys/fs/cgroup{group}/memory.max"), format!("/sys/fs/cgroup/memory{group}/memory.limit_in_bytes")]
         })

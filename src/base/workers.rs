@@ -18,7 +18,7 @@ thread_local! {
 
 /// `ARROWFEED_THREADS`, else the cores that affinity and the cgroup allow, shared among local ranks.
 fn default_threads() -> Result<usize> {
-    if let Ok(text) = std::env::var("ARROWFEED_THREADS") {
+    if let Some(text) = std::env::var("ARROWFEED_THREADS").ok().filter(|text| !text.is_empty()) {
         let wrong = || Error::invalid(format!("ARROWFEED_THREADS is {text:?}; set it to a number above 0"));
         return text.parse().ok().filter(|&threads| threads > 0).ok_or_else(wrong);
     }

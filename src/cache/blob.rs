@@ -28,10 +28,9 @@ impl BlobWriter {
     }
 
     pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.pending.extend_from_slice(bytes);
-        if let Some((_, file)) = self.file.as_mut().filter(|_| self.pending.len() >= LARGE) {
-            file.append(&self.pending)?;
-            self.pending.clear();
+        match &mut self.file {
+            Some((_, file)) => file.append(bytes)?,
+            None => self.pending.extend_from_slice(bytes),
         }
         Ok(())
     }

@@ -131,7 +131,12 @@ pub(crate) struct Draft {
 impl Draft {
     pub(crate) fn create(&self, name: &str) -> Result<DraftFile> {
         let path = self.folder.join(name);
-        Ok(DraftFile { file: File::create(&path).in_file(&path)?, path, allowance: Arc::clone(&self.allowance) })
+        Ok(DraftFile {
+            file: File::create(&path).in_file(&path)?,
+            path,
+            allowance: Arc::clone(&self.allowance),
+            pending: Vec::new(),
+        })
     }
 
     pub(crate) fn publish(&self) -> Result<Entry> {
@@ -152,21 +157,37 @@ impl Drop for Draft {
     }
 }
 
+/// Whole, aligned writes of this size leave huge pages in the page cache, which makes shuffled reads faster.
+const HUGE_PAGE: usize = 2 << 20;
+
 /// A file of a draft. Every write is counted against the budget.
 pub(crate) struct DraftFile {
     file: File,
     path: PathBuf,
     allowance: Arc<Allowance>,
+    pending: Vec<u8>,
 }
 
 impl DraftFile {
-    pub(crate) fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        self.allowance.spend(bytes.len() as u64)?;
-        self.file.write_all(bytes).in_file(&self.path)
+    pub(crate) fn append(&mut self, mut bytes: &[u8]) -> Result<()> {
+        while let Some(fitting) = bytes.split_off(..HUGE_PAGE - self.pending.len()) {
+            self.pending.extend_from_slice(fitting);
+            self.write_pending()?;
+        }
+        self.pending.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn write_pending(&mut self) -> Result<()> {
+        self.allowance.spend(self.pending.len() as u64)?;
+        self.file.write_all(&self.pending).in_file(&self.path)?;
+        self.pending.clear();
+        Ok(())
     }
 
     /// Makes the file durable: after a power cut, a published entry must not hold zeros.
-    pub(crate) fn finish(self) -> Result<()> {
+    pub(crate) fn finish(mut self) -> Result<()> {
+        self.write_pending()?;
         self.file.sync_data().in_file(&self.path)
     }
 }

@@ -26,8 +26,7 @@ impl Leaf {
     pub(super) fn new(source: Arc<dyn Source>, columns: &[usize], schema: SchemaRef, demand: Demand) -> Result<Self> {
         let (len, readers) = (source.len(), Arc::clone(&source).readers(columns, demand)?);
         let bytes: u64 = columns.iter().map(|&column| source.column_bytes(column)).sum();
-        let plain =
-            Cost { row_bytes: (bytes as f64 / len.max(1) as f64).max(1.0), stage_rows: None, stage_decodes: false };
+        let plain = Cost { row_bytes: (bytes as f64 / len.max(1) as f64).max(1.0), ..Cost::LEAST };
         let cost = readers.iter().filter_map(|reader| reader.lookahead()).fold(plain, |cost, ahead| {
             cost.either(Cost {
                 stage_rows: Some((ahead.share * len as f64) as u64),

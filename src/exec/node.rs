@@ -30,6 +30,8 @@ pub(crate) struct Cost {
 }
 
 impl Cost {
+    pub(super) const LEAST: Self = Self { row_bytes: 1.0, stage_rows: None, stage_decodes: false };
+
     /// For a node that reads from one or the other.
     pub(super) fn either(self, other: Self) -> Self {
         Self {

@@ -27,8 +27,8 @@ pub(super) fn select(plan: &LogicalPlan) -> Result<Selection> {
     let most_bytes = 4 * lower(&chain.base, &[], Demand::ALL)?.len();
     Selection::decode(&cached_blob(key(plan)?, most_bytes, |blob| {
         let (sieve, mut encoder) = (Sieve::new(&chain)?, SelectionEncoder::default());
-        let row_bytes = sieve.row_bytes(None);
-        for slots in sieve.run(row_bytes, Some("Filtering"))? {
+        let cost = sieve.cost(None);
+        for slots in sieve.run(cost, Some("Filtering"))? {
             blob.write(&encoder.push(&slots?.iter().map(|slot| slot.position).collect::<Vec<_>>()))?;
         }
         blob.write(&encoder.finish())
@@ -57,14 +57,14 @@ pub(super) fn cache(plan: &LogicalPlan, input: &LogicalPlan) -> Result<Arc<dyn S
     };
     let (chain, schema) = (rules::chain(input)?, schema_of(plan));
     let (sieve, data) = (Sieve::new(&chain)?, lower(&chain.unfiltered, &all_columns(input), Demand::ALL)?);
-    let row_bytes = sieve.row_bytes(Some(&data));
+    let cost = sieve.cost(Some(&data));
     let names: Vec<_> = schema.fields().iter().take(3).map(|field| field.name().as_str()).collect();
     let label = format!("Caching {}", names.join(", "));
-    let task = stored::Task { label, schema, parts: stored::parts(0..data.len(), row_bytes) };
+    let task = stored::Task { label, schema, parts: stored::parts(0..data.len(), cost.row_bytes) };
     stored::open(stored::build(task, &draft, move |part, sink| {
         let candidates = sieve.ranges.iter().map(|range| range.start.max(part.start)..range.end.min(part.end));
         let mut unaccounted = part.end - part.start;
-        for morsel in candidates.flat_map(|range| cut(range, morsel_rows(row_bytes))) {
+        for morsel in candidates.flat_map(|range| cut(range, morsel_rows(cost))) {
             read(&*data, &sieve.survivors(morsel)?, &mut |batch| {
                 let rows = batch.num_rows() as u64;
                 unaccounted -= rows;

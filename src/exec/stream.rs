@@ -10,7 +10,7 @@ use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 
 use super::lower::lower;
 use super::needs::all_columns;
-use super::node::{Node, read, read_all};
+use super::node::{Cost, Node, read, read_all};
 use crate::base::error::Result;
 use crate::base::notice::Progress;
 use crate::base::workers::Workers;
@@ -21,7 +21,9 @@ use crate::plan::{Operation, Step, Verb, columns, expr, view};
 
 /// The stored bytes that one task reads: several Parquet pages, so that little is lost at its ends.
 const MORSEL_BYTES: f64 = 8e6;
-const MOST_MORSEL_ROWS: u64 = 1 << 18;
+/// Bounds the memory for positions, where rows are tiny.
+const MOST_MORSEL_ROWS: u64 = 1 << 15;
+const MOST_DECODED_MORSEL_ROWS: u64 = 1 << 18;
 /// Morsels start small, so that the first rows come soon.
 const FIRST_MORSEL_ROWS: u64 = 64;
 
@@ -53,9 +55,9 @@ impl Sieve {
         self.ranges.iter().map(|range| range.end - range.start).sum()
     }
 
-    /// The bytes read for each position, by the dearest of the conditions and `data`.
-    pub(super) fn row_bytes(&self, data: Option<&Arc<dyn Node>>) -> f64 {
-        self.conditions.iter().chain(data).map(|node| node.cost().row_bytes).fold(1.0, f64::max)
+    /// What a position costs, by the dearest of the conditions and `data`.
+    pub(super) fn cost(&self, data: Option<&Arc<dyn Node>>) -> Cost {
+        self.conditions.iter().chain(data).map(|node| node.cost()).fold(Cost::LEAST, Cost::either)
     }
 
     /// Each condition sees only the rows that the ones before it kept.
@@ -78,11 +80,11 @@ impl Sieve {
     /// The surviving slots, a morsel at a time and in order.
     pub(super) fn run(
         self,
-        row_bytes: f64,
+        cost: Cost,
         label: Option<&str>,
     ) -> Result<impl Iterator<Item = Result<Vec<Slot>>> + use<>> {
         let (workers, progress) = (Workers::new(None)?, label.map(|label| Progress::new(label, self.candidates())));
-        let most = morsel_rows(row_bytes).min(self.candidates().div_ceil(4 * workers.threads() as u64));
+        let most = morsel_rows(cost).min(self.candidates().div_ceil(4 * workers.threads() as u64));
         let (mut ranges, mut current, mut size) = (self.ranges.clone().into_iter(), 0..0, FIRST_MORSEL_ROWS.min(most));
         let morsels = std::iter::from_fn(move || {
             while current.is_empty() {
@@ -99,8 +101,9 @@ impl Sieve {
     }
 }
 
-pub(super) fn morsel_rows(row_bytes: f64) -> u64 {
-    ((MORSEL_BYTES / row_bytes) as u64).clamp(1, MOST_MORSEL_ROWS)
+pub(super) fn morsel_rows(cost: Cost) -> u64 {
+    let most = if cost.stage_decodes { MOST_DECODED_MORSEL_ROWS } else { MOST_MORSEL_ROWS };
+    ((MORSEL_BYTES / cost.row_bytes) as u64).clamp(1, most)
 }
 
 /// `plan` without the slices above its filters, and the positions that those slices keep.
@@ -134,8 +137,8 @@ pub(crate) fn stream(plan: &LogicalPlan, label: Option<&str>) -> Result<Batches>
     };
     let data = lower(&chain.unfiltered, &all_columns(plan), Demand::ALL)?;
     let sieve = Sieve::new(&chain)?;
-    let row_bytes = sieve.row_bytes(Some(&data));
-    let (mut survivors, mut seen) = (sieve.run(row_bytes, label)?, 0);
+    let cost = sieve.cost(Some(&data));
+    let (mut survivors, mut seen) = (sieve.run(cost, label)?, 0);
     let wanted = std::iter::from_fn(move || {
         (seen < kept.end).then(|| survivors.next())?.map(|slots| {
             let mut slots = slots?;

@@ -14,7 +14,7 @@ use super::{Access, Demand, Origin, Reader, Source, arrays, stored};
 use crate::base::error::{Error, InFile, Result, catching};
 use crate::base::workers::Workers;
 use crate::base::{interrupt, notice, size};
-use crate::cache::{Cache, Fingerprint, Fingerprinter};
+use crate::cache::{Cache, Entry, Fingerprint, Fingerprinter};
 
 /// Less than this is decoded into memory, and leaves nothing in the cache.
 const SMALL: u64 = 16_000_000;
@@ -46,17 +46,18 @@ pub(super) trait Decoder: Send + Sync + 'static {
         Ok(self.catalog().column_bytes(column) / self.catalog().rows.parts().max(1) as u64)
     }
 
-    /// A reader that needs no decoding, if the column is stored as it is laid out in memory.
-    fn mapped(self: &Arc<Self>, _column: usize, _demand: Demand) -> Option<Arc<dyn Reader>> {
-        None
+    /// Whether columns are stored as they are laid out in memory, and need no decoding.
+    fn is_mapped(&self) -> bool {
+        false
     }
 
     fn shortcut(&self, _column: usize) -> Option<Shortcut> {
         None
     }
 
-    fn shortcut_reader(self: &Arc<Self>, _column: usize) -> Result<Arc<dyn Reader>> {
-        Err(Error::internal("no shortcut"))
+    /// The reader of a mapped column, or of one with a shortcut.
+    fn own_reader(self: &Arc<Self>, _column: usize, _demand: Demand) -> Result<Arc<dyn Reader>> {
+        Err(Error::internal("this format has no reader of its own"))
     }
 
     /// For each chunk, whether statistics allow a match.
@@ -98,14 +99,13 @@ pub(super) fn decode_all(decoder: &impl Decoder, column: usize, ranges: &[Range<
 }
 
 enum Method {
-    Mapped(Arc<dyn Reader>),
+    Mapped,
     InOrder,
     /// A unit for each row, of this many bytes.
     RowByRow(u64),
     IntoMemory,
-    IntoCache {
-        done: bool,
-    },
+    /// With the entry, if it is there already.
+    IntoCache(Option<Entry>),
     /// Each unit serves all the rows wanted from it within this share of the data.
     Lookahead {
         share: f64,
@@ -126,15 +126,19 @@ impl<D: Decoder> Encoded<D> {
     }
 
     fn choose(&self, columns: &[usize], demand: Demand) -> Result<Vec<Method>> {
+        if self.0.is_mapped() {
+            return Ok(columns.iter().map(|_| Method::Mapped).collect());
+        }
         let (cache, mut room) = (Cache::from_env()?, None);
         let total: u64 = columns.iter().map(|&column| self.column_bytes(column)).sum();
         let share = (0.75 * demand.prefetch_bytes as f64 / (total + 32 * self.len()).max(1) as f64).min(1.0);
-        let mut choose = |column: usize| {
-            if let Some(reader) = self.0.mapped(column, demand) {
-                return Ok(Method::Mapped(reader));
-            }
-            if total >= SMALL && matches!(cache.find(self.cache_key(column)), Ok(Some(_))) {
-                return Ok(Method::IntoCache { done: true });
+        // Held from here on, so that they neither count as room nor are evicted for another column.
+        let find =
+            |&column: &usize| (total >= SMALL).then(|| cache.find(self.cache_key(column)).ok().flatten()).flatten();
+        let cached: Vec<_> = columns.iter().map(find).collect();
+        let choose = |(&column, cached): (&usize, &Option<Entry>)| {
+            if cached.is_some() {
+                return Ok(Method::IntoCache(cached.clone()));
             }
             if demand.access == Access::Sequential || self.len() == 0 {
                 return Ok(Method::InOrder);
@@ -157,15 +161,18 @@ impl<D: Decoder> Encoded<D> {
             let needed = bytes + bytes / 16 + 4096;
             if needed <= *room && (spread == 1.0 || waste > CHEAP) {
                 *room -= needed;
-                return Ok(Method::IntoCache { done: false });
+                return Ok(Method::IntoCache(None));
             }
             let pays = |shortcut: &Shortcut| (shortcut.bytes_per_row as f64) < waste * row_bytes;
             Ok(match self.0.shortcut(column).filter(|shortcut| pays(shortcut) && shortcut.index_bytes <= *room) {
-                Some(shortcut) => Method::Shortcut(shortcut),
+                Some(shortcut) => {
+                    *room -= shortcut.index_bytes;
+                    Method::Shortcut(shortcut)
+                }
                 None => Method::Lookahead { share, waste },
             })
         };
-        columns.iter().map(|&column| choose(column)).collect()
+        columns.iter().zip(&cached).map(choose).collect()
     }
 
     fn warn_of_waste(&self, column: usize, waste: f64) {
@@ -238,12 +245,12 @@ impl<D: Decoder> Source for Encoded<D> {
         let describe = |(method, &column): (Method, &usize)| {
             let bytes = size::bytes(self.column_bytes(column));
             match method {
-                Method::Mapped(_) => format!("mapped, {bytes}"),
+                Method::Mapped => format!("mapped, {bytes}"),
                 Method::InOrder => format!("in place, in order, {bytes}"),
                 Method::RowByRow(unit) => format!("in place, decoding about {} for each row", size::bytes(unit)),
                 Method::IntoMemory => format!("decoded once into memory, {bytes}"),
-                Method::IntoCache { done: false } => format!("decoded once into the cache, {bytes} (not there yet)"),
-                Method::IntoCache { done: true } => format!("decoded once into the cache, {bytes} (already there)"),
+                Method::IntoCache(None) => format!("decoded once into the cache, {bytes} (not there yet)"),
+                Method::IntoCache(Some(_)) => format!("decoded once into the cache, {bytes} (already there)"),
                 Method::Lookahead { share, waste } => format!(
                     "in place, with a look-ahead of {}, decoding about {waste:.0} times the bytes delivered",
                     size::counted((share * self.len() as f64) as u64, "row")
@@ -264,17 +271,17 @@ impl<D: Decoder> Source for Encoded<D> {
         let reader = |(method, &column): (Method, &usize)| {
             let in_place = |share| Ok(Arc::new(InPlace { decoder: Arc::clone(&self.0), column, share }) as _);
             match method {
-                Method::Mapped(reader) => Ok(reader),
+                Method::Mapped => self.0.own_reader(column, demand),
                 Method::InOrder | Method::RowByRow(_) => in_place(modest_share),
                 Method::IntoMemory => self.decode_into_memory(column),
-                Method::IntoCache { .. } => self.decode_into_cache(column, demand),
+                Method::IntoCache(_held) => self.decode_into_cache(column, demand),
                 Method::Lookahead { share, waste } => {
                     self.warn_of_waste(column, waste);
                     in_place(share)
                 }
                 Method::Shortcut(shortcut) => {
                     self.warn_of_waste(column, shortcut.bytes_per_row as f64 / self.row_bytes(column));
-                    self.0.shortcut_reader(column)
+                    self.0.own_reader(column, demand)
                 }
             }
         };

@@ -4,7 +4,7 @@ use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use arrow::buffer::Buffer;
@@ -44,20 +44,12 @@ struct Member {
     mapping: OnceLock<Buffer>,
 }
 
-/// A hint to the kernel about a whole file.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Paging {
-    /// Read and map 2 MiB at a time: all of the file will be used, and it fits in memory.
-    Whole,
-    /// Read nothing but what is asked for.
-    Exact,
-}
-
 pub(super) struct Files {
     members: Vec<Member>,
     resident: bool,
     fingerprint: Fingerprint,
-    paging: parking_lot::Mutex<Option<Paging>>,
+    /// Whether the files are being read and mapped in bulk.
+    loading: AtomicBool,
     /// Keeps cached files from being evicted.
     _entry: Option<Entry>,
 }
@@ -78,7 +70,7 @@ impl Files {
         }
         let reserve = |taken| Some(taken + members.len()).filter(|&sum| sum <= MOST_RESIDENT);
         let resident = RESIDENT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, reserve).is_ok();
-        let files = Self { members, resident, fingerprint: fingerprint.finish(), paging: None.into(), _entry: entry };
+        let files = Self { members, resident, fingerprint: fingerprint.finish(), loading: false.into(), _entry: entry };
         if files.len() <= MAPPED_AT_OPEN {
             (0..files.len()).try_for_each(|file| files.bytes(file).map(drop))?;
         }
@@ -125,14 +117,13 @@ impl Files {
             return Ok(bytes.clone());
         }
         let bytes = map(member).in_file(&member.name)?;
-        self.paging.lock().inspect(|&paging| advise_whole(&bytes, paging));
+
         Ok(if self.resident { member.mapping.get_or_init(|| bytes).clone() } else { bytes })
     }
 
-    pub(super) fn set_paging(&self, paging: Paging) {
-        if self.paging.lock().replace(paging) != Some(paging) {
-            self.members.iter().filter_map(|member| member.mapping.get()).for_each(|bytes| advise_whole(bytes, paging));
-        }
+    /// Whether this call is the first to ask for loading in bulk.
+    pub(super) fn begin_loading(&self) -> bool {
+        self.resident && !self.loading.swap(true, Ordering::Relaxed)
     }
 }
 
@@ -158,38 +149,4 @@ fn map(member: &Member) -> Result<Buffer> {
     let (start, len) = (NonNull::from(&map[..]).cast(), map.len());
     // SAFETY: the owner keeps the `len` bytes at `start` mapped.
     Ok(unsafe { Buffer::from_custom_allocation(start, len, Arc::new(map)) })
-}
-
-fn advise(start: usize, len: usize, advice: libc::c_int) {
-    // SAFETY: these kinds of advice change no content, and a range that is not mapped only gives an error.
-    unsafe { libc::madvise(start as *mut libc::c_void, len, advice) };
-}
-
-fn advise_whole(bytes: &[u8], paging: Paging) {
-    let (start, whole) = (bytes.as_ptr() as usize, paging == Paging::Whole);
-    advise(start, bytes.len(), if whole { libc::MADV_NORMAL } else { libc::MADV_RANDOM });
-    #[cfg(target_os = "linux")]
-    advise(start, bytes.len(), if whole { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE });
-}
-
-/// Starts reading mapped `spans` from storage, widened to multiples of `extent`, sorted and merged.
-pub(super) fn read_ahead(spans: &[&[u8]], extent: usize) {
-    /// The kernel cuts a longer request down to the device's read-ahead size.
-    const LONGEST: usize = 128 << 10;
-    // SAFETY: `sysconf` only reads settings.
-    let extent = extent.next_power_of_two().max(unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize);
-    let widened = spans.iter().filter(|span| !span.is_empty()).map(|span| {
-        let start = span.as_ptr() as usize;
-        (start / extent * extent, (start + span.len()).next_multiple_of(extent))
-    });
-    let mut ranges: Vec<_> = widened.collect();
-    ranges.sort_unstable();
-    ranges.dedup_by(|next, last| {
-        let touches = next.0 <= last.1;
-        last.1 = if touches { last.1.max(next.1) } else { last.1 };
-        touches
-    });
-    for (start, end) in ranges {
-        (start..end).step_by(LONGEST).for_each(|at| advise(at, LONGEST.min(end - at), libc::MADV_WILLNEED));
-    }
 }

@@ -10,6 +10,7 @@ mod ipc;
 mod listing;
 mod memory;
 mod open;
+mod paging;
 mod parquet;
 pub(crate) mod schema;
 mod source;

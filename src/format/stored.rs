@@ -1,6 +1,5 @@
 //! Tables in the cache: Arrow streams, one for each part, written in parallel and then mapped.
 
-use std::io::BufWriter;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -72,14 +71,14 @@ where
     let suffix = suffix(parts.len());
     let files = parts.into_iter().enumerate().map(|(index, rows)| (draft.create(&format!("{index:08}{suffix}")), rows));
     let write = move |(file, rows): (Result<DraftFile>, Range<u64>)| {
-        let mut writer = StreamWriter::try_new(BufWriter::new(file?), &schema)?;
+        let mut writer = StreamWriter::try_new(file?, &schema)?;
         let mut coalescer = Coalescer::new(Arc::clone(&schema));
         produce(rows, &mut |batch, done| {
             progress.advance(done);
             coalescer.push(batch)?.iter().try_for_each(|batch| Ok(writer.write(batch)?))
         })?;
         coalescer.flush()?.map(|batch| writer.write(&batch)).transpose()?;
-        writer.into_inner()?.into_inner().map_err(|error| Error::from(error.into_error()))
+        Ok(writer.into_inner()?)
     };
     // The wait for the disk happens here, so that it overlaps the workers' next parts.
     Workers::new(None)?.map(files, write).try_for_each(|file| file?.finish())?;

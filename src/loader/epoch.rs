@@ -14,6 +14,8 @@ use crate::base::workers::Queue;
 /// Waking a thread costs tens of microseconds, so quick batches are grouped into tasks of about this long.
 const TASK_TIME: Duration = Duration::from_micros(1000);
 const TASK_BYTES: u64 = 2 << 20;
+/// Batches that come faster than this are slices of a mapping, and take no room in the processor's cache.
+const UNCOPIED_BYTES_PER_SECOND: f64 = 20e9;
 /// More tasks than this for each thread only push finished batches out of the processor's cache...
 const QUICK_TASKS_PER_THREAD: usize = 2;
 /// ...unless batches are slow to make, when a deep queue evens out the slowest.
@@ -105,7 +107,9 @@ impl<T: Send + 'static> Epoch<T> {
         let Some(made) = running.queue.pop().transpose()? else { return Ok(()) };
         let (budget, bytes) = (self.loader.prefetch_bytes, made.largest_bytes.max(1));
         let each = made.took.as_secs_f64() / made.batches.len() as f64;
-        let task_bytes = TASK_BYTES.min(budget / (QUICK_TASKS_PER_THREAD * running.threads) as u64);
+        let is_copied = bytes as f64 / each < UNCOPIED_BYTES_PER_SECOND;
+        let task_bytes = if is_copied { TASK_BYTES } else { u64::MAX }
+            .min(budget / (QUICK_TASKS_PER_THREAD * running.threads) as u64);
         running.steps_per_task =
             ((TASK_TIME.as_secs_f64() / each) as u64).min(task_bytes / bytes).clamp(1, 4 * running.steps_per_task);
         let per_thread = if each > TASK_TIME.as_secs_f64() { SLOW_TASKS_PER_THREAD } else { QUICK_TASKS_PER_THREAD };

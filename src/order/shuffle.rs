@@ -30,17 +30,16 @@ impl Shuffle {
 
     /// Moves each slot to the position of its row before the shuffle.
     pub(crate) fn apply(&self, slots: &mut [Slot]) {
+        if slots.iter().all(|slot| slot.epoch == slots[0].epoch) && !slots.is_empty() {
+            let mut positions: Vec<u64> = slots.iter().map(|slot| slot.position).collect();
+            self.in_epoch(slots[0].epoch, &mut positions);
+            return slots.iter_mut().zip(positions).for_each(|(slot, position)| slot.position = position);
+        }
         let mut places: Vec<usize> = (0..slots.len()).collect();
         places.sort_by_key(|&place| slots[place].epoch);
-        let mut positions: Vec<u64> = places.iter().map(|&place| slots[place].position).collect();
-        let mut done = 0;
-        for same in places.chunk_by(|&a, &b| slots[a].epoch == slots[b].epoch) {
-            self.in_epoch(slots[same[0]].epoch, &mut positions[done..done + same.len()]);
-            done += same.len();
-        }
-        for (place, position) in places.into_iter().zip(positions) {
-            slots[place].position = position;
-        }
+        let mut sorted: Vec<Slot> = places.iter().map(|&place| slots[place]).collect();
+        sorted.chunk_by_mut(|a, b| a.epoch == b.epoch).for_each(|same| self.apply(same));
+        places.into_iter().zip(sorted).for_each(|(place, slot)| slots[place] = slot);
     }
 
     fn in_epoch(&self, epoch: u64, positions: &mut [u64]) {

@@ -40,7 +40,7 @@ impl Starts {
     }
 
     /// The part that holds `row`, which must be below the total, and the row's place in it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(&self, row: u64) -> (usize, u64) {
         // Parts are mostly of like size, so interpolation lands on the right one or near it.
         let starts = &self.starts[..];

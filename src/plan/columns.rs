@@ -38,7 +38,10 @@ pub(crate) fn map(input: &LogicalPlan, columns: Vec<(String, Expr)>) -> Result<L
     let schema = schema_of(input);
     let mut outputs = pass_through(&schema);
     for (name, expr) in columns {
-        let (expr, field) = bind(expr, &schema).map_err(|error| error.in_column(&name))?;
+        let read: Vec<_> = expr.column_refs().iter().map(|column| column.name.clone()).collect();
+        // A wrong type is the fault of the column that is read, if there is only one.
+        let blamed = read.first().filter(|only| read.len() == 1 && schema.index_of(only).is_ok()).unwrap_or(&name);
+        let (expr, field) = bind(expr, &schema).map_err(|error| error.in_column(blamed))?;
         put(&mut outputs, Field::clone(&field).with_name(name).with_nullable(true), expr);
     }
     project(input, outputs)

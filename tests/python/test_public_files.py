@@ -23,6 +23,8 @@ REFUSED = {
 
 HUGE = "parquet/data/large_string_map.brotli.parquet"
 
+SPARK = "parquet/data/int96_from_spark.parquet"
+
 # pyarrow refuses this file, whose map keys are optional. The values are those that DuckDB reads.
 KNOWN = {"parquet/data/incorrect_map_schema.parquet": {"my_map": [[("parent", "another"), ("name", "report")]]}}
 
@@ -44,7 +46,7 @@ def expected_columns(data, name):
     return columns_of(pyarrow.csv.read_csv(listing, read_options=names, convert_options=types))
 
 
-@pytest.mark.parametrize("name", [name for name in FILES if name != HUGE])
+@pytest.mark.parametrize("name", [name for name in FILES if name not in (HUGE, SPARK)])
 def test_file(name, data, monkeypatch):
     reasons = [reason for pattern, reason in REFUSED.items() if fnmatch.fnmatch(name, pattern)]
     if reasons:
@@ -70,6 +72,14 @@ def test_file(name, data, monkeypatch):
 @pytest.mark.parametrize("pattern", REFUSED)
 def test_no_refusal_is_out_of_date(pattern, data):
     assert fnmatch.filter(FILES, pattern)
+
+
+def test_spark_timestamps_beyond_the_range_of_nanoseconds(data):
+    """pyarrow reads these as nanoseconds, which overflow. The first five agree with its microsecond reading."""
+    column = af.open(data / SPARK)["a"]
+    expected = pq.read_table(data / SPARK, coerce_int96_timestamp_unit="us")["a"]
+    assert column[:5].equals(expected[:5])
+    assert column[5].value == 9089380393200000000  # 290000-12-30 23:00, as the file's authors state
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, SupportsIndex, overload
 
@@ -183,7 +184,7 @@ class Dataset:
         n = _arguments.integer("repeat", n)
         return self._then(self._native.repeat(n), "repeat", n)
 
-    def pack(self, length: int, *, mode: Literal["split"] = "split", shift: bool = False) -> Dataset:
+    def pack(self, length: int, *, mode: Literal["split"] = "split", pad_id: int = 0, shift: bool = False) -> Dataset:
         """Packs the list columns, in step, into rows of `length`.
 
         Adds `position_ids`, which restart at each document and row, and `labels`, which are -100 there.
@@ -191,9 +192,11 @@ class Dataset:
         Args:
             length: The number of tokens in each row.
             mode: "split" joins the documents, cuts them into rows, and drops the last part-row.
+            pad_id: The token that fills a short row. "split" never leaves one.
             shift: Whether `labels` are the next tokens, for a model that does not shift them itself.
         """
         _arguments.choice("mode", mode, ("split",))
+        _arguments.integer("pad_id", pad_id, least=-(2**31), most=2**31 - 1)
         length, shift = _arguments.integer("length", length, least=1, most=2**31 - 1), _arguments.flag("shift", shift)
         return self._then(self._native.pack(length, shift), "pack", length, shift=shift)
 
@@ -333,6 +336,14 @@ class Dataset:
     def to_arrow(self) -> pa.Table:
         """All rows of epoch 0."""
         return _reading.table(self._native, self._native.scan())
+
+    def to_pandas(self) -> Any:
+        """All rows of epoch 0 as a pandas frame. Integers with nulls stay integers."""
+        return self.to_arrow().to_pandas(integer_object_nulls=True)
+
+    def to_polars(self) -> Any:
+        """All rows of epoch 0 as a Polars frame."""
+        return importlib.import_module("polars").from_arrow(self.to_arrow(), rechunk=False)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Streams epoch 0 to any library that takes the Arrow PyCapsule interface."""

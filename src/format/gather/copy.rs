@@ -2,23 +2,24 @@
 
 const LINE: usize = 64;
 /// How many cache lines are requested ahead of the copy.
-const LINES_AHEAD: usize = 48;
+const LINES_AHEAD: usize = 112;
+/// The first lines of this many spans are requested in one burst, so that their page walks overlap.
+const BURST: usize = 32;
 /// Past this much of a span, the processor's own prefetcher has caught on.
 const PREFETCHED_HEAD: usize = 2048;
-/// `memcpy` is better at long spans; at short ones it pays for choosing a method.
-const LONG: usize = 32 << 10;
 
+/// Into the second-level cache, which can have more misses in flight than the first.
 #[inline(always)]
 pub(super) fn prefetch(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
     }
     #[cfg(target_arch = "aarch64")]
     // SAFETY: a prefetch never faults.
     unsafe {
-        std::arch::asm!("prfm pldl1keep, [{0}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        std::arch::asm!("prfm pldl2keep, [{0}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
 }
 
@@ -38,13 +39,16 @@ pub(super) fn concatenate(spans: &[&[u8]], out: &mut [u8]) {
 
 #[inline(always)]
 fn portable(spans: &[&[u8]], mut out: &mut [u8]) {
-    let lines = |span: &[u8]| span.len().min(PREFETCHED_HEAD) / LINE + 1;
+    let lines = |span: &[u8]| (span.as_ptr() as usize % LINE + span.len().min(PREFETCHED_HEAD)).div_ceil(LINE);
     let (mut ahead, mut in_flight) = (spans.iter(), 0);
-    for span in spans {
+    for (index, span) in spans.iter().enumerate() {
+        if index % BURST == 0 {
+            spans.iter().skip(index + BURST).take(BURST).for_each(|later| prefetch(later.as_ptr()));
+        }
         while in_flight < LINES_AHEAD + lines(span) {
             let Some(next) = ahead.next() else { break };
             (0..lines(next)).for_each(|line| prefetch(next.as_ptr().wrapping_add(line * LINE)));
-            prefetch(next.as_ptr().wrapping_add(next.len().saturating_sub(1)));
+
             in_flight += lines(next);
         }
         in_flight -= lines(span);
@@ -61,7 +65,7 @@ fn copy(from: &[u8], to: &mut [u8]) {
         8..16 => ends::<8>(from, to),
         16..32 => ends::<16>(from, to),
         32..LINE => ends::<32>(from, to),
-        LINE..LONG => {
+        LINE.. => {
             for (from, to) in from.as_chunks::<LINE>().0.iter().zip(to.as_chunks_mut::<LINE>().0) {
                 *to = *from;
                 // Without this, the compiler turns the loop back into a call to `memcpy`.

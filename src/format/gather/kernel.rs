@@ -194,7 +194,7 @@ impl<'a, C: Chunks> Level<'a, C> {
 
     /// The new offsets, and the runs of the level below. No run is empty.
     fn offsets<O: OffsetSizeTrait>(&self) -> Result<(Buffer, Vec<Run>)> {
-        const AHEAD: usize = 24;
+        const AHEAD: usize = 64;
         let spans = self.spans(Role::First, size_of::<O>(), 1)?;
         // Buffers of old files need not be aligned.
         let read = |bytes: &[u8]| match (O::IS_LARGE, bytes.first_chunk::<8>(), bytes.first_chunk::<4>()) {
@@ -206,6 +206,7 @@ impl<'a, C: Chunks> Level<'a, C> {
         let (out, mut inner) = (buffer.values::<O>(), Vec::with_capacity(self.runs.len()));
         let (mut filled, mut total) = (0, 0_usize);
         out[0] = O::usize_as(0);
+        spans.iter().take(AHEAD).for_each(|first| copy::prefetch(first.as_ptr()));
         for (index, (span, run)) in spans.iter().zip(self.runs).enumerate() {
             spans.get(index + AHEAD).inspect(|ahead| copy::prefetch(ahead.as_ptr()));
             let first = read(span);

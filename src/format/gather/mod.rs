@@ -24,6 +24,11 @@ pub(super) struct Run {
 pub(super) fn runs(starts: &Starts, rows: &[u64]) -> Vec<Run> {
     let mut runs = Vec::with_capacity(rows.len());
     for adjacent in rows.chunk_by(|a, b| a + 1 == *b) {
+        if let [row] = *adjacent {
+            let (chunk, start) = starts.find(row);
+            runs.push(Run { chunk, start: start as usize, len: 1 });
+            continue;
+        }
         for (chunk, range) in starts.split(adjacent[0]..adjacent[0] + adjacent.len() as u64) {
             runs.push(Run { chunk, start: range.start as usize, len: (range.end - range.start) as usize });
         }

@@ -11,11 +11,11 @@ use arrow::datatypes::Field;
 use super::Ipc;
 use super::index::{FILE, FIRST_NODE, NODE_WORDS};
 use crate::base::error::{Error, ErrorKind, Result, catching};
-use crate::base::process::memory_limit;
+
 use crate::format::catalog::Catalog;
-use crate::format::files::{Paging, read_ahead};
 use crate::format::gather::{self, Chunks, Role, Run};
 use crate::format::memory::gather_with_arrow;
+use crate::format::paging::{load_in_bulk, page_cache_bytes, read_ahead};
 use crate::format::{Access, Demand, Lookahead, Reader, arrays};
 use crate::order::Shuffle;
 
@@ -25,24 +25,29 @@ const MAPPED_AT_ONCE: usize = 512;
 const WORTH_READING_AHEAD: u64 = 32 << 20;
 const READ_AHEAD_BYTES: f64 = 16e6;
 
-pub(super) fn reader(ipc: Arc<Ipc>, column: usize, demand: Demand) -> Arc<dyn Reader> {
+pub(super) fn reader(ipc: Arc<Ipc>, column: usize, demand: Demand) -> Result<Arc<dyn Reader>> {
     let catalog = &ipc.catalog;
     let (bytes, stored, rows) = (catalog.column_bytes(column), catalog.files.total_bytes(), catalog.rows.total());
-    let mut extent = None;
-    if stored >= WORTH_READING_AHEAD && demand.access != Access::Sequential {
-        // Reading more than a row's own pages pays only if the rest is used before it is evicted.
-        let all_is_used = demand.rows >= rows / 64 && stored <= memory_limit() / 2;
-        catalog.files.set_paging(if all_is_used { Paging::Whole } else { Paging::Exact });
-        extent = match demand.access {
-            Access::Windowed(window) => Some((Shuffle::block_rows(window) * bytes / rows.max(1) / 4).min(1 << 20)),
-            _ => (!all_is_used).then_some(0),
-        };
-    }
+    // Reading more than a row's own pages pays only if the rest is used, and before it is evicted.
+    let all_is_used =
+        || Ok::<_, Error>(demand.rows >= rows / 8 && bytes >= stored / 8 && stored <= page_cache_bytes()?);
+    let extent = match demand.access {
+        _ if stored < WORTH_READING_AHEAD => None,
+        Access::Windowed(window) => {
+            Some((Shuffle::block_rows(window).saturating_mul(bytes / rows.max(1)) / 4).min(1 << 20))
+        }
+        _ if all_is_used()? => {
+            load_in_bulk(&ipc, |ipc| &ipc.catalog.files);
+            None
+        }
+        Access::Scattered => Some(0),
+        Access::Sequential => None,
+    };
     let fields = &catalog.schema.fields()[..column];
     let first_node = fields.iter().map(|field| gather::node_count(field.data_type())).sum();
     let supported = gather::supports(catalog.schema.field(column).data_type());
     let validated = (0..if supported { 0 } else { catalog.rows.parts().div_ceil(64) }).map(|_| 0.into()).collect();
-    Arc::new(Mapped { ipc, column, first_node, supported, validated, extent, all_mapped: false.into() })
+    Ok(Arc::new(Mapped { ipc, column, first_node, supported, validated, extent, all_mapped: false.into() }))
 }
 
 struct Mapped {
@@ -71,7 +76,7 @@ impl Mapped {
                     passing.insert(file, files.bytes(file)?);
                 }
             }
-            if files.len() <= runs.len() && (0..files.len()).all(|file| files.mapped(file).is_some()) {
+            if files.len() <= 4 * runs.len() && (0..files.len()).all(|file| files.mapped(file).is_some()) {
                 self.all_mapped.store(true, Ordering::Release);
             }
         }
@@ -131,10 +136,15 @@ struct View<'a> {
 }
 
 impl View<'_> {
-    #[inline]
+    #[inline(always)]
     fn file(&self, record: &[u64]) -> &Buffer {
         let file = record[FILE] as usize;
-        self.catalog.files.mapped(file).unwrap_or_else(|| &self.passing[&file])
+        self.catalog.files.mapped(file).unwrap_or_else(|| self.passing(file))
+    }
+
+    #[cold]
+    fn passing(&self, file: usize) -> &Buffer {
+        &self.passing[&file]
     }
 
     #[inline]
@@ -149,7 +159,7 @@ impl Chunks for View<'_> {
         self.node(self.catalog.record(chunk), node)[0] as usize
     }
 
-    #[inline]
+    #[inline(always)]
     fn buffer(&self, chunk: usize, node: usize, role: Role) -> &[u8] {
         let record = self.catalog.record(chunk);
         let words = &self.node(record, node)[1 + 2 * role as usize..];

@@ -39,7 +39,9 @@ struct Context {
 }
 
 pub(super) fn open(files: Files) -> Result<Arc<dyn Source>> {
-    let catalog = Catalog::open(files, Ipc::NAME, index::add_file)?;
+    let catalog = Catalog::open(files, Ipc::NAME, |bytes, catalog| {
+        super::paging::sparsely(bytes, || index::add_file(bytes, catalog))
+    })?;
     Ok(Arc::new(Encoded(Arc::new(Ipc { catalog, contexts: Mutex::default() }))))
 }
 
@@ -108,8 +110,11 @@ impl Decoder for Ipc {
         sink(arrow::compute::take(&array, &arrow::array::UInt64Array::from(rows), None)?)
     }
 
-    fn mapped(self: &Arc<Self>, column: usize, demand: Demand) -> Option<Arc<dyn Reader>> {
-        let summary = &self.catalog.summary;
-        (!summary.compressed && !summary.schemas_differ).then(|| mapped::reader(Arc::clone(self), column, demand))
+    fn is_mapped(&self) -> bool {
+        !self.catalog.summary.compressed && !self.catalog.summary.schemas_differ
+    }
+
+    fn own_reader(self: &Arc<Self>, column: usize, demand: Demand) -> Result<Arc<dyn Reader>> {
+        mapped::reader(Arc::clone(self), column, demand)
     }
 }

@@ -1,6 +1,7 @@
 //! Parquet. The `parquet` crate decodes; we choose which pages it sees.
 
 mod blocks;
+mod footer;
 mod levels;
 mod page_reader;
 mod pages;
@@ -18,7 +19,7 @@ use arrow::datatypes::DataType;
 use bytes::Bytes;
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 use parking_lot::Mutex;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, RowSelection};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, RowSelection};
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::basic::{Compression, Type};
 use parquet::file::metadata::ColumnChunkMetaData;
@@ -30,7 +31,7 @@ use super::catalog::{Catalog, CatalogBuilder};
 use super::encoded::{Decoder, Encoded, Shortcut, Sink};
 use super::files::Files;
 use super::schema::{conform, conform_or_null};
-use super::{Reader, Source};
+use super::{Demand, Reader, Source};
 use crate::base::error::{Error, InFile, Result, catching};
 use crate::cache::Fingerprinter;
 
@@ -72,16 +73,6 @@ fn damaged() -> Error {
     Error::data("a Parquet page is damaged; restore the file or write it again")
 }
 
-fn read_footer(file: &Buffer) -> Result<ArrowReaderMetadata> {
-    if file.ends_with(b"PARE") {
-        return Err(Error::data("encrypted Parquet cannot be read; decrypt the file first"));
-    }
-    if file.len() < 12 || !file.ends_with(b"PAR1") {
-        return Err(Error::data("this is not Parquet, or it is cut short; restore the file or write it again"));
-    }
-    Ok(ArrowReaderMetadata::load(&Bytes::from(file.clone()), ArrowReaderOptions::new())?)
-}
-
 /// The physical columns that hold a top-level field.
 fn leaves(schema: &SchemaDescriptor, root: usize) -> impl Iterator<Item = usize> {
     (0..schema.num_columns()).filter(move |&leaf| schema.get_column_root_idx(leaf) == root)
@@ -104,7 +95,7 @@ fn decoded_bytes(column: &ColumnChunkMetaData) -> u64 {
 }
 
 fn add_file(file: &Buffer, catalog: &mut CatalogBuilder) -> Result<()> {
-    let footer = read_footer(file)?;
+    let footer = footer::read(file)?;
     catalog.add_schema(footer.schema())?;
     for group in footer.metadata().row_groups() {
         for (leaf, column) in group.columns().iter().enumerate() {
@@ -129,7 +120,7 @@ struct Chunk {
 
 impl Parquet {
     fn footer(&self, file: usize) -> Result<ArrowReaderMetadata> {
-        self.footers.get(file, || read_footer(&self.catalog.files.bytes(file)?))
+        self.footers.get(file, || footer::read(&self.catalog.files.bytes(file)?))
     }
 
     /// `None` if the file lacks the column.
@@ -232,7 +223,7 @@ impl Decoder for Parquet {
         (leaf.page_bytes() > 2 * shortcut.bytes_per_row && blocks::suits(leaf)).then_some(shortcut)
     }
 
-    fn shortcut_reader(self: &Arc<Self>, column: usize) -> Result<Arc<dyn Reader>> {
+    fn own_reader(self: &Arc<Self>, column: usize, _: Demand) -> Result<Arc<dyn Reader>> {
         blocks::reader(self, column)
     }
 

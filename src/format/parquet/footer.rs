@@ -1,0 +1,53 @@
+//! Reading a footer, with allowances for how some writers fill it.
+
+use std::sync::Arc;
+
+use arrow::buffer::Buffer;
+use arrow::datatypes::{DataType, Schema, TimeUnit};
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::basic::Type;
+use parquet::file::metadata::ParquetStatisticsPolicy::SkipAll;
+
+use crate::base::error::{Error, Result};
+
+pub(super) fn read(file: &Buffer) -> Result<ArrowReaderMetadata> {
+    if file.ends_with(b"PARE") {
+        return Err(Error::data("encrypted Parquet cannot be read; decrypt the file first"));
+    }
+    if file.len() < 12 || !file.ends_with(b"PAR1") {
+        return Err(Error::data("this is not Parquet, or it is cut short; restore the file or write it again"));
+    }
+    let load = |options| ArrowReaderMetadata::load(&Bytes::from(file.clone()), options);
+    // Some writers put fields of their own where these statistics go.
+    let lenient = || ArrowReaderOptions::new().with_size_stats_policy(SkipAll).with_encoding_stats_policy(SkipAll);
+    let footer = load(ArrowReaderOptions::new()).or_else(|_| load(lenient())).map_err(|error| {
+        Error::data(format!(
+            "the footer is damaged or non-standard ({error}); restore the file, or rewrite it with pyarrow"
+        ))
+    })?;
+    with_spark_timestamps(footer)
+}
+
+/// Spark's INT96 timestamps are microseconds, and dates such as 9999-12-31 would overflow nanoseconds.
+fn with_spark_timestamps(footer: ArrowReaderMetadata) -> Result<ArrowReaderMetadata> {
+    let mut notes = footer.metadata().file_metadata().key_value_metadata().into_iter().flatten();
+    if !notes.any(|note| note.key.starts_with("org.apache.spark")) {
+        return Ok(footer);
+    }
+    let stored = footer.parquet_schema().root_schema().get_fields();
+    let fields = footer.schema().fields().iter().zip(stored).map(|(field, stored)| match field.data_type() {
+        DataType::Timestamp(_, zone) if stored.is_primitive() && stored.get_physical_type() == Type::INT96 => {
+            Arc::new((**field).clone().with_data_type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone())))
+        }
+        _ => Arc::clone(field),
+    });
+    let schema = Schema::new_with_metadata(fields.collect::<Vec<_>>(), footer.schema().metadata().clone());
+    if schema.fields() == footer.schema().fields() {
+        return Ok(footer);
+    }
+    Ok(ArrowReaderMetadata::try_new(
+        Arc::clone(footer.metadata()),
+        ArrowReaderOptions::new().with_schema(schema.into()),
+    )?)
+}
