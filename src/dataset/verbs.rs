@@ -8,7 +8,7 @@ use crate::base::error::{Error, Result};
 use crate::ops::Function;
 use crate::plan::batch::{self, Batching};
 use crate::plan::pack::{self, Packing};
-use crate::plan::{Verb, columns, rules, step};
+use crate::plan::{Verb, cast, columns, rules, step};
 
 fn strings(names: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
     names.into_iter().map(Into::into).collect()
@@ -66,7 +66,7 @@ impl Dataset {
 
     /// Gives columns the types of `fields`. A value that does not fit fails when it is read.
     pub fn cast(&self, fields: impl IntoIterator<Item = Field>) -> Result<Self> {
-        columns::cast(&self.plan, fields.into_iter().collect()).map(Self::new)
+        cast::cast(&self.plan, fields.into_iter().collect()).map(Self::new)
     }
 
     /// An exact permutation of all rows, new in each epoch. It takes no memory.

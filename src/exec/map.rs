@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
+use arrow_select::dictionary::garbage_collect_any_dictionary;
 use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::PhysicalExpr;
 
@@ -32,7 +33,22 @@ impl Map {
 }
 
 fn evaluate(expr: &dyn PhysicalExpr, batch: &RecordBatch) -> Result<ArrayRef> {
-    catching(Error::data, || Ok(expr.evaluate(batch)?.into_array(batch.num_rows())?)).map_err(Error::blame_data)
+    let attempt = |batch: &RecordBatch| {
+        catching(Error::data, || Ok(expr.evaluate(batch)?.into_array(batch.num_rows())?)).map_err(Error::blame_data)
+    };
+    attempt(batch).or_else(|error| {
+        // Kernels work on all of a dictionary, which may hold values of rows that are not here.
+        if error.kind() != ErrorKind::Data
+            || batch.columns().iter().all(|column| column.as_any_dictionary_opt().is_none())
+        {
+            return Err(error);
+        }
+        let pruned = batch.columns().iter().map(|column| match column.as_any_dictionary_opt() {
+            Some(dictionary) => garbage_collect_any_dictionary(dictionary),
+            None => Ok(Arc::clone(column)),
+        });
+        attempt(&arrays::batch(batch.schema_ref(), pruned.collect::<Result<_, _>>()?, batch.num_rows())?)
+    })
 }
 
 /// Finds the first row that fails, for errors that do not say. It costs about one more evaluation.

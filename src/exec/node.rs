@@ -84,7 +84,7 @@ pub(crate) fn stage(node: &dyn Node, slots: &[Slot]) -> Result<Staged> {
 pub(crate) fn read(node: &dyn Node, slots: &[Slot], sink: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
     let cost = node.cost();
     let mut slice_rows = ((SLICE_BYTES / cost.row_bytes) as usize).clamp(1, FIRST_SLICE_ROWS);
-    let stage_rows = cost.stage_rows.filter(|_| cost.stage_decodes);
+    let stage_rows = cost.stage_rows;
     for mut rest in slots.chunks(stage_rows.map_or(usize::MAX, |rows| rows.max(1) as usize)) {
         let staged = if stage_rows.is_some() { stage(node, rest)? } else { Staged::default() };
         while let Some(slice) = rest.split_off(..slice_rows.min(rest.len())).filter(|slice| !slice.is_empty()) {

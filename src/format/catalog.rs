@@ -5,11 +5,11 @@
 //! [`Summary`], and that summary's length. The fingerprint carries the format version and the identity
 //! of every file, so an index of another version or of changed files is never found.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::buffer::{Buffer, ScalarBuffer};
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow::ipc::convert::{IpcSchemaEncoder, try_fb_to_schema};
 use arrow::ipc::writer::DictionaryTracker;
 use serde::{Deserialize, Serialize};
@@ -55,24 +55,31 @@ pub(super) struct CatalogBuilder<'a> {
     pub(super) summary: Summary,
     pub(super) file: usize,
     schema: Option<Schema>,
+    first_schema: Option<Schema>,
+    /// The columns in which some file has a value.
+    filled: HashSet<String>,
     rows: Vec<u64>,
     blob: &'a mut BlobWriter,
 }
 
 impl CatalogBuilder<'_> {
-    pub(super) fn add_schema(&mut self, own: &Schema) -> Result<()> {
+    /// `is_empty` says whether a column of this file is known to hold only nulls. Its type then gives way.
+    pub(super) fn add_schema(&mut self, own: &Schema, is_empty: impl Fn(usize) -> bool) -> Result<()> {
         schema::check_names(own)?;
-        match &mut self.schema {
-            None => self.schema = Some(own.clone()),
-            Some(known) if known.fields() == own.fields() => {}
+        let has_values = own.fields().iter().enumerate().filter(|&(column, _)| !is_empty(column));
+        let filled: HashSet<&String> = has_values.map(|(_, field)| field.name()).collect();
+        let first = self.first_schema.get_or_insert_with(|| own.clone());
+        let same = |(a, b): (&FieldRef, &FieldRef)| a.name() == b.name() && a.data_type() == b.data_type();
+        self.summary.schemas_differ |=
+            first.fields().len() != own.fields().len() || !first.fields().iter().zip(own.fields()).all(same);
+        self.schema = Some(match self.schema.take() {
+            None => own.clone(),
             Some(known) => {
-                let columns = |schema: &Schema| -> Vec<_> {
-                    schema.fields().iter().map(|field| (field.name().clone(), field.data_type().clone())).collect()
-                };
-                self.summary.schemas_differ |= columns(known) != columns(own);
-                *known = schema::merge(known, own)?;
+                let own = without_conflicts(own, &known, |name| !filled.contains(name));
+                schema::merge(&without_conflicts(&known, &own, |name| !self.filled.contains(name)), &own)?
             }
-        }
+        });
+        self.filled.extend(filled.into_iter().cloned());
         Ok(())
     }
 
@@ -97,6 +104,18 @@ impl CatalogBuilder<'_> {
             None => drop(self.summary.column_bytes.insert(column.to_owned(), bytes)),
         }
     }
+}
+
+/// `schema`, with no type for those of its empty columns to which `other` gives another.
+fn without_conflicts(schema: &Schema, other: &Schema, is_empty: impl Fn(&String) -> bool) -> Schema {
+    let fields = schema.fields().iter().map(|field| {
+        let differs = |theirs: &Field| ![field.data_type(), &DataType::Null].contains(&theirs.data_type());
+        match is_empty(field.name()) && other.field_with_name(field.name()).is_ok_and(differs) {
+            true => Arc::new(Field::new(field.name(), DataType::Null, true)),
+            false => Arc::clone(field),
+        }
+    });
+    Schema::new_with_metadata(fields.collect::<Vec<_>>(), schema.metadata().clone())
 }
 
 type AddFile = fn(&Buffer, &mut CatalogBuilder) -> Result<()>;
@@ -148,7 +167,15 @@ impl Catalog {
 }
 
 fn build(files: &Files, add_file: AddFile, blob: &mut BlobWriter) -> Result<()> {
-    let mut builder = CatalogBuilder { summary: Summary::default(), file: 0, schema: None, rows: vec![0], blob };
+    let mut builder = CatalogBuilder {
+        summary: Summary::default(),
+        file: 0,
+        schema: None,
+        first_schema: None,
+        filled: HashSet::new(),
+        rows: vec![0],
+        blob,
+    };
     let (mut chunks, progress) = (vec![0], Progress::new("Indexing files", files.len() as u64));
     for file in 0..files.len() {
         builder.file = file;

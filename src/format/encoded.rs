@@ -131,7 +131,7 @@ impl<D: Decoder> Encoded<D> {
         }
         let (cache, mut room) = (Cache::from_env()?, None);
         let total: u64 = columns.iter().map(|&column| self.column_bytes(column)).sum();
-        let share = (0.75 * demand.prefetch_bytes as f64 / (total + 32 * self.len()).max(1) as f64).min(1.0);
+        let share = (0.6 * demand.prefetch_bytes as f64 / (total + 32 * self.len()).max(1) as f64).min(1.0);
         // Held from here on, so that they neither count as room nor are evicted for another column.
         let find =
             |&column: &usize| (total >= SMALL).then(|| cache.find(self.cache_key(column)).ok().flatten()).flatten();

@@ -55,6 +55,10 @@ fn walk(folder: &Path, depth: usize, found: &mut Vec<Listed>) -> Result<()> {
         return Err(Error::invalid("the folders nest too deep; look for a symbolic link that loops").in_file(folder));
     }
     interrupt::poll()?;
+    if let Some(names) = hugging_face_files(folder)? {
+        found.extend(names.into_iter().map(|name| Listed { path: folder.join(name), in_folder: false }));
+        return Ok(());
+    }
     let mut items = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>).in_file(folder)?;
     items.sort_by_cached_key(std::fs::DirEntry::file_name);
     // Hidden files, and markers such as Spark's `_SUCCESS`, are not data.
@@ -66,4 +70,22 @@ fn walk(folder: &Path, depth: usize, found: &mut Vec<Listed>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The data files of a folder that `save_to_disk` wrote. The results of later maps lie beside them.
+fn hugging_face_files(folder: &Path) -> Result<Option<Vec<String>>> {
+    let read = |name: &str| serde_json::from_slice::<serde_json::Value>(&std::fs::read(folder.join(name)).ok()?).ok();
+    if let Some(splits) =
+        read("dataset_dict.json").and_then(|mut dict| dict.get_mut("splits").map(serde_json::Value::take))
+    {
+        return Err(
+            Error::invalid(format!("this folder holds the splits {splits}; open the folder of one")).in_file(folder)
+        );
+    }
+    let names = |state: serde_json::Value| {
+        let name =
+            |file: &serde_json::Value| Some(Path::new(file["filename"].as_str()?).file_name()?.to_str()?.to_owned());
+        state["_data_files"].as_array()?.iter().map(name).collect()
+    };
+    Ok(read("state.json").and_then(names))
 }

@@ -10,6 +10,7 @@ use super::files::Files;
 use super::listing::list;
 use super::{Source, ipc, parquet, text};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
+use crate::base::{notice, size};
 
 /// A kind of file that can be opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,41 +77,47 @@ fn by_content(path: &Path) -> Result<Option<Format>> {
     Ok(KNOWN.iter().find(|known| known.magic.iter().any(|magic| start.starts_with(magic))).map(|known| known.format))
 }
 
-pub(crate) fn open(sources: &[PathBuf], stated: Option<Format>) -> Result<Arc<dyn Source>> {
-    let mut chosen: Vec<(PathBuf, Format)> = Vec::new();
-    for source in sources {
-        let (listed, mut found) = (list(source)?, Vec::new());
-        for (index, file) in listed.iter().enumerate() {
-            // Content outranks the name, but is read only where needed: there may be very many files.
-            let seen = match by_name(&file.path) {
-                Some(named) if index > 0 && by_name(&listed[0].path) == Some(named) && !found.is_empty() => {
-                    found.first().map(|&(_, _, seen)| seen).unwrap_or(Some(named))
-                }
-                named => by_content(&file.path)?.or(named),
-            };
-            found.push((file.path.clone(), file.in_folder, seen));
-        }
-        // In a folder of tables a text file is a note, and a file of no known format is not data.
-        let is_table = |seen: &Option<Format>| seen.is_some_and(|format| format != Format::Text);
-        let has_tables = found.iter().any(|(_, _, seen)| is_table(seen));
-        let has_stated = found.iter().any(|(_, _, seen)| *seen == stated);
-        let before = chosen.len();
-        for (path, in_folder, seen) in found {
-            let wanted = match stated {
-                Some(_) => seen == stated || !has_stated,
-                None => is_table(&seen) || (seen.is_some() && !has_tables),
-            };
-            if wanted || !in_folder {
-                let unknown = || Error::invalid(format!("the format is not known; pass format= one of {}", names()));
-                let format = stated.or(seen).ok_or_else(unknown).in_file(&path)?;
-                chosen.push((path, format));
-            }
-        }
-        if chosen.len() == before {
-            let message = format!("no file there has a known format; pass format= one of {}", names());
-            return Err(Error::new(ErrorKind::NotFound, message).in_file(source));
+/// The files of one source that are data, each with its format.
+fn choose(source: &Path, stated: Option<Format>) -> Result<Vec<(PathBuf, Format)>> {
+    let listed = list(source)?;
+    let mut seen: Vec<Option<Format>> = Vec::new();
+    for file in &listed {
+        // Content outranks the name, but there may be very many files, so those named like the first follow it.
+        let named = by_name(&file.path);
+        let like_first = seen.first().copied().filter(|_| named.is_some() && named == by_name(&listed[0].path));
+        seen.push(like_first.map_or_else(|| by_content(&file.path).map(|found| found.or(named)), Ok)?);
+    }
+    // In a folder of tables a text file is a note, and a file of no known format is not data.
+    let is_table = |seen: &Option<Format>| seen.is_some_and(|format| format != Format::Text);
+    let (has_tables, has_stated) = (seen.iter().any(is_table), seen.contains(&stated));
+    let (mut chosen, mut skipped) = (Vec::new(), Vec::new());
+    for (file, seen) in listed.into_iter().zip(seen) {
+        let wanted = match stated {
+            Some(_) => seen == stated || !has_stated,
+            None => is_table(&seen) || (seen.is_some() && !has_tables),
+        };
+        if wanted || !file.in_folder {
+            let unknown = || Error::invalid(format!("the format is not known; pass format= one of {}", names()));
+            chosen.push((file.path.clone(), stated.or(seen).ok_or_else(unknown).in_file(&file.path)?));
+        } else if !has_tables {
+            skipped.push(file.path);
         }
     }
+    if chosen.is_empty() {
+        let message = format!("no file there has a known format; pass format= one of {}", names());
+        return Err(Error::new(ErrorKind::NotFound, message).in_file(source));
+    }
+    if let Some(first) = skipped.first() {
+        let (count, first) = (size::counted(skipped.len() as u64, "file"), first.display());
+        notice::warn_once(format!(
+            "skipped {count} not named .txt, such as {first}; to read them, open a glob with format=\"text\""
+        ));
+    }
+    Ok(chosen)
+}
+
+pub(crate) fn open(sources: &[PathBuf], stated: Option<Format>) -> Result<Arc<dyn Source>> {
+    let chosen = sources.iter().map(|source| choose(source, stated)).collect::<Result<Vec<_>>>()?.concat();
     let (first, format) = chosen.first().cloned().ok_or_else(|| Error::invalid("name at least one file to open"))?;
     if let Some((path, other)) = chosen.iter().find(|(_, other)| *other != format) {
         let message = format!(

@@ -31,6 +31,13 @@ pub(super) fn sparsely<T>(file: &[u8], work: impl FnOnce() -> T) -> T {
     result
 }
 
+/// Keeps the kernel from reading around page faults, for data whose reads are all issued ahead.
+pub(super) fn read_exactly(files: &Files) -> Result<()> {
+    (0..files.len()).try_for_each(|file| {
+        files.bytes(file).map(|bytes| advise(bytes.as_ptr() as usize, bytes.len(), libc::MADV_RANDOM))
+    })
+}
+
 /// Reads and maps all of the files in the background, for as long as `owner` lives.
 ///
 /// It is for data that fits in memory and will all be used. Huge pages make the reads long and spare

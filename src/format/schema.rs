@@ -34,6 +34,15 @@ fn merge_fields(earlier: &Fields, later: &Fields, parent: &str) -> Result<Fields
 fn merge_field(earlier: &FieldRef, later: &FieldRef, path: &str) -> Result<FieldRef> {
     use DataType::*;
     let merged = match (earlier.data_type(), later.data_type()) {
+        // Each table may use up a narrow key for values of its own.
+        (Dictionary(a, values), Dictionary(b, other))
+            if values == other && a.primitive_width().max(b.primitive_width()) < Some(4) =>
+        {
+            Dictionary(Box::new(Int32), values.clone())
+        }
+        (Dictionary(a, values), Dictionary(b, other)) if values == other => {
+            Dictionary(Box::new(widen(a, b).unwrap_or(Int64)), values.clone())
+        }
         (a, b) if a == b => a.clone(),
         (Null, _) => return Ok(Arc::new(Field::clone(later).with_name(earlier.name()).with_nullable(true))),
         (known, Null) => known.clone(),
@@ -42,7 +51,9 @@ fn merge_field(earlier: &FieldRef, later: &FieldRef, path: &str) -> Result<Field
             FixedSizeList(merge_field(a, b, path)?, *size)
         }
         (List(a) | FixedSizeList(a, _), List(b) | FixedSizeList(b, _)) => List(merge_field(a, b, path)?),
-        (List(a) | LargeList(a), List(b) | LargeList(b)) => LargeList(merge_field(a, b, path)?),
+        (List(a) | LargeList(a) | FixedSizeList(a, _), List(b) | LargeList(b) | FixedSizeList(b, _)) => {
+            LargeList(merge_field(a, b, path)?)
+        }
         (a, b) => widen(a, b).ok_or_else(|| {
             let message = format!("the type is {b} here but {a} before; open these apart, cast one, and concat them");
             Error::invalid(message).in_column(path)
@@ -61,6 +72,9 @@ fn widen(a: &DataType, b: &DataType) -> Option<DataType> {
         (Dictionary(_, values), other) | (other, Dictionary(_, values)) => widen(values, other),
         (Utf8 | LargeUtf8 | Utf8View, Utf8 | LargeUtf8 | Utf8View) => Some(LargeUtf8),
         (Binary | LargeBinary | BinaryView, Binary | LargeBinary | BinaryView) => Some(LargeBinary),
+        (Timestamp(unit, zone), Timestamp(other, other_zone)) if zone == other_zone => {
+            Some(Timestamp(*unit.max(other), zone.clone()))
+        }
         (Map(..), Map(..)) if a.equals_datatype(b) => Some(a.clone()),
         _ if a.is_floating() && b.is_floating() => Some(wider()),
         _ if a.is_integer() && b.is_integer() && a.is_signed_integer() == b.is_signed_integer() => Some(wider()),
@@ -74,7 +88,7 @@ pub(crate) fn conform(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
     use DataType::*;
     Ok(match (array.data_type(), target) {
         (own, _) if own == target => Arc::clone(array),
-        (Null, _) => new_null_array(target, array.len()),
+        _ if array.logical_null_count() == array.len() => new_null_array(target, array.len()),
         (Struct(_), Struct(fields)) => {
             let own = array.as_struct();
             let columns =

@@ -51,7 +51,7 @@ fn to_text<'a>(bytes: &'a [u8], encoding: &'static Encoding) -> Option<Cow<'a, s
 }
 
 fn add_file(bytes: &Buffer, catalog: &mut CatalogBuilder) -> Result<()> {
-    catalog.add_schema(&Schema::new(vec![Field::new(COLUMN, DataType::Utf8, true)]))?;
+    catalog.add_schema(&Schema::new(vec![Field::new(COLUMN, DataType::Utf8, true)]), |_| false)?;
     let ((encoding, mut start), mut lines_before) = (encoding_and_start(bytes), 0);
     check_start(bytes, encoding)?;
     while start < bytes.len() {

@@ -1,6 +1,7 @@
 //! Operators: plain kernels, and the one adapter that makes a kernel a DataFusion UDF.
 
 mod function;
+pub(crate) mod length;
 pub mod text;
 mod udf;
 

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::common::DFSchema;
 use datafusion::functions::core::expr_fn::get_field;
-use datafusion::logical_expr::{Expr, LogicalPlan, Projection, cast as cast_expr};
+use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use datafusion::prelude::ident;
 
 use super::expr::{bind, index_of, pass_through};
 use super::schema_of;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::format::schema::check_names;
 use crate::ops::Function;
 
@@ -83,24 +83,6 @@ pub(crate) fn rename(input: &LogicalPlan, pairs: Vec<(String, String)>) -> Resul
     for (old, new) in pairs {
         let index = index_of(&schema, &old)?;
         outputs[index].0 = Arc::new(schema.field(index).clone().with_name(new));
-    }
-    project(input, outputs)
-}
-
-pub(crate) fn cast(input: &LogicalPlan, fields: Vec<Field>) -> Result<LogicalPlan> {
-    let schema = schema_of(input);
-    let mut outputs = pass_through(&schema);
-    for field in fields {
-        let (own, target) = (schema.field(index_of(&schema, field.name())?), field.data_type());
-        if !arrow::compute::can_cast_types(own.data_type(), target) {
-            return Err(Error::invalid(format!("{} cannot be cast to {target}", own.data_type())).in_column(own.name()));
-        }
-        // A padded list stays padded, and a tensor keeps its shape.
-        let is_list = matches!(target, DataType::List(_) | DataType::FixedSizeList(..));
-        let same_kind = is_list && std::mem::discriminant(target) == std::mem::discriminant(own.data_type());
-        let metadata = if same_kind && field.metadata().is_empty() { own.metadata() } else { field.metadata() }.clone();
-        let expr = cast_expr(ident(own.name()), target.clone());
-        put(&mut outputs, field.with_metadata(metadata).with_nullable(true), expr);
     }
     project(input, outputs)
 }

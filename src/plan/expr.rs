@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
-use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, DataFusionError, SchemaError};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, Operator, ScalarUDF};
@@ -16,6 +16,7 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+use super::traps;
 use crate::base::error::{Error, Result};
 use crate::base::process::PerProcess;
 
@@ -46,7 +47,14 @@ pub(crate) fn parse(sql: &str, schema: &SchemaRef) -> Result<Expr> {
         parser.expect_token(&Token::EOF)
     });
     whole.map_err(|error| Error::invalid(format!("{sql:?} is not one SQL expression: {error}")))?;
-    Ok(session().create_logical_expr(sql, &DFSchema::try_from(Arc::clone(schema))?)?)
+    session().create_logical_expr(sql, &DFSchema::try_from(Arc::clone(schema))?).map_err(|error| {
+        match error.find_root() {
+            DataFusionError::SchemaError(problem, _) if let SchemaError::FieldNotFound { field, .. } = &**problem => {
+                Error::no_column(&field.flat_name(), schema.fields().iter().map(|field| field.name()))
+            }
+            _ => error.into(),
+        }
+    })
 }
 
 /// Checks `expr` against `schema`, and gives it in the form that is evaluated, with the field of its result.
@@ -61,6 +69,9 @@ pub(crate) fn bind(expr: Expr, schema: &SchemaRef) -> Result<(Expr, FieldRef)> {
             Expr::AggregateFunction(_) | Expr::WindowFunction(_) | Expr::Unnest(_) => {
                 format!("{} needs other rows, but a filter or map sees one row at a time", node.human_display())
             }
+            Expr::Exists(_) | Expr::InSubquery(_) | Expr::ScalarSubquery(_) | Expr::SetComparison(_) => {
+                "a filter or map cannot hold a subquery; compute its value first".to_owned()
+            }
             _ if node.is_volatile_node() => {
                 format!("{} would differ on every read; store such values in a column first", node.human_display())
             }
@@ -74,7 +85,10 @@ pub(crate) fn bind(expr: Expr, schema: &SchemaRef) -> Result<(Expr, FieldRef)> {
         .with_config_options(Arc::clone(session().config_options()))
         .with_query_execution_start_time(Some(chrono::Utc::now()));
     let simplifier = ExprSimplifier::new(context.build());
-    let expr = simplifier.simplify(simplifier.coerce(expr, &df_schema)?)?;
+    let written = traps::defuse(expr, &df_schema)?;
+    let coerced = simplifier.coerce(written.clone(), &df_schema)?;
+    traps::check_coercion(&written, &coerced, &df_schema)?;
+    let expr = simplifier.simplify(coerced)?;
     let field = compile(&expr, schema)?.return_field(schema)?;
     Ok((expr, field))
 }

@@ -1,6 +1,8 @@
 //! The fingerprint of a plan: its sources, its verbs, and the functions in its expressions.
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::ToByteSlice;
+use arrow::ipc::writer::StreamWriter;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
@@ -46,6 +48,11 @@ fn add_plan(hasher: &mut Fingerprinter, plan: &LogicalPlan, key: Option<&str>) -
 fn add_expr(hasher: &mut Fingerprinter, expr: &Expr, key: Option<&str>) -> Result<()> {
     hasher.debug(expr);
     expr.apply(|node| {
+        // The printed form of a nested value is ambiguous: `['a, b']` looks like `['a', 'b']`.
+        if let Expr::Literal(value, _) = node {
+            let batch = RecordBatch::try_from_iter([("value", value.to_array()?)])?;
+            StreamWriter::try_new(&mut *hasher, batch.schema_ref())?.write(&batch)?;
+        }
         if let Expr::ScalarFunction(call) = node {
             let is_builtin = || builtin(call.name()).is_ok_and(|known| known == call.func);
             let own = kernel_of(&call.func).map(|kernel| kernel.fingerprint());

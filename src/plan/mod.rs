@@ -3,6 +3,7 @@
 //! A source is a `TableScan`, a change of columns is a `Projection`, and every other verb is a [`Step`].
 
 pub(crate) mod batch;
+pub(crate) mod cast;
 pub(crate) mod columns;
 pub(crate) mod concat;
 pub(crate) mod expr;
@@ -10,6 +11,7 @@ mod fingerprint;
 pub(crate) mod pack;
 pub(crate) mod rules;
 mod step;
+mod traps;
 
 pub(crate) use fingerprint::fingerprint;
 pub(crate) use step::{Operation, Step, Verb, scan, schema_of, step, view};

@@ -2,9 +2,7 @@
 
 const LINE: usize = 64;
 /// How many cache lines are requested ahead of the copy.
-const LINES_AHEAD: usize = 112;
-/// The first lines of this many spans are requested in one burst, so that their page walks overlap.
-const BURST: usize = 32;
+const LINES_AHEAD: usize = 144;
 /// Past this much of a span, the processor's own prefetcher has caught on.
 const PREFETCHED_HEAD: usize = 2048;
 
@@ -41,10 +39,7 @@ pub(super) fn concatenate(spans: &[&[u8]], out: &mut [u8]) {
 fn portable(spans: &[&[u8]], mut out: &mut [u8]) {
     let lines = |span: &[u8]| (span.as_ptr() as usize % LINE + span.len().min(PREFETCHED_HEAD)).div_ceil(LINE);
     let (mut ahead, mut in_flight) = (spans.iter(), 0);
-    for (index, span) in spans.iter().enumerate() {
-        if index % BURST == 0 {
-            spans.iter().skip(index + BURST).take(BURST).for_each(|later| prefetch(later.as_ptr()));
-        }
+    for span in spans {
         while in_flight < LINES_AHEAD + lines(span) {
             let Some(next) = ahead.next() else { break };
             (0..lines(next)).for_each(|line| prefetch(next.as_ptr().wrapping_add(line * LINE)));

@@ -21,7 +21,7 @@ pub(super) const NODE_WORDS: usize = 7;
 
 pub(super) fn add_file(bytes: &Buffer, catalog: &mut CatalogBuilder) -> Result<()> {
     let file = Layout::read(bytes)?;
-    catalog.add_schema(&file.schema)?;
+    let mut has_values = vec![false; file.schema.fields().len()];
     for &(offset, dictionaries) in &file.batches {
         let message = Message::expect(bytes, offset)?;
         let batch = message.header.header_as_record_batch().ok_or_else(damaged)?;
@@ -34,8 +34,10 @@ pub(super) fn add_file(bytes: &Buffer, catalog: &mut CatalogBuilder) -> Result<(
             unions_have_validity: message.header.version() < MetadataVersion::V5,
             record: vec![catalog.file as u64, offset as u64, dictionaries as u64],
         };
-        for field in file.schema.fields() {
+        for (field, has_values) in file.schema.fields().iter().zip(&mut has_values) {
             let own_node = walk.record.len();
+            let node = batch.nodes().and_then(|nodes| nodes.iter().nth((own_node - FIRST_NODE) / NODE_WORDS));
+            *has_values |= node.is_some_and(|node| node.null_count() < node.length());
             let bytes = walk.array(field.data_type()).filter(|_| walk.record[own_node] == rows);
             catalog.add_bytes(field.name(), bytes.ok_or_else(|| damaged().in_column(field.name()))?);
         }
@@ -45,7 +47,7 @@ pub(super) fn add_file(bytes: &Buffer, catalog: &mut CatalogBuilder) -> Result<(
         has_nulls.iter_mut().zip(nodes).for_each(|(has_nulls, node)| *has_nulls |= node[2] > node[1]);
         catalog.add_chunk(rows, walk.record)?;
     }
-    Ok(())
+    catalog.add_schema(&file.schema, |column| !has_values[column])
 }
 
 /// Deals a message's flat lists out to the arrays of its schema.

@@ -15,7 +15,7 @@ use crate::base::error::{Error, ErrorKind, Result, catching};
 use crate::format::catalog::Catalog;
 use crate::format::gather::{self, Chunks, Role, Run};
 use crate::format::memory::gather_with_arrow;
-use crate::format::paging::{load_in_bulk, page_cache_bytes, read_ahead};
+use crate::format::paging::{load_in_bulk, page_cache_bytes, read_ahead, read_exactly};
 use crate::format::{Access, Demand, Lookahead, Reader, arrays};
 use crate::order::Shuffle;
 
@@ -23,29 +23,33 @@ use crate::order::Shuffle;
 const MAPPED_AT_ONCE: usize = 512;
 /// Smaller data is read whole by its first few page faults.
 const WORTH_READING_AHEAD: u64 = 32 << 20;
+const LONG_READ: u64 = 1 << 20;
 const READ_AHEAD_BYTES: f64 = 16e6;
 
 pub(super) fn reader(ipc: Arc<Ipc>, column: usize, demand: Demand) -> Result<Arc<dyn Reader>> {
     let catalog = &ipc.catalog;
     let (bytes, stored, rows) = (catalog.column_bytes(column), catalog.files.total_bytes(), catalog.rows.total());
-    // Reading more than a row's own pages pays only if the rest is used, and before it is evicted.
-    let all_is_used =
-        || Ok::<_, Error>(demand.rows >= rows / 8 && bytes >= stored / 8 && stored <= page_cache_bytes()?);
+    let (fits, supported) = (stored <= page_cache_bytes()?, gather::supports(catalog.schema.field(column).data_type()));
     let extent = match demand.access {
-        _ if stored < WORTH_READING_AHEAD => None,
+        _ if stored < WORTH_READING_AHEAD || !catalog.files.are_resident() => None,
         Access::Windowed(window) => {
-            Some((Shuffle::block_rows(window).saturating_mul(bytes / rows.max(1)) / 4).min(1 << 20))
+            Some((Shuffle::block_rows(window).saturating_mul(bytes / rows.max(1)) / 4).min(LONG_READ))
         }
-        _ if all_is_used()? => {
+        // Reading more than a row's own pages pays only if the rest is used, and before it is evicted.
+        _ if fits && demand.rows >= rows / 8 && bytes >= stored / 8 => {
             load_in_bulk(&ipc, |ipc| &ipc.catalog.files);
             None
         }
         Access::Scattered => Some(0),
-        Access::Sequential => None,
-    };
+        Access::Sequential => (!fits).then_some(LONG_READ),
+    }
+    .filter(|_| supported);
+    if extent == Some(0) && !fits {
+        read_exactly(&catalog.files)?;
+    }
     let fields = &catalog.schema.fields()[..column];
     let first_node = fields.iter().map(|field| gather::node_count(field.data_type())).sum();
-    let supported = gather::supports(catalog.schema.field(column).data_type());
+
     let validated = (0..if supported { 0 } else { catalog.rows.parts().div_ceil(64) }).map(|_| 0.into()).collect();
     Ok(Arc::new(Mapped { ipc, column, first_node, supported, validated, extent, all_mapped: false.into() }))
 }
@@ -114,8 +118,7 @@ impl Reader for Mapped {
         let catalog = &self.ipc.catalog;
         // A row costs at least a page.
         let bytes = catalog.column_bytes(self.column).max(catalog.rows.total().saturating_mul(4096));
-        let wanted = self.extent.is_some() && self.supported && catalog.files.are_resident();
-        wanted.then(|| Lookahead { share: READ_AHEAD_BYTES / bytes.max(1) as f64, decodes: false })
+        self.extent.map(|_| Lookahead { share: READ_AHEAD_BYTES / bytes.max(1) as f64, decodes: false })
     }
 
     fn stage(self: Arc<Self>, rows: &Arc<[u64]>) -> Result<Option<Arc<dyn Reader>>> {

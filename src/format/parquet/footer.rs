@@ -5,8 +5,10 @@ use std::sync::Arc;
 use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, Schema, TimeUnit};
 use bytes::Bytes;
+use parquet::arrow::ARROW_SCHEMA_META_KEY;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
-use parquet::basic::Type;
+use parquet::basic::{ConvertedType, Type};
+use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::metadata::ParquetStatisticsPolicy::SkipAll;
 
 use crate::base::error::{Error, Result};
@@ -50,4 +52,15 @@ fn with_spark_timestamps(footer: ArrowReaderMetadata) -> Result<ArrowReaderMetad
         Arc::clone(footer.metadata()),
         ArrowReaderOptions::new().with_schema(schema.into()),
     )?)
+}
+
+/// The crate reads an `INTERVAL` without its months, unless a stored Arrow schema says that there are none.
+pub(super) fn check_readable(footer: &ArrowReaderMetadata, column: &ColumnChunkMetaData) -> Result<()> {
+    let mut notes = footer.metadata().file_metadata().key_value_metadata().into_iter().flatten();
+    if column.column_descr().converted_type() == ConvertedType::INTERVAL
+        && !notes.any(|note| note.key == ARROW_SCHEMA_META_KEY)
+    {
+        return Err(Error::data("a Parquet INTERVAL cannot be read whole; drop the column, or store it as seconds"));
+    }
+    Ok(())
 }

@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, RowSelection};
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::basic::{Compression, Type};
-use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::schema::types::SchemaDescriptor;
 
 use self::page_reader::{Leaf, Stretch};
@@ -96,10 +96,17 @@ fn decoded_bytes(column: &ColumnChunkMetaData) -> u64 {
 
 fn add_file(file: &Buffer, catalog: &mut CatalogBuilder) -> Result<()> {
     let footer = footer::read(file)?;
-    catalog.add_schema(footer.schema())?;
-    for group in footer.metadata().row_groups() {
+    let (groups, stored) = (footer.metadata().row_groups(), footer.parquet_schema());
+    catalog.add_schema(footer.schema(), |column| {
+        let is_null = |leaf, group: &RowGroupMetaData| {
+            group.column(leaf).statistics().and_then(|known| known.null_count_opt()) == Some(group.num_rows() as u64)
+        };
+        let is_flat = !footer.schema().field(column).data_type().is_nested();
+        is_flat && leaves(stored, column).all(|leaf| groups.iter().all(|group| is_null(leaf, group)))
+    })?;
+    for group in groups {
         for (leaf, column) in group.columns().iter().enumerate() {
-            catalog.add_bytes(footer.parquet_schema().get_column_root(leaf).name(), decoded_bytes(column));
+            catalog.add_bytes(stored.get_column_root(leaf).name(), decoded_bytes(column));
         }
         let rows = u64::try_from(group.num_rows()).map_err(|_| damaged())?;
         if group.columns().iter().any(|column| column.num_values() < group.num_rows()) {
@@ -131,6 +138,7 @@ impl Parquet {
         let row_group = footer.metadata().row_group(group);
         let leaf = |leaf: usize| {
             let column = row_group.column(leaf);
+            footer::check_readable(&footer, column)?;
             let index = self.pages.get((chunk, leaf), || {
                 let mut key = Fingerprinter::new("Parquet pages");
                 key.part(self.catalog.files.fingerprint()).number(chunk as u64).number(leaf as u64);

@@ -1,0 +1,77 @@
+//! Expressions that DataFusion accepts but that would not do what they seem to.
+
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, binary_expr, cast, lit};
+
+use crate::base::error::{Error, Result};
+use crate::ops::length;
+
+/// Rewrites such parts of `expr` to what was meant, or refuses them. It comes before coercion.
+pub(super) fn defuse(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    // A part whose type cannot be found is left for coercion to report.
+    let type_of = |expr: &Expr| expr.get_type(schema).unwrap_or(DataType::Null);
+    let rewritten = expr.transform_up(|node| {
+        Ok(Transformed::yes(match node {
+            // DataFusion would count the characters of the printed value.
+            Expr::ScalarFunction(mut call)
+                if call.name() == "character_length"
+                    && call.args.len() == 1
+                    && length::applies(&type_of(&call.args[0])) =>
+            {
+                length::length(call.args.remove(0))
+            }
+            // Subtraction is checked for overflow, and negation is not.
+            Expr::Negative(operand) if type_of(&operand).is_signed_integer() => {
+                lit(ScalarValue::new_zero(&type_of(&operand))?) - *operand
+            }
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_comparison(op) => {
+                let (left_type, right_type) = (type_of(&left), type_of(&right));
+                binary_expr(
+                    comparable(*left, &left_type, &right_type)?,
+                    op,
+                    comparable(*right, &right_type, &left_type)?,
+                )
+            }
+            other => return Ok(Transformed::no(other)),
+        }))
+    })?;
+    Ok(rewritten.data)
+}
+
+fn is_comparison(operator: Operator) -> bool {
+    use Operator::*;
+    matches!(operator, Eq | NotEq | Lt | LtEq | Gt | GtEq)
+}
+
+fn comparable(operand: Expr, own: &DataType, other: &DataType) -> Result<Expr> {
+    if own.is_numeric() && matches!(other, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..)) {
+        return Err(Error::invalid("a date is compared with a number; put the date in quotes, as in '2024-01-02'"));
+    }
+    // 0.1 as a float32 is not 0.1 as a float64, so the literal takes the column's precision, as in NumPy.
+    let is_narrowed = matches!((&operand, other), (Expr::Literal(ScalarValue::Float64(_), _), DataType::Float32));
+    Ok(if is_narrowed { cast(operand, DataType::Float32) } else { operand })
+}
+
+/// Refuses a coercion that turned a list or struct into its printed form.
+pub(super) fn check_coercion(written: &Expr, coerced: &Expr, schema: &DFSchema) -> Result<()> {
+    let printings = |expr: &Expr| {
+        let mut count = 0;
+        expr.apply(|node| {
+            if let Expr::Cast(inner) = node {
+                let is = |expr: &Expr, test: fn(&DataType) -> bool| expr.get_type(schema).is_ok_and(|own| test(&own));
+                count += usize::from(is(node, DataType::is_string) && is(&inner.expr, DataType::is_nested));
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })
+        .map(|_| count)
+    };
+    if printings(coerced)? > printings(written)? {
+        return Err(Error::invalid(format!(
+            "{} uses a list or struct as text; take an item of it, or cast it",
+            written.human_display()
+        )));
+    }
+    Ok(())
+}
