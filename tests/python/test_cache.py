@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import threading
+import types
 
 import arrowfeed as af
 import numpy as np
@@ -227,3 +228,62 @@ def test_a_malformed_limit_names_the_setting(source, monkeypatch):
     monkeypatch.setenv("ARROWFEED_CACHE_LIMIT", "plenty")
     with pytest.raises(af.Error, match="ARROWFEED_CACHE_LIMIT"):
         af.open(source).cache().to_arrow()
+
+
+def test_list_literals_that_print_alike_miss(source):
+    for items in (["a, b"], ["a", "b"]):
+        assert af.open(source).map(value=af.lit(items)).cache()[0]["value"] == items
+        assert af.open(source).map(value=repr(items)).cache()[0]["value"] == items
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [lambda rows: rows.cache(), lambda rows: af.concat([rows]).cache(), lambda rows: rows.filter("value > 0")],
+    ids=["cache", "concat", "filter"],
+)
+def test_a_global_changed_before_the_read_is_refused(keep, source):
+    scope = {"__name__": "__main__"}
+    exec(FUNCTION, scope)
+    stale = keep(af.open(source).map(scope["function"]))
+    scope["OFFSET"] = 1000
+    with pytest.raises(af.FunctionError, match='"OFFSET" has changed'):
+        stale.to_arrow()
+    assert keep(af.open(source).map(scope["function"]))[0]["value"] == 1007
+    # Running a notebook's cell again makes new functions, equal to the old.
+    exec(FUNCTION, scope)
+    assert stale[0]["value"] == 8
+
+
+def test_a_closure_or_module_changed_before_the_read_is_refused(source):
+    end, settings = 3, types.ModuleType("settings")
+    settings.END = 3
+    by_closure = af.open(source).filter(lambda row: row["id"] < end)
+    by_module = af.open(source).filter(lambda row: row["id"] < settings.END)
+    end = settings.END = 5
+    for stale, name in ((by_closure, "end"), (by_module, "settings.END")):
+        with pytest.raises(af.FunctionError, match=f'"{name}" has changed'):
+            len(stale)
+
+
+def test_a_map_that_is_not_cached_may_follow_a_variable(source):
+    step = 1
+    mapped = af.open(source).map(lambda row: {"value": row["id"] + step})
+    step = 2
+    assert mapped[0]["value"] == 2
+
+
+def test_a_function_may_keep_counters_and_memos(source):
+    calls, memo, table = 0, {}, None
+
+    def load():
+        nonlocal table
+        table = table or list(range(100))
+
+    def compute(row):
+        nonlocal calls
+        calls += 1
+        load()
+        return {"value": memo.setdefault(row["id"], table[row["id"]])}
+
+    for cached in [af.open(source).map(compute).cache() for _ in range(2)]:
+        assert cached["value"].to_pylist() == list(range(100))

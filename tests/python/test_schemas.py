@@ -67,3 +67,24 @@ def test_names_are_literal(open_files):
     dataset = open_files({"a": [1], "A": [2], "a.b": [3], "with space": [4]})
     total = af.col("A") * 100 + af.col("a.b") * 10 + af.col("with space")
     assert list(dataset.filter("A = 2 and a = 1").map(Total=total).select("a.b", "Total")) == [{"a.b": 3, "Total": 234}]
+
+
+NO_FLOATS = pa.array([None], pa.float64())
+MERGES = {
+    "timestamps": (pa.array([1], pa.timestamp("us")), pa.array([1], pa.timestamp("ns")), pa.timestamp("ns")),
+    "lists": (
+        pa.array([[1, 2]], pa.list_(pa.int64(), 2)),
+        pa.array([[3]], pa.large_list(pa.int64())),
+        pa.large_list(pa.int64()),
+    ),
+    "null-first": (NO_FLOATS, pa.array(["x"]), pa.string()),
+    "null-last": (pa.array([1]), NO_FLOATS, pa.int64()),
+}
+
+
+@pytest.mark.parametrize("case", MERGES)
+def test_merged_types(case, open_files, access):
+    *parts, merged = MERGES[case]
+    column = open_files(*({"a": part} for part in parts))["a"]
+    assert column.type == merged
+    assert column.to_pylist() == [value for part in parts for value in part.to_pylist()]

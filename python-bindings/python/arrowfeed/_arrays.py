@@ -47,16 +47,24 @@ def to_array(values: Any) -> pa.Array | pa.ChunkedArray:
         return values
     if hasattr(values, "__arrow_c_stream__"):
         return pa.chunked_array(values)
-    if isinstance(values, np.ma.MaskedArray) and values.ndim == 1:
-        return pa.array(values.copy())
+    if isinstance(values, np.ma.MaskedArray):
+        return _from_numpy(values.copy())
     if hasattr(values, "__array__"):
         return _from_numpy(np.asarray(values))
     items = list(values)
+    has_masks = any(isinstance(item, np.ma.MaskedArray) and item.ndim for item in items)
     if any(isinstance(item, np.ndarray) and item.ndim > 1 for item in items):
         if len({getattr(item, "shape", None) for item in items}) == 1:
-            return _from_numpy(np.stack(items))
+            return _from_numpy(np.ma.stack(items) if has_masks else np.stack(items))
         items = [item.tolist() if isinstance(item, np.ndarray) else item for item in items]
+    elif has_masks:
+        # pyarrow heeds the mask of a whole column, but not that of a row.
+        items = [_list_scalar(item) if isinstance(item, np.ndarray) else item for item in items]
     return pa.array(items)
+
+
+def _list_scalar(row: NDArray[Any]) -> pa.Scalar:
+    return pa.ListArray.from_arrays([0, len(row)], pa.array(row))[0]
 
 
 def _from_numpy(array: NDArray[Any]) -> pa.Array:

@@ -58,3 +58,15 @@ def behaviour(code: CodeType) -> tuple[object, ...]:
         (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags),
         getattr(code, "co_exceptiontable", b""),
     )
+
+
+def assigned(code: CodeType) -> Iterator[str]:
+    """The outer variables that the code, or code inside it, assigns; and the attributes, each after a dot."""
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("STORE_GLOBAL", "DELETE_GLOBAL", "STORE_DEREF", "DELETE_DEREF"):
+            yield instruction.argval
+        elif instruction.opname in ("STORE_ATTR", "DELETE_ATTR"):
+            yield f".{instruction.argval}"
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from assigned(constant)

@@ -14,17 +14,44 @@ from ._ragged import Ragged
 Convert = Callable[[Any], Any] | None
 
 
-def other(column: pa.Array, convert: Convert = None) -> Any:
-    """The column as values that the caller owns.
+class _Null(Exception):
+    """A null where an array is due. Its arguments are the struct fields that lead there."""
+
+
+def other(column: pa.Array, schema: pa.Schema, convert: Convert = None) -> Any:
+    """A column of `schema` as values that the caller owns.
 
     A struct is a dict of its fields, each converted as a column would be. Timestamps, dates and durations
     are NumPy arrays in any framework, with NaT for null. What has no array form is a list of Python values.
     """
+    try:
+        return _converted(column, convert)
+    except _Null as null:
+        # The array comes without its name, so its type has to tell.
+        names = [field.name for field in schema if field.type == column.type]
+        place = " or ".join(f'"{name}"' for name in names) or f"of type {column.type}"
+        within = f' in its field "{".".join(null.args)}"' if null.args else ""
+        raise DataError(
+            f"column {place} has a null{within}, which an array cannot hold; filter those rows out, "
+            'replace the nulls with coalesce() in a map, or use framework="arrow"',
+            column=names[0] if len(names) == 1 else None,
+        ) from None
+
+
+def _converted(column: pa.Array, convert: Convert) -> Any:
     type_ = column.type
     if pa.types.is_dictionary(type_):
-        return other(column.dictionary_decode(), convert)
+        # pyarrow cannot decode a dictionary of views, which is what Polars makes of a categorical.
+        is_view = type_.value_type in (pa.string_view(), pa.binary_view())
+        return to_values(column) if is_view else _converted(column.dictionary_decode(), convert)
     if pa.types.is_struct(type_):
-        return {field.name: other(child, convert) for field, child in zip(type_, column.flatten(), strict=True)}
+        fields = {}
+        for field, child in zip(type_, column.flatten(), strict=True):
+            try:
+                fields[field.name] = _converted(child, convert)
+            except _Null as null:
+                raise _Null(field.name, *null.args) from None
+        return fields
     if pa.types.is_timestamp(type_) or pa.types.is_date(type_) or pa.types.is_duration(type_):
         return column.to_numpy(zero_copy_only=False, writable=True)
     wrap = convert or (lambda array: array)
@@ -46,10 +73,7 @@ def _is_dense(type_: pa.DataType) -> bool:
 def _dense(column: pa.Array) -> NDArray[Any]:
     if column.null_count:
         # NumPy would turn integers into floats to make room for NaN.
-        raise DataError(
-            "a nested numeric column has a null, which an array cannot hold; filter those rows out, "
-            'replace the nulls with coalesce() in a map, or use framework="arrow"'
-        )
+        raise _Null
     if is_tensor(column.type):
         return _dense(column.storage).reshape(len(column), *column.type.shape)
     if pa.types.is_fixed_size_list(column.type):

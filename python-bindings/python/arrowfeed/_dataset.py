@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from functools import partial
 from typing import Any, Literal, SupportsIndex, overload
 
 import numpy as np
@@ -14,12 +15,13 @@ from ._arguments import PathLike
 from ._arrays import to_rows
 from ._errors import InvalidError, RowIndexError
 from ._expr import Expr, as_expr
-from ._fingerprint import fingerprint
+from ._fingerprint import Fingerprint
 from ._functions import Function
 from ._loader import Loader
 from ._ragged import Ragged
 
 _COMPRESSIONS = ("snappy", "zstd", "lz4", "gzip", "brotli", "none")
+_CACHING_VERBS = ("cache", "filter", "pack")
 # Python objects are many times the size of their Arrow values, so few exist at once.
 _ROWS_AT_A_TIME = 256
 
@@ -32,16 +34,25 @@ class Dataset:
     has changed; only data that was in memory travels.
     """
 
-    __slots__ = ("__weakref__", "_native", "_recipe")
+    __slots__ = ("__weakref__", "_fingerprints", "_native", "_recipe")
 
-    def __init__(self, native: _native.Dataset, recipe: _recipe.Recipe) -> None:
+    def __init__(
+        self, native: _native.Dataset, recipe: _recipe.Recipe, fingerprints: frozenset[Fingerprint] = frozenset()
+    ) -> None:
         """Private: call `open`, `from_arrow` or `from_dict`."""
         self._native = native
         self._recipe = recipe
+        self._fingerprints = fingerprints
 
     def _then(self, native: _native.Dataset, verb: str, /, *arguments: object, **options: object) -> Dataset:
         """The result of a verb, with the call that makes it again after pickling."""
-        return Dataset(native, self._recipe.then(_recipe.Step(verb, arguments, options)))
+        if verb in _CACHING_VERBS:
+            for fingerprint in self._fingerprints:
+                fingerprint.names_results = True
+        return Dataset(native, self._recipe.then(_recipe.Step(verb, arguments, options)), self._fingerprints)
+
+    def _using(self, fingerprint: Fingerprint) -> Dataset:
+        return Dataset(self._native, self._recipe, self._fingerprints | {fingerprint})
 
     def filter(
         self, condition: Expr | str | Callable[[dict[str, Any]], Any], *, inputs: Sequence[str] | None = None
@@ -59,10 +70,10 @@ class Dataset:
         if not callable(condition):
             raise _arguments.wrong_type("a condition", "an expression, a SQL string or a function", condition)
         names = self._inputs(inputs)
-        native = self._native.filter_function(
-            _functions.row_filter(condition), _functions.name_of(condition), names, fingerprint(condition, "filter")
-        )
-        return self._then(native, "filter", condition, inputs=names)
+        fingerprint = Fingerprint(condition, "filter")
+        adapter = _functions.checked(_functions.row_filter(condition), fingerprint)
+        native = self._native.filter_function(adapter, _functions.name_of(condition), names, fingerprint.digest)
+        return self._using(fingerprint)._then(native, "filter", condition, inputs=names)
 
     @overload
     def map(
@@ -106,6 +117,11 @@ class Dataset:
                 raise InvalidError(
                     f"{name}= takes an expression; for a function, use map(lambda row: {{{name!r}: ...}})"
                 )
+            if _is_many(value):
+                raise InvalidError(
+                    f"{name}= takes an expression, not a value for each row: give such a column to from_dict(). "
+                    f"To put this whole {type(value).__name__} in every row, write {name}=af.lit(...)"
+                )
         columns = {name: value if isinstance(value, str) else as_expr(value) for name, value in keywords.items()}
         native = self._native.map([(name, _built(value)) for name, value in columns.items()])
         return self._then(native, "map", **columns)
@@ -117,14 +133,16 @@ class Dataset:
             raise _arguments.wrong_type("map()'s unnamed argument", "a function (or write map(name=...))", function)
         batched, names = _arguments.flag("batched", batched), self._inputs(inputs)
         # Before the trial, which may change state that the function keeps.
-        digest = fingerprint(function, "batches" if batched else "rows")
+        fingerprint = Fingerprint(function, "batches" if batched else "rows")
         if schema is None:
             output = _inference.output_schema(self._native, function, names, batched)
         elif not len(output := _arguments.schema("schema", schema)):
             raise InvalidError("schema must name the columns that the function returns, but is empty")
-        adapter = (_functions.batch_map if batched else _functions.row_map)(function, output)
-        native = self._native.map_function(adapter, _functions.name_of(function), names, output, digest)
-        return self._then(native, "map", function, batched=batched, inputs=names, schema=output)
+        adapter = _functions.checked(
+            (_functions.batch_map if batched else _functions.row_map)(function, output), fingerprint
+        )
+        native = self._native.map_function(adapter, _functions.name_of(function), names, output, fingerprint.digest)
+        return self._using(fingerprint)._then(native, "map", function, batched=batched, inputs=names, schema=output)
 
     def _inputs(self, inputs: Sequence[str] | None) -> list[str]:
         schema = self.schema
@@ -243,7 +261,8 @@ class Dataset:
 
         Other processes and later runs find it again, until a source, an option, a function or something that
         the function uses changes. A function is fingerprinted when it is given to `map` or `filter`, so do not
-        change what it uses after that. A file that a function itself reads is not watched.
+        change what it uses after that. Assigning to one of its variables makes the read fail; a change within an
+        object, or in a file that the function itself reads, is not noticed.
 
         Args:
             key: Names the result where a function cannot be fingerprinted, which would otherwise keep it to
@@ -306,7 +325,8 @@ class Dataset:
         if not -length <= index < length:
             raise RowIndexError(f"index {index} is out of range for {length} {'batches' if is_batched else 'rows'}")
         if is_batched:
-            return self._native.loader(None, None).arrays_at(index % length, Ragged, _collate.other)
+            other = partial(_collate.other, schema=self.schema)
+            return self._native.loader(None, None).arrays_at(index % length, Ragged, other)
         (batch,) = (batch for batch in self._native.take(_arguments.indices([index], self._native.len)) if len(batch))
         return to_rows(batch)[0]
 
@@ -383,6 +403,11 @@ class Dataset:
 
 def _built(expression: Expr | str) -> _native.Expr | str:
     return expression if isinstance(expression, str) else expression._build()
+
+
+def _is_many(value: object) -> bool:
+    is_one = isinstance(value, str | bytes | bytearray | Mapping | pa.Scalar) or getattr(value, "ndim", 1) == 0
+    return isinstance(value, Sized) and not is_one
 
 
 def _pad_value(name: str, value: object) -> float:

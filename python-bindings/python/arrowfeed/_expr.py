@@ -10,6 +10,9 @@ import pyarrow as pa
 from . import _arguments, _native
 from ._errors import ArgumentTypeError, InvalidError
 
+# Building, planning and pickling all recurse.
+_MOST_DEPTH = 200
+
 
 class Expr:
     """A computation for each row, made from `col`, `lit`, operators and functions such as `text.tokenize`.
@@ -19,7 +22,7 @@ class Expr:
     """
 
     # A tree of plain values pickles, which the native expression does not.
-    __slots__ = ("_arguments", "_constructor", "_text")
+    __slots__ = ("_arguments", "_constructor", "_depth", "_text")
 
     # Makes a NumPy scalar on the left defer to the reflected operator.
     __array_ufunc__ = None
@@ -29,6 +32,16 @@ class Expr:
         self._text = text
         self._constructor = constructor
         self._arguments = arguments
+        self._depth: int = 1 + _depth_of(list(arguments))
+        if self._depth > _MOST_DEPTH:
+            raise InvalidError(
+                f"an expression may be at most {_MOST_DEPTH} operations deep; "
+                "write a chain of == and | as is_in([...]), or split it among several map() calls"
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The default takes several times as much stack for each level.
+        return Expr, (self._text, self._constructor, *self._arguments)
 
     def _build(self) -> _native.Expr:
         built: _native.Expr = getattr(_native.Expr, self._constructor)(*map(_built, self._arguments))
@@ -43,10 +56,13 @@ class Expr:
         return Expr(f"{self}.is_not_null()", "unary", "is_not_null", self)
 
     def is_in(self, values: Iterable[object]) -> Expr:
-        """Whether the value equals one of `values`."""
+        """Whether the value equals one of `values`, none of which may be None."""
         if isinstance(values, str | bytes) or not isinstance(values, Iterable):
             raise _arguments.wrong_type("the argument of is_in()", "a list of values", values)
-        items = [as_expr(value) for value in values]
+        given = list(values)
+        if any(value is None or (isinstance(value, pa.Scalar) and not value.is_valid) for value in given):
+            raise InvalidError("None in is_in() never matches; leave it out, and add | col(...).is_null()")
+        items = [as_expr(value) for value in given]
         if isinstance(values, set | frozenset):
             # The order of a set differs between processes, and would change the plan's fingerprint.
             items.sort(key=repr)
@@ -182,7 +198,13 @@ def _call(function: str, *operands: object) -> Expr:
     return Expr(f"{function}({', '.join(map(repr, arguments))})", "call", function, arguments)
 
 
+def _depth_of(argument: object) -> int:
+    if isinstance(argument, list):
+        return max(map(_depth_of, argument), default=0)
+    return argument._depth if isinstance(argument, Expr) else 0
+
+
 def _built(argument: Any) -> object:
     if isinstance(argument, list):
-        return [_built(item) for item in argument]
+        return list(map(_built, argument))
     return argument._build() if hasattr(argument, "_build") else argument

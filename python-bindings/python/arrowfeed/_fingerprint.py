@@ -14,13 +14,14 @@ import os
 import sys
 import sysconfig
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from . import _bytecode
+from ._errors import InvalidError
 
 # Beyond these, hashing would make a lazy verb slow.
 _MOST_OBJECTS = 500_000
@@ -41,12 +42,76 @@ class _Unsure(Exception):
     """Something that the function uses cannot be fingerprinted."""
 
 
-def fingerprint(function: object, *options: str) -> str | None:
-    """A digest that changes whenever the function's results might, or None if there can be none."""
+class Fingerprint:
+    """What a function was when it was given to a verb. It runs later, by when its variables may have moved on.
+
+    Attributes:
+        digest: Changes whenever the function's results might. None if there can be no such digest.
+        names_results: Whether anything is cached under the digest, which makes `check` strict.
+    """
+
+    def __init__(self, function: object, *options: str) -> None:
+        self.names_results = False
+        self.digest: str | None
+        hasher = _Hasher()
+        try:
+            self.digest = hasher.digest((sys.implementation.cache_tag, options, function)).hex()
+            self._variables = [(name, read, read()) for name, read in _variables(hasher.functions())]
+        except Exception:  # An object that will not be pickled may raise anything.
+            self.digest, self._variables = None, []
+
+    def check(self) -> None:
+        """Fails if a variable was given another value, so that results would be cached under the wrong name.
+
+        A change within an object is let pass: it looks just like the function's own counter or memo.
+        """
+        if not self.names_results:
+            return
+        for index, (name, read, old) in enumerate(self._variables):
+            if (new := read()) is old:
+                continue
+            if not _are_alike(old, new):
+                raise InvalidError(
+                    f'"{name}" has changed since the function was given to map() or filter(), so its results '
+                    "would be cached as those of the old value; make the dataset again, or bind the value "
+                    "with functools.partial or a default argument"
+                )
+            self._variables[index] = (name, read, new)
+
+
+def _are_alike(old: object, new: object) -> bool:
     try:
-        return _Hasher().digest((sys.implementation.cache_tag, options, function)).hex()
-    except Exception:  # An object that will not be pickled may raise anything.
-        return None
+        return _Hasher().digest(old) == _Hasher().digest(new)
+    except Exception:
+        return False
+
+
+def _variables(functions: list[types.FunctionType]) -> Iterator[tuple[str, Callable[[], object]]]:
+    """The variables that the user's functions read and do not assign themselves, each with a way to read it."""
+    own = [each for each in functions if not _installed(sys.modules.get(each.__globals__.get("__name__", "")))]
+    assigned = {name for function in own for name in _bytecode.assigned(function.__code__)}
+    for function in own:
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        for reference in _bytecode.references(function.__code__):
+            name = reference.name
+            read: Callable[[], object]
+            if reference.scope == "import" or name in assigned:
+                continue
+            if reference.scope == "global":
+                read = functools.partial(function.__globals__.get, name)
+            elif name in cells:
+                read = functools.partial(getattr, cells[name], "cell_contents")
+            else:
+                continue
+            yield name, read
+            for attribute in reference.attributes:
+                module = read()
+                if not isinstance(module, types.ModuleType) or _installed(module):
+                    break
+                if attribute in assigned or f".{attribute}" in assigned:
+                    break
+                name, read = f"{name}.{attribute}", functools.partial(vars(module).get, attribute)
+                yield name, read
 
 
 class _Hasher:
@@ -55,6 +120,10 @@ class _Hasher:
         self._seen: dict[int, tuple[object, bytes]] = {}
         self._depth = 0
         self._bytes = 0
+
+    def functions(self) -> list[types.FunctionType]:
+        """The Python functions met so far."""
+        return [value for value, _ in self._seen.values() if type(value) is types.FunctionType]
 
     def digest(self, value: Any) -> bytes:
         if type(value) in _ATOMS:

@@ -28,6 +28,7 @@ class Loader:
             None if threads is None else _arguments.integer("threads", threads, least=1, most=4096),
             _arguments.size("prefetch", prefetch),
         )
+        self._other = partial(_collate.other, schema=dataset.schema, convert=self._convert)
         self._arguments = (dataset, framework, threads, prefetch)
         self._next_epoch = 0
 
@@ -42,8 +43,7 @@ class Loader:
         if self._framework == "arrow":
             batches = self._native.arrow_epoch(epoch)
         else:
-            other = partial(_collate.other, convert=self._convert)
-            batches = self._native.array_epoch(epoch, self._convert, Ragged, other)
+            batches = self._native.array_epoch(epoch, self._convert, Ragged, self._other)
         self._next_epoch = epoch + 1
         return batches
 

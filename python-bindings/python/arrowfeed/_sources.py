@@ -84,7 +84,8 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     for part in parts:
         if not isinstance(part, Dataset):
             raise _arguments.wrong_type("each part of concat()", "an arrowfeed Dataset", part)
-    return Dataset(_native.Dataset.concat([part._native for part in parts]), Recipe(concat, (parts,)))
+    fingerprints = frozenset(each for part in parts for each in part._fingerprints)
+    return Dataset(_native.Dataset.concat([part._native for part in parts]), Recipe(concat, (parts,)), fingerprints)
 
 
 def _absolute(source: str) -> str:

@@ -1,0 +1,120 @@
+"""Expressions and casts that could give a wrong answer in silence."""
+
+import datetime
+import functools
+import operator
+import pickle
+
+import arrowfeed as af
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from support import ids, numbers, write
+
+
+@pytest.mark.parametrize("make", [np.array, list, tuple, pd.Series, pa.array])
+def test_a_map_refuses_a_value_for_each_row(make):
+    with pytest.raises(af.InvalidError, match=r"from_dict.*af\.lit"):
+        numbers(2).map(w=make([0.5, 0.7]))
+
+
+def test_a_map_takes_constants():
+    mapped = numbers(1).map(w=af.lit(np.array([0.5, 0.7])), n=np.int8(1), raw=b"ab")
+    assert mapped[0] == {"id": 0, "w": [0.5, 0.7], "n": 1, "raw": b"ab"}
+
+
+@pytest.mark.parametrize("make", [list, iter, pa.array])
+def test_is_in_refuses_none(make):
+    with pytest.raises(af.InvalidError, match="is_null"):
+        af.col("id").is_in(make([1, None]))
+    assert ids(numbers(3).filter(af.col("id").is_in(make([1, 2])))) == [1, 2]
+
+
+def any_of(count):
+    return functools.reduce(operator.or_, (af.col("id") == value for value in range(count)))
+
+
+def test_too_deep_an_expression_advises_is_in():
+    with pytest.raises(af.InvalidError, match=r"200.*is_in"):
+        any_of(3000)
+    assert len(numbers(4000).filter(af.col("id").is_in(range(3000)))) == 3000
+
+
+def test_the_deepest_expression_runs_and_pickles():
+    calls = functools.reduce(lambda inner, _: abs(inner), range(199), af.col("id"))
+    deep = numbers(300).filter(any_of(199)).map(id=calls)
+    assert ids(pickle.loads(pickle.dumps(deep))) == list(range(199))
+
+
+def test_length_counts_items_and_bytes():
+    rows = af.from_dict({"items": [[10, 20, 30], [], None], "raw": ["é".encode(), b"\xff", None]})
+    assert rows.map(n="length(items)")["n"].to_pylist() == [3, 0, None]
+    assert rows.map(n="length(raw)")["n"].to_pylist() == [2, 1, None]
+
+
+@pytest.mark.parametrize("value", [["a"], {"x": "a"}], ids=str)
+def test_a_list_or_struct_is_not_text(value):
+    with pytest.raises(af.InvalidError):
+        af.from_dict({"v": [value]}).map(loud="upper(v)")
+
+
+@pytest.mark.parametrize("kind", [datetime.date, datetime.datetime])
+def test_a_date_is_not_compared_with_a_number(kind):
+    rows = af.from_dict({"d": [kind(2024, 1, 1), kind(2024, 1, 3)]})
+    with pytest.raises(af.InvalidError, match="quotes"):
+        rows.filter("d > 2024-01-02")
+    assert len(rows.filter("d > '2024-01-02'")) == 1
+
+
+@pytest.mark.parametrize("condition", ["f = 0.1", "0.1 >= f", af.col("f") == 0.1], ids=str)
+def test_a_literal_takes_the_precision_of_float32(condition):
+    assert ids(af.from_dict({"id": [0, 1], "f": np.float32([0.1, 0.2])}).filter(condition)) == [0]
+
+
+@pytest.mark.parametrize("negated", ["-x", -af.col("x")], ids=str)
+def test_negation_overflows(negated):
+    with pytest.raises(af.Error, match=r"(?i)overflow"):
+        af.from_dict({"x": np.int8([1, -128])}).map(y=negated).to_arrow()
+
+
+def test_a_missing_column_in_sql_lists_the_columns():
+    with pytest.raises(af.ColumnError, match="amount") as raised:
+        af.from_dict({"x": [1], "amount": [2]}).filter("X > 1")
+    assert "datafusion" not in str(raised.value).lower()
+
+
+@pytest.mark.parametrize("condition", ["id > (select 1)", "id in (select 1)", "exists (select 1)"])
+def test_subqueries_are_refused(condition):
+    with pytest.raises(af.InvalidError, match="subquery"):
+        numbers(3).filter(condition)
+
+
+@pytest.mark.parametrize(
+    ("values", "to"),
+    [([5.0, 5.7], "int64"), ([[1.0], [1.7]], pa.list_(pa.int32())), ([1.0, 70000.0], "float16")],
+    ids=str,
+)
+def test_the_cast_verb_loses_no_value(values, to, tmp_path):
+    cast = af.open(write(tmp_path / "a.arrow", {"amount": values})).cast(amount=to)
+    assert cast[0] == {"amount": values[0]}
+    with pytest.raises(af.DataError) as raised:
+        cast.to_arrow()
+    assert (raised.value.row, raised.value.column) == (1, "amount")
+
+
+@pytest.mark.parametrize("cast", ["cast(x as bigint)", af.col("x").cast("int64")], ids=str)
+def test_a_cast_in_an_expression_truncates(cast):
+    assert af.from_dict({"x": [5.7, -5.7]}).map(x=cast)["x"].to_pylist() == [5, -5]
+
+
+def test_a_cast_does_not_see_removed_categories():
+    kept = af.from_dict({"c": pa.array(["1", "x", "30"]).dictionary_encode()}).filter("c != 'x'")
+    assert kept.cast(c="int64")["c"].to_pylist() == [1, 30]
+    assert kept.map(c="cast(c as bigint)")["c"].to_pylist() == [1, 30]
+
+
+def test_where_sql_differs_from_python():
+    rows = af.from_dict({"n": [7], "items": [[10, 20]], "x": [float("nan")]})
+    mapped = rows.map(sql="n / 2", python=af.col("n") / 2, first="items[1]", above="x > 1e308")
+    assert mapped.drop("n", "items", "x")[0] == {"sql": 3, "python": 3.5, "first": 10, "above": True}
