@@ -60,30 +60,36 @@ pub(crate) fn receive<T>(receiver: &Receiver<T>) -> Result<Option<T>> {
 
 /// Cancels its tasks when dropped.
 #[derive(Default)]
-pub(crate) struct Job(Arc<AtomicBool>);
+pub(crate) struct Job(Membership);
 
 impl Job {
-    /// Wraps `task` so that, on whichever thread it runs, it sees this job's cancellation.
-    pub(crate) fn task<T, F: FnOnce() -> Result<T>>(&self, task: F) -> impl FnOnce() -> Result<T> + use<T, F> {
-        let flag = Arc::clone(&self.0);
-        move || {
-            RUNNING.get().fetch_add(1, Ordering::SeqCst);
-            let outer = JOB.replace(Some(flag));
-            let result = check_cancelled().and_then(|()| super::error::catching(Error::internal, task));
-            JOB.set(outer);
-            RUNNING.get().fetch_sub(1, Ordering::SeqCst);
-            result
-        }
+    pub(crate) fn membership(&self) -> Membership {
+        self.0.clone()
     }
 }
 
 impl Drop for Job {
     fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
+        self.0.0.store(true, Ordering::Relaxed);
     }
 }
 
-/// Whether this thread is running one of a job's tasks.
-pub(crate) fn is_in_task() -> bool {
-    JOB.with_borrow(Option::is_some)
+/// Lets work on any thread see a job's cancellation.
+#[derive(Clone, Default)]
+pub(crate) struct Membership(Arc<AtomicBool>);
+
+impl Membership {
+    /// That of the task which this thread is running.
+    pub(crate) fn current() -> Self {
+        Self(JOB.with_borrow(Option::clone).unwrap_or_default())
+    }
+
+    pub(crate) fn run<T>(&self, task: impl FnOnce() -> Result<T>) -> Result<T> {
+        RUNNING.get().fetch_add(1, Ordering::SeqCst);
+        let outer = JOB.replace(Some(Arc::clone(&self.0)));
+        let result = check_cancelled().and_then(|()| super::error::catching(Error::internal, task));
+        JOB.set(outer);
+        RUNNING.get().fetch_sub(1, Ordering::SeqCst);
+        result
+    }
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::error::{Error, ErrorKind, Result};
-use super::interrupt::{self, Job};
+use super::interrupt::{self, Job, Membership};
 use super::process::{PerProcess, generation};
 
 thread_local! {
@@ -101,6 +101,11 @@ impl<T: Send + 'static> Queue<T> {
         self.pending.len()
     }
 
+    /// For other work that should stop with these tasks.
+    pub(crate) fn membership(&self) -> Membership {
+        self.job.membership()
+    }
+
     /// Fails in the child of a fork, which has the queue but not its threads.
     pub(crate) fn check_process(&self) -> Result<()> {
         if self.generation == generation() {
@@ -111,10 +116,10 @@ impl<T: Send + 'static> Queue<T> {
 
     pub(crate) fn push(&mut self, task: impl FnOnce() -> Result<T> + Send + 'static) {
         let (sender, receiver) = sync_channel(1);
-        let task = self.job.task(task);
+        let job = self.membership();
         self.pending.push_back(receiver);
         // A failed send only means that the result is no longer wanted.
-        let run = move || drop(sender.send(task()));
+        let run = move || drop(sender.send(job.run(task)));
         // A user's function may read another dataset; waiting for the pool from inside it could hang.
         if is_worker() {
             run();

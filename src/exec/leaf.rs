@@ -41,13 +41,13 @@ impl Leaf {
         Self { upstream: Some(upstream), ..self }
     }
 
-    pub(super) fn stage(&self, mut rows: Vec<u64>) -> Result<Vec<Arc<dyn Reader>>> {
+    pub(super) fn stage(&self, mut rows: Vec<u64>, pieces: usize) -> Result<Vec<Arc<dyn Reader>>> {
         rows.sort_unstable();
         rows.dedup();
         let rows: Arc<[u64]> = rows.into();
         let stage = |reader: &Arc<dyn Reader>| {
             let wanted = !rows.is_empty() && reader.lookahead().is_some();
-            let staged = if wanted { Arc::clone(reader).stage(&rows)? } else { None };
+            let staged = if wanted { Arc::clone(reader).stage(&rows, pieces)? } else { None };
             Ok(staged.unwrap_or_else(|| Arc::clone(reader)))
         };
         self.readers.iter().map(stage).collect()

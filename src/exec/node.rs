@@ -71,10 +71,10 @@ impl Staged {
 }
 
 /// Reads ahead for `slots`. The result serves fetches of those slots only.
-pub(crate) fn stage(node: &dyn Node, slots: &[Slot]) -> Result<Staged> {
+pub(crate) fn stage(node: &dyn Node, slots: &[Slot], pieces: usize) -> Result<Staged> {
     let mut staged = Staged::default();
     node.trace(slots, &mut |leaf, rows| {
-        staged.0.push((std::ptr::from_ref(leaf) as usize, leaf.stage(rows)?));
+        staged.0.push((std::ptr::from_ref(leaf) as usize, leaf.stage(rows, pieces)?));
         Ok(())
     })?;
     Ok(staged)
@@ -86,7 +86,7 @@ pub(crate) fn read(node: &dyn Node, slots: &[Slot], sink: &mut dyn FnMut(RecordB
     let mut slice_rows = ((SLICE_BYTES / cost.row_bytes) as usize).clamp(1, FIRST_SLICE_ROWS);
     let stage_rows = cost.stage_rows;
     for mut rest in slots.chunks(stage_rows.map_or(usize::MAX, |rows| rows.max(1) as usize)) {
-        let staged = if stage_rows.is_some() { stage(node, rest)? } else { Staged::default() };
+        let staged = if stage_rows.is_some() { stage(node, rest, 1)? } else { Staged::default() };
         while let Some(slice) = rest.split_off(..slice_rows.min(rest.len())).filter(|slice| !slice.is_empty()) {
             check_cancelled()?;
             for batch in arrays::in_halves(slice, &mut |slice| node.fetch(slice, &staged))? {

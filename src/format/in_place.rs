@@ -10,7 +10,7 @@ use super::encoded::{Decoder, decode_all};
 use super::memory::MemoryColumn;
 use super::{Lookahead, Reader};
 use crate::base::error::Result;
-use crate::base::interrupt;
+use crate::base::interrupt::Membership;
 
 pub(super) struct InPlace<D> {
     pub(super) decoder: Arc<D>,
@@ -21,10 +21,11 @@ pub(super) struct InPlace<D> {
 
 impl<D: Decoder> InPlace<D> {
     fn decode(&self, rows: Arc<[u64]>, pieces: usize) -> Result<Decoded> {
+        let job = Membership::current();
         let decode = |rows: &[u64]| {
             let adjacent = rows.chunk_by(|a, b| a + 1 == *b);
             let ranges: Vec<Range<u64>> = adjacent.map(|run| run[0]..run[0] + run.len() as u64).collect();
-            decode_all(&*self.decoder, self.column, &ranges)
+            job.run(|| decode_all(&*self.decoder, self.column, &ranges))
         };
         let arrays = match pieces {
             1 => decode(&rows)?,
@@ -47,9 +48,7 @@ impl<D: Decoder> Reader for InPlace<D> {
         Some(Lookahead { share: self.share, decodes: true })
     }
 
-    fn stage(self: Arc<Self>, rows: &Arc<[u64]>) -> Result<Option<Arc<dyn Reader>>> {
-        // On a worker, the other workers have parts of their own to decode.
-        let pieces = if interrupt::is_in_task() { 1 } else { rayon::current_num_threads() };
+    fn stage(self: Arc<Self>, rows: &Arc<[u64]>, pieces: usize) -> Result<Option<Arc<dyn Reader>>> {
         Ok(Some(Arc::new(self.decode(Arc::clone(rows), pieces)?)))
     }
 }

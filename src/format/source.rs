@@ -108,7 +108,8 @@ pub(crate) trait Reader: Send + Sync {
     }
 
     /// Prepares many rows at once, which are ascending and distinct. May give a reader that holds them.
-    fn stage(self: Arc<Self>, _rows: &Arc<[u64]>) -> Result<Option<Arc<dyn Reader>>> {
+    /// The work may be split into `pieces` for the current thread pool.
+    fn stage(self: Arc<Self>, _rows: &Arc<[u64]>, _pieces: usize) -> Result<Option<Arc<dyn Reader>>> {
         Ok(None)
     }
 }

@@ -65,9 +65,10 @@ impl<T: Send + 'static> Epoch<T> {
         let (loader, workers) = (&self.loader, self.loader.workers()?);
         // Builds this epoch's indices now, on all threads, rather than once in each task.
         loader.node.trace(&loader.slots(0..1, self.epoch), &mut |_, _| Ok(()))?;
-        let (threads, windows) = (workers.threads(), stager::start(loader, self.epoch, workers.clone())?);
+        let (threads, queue) = (workers.threads(), Queue::new(workers.clone()));
+        let windows = stager::start(loader, self.epoch, workers, queue.membership())?;
         let window = Window { end: if windows.is_some() { 0 } else { loader.steps }, staged: Arc::default() };
-        Ok(Running { queue: Queue::new(workers), threads, windows, window, steps_per_task: 1, most_tasks: threads })
+        Ok(Running { queue, threads, windows, window, steps_per_task: 1, most_tasks: threads })
     }
 
     /// Hands out tasks until the queue is full. It waits for a window only if there is nothing else to deliver.

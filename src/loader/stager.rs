@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, sync_channel};
 
 use super::Loader;
 use crate::base::error::Result;
-use crate::base::interrupt;
+use crate::base::interrupt::{Membership, check_cancelled};
 use crate::base::process::storage_reads;
 use crate::base::workers::{Workers, is_worker};
 use crate::exec::{self, Staged};
@@ -16,8 +16,13 @@ pub(super) struct Window {
     pub(super) staged: Arc<Staged>,
 }
 
-/// `None` if the sources gain nothing from it. The thread ends when the receiver is dropped.
-pub(super) fn start(loader: &Loader, epoch: u64, workers: Workers) -> Result<Option<Receiver<Window>>> {
+/// `None` if the sources gain nothing from it. The thread ends with the job.
+pub(super) fn start(
+    loader: &Loader,
+    epoch: u64,
+    workers: Workers,
+    job: Membership,
+) -> Result<Option<Receiver<Window>>> {
     let cost = loader.node.cost();
     // A loader inside a user's function would wait for the very threads that it occupies.
     let Some(rows) = cost.stage_rows.filter(|_| !is_worker()) else { return Ok(None) };
@@ -27,9 +32,9 @@ pub(super) fn start(loader: &Loader, epoch: u64, workers: Workers) -> Result<Opt
     let run = move || -> Result<()> {
         let (mut start, mut size, mut reads_seen) = (0, if cost.stage_decodes { most } else { 1 }, None);
         while start < loader.steps {
-            interrupt::check_cancelled()?;
+            job.run(check_cancelled)?;
             let end = loader.steps.min(start + size);
-            let stage = || exec::stage(&*loader.node, &loader.slots(start..end, epoch));
+            let stage = || job.run(|| exec::stage(&*loader.node, &loader.slots(start..end, epoch), workers.threads()));
             let reads = Some(storage_reads());
             let staged = match cost.stage_decodes {
                 true => workers.install(stage),

@@ -121,7 +121,7 @@ impl Reader for Mapped {
         self.extent.map(|_| Lookahead { share: READ_AHEAD_BYTES / bytes.max(1) as f64, decodes: false })
     }
 
-    fn stage(self: Arc<Self>, rows: &Arc<[u64]>) -> Result<Option<Arc<dyn Reader>>> {
+    fn stage(self: Arc<Self>, rows: &Arc<[u64]>, _: usize) -> Result<Option<Arc<dyn Reader>>> {
         let (runs, extent) = (gather::runs(&self.ipc.catalog.rows, rows), self.extent.unwrap_or(0) as usize);
         // Damage is left for the gather to report, which names the row.
         let _ = gather::visit_spans(&self.view(&runs)?, self.field().data_type(), &runs, &mut |spans| {
