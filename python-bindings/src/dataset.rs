@@ -62,6 +62,11 @@ impl Dataset {
         wrap(arrowfeed::Dataset::concat(datasets.iter().map(|dataset| &dataset.get().0)))
     }
 
+    #[staticmethod]
+    fn sql(query: &str, tables: Vec<(String, Py<Self>)>) -> PyResult<Self> {
+        wrap(arrowfeed::Dataset::sql(query, tables.iter().map(|(name, table)| (name.as_str(), &table.get().0))))
+    }
+
     fn filter(&self, condition: ExprOrSql) -> PyResult<Self> {
         wrap(self.0.filter(condition))
     }

@@ -15,6 +15,12 @@ pub fn parse_bytes(text: &str) -> Result<u64> {
     }
 }
 
+/// The size that an environment variable states, if it is set and not empty.
+pub(crate) fn from_env(name: &str) -> Result<Option<u64>> {
+    let size = std::env::var_os(name).filter(|text| !text.is_empty()).map(|text| parse_bytes(&text.to_string_lossy()));
+    size.transpose().map_err(|error| Error::invalid(format!("{name}: {error}")))
+}
+
 pub(crate) fn bytes(count: u64) -> String {
     match [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")].into_iter().find(|(unit, _)| count as f64 >= *unit) {
         Some((unit, name)) => format!("{:.1} {name}", count as f64 / unit),

@@ -32,11 +32,10 @@ pub(crate) enum Claim {
 
 impl Cache {
     pub(crate) fn from_env() -> Result<Self> {
-        let setting = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-        let root = setting("ARROWFEED_CACHE")
-            .map_or_else(|| dirs::cache_dir().unwrap_or_else(std::env::temp_dir).join("arrowfeed"), PathBuf::from);
-        let limit = setting("ARROWFEED_CACHE_LIMIT").map(|text| size::parse_bytes(&text.to_string_lossy()));
-        let limit = limit.transpose().map_err(|error| Error::invalid(format!("ARROWFEED_CACHE_LIMIT: {error}")))?;
+        let root = std::env::var_os("ARROWFEED_CACHE").filter(|folder| !folder.is_empty());
+        let root =
+            root.map_or_else(|| dirs::cache_dir().unwrap_or_else(std::env::temp_dir).join("arrowfeed"), PathBuf::from);
+        let limit = size::from_env("ARROWFEED_CACHE_LIMIT")?;
         // A folder of our own, so that eviction never meets the user's files.
         Ok(Self { folder: std::path::absolute(&root).in_file(&root)?.join("entries"), limit })
     }

@@ -2,6 +2,7 @@
 
 mod expression;
 mod open;
+mod query;
 mod read;
 mod verbs;
 

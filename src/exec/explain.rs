@@ -72,7 +72,7 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
     let mut story = match &step.verb {
         Verb::Filter(_) => tell_filters(plan, columns, demand, readiness(plan, step)?)?,
         Verb::Cache { .. } => tell_filters(step.input(), &all_columns(plan), Demand::ALL, "in the pass below")?,
-        Verb::Concat => Story::default(),
+        Verb::Concat | Verb::Query(_) => Story::default(),
         _ => tell_input(step.input())?,
     };
     match &step.verb {
@@ -99,6 +99,13 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
             story.order.push(format!("cache, in one pass ({}):", readiness(plan, step)?));
             story.order.extend(indented(std::mem::take(&mut story.work)));
             story.work = names().map(|name| format!("read {name}: mapped from the cache")).collect();
+        }
+        Verb::Query(query) => {
+            for input in &step.inputs {
+                story.order.extend(tell(input, &[], Demand::ALL)?.order);
+            }
+            story.order.push(format!("query, once ({}): {}", readiness(plan, step)?, query.text));
+            story.work = names().map(|name| format!("read {name}: from the result")).collect();
         }
         Verb::Pack { length, .. } => {
             story.order.push(format!("pack into rows of {length}, placed by an index of the lengths"));

@@ -62,6 +62,10 @@ pub(crate) fn lower(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Re
             rearranged(input, Mapping::Repeat(copies), len.ok_or_else(|| Error::invalid("repeat gives too many rows"))?)
         }
         Verb::Concat => Arc::new(Concat::new(step.inputs.iter().map(lower_input).collect::<Result<_>>()?)),
+        Verb::Query(query) => {
+            let source = step.built(|| super::query::run(plan, step, query))?;
+            Arc::new(Leaf::new(Arc::clone(&*source), columns, schema, demand)?)
+        }
         Verb::Cache { .. } | Verb::Lengths => {
             let build = if matches!(step.verb, Verb::Lengths) { passes::count } else { passes::cache };
             let (source, input) = (step.built(|| build(plan, step.input()))?, step.input().clone());

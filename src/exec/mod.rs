@@ -12,6 +12,7 @@ mod needs;
 mod node;
 mod pack;
 mod passes;
+pub(crate) mod query;
 mod rearrange;
 mod stream;
 

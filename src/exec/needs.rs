@@ -14,7 +14,8 @@ pub(crate) fn all_columns(plan: &LogicalPlan) -> Vec<usize> {
 
 /// The columns of the first input that `columns` of `plan`, which is `step`, are made from.
 pub(super) fn columns_below(plan: &LogicalPlan, step: &Step, columns: &[usize]) -> Result<Vec<usize>> {
-    let (own, input) = (schema_of(plan), schema_of(step.input()));
+    let Some(input) = step.inputs.first().map(schema_of) else { return Ok(Vec::new()) };
+    let own = schema_of(plan);
     let names = columns.iter().map(|&column| own.field(column).name().as_str());
     let mut below: Vec<usize> = match &step.verb {
         Verb::Pack { .. } => {

@@ -26,7 +26,7 @@ pub(super) fn select(plan: &LogicalPlan) -> Result<Selection> {
     let chain = rules::chain(plan)?;
     let most_bytes = 4 * lower(&chain.base, &[], Demand::ALL)?.len();
     Selection::decode(&cached_blob(key(plan)?, most_bytes, |blob| {
-        let (sieve, mut encoder) = (Sieve::new(&chain)?, SelectionEncoder::default());
+        let (sieve, mut encoder) = (Sieve::new(&chain, &[])?, SelectionEncoder::default());
         let cost = sieve.cost(None);
         for slots in sieve.run(cost, Some("Filtering"))? {
             blob.write(&encoder.push(&slots?.iter().map(|slot| slot.position).collect::<Vec<_>>()))?;
@@ -56,7 +56,7 @@ pub(super) fn cache(plan: &LogicalPlan, input: &LogicalPlan) -> Result<Arc<dyn S
         Claim::Build(draft) => draft,
     };
     let (chain, schema) = (rules::chain(input)?, schema_of(plan));
-    let (sieve, data) = (Sieve::new(&chain)?, lower(&chain.unfiltered, &all_columns(input), Demand::ALL)?);
+    let (sieve, data) = (Sieve::new(&chain, &[])?, lower(&chain.unfiltered, &all_columns(input), Demand::ALL)?);
     let cost = sieve.cost(Some(&data));
     let names: Vec<_> = schema.fields().iter().take(3).map(|field| field.name().as_str()).collect();
     let label = format!("Caching {}", names.join(", "));

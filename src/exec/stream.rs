@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 
 use super::lower::lower;
@@ -35,12 +35,16 @@ pub(super) struct Sieve {
 }
 
 impl Sieve {
-    pub(super) fn new(chain: &Chain) -> Result<Self> {
+    /// `hints` are conditions that the caller applies itself. They only rule out ranges.
+    pub(super) fn new(chain: &Chain, hints: &[Expr]) -> Result<Self> {
         let mut ranges: Vec<_> = std::iter::once(0..lower(&chain.base, &[], Demand::ALL)?.len()).collect();
-        let stored = chain.conditions.iter().filter_map(|(condition, input)| rules::in_stored_terms(condition, input));
+        let written = chain.conditions.iter().map(|(condition, input)| (condition, input));
+        let stored = written
+            .chain(hints.iter().map(|hint| (hint, &chain.unfiltered)))
+            .filter_map(|(condition, input)| rules::in_stored_terms(condition, input));
         if let (Operation::Scan(source), Some(all)) = (view(&chain.base)?, stored.reduce(|all, next| all.and(next))) {
             let builder = PruningPredicateBuilder::new().with_file_schema(Arc::clone(source.schema()));
-            if let Some(predicate) = builder.build(expr::compile(&all, source.schema())?) {
+            if let Some(predicate) = expr::compile(&all, source.schema()).ok().and_then(|all| builder.build(all)) {
                 ranges = source.candidates(&predicate)?;
             }
         }
@@ -136,7 +140,7 @@ pub(crate) fn stream(plan: &LogicalPlan, label: Option<&str>) -> Result<Batches>
         None => (Chain { base: plan.clone(), unfiltered: plan.clone(), conditions: Vec::new() }, 0..u64::MAX),
     };
     let data = lower(&chain.unfiltered, &all_columns(plan), Demand::ALL)?;
-    let sieve = Sieve::new(&chain)?;
+    let sieve = Sieve::new(&chain, &[])?;
     let cost = sieve.cost(Some(&data));
     let (mut survivors, mut seen) = (sieve.run(cost, label)?, 0);
     let wanted = std::iter::from_fn(move || {

@@ -3,19 +3,16 @@
 use std::sync::{Arc, Weak};
 
 use super::files::Files;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::process::memory_limit;
-use crate::base::size::parse_bytes;
+use crate::base::size;
 
 /// One call holds a lock that every other mapping and unmapping in the process waits for.
 const POPULATED_AT_ONCE: usize = 4 << 20;
 
 /// How much data can be expected to stay in the page cache.
 pub(super) fn page_cache_bytes() -> Result<u64> {
-    match std::env::var("ARROWFEED_PAGE_CACHE").ok().filter(|text| !text.is_empty()) {
-        Some(text) => parse_bytes(&text).map_err(|error| Error::invalid(format!("ARROWFEED_PAGE_CACHE: {error}"))),
-        None => Ok(memory_limit() / 2),
-    }
+    Ok(size::from_env("ARROWFEED_PAGE_CACHE")?.unwrap_or_else(|| memory_limit() / 2))
 }
 
 fn advise(start: usize, len: usize, advice: libc::c_int) {

@@ -34,7 +34,7 @@ pub(crate) fn parts(rows: Range<u64>, row_bytes: f64) -> Vec<Range<u64>> {
 }
 
 /// The table under `key`, which `produce` makes part by part unless the cache has it.
-pub(super) fn build_once<F>(key: Fingerprint, task: Task, produce: F) -> Result<Arc<dyn Source>>
+pub(crate) fn build_once<F>(key: Fingerprint, task: Task, produce: F) -> Result<Arc<dyn Source>>
 where
     F: Fn(Range<u64>, Sink) -> Result<()> + Send + Sync + 'static,
 {

@@ -20,13 +20,17 @@ use super::traps;
 use crate::base::error::{Error, Result};
 use crate::base::process::PerProcess;
 
+/// Names are literal, and strings keep the type that they are stored with.
+pub(crate) fn config() -> SessionConfig {
+    let mut config = SessionConfig::new();
+    config.options_mut().sql_parser.enable_ident_normalization = false;
+    config.options_mut().sql_parser.map_string_types_to_utf8view = false;
+    config
+}
+
 fn session() -> &'static SessionState {
-    static SESSION: PerProcess<SessionState> = PerProcess::new(|| {
-        let mut config = SessionConfig::new();
-        config.options_mut().sql_parser.enable_ident_normalization = false;
-        config.options_mut().sql_parser.map_string_types_to_utf8view = false;
-        SessionStateBuilder::new().with_config(config).with_default_features().build()
-    });
+    static SESSION: PerProcess<SessionState> =
+        PerProcess::new(|| SessionStateBuilder::new().with_config(config()).with_default_features().build());
     SESSION.get()
 }
 

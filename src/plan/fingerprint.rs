@@ -32,6 +32,7 @@ fn add_plan(hasher: &mut Fingerprinter, plan: &LogicalPlan, key: Option<&str>) -
             match &step.verb {
                 Verb::Filter(condition) => add_expr(hasher.bytes("filter"), condition, key)?,
                 Verb::Gather(indices) => _ = hasher.bytes("gather").bytes(indices[..].to_byte_slice()),
+                Verb::Query(query) => _ = hasher.part(query.identity),
                 Verb::Cache { key: own } => {
                     hasher.debug(&step.verb);
                     key = own.as_deref().or(key);

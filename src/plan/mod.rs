@@ -14,4 +14,4 @@ mod step;
 mod traps;
 
 pub(crate) use fingerprint::fingerprint;
-pub(crate) use step::{Operation, Step, Verb, scan, schema_of, step, view};
+pub(crate) use step::{Operation, Query, Step, Verb, scan, schema_of, step, view};

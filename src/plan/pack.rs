@@ -102,7 +102,7 @@ fn is_computed(plan: &LogicalPlan, name: &str) -> bool {
                 _ => true,
             }
         }
-        Ok(Operation::Step(step)) if !matches!(step.verb, Verb::Cache { .. } | Verb::Pack { .. }) => {
+        Ok(Operation::Step(step)) if !matches!(step.verb, Verb::Cache { .. } | Verb::Pack { .. } | Verb::Query(_)) => {
             step.inputs.iter().any(|input| is_computed(input, name))
         }
         _ => false,

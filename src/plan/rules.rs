@@ -18,7 +18,7 @@ pub(crate) fn last_shuffle(plan: &LogicalPlan) -> Option<(u64, Option<u64>)> {
         Operation::Project(projection) => last_shuffle(&projection.input),
         Operation::Step(step) => match step.verb {
             Verb::Shuffle { seed, window, .. } => Some((seed, window)),
-            Verb::Slice { .. } | Verb::Gather(_) => None,
+            Verb::Slice { .. } | Verb::Gather(_) | Verb::Query(_) => None,
             _ => step.inputs.iter().rev().find_map(last_shuffle),
         },
     }

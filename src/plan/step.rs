@@ -15,6 +15,7 @@ use datafusion::logical_expr::{
 
 use super::batch::Batching;
 use crate::base::error::{Error, Result};
+use crate::cache::Fingerprint;
 use crate::format::Source;
 
 #[derive(Clone, Debug)]
@@ -46,6 +47,22 @@ pub(crate) enum Verb {
         shift: bool,
     },
     Batch(Batching),
+    /// The inputs are the datasets that it reads.
+    Query(Arc<Query>),
+}
+
+/// What DataFusion runs as a whole, because its rows have no address in any source.
+pub(crate) struct Query {
+    pub(crate) plan: LogicalPlan,
+    pub(crate) text: String,
+    /// Stands for the plan, but not for its tables.
+    pub(crate) identity: Fingerprint,
+}
+
+impl fmt::Debug for Query {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
 }
 
 #[derive(Clone)]

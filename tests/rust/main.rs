@@ -3,6 +3,7 @@
 
 mod chains;
 mod laziness;
+mod sessions;
 mod split_records;
 mod support;
 mod training;

@@ -36,7 +36,7 @@ from ._errors import (
 from ._expr import Expr, col, lit
 from ._loader import Loader
 from ._ragged import Ragged
-from ._sources import concat, from_arrow, from_dict, open
+from ._sources import concat, from_arrow, from_dict, open, sql
 
 __version__: str = _native.__version__
 
@@ -63,6 +63,7 @@ __all__ = [
     "from_dict",
     "lit",
     "open",
+    "sql",
     "text",
 ]
 

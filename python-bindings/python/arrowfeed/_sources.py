@@ -88,6 +88,23 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     return Dataset(_native.Dataset.concat([part._native for part in parts]), Recipe(concat, (parts,)), fingerprints)
 
 
+def sql(query: str, /, **tables: Dataset) -> Dataset:
+    """The result of a DataFusion SQL query over epoch 0 of the named datasets. It runs once, on first use.
+
+    Rows keep their order, groups go by their first row, joins by the left row and then the right, and ties of
+    `ORDER BY` to the earlier row.
+    """
+    return _query(_arguments.string("query", query), tables)
+
+
+def _query(query: str, tables: dict[str, Dataset]) -> Dataset:
+    for name, table in tables.items():
+        if not isinstance(table, Dataset):
+            raise _arguments.wrong_type(f"the table {name!r}", "an arrowfeed Dataset (see from_arrow)", table)
+    native = _native.Dataset.sql(query, [(name, table._native) for name, table in tables.items()])
+    return Dataset(native, Recipe(_query, (query, tables)))
+
+
 def _absolute(source: str) -> str:
     """Files are mapped lazily and reopened after pickling, when the working folder may be another."""
     if "://" in source or os.path.isabs(source):

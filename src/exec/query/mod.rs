@@ -1,0 +1,69 @@
+//! SQL over datasets. DataFusion runs a query once, in a defined order, and its result becomes a source.
+
+mod order;
+mod order_key;
+mod run;
+mod table;
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema};
+use datafusion::common::TableReference;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
+use datafusion::prelude::{SQLOptions, SessionContext};
+pub(super) use run::run;
+pub(crate) use table::DatasetTable;
+
+use crate::base::error::{Error, Result};
+use crate::cache::{Fingerprint, Fingerprinter};
+use crate::format::schema::check_names;
+use crate::plan::{Query, Verb, expr, step};
+
+/// The plan of a query over named datasets. Nothing is read.
+pub(crate) fn from_sql(sql: &str, tables: Vec<(String, LogicalPlan)>) -> Result<LogicalPlan> {
+    let (context, mut identity) = (SessionContext::new_with_config(expr::config()), Fingerprinter::new("SQL"));
+    for (name, plan) in &tables {
+        context.register_table(TableReference::bare(name.as_str()), Arc::new(DatasetTable::new(plan.clone())))?;
+        identity.bytes(name);
+    }
+    // Planning waits for nothing, as no table is remote.
+    let plan = futures::executor::block_on(context.state().create_logical_plan(sql))?;
+    let reading_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+    if reading_only.verify_plan(&plan).is_err() || matches!(plan, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_)) {
+        return Err(Error::invalid(
+            "only queries can be run; use the writers to store a result, and explain() for a plan",
+        ));
+    }
+    let identity = if is_repeatable(&plan)? { identity.bytes(sql).finish() } else { Fingerprint::unique() };
+    as_step(plan, sql, identity, tables.into_iter().map(|(_, plan)| plan).collect())
+}
+
+/// The plan of the result of a DataFusion plan, whose tables and functions cannot be fingerprinted.
+pub(crate) fn from_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
+    as_step(plan, "a DataFusion plan", Fingerprint::unique(), Vec::new())
+}
+
+fn as_step(plan: LogicalPlan, text: &str, identity: Fingerprint, tables: Vec<LogicalPlan>) -> Result<LogicalPlan> {
+    let plan = order::in_defined_order(&plan)?;
+    // Only coercion settles the types of a union or of a `CASE`.
+    let state = SessionContext::new_with_config(expr::config()).state();
+    let typed = state.analyzer().execute_and_check(plan.clone(), state.config_options(), |_, _| ())?;
+    let fields = typed.schema().fields().iter().map(|field| Field::clone(field).with_nullable(true));
+    let schema = Schema::new(fields.collect::<Vec<_>>());
+    check_names(&schema).map_err(|error| Error::invalid(format!("{error} with AS")))?;
+    step(Verb::Query(Arc::new(Query { plan, text: text.to_owned(), identity })), tables, Some(Arc::new(schema)))
+}
+
+/// False if the result depends on the time or on chance.
+fn is_repeatable(plan: &LogicalPlan) -> Result<bool> {
+    let mut repeatable = true;
+    plan.apply_with_subqueries(|node| {
+        node.apply_expressions(|expr| {
+            let varies = |part: &Expr| matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable);
+            repeatable &= !expr.exists(|part| Ok(varies(part)))?;
+            Ok(TreeNodeRecursion::Continue)
+        })
+    })?;
+    Ok(repeatable)
+}

@@ -1,0 +1,266 @@
+//! Gives a query one row order at any number of threads, which DataFusion does not promise.
+//!
+//! Hidden key columns are carried from the scans to a final sort: rows go by their address, groups by
+//! their first row, joins by the left row and then the right, and ties of `ORDER BY` to the earlier row.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::error::Result;
+use datafusion::functions::core::expr_fn::greatest;
+use datafusion::functions_aggregate::expr_fn::min;
+use datafusion::functions_nested::expr_fn::{array_length, range};
+use datafusion::functions_window::expr_fn::row_number;
+use datafusion::logical_expr::{
+    Aggregate, Distinct, DistinctOn, Expr, ExprFunctionExt, JoinType, LogicalPlan, LogicalPlanBuilder as Builder,
+    SortExpr, Union, Unnest, WindowFrameUnits, cast, lit,
+};
+use datafusion::prelude::ident;
+
+use super::order_key::order_key;
+use super::table::DatasetTable;
+
+const ORDER_SENSITIVE_AGGREGATES: [&str; 5] = ["array_agg", "string_agg", "first_value", "last_value", "nth_value"];
+const ORDER_SENSITIVE_WINDOWS: [&str; 5] = ["row_number", "lag", "lead", "ntile", "first_value"];
+
+pub(super) fn in_defined_order(plan: &LogicalPlan) -> Result<LogicalPlan> {
+    Rewriter::default().ordered(plan)?.sorted()?.project(columns(plan))?.build()
+}
+
+fn columns(plan: &LogicalPlan) -> Vec<Expr> {
+    plan.schema().columns().into_iter().map(Expr::Column).collect()
+}
+
+fn ascending(expr: Expr) -> SortExpr {
+    expr.sort(true, false)
+}
+
+/// A plan with the columns of the original and hidden ones, and the keys that order its rows.
+struct Ordered {
+    plan: LogicalPlan,
+    keys: Vec<SortExpr>,
+}
+
+impl Ordered {
+    fn sorted(&self) -> Result<Builder> {
+        let builder = Builder::from(self.plan.clone());
+        if self.keys.is_empty() { Ok(builder) } else { builder.sort(self.keys.clone()) }
+    }
+
+    fn project(self, exprs: impl IntoIterator<Item = Expr>) -> Result<Self> {
+        let exprs = exprs.into_iter().chain(self.keys.iter().map(|key| key.expr.clone()));
+        Ok(Self { plan: Builder::from(self.plan).project(exprs.collect::<Vec<_>>())?.build()?, keys: self.keys })
+    }
+}
+
+#[derive(Default)]
+struct Rewriter {
+    hidden: usize,
+}
+
+impl Rewriter {
+    fn name(&mut self) -> String {
+        self.hidden += 1;
+        format!("(order {})", self.hidden)
+    }
+
+    /// Adds `leading` as hidden columns, and puts them before the keys that `input` has.
+    fn prefer(&mut self, input: Ordered, leading: &[SortExpr]) -> Result<Ordered> {
+        let (mut exprs, mut keys) = (columns(&input.plan), Vec::new());
+        for key in leading {
+            let name = self.name();
+            exprs.push(key.expr.clone().alias(&name));
+            keys.push(key.with_expr(ident(name)));
+        }
+        keys.extend(input.keys);
+        Ok(Ordered { plan: Builder::from(input.plan).project(exprs)?.build()?, keys })
+    }
+
+    fn ordered(&mut self, plan: &LogicalPlan) -> Result<Ordered> {
+        // A `LIMIT` in a subquery must pick the same rows each time, too.
+        let plan = &plan
+            .clone()
+            .map_subqueries(|subquery| match subquery {
+                LogicalPlan::Subquery(mut inner)
+                    if inner.outer_ref_columns.is_empty()
+                        && inner.subquery.exists(|node| Ok(matches!(node, LogicalPlan::Limit(_))))? =>
+                {
+                    inner.subquery = Arc::new(in_defined_order(&inner.subquery)?);
+                    Ok(Transformed::yes(LogicalPlan::Subquery(inner)))
+                }
+                other => Ok(Transformed::no(other)),
+            })?
+            .data;
+        let over = |inputs| plan.with_new_exprs(plan.expressions(), inputs);
+        match plan {
+            LogicalPlan::TableScan(scan) => {
+                let provider = source_as_provider(&scan.source).ok();
+                let table =
+                    provider.as_ref().and_then(|provider| (&**provider as &dyn Any).downcast_ref::<DatasetTable>());
+                let Some(table) = table.filter(|_| scan.projection.is_none() && scan.filters.is_empty()) else {
+                    return self.by_values(plan);
+                };
+                let name = self.name();
+                let source = provider_as_source(Arc::new(table.with_address(&name)));
+                Ok(Ordered {
+                    plan: Builder::scan(scan.table_name.clone(), source, None)?.build()?,
+                    keys: vec![ascending(ident(name))],
+                })
+            }
+            LogicalPlan::EmptyRelation(_) => Ok(Ordered { plan: plan.clone(), keys: Vec::new() }),
+            LogicalPlan::Values(_) => {
+                let name = self.name();
+                let plan = Builder::from(plan.clone()).window([row_number().alias(&name)])?.build()?;
+                Ok(Ordered { plan, keys: vec![ascending(ident(name))] })
+            }
+            LogicalPlan::Projection(projection) => self.ordered(&projection.input)?.project(projection.expr.clone()),
+            LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_) => {
+                let input = self.ordered(plan.inputs()[0])?;
+                Ok(Ordered { plan: over(vec![input.plan])?, ..input })
+            }
+            LogicalPlan::Sort(sort) => {
+                let input = self.ordered(&sort.input)?;
+                let input = self.prefer(input, &sort.expr)?;
+                match sort.fetch {
+                    Some(_) => Ok(Ordered { plan: input.sorted()?.limit(0, sort.fetch)?.build()?, ..input }),
+                    None => Ok(input),
+                }
+            }
+            LogicalPlan::Limit(limit) => {
+                let input = self.ordered(&limit.input)?;
+                Ok(Ordered { plan: over(vec![input.sorted()?.build()?])?, ..input })
+            }
+            LogicalPlan::Aggregate(Aggregate { input, group_expr, aggr_expr, .. }) => {
+                self.aggregate(input, group_expr, aggr_expr)
+            }
+            LogicalPlan::Distinct(Distinct::All(input)) => self.aggregate(input, &columns(input), &[]),
+            LogicalPlan::Distinct(Distinct::On(on)) => self.distinct_on(on),
+            LogicalPlan::Window(window) => {
+                let Ordered { mut plan, keys } = self.ordered(&window.input)?;
+                for expr in &window.window_expr {
+                    plan = Builder::from(plan).window([with_ties_broken(expr, &keys)?])?.build()?;
+                }
+                Ok(Ordered { plan, keys })
+            }
+            LogicalPlan::Join(join)
+                if !join.right.contains_outer_reference() && !matches!(&*join.right, LogicalPlan::Subquery(_)) =>
+            {
+                let (left, right) = (self.ordered(&join.left)?, self.ordered(&join.right)?);
+                let keys = match join.join_type {
+                    JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark => left.keys,
+                    JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark => right.keys,
+                    _ => [left.keys, right.keys].concat(),
+                };
+                Ok(Ordered { plan: over(vec![left.plan, right.plan])?, keys })
+            }
+            LogicalPlan::Union(union) => self.union(union),
+            LogicalPlan::Unnest(unnest) if unnest.list_type_columns.iter().all(|(_, list)| list.depth == 1) => {
+                self.unnest(unnest)
+            }
+            _ => self.by_values(plan),
+        }
+    }
+
+    /// For rows that have no address: only equal rows tie, and their order cannot be seen.
+    fn by_values(&mut self, plan: &LogicalPlan) -> Result<Ordered> {
+        let keys: Vec<_> = columns(plan).into_iter().map(ascending).collect();
+        self.prefer(Ordered { plan: plan.clone(), keys: Vec::new() }, &keys)
+    }
+
+    fn aggregate(&mut self, input: &LogicalPlan, groups: &[Expr], aggregates: &[Expr]) -> Result<Ordered> {
+        let (input, name) = (self.ordered(input)?, self.name());
+        let mut aggregates =
+            aggregates.iter().map(|expr| with_ties_broken(expr, &input.keys)).collect::<Result<Vec<_>>>()?;
+        let first_row = match &input.keys[..] {
+            [only] if only.asc && !only.nulls_first => only.expr.clone(),
+            keys => order_key(keys),
+        };
+        let keys = Vec::from_iter((!groups.is_empty()).then(|| ascending(ident(&name))));
+        aggregates.extend((!groups.is_empty()).then(|| min(first_row).alias(name)));
+        let aggregate = Aggregate::try_new(Arc::new(input.plan), groups.to_vec(), aggregates)?;
+        let group_columns = aggregate.group_expr_len()?;
+        let plan = LogicalPlan::Aggregate(aggregate);
+        if !matches!(groups, [Expr::GroupingSet(_)]) {
+            return Ok(Ordered { plan, keys });
+        }
+        // Groups of different sets can share their first row.
+        let keys = [keys, columns(&plan).into_iter().take(group_columns).map(ascending).collect()].concat();
+        self.prefer(Ordered { plan, keys: Vec::new() }, &keys)
+    }
+
+    fn distinct_on(&mut self, on: &DistinctOn) -> Result<Ordered> {
+        let (input, rank) = (self.ordered(&on.input)?, self.name());
+        let input = self.prefer(input, on.sort_expr.as_deref().unwrap_or_default())?;
+        let place = row_number().partition_by(on.on_expr.clone()).order_by(input.keys.clone()).build()?;
+        let firsts = Builder::from(input.plan).window([place.alias(&rank)])?.filter(ident(rank).eq(lit(1_u64)))?;
+        Ordered { plan: firsts.build()?, keys: input.keys }.project(on.select_expr.clone())
+    }
+
+    fn union(&mut self, union: &Union) -> Result<Ordered> {
+        let (branch, within) = (self.name(), self.name());
+        let inputs = (0_u64..).zip(&union.inputs).map(|(number, input)| {
+            let Ordered { plan, keys } = self.ordered(input)?;
+            let exprs = columns(input).into_iter().chain([lit(number).alias(&branch), order_key(&keys).alias(&within)]);
+            Builder::from(plan).project(exprs.collect::<Vec<_>>())?.build().map(Arc::new)
+        });
+        let plan = LogicalPlan::Union(Union::try_new_with_loose_types(inputs.collect::<Result<_>>()?)?);
+        Ok(Ordered { plan, keys: vec![ascending(ident(branch)), ascending(ident(within))] })
+    }
+
+    /// A list of the places 0, 1, 2... is unnested alongside the others.
+    fn unnest(&mut self, unnest: &Unnest) -> Result<Ordered> {
+        let (Ordered { mut plan, mut keys }, mut unnested) =
+            (self.ordered(&unnest.input)?, unnest.exec_columns.clone());
+        let original = columns(&unnest.input);
+        let lengths: Vec<_> =
+            unnest.list_type_columns.iter().map(|(index, _)| array_length(original[*index].clone())).collect();
+        if !lengths.is_empty() {
+            let (name, longest) = (self.name(), cast(greatest(lengths), arrow::datatypes::DataType::Int64));
+            let exprs = [columns(&plan), vec![range(lit(0_i64), longest, lit(1_i64)).alias(&name)]].concat();
+            plan = Builder::from(plan).project(exprs)?.build()?;
+            unnested.push(datafusion::common::Column::from_name(&name));
+            keys.push(ascending(ident(name)));
+        }
+        Ok(Ordered {
+            plan: Builder::from(plan).unnest_columns_with_options(unnested, unnest.options.clone())?.build()?,
+            keys,
+        })
+    }
+}
+
+/// An aggregate or window call that sees its rows in the order of `keys` where its own order leaves a choice.
+fn with_ties_broken(expr: &Expr, keys: &[SortExpr]) -> Result<Expr> {
+    let rewritten = expr.clone().transform_down(|mut node| {
+        let order_by = match &mut node {
+            Expr::AggregateFunction(call) if ORDER_SENSITIVE_AGGREGATES.contains(&call.func.name()) => {
+                let own = call.params.args.first().filter(|_| call.params.distinct).cloned();
+                // With `DISTINCT`, only the value itself may order the values.
+                if let Some(value) = own {
+                    let unordered = call.params.order_by.is_empty();
+                    call.params.order_by.extend(unordered.then(|| ascending(value)));
+                    return Ok(Transformed::yes(node));
+                }
+                &mut call.params.order_by
+            }
+            Expr::WindowFunction(call) => {
+                let frame = &call.params.window_frame;
+                let is_ranking = call.fun.name().contains("rank") || call.fun.name() == "cume_dist";
+                let counts_rows = frame.units == WindowFrameUnits::Rows && !is_ranking;
+                if !(counts_rows
+                    || (frame.can_accept_multi_orderby() && ORDER_SENSITIVE_WINDOWS.contains(&call.fun.name())))
+                {
+                    return Ok(Transformed::no(node));
+                }
+                &mut call.params.order_by
+            }
+            _ => return Ok(Transformed::no(node)),
+        };
+        order_by.extend_from_slice(keys);
+        Ok(Transformed::yes(node))
+    })?;
+    // The plan above refers to the call by its text.
+    let is_renamed = rewritten.transformed && !matches!(expr, Expr::Alias(_));
+    Ok(if is_renamed { rewritten.data.alias(expr.schema_name().to_string()) } else { rewritten.data })
+}

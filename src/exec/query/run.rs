@@ -1,0 +1,127 @@
+//! Running a query within a memory limit, on a runtime of our own, so that the caller needs none.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+
+use arrow::array::RecordBatch;
+use datafusion::error::DataFusionError;
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::SessionContext;
+use futures::StreamExt;
+use futures::channel::oneshot;
+use futures::future::select;
+use parking_lot::Mutex;
+
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::process::memory_limit;
+use crate::base::workers::Workers;
+use crate::base::{interrupt, size};
+use crate::cache::Cache;
+use crate::exec::{lower, passes};
+use crate::format::{Demand, MemorySource, Source, arrays, schema, stored};
+use crate::plan::{Query, Step, expr, schema_of};
+
+/// A result up to this size stays in memory.
+const SMALL_BYTES: usize = 16 << 20;
+
+/// The result of `query`, which is the step at the top of `plan`.
+pub(in crate::exec) fn run(plan: &LogicalPlan, step: &Step, query: &Query) -> Result<Arc<dyn Source>> {
+    let (key, schema) = (passes::key(plan)?, schema_of(plan));
+    if let Ok(Some(entry)) = Cache::from_env()?.find(key) {
+        return stored::open(entry);
+    }
+    // Their passes run here, where Ctrl-C is heard and progress is shown.
+    step.inputs
+        .iter()
+        .try_for_each(|input| lower(&crate::plan::rules::chain(input)?.base, &[], Demand::ALL).map(drop))?;
+    let running = Running::start(query.plan.clone(), Arc::clone(&schema))?;
+    let (mut head, mut bytes) = (Vec::new(), 0);
+    while bytes <= SMALL_BYTES {
+        let Some(batch) = running.next()? else { return Ok(Arc::new(MemorySource::new(schema, head)?)) };
+        bytes += arrays::batch_bytes(&batch);
+        head.push(batch);
+    }
+    let (rest, parts) = (Mutex::new(running), std::iter::once(0..0).collect());
+    stored::build_once(key, stored::Task { label: "Running the query".into(), schema, parts }, move |_, sink| {
+        let rest = rest.lock();
+        head.iter()
+            .cloned()
+            .map(Ok)
+            .chain(std::iter::from_fn(|| rest.next().transpose()))
+            .try_for_each(|batch| sink(batch?, 0))
+    })
+}
+
+/// A query on its own thread. Dropping this stops it.
+struct Running {
+    /// `None` marks the end, so that a thread that died is not taken for a finished one.
+    batches: Receiver<Result<Option<RecordBatch>>>,
+    schema: arrow::datatypes::SchemaRef,
+    _stop: oneshot::Sender<()>,
+}
+
+impl Running {
+    fn start(plan: LogicalPlan, schema: arrow::datatypes::SchemaRef) -> Result<Self> {
+        let (threads, limit) = (Workers::new(None)?.threads(), query_memory()?);
+        let ((sender, batches), (stop, stopped)) = (sync_channel(2), oneshot::channel());
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_time().build()?;
+        std::thread::Builder::new().name("arrowfeed-query".into()).stack_size(8 << 20).spawn(move || {
+            let work = async {
+                let outcome = execute(plan, threads, limit, &sender).await;
+                let _ = sender.send(outcome.map(|()| None));
+            };
+            runtime.block_on(select(Box::pin(work), stopped));
+        })?;
+        Ok(Self { batches, schema, _stop: stop })
+    }
+
+    fn next(&self) -> Result<Option<RecordBatch>> {
+        let message = interrupt::receive(&self.batches)?.ok_or_else(|| Error::internal("a query ended early"))?;
+        let conform = |batch: RecordBatch| {
+            let columns = batch.columns().iter().zip(self.schema.fields());
+            let columns = columns.map(|(column, field)| schema::conform(column, field.data_type()));
+            arrays::batch(&self.schema, columns.collect::<Result<_>>()?, batch.num_rows())
+        };
+        message?.map(conform).transpose()
+    }
+}
+
+fn query_memory() -> Result<u64> {
+    Ok(size::from_env("ARROWFEED_MEMORY_LIMIT")?.unwrap_or_else(|| memory_limit() / 4))
+}
+
+async fn execute(
+    plan: LogicalPlan,
+    threads: usize,
+    limit: u64,
+    out: &SyncSender<Result<Option<RecordBatch>>>,
+) -> Result<()> {
+    let mut delivered = false;
+    // A hash join cannot spill, so a query that it does not fit is run again with joins that sort.
+    for hash_joins in [true, false] {
+        let mut config = expr::config().with_target_partitions(threads);
+        config.options_mut().optimizer.prefer_hash_join = hash_joins;
+        let pool = Arc::new(FairSpillPool::new(limit as usize));
+        let context =
+            SessionContext::new_with_config_rt(config, RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc()?);
+        let attempt = async {
+            let mut stream = context.execute_logical_plan(plan.clone()).await?.execute_stream().await?;
+            while let Some(batch) = stream.next().await.transpose()? {
+                delivered = true;
+                out.send(Ok(Some(batch))).map_err(|_| Error::interrupted())?;
+            }
+            Ok::<_, DataFusionError>(())
+        };
+        match attempt.await {
+            Err(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => {}
+            outcome => return Ok(outcome?),
+        }
+        if delivered {
+            break;
+        }
+    }
+    let message = format!("the query needs more than {} of memory; raise ARROWFEED_MEMORY_LIMIT", size::bytes(limit));
+    Err(Error::new(ErrorKind::Io, message))
+}
