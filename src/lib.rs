@@ -33,7 +33,7 @@
 //! | `ops` | Kernels, and the adapter that makes a kernel a DataFusion UDF |
 //! | `format` | A source for each format, the gather kernel, and the writers |
 //! | `plan` | The DataFusion logical plan, and the rules that place each verb in it |
-//! | `exec` | Index passes, and the nodes that fetch any rows of any epoch |
+//! | `exec` | Index passes, SQL queries, and the nodes that fetch any rows of any epoch |
 //! | `loader` | Ordered prefetch, and batches as tensors |
 //! | `dataset` | The public verbs |
 

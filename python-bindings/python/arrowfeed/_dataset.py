@@ -47,9 +47,12 @@ class Dataset:
     def _then(self, native: _native.Dataset, verb: str, /, *arguments: object, **options: object) -> Dataset:
         """The result of a verb, with the call that makes it again after pickling."""
         if verb in _CACHING_VERBS:
-            for fingerprint in self._fingerprints:
-                fingerprint.names_results = True
+            self._will_cache()
         return Dataset(native, self._recipe.then(_recipe.Step(verb, arguments, options)), self._fingerprints)
+
+    def _will_cache(self) -> None:
+        for fingerprint in self._fingerprints:
+            fingerprint.names_results = True
 
     def _using(self, fingerprint: Fingerprint) -> Dataset:
         return Dataset(self._native, self._recipe, self._fingerprints | {fingerprint})

@@ -101,6 +101,8 @@ def _query(query: str, tables: dict[str, Dataset]) -> Dataset:
     for name, table in tables.items():
         if not isinstance(table, Dataset):
             raise _arguments.wrong_type(f"the table {name!r}", "an arrowfeed Dataset (see from_arrow)", table)
+    for table in tables.values():
+        table._will_cache()
     native = _native.Dataset.sql(query, [(name, table._native) for name, table in tables.items()])
     return Dataset(native, Recipe(_query, (query, tables)))
 

@@ -99,9 +99,10 @@ async fn execute(
     out: &SyncSender<Result<Option<RecordBatch>>>,
 ) -> Result<()> {
     let mut delivered = false;
-    // A hash join cannot spill, so a query that it does not fit is run again with joins that sort.
-    for hash_joins in [true, false] {
-        let mut config = expr::config().with_target_partitions(threads);
+    // A hash join cannot spill, and a merge holds a batch of every run. So a query that does not fit is run
+    // again with joins that sort, and with smaller batches.
+    for (hash_joins, batch_rows) in [(true, 8192), (false, 1024), (false, 64)] {
+        let mut config = expr::config().with_target_partitions(threads).with_batch_size(batch_rows);
         config.options_mut().optimizer.prefer_hash_join = hash_joins;
         let pool = Arc::new(FairSpillPool::new(limit as usize));
         let context =

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, UInt64Array};
+use arrow::array::{ArrayRef, MutableArrayData, RecordBatch, UInt64Array, make_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
@@ -124,7 +124,8 @@ impl Scan {
         let slots = self.sieve.survivors(morsel)?;
         let mut positions = slots.iter().map(|slot| slot.position);
         let with_address = |batch: RecordBatch| {
-            let (_, mut columns, rows) = batch.into_parts();
+            let (_, columns, rows) = batch.into_parts();
+            let mut columns = columns.into_iter().map(tight).collect::<Result<Vec<_>>>()?;
             if let Some(place) = self.address {
                 columns.insert(place, Arc::new(UInt64Array::from_iter_values(positions.by_ref().take(rows))));
             }
@@ -132,6 +133,17 @@ impl Scan {
         };
         read_all(&*self.data, &slots)?.into_iter().map(with_address).collect()
     }
+}
+
+/// DataFusion charges a slice with the whole buffer under it, which may be a mapped file.
+fn tight(column: ArrayRef) -> Result<ArrayRef> {
+    if column.get_buffer_memory_size() <= 4 * arrays::logical_bytes(&column) + 4096 {
+        return Ok(column);
+    }
+    let data = column.to_data();
+    let mut copy = MutableArrayData::new(vec![&data], false, data.len());
+    copy.try_extend(0, 0, data.len())?;
+    Ok(make_array(copy.freeze()))
 }
 
 struct Partition {
