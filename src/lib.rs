@@ -49,7 +49,8 @@ mod plan;
 
 pub use base::error::{Error, ErrorKind, Result};
 pub use datafusion::prelude::{Expr, lit};
-pub use dataset::{Dataset, IntoExpr, OpenOptions, col};
+pub use dataset::{Dataset, GroupBy, IntoExpr, OpenOptions, col};
+pub use exec::query::relational::Join;
 pub use format::Format;
 pub use format::write::Compression;
 pub use loader::{Batch, Element, Epoch, Loader, LoaderBuilder};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use arrowfeed::arrow::array::{AsArray, RecordBatchReader};
 use arrowfeed::arrow::datatypes::{DataType, Field, Schema, UInt64Type};
 use arrowfeed::host::{parse_bytes, source_fingerprint};
-use arrowfeed::{Batching, Error, ErrorKind, Function, OpenOptions, Packing, Side};
+use arrowfeed::{Batching, Error, ErrorKind, Function, IntoExpr, OpenOptions, Packing, Side};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
@@ -111,6 +111,31 @@ impl Dataset {
 
     fn cast(&self, fields: &Bound<'_, PyAny>) -> PyResult<Self> {
         wrap(self.0.cast(import_schema(fields)?.fields().iter().map(|field| Field::clone(field))))
+    }
+
+    fn sort(&self, keys: Vec<(ExprOrSql, bool)>) -> PyResult<Self> {
+        let key = |(key, descending): (ExprOrSql, bool)| Ok(key.into_expr(&self.0.schema())?.sort(!descending, false));
+        wrap(keys.into_iter().map(key).collect::<arrowfeed::Result<Vec<_>>>().and_then(|keys| self.0.sort(keys)))
+    }
+
+    fn distinct(&self, on: Option<Vec<String>>) -> PyResult<Self> {
+        wrap(on.map_or_else(|| self.0.distinct(), |names| self.0.distinct_on(names)))
+    }
+
+    fn join(&self, right: &Self, on: Vec<(String, String)>, how: &str) -> PyResult<Self> {
+        wrap(how.parse().and_then(|how| self.0.join(&right.0, on, how)))
+    }
+
+    fn aggregate(&self, keys: Vec<String>, columns: Vec<(String, String)>) -> PyResult<Self> {
+        wrap(self.0.group_by(keys).agg(columns))
+    }
+
+    fn explode(&self, name: &str) -> PyResult<Self> {
+        wrap(self.0.explode(name))
+    }
+
+    fn unnest(&self, name: &str, prefix: &str) -> PyResult<Self> {
+        wrap(self.0.unnest(name, prefix))
     }
 
     fn shuffle(&self, seed: u64, window: Option<&str>) -> PyResult<Self> {

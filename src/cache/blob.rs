@@ -12,19 +12,25 @@ use crate::base::error::{Error, InFile, Result};
 
 const FILE: &str = "index";
 const LARGE: usize = 1 << 20;
-const COSTLY: Duration = Duration::from_millis(20);
+const COSTLY: Duration = Duration::from_millis(100);
 
 pub(crate) struct BlobWriter {
     cache: Cache,
     pending: MutableBuffer,
     file: Option<(Draft, DraftFile)>,
-    keep: bool,
+    /// A small blob is stored if building it took this long.
+    keep_after: Duration,
 }
 
 impl BlobWriter {
-    /// Stores the blob even if it is small and was quick to build.
+    /// Stores the blob even if it is small.
     pub(crate) fn keep(&mut self) {
-        self.keep = true;
+        self.keep_after = Duration::ZERO;
+    }
+
+    /// Stores the blob even if it is small, should building it turn out to be slow.
+    pub(crate) fn keep_if_costly(&mut self) {
+        self.keep_after = COSTLY;
     }
 
     pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<()> {
@@ -59,10 +65,11 @@ pub(crate) fn cached_blob(
     };
     let large = expected_bytes >= LARGE as u64;
     let file = (large && expected_bytes <= cache.room()).then(|| start(&cache)).flatten();
-    let (mut writer, began) = (BlobWriter { cache, pending: MutableBuffer::new(0), file, keep: false }, Instant::now());
+    let (mut writer, began) =
+        (BlobWriter { cache, pending: MutableBuffer::new(0), file, keep_after: Duration::MAX }, Instant::now());
     build(&mut writer)?;
 
-    let BlobWriter { cache, pending, file, keep } = writer;
+    let BlobWriter { cache, pending, file, keep_after } = writer;
     let publish = |(draft, mut file): (Draft, DraftFile)| {
         file.append(&pending)?;
         file.finish()?;
@@ -71,7 +78,7 @@ pub(crate) fn cached_blob(
     if let Some(file) = file {
         return publish(file);
     }
-    let worth_keeping = pending.len() >= LARGE || (key.is_lasting() && (keep || began.elapsed() >= COSTLY));
+    let worth_keeping = pending.len() >= LARGE || (key.is_lasting() && began.elapsed() >= keep_after);
     let stored = (worth_keeping && pending.len() as u64 <= cache.room()).then(|| start(&cache)).flatten();
     Ok(stored.and_then(|file| publish(file).ok()).unwrap_or_else(|| pending.into()))
 }

@@ -4,6 +4,7 @@ mod expression;
 mod open;
 mod query;
 mod read;
+mod relational;
 mod verbs;
 
 use std::fmt;
@@ -13,6 +14,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::LogicalPlan;
 pub use expression::{IntoExpr, col};
 pub use open::OpenOptions;
+pub use relational::GroupBy;
 
 use self::read::PointReads;
 use crate::base::error::{Error, Result};

@@ -2,6 +2,7 @@
 
 use arrow::datatypes::{DataType, Field};
 use datafusion::functions::core::expr_fn::get_field;
+use datafusion::logical_expr::Expr;
 
 use super::{Dataset, IntoExpr};
 use crate::base::error::{Error, Result};
@@ -10,7 +11,7 @@ use crate::plan::batch::{self, Batching};
 use crate::plan::pack::{self, Packing};
 use crate::plan::{Verb, cast, columns, rules, step};
 
-fn strings(names: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
+pub(super) fn strings(names: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
     names.into_iter().map(Into::into).collect()
 }
 
@@ -38,9 +39,15 @@ impl Dataset {
 
     /// Like [`map`](Self::map), for several columns. Every expression sees the columns as they were before.
     pub fn map_all(&self, columns: impl IntoIterator<Item = (impl Into<String>, impl IntoExpr)>) -> Result<Self> {
+        columns::map(&self.plan, self.named_exprs(columns)?).map(Self::new)
+    }
+
+    pub(super) fn named_exprs(
+        &self,
+        columns: impl IntoIterator<Item = (impl Into<String>, impl IntoExpr)>,
+    ) -> Result<Vec<(String, Expr)>> {
         let schema = self.schema();
-        let columns = columns.into_iter().map(|(name, expr)| Ok((name.into(), expr.into_expr(&schema)?)));
-        columns::map(&self.plan, columns.collect::<Result<_>>()?).map(Self::new)
+        columns.into_iter().map(|(name, expr)| Ok((name.into(), expr.into_expr(&schema)?))).collect()
     }
 
     /// Adds or replaces the columns that `function` gives.

@@ -26,6 +26,7 @@ pub(super) fn select(plan: &LogicalPlan) -> Result<Selection> {
     let chain = rules::chain(plan)?;
     let most_bytes = 4 * lower(&chain.base, &[], Demand::ALL)?.len();
     Selection::decode(&cached_blob(key(plan)?, most_bytes, |blob| {
+        blob.keep_if_costly();
         let (sieve, mut encoder) = (Sieve::new(&chain, &[])?, SelectionEncoder::default());
         let cost = sieve.cost(None);
         for slots in sieve.run(cost, Some("Filtering"))? {
@@ -39,6 +40,7 @@ pub(super) fn select(plan: &LogicalPlan) -> Result<Selection> {
 pub(super) fn count(plan: &LogicalPlan, input: &LogicalPlan) -> Result<Arc<dyn Source>> {
     let rows = lower(input, &[], Demand::ALL)?.len();
     let blob = cached_blob(key(plan)?, 4 * rows, |blob| {
+        blob.keep_if_costly();
         stream(input, Some("Counting tokens"))?
             .try_for_each(|batch| blob.write(batch?.column(0).as_primitive::<UInt32Type>().values().inner()))?;
         // A blob is never empty.

@@ -22,7 +22,7 @@ use crate::base::notice::Progress;
 use crate::cache::{BlobWriter, Fingerprinter, cached_blob};
 use crate::order::Starts;
 
-/// With fewer chunks, reading the files again is as quick as reading an index.
+/// With fewer chunks and files, reading the files again is as quick as reading an index.
 const WORTH_KEEPING: usize = 256;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -189,7 +189,7 @@ fn build(files: &Files, add_file: AddFile, blob: &mut BlobWriter) -> Result<()> 
     summary.schema =
         IpcSchemaEncoder::new().with_dictionary_tracker(&mut tracker).schema_to_fb(&schema).finished_data().to_vec();
     let json = serde_json::to_vec(&summary).map_err(Error::internal)?;
-    if summary.chunks >= WORTH_KEEPING {
+    if summary.chunks >= WORTH_KEEPING || files.len() >= WORTH_KEEPING {
         blob.keep();
     }
     blob.write_words(&rows)?;

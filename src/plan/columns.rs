@@ -10,7 +10,7 @@ use datafusion::prelude::ident;
 
 use super::expr::{bind, index_of, pass_through};
 use super::schema_of;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::format::schema::check_names;
 use crate::ops::Function;
 
@@ -84,5 +84,21 @@ pub(crate) fn rename(input: &LogicalPlan, pairs: Vec<(String, String)>) -> Resul
         let index = index_of(&schema, &old)?;
         outputs[index].0 = Arc::new(schema.field(index).clone().with_name(new));
     }
+    project(input, outputs)
+}
+
+pub(crate) fn unnest(input: &LogicalPlan, name: &str, prefix: &str) -> Result<LogicalPlan> {
+    let schema = schema_of(input);
+    let (index, mut outputs) = (index_of(&schema, name)?, pass_through(&schema));
+    let DataType::Struct(fields) = schema.field(index).data_type() else {
+        return Err(
+            Error::invalid(format!("unnest needs a struct, not {}", schema.field(index).data_type())).in_column(name)
+        );
+    };
+    let spread = fields.iter().map(|field| {
+        let renamed = Field::clone(field).with_name(format!("{prefix}{}", field.name())).with_nullable(true);
+        (Arc::new(renamed), get_field(ident(name), field.name().as_str()))
+    });
+    outputs.splice(index..=index, spread);
     project(input, outputs)
 }

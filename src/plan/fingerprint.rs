@@ -46,7 +46,7 @@ fn add_plan(hasher: &mut Fingerprinter, plan: &LogicalPlan, key: Option<&str>) -
     Ok(())
 }
 
-fn add_expr(hasher: &mut Fingerprinter, expr: &Expr, key: Option<&str>) -> Result<()> {
+pub(crate) fn add_expr(hasher: &mut Fingerprinter, expr: &Expr, key: Option<&str>) -> Result<()> {
     hasher.debug(expr);
     expr.apply(|node| {
         // The printed form of a nested value is ambiguous: `['a, b']` looks like `['a', 'b']`.

@@ -13,5 +13,5 @@ pub(crate) mod rules;
 mod step;
 mod traps;
 
-pub(crate) use fingerprint::fingerprint;
+pub(crate) use fingerprint::{add_expr, fingerprint};
 pub(crate) use step::{Operation, Query, Step, Verb, scan, schema_of, step, view};

@@ -36,7 +36,7 @@ WORDS = {"alpha", "beta", "gamma", "delta"}
 def compute(row):
     with open(os.getenv("CALLS"), "a") as calls:
         calls.write(".")
-    time.sleep(600 if os.getenv("STALL") else 0.005)
+    time.sleep(600 if os.path.exists(os.getenv("CALLS") + ".stall") else 0.005)
     return {"value": row["id"] * len(WORDS) + ("x" in {"a", "b", "c"})}
 
 cached = af.open(sys.argv[1]).map(compute, schema=pa.schema([("value", pa.int64())])).cache()
@@ -131,9 +131,11 @@ def test_sixteen_processes_build_once(source, calls, cache):
 
 
 def test_a_killed_builder_blocks_nobody(source, calls, cache):
-    with started(BUILDER, source, env=os.environ | {"STALL": "1"}) as builder:
+    calls.with_suffix(".stall").touch()
+    with started(BUILDER, source) as builder:
         wait_for_file(calls, builder)
     assert entries(cache) == []
+    calls.with_suffix(".stall").unlink()
     run(BUILDER, source)
     assert len(entries(cache)) == 1
     assert list(cache.glob("entries/*.draft")) == []
@@ -147,7 +149,8 @@ import arrowfeed, pyarrow
 signal.signal(signal.SIGINT, signal.default_int_handler)
 threading.Timer(1, pathlib.Path({str(tmp_path / "waiting")!r}).touch).start()
 """
-    with started(BUILDER, source, env=os.environ | {"STALL": "1"}) as builder:
+    calls.with_suffix(".stall").touch()
+    with started(BUILDER, source) as builder:
         wait_for_file(calls, builder)
         with started(announce + BUILDER, source) as waiter:
             wait_for_file(tmp_path / "waiting", waiter)

@@ -79,7 +79,8 @@ def test_ipc(seed, access, tmp_path):
         paths.append(write_ipc(tmp_path / f"{index}.arrow", chunks, **options))
     print(table.schema)
     dataset = af.open(tmp_path)
-    assert dataset.schema.types == table.schema.types
+    widened = {pa.dictionary(pa.int8(), pa.string()): pa.dictionary(pa.int32(), pa.string())} if len(paths) > 1 else {}
+    assert dataset.schema.types == [widened.get(kind, kind) for kind in table.schema.types]
     check_every_read(dataset, pa.concat_tables(read_ipc(path) for path in paths), rng)
 
 

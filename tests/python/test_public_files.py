@@ -15,6 +15,7 @@ DUPLICATE = "duplicate|twice|more than one|same name|two columns"
 # Every file that is not read, and what its error must say. The docs list the same features.
 REFUSED = {
     "arrow/*/1.0.0-bigendian/*": "big.endian",
+    "parquet/data/dict-page-offset-zero.parquet": "non-standard field",
     "arrow/*/generated_duplicate_fieldnames.*": DUPLICATE,
     # These name two columns "sparse" and two "dense". Unions themselves are read, from cpp-21.0.0.
     "arrow/*/0.17.1/generated_union.*": DUPLICATE,

@@ -144,7 +144,7 @@ def test_a_selection_costs_about_four_bytes_for_each_kept_row(tmp_path, cache):
     import arrowfeed as af
 
     dataset = af.open(sys.argv[1])
-    assert len(dataset.limit(500_000).filter("id % 2 = 1")) == 250_000
+    assert dataset.limit(500_000).filter("id % 2 = 1")[-1] == dict(id=499_999)  # Imports and threads start here.
     before = private_bytes()
     odd = dataset.filter("id % 2 = 1")
     assert len(odd) == 5_000_000

@@ -19,6 +19,7 @@ from ._fingerprint import Fingerprint
 from ._functions import Function
 from ._loader import Loader
 from ._ragged import Ragged
+from ._relational import RelationalVerbs
 
 _COMPRESSIONS = ("snappy", "zstd", "lz4", "gzip", "brotli", "none")
 _CACHING_VERBS = ("cache", "filter", "pack")
@@ -26,7 +27,7 @@ _CACHING_VERBS = ("cache", "filter", "pack")
 _ROWS_AT_A_TIME = 256
 
 
-class Dataset:
+class Dataset(RelationalVerbs):
     """Rows in a defined order: immutable, lazy and picklable. Made by `open`, `from_arrow` or `from_dict`.
 
     Each verb returns a new dataset and does its work only when rows are read. A wrong column name or type

@@ -2,6 +2,7 @@
 
 mod order;
 mod order_key;
+pub(crate) mod relational;
 mod run;
 mod table;
 

@@ -85,6 +85,7 @@ fn index_page(leaf: &Leaf, page: usize) -> Option<IndexedPage> {
 fn build(parquet: &Arc<Parquet>, column: usize, blob: &mut BlobWriter) -> Result<()> {
     let (catalog, workers) = (&parquet.catalog, Workers::new(None)?);
     let progress = Progress::new(format!("Indexing {:?}", catalog.schema.field(column).name()), catalog.rows.total());
+    blob.keep();
     let (mut entries, mut words) = (Vec::<PageEntry>::new(), 0);
     for chunk in (0..catalog.rows.parts()).filter(|&chunk| !catalog.rows.range(chunk).is_empty()) {
         let (first_row, file) = (catalog.rows.range(chunk).start, catalog.file_of(chunk).0);

@@ -9,7 +9,6 @@ use parquet::arrow::ARROW_SCHEMA_META_KEY;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::{ConvertedType, Type};
 use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::file::metadata::ParquetStatisticsPolicy::SkipAll;
 
 use crate::base::error::{Error, Result};
 
@@ -20,13 +19,9 @@ pub(super) fn read(file: &Buffer) -> Result<ArrowReaderMetadata> {
     if file.len() < 12 || !file.ends_with(b"PAR1") {
         return Err(Error::data("this is not Parquet, or it is cut short; restore the file or write it again"));
     }
-    let load = |options| ArrowReaderMetadata::load(&Bytes::from(file.clone()), options);
-    // Some writers put fields of their own where these statistics go.
-    let lenient = || ArrowReaderOptions::new().with_size_stats_policy(SkipAll).with_encoding_stats_policy(SkipAll);
-    let footer = load(ArrowReaderOptions::new()).or_else(|_| load(lenient())).map_err(|error| {
-        Error::data(format!(
-            "the footer is damaged or non-standard ({error}); restore the file, or rewrite it with pyarrow"
-        ))
+    let footer = ArrowReaderMetadata::load(&Bytes::from(file.clone()), ArrowReaderOptions::new()).map_err(|error| {
+        let remedy = "restore the file, or rewrite it with pyarrow";
+        Error::data(format!("the footer is damaged, or has a non-standard field ({error}); {remedy}"))
     })?;
     with_spark_timestamps(footer)
 }

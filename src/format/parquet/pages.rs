@@ -76,7 +76,11 @@ impl PageIndex {
         let walk = || from_headers(file, column, start as usize..end as usize, rows);
         Ok(Self(match len < 1 << 20 {
             true => walk()?.into(),
-            false => cached_blob(key, 0, |blob| blob.write_words(&walk()?))?.into(),
+            false => cached_blob(key, 0, |blob| {
+                blob.keep_if_costly();
+                blob.write_words(&walk()?)
+            })?
+            .into(),
         }))
     }
 

@@ -1,0 +1,69 @@
+//! The dataframe verbs. Each reads epoch 0, runs once on first use, and gives the same order at any thread count.
+
+use datafusion::logical_expr::SortExpr;
+
+use super::verbs::strings;
+use super::{Dataset, IntoExpr};
+use crate::base::error::Result;
+use crate::exec::query::relational::{self, Join};
+use crate::plan::columns;
+
+impl Dataset {
+    /// Sorts by keys such as `col("score").sort(false, false)`. Ties go to the earlier row.
+    pub fn sort(&self, keys: impl IntoIterator<Item = SortExpr>) -> Result<Self> {
+        relational::sort(self.rows("sort")?, keys.into_iter().collect()).map(Self::new)
+    }
+
+    /// Keeps the first of equal rows.
+    pub fn distinct(&self) -> Result<Self> {
+        relational::distinct(self.rows("distinct")?, None).map(Self::new)
+    }
+
+    /// Keeps the first of the rows that are equal in these columns.
+    pub fn distinct_on(&self, names: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
+        relational::distinct(self.rows("distinct")?, Some(&strings(names))).map(Self::new)
+    }
+
+    /// Matches rows on pairs of a left and a right column. Nulls match nothing.
+    ///
+    /// The right key columns are left out, and other right columns whose names are taken end in `_right`.
+    pub fn join(
+        &self,
+        right: &Self,
+        on: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+        how: Join,
+    ) -> Result<Self> {
+        let on: Vec<_> = on.into_iter().map(|(left, right)| (left.into(), right.into())).collect();
+        relational::join(self.rows("join")?, right.rows("join")?, &on, how).map(Self::new)
+    }
+
+    /// Groups the rows that are equal in these columns. Without any, all rows are one group.
+    pub fn group_by(&self, names: impl IntoIterator<Item = impl Into<String>>) -> GroupBy<'_> {
+        GroupBy { dataset: self, keys: strings(names) }
+    }
+
+    /// A row for each item of a list column, with the other columns. An empty or null list gives no row.
+    pub fn explode(&self, name: &str) -> Result<Self> {
+        relational::explode(self.rows("explode")?, name).map(Self::new)
+    }
+
+    /// Replaces a struct column by its fields, with `prefix` before their names.
+    pub fn unnest(&self, name: &str, prefix: &str) -> Result<Self> {
+        columns::unnest(&self.plan, name, prefix).map(Self::new)
+    }
+}
+
+/// Groups that wait for their aggregates.
+#[must_use]
+pub struct GroupBy<'a> {
+    dataset: &'a Dataset,
+    keys: Vec<String>,
+}
+
+impl GroupBy<'_> {
+    /// A row for each group, in the order of their first rows, with aggregates such as `("n", "count(*)")`.
+    pub fn agg(self, columns: impl IntoIterator<Item = (impl Into<String>, impl IntoExpr)>) -> Result<Dataset> {
+        relational::aggregate(self.dataset.rows("group_by")?, &self.keys, self.dataset.named_exprs(columns)?)
+            .map(Dataset::new)
+    }
+}
