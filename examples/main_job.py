@@ -43,9 +43,9 @@ def run(options: argparse.Namespace) -> None:
     )
     print(f"The plan\n\n{batches.explain()}\n\nThroughput\n", flush=True)
 
+    began = time.perf_counter()
     loader = batches.loader()
     for epoch in range(options.epochs):
-        began = time.perf_counter()
         tokens = sum(batch["input_ids"].size for batch in loader)
         seconds = time.perf_counter() - began
         if not tokens:
@@ -54,6 +54,7 @@ def run(options: argparse.Namespace) -> None:
         print(
             f"epoch {epoch}: {tokens:,} tokens in {seconds:.3f} s, {tokens / seconds:,.0f} tokens/s{note}", flush=True
         )
+        began = time.perf_counter()
     if not options.files:
         print("The sample is so small that start-up dominates: give your own files for a real figure.")
     if not _native.OPTIMISED:

@@ -170,3 +170,9 @@ def test_bad_arguments_fail_at_the_call(tmp_path):
     (tmp_path / "cut.json").write_text(word_tokenizer("a").to_str()[:40])
     with pytest.raises(af.Error, match=r"cut\.json"):
         dataset.map(ids=af.text.tokenize("text", tmp_path / "cut.json"))
+
+
+def test_the_newest_layout_is_refused_rather_than_misread(tmp_path):
+    (tmp_path / "tokenizer.json").write_text(reference(BERT).to_str().replace('"version":"1.0"', '"version":"2.0"'))
+    with pytest.raises(af.Error, match="original tokenizer"):
+        af.text.tokenize("text", tmp_path)

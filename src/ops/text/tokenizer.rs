@@ -96,6 +96,12 @@ impl Engine {
     fn load(json: &str) -> Result<Self> {
         let mut file: Value = serde_json::from_str(json).map_err(refused)?;
         let settings = file.as_object_mut().ok_or_else(|| refused("it is not a JSON object"))?;
+        // The engine's release candidate would ignore parts of this layout, and so could give wrong ids.
+        if settings.get("version").is_some_and(|version| version == "2.0") {
+            return Err(Error::data(
+                "the layout that tokenizers 1.0 saves (version 2.0) cannot be read; give the model's Hub name, or its original tokenizer.json",
+            ));
+        }
         for ignored in ["padding", "truncation"] {
             settings.insert(ignored.into(), Value::Null);
         }
