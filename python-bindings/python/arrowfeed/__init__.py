@@ -35,8 +35,9 @@ from ._errors import (
 )
 from ._expr import Expr, col, lit
 from ._loader import Loader
+from ._opening import open
 from ._ragged import Ragged
-from ._sources import concat, from_arrow, from_dict, open, sql
+from ._sources import concat, from_arrow, from_dict, sql
 
 __version__: str = _native.__version__
 

@@ -47,6 +47,13 @@ def string(what: str, value: object) -> str:
     return value
 
 
+def strings(what: str, values: object) -> list[str]:
+    """Strings in an order that matters, which a set does not have."""
+    if isinstance(values, str | bytes | Mapping | set | frozenset) or not isinstance(values, Iterable):
+        raise wrong_type(what, "a list of strings", values)
+    return [str(string(f"each of {what}", value)) for value in values]
+
+
 def choice(what: str, value: object, known: Sequence[str]) -> str:
     """One of the known words."""
     if not isinstance(value, str) or value not in known:

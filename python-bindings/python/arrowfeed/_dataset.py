@@ -1,33 +1,23 @@
-"""The lazy dataset and its verbs."""
+"""The lazy dataset, with the verbs that choose columns, order rows and batch them."""
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from functools import partial
-from typing import Any, Literal, SupportsIndex, overload
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
-from . import _arguments, _collate, _functions, _inference, _native, _reading, _recipe
-from ._arguments import PathLike
-from ._arrays import to_rows
-from ._errors import InvalidError, RowIndexError
-from ._expr import Expr, as_expr
-from ._fingerprint import Fingerprint
-from ._functions import Function
+from . import _arguments, _recipe
+from ._errors import InvalidError
 from ._loader import Loader
-from ._ragged import Ragged
+from ._mapping import MappingVerbs
+from ._readers import Readers
 from ._relational import RelationalVerbs
-
-_COMPRESSIONS = ("snappy", "zstd", "lz4", "gzip", "brotli", "none")
-_CACHING_VERBS = ("cache", "filter", "pack")
-# Python objects are many times the size of their Arrow values, so few exist at once.
-_ROWS_AT_A_TIME = 256
+from ._writers import Writers
 
 
-class Dataset(RelationalVerbs):
+class Dataset(MappingVerbs, RelationalVerbs, Readers, Writers):
     """Rows in a defined order: immutable, lazy and picklable. Made by `open`, `from_arrow` or `from_dict`.
 
     Each verb returns a new dataset and does its work only when rows are read. A wrong column name or type
@@ -35,124 +25,7 @@ class Dataset(RelationalVerbs):
     has changed; only data that was in memory travels.
     """
 
-    __slots__ = ("__weakref__", "_fingerprints", "_native", "_recipe")
-
-    def __init__(
-        self, native: _native.Dataset, recipe: _recipe.Recipe, fingerprints: frozenset[Fingerprint] = frozenset()
-    ) -> None:
-        """Private: call `open`, `from_arrow` or `from_dict`."""
-        self._native = native
-        self._recipe = recipe
-        self._fingerprints = fingerprints
-
-    def _then(self, native: _native.Dataset, verb: str, /, *arguments: object, **options: object) -> Dataset:
-        """The result of a verb, with the call that makes it again after pickling."""
-        if verb in _CACHING_VERBS:
-            self._will_cache()
-        return Dataset(native, self._recipe.then(_recipe.Step(verb, arguments, options)), self._fingerprints)
-
-    def _will_cache(self) -> None:
-        for fingerprint in self._fingerprints:
-            fingerprint.names_results = True
-
-    def _using(self, fingerprint: Fingerprint) -> Dataset:
-        return Dataset(self._native, self._recipe, self._fingerprints | {fingerprint})
-
-    def filter(
-        self, condition: Expr | str | Callable[[dict[str, Any]], Any], *, inputs: Sequence[str] | None = None
-    ) -> Dataset:
-        """Keeps the rows for which the condition is true. Later verbs never see the others.
-
-        Args:
-            condition: An expression, a SQL string, or a function from a row's dict to a bool.
-            inputs: The columns that a function is given. By default all are read, which is slow on wide data.
-        """
-        if isinstance(condition, Expr | str):
-            if inputs is not None:
-                raise InvalidError("inputs= is only for a function: an expression reads just the columns it names")
-            return self._then(self._native.filter(_built(condition)), "filter", condition)
-        if not callable(condition):
-            raise _arguments.wrong_type("a condition", "an expression, a SQL string or a function", condition)
-        names = self._inputs(inputs)
-        fingerprint = Fingerprint(condition, "filter")
-        adapter = _functions.checked(_functions.row_filter(condition), fingerprint)
-        native = self._native.filter_function(adapter, _functions.name_of(condition), names, fingerprint.digest)
-        return self._using(fingerprint)._then(native, "filter", condition, inputs=names)
-
-    @overload
-    def map(
-        self,
-        function: Function,
-        /,
-        *,
-        batched: bool = False,
-        inputs: Sequence[str] | None = None,
-        schema: pa.Schema | Mapping[str, Any] | None = None,
-    ) -> Dataset: ...
-
-    @overload
-    def map(self, /, **columns: Expr | str | float) -> Dataset: ...
-
-    def map(self, function: Function | None = None, /, **keywords: Any) -> Dataset:
-        """Adds or replaces columns. Only the columns and rows that are read are computed.
-
-        `map(name=expression, ...)` takes expressions, SQL strings and constant numbers.
-
-        `map(function)` merges the dict that the function returns for a row's dict into that row. It runs on
-        several threads, in any order. A result that does not fit the schema is an error, never a silent cast.
-
-        Args:
-            function: The function, if no columns are named.
-            batched: Whether it takes a `pyarrow.RecordBatch`, and returns a batch or dict of the same length.
-            inputs: The columns that it is given; by default, all.
-            schema: The columns that it returns, as a `pyarrow.Schema` or a dict of types. Without this, it is
-                tried on the first rows now.
-        """
-        if function is not None:
-            if unknown := sorted(keywords.keys() - {"batched", "inputs", "schema"}):
-                raise InvalidError(
-                    f"map(function) has no option {unknown[0]}=; give named columns a map() of their own"
-                )
-            return self._map_function(function, **keywords)
-        if not keywords:
-            raise InvalidError("map() needs a function, or columns such as map(y='x + 1')")
-        for name, value in keywords.items():
-            if callable(value):
-                raise InvalidError(
-                    f"{name}= takes an expression; for a function, use map(lambda row: {{{name!r}: ...}})"
-                )
-            if _is_many(value):
-                raise InvalidError(
-                    f"{name}= takes an expression, not a value for each row: give such a column to from_dict(). "
-                    f"To put this whole {type(value).__name__} in every row, write {name}=af.lit(...)"
-                )
-        columns = {name: value if isinstance(value, str) else as_expr(value) for name, value in keywords.items()}
-        native = self._native.map([(name, _built(value)) for name, value in columns.items()])
-        return self._then(native, "map", **columns)
-
-    def _map_function(
-        self, function: Function, batched: bool = False, inputs: Sequence[str] | None = None, schema: Any = None
-    ) -> Dataset:
-        if not callable(function):
-            raise _arguments.wrong_type("map()'s unnamed argument", "a function (or write map(name=...))", function)
-        batched, names = _arguments.flag("batched", batched), self._inputs(inputs)
-        # Before the trial, which may change state that the function keeps.
-        fingerprint = Fingerprint(function, "batches" if batched else "rows")
-        if schema is None:
-            output = _inference.output_schema(self._native, function, names, batched)
-        elif not len(output := _arguments.schema("schema", schema)):
-            raise InvalidError("schema must name the columns that the function returns, but is empty")
-        adapter = _functions.checked(
-            (_functions.batch_map if batched else _functions.row_map)(function, output), fingerprint
-        )
-        native = self._native.map_function(adapter, _functions.name_of(function), names, output, fingerprint.digest)
-        return self._using(fingerprint)._then(native, "map", function, batched=batched, inputs=names, schema=output)
-
-    def _inputs(self, inputs: Sequence[str] | None) -> list[str]:
-        schema = self.schema
-        names = list(dict.fromkeys(_arguments.names("inputs", schema.names if inputs is None else inputs)))
-        _arguments.require_columns(names, schema)
-        return names
+    __slots__ = ()
 
     def select(self, *columns: str | Iterable[str]) -> Dataset:
         """Keeps these columns, in this order."""
@@ -292,109 +165,6 @@ class Dataset(RelationalVerbs):
         """
         return Loader(self, framework, threads, prefetch)
 
-    @property
-    def schema(self) -> pa.Schema:
-        """The names and types of the columns."""
-        return self._native.schema()
-
-    def __len__(self) -> int:
-        """The rows, or the batches after `batch`. The first call runs any filter."""
-        return self._native.len()
-
-    @overload
-    def __getitem__(self, key: SupportsIndex) -> dict[str, Any]: ...
-
-    @overload
-    def __getitem__(self, key: str | slice | Iterable[int]) -> Any: ...
-
-    def __getitem__(self, key: Any) -> Any:
-        """Reads from epoch 0.
-
-        `ds[i]` is a dict, `ds[a:b]` and `ds[[i, j]]` are a `pyarrow.Table`, and `ds["name"]` is a
-        `pyarrow.ChunkedArray`.
-        """
-        is_batched = self._native.batch_size() is not None
-        if isinstance(key, str):
-            _arguments.require_columns([key], self.schema)
-            return (self if is_batched else self.select(key)).to_arrow().column(key)
-        if isinstance(key, slice):
-            positions = range(len(self))
-            try:
-                key = positions[key]
-            except (TypeError, ValueError):
-                raise InvalidError("a slice must be of integers, with a step that is not 0") from None
-        if isinstance(key, Iterable) and getattr(key, "ndim", 1) != 0:
-            return _reading.take(self._native, key)
-        index, length = _arguments.integer("an index", key, least=-(2**127), most=2**127), len(self)
-        if not -length <= index < length:
-            raise RowIndexError(f"index {index} is out of range for {length} {'batches' if is_batched else 'rows'}")
-        if is_batched:
-            other = partial(_collate.other, schema=self.schema)
-            return self._native.loader(None, None).arrays_at(index % length, Ragged, other)
-        (batch,) = (batch for batch in self._native.take(_arguments.indices([index], self._native.len)) if len(batch))
-        return to_rows(batch)[0]
-
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        """Epoch 0, as dicts of Python values, or of NumPy arrays after `batch`."""
-        if self._native.batch_size() is not None:
-            return iter(self.loader())
-        return (
-            row
-            for chunk in self._native.scan()
-            for start in range(0, chunk.num_rows, _ROWS_AT_A_TIME)
-            for row in to_rows(chunk.slice(start, _ROWS_AT_A_TIME))
-        )
-
-    def head(self, n: int = 5) -> pa.Table:
-        """The first `n` rows."""
-        return _reading.head(self._native, _arguments.integer("head", n))
-
-    def explain(self, analyze: bool = False) -> str:
-        """Says which rows are read in what order, how each column is read, and what will be cached.
-
-        Args:
-            analyze: Whether to run the plan too, and add what was measured.
-        """
-        return self._native.explain(_arguments.flag("analyze", analyze))
-
-    def to_arrow(self) -> pa.Table:
-        """All rows of epoch 0."""
-        return _reading.table(self._native, self._native.scan())
-
-    def to_pandas(self) -> Any:
-        """All rows of epoch 0 as a pandas frame. Integers with nulls stay integers."""
-        return self.to_arrow().to_pandas(integer_object_nulls=True)
-
-    def to_polars(self) -> Any:
-        """All rows of epoch 0 as a Polars frame."""
-        return importlib.import_module("polars").from_arrow(self.to_arrow(), rechunk=False)
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        """Streams epoch 0 to any library that takes the Arrow PyCapsule interface."""
-        schema = self.schema
-        reader = pa.RecordBatchReader.from_batches(schema, _reading.in_schema(self._native.scan(), schema))
-        return reader.__arrow_c_stream__(requested_schema)
-
-    def write_parquet(self, path: PathLike, *, compression: str | None = "snappy") -> None:
-        """Writes epoch 0 as Parquet that is cheap to shuffle. The file appears whole or not at all.
-
-        Args:
-            path: The file, which is replaced if it exists.
-            compression: "snappy", "zstd", "lz4", "gzip", "brotli" or "none".
-        """
-        codec = _arguments.choice("compression", "none" if compression is None else compression, _COMPRESSIONS)
-        self._native.write_parquet(_arguments.path("path", path), codec)
-
-    def write_arrow(self, path: PathLike) -> None:
-        """Writes epoch 0 as an Arrow IPC file. The file appears whole or not at all."""
-        self._native.write_arrow(_arguments.path("path", path))
-
-    def __repr__(self) -> str:
-        # No length, since that may take a pass over the data.
-        columns = ", ".join(f"{field.name}: {field.type}" for field in self.schema)
-        size = self._native.batch_size()
-        return f"Dataset({columns}{'' if size is None else f'; batches of {size}'})"
-
     def __reduce__(self) -> tuple[Any, ...]:
         return _recipe.replay, (_recipe.dumps(self._recipe),)
 
@@ -403,15 +173,6 @@ class Dataset(RelationalVerbs):
 
     def __deepcopy__(self, memo: object) -> Dataset:
         return self
-
-
-def _built(expression: Expr | str) -> _native.Expr | str:
-    return expression if isinstance(expression, str) else expression._build()
-
-
-def _is_many(value: object) -> bool:
-    is_one = isinstance(value, str | bytes | bytearray | Mapping | pa.Scalar) or getattr(value, "ndim", 1) == 0
-    return isinstance(value, Sized) and not is_one
 
 
 def _pad_value(name: str, value: object) -> float:

@@ -1,40 +1,18 @@
-"""The ways to make a first dataset."""
+"""Datasets from objects in memory and from other datasets."""
 
-import glob
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from . import _arguments, _native
-from ._arguments import PathLike
 from ._arrays import to_array
 from ._dataset import Dataset
-from ._errors import DataError, InvalidError
+from ._errors import InvalidError
+from ._opening import open
 from ._recipe import Recipe
-
-
-def open(source: PathLike | Iterable[PathLike], *, format: str | None = None) -> Dataset:
-    """Opens Arrow IPC, Parquet or text files without reading their rows.
-
-    Args:
-        source: A file, folder or glob, or a list of those. Files of a folder or glob are taken in sorted order.
-        format: "arrow", "parquet" or "text". By default it is found from the content and the name. Text gives
-            one row for each line, in the column `text`.
-
-    Raises:
-        NotFoundError: If a source matches no file.
-        DataError: If a file is damaged or cut short.
-    """
-    is_one = isinstance(source, str | bytes | os.PathLike) or not isinstance(source, Iterable)
-    given: Any = [source] if is_one else source
-    sources = [_absolute(_arguments.path("source", each)) for each in given]
-    if not sources:
-        raise InvalidError("open() needs at least one file, but the list is empty")
-    return _open_files(sources, None if format is None else _arguments.string("format", format), None)
 
 
 def from_arrow(data: Any) -> Dataset:
@@ -107,26 +85,6 @@ def _query(query: str, tables: dict[str, Dataset]) -> Dataset:
     return Dataset(native, Recipe(_query, (query, tables)))
 
 
-def _absolute(source: str) -> str:
-    """Files are mapped lazily and reopened after pickling, when the working folder may be another."""
-    if "://" in source or os.path.isabs(source):
-        return source
-    is_pattern = glob.escape(source) != source and not os.path.exists(source)
-    return str(Path(glob.escape(os.getcwd()) if is_pattern else os.getcwd(), source))
-
-
-def _open_files(sources: list[str], format: str | None, expected_fingerprint: str | None) -> Dataset:
-    native = _native.Dataset.open(sources, format)
-    fingerprint = native.source_fingerprint()
-    if expected_fingerprint not in (None, fingerprint):
-        others = f" or one of {len(sources) - 1} other sources" if len(sources) > 1 else ""
-        raise DataError(
-            f"{sources[0]}{others} has changed since the pickled dataset was opened; open it again",
-            file=None if others else sources[0],
-        )
-    return Dataset(native, Recipe(_open_files, (sources, format, fingerprint)))
-
-
 def _is_instance(value: object, module: str, name: str) -> bool:
     # Nothing can be an instance of a class that was never imported, so these slow imports are not needed.
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
@@ -153,16 +111,14 @@ def _as_table(data: Any) -> pa.Table:
 
 
 def _from_hugging_face(data: Any) -> Dataset:
-    if files := _whole_files(data.data):
-        # Opened as files, its errors name a file and its cached results outlive the process.
-        dataset = _open_files([_absolute(file) for file in files], "arrow", None)
-    else:
-        # Its table pickles by path where it is mapped, which the pyarrow table inside does not.
-        dataset = _from_hugging_face_table(data.data)
+    files = _whole_files(data.data)
+    # Opened as files, its errors name a file and its cached results outlive the process.
+    dataset = open(files, format="arrow") if files else _from_hugging_face_table(data.data)
     return dataset if data._indices is None else dataset.gather(data._indices.column(0))
 
 
 def _from_hugging_face_table(table: Any) -> Dataset:
+    # Its table pickles by path where it is mapped, which the pyarrow table inside does not.
     return Dataset(_native.Dataset.from_arrow(table.table), Recipe(_from_hugging_face_table, (table,)))
 
 

@@ -1,0 +1,125 @@
+"""The verbs that run an expression or a user's function on each row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence, Sized
+from typing import TYPE_CHECKING, Any, overload
+
+import pyarrow as pa
+
+from . import _arguments, _functions, _inference
+from ._base import Base, built
+from ._errors import InvalidError
+from ._expr import Expr, as_expr
+from ._fingerprint import Fingerprint
+from ._functions import Function
+
+if TYPE_CHECKING:
+    from ._dataset import Dataset
+
+
+class MappingVerbs(Base):
+    """The part of `Dataset` that computes on one row at a time."""
+
+    __slots__ = ()
+
+    def filter(
+        self, condition: Expr | str | Callable[[dict[str, Any]], Any], *, inputs: Sequence[str] | None = None
+    ) -> Dataset:
+        """Keeps the rows for which the condition is true. Later verbs never see the others.
+
+        Args:
+            condition: An expression, a SQL string, or a function from a row's dict to a bool.
+            inputs: The columns that a function is given. By default all are read, which is slow on wide data.
+        """
+        if isinstance(condition, Expr | str):
+            if inputs is not None:
+                raise InvalidError("inputs= is only for a function: an expression reads just the columns it names")
+            return self._then(self._native.filter(built(condition)), "filter", condition)
+        if not callable(condition):
+            raise _arguments.wrong_type("a condition", "an expression, a SQL string or a function", condition)
+        names = self._inputs(inputs)
+        fingerprint = Fingerprint(condition, "filter")
+        adapter = _functions.checked(_functions.row_filter(condition), fingerprint)
+        native = self._native.filter_function(adapter, _functions.name_of(condition), names, fingerprint.digest)
+        return self._using(fingerprint)._then(native, "filter", condition, inputs=names)
+
+    @overload
+    def map(
+        self,
+        function: Function,
+        /,
+        *,
+        batched: bool = False,
+        inputs: Sequence[str] | None = None,
+        schema: pa.Schema | Mapping[str, Any] | None = None,
+    ) -> Dataset: ...
+
+    @overload
+    def map(self, /, **columns: Expr | str | float) -> Dataset: ...
+
+    def map(self, function: Function | None = None, /, **keywords: Any) -> Dataset:
+        """Adds or replaces columns. Only the columns and rows that are read are computed.
+
+        `map(name=expression, ...)` takes expressions, SQL strings and constant numbers.
+
+        `map(function)` merges the dict that the function returns for a row's dict into that row. It runs on
+        several threads, in any order. A result that does not fit the schema is an error, never a silent cast.
+
+        Args:
+            function: The function, if no columns are named.
+            batched: Whether it takes a `pyarrow.RecordBatch`, and returns a batch or dict of the same length.
+            inputs: The columns that it is given; by default, all.
+            schema: The columns that it returns, as a `pyarrow.Schema` or a dict of types. Without this, it is
+                tried on the first rows now.
+        """
+        if function is not None:
+            if unknown := sorted(keywords.keys() - {"batched", "inputs", "schema"}):
+                raise InvalidError(
+                    f"map(function) has no option {unknown[0]}=; give named columns a map() of their own"
+                )
+            return self._map_function(function, **keywords)
+        if not keywords:
+            raise InvalidError("map() needs a function, or columns such as map(y='x + 1')")
+        for name, value in keywords.items():
+            if callable(value):
+                raise InvalidError(
+                    f"{name}= takes an expression; for a function, use map(lambda row: {{{name!r}: ...}})"
+                )
+            if _is_many(value):
+                raise InvalidError(
+                    f"{name}= takes an expression, not a value for each row: give such a column to from_dict(). "
+                    f"To put this whole {type(value).__name__} in every row, write {name}=af.lit(...)"
+                )
+        columns = {name: value if isinstance(value, str) else as_expr(value) for name, value in keywords.items()}
+        native = self._native.map([(name, built(value)) for name, value in columns.items()])
+        return self._then(native, "map", **columns)
+
+    def _map_function(
+        self, function: Function, batched: bool = False, inputs: Sequence[str] | None = None, schema: Any = None
+    ) -> Dataset:
+        if not callable(function):
+            raise _arguments.wrong_type("map()'s unnamed argument", "a function (or write map(name=...))", function)
+        batched, names = _arguments.flag("batched", batched), self._inputs(inputs)
+        # Before the trial, which may change state that the function keeps.
+        fingerprint = Fingerprint(function, "batches" if batched else "rows")
+        if schema is None:
+            output = _inference.output_schema(self._native, function, names, batched)
+        elif not len(output := _arguments.schema("schema", schema)):
+            raise InvalidError("schema must name the columns that the function returns, but is empty")
+        adapter = _functions.checked(
+            (_functions.batch_map if batched else _functions.row_map)(function, output), fingerprint
+        )
+        native = self._native.map_function(adapter, _functions.name_of(function), names, output, fingerprint.digest)
+        return self._using(fingerprint)._then(native, "map", function, batched=batched, inputs=names, schema=output)
+
+    def _inputs(self, inputs: Sequence[str] | None) -> list[str]:
+        schema = self.schema
+        names = list(dict.fromkeys(_arguments.names("inputs", schema.names if inputs is None else inputs)))
+        _arguments.require_columns(names, schema)
+        return names
+
+
+def _is_many(value: object) -> bool:
+    is_one = isinstance(value, str | bytes | bytearray | Mapping | pa.Scalar) or getattr(value, "ndim", 1) == 0
+    return isinstance(value, Sized) and not is_one

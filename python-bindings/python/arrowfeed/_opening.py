@@ -1,0 +1,109 @@
+"""Datasets from files."""
+
+import glob
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from . import _arguments, _native
+from ._arguments import PathLike
+from ._dataset import Dataset
+from ._errors import DataError, InvalidError
+from ._recipe import Recipe
+
+
+def open(
+    source: PathLike | Iterable[PathLike],
+    *,
+    format: str | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    quote: str | None = None,
+    header: bool | None = None,
+    names: Sequence[str] | None = None,
+    skip_rows: int | None = None,
+    decimal: Literal[".", ","] | None = None,
+    day_first: bool | None = None,
+    null_values: str | Sequence[str] | None = None,
+    types: pa.Schema | Mapping[str, Any] | None = None,
+    field: str | None = None,
+) -> Dataset:
+    """Opens Arrow IPC, Parquet, CSV, JSON or text files. The last three may be compressed with gzip or zstd.
+
+    The rows of Arrow and Parquet are not read. CSV and JSON are parsed now, with types that fit all their rows,
+    and large files are kept in the cache. What an option would say is found from the files; where they can be
+    read in two ways, the error names the option that settles it. Folders named `key=value` become columns.
+
+    Args:
+        source: A file, folder or glob, or a list of those. Files of a folder or glob are taken in sorted order.
+        format: "arrow", "parquet", "csv" (also TSV), "json" (lines or an array) or "text", which gives one row
+            for each line, in the column `text`.
+        encoding: The character encoding of CSV, JSON or text, such as "windows-1251".
+        separator: The character between the cells of CSV.
+        quote: The character that quotes a cell of CSV, or "" for no quoting.
+        header: Whether the first row of CSV names the columns. Without one they are `column_1` and so on.
+        names: The names of the columns of CSV that has no header. With `header=True`, they replace it.
+        skip_rows: How many rows to leave out at the top of CSV.
+        decimal: The decimal mark of CSV, "." or ",".
+        day_first: Whether 01/02/2024 in CSV is the first of February.
+        null_values: The cells of CSV that mean null, in any column. By default, "NA", "null" and the like do,
+            but not in a column of text.
+        types: The types of some columns of CSV or JSON, or of partition keys, as in `{"zip": "string"}`.
+        field: The key that holds the rows, in JSON that is one object.
+
+    Raises:
+        NotFoundError: If a source matches no file.
+        DataError: If a file is damaged, cut short or ambiguous.
+        InvalidError: If an option does not apply to the format.
+    """
+    is_one = isinstance(source, str | bytes | os.PathLike) or not isinstance(source, Iterable)
+    given: Any = [source] if is_one else source
+    sources = [_absolute(_arguments.path("source", each)) for each in given]
+    if not sources:
+        raise InvalidError("open() needs at least one file, but the list is empty")
+    options: dict[str, tuple[object, Callable[[str, Any], object]]] = {
+        "format": (format, _arguments.string),
+        "encoding": (encoding, _arguments.string),
+        "separator": (separator, _arguments.string),
+        "quote": (quote, _arguments.string),
+        "header": (header, _arguments.flag),
+        "names": (names, _arguments.strings),
+        "skip_rows": (skip_rows, _arguments.integer),
+        "decimal": (decimal, lambda what, value: _arguments.choice(what, value, (".", ","))),
+        "day_first": (day_first, _arguments.flag),
+        "null_values": (null_values, _null_values),
+        "types": (types, _arguments.schema),
+        "field": (field, _arguments.string),
+    }
+    checked = {name: check(name, value) for name, (value, check) in options.items() if value is not None}
+    return _open_files(sources, checked, None)
+
+
+def _null_values(what: str, values: object) -> list[str]:
+    if isinstance(values, set | frozenset):
+        # The order of a set differs between processes, and would change the key in the cache.
+        values = sorted(values, key=str)
+    return [values] if isinstance(values, str) else _arguments.strings(what, values)
+
+
+def _absolute(source: str) -> str:
+    """Files are mapped lazily and reopened after pickling, when the working folder may be another."""
+    if "://" in source or os.path.isabs(source):
+        return source
+    is_pattern = glob.escape(source) != source and not os.path.exists(source)
+    return str(Path(glob.escape(os.getcwd()) if is_pattern else os.getcwd(), source))
+
+
+def _open_files(sources: list[str], options: dict[str, Any], expected_fingerprint: str | None) -> Dataset:
+    native = _native.Dataset.open(sources, **{"format": None} | options)
+    fingerprint = native.source_fingerprint()
+    if expected_fingerprint not in (None, fingerprint):
+        others = f" or one of {len(sources) - 1} other sources" if len(sources) > 1 else ""
+        raise DataError(
+            f"{sources[0]}{others} has changed since the pickled dataset was opened; open it again",
+            file=None if others else sources[0],
+        )
+    return Dataset(native, Recipe(_open_files, (sources, options, fingerprint)))

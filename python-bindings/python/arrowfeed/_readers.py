@@ -1,0 +1,106 @@
+"""Reading a dataset without a loader: by index, as a printed table, or as another library's object."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, SupportsIndex, cast, overload
+
+import pyarrow as pa
+
+from . import _arguments, _collate, _reading
+from ._arrays import to_rows
+from ._base import Base
+from ._errors import InvalidError, RowIndexError
+from ._ragged import Ragged
+
+if TYPE_CHECKING:
+    from ._dataset import Dataset
+
+# Python objects are many times the size of their Arrow values, so few exist at once.
+_ROWS_AT_A_TIME = 256
+
+
+class Readers(Base):
+    """The part of `Dataset` that gives the rows of epoch 0."""
+
+    __slots__ = ()
+
+    def __len__(self) -> int:
+        """The rows, or the batches after `batch`. The first call runs any filter."""
+        return self._native.len()
+
+    @overload
+    def __getitem__(self, key: SupportsIndex) -> dict[str, Any]: ...
+
+    @overload
+    def __getitem__(self, key: str | slice | Iterable[int]) -> Any: ...
+
+    def __getitem__(self, key: Any) -> Any:
+        """Reads from epoch 0.
+
+        `ds[i]` is a dict, `ds[a:b]` and `ds[[i, j]]` are a `pyarrow.Table`, and `ds["name"]` is a
+        `pyarrow.ChunkedArray`.
+        """
+        is_batched = self._native.batch_size() is not None
+        if isinstance(key, str):
+            _arguments.require_columns([key], self.schema)
+            return (self if is_batched else cast("Dataset", self).select(key)).to_arrow().column(key)
+        if isinstance(key, slice):
+            positions = range(len(self))
+            try:
+                key = positions[key]
+            except (TypeError, ValueError):
+                raise InvalidError("a slice must be of integers, with a step that is not 0") from None
+        if isinstance(key, Iterable) and getattr(key, "ndim", 1) != 0:
+            return _reading.take(self._native, key)
+        index, length = _arguments.integer("an index", key, least=-(2**127), most=2**127), len(self)
+        if not -length <= index < length:
+            raise RowIndexError(f"index {index} is out of range for {length} {'batches' if is_batched else 'rows'}")
+        if is_batched:
+            other = partial(_collate.other, schema=self.schema)
+            return self._native.loader(None, None).arrays_at(index % length, Ragged, other)
+        (batch,) = (batch for batch in self._native.take(_arguments.indices([index], self._native.len)) if len(batch))
+        return to_rows(batch)[0]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """Epoch 0, as dicts of Python values, or of NumPy arrays after `batch`."""
+        if self._native.batch_size() is not None:
+            return iter(cast("Dataset", self).loader())
+        return (
+            row
+            for chunk in self._native.scan()
+            for start in range(0, chunk.num_rows, _ROWS_AT_A_TIME)
+            for row in to_rows(chunk.slice(start, _ROWS_AT_A_TIME))
+        )
+
+    def head(self, n: int = 5) -> pa.Table:
+        """The first `n` rows."""
+        return _reading.head(self._native, _arguments.integer("head", n))
+
+    def explain(self, analyze: bool = False) -> str:
+        """Says which rows are read in what order, how each column is read, and what will be cached.
+
+        Args:
+            analyze: Whether to run the plan too, and add what was measured.
+        """
+        return self._native.explain(_arguments.flag("analyze", analyze))
+
+    def to_arrow(self) -> pa.Table:
+        """All rows of epoch 0."""
+        return _reading.table(self._native, self._native.scan())
+
+    def to_pandas(self) -> Any:
+        """All rows of epoch 0 as a pandas frame. Integers with nulls stay integers."""
+        return self.to_arrow().to_pandas(integer_object_nulls=True)
+
+    def to_polars(self) -> Any:
+        """All rows of epoch 0 as a Polars frame."""
+        return importlib.import_module("polars").from_arrow(self.to_arrow(), rechunk=False)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Streams epoch 0 to any library that takes the Arrow PyCapsule interface."""
+        schema = self.schema
+        reader = pa.RecordBatchReader.from_batches(schema, _reading.in_schema(self._native.scan(), schema))
+        return reader.__arrow_c_stream__(requested_schema)

@@ -1,0 +1,90 @@
+"""Writing a dataset to files."""
+
+from collections.abc import Sequence
+
+from . import _arguments
+from ._arguments import PathLike
+from ._base import Base
+
+_PARQUET_CODECS = ("snappy", "zstd", "lz4", "gzip", "brotli", "none")
+_TEXT_CODECS = ("gzip", "zstd", "none")
+
+
+class Writers(Base):
+    """The part of `Dataset` that stores epoch 0. A file or folder appears whole or not at all."""
+
+    __slots__ = ()
+
+    def write_parquet(
+        self, path: PathLike, *, compression: str | None = "snappy", max_file_size: str | int | None = None
+    ) -> None:
+        """Writes epoch 0 as Parquet that is cheap to shuffle. The file appears whole or not at all.
+
+        Args:
+            path: The file, which is replaced if it exists.
+            compression: "snappy", "zstd", "lz4", "gzip", "brotli" or "none".
+            max_file_size: A size such as "500MB". Makes `path` a folder of files `part-00000.parquet` and so on,
+                each of at most about that size. It replaces only a folder that holds nothing but such parts.
+        """
+        codec = _codec("none" if compression is None else compression, _PARQUET_CODECS)
+        self._write(path, "parquet", codec, max_file_size)
+
+    def write_arrow(self, path: PathLike, *, max_file_size: str | int | None = None) -> None:
+        """Writes epoch 0 as uncompressed Arrow IPC. The arguments are those of `write_parquet`."""
+        self._write(path, "arrow", None, max_file_size)
+
+    def write_jsonl(
+        self, path: PathLike, *, compression: str | None = None, max_file_size: str | int | None = None
+    ) -> None:
+        """Writes epoch 0 as JSON Lines. NaN and infinities are written as Python's `json` does, and bytes as hex.
+
+        Args:
+            path: The file, which appears whole or not at all.
+            compression: "gzip", "zstd" or "none". By default, what `.gz` or `.zst` at the end of `path` says.
+            max_file_size: Makes `path` a folder of parts, as in `write_parquet`.
+        """
+        self._write(path, "json", _codec(compression, _TEXT_CODECS), max_file_size)
+
+    def write_csv(
+        self,
+        path: PathLike,
+        *,
+        separator: str | None = None,
+        escape_formulas: bool = False,
+        compression: str | None = None,
+        max_file_size: str | int | None = None,
+    ) -> None:
+        """Writes epoch 0 as CSV with a header. A null is an empty cell, and a list or struct is JSON text.
+
+        Args:
+            path: The file, which appears whole or not at all.
+            separator: By default a comma, or a tab if `path` ends in `.tsv`.
+            escape_formulas: Whether to put `'` before text that a spreadsheet would run as a formula.
+            compression: "gzip", "zstd" or "none". By default, what `.gz` or `.zst` at the end of `path` says.
+            max_file_size: Makes `path` a folder of parts, as in `write_parquet`.
+        """
+        separator = None if separator is None else _arguments.string("separator", separator)
+        escape = _arguments.flag("escape_formulas", escape_formulas)
+        self._write(path, "csv", _codec(compression, _TEXT_CODECS), max_file_size, separator, escape)
+
+    def _write(
+        self,
+        path: PathLike,
+        format: str,
+        codec: str | None,
+        max_file_size: object,
+        separator: str | None = None,
+        escape_formulas: bool = False,
+    ) -> None:
+        self._native.write(
+            _arguments.path("path", path),
+            format,
+            compression=codec,
+            max_file_size=_arguments.size("max_file_size", max_file_size),
+            separator=separator,
+            escape_formulas=escape_formulas,
+        )
+
+
+def _codec(compression: object, known: Sequence[str]) -> str | None:
+    return None if compression is None else _arguments.choice("compression", compression, known)
