@@ -36,9 +36,11 @@
 //! | `exec` | Index passes, SQL queries, and the nodes that fetch any rows of any epoch |
 //! | `loader` | Ordered prefetch, and batches as tensors |
 //! | `dataset` | The public verbs |
+//! | `cli` | The `arrowfeed` command |
 
 mod base;
 mod cache;
+mod cli;
 mod dataset;
 mod exec;
 mod format;
@@ -49,14 +51,15 @@ mod plan;
 
 pub use base::error::{Error, ErrorKind, Result};
 pub use datafusion::prelude::{Expr, lit};
-pub use dataset::{Dataset, GroupBy, IntoExpr, OpenOptions, col};
+pub use dataset::{Dataset, GroupBy, IntoExpr, col};
 pub use exec::query::relational::Join;
-pub use format::Format;
-pub use format::write::Compression;
+pub use format::write::{Compression, WriteOptions};
+pub use format::{Format, OpenOptions};
 pub use loader::{Batch, Element, Epoch, Loader, LoaderBuilder};
 pub use ops::{Function, text};
 pub use plan::batch::{Batching, Side};
 pub use plan::pack::Packing;
+pub use plan::subsets::Sampling;
 pub use {arrow, datafusion};
 
 /// What the bindings to another language need. It is not part of the stable API.
@@ -65,7 +68,8 @@ pub mod host {
     pub use crate::base::interrupt::{check_cancelled, interruptible, shut_down};
     pub use crate::base::notice::{Console, set_console};
     pub use crate::base::size::parse_bytes;
-    pub use crate::dataset::source_fingerprint;
+    pub use crate::cli::run_command_line;
+    pub use crate::dataset::{glance, source_fingerprint};
     pub use crate::loader::owned::{Column, Columns, Tensor, owned_batch_at, owned_epoch};
-    pub use crate::plan::expr::builtin;
+    pub use crate::plan::expr::{builtin, builtin_aggregate};
 }

@@ -4,16 +4,18 @@ use std::path::PathBuf;
 
 use arrowfeed::arrow::array::{AsArray, RecordBatchReader};
 use arrowfeed::arrow::datatypes::{DataType, Field, Schema, UInt64Type};
-use arrowfeed::host::{parse_bytes, source_fingerprint};
-use arrowfeed::{Batching, Error, ErrorKind, Function, IntoExpr, OpenOptions, Packing, Side};
+use arrowfeed::host::{glance, parse_bytes, source_fingerprint};
+use arrowfeed::{Batching, Error, ErrorKind, Function, IntoExpr, Packing, Sampling, Side};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyIterator};
 
 use crate::errors::{OrRaise, from_function};
-use crate::exchange::{BatchExporter, export_schema, import_columns, import_schema, import_stream};
+use crate::exchange::{BatchExporter, export_schema, import_batch, import_columns, import_schema, import_stream};
 use crate::expr::ExprOrSql;
 use crate::host::wait;
 use crate::loader::{Batches, Loader, Scan};
+use crate::options;
 
 #[pyclass(frozen)]
 pub(crate) struct Dataset(arrowfeed::Dataset);
@@ -45,9 +47,9 @@ fn function(body: Py<PyAny>, name: String, inputs: Vec<String>, output: Schema, 
 #[pymethods]
 impl Dataset {
     #[staticmethod]
-    fn open(py: Python<'_>, sources: Vec<PathBuf>, format: Option<&str>) -> PyResult<Self> {
-        let format = format.map(str::parse).transpose().or_raise()?;
-        let options = format.into_iter().fold(OpenOptions::default(), OpenOptions::format);
+    #[pyo3(signature = (sources, **options))]
+    fn open(py: Python<'_>, sources: Vec<PathBuf>, options: Option<&Bound<'_, PyDict>>) -> PyResult<Self> {
+        let options = options::for_opening(options)?;
         wait(py, || arrowfeed::Dataset::open_with(sources, &options)).map(Self)
     }
 
@@ -55,6 +57,20 @@ impl Dataset {
     fn from_arrow(py: Python<'_>, has_arrow_c_stream: &Bound<'_, PyAny>) -> PyResult<Self> {
         let stream = import_stream(has_arrow_c_stream)?;
         wait(py, || arrowfeed::Dataset::from_arrow(stream.schema(), stream.collect::<Result<Vec<_>, _>>()?)).map(Self)
+    }
+
+    #[staticmethod]
+    fn from_batches(py: Python<'_>, batches: Py<PyIterator>) -> PyResult<Self> {
+        let mut raised = None;
+        let next = || {
+            let batch = Python::attach(|py| batches.bind(py).clone().next().map(|batch| import_batch(&batch?)))?;
+            Some(batch.map_err(|exception| {
+                raised = Some(exception);
+                Error::new(ErrorKind::Function, "the iterator failed")
+            }))
+        };
+        let dataset = wait(py, || arrowfeed::Dataset::from_batches(std::iter::from_fn(next)));
+        raised.map_or(dataset.map(Self), Err)
     }
 
     #[staticmethod]
@@ -126,7 +142,7 @@ impl Dataset {
         wrap(how.parse().and_then(|how| self.0.join(&right.0, on, how)))
     }
 
-    fn aggregate(&self, keys: Vec<String>, columns: Vec<(String, String)>) -> PyResult<Self> {
+    fn aggregate(&self, keys: Vec<String>, columns: Vec<(String, ExprOrSql)>) -> PyResult<Self> {
         wrap(self.0.group_by(keys).agg(columns))
     }
 
@@ -136,6 +152,44 @@ impl Dataset {
 
     fn unnest(&self, name: &str, prefix: &str) -> PyResult<Self> {
         wrap(self.0.unnest(name, prefix))
+    }
+
+    fn flat_map_function(
+        &self,
+        body: Py<PyAny>,
+        name: String,
+        inputs: Vec<String>,
+        output: &Bound<'_, PyAny>,
+        key: Option<String>,
+    ) -> PyResult<Self> {
+        wrap(self.0.flat_map(function(body, name, inputs, import_schema(output)?, key)))
+    }
+
+    fn describe(&self, py: Python<'_>) -> PyResult<Self> {
+        wait(py, || self.0.describe()).map(Self)
+    }
+
+    fn split(&self, fractions: Vec<f64>, seed: u64, stratify: Option<&str>) -> PyResult<Vec<Self>> {
+        let parts = stratify
+            .map_or_else(|| self.0.split(&fractions, seed), |column| self.0.split_stratified(&fractions, seed, column));
+        Ok(parts.or_raise()?.into_iter().map(Self).collect())
+    }
+
+    fn sample(&self, count: u64, weights: Option<ExprOrSql>, replace: bool, seed: u64) -> PyResult<Self> {
+        let weights = weights.map(|weights| weights.into_expr(&self.0.schema())).transpose().or_raise()?;
+        wrap(
+            self.0
+                .sample(weights.into_iter().fold(Sampling::new(count).replace(replace).seed(seed), Sampling::weights)),
+        )
+    }
+
+    fn encode_labels(&self, py: Python<'_>, column: &str, names: Option<Vec<String>>) -> PyResult<Self> {
+        wait(py, || names.map_or_else(|| self.0.encode_labels(column), |names| self.0.encode_labels_as(column, names)))
+            .map(Self)
+    }
+
+    fn label_names(&self, column: &str) -> PyResult<Vec<String>> {
+        self.0.label_names(column).or_raise()
     }
 
     fn shuffle(&self, seed: u64, window: Option<&str>) -> PyResult<Self> {
@@ -212,12 +266,18 @@ impl Dataset {
         wait(py, || if analyze { self.0.explain_analyze() } else { self.0.explain() })
     }
 
-    fn write_parquet(&self, py: Python<'_>, path: PathBuf, compression: &str) -> PyResult<()> {
-        wait(py, || self.0.write_parquet_with(path, compression.parse()?))
+    fn show(&self, py: Python<'_>, rows: u64, width: usize) -> PyResult<String> {
+        wait(py, || self.0.show(rows, width))
     }
 
-    fn write_arrow(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        wait(py, || self.0.write_arrow(path))
+    fn glance(&self, py: Python<'_>, html: bool, width: usize) -> PyResult<String> {
+        wait(py, || Ok(glance(&self.0, html, width)))
+    }
+
+    #[pyo3(signature = (path, format, **options))]
+    fn write(&self, py: Python<'_>, path: PathBuf, format: &str, options: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
+        let options = options::for_writing(format, options)?;
+        wait(py, || self.0.write(path, &options).map(drop))
     }
 
     fn loader(&self, py: Python<'_>, threads: Option<usize>, prefetch_bytes: Option<&str>) -> PyResult<Loader> {

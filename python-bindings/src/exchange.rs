@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::ptr::from_mut;
 
-use arrowfeed::arrow::array::{ArrayData, ArrayRef, AsArray, RecordBatch, make_array};
+use arrowfeed::arrow::array::{ArrayData, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, make_array};
 use arrowfeed::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrowfeed::arrow::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi};
 use arrowfeed::arrow::ffi_stream::{FFI_ArrowArrayStream, RecordBatchStreamReader};
@@ -30,6 +30,12 @@ pub(crate) fn import_columns(batch: &Bound<'_, PyAny>) -> PyResult<Vec<ArrayRef>
     // SAFETY: capsules of these names hold an array and its schema. `from_raw` leaves a released array behind.
     let data = unsafe { from_ffi(FFI_ArrowArray::from_raw(array), &*schema) }.or_raise()?;
     Ok(make_array(data).as_struct_opt().map(|columns| columns.columns().to_vec()).unwrap_or_default())
+}
+
+pub(crate) fn import_batch(batch: &Bound<'_, PyAny>) -> PyResult<RecordBatch> {
+    let (schema, options) =
+        (import_schema(&batch.getattr("schema")?)?, RecordBatchOptions::new().with_row_count(Some(batch.len()?)));
+    RecordBatch::try_new_with_options(schema.into(), import_columns(batch)?, &options).or_raise()
 }
 
 pub(crate) fn import_stream(object: &Bound<'_, PyAny>) -> PyResult<RecordBatchStreamReader> {

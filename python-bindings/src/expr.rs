@@ -6,7 +6,7 @@ use arrowfeed::arrow::datatypes::{DataType, SchemaRef};
 use arrowfeed::datafusion::common::tree_node::{Transformed, TreeNode};
 use arrowfeed::datafusion::common::{DFSchema, ScalarValue};
 use arrowfeed::datafusion::logical_expr::{
-    BinaryExpr, Expr as Tree, ExprSchemable, Operator, binary_expr, cast, lit, when,
+    BinaryExpr, Case, Expr as Tree, ExprFunctionExt, ExprSchemable, Operator, binary_expr, cast, lit, try_cast, when,
 };
 use arrowfeed::{IntoExpr, text};
 use pyo3::exceptions::PyValueError;
@@ -39,6 +39,11 @@ impl Tokenizer {
 #[pyclass(frozen, from_py_object)]
 #[derive(Clone)]
 pub(crate) struct Expr(Tree);
+
+fn only_type(one_field: &Bound<'_, PyAny>) -> PyResult<DataType> {
+    let only = import_schema(one_field)?.fields().first().map(|field| field.data_type().clone());
+    only.ok_or_else(|| PyValueError::new_err("a cast needs a type"))
+}
 
 fn unknown(operator: &str) -> PyErr {
     PyValueError::new_err(format!("there is no operator {operator:?}"))
@@ -96,9 +101,26 @@ impl Expr {
 
     #[staticmethod]
     fn cast(operand: Self, one_field: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let schema = import_schema(one_field)?;
-        let field = schema.fields().first().ok_or_else(|| PyValueError::new_err("a cast needs a type"))?;
-        Ok(Self(cast(operand.0, field.data_type().clone())))
+        Ok(Self(cast(operand.0, only_type(one_field)?)))
+    }
+
+    #[staticmethod]
+    fn try_cast(operand: Self, one_field: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(Self(try_cast(operand.0, only_type(one_field)?)))
+    }
+
+    #[staticmethod]
+    fn when(conditions: Vec<Self>, values: Vec<Self>, otherwise: Option<Self>) -> Self {
+        let branches =
+            conditions.into_iter().zip(values).map(|(condition, value)| (condition.0.into(), value.0.into()));
+        Self(Tree::Case(Case::new(None, branches.collect(), otherwise.map(|value| value.0.into()))))
+    }
+
+    #[staticmethod]
+    fn aggregate(sql_function: &str, arguments: Vec<Self>, distinct: bool) -> PyResult<Self> {
+        let function = arrowfeed::host::builtin_aggregate(sql_function).or_raise()?;
+        let call = function.call(arguments.into_iter().map(|argument| argument.0).collect());
+        if distinct { call.distinct().build().or_raise().map(Self) } else { Ok(Self(call)) }
     }
 
     #[staticmethod]

@@ -39,6 +39,11 @@ pub(crate) fn shut_down(py: Python<'_>) {
     py.detach(|| host::shut_down(Duration::from_millis(500)));
 }
 
+#[pyfunction]
+pub(crate) fn run_command_line(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> u8 {
+    py.detach(|| host::run_command_line(arguments))
+}
+
 struct PythonConsole;
 
 impl PythonConsole {

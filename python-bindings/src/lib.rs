@@ -7,6 +7,7 @@ mod exchange;
 mod expr;
 mod host;
 mod loader;
+mod options;
 
 use pyo3::prelude::*;
 
@@ -17,6 +18,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("OPTIMISED", !cfg!(debug_assertions))?;
     module.add_function(wrap_pyfunction!(host::check_cancelled, module)?)?;
     module.add_function(wrap_pyfunction!(host::shut_down, module)?)?;
+    module.add_function(wrap_pyfunction!(host::run_command_line, module)?)?;
     module.add_class::<expr::Tokenizer>()?;
     module.add_class::<expr::Expr>()?;
     module.add_class::<dataset::Dataset>()?;

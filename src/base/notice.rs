@@ -19,12 +19,12 @@ pub trait Console: Send + Sync {
     fn progress(&self, text: &str);
 }
 
-struct Stderr;
+/// Standard error, with a way to word a warning.
+struct Stderr(fn(&str));
 
 impl Console for Stderr {
     fn warn(&self, message: &str) {
-        // A closed standard error is no reason to stop the work.
-        let _ = writeln!(std::io::stderr(), "arrowfeed: {message}");
+        self.0(message);
     }
 
     fn progress(&self, text: &str) {
@@ -41,8 +41,20 @@ pub fn set_console(console: Box<dyn Console>) {
     CONSOLE.get_or_init(|| console);
 }
 
+static TERMINAL: OnceLock<Stderr> = OnceLock::new();
+
+/// For the command line, which writes to standard error even when Python runs it.
+pub(crate) fn use_terminal(warn: fn(&str)) {
+    TERMINAL.get_or_init(|| Stderr(warn));
+}
+
 fn console() -> &'static dyn Console {
-    CONSOLE.get().map_or(&Stderr, |console| &**console)
+    // A closed standard error is no reason to stop the work.
+    static DEFAULT: Stderr = Stderr(|message| drop(writeln!(std::io::stderr(), "arrowfeed: {message}")));
+    match (TERMINAL.get(), CONSOLE.get()) {
+        (None, Some(console)) => &**console,
+        (terminal, _) => terminal.unwrap_or(&DEFAULT),
+    }
 }
 
 pub(crate) fn warn_once(message: String) {

@@ -13,11 +13,11 @@ use super::store::{Cache, DRAFT, LOCK, MARKER, TEMPORARY};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::size;
 
-struct Stored {
-    path: PathBuf,
-    bytes: u64,
+pub(crate) struct Stored {
+    pub(crate) path: PathBuf,
+    pub(crate) bytes: u64,
     /// `None` for a draft or a temporary entry, which is of no use once its owner is gone.
-    used: Option<SystemTime>,
+    pub(crate) used: Option<SystemTime>,
 }
 
 fn is_draft(path: &Path) -> bool {
@@ -25,7 +25,7 @@ fn is_draft(path: &Path) -> bool {
 }
 
 /// Other processes change the cache meanwhile, so whatever cannot be listed counts as gone.
-fn survey(cache: &Cache) -> Vec<Stored> {
+pub(crate) fn survey(cache: &Cache) -> Vec<Stored> {
     let list = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
     let stored = list(&cache.folder).map(|item| item.path()).filter(|path| path.is_dir()).map(|path| {
         let bytes = list(&path).filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum();
@@ -61,7 +61,7 @@ fn while_unused(path: &Path, act: impl FnOnce() -> bool) -> bool {
     done
 }
 
-pub(super) fn remove_unless_used(path: &Path) -> bool {
+pub(crate) fn remove_unless_used(path: &Path) -> bool {
     while_unused(path, || {
         // Out of sight first: a kill halfway through must not leave an entry that lacks some files.
         let aside = path.with_extension(DRAFT);

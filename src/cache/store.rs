@@ -40,6 +40,10 @@ impl Cache {
         Ok(Self { folder: std::path::absolute(&root).in_file(&root)?.join("entries"), limit })
     }
 
+    pub(crate) fn root(&self) -> &Path {
+        self.folder.parent().unwrap_or(&self.folder)
+    }
+
     fn path(&self, key: Fingerprint) -> PathBuf {
         self.folder.join(format!("{}{key}", if key.is_lasting() { "" } else { TEMPORARY }))
     }

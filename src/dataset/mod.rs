@@ -1,11 +1,16 @@
 //! The public, lazy API.
 
+mod describe;
 mod expression;
+mod labels;
 mod open;
 mod query;
 mod read;
 mod relational;
+mod show;
+mod subsets;
 mod verbs;
+mod write;
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,8 +18,8 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::LogicalPlan;
 pub use expression::{IntoExpr, col};
-pub use open::OpenOptions;
 pub use relational::GroupBy;
+pub use show::glance;
 
 use self::read::PointReads;
 use crate::base::error::{Error, Result};
@@ -73,4 +78,12 @@ pub fn source_fingerprint(dataset: &Dataset) -> String {
         pending.extend(plan.inputs());
     }
     hasher.finish().to_string()
+}
+
+/// What the files of a dataset that was just opened are, and their size.
+pub(crate) fn stored(dataset: &Dataset) -> (String, u64) {
+    match plan::view(&dataset.plan) {
+        Ok(Operation::Scan(source)) => (source.describe(), source.stored_bytes()),
+        _ => Default::default(),
+    }
 }

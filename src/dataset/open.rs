@@ -8,24 +8,11 @@ use arrow::datatypes::SchemaRef;
 
 use super::Dataset;
 use crate::base::error::Result;
-use crate::format::{self, Format, MemorySource};
+use crate::format::{self, MemorySource, OpenOptions};
 use crate::plan;
 
-/// The options of [`Dataset::open_with`].
-#[derive(Clone, Debug, Default)]
-pub struct OpenOptions {
-    format: Option<Format>,
-}
-
-impl OpenOptions {
-    /// States the format, which is otherwise found from each file's content and name.
-    pub fn format(self, format: Format) -> Self {
-        Self { format: Some(format) }
-    }
-}
-
 impl Dataset {
-    /// Opens a file, or the files of a folder or glob in sorted order, by mapping them.
+    /// Opens a file, or the files of a folder or glob in sorted order. CSV and JSON are parsed now, once.
     ///
     /// Fails if there is no such file, if one is damaged or cut short, or if their columns conflict.
     pub fn open(source: impl AsRef<Path>) -> Result<Self> {
@@ -35,7 +22,7 @@ impl Dataset {
     /// Like [`open`](Self::open), for several sources and with options.
     pub fn open_with(sources: impl IntoIterator<Item = impl AsRef<Path>>, options: &OpenOptions) -> Result<Self> {
         let sources: Vec<PathBuf> = sources.into_iter().map(|source| source.as_ref().to_owned()).collect();
-        plan::scan(format::open(&sources, options.format)?).map(Self::new)
+        plan::scan(format::open(&sources, options)?).map(Self::new)
     }
 
     /// Uses record batches without a copy. Fails if one does not have `schema`.
@@ -48,6 +35,13 @@ impl Dataset {
         let batch =
             RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|(name, array)| (name, array, true)))?;
         Self::from_arrow(batch.schema(), [batch])
+    }
+
+    /// Stores record batches in the cache as they come, so that they need not fit in memory.
+    ///
+    /// Their columns match by name, as in [`concat`](Self::concat). Fails with the first error among them.
+    pub fn from_batches(batches: impl IntoIterator<Item = Result<RecordBatch>>) -> Result<Self> {
+        plan::scan(format::stored::from_batches(batches.into_iter())?).map(Self::new)
     }
 
     /// One dataset after another. Columns match by name, and are null where a dataset lacks them.

@@ -1,6 +1,5 @@
 //! The calls that read.
 
-use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
@@ -12,7 +11,6 @@ use crate::base::error::Result;
 use crate::base::size;
 use crate::base::workers::Workers;
 use crate::exec::{self, Node};
-use crate::format::write::{self, Compression};
 use crate::format::{Demand, arrays};
 use crate::loader::LoaderBuilder;
 use crate::order::Slot;
@@ -73,7 +71,7 @@ impl Dataset {
         self.chunks(None)
     }
 
-    fn chunks(&self, progress: Option<&str>) -> Result<exec::Batches> {
+    pub(super) fn chunks(&self, progress: Option<&str>) -> Result<exec::Batches> {
         match self.batch_size() {
             Some(_) => Ok(Box::new(self.loader().build()?.epoch(0).map(|batch| Ok(batch?.arrow().clone())))),
             None => exec::stream(&self.plan, progress),
@@ -83,23 +81,6 @@ impl Dataset {
     /// All of epoch 0 in memory.
     pub fn to_arrow(&self) -> Result<Vec<RecordBatch>> {
         self.iter()?.collect()
-    }
-
-    /// Writes epoch 0 as Parquet, with small pages and a page index, so that it is cheap to shuffle.
-    ///
-    /// The file appears whole or not at all, and may replace one that this dataset reads.
-    pub fn write_parquet(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.write_parquet_with(path, Compression::default())
-    }
-
-    /// Like [`write_parquet`](Self::write_parquet), with a choice of compression.
-    pub fn write_parquet_with(&self, path: impl AsRef<Path>, compression: Compression) -> Result<()> {
-        write::parquet(path.as_ref(), &self.schema(), &mut self.chunks(Some("Writing"))?, compression)
-    }
-
-    /// Writes epoch 0 as an uncompressed Arrow IPC file, the fastest to read. It appears whole or not at all.
-    pub fn write_arrow(&self, path: impl AsRef<Path>) -> Result<()> {
-        write::arrow(path.as_ref(), &self.schema(), &mut self.chunks(Some("Writing"))?)
     }
 
     /// The plan in words: how rows are chosen, what is cached, and how each column is read.

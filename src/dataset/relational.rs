@@ -1,12 +1,16 @@
 //! The dataframe verbs. Each reads epoch 0, runs once on first use, and gives the same order at any thread count.
 
+use std::sync::Arc;
+
 use datafusion::logical_expr::SortExpr;
 
 use super::verbs::strings;
 use super::{Dataset, IntoExpr};
 use crate::base::error::Result;
 use crate::exec::query::relational::{self, Join};
-use crate::plan::columns;
+use crate::format::schema::check_names;
+use crate::ops::Function;
+use crate::plan::{Verb, columns, step};
 
 impl Dataset {
     /// Sorts by keys such as `col("score").sort(false, false)`. Ties go to the earlier row.
@@ -45,6 +49,14 @@ impl Dataset {
     /// A row for each item of a list column, with the other columns. An empty or null list gives no row.
     pub fn explode(&self, name: &str) -> Result<Self> {
         relational::explode(self.rows("explode")?, name).map(Self::new)
+    }
+
+    /// Any number of rows for each row of epoch 0. They have only the columns that `function` gives.
+    pub fn flat_map(&self, function: Function) -> Result<Self> {
+        function.inputs_in(&self.schema())?;
+        check_names(function.output())?;
+        let schema = Some(Arc::clone(function.output()));
+        step(Verb::FlatMap(function), vec![self.rows("flat_map")?.clone()], schema).map(Self::new)
     }
 
     /// Replaces a struct column by its fields, with `prefix` before their names.

@@ -72,6 +72,7 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
     let mut story = match &step.verb {
         Verb::Filter(_) => tell_filters(plan, columns, demand, readiness(plan, step)?)?,
         Verb::Cache { .. } => tell_filters(step.input(), &all_columns(plan), Demand::ALL, "in the pass below")?,
+        Verb::FlatMap(_) => Story { work: Vec::new(), ..tell(step.input(), &[], Demand::ALL)? },
         Verb::Concat | Verb::Query(_) => Story::default(),
         _ => tell_input(step.input())?,
     };
@@ -87,6 +88,18 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
         Verb::Slice { skip, limit: u64::MAX } => story.order.push(format!("skip {}", counted(*skip, "row"))),
         Verb::Slice { limit, .. } => story.order.push(format!("limit to {}", counted(*limit, "row"))),
         Verb::Gather(indices) => story.order.push(format!("gather {}", counted(indices.len() as u64, "row"))),
+        Verb::Split { share, seed, stratify } => {
+            let within = stratify.map_or(String::new(), |column| format!(" of each {}", schema.field(column).name()));
+            story.order.push(format!("split off {:.4}{within}, with seed {seed}", share.end - share.start));
+        }
+        Verb::Sample { count, seed, replace, weighted } => {
+            let (how, by) = (if *replace { "with" } else { "without" }, if *weighted { ", by weight" } else { "" });
+            story.order.push(format!("sample {} {how} replacement{by}, with seed {seed}", counted(*count, "row")));
+        }
+        Verb::FlatMap(function) => {
+            story.order.push(format!("flat_map {function:?}, once ({})", readiness(plan, step)?));
+            story.work = names().map(|name| format!("read {name}: mapped from the cache")).collect();
+        }
         Verb::Repeat(copies) => story.order.push(format!("repeat {}", counted(*copies, "time"))),
         Verb::Concat => {
             for (number, input) in (1..).zip(&step.inputs) {

@@ -10,11 +10,11 @@ use super::map::Map;
 use super::needs::{columns_below, demand_below, window_rows};
 use super::node::{Node, blame};
 use super::pack::{Pack, PackIndex};
-use super::passes;
 use super::rearrange::{Concat, Mapping, Rearranged};
+use super::{passes, subsets};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::format::Demand;
-use crate::order::{Shuffle, Slot};
+use crate::order::{Sampler, Shuffle, Slot};
 use crate::plan::expr::columns_read;
 use crate::plan::pack::label_source;
 use crate::plan::{Operation, Verb, fingerprint, rules, schema_of, view};
@@ -56,6 +56,21 @@ pub(crate) fn lower(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Re
             check_indices(indices, input.len())?;
             rearranged(input, Mapping::Gather(indices.clone()), indices.len() as u64)
         }
+        Verb::Split { share, seed, stratify } => {
+            let selection = step.built(|| subsets::split(plan, step.input(), share, *seed, *stratify))?;
+            let len = selection.len();
+            rearranged(lower(step.input(), &below, demand.at_most(len))?, Mapping::Selection(selection), len)
+        }
+        &Verb::Sample { count, seed, replace, weighted } => {
+            let input = lower_input(step.input())?;
+            let weights = || weighted.then(|| subsets::weights(step.input())).transpose();
+            let sampler = step.built(|| Sampler::new(input.len(), count, seed, replace, weights()?))?;
+            rearranged(input, Mapping::Sample(sampler), count)
+        }
+        Verb::FlatMap(function) => {
+            let source = step.built(|| passes::cache(plan, step.input(), Some(function)))?;
+            Arc::new(Leaf::new(Arc::clone(&*source), columns, schema, demand)?)
+        }
         &Verb::Repeat(copies) => {
             let input = lower_input(step.input())?;
             let len = input.len().checked_mul(copies).filter(|&len| len < 1 << 62);
@@ -67,8 +82,11 @@ pub(crate) fn lower(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Re
             Arc::new(Leaf::new(Arc::clone(&*source), columns, schema, demand)?)
         }
         Verb::Cache { .. } | Verb::Lengths => {
-            let build = if matches!(step.verb, Verb::Lengths) { passes::count } else { passes::cache };
-            let (source, input) = (step.built(|| build(plan, step.input()))?, step.input().clone());
+            let build = || match step.verb {
+                Verb::Lengths => passes::count(plan, step.input()),
+                _ => passes::cache(plan, step.input(), None),
+            };
+            let (source, input) = (step.built(build)?, step.input().clone());
             let upstream = move |row, error: Error| match lower(&input, &[], Demand::ALL) {
                 Ok(node) => blame(&*node, &Slot::in_epoch(0, [row]), error.at_element(0, 1)),
                 Err(_) => error,

@@ -15,6 +15,7 @@ mod passes;
 pub(crate) mod query;
 mod rearrange;
 mod stream;
+mod subsets;
 
 pub(crate) use explain::explain;
 pub(crate) use lower::{check_indices, lower};

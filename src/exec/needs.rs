@@ -39,6 +39,7 @@ pub(super) fn demand_below(step: &Step, demand: Demand) -> Demand {
             Demand { access: Access::Windowed(window_rows(step.input(), *bytes)), ..demand }
         }
         Verb::Shuffle { .. } => demand.scattered(),
+        Verb::Sample { count, .. } => demand.at_most(*count).scattered(),
         Verb::Slice { limit, .. } => demand.at_most(*limit),
         Verb::Gather(indices) if indices.is_sorted() => demand.at_most(indices.len() as u64),
         Verb::Gather(indices) => demand.at_most(indices.len() as u64).scattered(),

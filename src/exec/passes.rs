@@ -8,11 +8,12 @@ use datafusion::logical_expr::LogicalPlan;
 
 use super::lower::lower;
 use super::needs::all_columns;
-use super::node::read;
+use super::node::{blame, read};
 use super::stream::{Sieve, morsel_rows, stream};
 use crate::base::error::Result;
 use crate::cache::{Cache, Claim, Fingerprint, Fingerprinter, cached_blob};
 use crate::format::{Demand, MemorySource, Source, arrays, stored};
+use crate::ops::Function;
 use crate::order::{Selection, SelectionEncoder, cut};
 use crate::plan::{fingerprint, rules, schema_of};
 
@@ -51,14 +52,16 @@ pub(super) fn count(plan: &LogicalPlan, input: &LogicalPlan) -> Result<Arc<dyn S
     Ok(Arc::new(MemorySource::new(schema, vec![batch])?))
 }
 
-/// All of `input` in the cache. Its filters and maps run in the one pass that writes it.
-pub(super) fn cache(plan: &LogicalPlan, input: &LogicalPlan) -> Result<Arc<dyn Source>> {
+/// All of `input` in the cache, or what `expand` makes of it. Its filters and maps run in the one pass that writes it.
+pub(super) fn cache(plan: &LogicalPlan, input: &LogicalPlan, expand: Option<&Function>) -> Result<Arc<dyn Source>> {
     let draft = match Cache::from_env()?.claim(key(plan)?)? {
         Claim::Ready(entry) => return stored::open(entry),
         Claim::Build(draft) => draft,
     };
     let (chain, schema) = (rules::chain(input)?, schema_of(plan));
-    let (sieve, data) = (Sieve::new(&chain, &[])?, lower(&chain.unfiltered, &all_columns(input), Demand::ALL)?);
+    let columns = expand.map_or_else(|| Ok(all_columns(input)), |function| function.inputs_in(&schema_of(input)))?;
+    let (sieve, data, expand) =
+        (Sieve::new(&chain, &[])?, lower(&chain.unfiltered, &columns, Demand::ALL)?, expand.cloned());
     let cost = sieve.cost(Some(&data));
     let names: Vec<_> = schema.fields().iter().take(3).map(|field| field.name().as_str()).collect();
     let label = format!("Caching {}", names.join(", "));
@@ -67,10 +70,12 @@ pub(super) fn cache(plan: &LogicalPlan, input: &LogicalPlan) -> Result<Arc<dyn S
         let candidates = sieve.ranges.iter().map(|range| range.start.max(part.start)..range.end.min(part.end));
         let mut unaccounted = part.end - part.start;
         for morsel in candidates.flat_map(|range| cut(range, morsel_rows(cost))) {
-            read(&*data, &sieve.survivors(morsel)?, &mut |batch| {
-                let rows = batch.num_rows() as u64;
-                unaccounted -= rows;
-                sink(batch, rows)
+            let (slots, mut done) = (sieve.survivors(morsel)?, 0);
+            read(&*data, &slots, &mut |batch| {
+                let (rows, own) = (batch.num_rows(), &slots[done..][..batch.num_rows()]);
+                (unaccounted, done) = (unaccounted - rows as u64, done + rows);
+                let result = expand.as_ref().map_or_else(|| Ok(batch.clone()), |function| function.expand(&batch));
+                sink(result.map_err(|error| blame(&*data, own, error))?, rows as u64)
             })?;
         }
         sink(arrow::array::RecordBatch::new_empty(Arc::clone(data.schema())), unaccounted)

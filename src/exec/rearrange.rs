@@ -9,13 +9,14 @@ use arrow::datatypes::SchemaRef;
 use super::node::{Cost, Node, Staged, Visit};
 use crate::base::error::Result;
 use crate::format::arrays;
-use crate::order::{Selection, Shuffle, Slot, Starts};
+use crate::order::{Sampler, Selection, Shuffle, Slot, Starts};
 
 pub(super) enum Mapping {
     Shuffle { order: Shuffle, after_first: bool },
     Skip(u64),
     Gather(ScalarBuffer<u64>),
     Selection(Arc<Selection>),
+    Sample(Arc<Sampler>),
     Repeat(u64),
 }
 
@@ -40,6 +41,11 @@ impl Rearranged {
                         .for_each(|(moved, slot)| *moved = *slot);
                 }
                 moved
+            }
+            Mapping::Sample(sampler) => {
+                let mut drawn = slots.to_vec();
+                sampler.apply(&mut drawn);
+                drawn
             }
             Mapping::Skip(skip) => fixed(&|position| position + skip),
             Mapping::Gather(indices) => fixed(&|position| indices[position as usize]),

@@ -40,7 +40,7 @@ pub(super) struct Summary {
 }
 
 pub(super) struct Catalog {
-    pub(super) files: Files,
+    pub(super) files: Arc<Files>,
     pub(super) schema: SchemaRef,
     pub(super) summary: Summary,
     /// Rows by chunk.
@@ -121,13 +121,14 @@ fn without_conflicts(schema: &Schema, other: &Schema, is_empty: impl Fn(&String)
 type AddFile = fn(&Buffer, &mut CatalogBuilder) -> Result<()>;
 
 impl Catalog {
-    pub(super) fn open(files: Files, format: &str, add_file: AddFile) -> Result<Self> {
+    pub(super) fn open(files: impl Into<Arc<Files>>, format: &str, add_file: AddFile) -> Result<Self> {
+        let files = files.into();
         let key = Fingerprinter::new("catalog").bytes(format).part(files.fingerprint()).finish();
         let blob = cached_blob(key, 0, |blob| build(&files, add_file, blob))?;
         Self::decode(files, &blob).ok_or_else(|| Error::data("a cached index is damaged; clear the cache"))
     }
 
-    fn decode(files: Files, blob: &Buffer) -> Option<Self> {
+    fn decode(files: Arc<Files>, blob: &Buffer) -> Option<Self> {
         let (rest, summary_len) = blob.split_last_chunk::<8>()?;
         let words_end = rest.len().checked_sub(u64::from_le_bytes(*summary_len) as usize)?;
         let summary: Summary = serde_json::from_slice(&rest[words_end..]).ok()?;

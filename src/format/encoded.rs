@@ -15,6 +15,7 @@ use crate::base::error::{Error, InFile, Result, catching};
 use crate::base::workers::Workers;
 use crate::base::{interrupt, notice, size};
 use crate::cache::{Cache, Entry, Fingerprint, Fingerprinter};
+use crate::order::Starts;
 
 /// Less than this is decoded into memory, and leaves nothing in the cache.
 const SMALL: u64 = 16_000_000;
@@ -219,6 +220,12 @@ impl<D: Decoder> Source for Encoded<D> {
 
     fn len(&self) -> u64 {
         self.0.catalog().rows.total()
+    }
+
+    fn rows_by_file(&self) -> Starts {
+        let Catalog { chunks, rows, .. } = self.0.catalog();
+        let rows_in = |chunk: u64| rows.range(chunk as usize).end - rows.range(chunk as usize).start;
+        Starts::from_lengths((0..chunks.parts()).map(|file| chunks.range(file).map(rows_in).sum()))
     }
 
     fn fingerprint(&self) -> Fingerprint {

@@ -21,7 +21,7 @@ const MAPPED_AT_OPEN: usize = 64;
 static RESIDENT: AtomicUsize = AtomicUsize::new(0);
 
 /// What changes when a file's content does. The change time also catches a copy that keeps the other time.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 struct Stamp {
     size: u64,
     inode: u64,
@@ -36,6 +36,7 @@ impl From<Metadata> for Stamp {
     }
 }
 
+#[derive(Clone)]
 struct Member {
     /// As the user wrote it, for messages.
     name: PathBuf,
@@ -51,7 +52,9 @@ pub(super) struct Files {
     /// Whether the files are being read and mapped in bulk.
     loading: AtomicBool,
     /// Keeps cached files from being evicted.
-    _entry: Option<Entry>,
+    entries: Vec<Entry>,
+    /// The size of the files that the user named, whatever copies are read in their place.
+    stored_bytes: u64,
 }
 
 impl Files {
@@ -68,9 +71,30 @@ impl Files {
             fingerprint.bytes(absolute.as_os_str().as_encoded_bytes());
             members.push(Member { name, absolute, stamp, mapping: OnceLock::new() });
         }
+        let stored_bytes = members.iter().map(|member| member.stamp.size).sum();
+        Self::assemble(members, fingerprint.finish(), Vec::from_iter(entry), stored_bytes)
+    }
+
+    /// The same files, with each of `changed` read from the file of that number in `entry`.
+    pub(super) fn with_copies(&self, changed: &[usize], entry: Entry, fingerprint: Fingerprint) -> Result<Self> {
+        let mut members = self.members.clone();
+        for &file in changed {
+            let absolute = entry.folder().join(file.to_string());
+            let (name, stamp) = (members[file].name.clone(), absolute.metadata().in_file(&absolute)?.into());
+            members[file] = Member { name, absolute, stamp, mapping: OnceLock::new() };
+        }
+        Self::assemble(members, fingerprint, [&self.entries[..], &[entry]].concat(), self.stored_bytes)
+    }
+
+    fn assemble(
+        members: Vec<Member>,
+        fingerprint: Fingerprint,
+        entries: Vec<Entry>,
+        stored_bytes: u64,
+    ) -> Result<Self> {
         let reserve = |taken| Some(taken + members.len()).filter(|&sum| sum <= MOST_RESIDENT);
         let resident = RESIDENT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, reserve).is_ok();
-        let files = Self { members, resident, fingerprint: fingerprint.finish(), loading: false.into(), _entry: entry };
+        let files = Self { members, resident, fingerprint, loading: false.into(), entries, stored_bytes };
         if files.len() <= MAPPED_AT_OPEN {
             (0..files.len()).try_for_each(|file| files.bytes(file).map(drop))?;
         }
@@ -90,7 +114,7 @@ impl Files {
     }
 
     pub(super) fn total_bytes(&self) -> u64 {
-        self.members.iter().map(|member| member.stamp.size).sum()
+        self.stored_bytes
     }
 
     pub(super) fn describe(&self, format: &str) -> String {

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::partitions::{Keys, keys_of};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::base::interrupt;
 
@@ -12,6 +13,7 @@ pub(super) struct Listed {
     pub(super) path: PathBuf,
     /// Found in a folder, where other things lie beside the data, rather than asked for.
     pub(super) in_folder: bool,
+    pub(super) keys: Keys,
 }
 
 pub(super) fn list(source: &Path) -> Result<Vec<Listed>> {
@@ -29,11 +31,18 @@ pub(super) fn list(source: &Path) -> Result<Vec<Listed>> {
     for path in named {
         match path.is_dir() {
             true => walk(&path, 0, &mut found)?,
-            false => found.push(Listed { path, in_folder: false }),
+            false => found.push(Listed { path, in_folder: false, keys: Keys::new() }),
         }
     }
     if found.is_empty() {
         return Err(Error::new(ErrorKind::NotFound, "no file is there; check the path or pattern").in_file(source));
+    }
+    let is_literal =
+        |part: &std::path::Component| source.exists() || !part.as_os_str().to_string_lossy().contains(['*', '?', '[']);
+    let is_named = |part: &std::path::Component| *part != std::path::Component::CurDir;
+    let root = source.components().filter(is_named).take_while(is_literal).count();
+    for file in &mut found {
+        file.keys = keys_of(&file.path.components().filter(is_named).skip(root).collect::<PathBuf>());
     }
     Ok(found)
 }
@@ -56,16 +65,21 @@ fn walk(folder: &Path, depth: usize, found: &mut Vec<Listed>) -> Result<()> {
     }
     interrupt::poll()?;
     if let Some(names) = hugging_face_files(folder)? {
-        found.extend(names.into_iter().map(|name| Listed { path: folder.join(name), in_folder: false }));
+        found.extend(names.into_iter().map(|name| Listed {
+            path: folder.join(name),
+            in_folder: false,
+            keys: Keys::new(),
+        }));
         return Ok(());
     }
     let mut items = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>).in_file(folder)?;
     items.sort_by_cached_key(std::fs::DirEntry::file_name);
     // Hidden files, and markers such as Spark's `_SUCCESS`, are not data.
-    for item in items.iter().filter(|item| !matches!(item.file_name().as_encoded_bytes(), [b'.' | b'_', ..])) {
+    let is_data = |name: &[u8]| !name.starts_with(b".") && (!name.starts_with(b"_") || name.contains(&b'='));
+    for item in items.iter().filter(|item| is_data(item.file_name().as_encoded_bytes())) {
         let path = item.path();
         match item.file_type().is_ok_and(|kind| kind.is_file()) || !path.is_dir() {
-            true => found.push(Listed { path, in_folder: true }),
+            true => found.push(Listed { path, in_folder: true, keys: Keys::new() }),
             false => walk(&path, depth + 1, found)?,
         }
     }

@@ -1,5 +1,6 @@
 //! The formats, and how a file's format is recognised.
 
+use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -7,12 +8,12 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use super::files::Files;
-use super::listing::list;
-use super::{Source, ipc, parquet, text};
+use super::listing::{Listed, list};
+use super::{OpenOptions, Source, ipc, parquet, parsed, partitions, plain, text};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::base::{notice, size};
 
-/// A kind of file that can be opened.
+/// A kind of file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Format {
@@ -20,112 +21,171 @@ pub enum Format {
     Arrow,
     /// Parquet.
     Parquet,
+    /// CSV, TSV and the like.
+    Csv,
+    /// JSON Lines, or a JSON array.
+    Json,
     /// Plain text: a row for each line, in the column `text`.
     Text,
 }
 
 struct Known {
-    format: Format,
     name: &'static str,
     extensions: &'static [&'static str],
     magic: &'static [&'static [u8]],
-    open: fn(Files) -> Result<Arc<dyn Source>>,
+    /// In a folder, files of a lower rank are notes beside the data.
+    rank: u8,
+    open: fn(Files, &OpenOptions) -> Result<Arc<dyn Source>>,
 }
 
-const KNOWN: [Known; 3] = [
-    Known {
-        format: Format::Arrow,
-        name: "arrow",
-        extensions: &["arrow", "arrows", "arrow_file", "feather", "ipc", "stream"],
-        magic: &[b"ARROW1", b"\xff\xff\xff\xff"],
-        open: ipc::open,
-    },
-    Known {
-        format: Format::Parquet,
-        name: "parquet",
-        extensions: &["parquet", "parq", "pq"],
-        magic: &[b"PAR1\x15"],
-        open: parquet::open,
-    },
-    Known { format: Format::Text, name: "text", extensions: &["txt", "text"], magic: &[], open: text::open },
-];
+const FORMATS: [Format; 5] = [Format::Arrow, Format::Parquet, Format::Csv, Format::Json, Format::Text];
+const BINARY: u8 = 3;
+
+impl Format {
+    fn known(self) -> Known {
+        match self {
+            Self::Arrow => Known {
+                name: "arrow",
+                extensions: &["arrow", "arrows", "arrow_file", "feather", "ipc", "stream"],
+                magic: &[b"ARROW1", b"\xff\xff\xff\xff"],
+                rank: BINARY,
+                open: |files, _| ipc::open(files),
+            },
+            Self::Parquet => Known {
+                name: "parquet",
+                extensions: &["parquet", "parq", "pq"],
+                magic: &[b"PAR1\x15"],
+                rank: BINARY,
+                open: |files, _| parquet::open(files),
+            },
+            Self::Csv => Known {
+                name: "csv",
+                extensions: &["csv", "tsv", "tab", "psv"],
+                magic: &[],
+                rank: 2,
+                open: parsed::csv::open,
+            },
+            Self::Json => Known {
+                name: "json",
+                extensions: &["jsonl", "json", "ndjson"],
+                magic: &[],
+                rank: 2,
+                open: parsed::json::open,
+            },
+            Self::Text => Known { name: "text", extensions: &["txt", "text"], magic: &[], rank: 1, open: text::open },
+        }
+    }
+
+    /// The format that a file's extension stands for, looking past that of a compression.
+    pub(crate) fn by_name(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
+        let inner = [".gz", ".gzip", ".zst", ".zstd"].iter().find_map(|suffix| name.strip_suffix(suffix));
+        let (_, extension) = inner.unwrap_or(&name).rsplit_once('.')?;
+        FORMATS.into_iter().find(|format| format.known().extensions.contains(&extension))
+    }
+
+    pub(super) fn extension(self) -> &'static str {
+        self.known().extensions[0]
+    }
+}
 
 fn names() -> String {
-    KNOWN.map(|known| format!("{:?}", known.name)).join(", ")
+    FORMATS.map(|format| format!("\"{format}\"")).join(", ")
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.known().name)
+    }
 }
 
 impl FromStr for Format {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let known = KNOWN.iter().find(|known| known.name == name).map(|known| known.format);
+        let known =
+            FORMATS.into_iter().find(|format| format.known().name == name || format.known().extensions.contains(&name));
         known.ok_or_else(|| Error::invalid(format!("{name:?} is not a format; the formats are {}", names())))
     }
 }
 
-fn by_name(path: &Path) -> Option<Format> {
-    let extension = path.extension()?.to_str()?.to_ascii_lowercase();
-    KNOWN.iter().find(|known| known.extensions.contains(&&*extension)).map(|known| known.format)
-}
-
-fn by_content(path: &Path) -> Result<Option<Format>> {
+fn by_content(file: &Listed, named: Option<Format>) -> Result<Option<Format>> {
     let mut start = Vec::new();
+    let may_be_json = named.is_none() && !file.in_folder;
     // Opening a pipe would wait for its writer.
-    if path.is_file() {
-        File::open(path).and_then(|file| file.take(8).read_to_end(&mut start)).in_file(path)?;
+    if file.path.is_file() {
+        let wanted = if may_be_json { 256 << 10 } else { 8 };
+        File::open(&file.path).and_then(|file| file.take(wanted).read_to_end(&mut start)).in_file(&file.path)?;
     }
-    Ok(KNOWN.iter().find(|known| known.magic.iter().any(|magic| start.starts_with(magic))).map(|known| known.format))
+    let marked = FORMATS.into_iter().find(|format| format.known().magic.iter().any(|magic| start.starts_with(magic)));
+    let is_json = || {
+        let text = plain::head(start);
+        let mut marks = text[plain::start_of(&text)..].iter().filter(|byte| !byte.is_ascii_whitespace());
+        matches!((marks.next(), marks.next()), (Some(b'{'), Some(b'"')) | (Some(b'['), Some(b'{')))
+    };
+    Ok(marked.or(named).or_else(|| (may_be_json && is_json()).then_some(Format::Json)))
 }
 
 /// The files of one source that are data, each with its format.
-fn choose(source: &Path, stated: Option<Format>) -> Result<Vec<(PathBuf, Format)>> {
+fn choose(source: &Path, stated: Option<Format>) -> Result<Vec<(Listed, Format)>> {
     let listed = list(source)?;
     let mut seen: Vec<Option<Format>> = Vec::new();
     for file in &listed {
         // Content outranks the name, but there may be very many files, so those named like the first follow it.
-        let named = by_name(&file.path);
-        let like_first = seen.first().copied().filter(|_| named.is_some() && named == by_name(&listed[0].path));
-        seen.push(like_first.map_or_else(|| by_content(&file.path).map(|found| found.or(named)), Ok)?);
+        let named = Format::by_name(&file.path);
+        let like_first = seen.first().copied().filter(|_| named.is_some() && named == Format::by_name(&listed[0].path));
+        seen.push(like_first.map_or_else(|| by_content(file, named), Ok)?);
     }
-    // In a folder of tables a text file is a note, and a file of no known format is not data.
-    let is_table = |seen: &Option<Format>| seen.is_some_and(|format| format != Format::Text);
-    let (has_tables, has_stated) = (seen.iter().any(is_table), seen.contains(&stated));
+    let rank = |seen: &Option<Format>| seen.map_or(0, |format| format.known().rank);
+    let (top, has_stated) = (seen.iter().map(rank).max().unwrap_or(0), seen.contains(&stated));
     let (mut chosen, mut skipped) = (Vec::new(), Vec::new());
     for (file, seen) in listed.into_iter().zip(seen) {
         let wanted = match stated {
             Some(_) => seen == stated || !has_stated,
-            None => is_table(&seen) || (seen.is_some() && !has_tables),
+            None => seen.is_some() && rank(&seen) == top,
         };
         if wanted || !file.in_folder {
             let unknown = || Error::invalid(format!("the format is not known; pass format= one of {}", names()));
-            chosen.push((file.path.clone(), stated.or(seen).ok_or_else(unknown).in_file(&file.path)?));
-        } else if !has_tables {
+            let format = stated.or(seen).ok_or_else(unknown).in_file(&file.path)?;
+            chosen.push((file, format));
+        } else if top < BINARY && !is_a_note(&file.path) {
             skipped.push(file.path);
         }
     }
-    if chosen.is_empty() {
+    let Some((_, format)) = chosen.first() else {
         let message = format!("no file there has a known format; pass format= one of {}", names());
         return Err(Error::new(ErrorKind::NotFound, message).in_file(source));
-    }
+    };
     if let Some(first) = skipped.first() {
-        let (count, first) = (size::counted(skipped.len() as u64, "file"), first.display());
+        let (count, first, extension) =
+            (size::counted(skipped.len() as u64, "file"), first.display(), format.extension());
         notice::warn_once(format!(
-            "skipped {count} not named .txt, such as {first}; to read them, open a glob with format=\"text\""
+            "skipped {count} not named .{extension}, such as {first}; to read them, open a glob with format=\"{format}\""
         ));
     }
     Ok(chosen)
 }
 
-pub(crate) fn open(sources: &[PathBuf], stated: Option<Format>) -> Result<Arc<dyn Source>> {
-    let chosen = sources.iter().map(|source| choose(source, stated)).collect::<Result<Vec<_>>>()?.concat();
-    let (first, format) = chosen.first().cloned().ok_or_else(|| Error::invalid("name at least one file to open"))?;
-    if let Some((path, other)) = chosen.iter().find(|(_, other)| *other != format) {
+fn is_a_note(path: &Path) -> bool {
+    path.file_stem().is_some_and(|stem| ["README", "LICENSE"].iter().any(|note| stem.eq_ignore_ascii_case(note)))
+}
+
+pub(crate) fn open(sources: &[PathBuf], options: &OpenOptions) -> Result<Arc<dyn Source>> {
+    let mut chosen = Vec::new();
+    for source in sources {
+        chosen.extend(choose(source, options.format)?);
+    }
+    let &(ref first, format) = chosen.first().ok_or_else(|| Error::invalid("name at least one file to open"))?;
+    if let Some((file, other)) = chosen.iter().find(|(_, other)| *other != format) {
         let message = format!(
             "this is {other:?}, but {} is {format:?}; choose one with format= or a glob, or concat two datasets",
-            first.display()
+            first.path.display()
         );
-        return Err(Error::invalid(message).in_file(path));
+        return Err(Error::invalid(message).in_file(&file.path));
     }
-    let known = KNOWN.iter().find(|known| known.format == format).ok_or_else(|| Error::internal("no reader"))?;
-    (known.open)(Files::new(chosen.into_iter().map(|(path, _)| path).collect(), None)?)
+    let (paths, keys): (Vec<_>, Vec<_>) = chosen.into_iter().map(|(file, _)| (file.path, file.keys)).unzip();
+    let mut of_files = options.clone();
+    of_files.types.retain(|field| !keys.iter().flatten().any(|(name, _)| name == field.name()));
+    of_files.check(format)?;
+    partitions::with_keys((format.known().open)(Files::new(paths, None)?, &of_files)?, &keys, options)
 }

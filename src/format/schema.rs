@@ -9,6 +9,9 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 
 use crate::base::error::{Error, Result};
 
+/// In the metadata of a column of classes: their names, as a JSON array.
+pub(crate) const LABEL_NAMES: &str = "arrowfeed.label_names";
+
 pub(crate) fn check_names(schema: &Schema) -> Result<()> {
     let mut seen = HashSet::new();
     match schema.fields().iter().find(|field| !seen.insert(field.name())) {
@@ -33,6 +36,10 @@ fn merge_fields(earlier: &Fields, later: &Fields, parent: &str) -> Result<Fields
 
 fn merge_field(earlier: &FieldRef, later: &FieldRef, path: &str) -> Result<FieldRef> {
     use DataType::*;
+    if earlier.metadata().get(LABEL_NAMES).zip(later.metadata().get(LABEL_NAMES)).is_some_and(|(a, b)| a != b) {
+        return Err(Error::invalid("the classes have other names here than before; encode both with the same names")
+            .in_column(path));
+    }
     let merged = match (earlier.data_type(), later.data_type()) {
         // Each table may use up a narrow key for values of its own.
         (Dictionary(a, values), Dictionary(b, other))

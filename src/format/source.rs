@@ -10,6 +10,7 @@ use datafusion::physical_optimizer::pruning::PruningPredicate;
 
 use crate::base::error::{Error, Result};
 use crate::cache::Fingerprint;
+use crate::order::Starts;
 
 pub(crate) const DEFAULT_PREFETCH_BYTES: u64 = 64 << 20;
 
@@ -62,6 +63,10 @@ pub(crate) trait Source: Send + Sync {
     fn schema(&self) -> &SchemaRef;
 
     fn len(&self) -> u64;
+
+    fn rows_by_file(&self) -> Starts {
+        Starts::from_lengths([self.len()])
+    }
 
     fn fingerprint(&self) -> Fingerprint;
 

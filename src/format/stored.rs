@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 use arrow::ipc::writer::StreamWriter;
 
 use super::arrays::Coalescer;
@@ -83,4 +83,29 @@ where
     // The wait for the disk happens here, so that it overlaps the workers' next parts.
     Workers::new(None)?.map(files, write).try_for_each(|file| file?.finish())?;
     draft.publish()
+}
+
+/// Stores batches as they come, for this process only. A batch with another schema starts a new file.
+pub(crate) fn from_batches(batches: impl Iterator<Item = Result<RecordBatch>>) -> Result<Arc<dyn Source>> {
+    let Claim::Build(draft) = Cache::from_env()?.claim(Fingerprint::unique())? else {
+        return Err(Error::internal("a new name is taken"));
+    };
+    let (mut batches, mut names, mut merged, mut rows) = (batches.peekable(), Vec::new(), Schema::empty(), 0);
+    while names.is_empty() || batches.peek().is_some() {
+        let schema = batches.peek().map_or(Ok(Arc::new(Schema::empty())), |next| {
+            next.as_ref().map(RecordBatch::schema).map_err(Error::clone)
+        })?;
+        merged = super::schema::merge(&merged, &schema).map_err(|error| error.in_row(rows))?;
+        names.push(format!("{}.arrow", names.len()));
+        let mut writer = StreamWriter::try_new(draft.create(&names[names.len() - 1])?, &schema)?;
+        let mut coalescer = Coalescer::new(Arc::clone(&schema));
+        while let Some(Ok(batch)) = batches.next_if(|next| next.as_ref().is_ok_and(|batch| batch.schema() == schema)) {
+            rows += batch.num_rows() as u64;
+            coalescer.push(batch)?.iter().try_for_each(|batch| writer.write(batch))?;
+        }
+        coalescer.flush()?.map(|batch| writer.write(&batch)).transpose()?;
+        writer.into_inner()?.finish()?;
+    }
+    let entry = draft.publish()?;
+    ipc::open(Files::new(names.iter().map(|name| entry.folder().join(name)).collect(), Some(entry))?)
 }

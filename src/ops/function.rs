@@ -1,5 +1,6 @@
 //! The user's own functions of a batch.
 
+use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StructArray};
@@ -8,7 +9,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::prelude::ident;
 
 use super::{Kernel, call};
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, Result, catching};
 use crate::cache::{Fingerprint, Fingerprinter};
 
 type Body = dyn Fn(&RecordBatch) -> Result<Vec<ArrayRef>> + Send + Sync;
@@ -66,13 +67,35 @@ impl Function {
         &self.output
     }
 
+    /// The places of the inputs among the columns of `schema`.
+    pub(crate) fn inputs_in(&self, schema: &Schema) -> Result<Vec<usize>> {
+        let names = || schema.fields().iter().map(|field| field.name());
+        self.inputs.iter().map(|name| schema.index_of(name).map_err(|_| Error::no_column(name, names()))).collect()
+    }
+
+    pub(crate) fn fingerprint(&self) -> Fingerprint {
+        Fingerprinter::new("call").part(self.identity).debug(&self.inputs).debug(self.output.fields()).finish()
+    }
+
+    /// The rows that the function makes of `input`, however many they are.
+    pub(crate) fn expand(&self, input: &RecordBatch) -> Result<RecordBatch> {
+        let panicked = |message| Error::function(format!("{} panicked: {message}", self.name));
+        RecordBatch::try_new(Arc::clone(&self.output), catching(panicked, || (self.body)(input))?).map_err(|error| {
+            Error::invalid(format!("{} must return its stated columns, equally long: {error}", self.name))
+        })
+    }
+
     /// A call that gives a struct of the outputs.
     pub(crate) fn call(self, schema: &Schema) -> Result<Expr> {
-        let names = || schema.fields().iter().map(|field| field.name());
-        let index = |name: &String| schema.index_of(name).map_err(|_| Error::no_column(name, names()));
-        let input = Arc::new(schema.project(&self.inputs.iter().map(index).collect::<Result<Vec<_>>>()?)?);
+        let input = Arc::new(schema.project(&self.inputs_in(schema)?)?);
         let arguments = self.inputs.iter().map(ident).collect();
         Ok(call(Bound { function: self, input }, arguments))
+    }
+}
+
+impl fmt::Debug for Function {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
     }
 }
 
@@ -87,8 +110,11 @@ impl Kernel for Bound {
     }
 
     fn fingerprint(&self) -> Fingerprint {
-        let Function { identity, inputs, output, .. } = &self.function;
-        Fingerprinter::new("call").part(*identity).debug(inputs).debug(output.fields()).finish()
+        self.function.fingerprint()
+    }
+
+    fn is_light(&self) -> bool {
+        false
     }
 
     fn output_type(&self, _: &[DataType]) -> Result<DataType> {

@@ -6,4 +6,4 @@ pub mod text;
 mod udf;
 
 pub use function::Function;
-pub(crate) use udf::{Kernel, call, kernel_of};
+pub(crate) use udf::{Kernel, call, kernel_of, renamed};

@@ -26,6 +26,11 @@ pub(crate) trait Kernel: Send + Sync + 'static {
     fn output_type(&self, arguments: &[DataType]) -> Result<DataType>;
 
     fn run(&self, arguments: &[ArrayRef], rows: usize) -> Result<ArrayRef>;
+
+    /// Whether it may run for a few rows just to print a dataset. The user's own code may not.
+    fn is_light(&self) -> bool {
+        true
+    }
 }
 
 pub(crate) fn call(kernel: impl Kernel, arguments: Vec<Expr>) -> Expr {
@@ -33,7 +38,14 @@ pub(crate) fn call(kernel: impl Kernel, arguments: Vec<Expr>) -> Expr {
         0 => Signature::nullary(Volatility::Immutable),
         count => Signature::any(count, Volatility::Immutable),
     };
-    ScalarUDF::new_from_impl(Udf { kernel: Arc::new(kernel), signature }).call(arguments)
+    ScalarUDF::new_from_impl(Udf { name: kernel.name().to_owned(), kernel: Arc::new(kernel), signature })
+        .call(arguments)
+}
+
+/// One of our functions under another name.
+pub(crate) fn renamed(function: &ScalarUDF, name: &str) -> Option<ScalarUDF> {
+    let udf = (&**function.inner() as &dyn Any).downcast_ref::<Udf>()?;
+    Some(ScalarUDF::new_from_impl(Udf { name: name.to_owned(), ..udf.clone() }))
 }
 
 /// The kernel, if the function is one of ours.
@@ -41,7 +53,9 @@ pub(crate) fn kernel_of(function: &ScalarUDF) -> Option<&dyn Kernel> {
     (&**function.inner() as &dyn Any).downcast_ref::<Udf>().map(|udf| &*udf.kernel)
 }
 
+#[derive(Clone)]
 struct Udf {
+    name: String,
     kernel: Arc<dyn Kernel>,
     signature: Signature,
 }
@@ -68,7 +82,7 @@ impl Hash for Udf {
 
 impl ScalarUDFImpl for Udf {
     fn name(&self) -> &str {
-        self.kernel.name()
+        &self.name
     }
 
     fn signature(&self) -> &Signature {

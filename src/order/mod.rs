@@ -1,12 +1,16 @@
 //! From a position in an epoch to a row. Pure arithmetic, and part of the stored format.
 
 mod permutation;
+mod sample;
 mod selection;
 mod shuffle;
+mod split;
 mod starts;
 
+pub(crate) use sample::Sampler;
 pub(crate) use selection::{Selection, SelectionEncoder};
 pub(crate) use shuffle::Shuffle;
+pub(crate) use split::membership;
 pub(crate) use starts::Starts;
 
 /// A row as its consumer sees it: a position within an epoch.

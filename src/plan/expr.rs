@@ -1,22 +1,24 @@
 //! Expressions: DataFusion parses, coerces, simplifies and compiles them.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DataFusionError, SchemaError};
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, Operator, ScalarUDF};
+use datafusion::logical_expr::{AggregateUDF, Expr, Operator, ScalarUDF};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::BinaryExpr;
 use datafusion::prelude::{SessionConfig, ident};
+use datafusion::sql::sqlparser::ast::ExprWithAlias;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::traps;
+use super::{operators, traps};
 use crate::base::error::{Error, Result};
 use crate::base::process::PerProcess;
 
@@ -28,7 +30,7 @@ pub(crate) fn config() -> SessionConfig {
     config
 }
 
-fn session() -> &'static SessionState {
+pub(crate) fn session() -> &'static SessionState {
     static SESSION: PerProcess<SessionState> =
         PerProcess::new(|| SessionStateBuilder::new().with_config(config()).with_default_features().build());
     SESSION.get()
@@ -40,6 +42,12 @@ pub fn builtin(name: &str) -> Result<Arc<ScalarUDF>> {
     function.ok_or_else(|| Error::invalid(format!("there is no function {name:?}")))
 }
 
+/// One of DataFusion's SQL aggregates, by name.
+pub fn builtin_aggregate(name: &str) -> Result<Arc<AggregateUDF>> {
+    let function = session().aggregate_functions().get(name).cloned();
+    function.ok_or_else(|| Error::invalid(format!("there is no aggregate {name:?}")))
+}
+
 pub(crate) fn index_of(schema: &Schema, name: &str) -> Result<usize> {
     schema.index_of(name).map_err(|_| Error::no_column(name, schema.fields().iter().map(|field| field.name())))
 }
@@ -47,18 +55,25 @@ pub(crate) fn index_of(schema: &Schema, name: &str) -> Result<usize> {
 pub(crate) fn parse(sql: &str, schema: &SchemaRef) -> Result<Expr> {
     // DataFusion would take what follows the expression for an alias, or ignore it.
     let whole = Parser::new(&GenericDialect {}).try_with_sql(sql).and_then(|mut parser| {
-        parser.parse_expr()?;
-        parser.expect_token(&Token::EOF)
+        let expr = parser.parse_expr()?;
+        parser.expect_token(&Token::EOF).map(|_| expr)
     });
-    whole.map_err(|error| Error::invalid(format!("{sql:?} is not one SQL expression: {error}")))?;
-    session().create_logical_expr(sql, &DFSchema::try_from(Arc::clone(schema))?).map_err(|error| {
-        match error.find_root() {
+    let mut expr = whole.map_err(|error| Error::invalid(format!("{sql:?} is not one SQL expression: {error}")))?;
+    let mut state = Cow::Borrowed(session());
+    for function in operators::resolve(&mut expr)? {
+        state.to_mut().register_udf(function)?;
+    }
+    state
+        .create_logical_expr_from_sql_expr(
+            ExprWithAlias { expr, alias: None },
+            &DFSchema::try_from(Arc::clone(schema))?,
+        )
+        .map_err(|error| match error.find_root() {
             DataFusionError::SchemaError(problem, _) if let SchemaError::FieldNotFound { field, .. } = &**problem => {
                 Error::no_column(&field.flat_name(), schema.fields().iter().map(|field| field.name()))
             }
             _ => error.into(),
-        }
-    })
+        })
 }
 
 /// Checks `expr` against `schema`, and gives it in the form that is evaluated, with the field of its result.

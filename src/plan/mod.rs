@@ -8,10 +8,13 @@ pub(crate) mod columns;
 pub(crate) mod concat;
 pub(crate) mod expr;
 mod fingerprint;
+pub(crate) mod labels;
+pub(crate) mod operators;
 pub(crate) mod pack;
 pub(crate) mod rules;
 mod step;
-mod traps;
+pub(crate) mod subsets;
+pub(crate) mod traps;
 
 pub(crate) use fingerprint::{add_expr, fingerprint};
 pub(crate) use step::{Operation, Query, Step, Verb, scan, schema_of, step, view};

@@ -8,7 +8,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::prelude::ident;
 
 use super::expr::index_of;
-use super::rules::beneath_order;
+use super::rules::{beneath_order, is_sampled};
 use super::{Operation, Verb, columns, schema_of, step, view};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
@@ -62,6 +62,9 @@ pub(crate) fn label_source(lists: &Schema) -> Option<usize> {
 pub(crate) fn pack(input: &LogicalPlan, Packing { length, shift }: Packing) -> Result<LogicalPlan> {
     let size = i32::try_from(length).ok().filter(|&size| size > 0);
     let size = size.ok_or_else(|| Error::invalid(format!("pack needs a length from 1 to {}", i32::MAX)))?;
+    if is_sampled(input) {
+        return Err(Error::invalid("a sample has other tokens in every epoch, so pack cannot follow it; pack first"));
+    }
     let schema = schema_of(input);
     let lists = schema.fields().iter().filter(|field| item_of(field).is_some() && field.name() != POSITION_IDS);
     let names: Vec<String> = lists.map(|field| field.name().clone()).collect();
@@ -102,7 +105,9 @@ fn is_computed(plan: &LogicalPlan, name: &str) -> bool {
                 _ => true,
             }
         }
-        Ok(Operation::Step(step)) if !matches!(step.verb, Verb::Cache { .. } | Verb::Pack { .. } | Verb::Query(_)) => {
+        Ok(Operation::Step(step))
+            if !matches!(step.verb, Verb::Cache { .. } | Verb::Pack { .. }) && !step.verb.computes_rows() =>
+        {
             step.inputs.iter().any(|input| is_computed(input, name))
         }
         _ => false,

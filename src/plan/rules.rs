@@ -7,7 +7,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 
 use super::batch::Batching;
-use super::expr::{bind, index_of};
+use super::expr::{bind, index_of, pass_through};
 use super::{Operation, Verb, schema_of, step, view};
 use crate::base::error::{Error, Result};
 
@@ -18,10 +18,27 @@ pub(crate) fn last_shuffle(plan: &LogicalPlan) -> Option<(u64, Option<u64>)> {
         Operation::Project(projection) => last_shuffle(&projection.input),
         Operation::Step(step) => match step.verb {
             Verb::Shuffle { seed, window, .. } => Some((seed, window)),
-            Verb::Slice { .. } | Verb::Gather(_) | Verb::Query(_) => None,
+            Verb::Sample { seed, .. } => Some((seed, None)),
+            Verb::Slice { .. } | Verb::Gather(_) | Verb::Split { .. } | Verb::Query(_) | Verb::FlatMap(_) => None,
             _ => step.inputs.iter().rev().find_map(last_shuffle),
         },
     }
+}
+
+/// Whether the epochs of `plan` hold different rows, because of a `sample`.
+pub(super) fn is_sampled(plan: &LogicalPlan) -> bool {
+    let is_sample = matches!(view(plan), Ok(Operation::Step(super::Step { verb: Verb::Sample { .. }, .. })));
+    is_sample || (last_shuffle(plan).is_some() && plan.inputs().into_iter().any(is_sampled))
+}
+
+/// `projection` over `input`, which may have further columns at its end: the weights of samples. They pass through.
+fn with_weights(projection: &Projection, input: &LogicalPlan) -> Result<LogicalPlan> {
+    let weights = pass_through(&schema_of(input)).split_off(projection.input.schema().fields().len());
+    if weights.is_empty() {
+        return with_input(projection, input.clone());
+    }
+    let own = projection.schema.fields().iter().cloned().zip(projection.expr.iter().cloned());
+    super::columns::project(input, own.chain(weights).collect())
 }
 
 /// Whether a verb should go beneath the top of `plan`: to escape a shuffle, or to do its work once for all repeats.
@@ -44,12 +61,15 @@ type Apply<'a> = &'a mut dyn FnMut(&LogicalPlan) -> Result<LogicalPlan>;
 pub(crate) fn beneath_order(plan: &LogicalPlan, name: &str, apply: Apply) -> Result<LogicalPlan> {
     match view(plan)? {
         Operation::Project(projection) if is_rearranged(plan) => {
-            beneath_order(&projection.input, name, &mut |input| apply(&with_input(projection, input.clone())?))
+            beneath_order(&projection.input, name, &mut |input| apply(&with_weights(projection, input)?))
         }
         Operation::Step(own) if is_rearranged(plan) => {
             if matches!(own.verb, Verb::Pack { .. }) {
                 let message = format!("the rows of a shuffled pack differ in every epoch, so {name} cannot follow it");
                 return Err(Error::invalid(format!("{message}; {name} first, or pack before you shuffle")));
+            }
+            if matches!(own.verb, Verb::Sample { weighted: true, .. }) {
+                return super::subsets::over_weights(own.verb.clone(), beneath_order(own.input(), name, apply)?);
             }
             let inputs = own.inputs.iter().map(|input| beneath_order(input, name, apply));
             step(own.verb.clone(), inputs.collect::<Result<_>>()?, None)

@@ -17,6 +17,7 @@ use super::batch::Batching;
 use crate::base::error::{Error, Result};
 use crate::cache::Fingerprint;
 use crate::format::Source;
+use crate::ops::Function;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Verb {
@@ -34,6 +35,20 @@ pub(crate) enum Verb {
         limit: u64,
     },
     Gather(ScalarBuffer<u64>),
+    /// The part of a random split that covers `share` of 0 to 1, within each value of the column `stratify`.
+    Split {
+        share: std::ops::Range<f64>,
+        seed: u64,
+        stratify: Option<usize>,
+    },
+    /// If `weighted`, the input has a last column of weights, which the step does not.
+    Sample {
+        count: u64,
+        seed: u64,
+        replace: bool,
+        weighted: bool,
+    },
+    FlatMap(Function),
     Repeat(u64),
     Concat,
     Cache {
@@ -49,6 +64,13 @@ pub(crate) enum Verb {
     Batch(Batching),
     /// The inputs are the datasets that it reads.
     Query(Arc<Query>),
+}
+
+impl Verb {
+    /// Whether it makes new rows, once, from epoch 0 of its inputs.
+    pub(crate) fn computes_rows(&self) -> bool {
+        matches!(self, Self::Query(_) | Self::FlatMap(_))
+    }
 }
 
 /// What DataFusion runs as a whole, because its rows have no address in any source.

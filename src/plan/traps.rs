@@ -3,6 +3,7 @@
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::functions::math::expr_fn::nanvl;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, binary_expr, cast, lit};
 
 use crate::base::error::{Error, Result};
@@ -51,7 +52,20 @@ fn comparable(operand: Expr, own: &DataType, other: &DataType) -> Result<Expr> {
     }
     // 0.1 as a float32 is not 0.1 as a float64, so the literal takes the column's precision, as in NumPy.
     let is_narrowed = matches!((&operand, other), (Expr::Literal(ScalarValue::Float64(_), _), DataType::Float32));
-    Ok(if is_narrowed { cast(operand, DataType::Float32) } else { operand })
+    Ok(match operand {
+        _ if is_narrowed => cast(operand, DataType::Float32),
+        Expr::Literal(..) => operand,
+        _ => with_positive_nan(operand, own),
+    })
+}
+
+/// Arrow orders floats by their bits, which puts the NaN of `0.0 / 0.0` below every number and others above.
+pub(crate) fn with_positive_nan(value: Expr, own: &DataType) -> Expr {
+    match own {
+        DataType::Float32 => nanvl(value, lit(f32::NAN)),
+        DataType::Float64 => nanvl(value, lit(f64::NAN)),
+        _ => value,
+    }
 }
 
 /// Refuses a coercion that turned a list or struct into its printed form.

@@ -6,7 +6,7 @@ exception of a user's function as its `__cause__`. The kinds are "NotFound", "Co
 go to `arrowfeed._console.warn(message)` and `arrowfeed._console.progress(text)`, from any thread.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, final
 
 import pyarrow as pa
@@ -19,6 +19,9 @@ def check_cancelled() -> None:
 
 def shut_down() -> None:
     """Cancels all work and briefly waits for workers to leave Python. For `atexit`."""
+
+def run_command_line(arguments: list[str]) -> int:
+    """Runs the `arrowfeed` command, whose name is the first argument, and gives its exit code."""
 
 @final
 class Tokenizer:
@@ -49,6 +52,14 @@ class Expr:
     @staticmethod
     def call(sql_function: str, arguments: list[Expr]) -> Expr: ...
     @staticmethod
+    def try_cast(operand: Expr, one_field: pa.Schema) -> Expr:
+        """Gives null where `cast` would fail."""
+
+    @staticmethod
+    def when(conditions: list[Expr], values: list[Expr], otherwise: Expr | None) -> Expr: ...
+    @staticmethod
+    def aggregate(sql_function: str, arguments: list[Expr], distinct: bool) -> Expr: ...
+    @staticmethod
     def tokenize(
         text: Expr, tokenizer: Tokenizer, special_tokens: bool, append: str | None, max_length: int | None
     ) -> Expr: ...
@@ -61,7 +72,26 @@ _Function = Callable[[pa.RecordBatch], pa.RecordBatch]
 @final
 class Dataset:
     @staticmethod
-    def open(sources: list[str], format: str | None) -> Dataset: ...
+    def open(
+        sources: list[str],
+        *,
+        format: str | None = None,
+        encoding: str | None = None,
+        separator: str | None = None,
+        quote: str | None = None,
+        header: bool | None = None,
+        names: list[str] | None = None,
+        skip_rows: int | None = None,
+        decimal: str | None = None,
+        day_first: bool | None = None,
+        null_values: list[str] | None = None,
+        types: pa.Schema | None = None,
+        field: str | None = None,
+    ) -> Dataset: ...
+    @staticmethod
+    def from_batches(batches: Iterator[pa.RecordBatch]) -> Dataset:
+        """Stores the batches in the cache as they come. Their schemas are merged, as by `concat`."""
+
     @staticmethod
     def from_arrow(has_arrow_c_stream: object) -> Dataset: ...
     @staticmethod
@@ -83,9 +113,19 @@ class Dataset:
     def sort(self, keys_and_descending: list[tuple[Expr, bool]]) -> Dataset: ...
     def distinct(self, on: list[str] | None) -> Dataset: ...
     def join(self, right: Dataset, on: list[tuple[str, str]], how: str) -> Dataset: ...
-    def aggregate(self, keys: list[str], names_and_sql: list[tuple[str, str]]) -> Dataset: ...
+    def aggregate(self, keys: list[str], columns: list[tuple[str, Expr | str]]) -> Dataset: ...
     def explode(self, name: str) -> Dataset: ...
     def unnest(self, name: str, prefix: str) -> Dataset: ...
+    def flat_map_function(
+        self, function: _Function, name: str, inputs: list[str], output: pa.Schema, fingerprint: str | None
+    ) -> Dataset:
+        """The function may return any number of rows, and they are the whole result."""
+
+    def describe(self) -> Dataset: ...
+    def split(self, fractions: list[float], seed: int, stratify: str | None) -> list[Dataset]: ...
+    def sample(self, count: int, weights: Expr | str | None, replace: bool, seed: int) -> Dataset: ...
+    def encode_labels(self, column: str, names: list[str] | None) -> Dataset: ...
+    def label_names(self, column: str) -> list[str]: ...
     def shuffle(self, seed: int, window: str | None) -> Dataset: ...
     def limit(self, count: int) -> Dataset: ...
     def skip(self, count: int) -> Dataset: ...
@@ -118,10 +158,22 @@ class Dataset:
         """Epoch 0 in chunks; after `batch`, its batches. Does not wait for an unshuffled filter's index."""
 
     def explain(self, analyze: bool) -> str: ...
-    def write_parquet(self, path: str, compression: str) -> None:
-        """The compression is "snappy", "zstd", "lz4", "gzip", "brotli" or "none"."""
+    def show(self, rows: int, width: int) -> str: ...
+    def glance(self, html: bool, width: int) -> str:
+        """For `repr` and notebooks: the columns, and the first rows if they are cheap to read. It never fails."""
 
-    def write_arrow(self, path: str) -> None: ...
+    def write(
+        self,
+        path: str,
+        format: str,
+        *,
+        compression: str | None = None,
+        max_file_size: str | None = None,
+        separator: str | None = None,
+        escape_formulas: bool = False,
+    ) -> None:
+        """The format is "parquet", "arrow", "json" (JSON Lines) or "csv"."""
+
     def loader(self, threads: int | None, prefetch_bytes: str | None) -> Loader: ...
 
 @final

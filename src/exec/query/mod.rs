@@ -1,5 +1,6 @@
 //! SQL over datasets. DataFusion runs a query once, in a defined order, and its result becomes a source.
 
+mod checked;
 mod order;
 mod order_key;
 pub(crate) mod relational;
@@ -11,15 +12,18 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, Schema};
 use datafusion::common::TableReference;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
+use datafusion::execution::FunctionRegistry;
+use datafusion::logical_expr::{Expr, LogicalPlan, Volatility, lit};
 use datafusion::prelude::{SQLOptions, SessionContext};
+use datafusion::sql::parser::Statement;
 pub(super) use run::run;
 pub(crate) use table::DatasetTable;
 
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::format::schema::check_names;
-use crate::plan::{Query, Verb, expr, step};
+use crate::ops::{kernel_of, length};
+use crate::plan::{Query, Verb, expr, operators, step};
 
 /// The plan of a query over named datasets. Nothing is read.
 pub(crate) fn from_sql(sql: &str, tables: Vec<(String, LogicalPlan)>) -> Result<LogicalPlan> {
@@ -28,8 +32,20 @@ pub(crate) fn from_sql(sql: &str, tables: Vec<(String, LogicalPlan)>) -> Result<
         context.register_table(TableReference::bare(name.as_str()), Arc::new(DatasetTable::new(plan.clone())))?;
         identity.bytes(name);
     }
+    let mut state = context.state();
+    let mut statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
+    if let Statement::Statement(tree) = &mut statement {
+        for function in operators::resolve(tree)? {
+            kernel_of(&function).inspect(|kernel| _ = identity.part(kernel.fingerprint()));
+            state.register_udf(function)?;
+        }
+    }
+    // DataFusion's own would count the characters of a printed list.
+    if let Expr::ScalarFunction(call) = length::length(lit("")) {
+        state.register_udf(call.func)?;
+    }
     // Planning waits for nothing, as no table is remote.
-    let plan = futures::executor::block_on(context.state().create_logical_plan(sql))?;
+    let plan = futures::executor::block_on(state.statement_to_plan(statement))?;
     let reading_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     if reading_only.verify_plan(&plan).is_err() || matches!(plan, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_)) {
         return Err(Error::invalid(
@@ -48,11 +64,12 @@ pub(crate) fn from_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
 fn as_step(plan: LogicalPlan, text: &str, identity: Fingerprint, tables: Vec<LogicalPlan>) -> Result<LogicalPlan> {
     let plan = order::in_defined_order(&plan)?;
     // Only coercion settles the types of a union or of a `CASE`.
-    let state = SessionContext::new_with_config(expr::config()).state();
-    let typed = state.analyzer().execute_and_check(plan.clone(), state.config_options(), |_, _| ())?;
+    let state = expr::session();
+    let typed = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| ())?;
     let fields = typed.schema().fields().iter().map(|field| Field::clone(field).with_nullable(true));
     let schema = Schema::new(fields.collect::<Vec<_>>());
     check_names(&schema).map_err(|error| Error::invalid(format!("{error} with AS")))?;
+    let plan = checked::with_checked_arithmetic(typed)?;
     step(Verb::Query(Arc::new(Query { plan, text: text.to_owned(), identity })), tables, Some(Arc::new(schema)))
 }
 

@@ -8,7 +8,7 @@ use datafusion::common::{Column, NullEquality, UnnestOptions};
 use datafusion::datasource::provider_as_source;
 use datafusion::functions::core::expr_fn::coalesce;
 use datafusion::logical_expr::utils::find_aggregate_exprs;
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder as Builder, SortExpr};
+use datafusion::logical_expr::{Expr, ExprSchemable, JoinType, LogicalPlan, LogicalPlanBuilder as Builder, SortExpr};
 use datafusion::prelude::ident;
 
 use super::{DatasetTable, as_step, is_repeatable};
@@ -16,6 +16,7 @@ use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::plan::expr::index_of;
 use crate::plan::pack::item_of;
+use crate::plan::traps::with_positive_nan;
 use crate::plan::{add_expr, schema_of};
 
 /// Which rows a join keeps.
@@ -80,6 +81,9 @@ pub(crate) fn sort(input: &LogicalPlan, keys: Vec<SortExpr>) -> Result<LogicalPl
     }
     columns(input, keys.iter().flat_map(|key| key.expr.column_refs()).map(|column| &column.name))?;
     let text = format!("sort by {}", keys.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
+    let comparable =
+        |key: &SortExpr| Ok(key.with_expr(with_positive_nan(key.expr.clone(), &key.expr.get_type(input.schema())?)));
+    let keys = keys.iter().map(comparable).collect::<Result<Vec<_>>>()?;
     finish(table("rows", input)?.sort(keys)?, &text, &[input])
 }
 

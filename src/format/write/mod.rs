@@ -1,130 +1,123 @@
-//! Writers. A file appears whole or not at all: it is written aside and renamed.
+//! Writers: one file, or a folder of files of limited size.
 
+mod atomic;
 mod dictionaries;
+mod encoders;
+mod lines;
+mod options;
 
-use std::fs::{File, Permissions};
-use std::io::BufWriter;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
-use std::str::FromStr;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use arrow::ipc::writer::{DictionaryHandling, FileWriter, IpcWriteOptions};
-use parquet::arrow::ArrowWriter;
-use parquet::basic::Compression as Codec;
-use parquet::file::properties::WriterProperties;
+pub(crate) use lines::Lines;
+pub use options::{Compression, WriteOptions};
 
-use self::dictionaries::Dictionaries;
+use self::encoders::Encoder;
+use super::Format;
 use super::arrays::{Coalescer, batch_bytes};
-use crate::base::error::{Error, InFile, Result, catching};
+use crate::base::error::{Error, Result};
 
-/// Small enough to decode for one row in tens of microseconds, large enough to compress.
-const PAGE_BYTES: usize = 32 << 10;
-const ROW_GROUP_BYTES: usize = 64 << 20;
+type Batches<'a> = &'a mut dyn Iterator<Item = Result<RecordBatch>>;
 
-/// How Parquet pages are compressed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Compression {
-    /// Not at all.
-    None,
-    /// Quick to decode, and readable everywhere.
-    #[default]
-    Snappy,
-    /// Smaller, and somewhat slower to decode.
-    Zstd,
-    /// The quickest to decode.
-    Lz4,
-    /// For old readers.
-    Gzip,
-    /// Small, and slow.
-    Brotli,
-}
-
-impl FromStr for Compression {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        Ok(match name {
-            "none" => Self::None,
-            "snappy" => Self::Snappy,
-            "zstd" => Self::Zstd,
-            "lz4" => Self::Lz4,
-            "gzip" => Self::Gzip,
-            "brotli" => Self::Brotli,
-            _ => {
-                return Err(Error::invalid(format!("{name:?} is not one of snappy, zstd, lz4, gzip, brotli and none")));
-            }
-        })
-    }
-}
-
-pub(crate) type Batches<'a> = &'a mut dyn Iterator<Item = Result<RecordBatch>>;
-
-pub(crate) fn parquet(path: &Path, schema: &SchemaRef, batches: Batches, compression: Compression) -> Result<()> {
-    let codec = match compression {
-        Compression::None => Codec::UNCOMPRESSED,
-        Compression::Snappy => Codec::SNAPPY,
-        Compression::Zstd => Codec::ZSTD(Default::default()),
-        Compression::Lz4 => Codec::LZ4_RAW,
-        Compression::Gzip => Codec::GZIP(Default::default()),
-        Compression::Brotli => Codec::BROTLI(Default::default()),
+/// Gives the number of rows written.
+pub(crate) fn write(path: &Path, schema: &SchemaRef, batches: Batches, options: &WriteOptions) -> Result<u64> {
+    let (compression, separator) = options.settle(path)?;
+    let start = |file: &File| match (file.try_clone()?, options.format) {
+        (file, Format::Parquet) => Encoder::parquet(file, schema, compression),
+        (file, Format::Arrow) => Encoder::arrow(file, schema),
+        (file, Format::Json) => Encoder::lines(file, schema, Lines::Json, compression),
+        (file, _) => Encoder::lines(
+            file,
+            schema,
+            Lines::Csv { separator, escape_formulas: options.escape_formulas },
+            compression,
+        ),
     };
-    let properties = WriterProperties::builder()
-        .set_compression(codec)
-        .set_data_page_size_limit(PAGE_BYTES)
-        .set_dictionary_page_size_limit(PAGE_BYTES)
-        .set_write_batch_size(256);
-    atomically(path, |file| {
-        let mut writer = ArrowWriter::try_new(file, Arc::clone(schema), Some(properties.build()))?;
-        coalesced(schema, batches, &mut |batch| {
-            // A page can only end between two writes.
-            let step = (PAGE_BYTES * batch.num_rows() / batch_bytes(&batch).max(1)).max(1);
-            for start in (0..batch.num_rows()).step_by(step) {
-                writer.write(&batch.slice(start, step.min(batch.num_rows() - start)))?;
-            }
-            Ok(if writer.in_progress_size() >= ROW_GROUP_BYTES { writer.flush() } else { Ok(()) }?)
-        })?;
-        Ok(writer.close().map(drop)?)
-    })
-}
-
-pub(crate) fn arrow(path: &Path, schema: &SchemaRef, batches: Batches) -> Result<()> {
-    let options = IpcWriteOptions::default().with_dictionary_handling(DictionaryHandling::Delta);
-    atomically(path, |file| {
-        let mut writer = FileWriter::try_new_with_options(BufWriter::new(file), schema, options)?;
-        let mut dictionaries = Dictionaries::default();
-        coalesced(schema, batches, &mut |batch| Ok(writer.write(&dictionaries.unify(&batch)?)?))?;
-        Ok(writer.into_inner()?.into_inner().map(drop).map_err(|error| error.into_error())?)
-    })
-}
-
-fn coalesced(schema: &SchemaRef, batches: Batches, write: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
-    let mut coalescer = Coalescer::new(Arc::clone(schema));
-    for batch in batches {
-        coalescer.push(batch?)?.into_iter().try_for_each(&mut *write)?;
+    let (mut coalescer, mut rows) = (Coalescer::new(Arc::clone(schema)), 0);
+    let mut each_batch = |write: &mut dyn FnMut(&RecordBatch) -> Result<()>| {
+        for batch in &mut *batches {
+            let batch = batch?;
+            rows += batch.num_rows() as u64;
+            coalescer.push(batch)?.iter().try_for_each(&mut *write)?;
+        }
+        coalescer.flush()?.iter().try_for_each(write)
+    };
+    match options.max_file_size {
+        None => atomic::file(path, |file| {
+            let mut encoder = start(file)?;
+            each_batch(&mut |batch| encoder.write(batch))?;
+            encoder.finish()
+        })?,
+        Some(most_bytes) => atomic::folder(path, |folder| {
+            let extension = if separator == b'\t' { "tsv" } else { options.format.extension() };
+            let suffix = match (options.format, compression) {
+                (Format::Json | Format::Csv, Compression::Gzip) => ".gz",
+                (Format::Json | Format::Csv, Compression::Zstd) => ".zst",
+                _ => "",
+            };
+            let name = |number: usize| folder.join(format!("part-{number:05}.{extension}{suffix}"));
+            let mut parts = Parts { name: &name, start: &start, most_bytes, count: 0, current: None };
+            parts.begin()?;
+            each_batch(&mut |batch| parts.write(batch))?;
+            parts.end()
+        })?,
     }
-    coalescer.flush()?.into_iter().try_for_each(write)
+    Ok(rows)
 }
 
-fn atomically(path: &Path, write: impl FnOnce(&File) -> Result<()>) -> Result<()> {
-    // Through a symbolic link, the file that it points to is replaced.
-    let target = path.canonicalize().or_else(|_| std::path::absolute(path)).in_file(path)?;
-    let existing = target.metadata().ok();
-    let is_file = existing.as_ref().is_none_or(std::fs::Metadata::is_file);
-    let folder = target.parent().filter(|_| is_file);
-    let folder =
-        folder.ok_or_else(|| Error::invalid("this is not a regular file; name a file to write")).in_file(path)?;
-    std::fs::create_dir_all(folder).in_file(folder)?;
-    let permissions = existing.map_or(Permissions::from_mode(0o666), |file| file.permissions());
-    let aside =
-        tempfile::Builder::new().prefix(".arrowfeed-").permissions(permissions).tempfile_in(folder).in_file(path)?;
-    catching(Error::invalid, || write(aside.as_file())).map_err(|error| match error.row() {
-        Some(_) => error,
-        None => error.in_file(path),
-    })?;
-    aside.as_file().sync_data().in_file(path)?;
-    aside.persist(&target).map(drop).map_err(|failed| failed.error).in_file(path)
+struct Parts<'a> {
+    name: &'a dyn Fn(usize) -> PathBuf,
+    start: &'a dyn Fn(&File) -> Result<Encoder>,
+    most_bytes: u64,
+    count: usize,
+    current: Option<Part>,
+}
+
+struct Part {
+    file: File,
+    encoder: Encoder,
+    /// The size of its rows in memory.
+    given: usize,
+}
+
+impl Parts<'_> {
+    /// With more, the names would no longer sort in the order of the rows.
+    const MOST: usize = 100_000;
+
+    fn begin(&mut self) -> Result<()> {
+        self.end()?;
+        if self.count == Self::MOST {
+            return Err(Error::invalid("this would make more than 100,000 files; raise max_file_size"));
+        }
+        let file = File::create((self.name)(self.count))?;
+        (self.current, self.count) = (Some(Part { encoder: (self.start)(&file)?, file, given: 0 }), self.count + 1);
+        Ok(())
+    }
+
+    fn end(&mut self) -> Result<()> {
+        self.current.take().map_or(Ok(()), |part| part.encoder.finish().and_then(|()| Ok(part.file.sync_data()?)))
+    }
+
+    /// Halves the batch until a half is likely to fit in what is left of the file.
+    fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        let part = self.current.as_mut().ok_or_else(|| Error::internal("no file is open"))?;
+        let (size, bytes, rows) = (part.encoder.size(&part.file)? as f64, batch_bytes(batch).max(1), batch.num_rows());
+        // Until rows have shown how they are encoded, assume that they grow as small numbers do in JSON.
+        let growth = if part.given == 0 { 16.0 } else { 1.5 * size / part.given as f64 };
+        let (expected, most) = (bytes as f64 * growth, self.most_bytes as f64);
+        // The rest is for a footer.
+        let room = 0.97 * most - size;
+        if expected <= room || (rows == 1 && part.given == 0) {
+            part.given += bytes;
+            return part.encoder.write(batch);
+        }
+        if part.given > 0 && (rows == 1 || room < most / 32.0) {
+            return self.begin().and_then(|()| self.write(batch));
+        }
+        self.write(&batch.slice(0, rows / 2))?;
+        self.write(&batch.slice(rows / 2, rows - rows / 2))
+    }
 }

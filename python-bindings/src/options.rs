@@ -1,0 +1,65 @@
+//! Keyword arguments as the crate's options.
+
+use arrowfeed::host::parse_bytes;
+use arrowfeed::{Error, ErrorKind, OpenOptions, WriteOptions};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::errors::OrRaise;
+use crate::exchange::import_schema;
+
+type Keywords<'a, 'py> = Option<&'a Bound<'py, PyDict>>;
+
+fn stated<'py>(keywords: Keywords<'_, 'py>) -> impl Iterator<Item = (String, Bound<'py, PyAny>)> {
+    keywords.into_iter().flatten().filter(|(_, value)| !value.is_none()).map(|(name, value)| (name.to_string(), value))
+}
+
+fn character(name: &str, value: &Bound<'_, PyAny>) -> PyResult<char> {
+    let text: String = value.extract()?;
+    text.parse()
+        .map_err(|_| Error::new(ErrorKind::Invalid, format!("{name}= must be one character, not {text:?}")))
+        .or_raise()
+}
+
+fn unknown(name: &str) -> PyErr {
+    PyTypeError::new_err(format!("there is no option {name:?}"))
+}
+
+pub(crate) fn for_opening(keywords: Keywords) -> PyResult<OpenOptions> {
+    stated(keywords).try_fold(OpenOptions::default(), |options, (name, value)| {
+        Ok(match &*name {
+            "format" => options.format(value.extract::<String>()?.parse().or_raise()?),
+            "encoding" => options.encoding(value.extract::<String>()?),
+            "separator" => options.separator(character(&name, &value)?),
+            "quote" => options.quote(value.is_truthy()?.then(|| character(&name, &value)).transpose()?),
+            "header" => options.header(value.extract()?),
+            "names" => options.names(value.extract::<Vec<String>>()?),
+            "skip_rows" => options.skip_rows(value.extract()?),
+            "decimal" => options.decimal(character(&name, &value)?),
+            "day_first" => options.day_first(value.extract()?),
+            "null_values" => options.null_values(value.extract::<Vec<String>>()?),
+            "types" => {
+                let schema = import_schema(&value)?;
+                schema
+                    .fields()
+                    .iter()
+                    .fold(options, |options, field| options.column_type(field.name(), field.data_type().clone()))
+            }
+            "field" => options.field(value.extract::<String>()?),
+            _ => return Err(unknown(&name)),
+        })
+    })
+}
+
+pub(crate) fn for_writing(format: &str, keywords: Keywords) -> PyResult<WriteOptions> {
+    stated(keywords).try_fold(WriteOptions::new(format.parse().or_raise()?), |options, (name, value)| {
+        Ok(match &*name {
+            "compression" => options.compression(value.extract::<String>()?.parse().or_raise()?),
+            "max_file_size" => options.max_file_size(parse_bytes(&value.extract::<String>()?).or_raise()?),
+            "separator" => options.separator(character(&name, &value)?),
+            "escape_formulas" => options.escape_formulas(value.extract()?),
+            _ => return Err(unknown(&name)),
+        })
+    })
+}

@@ -1,0 +1,44 @@
+//! Listing and clearing the cache.
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use serde_json::json;
+
+use super::console::Screen;
+use crate::base::error::Result;
+use crate::base::size::bytes;
+use crate::cache::{Cache, Stored, remove_unless_used, survey};
+
+fn total(entries: &[Stored]) -> u64 {
+    entries.iter().map(|entry| entry.bytes).sum()
+}
+
+fn summary(entries: &[Stored]) -> String {
+    format!("{} {} ({})", entries.len(), if entries.len() == 1 { "entry" } else { "entries" }, bytes(total(entries)))
+}
+
+pub(super) fn list(screen: &mut Screen) -> Result<()> {
+    let cache = Cache::from_env()?;
+    let (mut entries, folder) = (survey(&cache), cache.root().to_string_lossy());
+    entries.sort_by_key(|entry| std::cmp::Reverse(entry.used));
+    let (mut lines, mut listed) = (String::new(), Vec::new());
+    for entry in &entries {
+        let name = entry.path.file_name().unwrap_or_default().to_string_lossy();
+        let used = entry.used.map(|time| DateTime::<Utc>::from(time).to_rfc3339_opts(SecondsFormat::Secs, true));
+        lines += &format!("{:20}  {:>9}  {name}\n", used.as_deref().unwrap_or("temporary"), bytes(entry.bytes));
+        listed.push(json!({"name": name, "bytes": entry.bytes, "last_used": used}));
+    }
+    screen.report(
+        json!({"folder": folder, "bytes": total(&entries), "entries": listed}),
+        format!("{lines}{} in {folder}", summary(&entries)),
+    )
+}
+
+pub(super) fn clear(screen: &mut Screen) -> Result<()> {
+    let (removed, kept): (Vec<_>, Vec<_>) =
+        survey(&Cache::from_env()?).into_iter().partition(|entry| remove_unless_used(&entry.path));
+    let rest = if kept.is_empty() { String::new() } else { format!("; kept {} in use", summary(&kept)) };
+    screen.report(
+        json!({"removed": removed.len(), "bytes": total(&removed), "in_use": kept.len()}),
+        format!("Removed {}{rest}", summary(&removed)),
+    )
+}

@@ -1,0 +1,95 @@
+//! A dataset as a person sees it.
+
+use std::fmt;
+
+use arrow::array::RecordBatch;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+
+use super::Dataset;
+use crate::base::error::Result;
+use crate::base::size::counted;
+use crate::format::Preview;
+use crate::ops::kernel_of;
+use crate::plan::{Operation, Verb, view};
+
+const GLANCE_ROWS: u64 = 5;
+
+/// Whether the length is known without a pass over the data, and, with `rows`, the rows without running a function.
+fn is_at_hand(plan: &LogicalPlan, rows: bool) -> bool {
+    let is_costly = |part: &Expr| {
+        Ok(matches!(part, Expr::ScalarFunction(call) if kernel_of(&call.func).is_some_and(|kernel| !kernel.is_light())))
+    };
+    match view(plan) {
+        Ok(Operation::Project(projection)) => {
+            !(rows && projection.expr.iter().any(|expr| expr.exists(is_costly).unwrap_or(true)))
+                && is_at_hand(&projection.input, rows)
+        }
+        Ok(Operation::Step(step)) => match step.verb {
+            Verb::Cache { .. } | Verb::Lengths | Verb::Query(_) | Verb::FlatMap(_) => step.is_built(),
+            Verb::Filter(_) | Verb::Split { .. } | Verb::Pack { .. } | Verb::Sample { weighted: true, .. }
+                if !step.is_built() =>
+            {
+                false
+            }
+            Verb::Batch(_) if rows => false,
+            // The filters beneath a built one are part of its index.
+            Verb::Filter(_) => crate::plan::rules::chain(plan).is_ok_and(|chain| is_at_hand(&chain.unfiltered, rows)),
+            _ => step.inputs.iter().all(|input| is_at_hand(input, rows)),
+        },
+        scan => scan.is_ok(),
+    }
+}
+
+impl Dataset {
+    /// The first `rows` rows as a table that is at most `width` characters wide.
+    pub fn show(&self, rows: u64, width: usize) -> Result<String> {
+        Ok(self.preview(Some(&self.first(rows)?))?.text(width))
+    }
+
+    fn first(&self, rows: u64) -> Result<Vec<RecordBatch>> {
+        let (mut batches, mut missing) = (Vec::new(), rows as usize);
+        for batch in self.limit(rows.div_ceil(self.batch_size().unwrap_or(1) as u64))?.iter()? {
+            let batch = batch?;
+            batches.push(batch.slice(0, missing.min(batch.num_rows())));
+            missing = missing.saturating_sub(batch.num_rows());
+        }
+        Ok(batches)
+    }
+
+    fn preview(&self, batches: Option<&[RecordBatch]>) -> Result<Preview> {
+        let (schema, len) = (self.schema(), is_at_hand(&self.plan, false).then(|| self.len().ok()).flatten());
+        let shown: u64 = batches.iter().copied().flatten().map(|batch| batch.num_rows() as u64).sum();
+        let size = match (len, self.batch_size()) {
+            (Some(len), None) => Some(counted(len, "row")),
+            (len, Some(size)) => {
+                Some(format!("{}batches of {size}", len.map_or(String::new(), |len| format!("{len} "))))
+            }
+            (None, None) => None,
+        };
+        let note = match batches {
+            None => "; show() computes the first rows".to_owned(),
+            Some(_) if len == Some(shown) && self.batch_size().is_none() => String::new(),
+            Some(_) => format!("; the first {} shown", counted(shown, "row")),
+        };
+        let size: Vec<_> = size.into_iter().chain([counted(schema.fields().len() as u64, "column")]).collect();
+        Preview::new(&schema, batches.unwrap_or_default(), format!("Dataset: {}{note}", size.join(", ")))
+    }
+}
+
+/// The columns, and the first rows if they take no real work.
+pub fn glance(dataset: &Dataset, html: bool, width: usize) -> String {
+    let rows = is_at_hand(&dataset.plan, true).then(|| dataset.first(GLANCE_ROWS).ok()).flatten();
+    match dataset.preview(rows.as_deref()).or_else(|_| dataset.preview(None)) {
+        Ok(preview) if html => preview.html(),
+        Ok(preview) => preview.text(width),
+        Err(_) => "Dataset".to_owned(),
+    }
+}
+
+/// The columns, and the first rows if they take no real work.
+impl fmt::Display for Dataset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&glance(self, false, f.width().unwrap_or(100)))
+    }
+}

@@ -1,0 +1,37 @@
+//! The writers.
+
+use std::path::Path;
+
+use super::Dataset;
+use crate::base::error::Result;
+use crate::format::Format;
+use crate::format::write::{self, WriteOptions};
+
+impl Dataset {
+    /// Writes epoch 0, and gives the number of rows.
+    ///
+    /// The file or folder appears whole or not at all, and may replace one that this dataset reads.
+    pub fn write(&self, path: impl AsRef<Path>, options: &WriteOptions) -> Result<u64> {
+        write::write(path.as_ref(), &self.schema(), &mut self.chunks(Some("Writing"))?, options)
+    }
+
+    /// Writes Parquet, with small pages and a page index, so that it is cheap to shuffle.
+    pub fn write_parquet(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.write(path, &WriteOptions::new(Format::Parquet)).map(drop)
+    }
+
+    /// Writes an uncompressed Arrow IPC file, the fastest to read.
+    pub fn write_arrow(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.write(path, &WriteOptions::new(Format::Arrow)).map(drop)
+    }
+
+    /// Writes JSON Lines, compressed if the name ends in `.gz` or `.zst`.
+    pub fn write_jsonl(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.write(path, &WriteOptions::new(Format::Json)).map(drop)
+    }
+
+    /// Writes CSV with a header. Lists and structs are written as JSON.
+    pub fn write_csv(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.write(path, &WriteOptions::new(Format::Csv)).map(drop)
+    }
+}

@@ -1,0 +1,128 @@
+//! What the user may state about files, where their content does not settle it.
+
+use arrow::datatypes::{DataType, Field};
+
+use super::Format;
+use crate::base::error::{Error, Result};
+
+/// The options of [`Dataset::open_with`](crate::Dataset::open_with). Whatever is not stated is found from the files.
+///
+/// ```no_run
+/// use arrowfeed::{Dataset, OpenOptions};
+///
+/// let options = OpenOptions::default().separator(';').decimal(',').day_first(true);
+/// let sales = Dataset::open_with(["sales.csv"], &options)?;
+/// # Ok::<(), arrowfeed::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct OpenOptions {
+    pub(super) format: Option<Format>,
+    pub(super) encoding: Option<String>,
+    pub(super) separator: Option<char>,
+    pub(super) quote: Option<Option<char>>,
+    pub(super) header: Option<bool>,
+    pub(super) names: Option<Vec<String>>,
+    pub(super) skip_rows: Option<usize>,
+    pub(super) decimal: Option<char>,
+    pub(super) day_first: Option<bool>,
+    pub(super) null_values: Option<Vec<String>>,
+    pub(super) types: Vec<Field>,
+    pub(super) field: Option<String>,
+}
+
+impl OpenOptions {
+    /// The format, which is otherwise found from each file's content and name.
+    pub fn format(self, format: Format) -> Self {
+        Self { format: Some(format), ..self }
+    }
+
+    /// The encoding of CSV, JSON or text, such as `"shift_jis"`. A byte-order mark outranks it.
+    pub fn encoding(self, label: impl Into<String>) -> Self {
+        Self { encoding: Some(label.into()), ..self }
+    }
+
+    /// What separates the cells of CSV.
+    pub fn separator(self, separator: char) -> Self {
+        Self { separator: Some(separator), ..self }
+    }
+
+    /// What encloses a cell of CSV. With `None`, quotes are ordinary text.
+    pub fn quote(self, quote: Option<char>) -> Self {
+        Self { quote: Some(quote), ..self }
+    }
+
+    /// Whether the first row of CSV names the columns.
+    pub fn header(self, header: bool) -> Self {
+        Self { header: Some(header), ..self }
+    }
+
+    /// Names for the columns of CSV. The first row is then data, unless [`header`](Self::header) says otherwise.
+    pub fn names(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { names: Some(names.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// How many lines come before the table in CSV.
+    pub fn skip_rows(self, lines: usize) -> Self {
+        Self { skip_rows: Some(lines), ..self }
+    }
+
+    /// The decimal mark in CSV: `'.'` or `','`. The other one may group thousands.
+    pub fn decimal(self, mark: char) -> Self {
+        Self { decimal: Some(mark), ..self }
+    }
+
+    /// Whether `01/02/2024` in CSV is in February.
+    pub fn day_first(self, day_first: bool) -> Self {
+        Self { day_first: Some(day_first), ..self }
+    }
+
+    /// The cells of CSV that are null in every column, in place of the usual markers.
+    pub fn null_values(self, markers: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { null_values: Some(markers.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// The type of a column of CSV or JSON, or of a partition key. In JSON, `"a.b"` is the field `b` of `a`.
+    pub fn column_type(mut self, name: impl Into<String>, data_type: DataType) -> Self {
+        self.types.push(Field::new(name, data_type, true));
+        self
+    }
+
+    /// The key under which a JSON file's one object holds the array of rows.
+    pub fn field(self, key: impl Into<String>) -> Self {
+        Self { field: Some(key.into()), ..self }
+    }
+
+    pub(super) fn type_of(&self, name: &str) -> Option<&DataType> {
+        self.types.iter().rfind(|field| field.name() == name).map(Field::data_type)
+    }
+
+    /// Refuses an option that would otherwise be ignored.
+    pub(super) fn check(&self, format: Format) -> Result<()> {
+        let (csv, json) = (format == Format::Csv, format == Format::Json);
+        let stated_and_applies = [
+            ("encoding", self.encoding.is_some(), csv || json || format == Format::Text),
+            ("separator", self.separator.is_some(), csv),
+            ("quote", self.quote.is_some(), csv),
+            ("header", self.header.is_some(), csv),
+            ("names", self.names.is_some(), csv),
+            ("skip_rows", self.skip_rows.is_some(), csv),
+            ("decimal", self.decimal.is_some(), csv),
+            ("day_first", self.day_first.is_some(), csv),
+            ("null_values", self.null_values.is_some(), csv),
+            ("types", !self.types.is_empty(), csv || json),
+            ("field", self.field.is_some(), json),
+        ];
+        if let Some((name, ..)) = stated_and_applies.iter().find(|(_, stated, applies)| *stated && !applies) {
+            return Err(Error::invalid(format!("{name}= does not apply to {format}; leave it out, or state format=")));
+        }
+        let is_unfit = |mark: char| !mark.is_ascii() || matches!(mark, '\n' | '\r');
+        let (separator, quote) = (self.separator, self.quote.unwrap_or(Some('"')));
+        if separator.into_iter().chain(quote).any(is_unfit) || (quote.is_some() && separator == quote) {
+            return Err(Error::invalid("separator= and quote= must be two different ASCII characters, not newlines"));
+        }
+        if self.decimal.is_some_and(|mark| !matches!(mark, '.' | ',')) {
+            return Err(Error::invalid("decimal= must be \".\" or \",\""));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,203 @@
+//! Hive-style folders: `lang=en/part-0.parquet` gives its rows the column `lang`.
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, StringArray, UInt64Array};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::pruning::PruningStatistics;
+use datafusion::common::{Column, ScalarValue};
+use datafusion::physical_optimizer::pruning::PruningPredicate;
+
+use super::schema::cast_exactly;
+use super::{Demand, OpenOptions, Origin, Reader, Source, arrays};
+use crate::base::error::{Error, Result};
+use crate::cache::{Fingerprint, Fingerprinter};
+use crate::order::Starts;
+
+const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+
+pub(super) type Keys = Vec<(String, String)>;
+
+/// The keys in the folders of a path, which is relative to what the user named.
+pub(super) fn keys_of(path: &Path) -> Keys {
+    let folders = path.parent().into_iter().flatten().filter_map(|folder| folder.to_str()?.split_once('='));
+    folders.filter(|(name, _)| !name.is_empty()).map(|(name, value)| (unescape(name), unescape(value))).collect()
+}
+
+fn unescape(text: &str) -> String {
+    let mut parts = text.split('%');
+    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
+    for part in parts {
+        let digits = part.get(..2).filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()));
+        match digits.and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
+            Some(byte) => bytes.extend([byte].into_iter().chain(part[2..].bytes())),
+            None => bytes.extend([b'%'].into_iter().chain(part.bytes())),
+        }
+    }
+    String::from_utf8(bytes).unwrap_or_else(|_| text.to_owned())
+}
+
+/// A type is only taken if it gives every name back, so that `007` stays text.
+fn typed(names: &[Option<&str>], stated: Option<&DataType>) -> Result<ArrayRef> {
+    let without =
+        |nulls: &[&str]| names.iter().map(|name| name.filter(|name| !nulls.contains(name))).collect::<StringArray>();
+    let (texts, present) = (without(&[NULL]), without(&[NULL, "<NA>", "nan"]));
+    if let Some(stated) = stated {
+        let cast = cast_exactly(if stated.is_string() { &texts } else { &present }, stated);
+        return cast.map_err(|error| Error::data(format!("a folder's name does not fit ({error}); change types=")));
+    }
+    let exactly = |data_type: &DataType| {
+        let values = cast_exactly(&present, data_type).ok().filter(|values| values.null_count() < values.len())?;
+        (cast_exactly(&values, &DataType::Utf8).ok()?.to_data() == present.to_data()).then_some(values)
+    };
+    Ok([DataType::Int64, DataType::Date32].iter().find_map(exactly).unwrap_or_else(|| Arc::new(texts)))
+}
+
+/// `source` with the keys of its files as last columns. A column that the files hold themselves is left alone.
+pub(super) fn with_keys(source: Arc<dyn Source>, keys: &[Keys], options: &OpenOptions) -> Result<Arc<dyn Source>> {
+    let mut seen: HashSet<_> = source.schema().fields().iter().map(|field| field.name()).collect();
+    let names: Vec<_> = keys.iter().flatten().map(|(name, _)| name).filter(|name| seen.insert(name)).collect();
+    if names.is_empty() {
+        return Ok(source);
+    }
+    let (mut fields, mut values) = (source.schema().fields().to_vec(), Vec::new());
+    for name in names {
+        let by_file: Vec<_> =
+            keys.iter().map(|own| own.iter().rfind(|key| key.0 == *name).map(|key| &*key.1)).collect();
+        let array = typed(&by_file, options.type_of(name)).map_err(|error| error.in_column(name))?;
+        fields.push(Arc::new(Field::new(name, array.data_type().clone(), true)));
+        values.push(array);
+    }
+    let schema = Arc::new(Schema::new_with_metadata(fields, source.schema().metadata().clone()));
+    let identity = Fingerprinter::new("partitions").debug(keys).debug(schema.fields()).finish();
+    Ok(Arc::new(Partitioned { rows: source.rows_by_file(), source, schema, values, identity }))
+}
+
+struct Partitioned {
+    source: Arc<dyn Source>,
+    schema: SchemaRef,
+    rows: Starts,
+    /// For each key, its value in each file.
+    values: Vec<ArrayRef>,
+    identity: Fingerprint,
+}
+
+impl Partitioned {
+    fn key(&self, column: usize) -> Option<&ArrayRef> {
+        self.values.get(column.checked_sub(self.source.schema().fields().len())?)
+    }
+
+    /// One result for each of `columns`: from `stored` for those of the files, and from `key` for the others.
+    fn for_each<T>(
+        &self,
+        columns: &[usize],
+        stored: impl FnOnce(&[usize]) -> Result<Vec<T>>,
+        key: impl Fn(&ArrayRef) -> T,
+    ) -> Result<Vec<T>> {
+        let own: Vec<_> = columns.iter().copied().filter(|&column| self.key(column).is_none()).collect();
+        let mut own = stored(&own)?.into_iter();
+        Ok(columns.iter().filter_map(|&column| self.key(column).map(&key).or_else(|| own.next())).collect())
+    }
+}
+
+impl Source for Partitioned {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn len(&self) -> u64 {
+        self.rows.total()
+    }
+
+    fn rows_by_file(&self) -> Starts {
+        self.rows.clone()
+    }
+
+    fn fingerprint(&self) -> Fingerprint {
+        Fingerprinter::new("partitioned").part(self.source.fingerprint()).part(self.identity).finish()
+    }
+
+    fn describe(&self) -> String {
+        format!("{}, partitioned", self.source.describe())
+    }
+
+    fn stored_bytes(&self) -> u64 {
+        self.source.stored_bytes()
+    }
+
+    fn column_bytes(&self, column: usize) -> u64 {
+        let of_key = |values: &ArrayRef| (arrays::logical_bytes(values) / values.len()) as u64 * self.len();
+        self.key(column).map_or_else(|| self.source.column_bytes(column), of_key)
+    }
+
+    fn origin(&self, row: u64) -> Origin<'_> {
+        self.source.origin(row)
+    }
+
+    fn explain(&self, columns: &[usize], demand: Demand) -> Result<Vec<String>> {
+        self.for_each(columns, |own| self.source.explain(own, demand), |_| "from the names of folders".to_owned())
+    }
+
+    fn readers(self: Arc<Self>, columns: &[usize], demand: Demand) -> Result<Vec<Arc<dyn Reader>>> {
+        let key = |values: &ArrayRef| Arc::new(KeyReader { values: Arc::clone(values), rows: self.rows.clone() }) as _;
+        self.for_each(columns, |own| Arc::clone(&self.source).readers(own, demand), key)
+    }
+
+    fn candidates(&self, predicate: &PruningPredicate) -> Result<Vec<Range<u64>>> {
+        // Statistics only save work, so ones that cannot be used rule nothing out.
+        let may_match = predicate.prune(self).unwrap_or_else(|_| vec![true; self.rows.parts()]);
+        let mut kept = Vec::new();
+        for (file, rows) in self.source.candidates(predicate)?.into_iter().flat_map(|rows| self.rows.split(rows)) {
+            let first = self.rows.range(file).start;
+            kept.extend(may_match[file].then(|| first + rows.start..first + rows.end));
+        }
+        kept.dedup_by(|next, last| (last.end == next.start).then(|| last.end = next.end).is_some());
+        Ok(kept)
+    }
+}
+
+impl PruningStatistics for Partitioned {
+    fn min_values(&self, column: &Column) -> Option<ArrayRef> {
+        self.key(self.schema.index_of(&column.name).ok()?).cloned()
+    }
+
+    fn max_values(&self, column: &Column) -> Option<ArrayRef> {
+        self.min_values(column)
+    }
+
+    fn num_containers(&self) -> usize {
+        self.rows.parts()
+    }
+
+    /// All rows of a file have one value, so each file counts as one row.
+    fn null_counts(&self, column: &Column) -> Option<ArrayRef> {
+        let values = self.min_values(column)?;
+        Some(Arc::new(UInt64Array::from_iter_values((0..values.len()).map(|file| values.is_null(file).into()))))
+    }
+
+    fn row_counts(&self) -> Option<ArrayRef> {
+        Some(Arc::new(UInt64Array::from_value(1, self.rows.parts())))
+    }
+
+    fn contained(&self, column: &Column, wanted: &HashSet<ScalarValue>) -> Option<BooleanArray> {
+        let values =
+            self.min_values(column).filter(|values| wanted.iter().all(|one| one.data_type() == *values.data_type()))?;
+        let value = |file| ScalarValue::try_from_array(&values, file).ok().filter(|value| !value.is_null());
+        Some((0..values.len()).map(|file| Some(wanted.contains(&value(file)?))).collect())
+    }
+}
+
+struct KeyReader {
+    values: ArrayRef,
+    rows: Starts,
+}
+
+impl Reader for KeyReader {
+    fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
+        let files = UInt64Array::from_iter_values(rows.iter().map(|&row| self.rows.find(row).0 as u64));
+        Ok(arrow::compute::take(&self.values, &files, None)?)
+    }
+}

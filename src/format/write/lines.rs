@@ -1,0 +1,158 @@
+//! Rows as lines of JSON or CSV.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StructArray};
+use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Schema};
+use arrow::error::ArrowError;
+use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+
+use crate::base::error::Result;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Lines {
+    Json,
+    Csv { separator: u8, escape_formulas: bool },
+}
+
+impl Lines {
+    pub(crate) fn header(self, schema: &Schema) -> Vec<u8> {
+        let mut out = Vec::new();
+        if let Self::Csv { separator, escape_formulas } = self {
+            for field in schema.fields() {
+                quote(field.name().as_bytes(), separator, escape_formulas, &mut out);
+                out.push(separator);
+            }
+            out.pop();
+            out.push(b'\n');
+        }
+        out
+    }
+
+    pub(crate) fn rows(self, batch: &RecordBatch) -> Result<Vec<u8>> {
+        let json = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Floats));
+        let mut out = Vec::new();
+        let Self::Csv { separator, escape_formulas } = self else {
+            let rows = StructArray::from(batch.clone());
+            let field = Arc::new(Field::new("", rows.data_type().clone(), false));
+            let mut encoder = make_encoder(&field, &rows, &json)?;
+            for row in 0..batch.num_rows() {
+                encoder.encode(row, &mut out);
+                out.push(b'\n');
+            }
+            return Ok(out);
+        };
+        let (plain, mut text) = (FormatOptions::default().with_display_error(false), Vec::new());
+        let columns = batch.schema_ref().fields().iter().zip(batch.columns());
+        let mut columns = columns
+            .map(|(field, array)| {
+                Ok((array.logical_nulls(), holds_text(field.data_type()), cells(field, array, &json, &plain)?))
+            })
+            .collect::<Result<Vec<_>>>()?;
+        for row in 0..batch.num_rows() {
+            let start = out.len();
+            for (nulls, is_text, write) in &mut columns {
+                if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
+                    text.clear();
+                    write(row, &mut text)?;
+                    quote(&text, separator, escape_formulas && *is_text, &mut out);
+                }
+                out.push(separator);
+            }
+            // Readers skip a row of nothing but separators.
+            if out.len() - start == columns.len() {
+                out.splice(start..start, *b"\"\"");
+            }
+            out.pop();
+            out.push(b'\n');
+        }
+        Ok(out)
+    }
+}
+
+fn holds_text(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Dictionary(_, values) => holds_text(values),
+        DataType::RunEndEncoded(_, values) => holds_text(values.data_type()),
+        other => other.is_string() || matches!(other, DataType::Union(..)),
+    }
+}
+
+type WriteCell<'a> = Box<dyn FnMut(usize, &mut Vec<u8>) -> Result<()> + 'a>;
+
+fn cells<'a>(
+    field: &'a FieldRef,
+    array: &'a ArrayRef,
+    json: &'a EncoderOptions,
+    plain: &FormatOptions<'a>,
+) -> Result<WriteCell<'a>> {
+    if array.data_type().is_nested() {
+        let mut encoder = make_encoder(field, array, json)?;
+        return Ok(Box::new(move |row, out| {
+            encoder.encode(row, out);
+            Ok(())
+        }));
+    }
+    let (formatter, mut text) = (ArrayFormatter::try_new(array, plain)?, String::new());
+    Ok(Box::new(move |row, out| {
+        text.clear();
+        formatter.value(row).write(&mut text)?;
+        out.extend_from_slice(text.as_bytes());
+        Ok(())
+    }))
+}
+
+fn quote(text: &[u8], separator: u8, escape_formulas: bool, out: &mut Vec<u8>) {
+    let is_formula = matches!(text.first(), Some(b'\t' | b'\r'))
+        || matches!(text.trim_ascii_start(), [b'=' | b'+' | b'-' | b'@', ..]);
+    let prefix: &[u8] = if escape_formulas && is_formula { b"'" } else { b"" };
+    // Other separators are quoted too, as a spreadsheet or a reader that guesses could cut the cell there.
+    let is_special = |&byte: &u8| {
+        byte == separator || matches!(byte, b'"' | b'\n' | b'\r') || (separator != b'\t' && b";\t|".contains(&byte))
+    };
+    if !text.trim_ascii().is_empty() && !text.iter().any(is_special) {
+        return out.extend(prefix.iter().chain(text));
+    }
+    out.extend(b"\"".iter().chain(prefix));
+    for part in text.split_inclusive(|&byte| byte == b'"') {
+        out.extend_from_slice(part);
+        out.extend(part.ends_with(b"\"").then_some(b'"'));
+    }
+    out.push(b'"');
+}
+
+/// Arrow would write NaN and infinity as null.
+#[derive(Debug)]
+struct Floats;
+
+struct FloatEncoder(arrow::array::Float64Array, bool);
+
+impl EncoderFactory for Floats {
+    fn make_default_encoder<'a>(
+        &self,
+        _: &'a FieldRef,
+        array: &'a dyn Array,
+        _: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        if !array.data_type().is_floating() {
+            return Ok(None);
+        }
+        let values = arrow::compute::cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone();
+        let encoder = FloatEncoder(values, array.data_type() == &DataType::Float64);
+        Ok(Some(NullableEncoder::new(Box::new(encoder), array.nulls().cloned())))
+    }
+}
+
+impl Encoder for FloatEncoder {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        // Writing to memory cannot fail.
+        let _ = match self.0.value(row) {
+            f64::INFINITY => write!(out, "Infinity"),
+            f64::NEG_INFINITY => write!(out, "-Infinity"),
+            value if self.1 => write!(out, "{value:?}"),
+            value => write!(out, "{:?}", value as f32),
+        };
+    }
+}

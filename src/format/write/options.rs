@@ -1,0 +1,115 @@
+//! How a dataset is written.
+
+use std::path::Path;
+use std::str::FromStr;
+
+use crate::base::error::{Error, Result};
+use crate::format::Format;
+
+/// How Parquet pages, or whole files of JSON Lines or CSV, are compressed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Compression {
+    /// Not at all.
+    None,
+    /// Quick to decode, and readable everywhere.
+    Snappy,
+    /// Smaller, and somewhat slower to decode.
+    Zstd,
+    /// The quickest to decode.
+    Lz4,
+    /// For old readers.
+    Gzip,
+    /// Small, and slow.
+    Brotli,
+}
+
+impl FromStr for Compression {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Ok(match name {
+            "none" => Self::None,
+            "snappy" => Self::Snappy,
+            "zstd" => Self::Zstd,
+            "lz4" => Self::Lz4,
+            "gzip" => Self::Gzip,
+            "brotli" => Self::Brotli,
+            _ => {
+                return Err(Error::invalid(format!("{name:?} is not one of snappy, zstd, lz4, gzip, brotli and none")));
+            }
+        })
+    }
+}
+
+/// The options of [`Dataset::write`](crate::Dataset::write).
+///
+/// ```no_run
+/// use arrowfeed::{Compression, Dataset, Format, WriteOptions};
+///
+/// let shards = WriteOptions::new(Format::Json).compression(Compression::Zstd).max_file_size(100_000_000);
+/// Dataset::open("corpus.parquet")?.write("shards", &shards)?;
+/// # Ok::<(), arrowfeed::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct WriteOptions {
+    pub(super) format: Format,
+    compression: Option<Compression>,
+    pub(super) max_file_size: Option<u64>,
+    separator: Option<char>,
+    pub(super) escape_formulas: bool,
+}
+
+impl WriteOptions {
+    /// Parquet, Arrow, CSV, or JSON Lines.
+    pub fn new(format: Format) -> Self {
+        Self { format, compression: None, max_file_size: None, separator: None, escape_formulas: false }
+    }
+
+    /// The default is Snappy for Parquet, and what the name ends in (`.gz`, `.zst`) for JSON Lines and CSV.
+    pub fn compression(self, compression: Compression) -> Self {
+        Self { compression: Some(compression), ..self }
+    }
+
+    /// Writes a folder of files of about this many bytes at most, rather than one file.
+    pub fn max_file_size(self, bytes: u64) -> Self {
+        Self { max_file_size: Some(bytes), ..self }
+    }
+
+    /// What separates the cells of CSV. The default is a tab if the name has `.tsv`, and otherwise a comma.
+    pub fn separator(self, separator: char) -> Self {
+        Self { separator: Some(separator), ..self }
+    }
+
+    /// In CSV, puts `'` before text that a spreadsheet would run as a formula.
+    pub fn escape_formulas(self, escape_formulas: bool) -> Self {
+        Self { escape_formulas, ..self }
+    }
+
+    /// The compression and the separator for `path`, or why the options do not go together.
+    pub(super) fn settle(&self, path: &Path) -> Result<(Compression, u8)> {
+        use Compression::{Gzip, Snappy, Zstd};
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        let has = |extensions: [&str; 2]| name.split('.').skip(1).any(|part| extensions.contains(&part));
+        let named = if has(["gz", "gzip"]) { Some(Gzip) } else { has(["zst", "zstd"]).then_some(Zstd) };
+        let problem = match (self.format, self.compression, self.separator) {
+            (Format::Text, ..) => "text cannot be written; use JSON Lines or CSV",
+            _ if self.max_file_size == Some(0) => "max_file_size must be more than 0 bytes",
+            (format, ..) if format != Format::Csv && (self.separator.is_some() || self.escape_formulas) => {
+                "separator= and escape_formulas= apply to CSV only"
+            }
+            (.., Some(mark)) if !mark.is_ascii() || matches!(mark, '"' | '\n' | '\r') => {
+                "separator= must be an ASCII character other than a quote or a newline"
+            }
+            (Format::Parquet, stated, _) => return Ok((stated.unwrap_or(Snappy), b',')),
+            (Format::Arrow, None | Some(Compression::None), _) => return Ok((Compression::None, b',')),
+            (Format::Arrow, ..) => "Arrow is written uncompressed, so that it can be mapped; use Parquet to compress",
+            (_, stated @ (None | Some(Compression::None | Gzip | Zstd)), separator) => {
+                let separator = separator.map_or(if has(["tsv", "tab"]) { b'\t' } else { b',' }, |mark| mark as u8);
+                return Ok((stated.or(named).unwrap_or(Compression::None), separator));
+            }
+            _ => "JSON Lines and CSV can be compressed with gzip or zstd, or none",
+        };
+        Err(Error::invalid(problem))
+    }
+}

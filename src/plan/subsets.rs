@@ -1,0 +1,99 @@
+//! Planning `split` and `sample`.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::logical_expr::{Expr, LogicalPlan, cast};
+
+use super::expr::{bind, index_of, pass_through};
+use super::rules::{beneath_order, is_sampled, pick};
+use super::{Verb, columns, schema_of, step};
+use crate::base::error::{Error, Result};
+
+pub(crate) fn split(
+    plan: &LogicalPlan,
+    fractions: &[f64],
+    seed: u64,
+    stratify: Option<&str>,
+) -> Result<Vec<LogicalPlan>> {
+    let total: f64 = fractions.iter().sum();
+    if !(fractions.iter().all(|&fraction| fraction >= 0.0) && (total - 1.0).abs() <= 1e-6) {
+        return Err(Error::invalid(format!(
+            "the fractions {fractions:?} must be 0 or more and add up to 1, as [0.9, 0.1] do"
+        )));
+    }
+    let stratify = stratify.map(|name| index_of(&schema_of(plan), name)).transpose()?;
+    let border =
+        |part: usize| if part == fractions.len() { 1.0 } else { fractions[..part].iter().sum::<f64>() / total };
+    let part = |part| {
+        let verb = Verb::Split { share: border(part)..border(part + 1), seed, stratify };
+        match is_sampled(plan) {
+            true => pick(plan, verb),
+            false => beneath_order(plan, "split", &mut |input| step(verb.clone(), vec![input.clone()], None)),
+        }
+    };
+    (0..fractions.len()).map(part).collect()
+}
+
+/// The options of [`Dataset::sample`](crate::Dataset::sample). A plain number of rows converts to it.
+#[derive(Clone, Debug)]
+pub struct Sampling {
+    count: u64,
+    weights: Option<Expr>,
+    replace: bool,
+    seed: u64,
+}
+
+impl Sampling {
+    /// `count` different rows, each as likely as any other.
+    pub fn new(count: u64) -> Self {
+        Self { count, weights: None, replace: false, seed: 0 }
+    }
+
+    /// Draws rows in proportion to a number, which must be finite and not negative.
+    pub fn weights(self, weights: Expr) -> Self {
+        Self { weights: Some(weights), ..self }
+    }
+
+    /// Lets a row be drawn more than once.
+    pub fn replace(self, replace: bool) -> Self {
+        Self { replace, ..self }
+    }
+
+    /// The default is 0.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+}
+
+impl From<u64> for Sampling {
+    fn from(count: u64) -> Self {
+        Self::new(count)
+    }
+}
+
+pub(crate) fn sample(plan: &LogicalPlan, Sampling { count, weights, replace, seed }: Sampling) -> Result<LogicalPlan> {
+    let (verb, schema) = (Verb::Sample { count, seed, replace, weighted: weights.is_some() }, schema_of(plan));
+    let Some(weights) = weights else { return step(verb, vec![plan.clone()], None) };
+    let (weights, field) = bind(weights, &schema)?;
+    if !(field.data_type().is_numeric() || field.data_type() == &DataType::Boolean) {
+        return Err(Error::invalid(format!("weights must be numbers, not {}", field.data_type())));
+    }
+    // The weights of nested samples can meet in one projection, so their names differ.
+    fn depth(plan: &LogicalPlan) -> usize {
+        1 + plan.inputs().into_iter().map(depth).max().unwrap_or(0)
+    }
+    let mut outputs = pass_through(&schema);
+    outputs.push((
+        Arc::new(Field::new(format!("(weight {})", depth(plan)), DataType::Float64, true)),
+        cast(weights, DataType::Float64),
+    ));
+    over_weights(verb, columns::project(plan, outputs)?)
+}
+
+/// A weighted sample of `input`, whose last column holds the weights.
+pub(super) fn over_weights(verb: Verb, input: LogicalPlan) -> Result<LogicalPlan> {
+    let fields = input.schema().fields();
+    let schema = Schema::new(&fields[..fields.len() - 1]);
+    step(verb, vec![input], Some(Arc::new(schema)))
+}
