@@ -33,11 +33,11 @@ from ._errors import (
     StorageError,
     TooLargeError,
 )
-from ._expr import Expr, col, lit
+from ._expr import Expr, coalesce, col, concat_str, len, lit, struct, when
 from ._loader import Loader
 from ._opening import open
 from ._ragged import Ragged
-from ._sources import concat, from_arrow, from_dict, sql
+from ._sources import concat, from_arrow, from_dict, from_iter, sql
 
 __version__: str = _native.__version__
 
@@ -58,14 +58,20 @@ __all__ = [
     "RowIndexError",
     "StorageError",
     "TooLargeError",
+    "coalesce",
     "col",
     "concat",
+    "concat_str",
     "from_arrow",
     "from_dict",
+    "from_iter",
+    "len",
     "lit",
     "open",
     "sql",
+    "struct",
     "text",
+    "when",
 ]
 
 # A worker that is inside a user's function while the interpreter is torn down would crash it.

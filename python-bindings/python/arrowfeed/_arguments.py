@@ -33,6 +33,11 @@ def integer(what: str, value: Any, *, least: int = 0, most: int = 2**63 - 1) -> 
     return number
 
 
+def seed(value: object) -> int:
+    """A seed of 64 bits."""
+    return integer("seed", value, most=2**64 - 1)
+
+
 def flag(what: str, value: object) -> bool:
     """True or False. Truthiness would let the string "false" through."""
     if not isinstance(value, bool | np.bool_):

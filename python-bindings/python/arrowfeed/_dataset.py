@@ -14,11 +14,12 @@ from ._loader import Loader
 from ._mapping import MappingVerbs
 from ._readers import Readers
 from ._relational import RelationalVerbs
+from ._statistical import StatisticalVerbs
 from ._writers import Writers
 
 
-class Dataset(MappingVerbs, RelationalVerbs, Readers, Writers):
-    """Rows in a defined order: immutable, lazy and picklable. Made by `open`, `from_arrow` or `from_dict`.
+class Dataset(MappingVerbs, RelationalVerbs, StatisticalVerbs, Readers, Writers):
+    """Rows in a defined order: immutable, lazy and picklable. Made by `open` or a `from_` function.
 
     Each verb returns a new dataset and does its work only when rows are read. A wrong column name or type
     fails at the verb that names it. Pickling sends paths and the plan, and is refused on arrival if a file
@@ -56,7 +57,7 @@ class Dataset(MappingVerbs, RelationalVerbs, Readers, Writers):
             seed: Together with the epoch, decides the order.
             window: A size such as "1GB", for slow storage: shuffles blocks, then rows within that many bytes.
         """
-        seed, size = _arguments.integer("seed", seed, most=2**64 - 1), _arguments.size("window", window)
+        seed, size = _arguments.seed(seed), _arguments.size("window", window)
         return self._then(self._native.shuffle(seed, size), "shuffle", seed, window=size)
 
     def limit(self, n: int) -> Dataset:

@@ -72,7 +72,7 @@ class Fingerprint:
                 continue
             if not _are_alike(old, new):
                 raise InvalidError(
-                    f'"{name}" has changed since the function was given to map() or filter(), so its results '
+                    f'"{name}" has changed since the function was given to its verb, so its results '
                     "would be cached as those of the old value; make the dataset again, or bind the value "
                     "with functools.partial or a default argument"
                 )

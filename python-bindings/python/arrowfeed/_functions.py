@@ -73,6 +73,45 @@ def batch_map(function: Function, output: pa.Schema) -> Adapter:
     return adapter
 
 
+def row_flat_map(function: Function, output: pa.Schema) -> Adapter:
+    """Adapts a function from a row to any number of dicts of exactly the `output` columns."""
+    conformers = {field.name: Conformer(field) for field in output}
+
+    def accept(result: object) -> list[dict[str, Any]]:
+        return [require_keys(row, conformers) for row in as_rows(result)]
+
+    def adapter(batch: pa.RecordBatch) -> pa.RecordBatch:
+        rows, origins = flattened(call_on_rows(function, to_rows(batch), accept))
+        try:
+            arrays = [conform([row[name] for row in rows]) for name, conform in conformers.items()]
+        except RowFailure as failure:
+            raise RowFailure(origins[failure.index]) from failure.__cause__
+        return pa.RecordBatch.from_arrays(arrays, schema=output)
+
+    return adapter
+
+
+def batch_flat_map(function: Function, output: pa.Schema) -> Adapter:
+    """Adapts a function from a record batch to any number of rows of exactly the `output` columns."""
+    conformers = {field.name: Conformer(field) for field in output}
+
+    def adapter(batch: pa.RecordBatch) -> pa.RecordBatch:
+        columns = require_keys(call_on_batch(function, batch, flat=True), conformers)
+        try:
+            arrays = [conform(columns[name]) for name, conform in conformers.items()]
+        except RowFailure as failure:
+            # The index is that of a result, and says nothing of the row that it came from.
+            raise failure.__cause__ or failure from None
+        return pa.RecordBatch.from_arrays(arrays, schema=output)
+
+    return adapter
+
+
+def flattened(groups: list[list[dict[str, Any]]]) -> tuple[list[dict[str, Any]], list[int]]:
+    """The rows of all groups, and the index of each row's group."""
+    return [row for group in groups for row in group], [index for index, group in enumerate(groups) for _ in group]
+
+
 def call_on_rows(function: Function, rows: Iterable[dict[str, Any]], accept: Function) -> list[Any]:
     """What `accept` makes of each row's result. Any failure is a `RowFailure`."""
     results = []
@@ -88,8 +127,8 @@ def call_on_rows(function: Function, rows: Iterable[dict[str, Any]], accept: Fun
     return results
 
 
-def call_on_batch(function: Function, batch: pa.RecordBatch) -> dict[str, Any]:
-    """The columns that a batched function returns, each as long as the batch."""
+def call_on_batch(function: Function, batch: pa.RecordBatch, *, flat: bool = False) -> dict[str, Any]:
+    """The columns that a batched function returns: of one length, which unless `flat` is the batch's."""
     _native.check_cancelled()
     try:
         result = function(batch)
@@ -103,11 +142,14 @@ def call_on_batch(function: Function, batch: pa.RecordBatch) -> dict[str, Any]:
     for name, values in columns.items():
         if isinstance(values, str | bytes | Mapping) or not isinstance(values, Sized):
             raise InvalidError(f'it returned one {type(values).__name__} for "{name}", not a value for each row')
-        if len(values) != batch.num_rows:
+        if not flat and len(values) != batch.num_rows:
             raise InvalidError(
                 f'it returned {len(values)} values of "{name}" for {batch.num_rows} rows; '
-                "a map keeps the number of rows, so use filter() to remove some"
+                "a map keeps the number of rows, so use filter() or flat_map() to change it"
             )
+    lengths = {name: len(values) for name, values in columns.items()}
+    if len(set(lengths.values())) > 1:
+        raise InvalidError(f"the columns that it returns must have the same length, but have {lengths}")
     return columns
 
 
@@ -116,6 +158,19 @@ def as_row(result: object) -> dict[str, Any]:
     if not isinstance(result, Mapping):
         raise InvalidError(f"it must return a dict of columns, such as {{'y': value}}, not {type(result).__name__}")
     return dict(result)
+
+
+def as_rows(result: object) -> list[dict[str, Any]]:
+    """The rows that a function of `flat_map` returns or yields."""
+    if isinstance(result, str | bytes | Mapping) or not isinstance(result, Iterable):
+        raise InvalidError(f"it must yield dicts or return a list of them, even if empty, not {type(result).__name__}")
+    rows = []
+    for row in result:
+        _native.check_cancelled()
+        if not isinstance(row, Mapping):
+            raise InvalidError(f"each row that it gives must be a dict of columns, not {type(row).__name__}")
+        rows.append(dict(row))
+    return rows
 
 
 def require_keys(result: dict[str, Any], expected: Mapping[str, object]) -> dict[str, Any]:

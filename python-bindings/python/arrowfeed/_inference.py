@@ -15,29 +15,36 @@ _FIRST_ROWS = 16
 # Only a column that has been null or empty so far makes the trial go on.
 _STEP_ROWS = 256
 _MOST_ROWS = 100_000
-_ADVICE = 'give map() the types, as in schema={"name": pyarrow.int64()}'
+_ADVICE = 'give the types, as in schema={"name": pyarrow.int64()}'
 
 
-def output_schema(dataset: _native.Dataset, function: Function, inputs: list[str], batched: bool) -> pa.Schema:
-    """The columns that the function returns, with their types."""
-    types: dict[str, pa.DataType] = {}
+def output_schema(
+    dataset: _native.Dataset, function: Function, inputs: list[str], *, batched: bool, flat: bool
+) -> pa.Schema:
+    """The columns that the function returns, with their types. A `flat` one gives any number of rows."""
+    types: dict[str, pa.DataType] | None = None
     tried = 0
     for batch in _trial_batches(dataset, inputs):
         try:
-            found = _batch_types(function, batch) if batched else _row_types(function, batch)
-            types = _merged(types, found) if tried else found
+            found = (_batch_types if batched else _row_types)(function, batch, flat)
+            if found is not None:
+                types = found if types is None else _merged(types, found)
         except KeyboardInterrupt:
             raise
         except BaseException as error:
             _fail(dataset, function, inputs, tried, error)
         tried += batch.num_rows
-        unknown = [name for name, type_ in types.items() if _is_unknown(type_)]
-        if not unknown:
+        unknown = [name for name, type_ in (types or {}).items() if _is_unknown(type_)]
+        if types is not None and not unknown:
             break
         if tried >= _MOST_ROWS:
+            if types is None:
+                break
             raise InvalidError(f'"{unknown[0]}" is null or empty in the first {tried:,} rows; {_ADVICE}')
     if not tried:
         raise InvalidError(f"there is no row to try the function on; {_ADVICE}")
+    if types is None:
+        raise InvalidError(f"the function gave no row for the first {tried:,} rows; {_ADVICE}")
     if not types or not all(isinstance(name, str) for name in types):
         raise InvalidError(f"the function must return at least one column, named by a string, not {list(types)}")
     return pa.schema(types)
@@ -56,20 +63,27 @@ def _trial_batches(dataset: _native.Dataset, inputs: list[str]) -> Iterator[pa.R
             seen = max(0, seen - chunk.num_rows)
 
 
-def _batch_types(function: Function, batch: pa.RecordBatch) -> dict[str, pa.DataType]:
-    return {name: _type_of(name, values) for name, values in _functions.call_on_batch(function, batch).items()}
+def _batch_types(function: Function, batch: pa.RecordBatch, flat: bool) -> dict[str, pa.DataType] | None:
+    columns = _functions.call_on_batch(function, batch, flat=flat)
+    # An empty NumPy array is of floats, whatever the function gives when it has rows.
+    if flat and not any(len(values) or isinstance(values, pa.Array | pa.ChunkedArray) for values in columns.values()):
+        return None
+    return {name: _type_of(name, values) for name, values in columns.items()}
 
 
-def _row_types(function: Function, batch: pa.RecordBatch) -> dict[str, pa.DataType]:
+def _row_types(function: Function, batch: pa.RecordBatch, flat: bool) -> dict[str, pa.DataType] | None:
     given = to_rows(batch)
-    results = _functions.call_on_rows(function, map(dict, given), _functions.as_row)
-    for index, result in enumerate(results):
+    accept = _functions.as_rows if flat else lambda result: [_functions.as_row(result)]
+    results, origins = _functions.flattened(_functions.call_on_rows(function, map(dict, given), accept))
+    if not results:
+        return None
+    for index, result in zip(origins, results, strict=True):
         try:
             _functions.require_keys(result, results[0])
         except InvalidError as error:
             raise RowFailure(index) from error
     # Python values have lost their width, so a column that passes through takes its type from the input.
-    untouched = to_rows(batch)
+    given, untouched = ([rows[index] for index in origins] for rows in (given, to_rows(batch)))
     types = {}
     for name in results[0]:
         values = [result[name] for result in results]

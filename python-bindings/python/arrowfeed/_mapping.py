@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence, Sized
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import pyarrow as pa
 
@@ -16,6 +16,14 @@ from ._functions import Function
 
 if TYPE_CHECKING:
     from ._dataset import Dataset
+
+# By verb, and whether the function is batched.
+_ADAPTERS = {
+    ("map", False): _functions.row_map,
+    ("map", True): _functions.batch_map,
+    ("flat_map", False): _functions.row_flat_map,
+    ("flat_map", True): _functions.batch_flat_map,
+}
 
 
 class MappingVerbs(Base):
@@ -78,7 +86,9 @@ class MappingVerbs(Base):
                 raise InvalidError(
                     f"map(function) has no option {unknown[0]}=; give named columns a map() of their own"
                 )
-            return self._map_function(function, **keywords)
+            if not callable(function):
+                raise _arguments.wrong_type("map()'s unnamed argument", "a function (or write map(name=...))", function)
+            return self._apply("map", function, **keywords)
         if not keywords:
             raise InvalidError("map() needs a function, or columns such as map(y='x + 1')")
         for name, value in keywords.items():
@@ -95,23 +105,51 @@ class MappingVerbs(Base):
         native = self._native.map([(name, built(value)) for name, value in columns.items()])
         return self._then(native, "map", **columns)
 
-    def _map_function(
-        self, function: Function, batched: bool = False, inputs: Sequence[str] | None = None, schema: Any = None
+    def flat_map(
+        self,
+        function: Function,
+        /,
+        *,
+        batched: bool = False,
+        inputs: Sequence[str] | None = None,
+        schema: pa.Schema | Mapping[str, Any] | None = None,
     ) -> Dataset:
+        """Replaces each row by any number of rows, in order. The result has only the function's columns.
+
+        It runs once, over epoch 0, on first use. A result that does not fit the schema is an error.
+
+        Args:
+            function: Given a row's dict, it yields dicts or returns a list of them.
+            batched: Whether it takes a `pyarrow.RecordBatch`, and returns a batch or dict of any length.
+            inputs: The columns that it is given; by default, all.
+            schema: The columns that it returns, as a `pyarrow.Schema` or a dict of types. Without this, it is
+                tried on the first rows now.
+        """
         if not callable(function):
-            raise _arguments.wrong_type("map()'s unnamed argument", "a function (or write map(name=...))", function)
-        batched, names = _arguments.flag("batched", batched), self._inputs(inputs)
+            raise _arguments.wrong_type(
+                "flat_map()'s argument", "a function (for a list column, see explode)", function
+            )
+        return self._apply("flat_map", function, batched, inputs, schema)
+
+    def _apply(
+        self,
+        verb: Literal["map", "flat_map"],
+        function: Function,
+        batched: bool = False,
+        inputs: Sequence[str] | None = None,
+        schema: Any = None,
+    ) -> Dataset:
+        batched, names, flat = _arguments.flag("batched", batched), self._inputs(inputs), verb == "flat_map"
         # Before the trial, which may change state that the function keeps.
-        fingerprint = Fingerprint(function, "batches" if batched else "rows")
+        fingerprint = Fingerprint(function, verb, "batches" if batched else "rows")
         if schema is None:
-            output = _inference.output_schema(self._native, function, names, batched)
+            output = _inference.output_schema(self._native, function, names, batched=batched, flat=flat)
         elif not len(output := _arguments.schema("schema", schema)):
             raise InvalidError("schema must name the columns that the function returns, but is empty")
-        adapter = _functions.checked(
-            (_functions.batch_map if batched else _functions.row_map)(function, output), fingerprint
-        )
-        native = self._native.map_function(adapter, _functions.name_of(function), names, output, fingerprint.digest)
-        return self._using(fingerprint)._then(native, "map", function, batched=batched, inputs=names, schema=output)
+        adapter = _functions.checked(_ADAPTERS[verb, batched](function, output), fingerprint)
+        apply = self._native.flat_map_function if flat else self._native.map_function
+        native = apply(adapter, _functions.name_of(function), names, output, fingerprint.digest)
+        return self._using(fingerprint)._then(native, verb, function, batched=batched, inputs=names, schema=output)
 
     def _inputs(self, inputs: Sequence[str] | None) -> list[str]:
         schema = self.schema

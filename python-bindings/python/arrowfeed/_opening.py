@@ -98,7 +98,7 @@ def _absolute(source: str) -> str:
 
 
 def _open_files(sources: list[str], options: dict[str, Any], expected_fingerprint: str | None) -> Dataset:
-    native = _native.Dataset.open(sources, **{"format": None} | options)
+    native = _native.Dataset.open(sources, **options)
     fingerprint = native.source_fingerprint()
     if expected_fingerprint not in (None, fingerprint):
         others = f" or one of {len(sources) - 1} other sources" if len(sources) > 1 else ""

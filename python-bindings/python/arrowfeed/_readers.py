@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import importlib
+import shutil
+import sys
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, SupportsIndex, cast, overload
 
 import pyarrow as pa
 
-from . import _arguments, _collate, _reading
+from . import _arguments, _collate, _hugging_face, _reading
 from ._arrays import to_rows
 from ._base import Base
 from ._errors import InvalidError, RowIndexError
@@ -79,6 +81,21 @@ class Readers(Base):
         """The first `n` rows."""
         return _reading.head(self._native, _arguments.integer("head", n))
 
+    def show(self, n: int = 10) -> None:
+        """Prints the first `n` rows as a table that fits the terminal."""
+        text = self._native.show(_arguments.integer("the number of rows to show", n), _width())
+        # A console that lacks some character should still show the rest.
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        print(text.rstrip("\n").encode(encoding, "replace").decode(encoding))
+
+    def __repr__(self) -> str:
+        """The columns, and the first rows if they are cheap: a debugger calls this, so it runs no function or pass."""
+        return self._native.glance(False, _width())
+
+    def _repr_html_(self) -> str:
+        """The same for a notebook."""
+        return self._native.glance(True, _width())
+
     def explain(self, analyze: bool = False) -> str:
         """Says which rows are read in what order, how each column is read, and what will be cached.
 
@@ -99,8 +116,16 @@ class Readers(Base):
         """All rows of epoch 0 as a Polars frame."""
         return importlib.import_module("polars").from_arrow(self.to_arrow(), rechunk=False)
 
+    def to_huggingface(self) -> Any:
+        """All rows of epoch 0 as a Hugging Face `Dataset`. Encoded labels are a `ClassLabel`, and tensors are lists."""
+        return _hugging_face.dataset(self.to_arrow(), self._native.label_names)
+
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Streams epoch 0 to any library that takes the Arrow PyCapsule interface."""
         schema = self.schema
         reader = pa.RecordBatchReader.from_batches(schema, _reading.in_schema(self._native.scan(), schema))
         return reader.__arrow_c_stream__(requested_schema)
+
+
+def _width() -> int:
+    return shutil.get_terminal_size((120, 24)).columns

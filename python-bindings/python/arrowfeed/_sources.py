@@ -1,13 +1,14 @@
 """Datasets from objects in memory and from other datasets."""
 
+import itertools
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
 
-from . import _arguments, _native
+from . import _arguments, _gathering, _native, _reading
 from ._arrays import to_array
 from ._dataset import Dataset
 from ._errors import InvalidError
@@ -20,6 +21,7 @@ def from_arrow(data: Any) -> Dataset:
 
     Arrow memory is shared, not copied, and a stream is read to its end. A list of record batches is taken too,
     and a Hugging Face `Dataset`, which stays mapped and keeps the order of its `shuffle` or `select`.
+    The NumPy columns of a pandas frame are copied, so that writing to it later changes no row.
     """
     if isinstance(data, Dataset):
         return data
@@ -27,6 +29,8 @@ def from_arrow(data: Any) -> Dataset:
         return _from_hugging_face(data)
     if _is_instance(data, "datasets", "DatasetDict"):
         raise InvalidError(f"this is a dict of datasets; choose one of its splits, {list(data)}")
+    if _is_instance(data, "datasets", "IterableDataset"):
+        raise InvalidError("this Hugging Face dataset is a stream of rows; give it to from_iter()")
     table = _as_table(data)
     return Dataset(_native.Dataset.from_arrow(table), Recipe(from_arrow, (table,)))
 
@@ -50,6 +54,26 @@ def from_dict(columns: Mapping[str, Any]) -> Dataset:
     if len(set(lengths.values())) > 1:
         raise InvalidError(f"the columns must have the same length, but have {lengths}")
     return from_arrow(pa.table(arrays))
+
+
+def from_iter(rows: Iterable[Mapping[str, Any]], *, types: pa.Schema | Mapping[str, Any] | None = None) -> Dataset:
+    """A dataset of a finite iterable of dicts, which is read now and stored in the cache a few megabytes at a time.
+
+    Types are found from all the rows: an absent key is a null, and integers among floats are floats. Values of two
+    kinds, such as text and a number, are an error that names the row. Pickling the dataset sends its rows.
+
+    Args:
+        rows: The dicts. A NumPy array of two or more dimensions is a tensor, and keeps one shape in its column.
+        types: The types of some columns, as in `{"id": "uint64"}`. A value that does not fit is an error.
+    """
+    if isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable):
+        raise _arguments.wrong_type("the argument of from_iter()", "an iterable of dicts (see from_dict)", rows)
+    gatherer = _gathering.Gatherer(_arguments.schema("types", {} if types is None else types))
+    # The native module would refuse integers and then floats, so the stream is cut wherever a number widens.
+    stages = itertools.groupby(gatherer.batches(rows), lambda _: gatherer.widenings)
+    parts = [_native.Dataset.from_batches(batches) for _, batches in stages]
+    native = parts[0] if len(parts) == 1 else _native.Dataset.from_batches(_widened(parts, gatherer.types))
+    return Dataset(native, Recipe(from_arrow, (_PickledAsTable(native),)))
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
@@ -85,6 +109,23 @@ def _query(query: str, tables: dict[str, Dataset]) -> Dataset:
     return Dataset(native, Recipe(_query, (query, tables)))
 
 
+def _widened(parts: list[_native.Dataset], types: dict[str, pa.DataType]) -> Iterator[pa.RecordBatch]:
+    for part in parts:
+        for batch in part.scan():
+            names = batch.schema.names
+            yield pa.record_batch([_gathering.widen(name, batch[name], types[name]) for name in names], names)
+
+
+class _PickledAsTable:
+    """Rows that cannot be made again. Their entry in the cache may be gone, or on another machine, on arrival."""
+
+    def __init__(self, native: _native.Dataset) -> None:
+        self._native = native
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pa.table, (_reading.table(self._native, self._native.scan()),)
+
+
 def _is_instance(value: object, module: str, name: str) -> bool:
     # Nothing can be an instance of a class that was never imported, so these slow imports are not needed.
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
@@ -97,7 +138,10 @@ def _as_table(data: Any) -> pa.Table:
         if _is_instance(data, "pandas", "DataFrame"):
             # An index without a name is only the numbering of the rows.
             keep_index = any(name is not None for name in data.index.names)
-            return pa.Table.from_pandas(data, preserve_index=keep_index).replace_schema_metadata()
+            # Arrow would share NumPy's memory, and a later write to the frame would change the dataset.
+            return pa.Table.from_pandas(data.copy(), preserve_index=keep_index).replace_schema_metadata()
+        if _is_instance(data, "polars", "LazyFrame"):
+            data = data.collect()
         if hasattr(data, "__arrow_c_stream__"):
             return pa.RecordBatchReader.from_stream(data).read_all()
         if hasattr(data, "__arrow_c_array__"):
@@ -106,7 +150,7 @@ def _as_table(data: Any) -> pa.Table:
             return pa.Table.from_batches(data)
     except (pa.ArrowException, TypeError, ValueError) as error:
         raise InvalidError(f"the {type(data).__name__} cannot be read as an Arrow table: {error}") from error
-    expected = "a table with the Arrow PyCapsule interface (for a dict, use from_dict)"
+    expected = "a table with the Arrow PyCapsule interface (for a dict, use from_dict; for rows, from_iter)"
     raise _arguments.wrong_type("the argument of from_arrow()", expected, data)
 
 
