@@ -118,3 +118,122 @@ def test_where_sql_differs_from_python():
     rows = af.from_dict({"n": [7], "items": [[10, 20]], "x": [float("nan")]})
     mapped = rows.map(sql="n / 2", python=af.col("n") / 2, first="items[1]", above="x > 1e308")
     assert mapped.drop("n", "items", "x")[0] == {"sql": 3, "python": 3.5, "first": 10, "above": True}
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda x: x.round(-1), "at least 0"),
+        (lambda x: x.round(1, "up"), "half_to_even"),
+        (lambda x: x.log("e"), "a number"),
+        (lambda x: x.is_between(0, 1, "open"), "left"),
+        (lambda x: x.fill_null(None), "other than None"),
+        (lambda x: x.cast("int64", strict="no"), "True or False"),
+        (lambda x: x.alias(1), "a string"),
+        (lambda x: x.std(2), "at most 1"),
+        (lambda x: x.quantile(50), "0 to 1"),
+        (lambda x: x.str.contains(1), "a string"),
+        (lambda x: x.str.contains_any("ab"), "list of strings"),
+        (lambda x: x.str.extract("ab"), "group_index=0"),
+        (lambda x: x.str.extract("(?x)(a) # (b)"), "comments"),
+        (lambda x: x.str.slice(0, -1), "at least 0"),
+        (lambda x: x.str.pad_start(3, "ab"), "one character"),
+        (lambda x: x.list.get("0"), "an integer"),
+        (lambda x: x.dt.truncate("2h"), "1h"),
+        (lambda x: x.dt.offset_by("1 day"), "1mo"),
+        (lambda x: x.dt.offset_by("9999999999y"), "too long"),
+        (lambda x: af.when(), "at least one"),
+        (lambda x: af.coalesce(), "at least one"),
+        (lambda x: af.struct(x, x + 1), "alias"),
+    ],
+)
+def test_a_wrong_argument_fails_where_it_is_given(make, message):
+    with pytest.raises(af.Error, match=message):
+        make(af.col("x"))
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        af.col("n") ^ 1,
+        af.col("n").sum(),
+        af.col("n").list.len(),
+        af.col("n").dt.year(),
+        af.col("text").sqrt(),
+        af.col("text").round(),
+        af.col("text").dt.total_days(),
+        af.col("items").str.to_uppercase(),
+        af.col("meta").struct.field("nope"),
+        af.col("nope").floor(),
+    ],
+    ids=repr,
+)
+def test_a_wrong_type_fails_at_the_verb(wrong):
+    with pytest.raises(af.Error):
+        af.from_dict({"n": [1], "text": ["1"], "items": [[1]], "meta": [{"a": 1}]}).map(y=wrong)
+
+
+@pytest.mark.parametrize(
+    ("values", "refused", "message"),
+    [
+        ([[1, 2], [1]], af.col("x").list.get(1), "null_on_oob"),
+        ([[1], []], af.col("x").list.get(-1), "null_on_oob"),
+        ([[1], [2**53, 1]], af.col("x").list.sum(), "float64"),
+        ([1, 39], 3 ** af.col("x"), "float64"),
+        ([1, -1], 3 ** af.col("x"), "negative power"),
+        ([1, 2**32], af.col("x") ** 2, "(?i)overflow"),
+        ([datetime.date(2024, 1, 1), datetime.date(9999, 12, 31)], af.col("x").dt.truncate("1y"), "range"),
+        (["1", "x"], af.col("x").cast("int64"), "'x'"),
+        (["2024-01-31", "2024-02-31"], af.col("x").str.to_date(), "2024-02-31"),
+    ],
+    ids=str,
+)
+def test_a_row_without_an_exact_answer_is_an_error(values, refused, message):
+    mapped = af.from_dict({"x": values}).map(y=refused)
+    assert mapped[0]["y"] is not None
+    with pytest.raises(af.Error, match=message):
+        mapped.to_arrow()
+
+
+def test_a_branch_is_computed_only_for_its_rows():
+    x = af.col("x")
+    guarded = af.when(x.list.len() > 1).then(x.list.get(1)).otherwise(-1)
+    assert af.from_dict({"x": [[1, 2], []]}).map(y=guarded)["y"].to_pylist() == [2, -1]
+
+
+@pytest.mark.parametrize("kind", [pa.int8(), pa.uint64(), pa.float32(), pa.decimal128(9, 2)], ids=str)
+def test_rounding_and_clipping_keep_the_type(kind):
+    x = af.col("x")
+    rows = af.from_dict({"x": pa.array([0, 3, 9], pa.int8()).cast(kind)})
+    result = rows.map(x=x.abs().fill_nan(0).clip(1, 5)).map(x=x.round(1).floor().ceil())["x"]
+    assert (result.type, result.to_pylist()) == (kind, [1, 3, 5])
+
+
+def test_a_field_of_a_null_struct_is_null():
+    hidden = pa.StructArray.from_arrays([pa.array([1, 2])], ["a"], mask=pa.array([False, True]))
+    assert af.from_dict({"m": hidden}).map(a=af.col("m").struct["a"])["a"].to_pylist() == [1, None]
+
+
+def test_a_shared_part_is_built_once():
+    class Counted:
+        builds = 0
+
+        def _build(self):
+            self.builds += 1
+            return "id"
+
+    name = Counted()
+    doubled = functools.reduce(lambda x, _: x + x, range(8), af.Expr("id", "column", name))
+    assert numbers(3).map(y=doubled)["y"].to_pylist() == [0, 256, 512]
+    assert name.builds == 1
+
+
+def test_an_expression_that_doubles_without_end_is_refused():
+    with pytest.raises(af.InvalidError, match=r"map\(\) first"):
+        functools.reduce(lambda x, _: x + x, range(100), af.col("id"))
+
+
+def test_an_expression_prints_as_it_was_written():
+    assert repr((af.col("t").str.head(2).str.len_chars() // 2).alias("n")) == (
+        "(col('t').str.head(2).str.len_chars() // 2).alias('n')"
+    )

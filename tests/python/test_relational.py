@@ -48,6 +48,29 @@ CHAINS = {
             rows=pl.len(), spread=pl.col("n").max() - pl.col("id").min(), ids="id"
         ),
     ),
+    "group with expressions": (
+        lambda ds: ds.group_by([LANG]).agg(
+            af.len(), [af.col("n").sum(), af.col("n").max().alias("top")], last=af.col("id").last(), low="min(id)"
+        ),
+        lambda df: df.group_by([LANG], maintain_order=True).agg(
+            pl.len(),
+            pl.col("n").sum(),
+            pl.col("n").max().alias("top"),
+            last=pl.col("id").last(),
+            low=pl.col("id").min(),
+        ),
+    ),
+    "computed keys": (
+        lambda ds: ds.group_by(af.col("n") // 4, LANG, size=af.col("tags").list.len()).agg(t=af.col("n").sum()),
+        lambda df: df.group_by(pl.col("n") // 4, LANG, size=pl.col("tags").list.len(), maintain_order=True).agg(
+            t=pl.col("n").sum()
+        ),
+    ),
+    "aggregates that differ by a cast": (
+        lambda ds: ds.group_by("n").agg(a=af.col("id").max(), b=af.col("id").cast(str).max()),
+        lambda df: df.group_by("n", maintain_order=True).agg(a=pl.col("id").max(), b=pl.col("id").cast(str).max()),
+    ),
+    "group sizes": (lambda ds: ds.group_by("n").len(), lambda df: df.group_by("n", maintain_order=True).len()),
     "one group": (lambda ds: ds.group_by().agg(n="sum(n)"), lambda df: df.select(pl.col("n").sum())),
     "explode": (lambda ds: ds.explode("tags"), lambda df: df.filter(pl.col("tags").list.len() > 0).explode("tags")),
     "unnest": (lambda ds: ds.unnest("meta"), lambda df: df.unnest("meta")),
@@ -95,6 +118,15 @@ def test_a_right_join_keeps_the_key_of_an_unmatched_row():
         (lambda ds: ds.distinct("nope"), "nope"),
         (lambda ds: ds.group_by("nope").agg(n="count(*)"), "nope"),
         (lambda ds: ds.group_by("n").agg(x="id + 1"), "not an aggregate"),
+        (lambda ds: ds.group_by("n").agg(af.col("nope").sum()), "nope"),
+        (lambda ds: ds.group_by("n").agg(af.col("nope").len()), "nope"),
+        (lambda ds: ds.group_by("n").agg(af.col(LANG).mean()), "(?i)utf8"),
+        (lambda ds: ds.group_by("n").agg(af.col("id").min(), af.col("id").max()), "alias"),
+        (lambda ds: ds.group_by("n").agg(af.col("n").sum()), "alias"),
+        (lambda ds: ds.group_by("n").agg("count(*)"), "needs a name"),
+        (lambda ds: ds.group_by("n").agg(x=1), "SQL string"),
+        (lambda ds: ds.group_by("n").agg(af.col("id") - af.col("id").min()), "outside of an aggregate"),
+        (lambda ds: ds.group_by(1), "column name"),
         (lambda ds: ds.explode("n"), "needs lists"),
         (lambda ds: ds.unnest("n"), "needs a struct"),
         (lambda ds: ds.join(ds, "id", how="outer"), "full"),

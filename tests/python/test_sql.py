@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support import assert_lists
 
 ROWS = 3000
 random = np.random.default_rng(0)
@@ -18,6 +19,11 @@ DOCS = pa.table(
         "score": random.integers(0, 64, ROWS) / 64,
         "tokens": pa.array(random.integers(1, 50, ROWS), mask=random.random(ROWS) < 0.05),
         "tags": [list(range(n, 0, -1)) for n in random.integers(0, 4, ROWS)],
+        "text": pa.array(
+            random.choice(["", "the cat", "a café, a cat", "中文 the"], ROWS), mask=random.random(ROWS) < 0.1
+        ),
+        "day": pa.array(random.integers(19_000, 20_000, ROWS, np.int32), pa.date32()),
+        "meta": [None if row % 7 == 0 else {"site": f"s{row % 5}", "depth": row % 3} for row in range(ROWS)],
     }
 )
 LANGS = pa.table({"lang": ["zh", "en", "fr", "en"], "Name": ["Chinese", "English", "French", "British"], "k": range(4)})
@@ -48,6 +54,25 @@ QUERIES = [
     ("select id from docs where score > (select avg(score) from docs)", "id"),
     ("select id, rank() over (order by score) r, sum(tokens) over (partition by lang) t from docs", "id"),
     ("with long as (select * from docs where tokens > 40) select lang, count(*) n from long group by lang", "min(id)"),
+    ("select length(text) n, substr(text, 3, 4) s, replace(text, 'a', 'é') r, text || '!' e from docs", "id"),
+    ("select id from docs where text like '%caf_,%' or text ilike 'THE%'", "id"),
+    ("select regexp_replace(text, '[aeé]', '', 'g') r, split_part(text, ' ', 2) w, md5(text) h from docs", "id"),
+    ("select coalesce(lang, text, '?') c, nullif(tokens, 7) n, try_cast(lang as int) i from docs", "id"),
+    ("select id from docs where lang is distinct from 'en' and tokens not in (1, 2, 3)", "id"),
+    ("select floor(score * 10) b, count(*) n, avg(score) a from docs group by 1", "min(id)"),
+    ("select extract(year from day) y, extract(month from day) m, max(day) d from docs group by 1, 2", "min(id)"),
+    ("select id, day from docs where day between date '2023-01-01' and date '2023-01-31'", "id"),
+    ("select length(tags) n, tags[1] a, array_has(tags, 2) b from docs", "id"),
+    ("select sum(length(tags)) n from docs where length(tags) > 1", ""),
+    ("select meta['site'] s, sum(meta['depth']) d from docs group by 1", "min(id)"),
+    ("select lang, bool_and(tokens > 1) a, bool_or(text = '') o from docs group by lang", "min(id)"),
+    ("select tokens, string_agg(lang, ',' order by id desc) s from docs group by tokens", "min(id)"),
+    ("select sum(tokens) over (order by id rows between 2 preceding and current row) s from docs", "id"),
+    ("select dense_rank() over (partition by lang order by day desc) r from docs", "id"),
+    ("select id from docs qualify row_number() over (partition by text order by score desc, id) <= 2", "id"),
+    ("select id from docs d where score = (select max(score) from docs e where e.lang = d.lang)", "id"),
+    ("select id, k from docs join langs on tokens < k", "id, k"),
+    ("select id, k from docs d right join langs l on d.lang = l.lang and id < 20", "id nulls last, k"),
 ]
 
 # Queries whose result SQL leaves open, each with a DuckDB query that spells out the promise.
@@ -85,6 +110,72 @@ OPEN_ENDED = [
         "select tokens from docs except select k from langs",
         "select tokens from docs where tokens is null or tokens > 3 group by 1 order by min(id)",
     ),
+    (
+        "select lang from docs intersect select lang from langs",
+        "select lang from docs where lang in (select lang from langs) group by 1 order by min(id)",
+    ),
+    (
+        "select lang from langs union select lang from docs",
+        "select lang from (select k - 9 id, lang from langs union all select id, lang from docs) "
+        "group by 1 order by min(id)",
+    ),
+]
+
+# Chains of verbs on `docs` and `langs`, and the same in DuckDB.
+c = af.col
+CHAINS = [
+    (
+        lambda docs, _: docs.filter(c("text").str.len_chars() > 0).distinct(["text", "lang"]).select("id"),
+        "select min(id) from docs where text <> '' group by text, lang order by 1",
+    ),
+    (
+        lambda docs, _: docs.sort("lang", "score", descending=[False, True]).skip(5).limit(900).select("id"),
+        "select id from docs order by lang nulls last, score desc, id limit 900 offset 5",
+    ),
+    (
+        lambda docs, _: docs.group_by("lang").agg(af.len(), c("tokens").sum(), c("score").median(), c("day").max()),
+        "select lang, count(*), sum(tokens), median(score), max(day) from docs group by lang order by min(id)",
+    ),
+    (
+        lambda docs, _: docs.group_by("tokens").agg(c("text").first(), c("lang").last(), c("id")),
+        "select tokens, first(text order by id), last(lang order by id), list(id order by id) from docs "
+        "group by tokens order by min(id)",
+    ),
+    (
+        lambda docs, _: docs.group_by(c("day").dt.weekday()).agg(high=(c("score") > 0.5).sum()).sort("high"),
+        "select isodow(day), count(*) filter (where score > 0.5) n from docs group by 1 order by n, min(id)",
+    ),
+    (
+        lambda docs, _: docs.map(word=c("text").str.split(" ")).explode("word").group_by("word").len().sort("word"),
+        "select word, count(*) from (select unnest(string_split(text, ' ')) word from docs) group by 1 order by 1",
+    ),
+    (
+        lambda docs, _: docs.unnest("meta").group_by("site", "depth").agg(n="count(distinct day)"),
+        "select meta.site, meta.depth, count(distinct day) from docs group by 1, 2 order by min(id)",
+    ),
+    (
+        lambda docs, langs: docs.join(langs, "lang", how="left").map(Name=c("Name").fill_null("?")).select("Name"),
+        "select coalesce(Name, '?') from docs left join langs using (lang) order by id, k",
+    ),
+    (
+        lambda docs, langs: docs.join(langs, "lang", how="anti").sort(c("tags").list.len()).select("id"),
+        "select id from docs anti join langs using (lang) order by len(tags), id",
+    ),
+    (
+        lambda docs, _: (
+            docs.join(docs.group_by("lang").agg(top=c("score").max()), "lang").filter("score = top").select("id")
+        ),
+        "select id from docs where lang is not null qualify score = max(score) over (partition by lang) order by id",
+    ),
+    (
+        lambda docs, _: af.concat([docs.filter("id >= 2000"), docs]).distinct("tokens").select("id"),
+        "select id from docs qualify row_number() over (partition by tokens order by id < 2000, id) = 1 "
+        "order by id < 2000, id",
+    ),
+    (
+        lambda docs, _: docs.group_by(size=af.when(c("tokens") > 25).then(af.lit("long")).otherwise("lang")).len(),
+        "select case when tokens > 25 then 'long' else lang end, count(*) from docs group by 1 order by min(id)",
+    ),
 ]
 
 
@@ -98,16 +189,27 @@ def docs(tmp_path):
     return af.open(tmp_path / "docs.parquet")
 
 
-@pytest.mark.parametrize(("query", "reference"), [(q, with_order(q, order)) for q, order in QUERIES] + OPEN_ENDED)
-def test_equals_duckdb_in_one_order_at_any_thread_count(query, reference, docs, monkeypatch):
+def assert_equals_duckdb(make, reference, monkeypatch, tmp_path):
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
     connection.register("docs", DOCS)
     connection.register("langs", LANGS)
     expected = connection.sql(reference).fetchall()
+    assert expected
     for threads in "127":
         monkeypatch.setenv("ARROWFEED_THREADS", threads)
-        result = af.sql(query, docs=docs, langs=af.from_arrow(LANGS))
-        assert [tuple(row.values()) for row in result] == expected
+        # So that no run can be answered from an earlier one.
+        monkeypatch.setenv("ARROWFEED_CACHE", str(tmp_path / threads))
+        assert_lists([tuple(row.values()) for row in make(af.from_arrow(LANGS))], expected, f"{threads} threads")
+
+
+@pytest.mark.parametrize(("query", "reference"), [(q, with_order(q, order)) for q, order in QUERIES] + OPEN_ENDED)
+def test_equals_duckdb_in_one_order_at_any_thread_count(query, reference, docs, monkeypatch, tmp_path):
+    assert_equals_duckdb(lambda langs: af.sql(query, docs=docs, langs=langs), reference, monkeypatch, tmp_path)
+
+
+@pytest.mark.parametrize(("chain", "reference"), CHAINS, ids=[reference for _, reference in CHAINS])
+def test_verbs_equal_duckdb_in_one_order_at_any_thread_count(chain, reference, docs, monkeypatch, tmp_path):
+    assert_equals_duckdb(lambda langs: chain(docs, langs), reference, monkeypatch, tmp_path)
 
 
 def test_a_result_is_a_dataset_like_any_other(docs):

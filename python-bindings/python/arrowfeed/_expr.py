@@ -1,62 +1,96 @@
-"""Expressions over columns."""
+"""Expressions over columns, with the names and meanings that they have in Polars."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
-from typing import Any, NoReturn
+from typing import Any, Literal
 
 import pyarrow as pa
 
-from . import _arguments, _native
-from ._errors import ArgumentTypeError, InvalidError
+from . import _arguments
+from ._errors import InvalidError
+from ._expr_aggregates import Aggregates, aggregate
+from ._expr_dt import DtNamespace
+from ._expr_math import Math
+from ._expr_nested import ListNamespace, StructNamespace
+from ._expr_operators import joined
+from ._expr_str import StrNamespace
+from ._expr_tree import (
+    as_column,
+    as_expr,
+    as_narrow,
+    call,
+    case,
+    column,
+    convert,
+    listed,
+    literal,
+    node,
+    renamed,
+    unless_null,
+)
 
-# Building, planning and pickling all recurse.
-_MOST_DEPTH = 200
+__all__ = ["Expr", "as_expr", "coalesce", "col", "concat_str", "len", "lit", "struct", "when"]
 
 
-class Expr:
-    """A computation for each row, made from `col`, `lit`, operators and functions such as `text.tokenize`.
+class _Namespaces:
+    """Apart from `Expr`, in whose annotations these names would hide the built-in types."""
 
-    Arithmetic is `+ - * / % **` (`/` is true division), comparison is `== != < <= > >=`, and logic is `& | ^ ~`.
-    Any other operand is a literal, so `col("lang") == "en"` compares with the string. Nulls behave as in SQL.
+    __slots__ = ()
+
+    @property
+    def str(self) -> StrNamespace:
+        """Functions of text."""
+        return StrNamespace(as_expr(self))
+
+    @property
+    def list(self) -> ListNamespace:
+        """Functions of lists."""
+        return ListNamespace(as_expr(self))
+
+    @property
+    def struct(self) -> StructNamespace:
+        """Functions of structs."""
+        return StructNamespace(as_expr(self))
+
+    @property
+    def dt(self) -> DtNamespace:
+        """Functions of dates, timestamps and durations."""
+        return DtNamespace(as_expr(self))
+
+
+class Expr(Math, Aggregates, _Namespaces):
+    """A computation on columns, made from `col`, `lit`, operators, methods and functions such as `text.tokenize`.
+
+    Arithmetic is `+ - * / // % **`, comparison is `== != < <= > >=`, and logic is `& | ^ ~`. Any other operand is
+    a literal, so `col("lang") == "en"` compares with the string. Nulls behave as in SQL.
     """
 
-    # A tree of plain values pickles, which the native expression does not.
-    __slots__ = ("_arguments", "_constructor", "_depth", "_text")
+    __slots__ = ()
 
-    # Makes a NumPy scalar on the left defer to the reflected operator.
-    __array_ufunc__ = None
-
-    def __init__(self, text: str, constructor: str, *arguments: object) -> None:
-        """Private: start from `col` or `lit`."""
-        self._text = text
-        self._constructor = constructor
-        self._arguments = arguments
-        self._depth: int = 1 + _depth_of(list(arguments))
-        if self._depth > _MOST_DEPTH:
-            raise InvalidError(
-                f"an expression may be at most {_MOST_DEPTH} operations deep; "
-                "write a chain of == and | as is_in([...]), or split it among several map() calls"
-            )
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # The default takes several times as much stack for each level.
-        return Expr, (self._text, self._constructor, *self._arguments)
-
-    def _build(self) -> _native.Expr:
-        built: _native.Expr = getattr(_native.Expr, self._constructor)(*map(_built, self._arguments))
-        return built
+    def alias(self, name: str) -> Expr:
+        """Names the result, for `agg`, `group_by` and `struct`. A keyword's name goes before it."""
+        return renamed(self, f"{self}.alias({name!r})", _arguments.string("name", name))
 
     def is_null(self) -> Expr:
         """Whether the value is missing. NaN is not missing."""
-        return Expr(f"{self}.is_null()", "unary", "is_null", self)
+        return node(f"{self}.is_null()", "unary", "is_null", self)
 
     def is_not_null(self) -> Expr:
         """Whether the value is present."""
-        return Expr(f"{self}.is_not_null()", "unary", "is_not_null", self)
+        return node(f"{self}.is_not_null()", "unary", "is_not_null", self)
 
-    def is_in(self, values: Iterable[object]) -> Expr:
-        """Whether the value equals one of `values`, none of which may be None."""
+    def fill_null(self, value: object) -> Expr:
+        """Puts `value` in place of null. A string is a literal."""
+        if value is None:
+            raise InvalidError("fill_null() needs a value other than None")
+        return self._method("fill_null", [value], call("coalesce", self, as_narrow(value)))
+
+    def is_in(self, values: Iterable[object] | Expr) -> Expr:
+        """Whether the value equals one of `values`, none of which may be None, or an item of a list expression."""
+        if isinstance(values, Expr):
+            return self._method("is_in", [values], unless_null(self, values.list.contains(self)))
         if isinstance(values, str | bytes) or not isinstance(values, Iterable):
             raise _arguments.wrong_type("the argument of is_in()", "a list of values", values)
         given = list(values)
@@ -66,145 +100,130 @@ class Expr:
         if isinstance(values, set | frozenset):
             # The order of a set differs between processes, and would change the plan's fingerprint.
             items.sort(key=repr)
-        return Expr(f"{self}.is_in({items})", "is_in", self, items)
+        return self._method("is_in", [items], node("", "is_in", self, items) if items else unless_null(self, False))
 
-    def cast(self, to: Any) -> Expr:
-        """The value as another type: a pyarrow type, a NumPy dtype, or a name such as "float32"."""
-        type_ = _arguments.data_type(to)
-        return Expr(f"{self}.cast({str(type_)!r})", "cast", self, pa.schema([("value", type_)]))
+    def is_between(
+        self, lower_bound: object, upper_bound: object, closed: Literal["both", "left", "right", "none"] = "both"
+    ) -> Expr:
+        """Whether the value lies between the bounds, of which `closed` are included. A string names a column."""
+        ends = _arguments.choice("closed", closed, ["both", "left", "right", "none"])
+        lower, upper = as_column(lower_bound), as_column(upper_bound)
+        above = self >= lower if ends in ("both", "left") else self > lower
+        below = self <= upper if ends in ("both", "right") else self < upper
+        return self._method("is_between", [lower, upper], above & below)
 
-    def __add__(self, other: object) -> Expr:
-        return _binary(self, "+", other)
+    def not_(self) -> Expr:
+        """The same as `~`."""
+        return ~self
 
-    def __radd__(self, other: object) -> Expr:
-        return _binary(other, "+", self)
+    def cast(self, to: Any, *, strict: bool = True) -> Expr:
+        """The value as another type: a pyarrow type, a NumPy dtype, or a name such as "float32".
 
-    def __sub__(self, other: object) -> Expr:
-        return _binary(self, "-", other)
+        A value that does not fit is an error, or null with `strict=False`. A fraction is cut off.
+        """
+        return convert(self, _arguments.data_type(to), strict=_arguments.flag("strict", strict))
 
-    def __rsub__(self, other: object) -> Expr:
-        return _binary(other, "-", self)
 
-    def __mul__(self, other: object) -> Expr:
-        return _binary(self, "*", other)
+class When:
+    """A condition that waits for its value."""
 
-    def __rmul__(self, other: object) -> Expr:
-        return _binary(other, "*", self)
+    def __init__(self, earlier: list[tuple[Expr, Expr]], condition: Expr) -> None:
+        """Private: use `when`."""
+        self._earlier = earlier
+        self._condition = condition
 
-    def __truediv__(self, other: object) -> Expr:
-        return _binary(self, "/", other)
+    def then(self, statement: object) -> Then:
+        """The value where the condition is true. A string names a column; write `lit("text")` for text."""
+        return Then([*self._earlier, (self._condition, as_column(statement))])
 
-    def __rtruediv__(self, other: object) -> Expr:
-        return _binary(other, "/", self)
 
-    def __mod__(self, other: object) -> Expr:
-        return _binary(self, "%", other)
+class Then(Expr):
+    """The value of the first branch whose condition is true, and null if there is none."""
 
-    def __rmod__(self, other: object) -> Expr:
-        return _binary(other, "%", self)
+    __slots__ = ("_branches",)
 
-    def __pow__(self, other: object) -> Expr:
-        return _call("power", self, other)
+    def __init__(self, branches: list[tuple[Expr, Expr]]) -> None:
+        """Private: use `when(...).then(...)`."""
+        text = ".".join(f"when({condition}).then({value})" for condition, value in branches)
+        super().__init__(text, "when", *case(*branches)._arguments)
+        self._branches = branches
+        self._name = branches[0][1]._name
 
-    def __rpow__(self, other: object) -> Expr:
-        return _call("power", other, self)
+    def when(self, *predicates: object, **constraints: object) -> When:
+        """Another condition, for the rows that met none so far."""
+        return When(self._branches, when(*predicates, **constraints)._condition)
 
-    def __and__(self, other: object) -> Expr:
-        return _binary(self, "&", other)
-
-    def __rand__(self, other: object) -> Expr:
-        return _binary(other, "&", self)
-
-    def __or__(self, other: object) -> Expr:
-        return _binary(self, "|", other)
-
-    def __ror__(self, other: object) -> Expr:
-        return _binary(other, "|", self)
-
-    def __xor__(self, other: object) -> Expr:
-        return _binary(self, "^", other)
-
-    def __rxor__(self, other: object) -> Expr:
-        return _binary(other, "^", self)
-
-    def __eq__(self, other: object) -> Expr:  # type: ignore[override]
-        return _binary(self, "==", other)
-
-    def __ne__(self, other: object) -> Expr:  # type: ignore[override]
-        return _binary(self, "!=", other)
-
-    def __lt__(self, other: object) -> Expr:
-        return _binary(self, "<", other)
-
-    def __le__(self, other: object) -> Expr:
-        return _binary(self, "<=", other)
-
-    def __gt__(self, other: object) -> Expr:
-        return _binary(self, ">", other)
-
-    def __ge__(self, other: object) -> Expr:
-        return _binary(self, ">=", other)
-
-    def __neg__(self) -> Expr:
-        return Expr(f"-{self}", "unary", "negate", self)
-
-    def __invert__(self) -> Expr:
-        return Expr(f"~{self}", "unary", "not", self)
-
-    def __abs__(self) -> Expr:
-        return _call("abs", self)
-
-    def __bool__(self) -> NoReturn:
-        raise ArgumentTypeError(
-            "an expression has no truth value: write &, | and ~ for and, or and not, with parentheses around "
-            "each comparison, as in (col('x') > 1) & (col('x') < 5), and is_in() for in"
-        )
-
-    def __repr__(self) -> str:
-        return self._text
+    def otherwise(self, statement: object) -> Expr:
+        """The value for the rows that met no condition. A string names a column."""
+        rest = as_column(statement)
+        return self._method("otherwise", [rest], case(*self._branches, otherwise=rest))
 
 
 def col(name: str) -> Expr:
     """The column of exactly this name: case and dots are kept."""
-    return Expr(f"col({name!r})", "column", _arguments.string("a column name", name))
+    return column(name)
 
 
-def lit(value: object) -> Expr:
-    """The same value in every row. Give a NumPy or pyarrow scalar to choose its type."""
-    try:
-        if isinstance(value, pa.Scalar):
-            array = pa.repeat(value, 1)
-        else:
-            array = pa.array([value], pa.uint64() if isinstance(value, int) and value >= 2**63 else None)
-    except (pa.ArrowException, OverflowError) as error:
-        raise InvalidError(f"{value!r} cannot be a literal: {error}") from None
-    return Expr(repr(value), "literal", pa.record_batch([array], ["value"]))
+def lit(value: object, dtype: Any = None) -> Expr:
+    """The same value in every row. `dtype`, or a NumPy or pyarrow scalar, chooses its type."""
+    return literal(value) if dtype is None else literal(value).cast(dtype)
 
 
-def as_expr(value: object) -> Expr:
-    """An expression as it is, and anything else as a literal."""
-    return value if isinstance(value, Expr) else lit(value)
+def when(*predicates: object, **constraints: object) -> When:
+    """Starts `when(a).then(x).when(b).then(y).otherwise(z)`.
+
+    All the predicates must be true, and each keyword's column must equal its value.
+    """
+    conditions = _operands("when", [*predicates, *(col(name) == value for name, value in constraints.items())])
+    return When([], functools.reduce(Expr.__and__, conditions))
 
 
-def _binary(left: object, operator: str, right: object) -> Expr:
-    if right is None and operator in ("==", "!="):
-        raise InvalidError("a comparison with None is never true; use is_null() or is_not_null()")
-    left, right = as_expr(left), as_expr(right)
-    return Expr(f"({left} {operator} {right})", "binary", operator, left, right)
+def coalesce(*exprs: object) -> Expr:
+    """The first value that is not null. A string names a column."""
+    return call("coalesce", *_operands("coalesce", exprs))
 
 
-def _call(function: str, *operands: object) -> Expr:
-    arguments = [as_expr(operand) for operand in operands]
-    return Expr(f"{function}({', '.join(map(repr, arguments))})", "call", function, arguments)
+def len() -> Expr:
+    """The number of rows of a group, in `agg`."""
+    return renamed(aggregate("count", 1), "len()", "len")
 
 
-def _depth_of(argument: object) -> int:
-    if isinstance(argument, list):
-        return max(map(_depth_of, argument), default=0)
-    return argument._depth if isinstance(argument, Expr) else 0
+def struct(*exprs: object, **named_exprs: object) -> Expr:
+    """A struct with a field for each expression, named by its keyword, alias or column. A string names a column."""
+    fields = _operands("struct", [*exprs, *(as_column(value).alias(name) for name, value in named_exprs.items())])
+    arguments = [part for pair in by_output_name("struct", fields).items() for part in pair]
+    return renamed(call("named_struct", *arguments), f"struct({listed(fields)})", fields[0]._name)
 
 
-def _built(argument: Any) -> object:
-    if isinstance(argument, list):
-        return list(map(_built, argument))
-    return argument._build() if hasattr(argument, "_build") else argument
+def concat_str(*exprs: object, separator: str = "", ignore_nulls: bool = False) -> Expr:
+    """The values as text, with `separator` between them. A string names a column.
+
+    A null makes the result null, or is left out with `ignore_nulls`.
+    """
+    operands, between = _operands("concat_str", exprs), _arguments.string("separator", separator)
+    texts = [convert(operand, pa.string()) for operand in operands]
+    skips = _arguments.flag("ignore_nulls", ignore_nulls)
+    result = call("concat_ws", between, *texts) if skips else joined(texts, between)
+    return renamed(result, f"concat_str({listed(operands)})", operands[0]._name)
+
+
+def flattened(values: Iterable[object]) -> list[object]:
+    """Arguments that may also come in lists."""
+    return [item for value in values for item in (value if isinstance(value, list | tuple) else [value])]
+
+
+def by_output_name(what: str, exprs: Iterable[Expr]) -> dict[str, Expr]:
+    """The expressions by the names of their results, which must differ."""
+    named: dict[str, Expr] = {}
+    for expr in exprs:
+        if expr._name in named:
+            raise InvalidError(f'{what}() has two results named "{expr._name}"; rename one with alias() or a keyword')
+        named[expr._name] = expr
+    return named
+
+
+def _operands(what: str, values: Iterable[object]) -> list[Expr]:
+    operands = [as_column(value) for value in flattened(values)]
+    if not operands:
+        raise InvalidError(f"{what}() needs at least one expression")
+    return operands
