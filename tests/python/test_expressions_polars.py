@@ -330,7 +330,7 @@ def test_aggregates_of_no_rows(method):
     assert_same(list(ours), pl.from_arrow(GROUPS).clear().select(getattr(pl.col("i"), method)()).to_dicts())
 
 
-@pytest.mark.parametrize("text", ["i // 2", "i / 4", "i % -3", "x.round()", "i.clip(0, 7)"])
+@pytest.mark.parametrize("text", ["i // 2", "i / 4", "i % -3", "x.round()", "-x", "i.clip(0, 7)"])
 def test_a_sort_key_means_what_it_does_in_a_map(text):
     expected = pl.from_arrow(NUMBERS).sort(made(text, pl, NUMBERS), nulls_last=True, maintain_order=True)
     assert_same(af.from_arrow(NUMBERS).sort(made(text, af, NUMBERS))["i"].to_pylist(), expected["i"].to_list())
