@@ -5,6 +5,7 @@ import codecs
 import arrowfeed as af
 import pytest
 from support import assert_lists, shuffle_order
+from text_support import COMPRESSORS, save
 
 CASES = {
     "plain": (b"a\nb\n", ["a", "b"]),
@@ -39,10 +40,27 @@ def test_lines_do_not_join_across_files(tmp_path):
 
 
 def test_invalid_utf8_names_the_line(tmp_path):
-    (tmp_path / "a.txt").write_bytes(b"good\n" * 41 + b"caf\xe9\ngood\n")
-    with pytest.raises(af.Error, match=r"a\.txt") as raised:
+    (tmp_path / "a.txt").write_bytes("café\n".encode() * 41 + b"caf\xe9\ngood\n")
+    with pytest.raises(af.DataError, match=r"a\.txt.*line 42\b") as raised:
         af.open(tmp_path / "a.txt").to_arrow()
     assert raised.value.row == 41
+
+
+@pytest.mark.parametrize("codec", COMPRESSORS)
+@pytest.mark.parametrize("case", CASES)
+def test_compressed_lines(case, codec, tmp_path):
+    content, lines = CASES[case]
+    dataset = af.open(save(tmp_path / f"a.txt.{codec}", COMPRESSORS[codec](content)))
+    assert_lists(dataset["text"].to_pylist(), lines)
+
+
+def test_any_file_opens_as_text(tmp_path):
+    assert list(af.open(save(tmp_path / "a.csv", 'a,b\n"x\n'), format="text")) == [{"text": "a,b"}, {"text": '"x'}]
+
+
+def test_csv_options_do_not_apply(tmp_path):
+    with pytest.raises(af.InvalidError, match="separator"):
+        af.open(save(tmp_path / "a.txt", "a,b\n"), separator=",")
 
 
 def test_a_changed_file_is_indexed_again(tmp_path):
