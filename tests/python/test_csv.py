@@ -42,9 +42,17 @@ def path(tmp_path):
     return tmp_path / "a.csv"
 
 
+@pytest.mark.filterwarnings("ignore:.*title")
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_file_as_people_save_it_gives_the_clean_rows(layout, path):
     assert load(path, LAYOUTS[layout]).to_pydict() == PEOPLE
+
+
+def test_a_skipped_title_is_reported_since_it_may_be_the_header(path):
+    content = "text,\nx,y\nz,w\n"
+    with pytest.warns(UserWarning, match=r"line 2\b.*skip_rows="):
+        assert load(path, content).column_names == ["x", "y"]
+    assert load(path, content, skip_rows=0).to_pydict() == {"text": ["x", "z"], "column_2": ["y", "w"]}
 
 
 CELLS = {
@@ -90,6 +98,13 @@ def test_a_tsv_prefers_tabs(tmp_path):
 def test_a_tsv_whose_quotes_do_not_parse_has_no_quoting(tmp_path):
     table = load(tmp_path / "a.tsv", 'text\tlabel\n"Yes" he said\t1\n"open\t0\n')
     assert table.to_pydict() == {"text": ['"Yes" he said', '"open'], "label": [1, 0]}
+
+
+def test_stray_quotes_do_not_join_the_rows_of_a_tsv(tmp_path):
+    path, content = tmp_path / "a.tsv", 'a\tb\n"open\t1\nplain\t2\nclose"\t3\n'
+    assert 'quote=""' in refusal(path, content, line=2)
+    assert load(path, content, quote="")["b"].to_pylist() == [1, 2, 3]
+    assert load(path, content, quote='"')["b"].to_pylist() == [3]
 
 
 OPTIONS = {
@@ -143,6 +158,7 @@ BAD = {
 
 
 @pytest.mark.parametrize("case", BAD)
+@pytest.mark.filterwarnings("ignore:.*title")
 def test_a_bad_row_names_its_line(case, path):
     content, line, remedy = BAD[case]
     assert remedy in refusal(path, content, line=line)
