@@ -55,10 +55,12 @@ pub use dataset::{Dataset, GroupBy, IntoExpr, col};
 pub use exec::query::relational::Join;
 pub use format::write::{Compression, WriteOptions};
 pub use format::{Format, OpenOptions};
-pub use loader::{Batch, Element, Epoch, Loader, LoaderBuilder};
-pub use ops::{Function, text};
+pub use loader::{Batch, Element, Epoch, Loader, LoaderBuilder, State, Stats};
+pub use ops::{Function, random, text};
+pub use order::Remainder;
+pub use plan::OnError;
 pub use plan::batch::{Batching, Side};
-pub use plan::pack::Packing;
+pub use plan::pack::{Overflow, Packing};
 pub use plan::subsets::Sampling;
 pub use {arrow, datafusion};
 

@@ -62,6 +62,7 @@ impl Converters {
             let value = match column {
                 Column::Dense(tensor) => array(tensor)?,
                 Column::Ragged(values, offsets) => self.ragged.bind(py).call1((array(values)?, array(offsets)?))?,
+                Column::Number(number) => number.into_pyobject(py)?.into_any(),
                 Column::Other(values) => self.objects(py, &field, &values)?,
             };
             batch.set_item(field.name(), value)?;

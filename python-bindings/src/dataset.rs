@@ -18,7 +18,7 @@ use crate::loader::{Batches, Loader, Scan};
 use crate::options;
 
 #[pyclass(frozen)]
-pub(crate) struct Dataset(arrowfeed::Dataset);
+pub(crate) struct Dataset(pub(crate) arrowfeed::Dataset);
 
 fn wrap(result: arrowfeed::Result<arrowfeed::Dataset>) -> PyResult<Dataset> {
     result.or_raise().map(Dataset)
@@ -83,19 +83,31 @@ impl Dataset {
         wrap(arrowfeed::Dataset::sql(query, tables.iter().map(|(name, table)| (name.as_str(), &table.get().0))))
     }
 
-    fn filter(&self, condition: ExprOrSql) -> PyResult<Self> {
-        wrap(self.0.filter(condition))
+    #[staticmethod]
+    fn mix(datasets: Vec<Py<Self>>, weights: Vec<f64>, rows: Option<u64>) -> PyResult<Self> {
+        wrap(arrowfeed::Dataset::mix(datasets.iter().map(|dataset| &dataset.get().0).zip(weights), rows))
     }
 
+    fn shard(&self, index: u64, count: u64) -> PyResult<Self> {
+        wrap(self.0.shard(index, count))
+    }
+
+    #[pyo3(signature = (condition, on_error = "raise"))]
+    fn filter(&self, condition: ExprOrSql, on_error: &str) -> PyResult<Self> {
+        wrap(self.0.filter_on_error(condition, on_error.parse().or_raise()?))
+    }
+
+    #[pyo3(signature = (body, name, inputs, key, on_error = "raise"))]
     fn filter_function(
         &self,
         body: Py<PyAny>,
         name: String,
         inputs: Vec<String>,
         key: Option<String>,
+        on_error: &str,
     ) -> PyResult<Self> {
         let output = Schema::new(vec![Field::new("keep", DataType::Boolean, true)]);
-        wrap(self.0.filter_with(function(body, name, inputs, output, key)))
+        wrap(self.0.filter_on_error(function(body, name, inputs, output, key), on_error.parse().or_raise()?))
     }
 
     fn map(&self, columns: Vec<(String, ExprOrSql)>) -> PyResult<Self> {
@@ -212,11 +224,13 @@ impl Dataset {
         wrap(self.0.repeat(count))
     }
 
-    fn pack(&self, length: usize, shift: bool) -> PyResult<Self> {
-        wrap(self.0.pack(Packing::new(length).shift(shift)))
+    #[pyo3(signature = (length, shift, mode = "split", pad_id = 0, overflow = "error"))]
+    fn pack(&self, length: usize, shift: bool, mode: &str, pad_id: i64, overflow: &str) -> PyResult<Self> {
+        wrap(self.0.pack(options::for_packing(Packing::new(length).shift(shift).pad_id(pad_id), mode, overflow)?))
     }
 
     #[allow(clippy::too_many_arguments, reason = "they are the keyword arguments of the public verb")]
+    #[pyo3(signature = (size, drop_last, pad, pad_to, pad_multiple, pad_left, masks, flatten = false, by_tokens = None))]
     fn batch(
         &self,
         size: usize,
@@ -226,15 +240,20 @@ impl Dataset {
         pad_multiple: usize,
         pad_left: bool,
         masks: Option<Vec<(String, String)>>,
+        flatten: bool,
+        by_tokens: Option<(String, u64)>,
     ) -> PyResult<Self> {
         let side = if pad_left { Side::Left } else { Side::Right };
-        let batching = Batching::new(size).drop_last(drop_last).pad_multiple(pad_multiple).pad_side(side);
+        let batching = by_tokens
+            .map_or(Batching::new(size), |(column, budget)| Batching::by_tokens(column, budget).max_size(size));
+        let batching = batching.flatten(flatten).drop_last(drop_last).pad_multiple(pad_multiple).pad_side(side);
         let batching = pad.into_iter().fold(batching, |batching, (column, value)| batching.pad(column, value));
         wrap(self.0.batch(masks.into_iter().fold(pad_to.into_iter().fold(batching, Batching::pad_to), Batching::masks)))
     }
 
-    fn cache(&self, key: Option<&str>) -> PyResult<Self> {
-        wrap(key.map_or_else(|| self.0.cache(), |key| self.0.cache_as(key)))
+    #[pyo3(signature = (key, on_error = "raise"))]
+    fn cache(&self, key: Option<&str>, on_error: &str) -> PyResult<Self> {
+        wrap(self.0.cache_on_error(key, on_error.parse().or_raise()?))
     }
 
     fn schema<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
@@ -253,9 +272,15 @@ impl Dataset {
         wait(py, || self.0.len())
     }
 
-    fn take<'py>(&self, py: Python<'py>, uint64_indices: &Bound<'_, PyAny>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+    #[pyo3(signature = (uint64_indices, epoch = 0))]
+    fn take<'py>(
+        &self,
+        py: Python<'py>,
+        uint64_indices: &Bound<'_, PyAny>,
+        epoch: u64,
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let (indices, mut exporter) = (indices(uint64_indices)?, BatchExporter::default());
-        wait(py, || self.0.take(&indices))?.iter().map(|batch| exporter.export(py, batch)).collect()
+        wait(py, || self.0.take_in_epoch(&indices, epoch))?.iter().map(|batch| exporter.export(py, batch)).collect()
     }
 
     fn scan(&self, py: Python<'_>) -> PyResult<Scan> {
@@ -280,8 +305,17 @@ impl Dataset {
         wait(py, || self.0.write(path, &options).map(drop))
     }
 
-    fn loader(&self, py: Python<'_>, threads: Option<usize>, prefetch_bytes: Option<&str>) -> PyResult<Loader> {
-        let builder = threads.into_iter().fold(self.0.loader(), |builder, threads| builder.threads(threads));
+    #[pyo3(signature = (threads, prefetch_bytes, **options))]
+    fn loader(
+        &self,
+        py: Python<'_>,
+        threads: Option<usize>,
+        prefetch_bytes: Option<&str>,
+        options: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<Loader> {
+        let builder = threads
+            .into_iter()
+            .fold(options::for_loading(self.0.loader(), options)?, |builder, threads| builder.threads(threads));
         let prefetch = prefetch_bytes.map(parse_bytes).transpose().or_raise()?;
         wait(py, || prefetch.into_iter().fold(builder, |builder, bytes| builder.prefetch(bytes)).build()).map(Loader)
     }

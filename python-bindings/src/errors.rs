@@ -4,6 +4,7 @@ use std::error::Error as _;
 use std::fmt;
 
 use arrowfeed::Error;
+use pyo3::exceptions::{PyConnectionError, PyException, PyMemoryError, PyOSError, PyTimeoutError};
 use pyo3::prelude::*;
 
 const MODULE: &str = "arrowfeed._errors";
@@ -39,7 +40,15 @@ pub(crate) fn from_function(py: Python<'_>, exception: PyErr, rows: usize) -> Er
     let is_marker = marker.is_ok_and(|marker| exception.is_instance(py, &marker));
     let index = is_marker.then(|| exception.value(py).getattr("index").ok()?.extract().ok()).flatten();
     let exception = exception.cause(py).filter(|_| is_marker).unwrap_or(exception);
+    // Libraries also raise `OSError` for content that they cannot decode, but then without an error number.
+    let is_io = exception.is_instance_of::<PyOSError>(py)
+        && exception.value(py).getattr("errno").is_ok_and(|number| !number.is_none());
+    let is_io =
+        is_io || exception.is_instance_of::<PyConnectionError>(py) || exception.is_instance_of::<PyTimeoutError>(py);
+    let is_fatal =
+        is_io || exception.is_instance_of::<PyMemoryError>(py) || !exception.is_instance_of::<PyException>(py);
     let error = Error::function(Raised { text: exception.to_string(), exception });
+    let error = if is_fatal { error.fatal() } else { error };
     index.into_iter().fold(error, |error, index| error.at_element(index, rows))
 }
 

@@ -8,7 +8,7 @@ use arrowfeed::datafusion::common::{DFSchema, ScalarValue};
 use arrowfeed::datafusion::logical_expr::{
     BinaryExpr, Case, Expr as Tree, ExprFunctionExt, ExprSchemable, Operator, binary_expr, cast, lit, try_cast, when,
 };
-use arrowfeed::{IntoExpr, text};
+use arrowfeed::{IntoExpr, random, text};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -127,6 +127,19 @@ impl Expr {
     fn call(sql_function: &str, arguments: Vec<Self>) -> PyResult<Self> {
         let function = arrowfeed::host::builtin(sql_function).or_raise()?;
         Ok(Self(function.call(arguments.into_iter().map(|argument| argument.0).collect())))
+    }
+
+    #[staticmethod]
+    fn random(kind: &str, parameters: Vec<Self>) -> PyResult<Self> {
+        let mut parameters = parameters.into_iter().map(|parameter| parameter.0);
+        Ok(Self(match (kind, parameters.next(), parameters.next()) {
+            ("uniform", Some(low), Some(high)) => random::uniform(low, high),
+            ("normal", Some(mean), Some(deviation)) => random::normal(mean, deviation),
+            ("coin", Some(probability), None) => random::coin(probability),
+            ("choice", Some(items), weights) => random::choice(items, weights),
+            ("bits", None, None) => random::bits(),
+            _ => return Err(unknown(kind)),
+        }))
     }
 
     #[staticmethod]

@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::arrays::Converters;
+use crate::dataset::Dataset;
 use crate::errors::OrRaise;
 use crate::exchange::BatchExporter;
 use crate::host::wait;
@@ -42,6 +43,13 @@ impl Scan {
 
 #[pymethods]
 impl Scan {
+    fn last_key(&self) -> PyResult<u64> {
+        match &exclusively(&self.0)?.0 {
+            Batches::Epoch(epoch) => Ok(epoch.last_key()),
+            Batches::Chunks(_) => Err(PyValueError::new_err("only a loader's batches have keys")),
+        }
+    }
+
     fn __iter__(this: Py<Self>) -> Py<Self> {
         this
     }
@@ -71,6 +79,10 @@ pub(crate) struct ArrayEpoch {
 
 #[pymethods]
 impl ArrayEpoch {
+    fn last_key(&self) -> PyResult<u64> {
+        Ok(exclusively(&self.epoch)?.last_key())
+    }
+
     fn __iter__(this: Py<Self>) -> Py<Self> {
         this
     }
@@ -90,21 +102,77 @@ impl Loader {
         self.0.len()
     }
 
-    fn arrow_epoch(&self, epoch: u64) -> Scan {
-        Scan::new(Batches::Epoch(Box::new(self.0.epoch(epoch))))
+    fn ranks(&self) -> (u64, u64) {
+        self.0.rank()
     }
 
-    fn array_epoch(&self, epoch: u64, convert: Option<Py<PyAny>>, ragged: Py<PyAny>, other: Py<PyAny>) -> ArrayEpoch {
-        ArrayEpoch { epoch: Mutex::new(owned_epoch(&self.0, epoch)), converters: Converters { convert, ragged, other } }
+    fn set_epoch(&self, epoch: u64) {
+        self.0.set_epoch(epoch);
     }
 
+    fn next_epoch(&self) -> u64 {
+        self.0.next_epoch()
+    }
+
+    fn state(&self, py: Python<'_>) -> PyResult<String> {
+        wait(py, || Ok(self.0.state()?.to_string()))
+    }
+
+    fn load_state(&self, py: Python<'_>, json: &str) -> PyResult<()> {
+        wait(py, || self.0.load_state(&json.parse()?))
+    }
+
+    fn arrow_epoch(&self, epoch: Option<u64>) -> Scan {
+        epoch.inspect(|&epoch| self.0.set_epoch(epoch));
+        Scan::new(Batches::Epoch(Box::new(self.0.iter())))
+    }
+
+    fn array_epoch(
+        &self,
+        epoch: Option<u64>,
+        convert: Option<Py<PyAny>>,
+        ragged: Py<PyAny>,
+        other: Py<PyAny>,
+    ) -> ArrayEpoch {
+        epoch.inspect(|&epoch| self.0.set_epoch(epoch));
+        ArrayEpoch { epoch: Mutex::new(owned_epoch(&self.0)), converters: Converters { convert, ragged, other } }
+    }
+
+    fn arrow_at<'py>(&self, py: Python<'py>, step: u64, epoch: u64) -> PyResult<Bound<'py, PyAny>> {
+        BatchExporter::default().export(py, wait(py, || self.0.batch_at(step, epoch))?.arrow())
+    }
+
+    #[pyo3(signature = (step, ragged, other, epoch = 0, convert = None))]
     fn arrays_at<'py>(
         &self,
         py: Python<'py>,
         step: u64,
         ragged: Py<PyAny>,
         other: Py<PyAny>,
+        epoch: u64,
+        convert: Option<Py<PyAny>>,
     ) -> PyResult<Bound<'py, PyDict>> {
-        Converters { convert: None, ragged, other }.to_dict(py, wait(py, || owned_batch_at(&self.0, step, 0))?)
+        Converters { convert, ragged, other }.to_dict(py, wait(py, || owned_batch_at(&self.0, step, epoch))?)
+    }
+
+    fn key_at(&self, step: u64, epoch: u64) -> u64 {
+        self.0.key_at(step, epoch)
+    }
+
+    fn lineage(&self, py: Python<'_>, epoch: u64) -> PyResult<Dataset> {
+        wait(py, || self.0.lineage(epoch)).map(Dataset)
+    }
+
+    fn errors(&self) -> PyResult<Dataset> {
+        self.0.errors().or_raise().map(Dataset)
+    }
+
+    fn stats(&self) -> (u64, f64, Vec<(String, f64)>) {
+        let stats = self.0.stats();
+        (
+            stats.batches,
+            stats.waited.as_secs_f64(),
+            stats.stages.into_iter().map(|(name, time)| (name, time.as_secs_f64())).collect(),
+        )
     }
 }

@@ -1,7 +1,7 @@
 //! Keyword arguments as the crate's options.
 
 use arrowfeed::host::parse_bytes;
-use arrowfeed::{Error, ErrorKind, OpenOptions, WriteOptions};
+use arrowfeed::{Error, ErrorKind, LoaderBuilder, OpenOptions, Overflow, Packing, WriteOptions};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -58,8 +58,40 @@ pub(crate) fn for_writing(format: &str, keywords: Keywords) -> PyResult<WriteOpt
             "compression" => options.compression(value.extract::<String>()?.parse().or_raise()?),
             "max_file_size" => options.max_file_size(parse_bytes(&value.extract::<String>()?).or_raise()?),
             "separator" => options.separator(character(&name, &value)?),
+            "on_error" => options.skip_bad_rows(value.eq("skip")?),
             "escape_formulas" => options.escape_formulas(value.extract()?),
             _ => return Err(unknown(&name)),
         })
     })
+}
+
+pub(crate) fn for_loading(builder: LoaderBuilder, keywords: Keywords) -> PyResult<LoaderBuilder> {
+    let (mut rank, mut world_size) = (None, None);
+    let builder = stated(keywords).try_fold(builder, |builder, (name, value)| {
+        Ok(match &*name {
+            "rank" | "world_size" => {
+                *if name == "rank" { &mut rank } else { &mut world_size } = Some(value.extract()?);
+                builder
+            }
+            "remainder" => builder.remainder(value.extract::<String>()?.parse().or_raise()?),
+            "seed" => builder.seed(value.extract()?),
+            "on_error" => builder.on_error(value.extract::<String>()?.parse().or_raise()?),
+            _ => return Err(unknown(&name)),
+        })
+    })?;
+    match (rank, world_size) {
+        (None, None) => Ok(builder),
+        (Some(rank), Some(world_size)) => Ok(builder.rank(rank, world_size)),
+        _ => Err(Error::new(ErrorKind::Invalid, "pass both rank and world_size, or neither")).or_raise(),
+    }
+}
+
+pub(crate) fn for_packing(packing: Packing, mode: &str, overflow: &str) -> PyResult<Packing> {
+    match (mode, overflow) {
+        ("split", _) => Ok(packing),
+        ("fit", "error") => Ok(packing.fit(Overflow::Error)),
+        ("fit", "truncate") => Ok(packing.fit(Overflow::Truncate)),
+        ("fit", "drop") => Ok(packing.fit(Overflow::Drop)),
+        _ => Err(unknown(&format!("{mode} with {overflow}"))),
+    }
 }

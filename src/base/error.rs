@@ -55,13 +55,23 @@ struct Details {
     /// The failing element and the length of the array that an operator was given.
     element: Option<(usize, usize)>,
     cause: Option<Arc<dyn StdError + Send + Sync>>,
+    is_fatal: bool,
 }
 
 impl Error {
     /// An error of the given kind, not yet tied to a place.
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let message = message.to_string();
-        Self(Box::new(Details { kind, message, file: None, row: None, column: None, element: None, cause: None }))
+        Self(Box::new(Details {
+            kind,
+            message,
+            file: None,
+            row: None,
+            column: None,
+            element: None,
+            cause: None,
+            is_fatal: false,
+        }))
     }
 
     /// Wraps what a user's function failed with, which stays available as the source.
@@ -75,6 +85,26 @@ impl Error {
     /// Says that element `index` of a batch of `len` rows was at fault, so that its row can be named.
     pub fn at_element(mut self, index: usize, len: usize) -> Self {
         self.0.element = Some((index, len));
+        self
+    }
+
+    /// Says that a function's failure is not the fault of a row, so that it is never skipped or replaced.
+    pub fn fatal(mut self) -> Self {
+        self.0.is_fatal = true;
+        self
+    }
+
+    pub(crate) fn is_about_a_row(&self) -> bool {
+        matches!(self.0.kind, ErrorKind::Data | ErrorKind::Function) && !self.0.is_fatal
+    }
+
+    /// The message without the file and the row.
+    pub(crate) fn reason(&self) -> String {
+        Self(Box::new(Details { file: None, row: None, ..(*self.0).clone() })).to_string()
+    }
+
+    pub(crate) fn noting(mut self, note: &str) -> Self {
+        self.0.message = format!("{} ({note})", self.0.message);
         self
     }
 

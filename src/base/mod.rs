@@ -7,4 +7,5 @@ pub(crate) mod interrupt;
 pub(crate) mod notice;
 pub(crate) mod process;
 pub(crate) mod size;
+pub(crate) mod stopwatch;
 pub(crate) mod workers;

@@ -57,6 +57,10 @@ fn console() -> &'static dyn Console {
     }
 }
 
+pub(crate) fn warn(message: &str) {
+    console().warn(message);
+}
+
 pub(crate) fn warn_once(message: String) {
     static SAID: PerProcess<Mutex<HashSet<String>>> = PerProcess::new(Mutex::default);
     if SAID.get().lock().insert(message.clone()) {

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
+use super::joint::PARTS;
 use super::lock::Exclusive;
 use super::store::{Cache, DRAFT, LOCK, MARKER, TEMPORARY};
 use crate::base::error::{Error, ErrorKind, Result};
@@ -30,7 +31,10 @@ pub(crate) fn survey(cache: &Cache) -> Vec<Stored> {
     let stored = list(&cache.folder).map(|item| item.path()).filter(|path| path.is_dir()).map(|path| {
         let bytes = list(&path).filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum();
         let temporary = path.file_name().is_some_and(|name| name.as_bytes().starts_with(TEMPORARY.as_bytes()));
-        let used = path.join(MARKER).metadata().and_then(|marker| marker.modified()).ok();
+        // The finished parts of a build that was stopped are worth keeping.
+        let marker =
+            if path.extension().is_some_and(|extension| extension == PARTS) { path.clone() } else { path.join(MARKER) };
+        let used = marker.metadata().and_then(|marker| marker.modified()).ok();
         Stored { used: used.filter(|_| !temporary && !is_draft(&path)), path, bytes }
     });
     stored.collect()

@@ -6,10 +6,12 @@
 mod blob;
 mod budget;
 mod fingerprint;
+mod joint;
 mod lock;
 mod store;
 
 pub(crate) use blob::{BlobWriter, cached_blob};
 pub(crate) use budget::{Stored, remove_unless_used, survey};
 pub(crate) use fingerprint::{Fingerprint, Fingerprinter};
+pub(crate) use joint::{Joint, PartLock, Turn, pause};
 pub(crate) use store::{Cache, Claim, Draft, DraftFile, Entry};

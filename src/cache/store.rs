@@ -44,7 +44,18 @@ impl Cache {
         self.folder.parent().unwrap_or(&self.folder)
     }
 
-    fn path(&self, key: Fingerprint) -> PathBuf {
+    pub(super) fn is_published(&self, key: Fingerprint) -> bool {
+        self.path(key).join(MARKER).exists()
+    }
+
+    pub(super) fn create_folder(&self) -> Result<()> {
+        fs::create_dir_all(&self.folder).map_err(|error| {
+            let message = format!("cannot create the cache ({error}); set ARROWFEED_CACHE to a writable folder");
+            Error::new(ErrorKind::Io, message).in_file(&self.folder)
+        })
+    }
+
+    pub(super) fn path(&self, key: Fingerprint) -> PathBuf {
         self.folder.join(format!("{}{key}", if key.is_lasting() { "" } else { TEMPORARY }))
     }
 
@@ -74,10 +85,7 @@ impl Cache {
         if let Some(entry) = self.find(key)? {
             return Ok(Some(Claim::Ready(entry)));
         }
-        fs::create_dir_all(&self.folder).map_err(|error| {
-            let message = format!("cannot create the cache ({error}); set ARROWFEED_CACHE to a writable folder");
-            Error::new(ErrorKind::Io, message).in_file(&self.folder)
-        })?;
+        self.create_folder()?;
         let path = self.path(key);
         let Some(lock) = Exclusive::try_take(&path.with_extension(LOCK))? else { return Ok(None) };
         let draft = Draft {
@@ -133,25 +141,22 @@ pub(crate) struct Draft {
 
 impl Draft {
     pub(crate) fn create(&self, name: &str) -> Result<DraftFile> {
-        let path = self.folder.join(name);
-        Ok(DraftFile {
-            file: File::create(&path).in_file(&path)?,
-            path,
-            allowance: Arc::clone(&self.allowance),
-            pending: Vec::new(),
-        })
+        DraftFile::create(self.folder.join(name), &self.allowance)
     }
 
     pub(crate) fn publish(&self) -> Result<Entry> {
-        let marker = self.folder.join(MARKER);
-        File::create(&marker).in_file(&marker)?;
-        // Taken before the rename, so that the entry cannot be evicted before its first use.
-        let lock = Shared::try_take(&marker)?;
-        let path = self.cache.path(self.key);
-        fs::rename(&self.folder, &path).in_file(&path)?;
-        budget::make_room(&self.cache, 0);
-        Ok(Entry(Arc::new(Lease { path, lock, temporary: !self.key.is_lasting() })))
+        publish(&self.cache, self.key, &self.folder)
     }
+}
+
+pub(super) fn publish(cache: &Cache, key: Fingerprint, folder: &Path) -> Result<Entry> {
+    let marker = folder.join(MARKER);
+    File::create(&marker).in_file(&marker)?;
+    // Taken before the rename, so that the entry cannot be evicted before its first use.
+    let (lock, path) = (Shared::try_take(&marker)?, cache.path(key));
+    fs::rename(folder, &path).in_file(&path)?;
+    budget::make_room(cache, 0);
+    Ok(Entry(Arc::new(Lease { path, lock, temporary: !key.is_lasting() })))
 }
 
 impl Drop for Draft {
@@ -172,6 +177,15 @@ pub(crate) struct DraftFile {
 }
 
 impl DraftFile {
+    pub(super) fn create(path: PathBuf, allowance: &Arc<Allowance>) -> Result<Self> {
+        Ok(Self {
+            file: File::create(&path).in_file(&path)?,
+            path,
+            allowance: Arc::clone(allowance),
+            pending: Vec::new(),
+        })
+    }
+
     pub(crate) fn append(&mut self, mut bytes: &[u8]) -> Result<()> {
         while let Some(fitting) = bytes.split_off(..HUGE_PAGE - self.pending.len()) {
             self.pending.extend_from_slice(fitting);

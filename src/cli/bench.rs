@@ -22,7 +22,7 @@ struct Speed {
 }
 
 fn measure(dataset: &Dataset, bench: &Bench) -> Result<Speed> {
-    let (began, builder) = (Instant::now(), dataset.batch(bench.batch_size.get())?.loader());
+    let (began, builder) = (Instant::now(), dataset.batch(bench.batch_size.get())?.loader().rank(0, 1));
     let loader = bench.threads.into_iter().fold(builder, |builder, threads| builder.threads(threads.get())).build()?;
     let mut batches = (0..).flat_map(|epoch| loader.epoch(epoch));
     batches.next().transpose()?;

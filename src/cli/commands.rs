@@ -115,7 +115,7 @@ pub(super) fn index(screen: &mut Screen, input: &Input) -> Result<()> {
     let began = Instant::now();
     let whole = input.whole()?;
     let (rows, size, shuffled) = (whole.len()?, stored(&whole).1, input.narrow(whole)?.shuffle(0)?);
-    shuffled.batch(1)?.loader().build()?;
+    shuffled.batch(1)?.loader().rank(0, 1).build()?;
     let (seconds, plan) = (began.elapsed().as_secs_f64(), shuffled.explain()?);
     let text = format!(
         "{plan}\n{} ({}) are ready for shuffled reading, after {seconds:.1} s",

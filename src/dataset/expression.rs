@@ -1,9 +1,11 @@
 //! What the verbs accept as an expression.
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::functions::core::expr_fn::get_field;
 use datafusion::logical_expr::Expr;
 
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
+use crate::ops::Function;
 use crate::ops::text::Tokenize;
 use crate::plan::expr::parse;
 
@@ -39,5 +41,17 @@ impl IntoExpr for String {
 impl IntoExpr for Tokenize {
     fn into_expr(self, _: &SchemaRef) -> Result<Expr> {
         self.build()
+    }
+}
+
+/// As the condition of a filter: a function whose output is one boolean column.
+impl IntoExpr for Function {
+    fn into_expr(self, schema: &SchemaRef) -> Result<Expr> {
+        match &self.output().clone().fields()[..] {
+            [verdict] if verdict.data_type() == &DataType::Boolean => {
+                Ok(get_field(self.call(schema)?, verdict.name().as_str()))
+            }
+            _ => Err(Error::invalid("the output of a filter's function must be one boolean column")),
+        }
     }
 }

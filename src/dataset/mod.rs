@@ -9,6 +9,7 @@ mod read;
 mod relational;
 mod show;
 mod subsets;
+mod training;
 mod verbs;
 mod write;
 

@@ -49,6 +49,6 @@ impl Dataset {
     /// Fails if no type can hold a column's values from all of them.
     pub fn concat<'a>(datasets: impl IntoIterator<Item = &'a Self>) -> Result<Self> {
         let plans = datasets.into_iter().map(|dataset| dataset.rows("concat").cloned()).collect::<Result<Vec<_>>>()?;
-        plan::concat::concat(&plans).map(Self::new)
+        plan::concat::combine(plan::Verb::Concat, &plans).map(Self::new)
     }
 }

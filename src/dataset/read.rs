@@ -7,7 +7,7 @@ use std::time::Instant;
 use arrow::array::RecordBatch;
 
 use super::Dataset;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::size;
 use crate::base::workers::Workers;
 use crate::exec::{self, Node};
@@ -37,6 +37,9 @@ impl Dataset {
     ///
     /// This runs the filters, caches and token counts that the number depends on, and fails if they do.
     pub fn len(&self) -> Result<u64> {
+        if let Some(buckets) = exec::buckets(&self.plan)? {
+            return Ok(buckets.len());
+        }
         let rows = once(&self.point_reads.rows, || Ok(exec::lower(&self.plan, &[], Demand::ALL)?.len()))?;
         Ok(rules::batching(&self.plan).map_or(rows, |batching| batching.count(rows)))
     }
@@ -50,31 +53,40 @@ impl Dataset {
     ///
     /// Fails if a position is out of range.
     pub fn take(&self, indices: &[u64]) -> Result<Vec<RecordBatch>> {
+        self.take_in_epoch(indices, 0)
+    }
+
+    /// Like [`take`](Self::take), with the order and the random draws of any epoch.
+    pub fn take_in_epoch(&self, indices: &[u64], epoch: u64) -> Result<Vec<RecordBatch>> {
         exec::check_indices(indices, self.len()?)?;
         if self.batch_size().is_some() {
-            let loader = self.loader().build()?;
-            return indices.iter().map(|&step| Ok(loader.batch_at(step, 0)?.arrow().clone())).collect();
+            let loader = self.loader().rank(0, 1).build()?;
+            return indices.iter().map(|&step| Ok(loader.batch_at(step, epoch)?.arrow().clone())).collect();
         }
-        let lower = |demand| exec::lower(&self.plan, &exec::all_columns(&self.plan), demand);
+        let lower = |demand| {
+            let node = exec::lower(&self.plan, &exec::all_columns(&self.plan), demand)?;
+            Ok(exec::seeded(&self.plan, node, rules::default_seed(&self.plan)))
+        };
         let (reads, scattered) = (&self.point_reads, Demand::ALL.scattered());
         let node = match reads.takes.fetch_add(1, Ordering::Relaxed) {
             FEW_TAKES.. => once(&reads.constant, || lower(scattered))?,
             _ if indices.len() <= 1 => once(&reads.occasional, || lower(scattered.at_most(1)))?,
             _ => lower(if indices.is_sorted() { Demand::ALL } else { scattered }.at_most(indices.len() as u64))?,
         };
-        let slots = Slot::in_epoch(0, indices.iter().copied());
+        let slots = Slot::in_epoch(epoch, indices.iter().copied());
         Workers::new(None)?.run(move || exec::read_all(&*node, &slots))
     }
 
     /// Epoch 0 in chunks, or in its batches after `batch`. An unshuffled filter is applied as the rows go by.
     pub fn iter(&self) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
-        self.chunks(None)
+        self.chunks(None, false)
     }
 
-    pub(super) fn chunks(&self, progress: Option<&str>) -> Result<exec::Batches> {
+    pub(super) fn chunks(&self, progress: Option<&str>, skips: bool) -> Result<exec::Batches> {
         match self.batch_size() {
-            Some(_) => Ok(Box::new(self.loader().build()?.epoch(0).map(|batch| Ok(batch?.arrow().clone())))),
-            None => exec::stream(&self.plan, progress),
+            Some(_) if skips => Err(Error::invalid("bad rows cannot be skipped in batches; write before batch")),
+            Some(_) => Ok(Box::new(self.loader().rank(0, 1).build()?.epoch(0).map(|batch| Ok(batch?.arrow().clone())))),
+            None => exec::stream_good(&self.plan, progress, skips),
         }
     }
 

@@ -53,7 +53,9 @@ impl Dataset {
 
     /// Any number of rows for each row of epoch 0. They have only the columns that `function` gives.
     pub fn flat_map(&self, function: Function) -> Result<Self> {
-        function.inputs_in(&self.schema())?;
+        for input in function.inputs_in(&self.schema())? {
+            crate::plan::randomness::refuse("flat_map", &super::col(self.schema().field(input).name()), &self.plan)?;
+        }
         check_names(function.output())?;
         let schema = Some(Arc::clone(function.output()));
         step(Verb::FlatMap(function), vec![self.rows("flat_map")?.clone()], schema).map(Self::new)

@@ -27,14 +27,14 @@ fn is_at_hand(plan: &LogicalPlan, rows: bool) -> bool {
         }
         Ok(Operation::Step(step)) => match step.verb {
             Verb::Cache { .. } | Verb::Lengths | Verb::Query(_) | Verb::FlatMap(_) => step.is_built(),
-            Verb::Filter(_) | Verb::Split { .. } | Verb::Pack { .. } | Verb::Sample { weighted: true, .. }
+            Verb::Filter(..) | Verb::Split { .. } | Verb::Pack(_) | Verb::Sample { weighted: true, .. }
                 if !step.is_built() =>
             {
                 false
             }
-            Verb::Batch(_) if rows => false,
+            Verb::Batch(ref batching) if rows || batching.by_tokens.is_some() => false,
             // The filters beneath a built one are part of its index.
-            Verb::Filter(_) => crate::plan::rules::chain(plan).is_ok_and(|chain| is_at_hand(&chain.unfiltered, rows)),
+            Verb::Filter(..) => crate::plan::rules::chain(plan).is_ok_and(|chain| is_at_hand(&chain.unfiltered, rows)),
             _ => step.inputs.iter().all(|input| is_at_hand(input, rows)),
         },
         scan => scan.is_ok(),
@@ -49,8 +49,10 @@ impl Dataset {
 
     fn first(&self, rows: u64) -> Result<Vec<RecordBatch>> {
         let (mut batches, mut missing) = (Vec::new(), rows as usize);
-        for batch in self.limit(rows.div_ceil(self.batch_size().unwrap_or(1) as u64))?.iter()? {
-            let batch = batch?;
+        let mut chunks = if self.batch_size().is_some() { self.iter()? } else { self.limit(rows)?.iter()? };
+        while missing > 0
+            && let Some(batch) = chunks.next().transpose()?
+        {
             batches.push(batch.slice(0, missing.min(batch.num_rows())));
             missing = missing.saturating_sub(batch.num_rows());
         }

@@ -1,7 +1,6 @@
 //! The verbs.
 
-use arrow::datatypes::{DataType, Field};
-use datafusion::functions::core::expr_fn::get_field;
+use arrow::datatypes::Field;
 use datafusion::logical_expr::Expr;
 
 use super::{Dataset, IntoExpr};
@@ -9,7 +8,7 @@ use crate::base::error::{Error, Result};
 use crate::ops::Function;
 use crate::plan::batch::{self, Batching};
 use crate::plan::pack::{self, Packing};
-use crate::plan::{Verb, cast, columns, rules, step};
+use crate::plan::{OnError, Verb, cast, columns, rules, step};
 
 pub(super) fn strings(names: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
     names.into_iter().map(Into::into).collect()
@@ -19,17 +18,17 @@ impl Dataset {
     /// Keeps the rows for which `condition` is true. It reads only the columns that it names, and no later
     /// filter or map sees a row that it removed. After a shuffle, it acts as if written before it.
     pub fn filter(&self, condition: impl IntoExpr) -> Result<Self> {
-        rules::filter(self.rows("filter")?, condition.into_expr(&self.schema())?).map(Self::new)
+        self.filter_on_error(condition, OnError::Raise)
+    }
+
+    /// Like [`filter`](Self::filter). With [`OnError::Skip`], rows on which the condition fails are left out too.
+    pub fn filter_on_error(&self, condition: impl IntoExpr, on_error: OnError) -> Result<Self> {
+        rules::filter(self.rows("filter")?, condition.into_expr(&self.schema())?, on_error.skips()?).map(Self::new)
     }
 
     /// Like [`filter`](Self::filter), for a function whose output is one boolean column.
     pub fn filter_with(&self, function: Function) -> Result<Self> {
-        match &function.output().clone().fields()[..] {
-            [verdict] if verdict.data_type() == &DataType::Boolean => {
-                self.filter(get_field(function.call(&self.schema())?, verdict.name().as_str()))
-            }
-            _ => Err(Error::invalid("the output of a filter's function must be one boolean column")),
-        }
+        self.filter(function)
     }
 
     /// Adds or replaces a column. It is computed only for rows that are delivered, and only if it is used.
@@ -103,6 +102,11 @@ impl Dataset {
         let Some(size) = self.batch_size() else {
             return rules::pick(&self.plan, Verb::Slice { skip, limit }).map(Self::new);
         };
+        if rules::batching(&self.plan).is_some_and(|batching| batching.by_tokens.is_some()) {
+            return Err(Error::invalid(
+                "these batches change with the epoch; call limit or skip before batch_by_tokens",
+            ));
+        }
         let verb = Verb::Slice { skip: skip.saturating_mul(size as u64), limit: limit.saturating_mul(size as u64) };
         rules::beneath_batch(&self.plan, &mut |rows| rules::pick(rows, verb.clone())).map(Self::new)
     }
@@ -134,12 +138,17 @@ impl Dataset {
     ///
     /// Other processes reuse the result, unless it comes from a closure or from a UDF of your own.
     pub fn cache(&self) -> Result<Self> {
-        rules::cache(self.rows("cache")?, None).map(Self::new)
+        self.cache_on_error(None, OnError::Raise)
     }
 
     /// Like [`cache`](Self::cache), with `key` standing for the functions that cannot be fingerprinted.
     pub fn cache_as(&self, key: &str) -> Result<Self> {
-        rules::cache(self.rows("cache")?, Some(key)).map(Self::new)
+        self.cache_on_error(Some(key), OnError::Raise)
+    }
+
+    /// Like [`cache`](Self::cache) or [`cache_as`](Self::cache_as). With [`OnError::Skip`], bad rows are left out.
+    pub fn cache_on_error(&self, key: Option<&str>, on_error: OnError) -> Result<Self> {
+        rules::cache(self.rows("cache")?, key, on_error.skips()?).map(Self::new)
     }
 
     fn then(&self, name: &str, verb: Verb) -> Result<Self> {

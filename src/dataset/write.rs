@@ -12,7 +12,7 @@ impl Dataset {
     ///
     /// The file or folder appears whole or not at all, and may replace one that this dataset reads.
     pub fn write(&self, path: impl AsRef<Path>, options: &WriteOptions) -> Result<u64> {
-        write::write(path.as_ref(), &self.schema(), &mut self.chunks(Some("Writing"))?, options)
+        write::write(path.as_ref(), &self.schema(), &mut self.chunks(Some("Writing"), options.skips_bad_rows)?, options)
     }
 
     /// Writes Parquet, with small pages and a page index, so that it is cheap to shuffle.

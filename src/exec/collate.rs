@@ -7,8 +7,9 @@ use arrow::array::{Array, ArrayRef, Int64Array, ListArray, MutableArrayData, Rec
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 
-use super::node::{Cost, Node, Staged, Visit, blame};
+use super::node::{Cost, Node, Staged, Times, Visit, blame};
 use crate::base::error::{Error, Result};
+use crate::base::stopwatch::Stopwatch;
 use crate::format::arrays::{self, Lists};
 use crate::order::Slot;
 use crate::plan::batch::{Batching, Side, padding};
@@ -17,6 +18,7 @@ pub(super) struct Collate {
     pub(super) input: Arc<dyn Node>,
     pub(super) batching: Batching,
     pub(super) schema: SchemaRef,
+    pub(super) collating: Stopwatch,
 }
 
 impl Collate {
@@ -89,6 +91,12 @@ impl Node for Collate {
             [whole] => whole.clone(),
             parts => arrays::join_batches(self.input.schema(), parts)?,
         };
+        if self.batching.flatten {
+            return self
+                .collating
+                .time(|| super::flatten::flatten(&input, &self.schema))
+                .map_err(|error| blame(self, slots, error));
+        }
         if self.batching.pad.is_empty() {
             return Ok(input);
         }
@@ -101,12 +109,22 @@ impl Node for Collate {
             }
             Ok((Field::clone(field).with_data_type(column.data_type().clone()), column))
         };
-        let (fields, columns): (Vec<_>, _) = self.schema.fields().iter().map(output).collect::<Result<_>>()?;
+        let (fields, columns): (Vec<_>, _) =
+            self.collating.time(|| self.schema.fields().iter().map(output).collect::<Result<_>>())?;
         arrays::batch(
             &Arc::new(Schema::new_with_metadata(fields, self.schema.metadata().clone())),
             columns,
             slots.len(),
         )
+    }
+
+    fn keys(&self, slots: &[Slot]) -> Vec<u64> {
+        self.input.keys(slots)
+    }
+
+    fn times(&self, report: Times) {
+        self.input.times(report);
+        report("collate", self.collating.total());
     }
 
     fn trace(&self, slots: &[Slot], visit: Visit) -> Result<()> {

@@ -70,14 +70,14 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
     let below = columns_below(plan, step, columns)?;
     let tell_input = |input: &LogicalPlan| tell(input, &below, demand_below(step, demand));
     let mut story = match &step.verb {
-        Verb::Filter(_) => tell_filters(plan, columns, demand, readiness(plan, step)?)?,
+        Verb::Filter(..) => tell_filters(plan, columns, demand, readiness(plan, step)?)?,
         Verb::Cache { .. } => tell_filters(step.input(), &all_columns(plan), Demand::ALL, "in the pass below")?,
         Verb::FlatMap(_) => Story { work: Vec::new(), ..tell(step.input(), &[], Demand::ALL)? },
-        Verb::Concat | Verb::Query(_) => Story::default(),
+        Verb::Concat | Verb::Mix { .. } | Verb::Query(_) => Story::default(),
         _ => tell_input(step.input())?,
     };
     match &step.verb {
-        Verb::Filter(_) | Verb::Lengths => {}
+        Verb::Filter(..) | Verb::Lengths => {}
         Verb::Shuffle { after_first: true, .. } => story.order.push("reorder those same rows in later epochs".into()),
         Verb::Shuffle { seed, window: None, .. } => story.order.push(format!("shuffle exactly, with seed {seed}")),
         &Verb::Shuffle { seed, window: Some(window), .. } => story.order.push(format!(
@@ -101,10 +101,17 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
             story.work = names().map(|name| format!("read {name}: mapped from the cache")).collect();
         }
         Verb::Repeat(copies) => story.order.push(format!("repeat {}", counted(*copies, "time"))),
-        Verb::Concat => {
+        Verb::Shard { index, count } => story.order.push(format!("shard {index} of {count}")),
+        Verb::Concat | Verb::Mix { .. } => {
             for (number, input) in (1..).zip(&step.inputs) {
                 let part = tell_input(input)?;
-                story.order.extend([format!("concat, part {number}:")].into_iter().chain(indented(part.order)));
+                let title = match &step.verb {
+                    Verb::Mix { weights, .. } => {
+                        format!("mix, part {number}, for {:.2}% of the rows:", 100.0 * weights[number - 1])
+                    }
+                    _ => format!("concat, part {number}:"),
+                };
+                story.order.extend([title].into_iter().chain(indented(part.order)));
                 story.work.extend([format!("from part {number}:")].into_iter().chain(indented(part.work)));
             }
         }
@@ -120,13 +127,24 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
             story.order.push(format!("query, once ({}): {}", readiness(plan, step)?, query.text));
             story.work = names().map(|name| format!("read {name}: from the result")).collect();
         }
-        Verb::Pack { length, .. } => {
-            story.order.push(format!("pack into rows of {length}, placed by an index of the lengths"));
+        Verb::Pack(packing) => {
+            let how = if packing.fit.is_some() {
+                "whole documents, in best-fit bins"
+            } else {
+                "placed by an index of the lengths"
+            };
+            story.order.push(format!("pack into rows of {}, {how}", packing.length));
             story.work.push(format!("cut and join into {}", names().collect::<Vec<_>>().join(", ")));
         }
         Verb::Batch(batching) => {
             let short = if batching.drop_last { ", dropping a short last one" } else { "" };
-            story.order.push(format!("batch {} at a time{short}", counted(batching.size as u64, "row")));
+            story.order.push(match &batching.by_tokens {
+                Some((column, budget)) => {
+                    format!("batch rows of like length in {column}, up to {} at a time", counted(*budget, "token"))
+                }
+                None => format!("batch {} at a time{short}", counted(batching.size as u64, "row")),
+            });
+            story.work.extend(batching.flatten.then(|| "flatten into one row".to_owned()));
             story.work.extend(names().filter_map(|name| {
                 let padded = batching.pad_value(name).map(|value| format!("pad {name} with {value}"));
                 padded.or_else(|| batching.masked_by(name).map(|column| format!("mask {column} as {name}")))
@@ -139,7 +157,7 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
 fn tell_filters(plan: &LogicalPlan, columns: &[usize], demand: Demand, when: &str) -> Result<Story> {
     let chain = rules::chain(plan)?;
     let mut story = tell(&chain.unfiltered, columns, demand)?;
-    for (condition, input) in &chain.conditions {
+    for (condition, input, _) in &chain.conditions {
         story.order.push(format!("filter {} ({when}):", sql(condition)));
         story.order.extend(indented(tell(input, &columns_read([condition], &schema_of(input))?, Demand::ALL)?.work));
     }

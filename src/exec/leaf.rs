@@ -1,17 +1,27 @@
 //! The node that reads a source.
 
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::{SchemaRef, UInt64Type};
+use datafusion::logical_expr::LogicalPlan;
 
-use super::node::{Cost, Node, Staged, Visit};
+use super::node::{Cost, Node, Staged, Times, Visit};
 use crate::base::error::{Error, Result};
-use crate::format::{Demand, Reader, Source, arrays};
+use crate::base::stopwatch::Stopwatch;
+use crate::format::{Demand, Origin, Reader, Source, arrays};
 use crate::order::Slot;
 
-/// Names the place of a cached row in the data that it was made from.
-pub(super) type Upstream = Box<dyn Fn(u64, Error) -> Error + Send + Sync>;
+/// Where the rows of a source that we made came from.
+pub(super) enum Upstream {
+    /// The source is the user's own.
+    None,
+    /// They have no source rows, as the rows of a query.
+    Computed,
+    /// They are rows of `plan`: those that `positions` names, or all.
+    Rows { plan: Box<LogicalPlan>, positions: Option<Arc<dyn Reader>>, node: OnceLock<Arc<dyn Node>> },
+}
 
 pub(crate) struct Leaf {
     source: Arc<dyn Source>,
@@ -19,7 +29,8 @@ pub(crate) struct Leaf {
     readers: Vec<Arc<dyn Reader>>,
     len: u64,
     cost: Cost,
-    upstream: Option<Upstream>,
+    upstream: Upstream,
+    reading: Stopwatch,
 }
 
 impl Leaf {
@@ -34,11 +45,11 @@ impl Leaf {
                 ..plain
             })
         });
-        Ok(Self { source, schema, readers, len, cost, upstream: None })
+        Ok(Self { source, schema, readers, len, cost, upstream: Upstream::None, reading: Stopwatch::default() })
     }
 
     pub(super) fn made_from(self, upstream: Upstream) -> Self {
-        Self { upstream: Some(upstream), ..self }
+        Self { upstream, ..self }
     }
 
     pub(super) fn stage(&self, mut rows: Vec<u64>, pieces: usize) -> Result<Vec<Arc<dyn Reader>>> {
@@ -50,14 +61,35 @@ impl Leaf {
             let staged = if wanted { Arc::clone(reader).stage(&rows, pieces)? } else { None };
             Ok(staged.unwrap_or_else(|| Arc::clone(reader)))
         };
-        self.readers.iter().map(stage).collect()
+        self.reading.time(|| self.readers.iter().map(stage).collect())
+    }
+
+    /// Shows `visit` each of `rows` as a row of a leaf that was not made from another.
+    pub(crate) fn source_rows(&self, rows: Vec<u64>, visit: &mut dyn FnMut(&Self, u64)) -> Result<()> {
+        let Upstream::Rows { plan, positions, node } = &self.upstream else {
+            rows.into_iter().for_each(|row| visit(self, row));
+            return Ok(());
+        };
+        let rows = match positions {
+            _ if rows.is_empty() => return Ok(()),
+            Some(positions) => positions.gather(&rows)?.as_primitive::<UInt64Type>().values().to_vec(),
+            None => rows,
+        };
+        let lowered = node.get().cloned().map_or_else(|| super::lower(plan, &[], Demand::ALL), Ok)?;
+        node.get_or_init(|| lowered).trace(&Slot::in_epoch(0, rows), &mut |leaf, rows| leaf.source_rows(rows, visit))
+    }
+
+    pub(crate) fn origin(&self, row: u64) -> Origin<'_> {
+        if matches!(self.upstream, Upstream::Computed) { Origin { file: None, row } } else { self.source.origin(row) }
     }
 
     pub(super) fn blame(&self, row: u64, error: Error) -> Error {
-        match &self.upstream {
-            Some(upstream) => upstream(row, error),
-            None => self.source.origin(row).blame(error),
-        }
+        let mut blamed = None;
+        // A failure to trace only leaves the place unnamed.
+        let _ = self.source_rows(vec![row], &mut |leaf, row| {
+            _ = blamed.get_or_insert_with(|| leaf.origin(row).blame(error.clone()))
+        });
+        blamed.unwrap_or(error)
     }
 }
 
@@ -80,11 +112,20 @@ impl Node for Leaf {
 
     fn fetch(&self, slots: &[Slot], staged: &Staged) -> Result<RecordBatch> {
         let (rows, readers) = (positions(slots), staged.readers_of(self).unwrap_or(&self.readers));
-        let columns = readers.iter().map(|reader| reader.gather(&rows)).collect::<Result<_>>()?;
+        let columns = self.reading.time(|| readers.iter().map(|reader| reader.gather(&rows)).collect::<Result<_>>())?;
         arrays::batch(&self.schema, columns, rows.len()).map_err(|error| match self.source.origin(rows[0]).file {
             Some(file) => error.blame_data().in_file(file),
             None => error,
         })
+    }
+
+    fn scan(&self, rows: Range<u64>) -> Option<Vec<RecordBatch>> {
+        let columns = self.readers.iter().map(|reader| reader.scan(rows.clone())).collect::<Result<_>>().ok()?;
+        arrays::side_by_side(&self.schema, columns, (rows.end - rows.start) as usize).ok()
+    }
+
+    fn times(&self, report: Times) {
+        report("read", self.reading.total());
     }
 
     fn trace(&self, slots: &[Slot], visit: Visit) -> Result<()> {

@@ -1,23 +1,25 @@
 //! From a plan to nodes. Whatever index or cache the rows depend on is built on the way.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::logical_expr::LogicalPlan;
 
 use super::collate::Collate;
-use super::leaf::Leaf;
+use super::leaf::{Leaf, Upstream};
+use super::lengths::{bins, buckets};
 use super::map::Map;
 use super::needs::{columns_below, demand_below, window_rows};
-use super::node::{Node, blame};
-use super::pack::{Pack, PackIndex};
-use super::rearrange::{Concat, Mapping, Rearranged};
+use super::node::Node;
+use super::pack::{Pack, Placing};
+use super::pack_index::PackIndex;
+use super::rearrange::{Mapping, Rearranged};
+use super::route::{Routed, Routing};
 use super::{passes, subsets};
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::format::Demand;
-use crate::order::{Sampler, Shuffle, Slot};
+use crate::format::{Demand, Source};
+use crate::order::{Mix, Sampler, Shuffle, Starts};
 use crate::plan::expr::columns_read;
-use crate::plan::pack::label_source;
-use crate::plan::{Operation, Verb, fingerprint, rules, schema_of, view};
+use crate::plan::{Operation, Verb, fingerprint, randomness, rules, schema_of, view};
 
 /// A node that gives `columns` of `plan`, and reads and computes nothing else.
 pub(crate) fn lower(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Arc<dyn Node>> {
@@ -34,8 +36,15 @@ pub(crate) fn lower(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Re
     let below = columns_below(plan, step, columns)?;
     let lower_input = |input: &LogicalPlan| lower(input, &below, demand_below(step, demand));
     let rearranged = |input, mapping, len| Arc::new(Rearranged { input, mapping, len });
+    let leaf = |source: &Arc<dyn Source>, upstream| {
+        Ok::<_, Error>(Arc::new(
+            Leaf::new(Arc::clone(source), columns, Arc::clone(&schema), demand)?.made_from(upstream),
+        ))
+    };
+    let computed = |source: Arc<Arc<dyn Source>>| leaf(&source, Upstream::Computed);
+    let rows_of = |plan, positions| Upstream::Rows { plan: Box::new(plan), positions, node: OnceLock::new() };
     Ok(match &step.verb {
-        Verb::Filter(_) => {
+        Verb::Filter(..) => {
             let selection = step.built(|| passes::select(plan))?;
             let (len, unfiltered) = (selection.len(), rules::chain(plan)?.unfiltered);
             rearranged(lower(&unfiltered, columns, demand.at_most(len))?, Mapping::Selection(selection), len)
@@ -67,45 +76,83 @@ pub(crate) fn lower(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Re
             let sampler = step.built(|| Sampler::new(input.len(), count, seed, replace, weights()?))?;
             rearranged(input, Mapping::Sample(sampler), count)
         }
-        Verb::FlatMap(function) => {
-            let source = step.built(|| passes::cache(plan, step.input(), Some(function)))?;
-            Arc::new(Leaf::new(Arc::clone(&*source), columns, schema, demand)?)
+        Verb::FlatMap(function) => computed(step.built(|| passes::cache(plan, step.input(), Some(function), false))?)?,
+        &Verb::Shard { index, count } => {
+            let input = lower_input(step.input())?;
+            let len = input.len().saturating_sub(index).div_ceil(count);
+            rearranged(input, Mapping::Shard { index, count }, len)
         }
         &Verb::Repeat(copies) => {
             let input = lower_input(step.input())?;
             let len = input.len().checked_mul(copies).filter(|&len| len < 1 << 62);
             rearranged(input, Mapping::Repeat(copies), len.ok_or_else(|| Error::invalid("repeat gives too many rows"))?)
         }
-        Verb::Concat => Arc::new(Concat::new(step.inputs.iter().map(lower_input).collect::<Result<_>>()?)),
-        Verb::Query(query) => {
-            let source = step.built(|| super::query::run(plan, step, query))?;
-            Arc::new(Leaf::new(Arc::clone(&*source), columns, schema, demand)?)
+        Verb::Concat => {
+            let inputs: Vec<_> = step.inputs.iter().map(lower_input).collect::<Result<_>>()?;
+            Arc::new(Routed {
+                routing: Routing::Concat(Starts::from_lengths(inputs.iter().map(|input| input.len()))),
+                inputs,
+            })
         }
-        Verb::Cache { .. } | Verb::Lengths => {
-            let build = || match step.verb {
-                Verb::Lengths => passes::count(plan, step.input()),
-                _ => passes::cache(plan, step.input(), None),
-            };
-            let (source, input) = (step.built(build)?, step.input().clone());
-            let upstream = move |row, error: Error| match lower(&input, &[], Demand::ALL) {
-                Ok(node) => blame(&*node, &Slot::in_epoch(0, [row]), error.at_element(0, 1)),
-                Err(_) => error,
-            };
-            Arc::new(Leaf::new(Arc::clone(&*source), columns, schema, demand)?.made_from(Box::new(upstream)))
+        Verb::Mix { weights, rows } => {
+            let inputs: Vec<_> = step.inputs.iter().map(lower_input).collect::<Result<_>>()?;
+            let lens: Vec<_> = inputs.iter().map(|input| input.len()).collect();
+            if let Some(empty) = (0..lens.len()).find(|&input| lens[input] == 0 && weights[input] > 0.0) {
+                return Err(Error::invalid(format!(
+                    "dataset {} of the mix is empty; leave it out, or give it the weight 0",
+                    empty + 1
+                )));
+            }
+            let rows = rows.unwrap_or_else(|| lens.iter().sum());
+            Arc::new(Routed { routing: Routing::Mix(Mix::new(weights, lens, rows)), inputs })
         }
-        &Verb::Pack { length, shift } => {
+        Verb::Query(query) => computed(step.built(|| super::query::run(plan, step, query))?)?,
+        Verb::Lengths => {
+            leaf(&*step.built(|| passes::count(plan, step.input()))?, rows_of(step.input().clone(), None))?
+        }
+        &Verb::Cache { skips, .. } => {
+            let (source, last) =
+                (step.built(|| passes::cache(plan, step.input(), None, skips))?, plan.schema().fields().len());
+            let has_positions = source.schema().fields().len() > last;
+            let positions = has_positions.then(|| Arc::clone(&*source).readers(&[last], demand)).transpose()?;
+            leaf(&source, rows_of(rules::chain(step.input())?.base, positions.and_then(|mut readers| readers.pop())))?
+        }
+        &Verb::Pack(packing) => {
             let (lengths, lists) = (&step.inputs[1], schema_of(step.input()));
-            let index = step.built(|| {
+            let index = || {
                 let varies = rules::last_shuffle(lengths).is_some();
                 Ok(PackIndex::new(lower(lengths, &[0], Demand::ALL)?, fingerprint(lengths)?, varies))
-            })?;
-            let labels = label_source(&lists).map(|column| lists.field(column).name().clone());
-            Arc::new(Pack::new(lower_input(step.input())?, index, labels, (length, shift), schema)?)
+            };
+            let placing = match packing.fit {
+                Some(overflow) => Placing::Fit(step.built(|| bins(plan, lengths, packing.length as u32, overflow))?),
+                None => Placing::Split(
+                    step.built(index)?,
+                    passes::stored_lists(step.input()).is_some_and(|source| source.is_one_stream()),
+                ),
+            };
+            Arc::new(Pack::new(lower_input(step.input())?, &lists, placing, packing, Arc::clone(&schema))?)
         }
         Verb::Batch(batching) => {
-            Arc::new(Collate { input: lower_input(step.input())?, batching: batching.clone(), schema })
+            let mut input = lower_input(step.input())?;
+            if let Some(buckets) = buckets(plan)? {
+                input = rearranged(Arc::clone(&input), Mapping::Buckets(buckets), input.len());
+            }
+            Arc::new(Collate {
+                input,
+                batching: batching.clone(),
+                schema: Arc::clone(&schema),
+                collating: Default::default(),
+            })
         }
     })
+}
+
+/// `node`, which gives rows of `plan`, with its random operators drawing from `seed` and the epoch.
+pub(crate) fn seeded(plan: &LogicalPlan, node: Arc<dyn Node>, seed: u64) -> Arc<dyn Node> {
+    match randomness::places_taken(plan) {
+        0 => node,
+        _ => Arc::new(Rearranged { len: node.len(), input: node, mapping: Mapping::Seed(seed) }),
+    }
 }
 
 pub(crate) fn check_indices(indices: &[u64], len: u64) -> Result<()> {

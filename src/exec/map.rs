@@ -1,34 +1,77 @@
 //! The node that evaluates expressions.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::SchemaRef;
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow_select::dictionary::garbage_collect_any_dictionary;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::prelude::ident;
 
-use super::node::{Cost, Node, Staged, Visit, blame};
+use super::node::{Cost, Node, Staged, Times, Visit, blame};
 use crate::base::error::{Error, ErrorKind, Result, catching};
+use crate::base::stopwatch::Stopwatch;
 use crate::format::{arrays, schema};
+use crate::ops::call;
+use crate::ops::draws::key_of;
 use crate::order::Slot;
 use crate::plan::columns::public_name;
-use crate::plan::expr;
+use crate::plan::{expr, randomness};
 
 pub(super) struct Map {
     input: Arc<dyn Node>,
     exprs: Vec<Arc<dyn PhysicalExpr>>,
+    /// The input's columns and then the rows' keys, if an expression draws.
+    with_keys: Option<SchemaRef>,
+    computing: Vec<Stopwatch>,
+    /// What the statistics call each expression, unless it only moves a value.
+    stages: Vec<Option<String>>,
     schema: SchemaRef,
 }
+
+const KEYS: &str = "(keys)";
 
 impl Map {
     pub(super) fn new<'a>(
         input: Arc<dyn Node>,
-        exprs: impl Iterator<Item = &'a Expr>,
+        exprs: impl Iterator<Item = &'a Expr> + Clone,
         schema: SchemaRef,
     ) -> Result<Self> {
-        let exprs = exprs.map(|expr| expr::compile(expr, input.schema())).collect::<Result<_>>()?;
-        Ok(Self { input, exprs, schema })
+        let with_keys = exprs.clone().any(randomness::draws).then(|| {
+            Arc::new(Schema::new(
+                [&input.schema().fields()[..], &[Arc::new(Field::new(KEYS, DataType::UInt64, false))]].concat(),
+            ))
+        });
+        let stage = |(expr, field): (&Expr, &FieldRef)| match (expr, public_name(field)) {
+            (Expr::Column(_), _) => None,
+            (Expr::ScalarFunction(call), _)
+                if call.name() == "get_field" && matches!(call.args[0], Expr::Column(_)) =>
+            {
+                None
+            }
+            (Expr::ScalarFunction(call), None) => Some(format!("compute {}", call.name())),
+            _ => Some(format!("compute {}", field.name())),
+        };
+        let stages = exprs.clone().zip(schema.fields()).map(stage).collect();
+        let compile = |expr: &Expr| {
+            let keyed = expr.clone().transform_up(|part| {
+                Ok(key_of(&part).map_or(Transformed::no(part), |key| Transformed::yes(call(key, vec![ident(KEYS)]))))
+            })?;
+            expr::compile(&keyed.data, with_keys.as_ref().unwrap_or(input.schema()))
+        };
+        let exprs: Vec<_> = exprs.map(compile).collect::<Result<_>>()?;
+        Ok(Self {
+            input,
+            computing: exprs.iter().map(|_| Stopwatch::default()).collect(),
+            exprs,
+            with_keys,
+            stages,
+            schema,
+        })
     }
 }
 
@@ -82,17 +125,50 @@ impl Node for Map {
     }
 
     fn fetch(&self, slots: &[Slot], staged: &Staged) -> Result<RecordBatch> {
-        let input = self.input.fetch(slots, staged)?;
+        let mut input = self.input.fetch(slots, staged)?;
         if input.schema_ref().fields() != self.input.schema().fields() {
             // Only `batch` widens a column's offsets, and the expressions were compiled for narrow ones.
             return Err(Error::too_large());
         }
-        let columns = self.exprs.iter().zip(self.schema.fields()).map(|(expr, field)| {
-            let values = evaluate(&**expr, &input).map_err(|error| blame(self, slots, locate(&**expr, &input, error)));
+        if let Some(schema) = &self.with_keys {
+            // A flattened batch is one row, which takes the key of its first.
+            let keys: ArrayRef = Arc::new(UInt64Array::from(self.input.keys(&slots[..input.num_rows()])));
+            input = arrays::batch(schema, [input.columns(), &[keys]].concat(), input.num_rows())?;
+        }
+        let columns = self.exprs.iter().zip(self.schema.fields()).enumerate().map(|(index, (expr, field))| {
+            let work = || evaluate(&**expr, &input);
+            let values = if self.stages[index].is_some() { self.computing[index].time(work) } else { work() };
+            let values = values.map_err(|error| blame(self, slots, locate(&**expr, &input, error)));
             let values = values.and_then(|values| schema::conform(&values, field.data_type()));
             values.map_err(|error| public_name(field).into_iter().fold(error, Error::in_column))
         });
-        arrays::batch(&self.schema, columns.collect::<Result<_>>()?, slots.len())
+        arrays::batch(&self.schema, columns.collect::<Result<_>>()?, input.num_rows())
+    }
+
+    fn scan(&self, rows: Range<u64>) -> Option<Vec<RecordBatch>> {
+        let places: Vec<_> =
+            self.exprs.iter().map(|expr| expr.downcast_ref().map(Column::index)).collect::<Option<_>>()?;
+        let pick = |batch: RecordBatch| {
+            arrays::batch(
+                &self.schema,
+                places.iter().map(|&place| Arc::clone(batch.column(place))).collect(),
+                batch.num_rows(),
+            )
+            .ok()
+        };
+        self.input.scan(rows)?.into_iter().map(pick).collect()
+    }
+
+    fn keys(&self, slots: &[Slot]) -> Vec<u64> {
+        self.input.keys(slots)
+    }
+
+    fn times(&self, report: Times) {
+        self.input.times(report);
+        self.stages
+            .iter()
+            .zip(&self.computing)
+            .for_each(|(stage, watch)| stage.iter().for_each(|stage| report(stage, watch.total())));
     }
 
     fn trace(&self, slots: &[Slot], visit: Visit) -> Result<()> {

@@ -5,20 +5,29 @@
 
 mod collate;
 mod explain;
+mod flatten;
+mod identity;
 mod leaf;
+mod lengths;
 mod lower;
 mod map;
 mod needs;
 mod node;
 mod pack;
+mod pack_index;
 mod passes;
 pub(crate) mod query;
 mod rearrange;
+mod route;
+mod skipping;
 mod stream;
 mod subsets;
 
 pub(crate) use explain::explain;
-pub(crate) use lower::{check_indices, lower};
+pub(crate) use flatten::one_list;
+pub(crate) use identity::{Identity, identity};
+pub(crate) use lengths::buckets;
+pub(crate) use lower::{check_indices, lower, seeded};
 pub(crate) use needs::all_columns;
 pub(crate) use node::{Node, Staged, blame, read_all, stage};
-pub(crate) use stream::{Batches, stream};
+pub(crate) use stream::{Batches, stream, stream_good};

@@ -18,7 +18,8 @@ pub(super) fn columns_below(plan: &LogicalPlan, step: &Step, columns: &[usize]) 
     let own = schema_of(plan);
     let names = columns.iter().map(|&column| own.field(column).name().as_str());
     let mut below: Vec<usize> = match &step.verb {
-        Verb::Pack { .. } => {
+        Verb::Batch(batching) if batching.flatten => return Ok((0..input.fields().len()).collect()),
+        Verb::Pack(_) => {
             let source =
                 |name| label_source(&input).filter(|_| name == LABELS).map_or_else(|| index_of(&input, name), Ok);
             names.filter(|&name| name != POSITION_IDS).map(source).collect::<Result<_>>()?
@@ -44,7 +45,11 @@ pub(super) fn demand_below(step: &Step, demand: Demand) -> Demand {
         Verb::Gather(indices) if indices.is_sorted() => demand.at_most(indices.len() as u64),
         Verb::Gather(indices) => demand.at_most(indices.len() as u64).scattered(),
         // A guess: documents seldom average fewer than 32 tokens.
-        Verb::Pack { length, .. } => Demand { rows: demand.rows.saturating_mul(*length as u64 / 32 + 2), ..demand },
+        Verb::Pack(packing) => {
+            let documents = Demand { rows: demand.rows.saturating_mul(packing.length as u64 / 32 + 2), ..demand };
+            if packing.fit.is_some() { documents.scattered() } else { documents }
+        }
+        Verb::Batch(batching) if batching.by_tokens.is_some() => demand.scattered(),
         _ => demand,
     }
 }

@@ -1,5 +1,6 @@
 //! The interface of a lowered plan, and the ways to read one.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -17,6 +18,8 @@ const FIRST_SLICE_ROWS: usize = 1024;
 const MOST_SLICE_ROWS: usize = 65_536;
 
 pub(crate) type Visit<'a> = &'a mut dyn FnMut(&Leaf, Vec<u64>) -> Result<()>;
+
+pub(crate) type Times<'a> = &'a mut dyn FnMut(&str, std::time::Duration);
 
 /// What reading a node costs.
 #[derive(Clone, Copy)]
@@ -53,8 +56,22 @@ pub(crate) trait Node: Send + Sync {
     /// The rows at `slots`, which is not empty.
     fn fetch(&self, slots: &[Slot], staged: &Staged) -> Result<RecordBatch>;
 
+    /// A stretch of epoch 0 without a slot for each row, if the node only passes stored columns on.
+    /// `None` also stands for a failure, which `fetch` can then explain.
+    fn scan(&self, _rows: Range<u64>) -> Option<Vec<RecordBatch>> {
+        None
+    }
+
     /// Shows `visit` the stored rows that `fetch` would read, without reading them.
     fn trace(&self, slots: &[Slot], visit: Visit) -> Result<()>;
+
+    /// For each slot, the key of its random draws. It follows the row, wherever in the epoch that comes.
+    fn keys(&self, slots: &[Slot]) -> Vec<u64> {
+        slots.iter().map(Slot::key).collect()
+    }
+
+    /// Reports the time spent in each stage of this node and those below it.
+    fn times(&self, report: Times);
 }
 
 /// For each leaf, by its address, the readers that hold rows which were read ahead.

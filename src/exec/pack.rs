@@ -1,147 +1,96 @@
-//! The node that cuts the stream of documents into rows of one length.
-//!
-//! For each epoch, a sparse prefix sum of the lengths in that epoch's order says where any token is.
+//! The node that makes rows of one length from documents.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, FixedSizeListArray, Int64Array, RecordBatch};
-use arrow::buffer::ScalarBuffer;
-use arrow::datatypes::{DataType, Field, Int32Type, Int64Type, SchemaRef, UInt32Type};
-use parking_lot::Mutex;
+use arrow::datatypes::{DataType, Field, Int32Type, Int64Type, SchemaRef};
 
-use super::node::{Cost, Node, Staged, Visit};
+use super::lengths::Bins;
+use super::node::{Cost, Node, Staged, Times, Visit};
+use super::pack_index::{PackIndex, Piece, lengths_at};
 use crate::base::buffers::Pooled;
 use crate::base::error::{Error, Result};
-use crate::base::notice::Progress;
-use crate::base::workers::Workers;
-use crate::cache::{Fingerprint, Fingerprinter, cached_blob};
+use crate::base::stopwatch::Stopwatch;
 use crate::format::arrays::{self, Lists};
 use crate::format::schema::cast_exactly;
-use crate::order::{Slot, cut};
-use crate::plan::pack::{IGNORED, LABELS, POSITION_IDS, item_of};
+use crate::order::Slot;
+use crate::plan::batch::padding;
+use crate::plan::pack::{IGNORED, LABELS, POSITION_IDS, Packing, item_of, label_source, padded_column};
 
-/// Documents to each entry of the prefix sum.
-const STRIDE: u64 = 32;
-const DOCUMENTS_PER_TASK: u64 = STRIDE << 11;
-const REMEMBERED_EPOCHS: usize = 256;
 /// A document this many rows long is read by itself, which needs no copy of the part that is not wanted.
 const LONG: usize = 8;
 
-/// The length of each document, and the prefix sums made of them.
-pub(super) struct PackIndex {
-    lengths: Arc<dyn Node>,
-    fingerprint: Fingerprint,
-    varies: bool,
-    sums: Mutex<HashMap<u64, ScalarBuffer<u64>>>,
-}
-
-fn lengths_at(lengths: &dyn Node, epoch: u64, documents: Range<u64>) -> Result<ScalarBuffer<u32>> {
-    let batch = lengths.fetch(&Slot::in_epoch(epoch, documents), &Staged::default())?;
-    Ok(batch.column(0).as_primitive::<UInt32Type>().values().clone())
-}
-
-impl PackIndex {
-    pub(super) fn new(lengths: Arc<dyn Node>, fingerprint: Fingerprint, varies: bool) -> Self {
-        Self { lengths, fingerprint, varies, sums: Mutex::default() }
-    }
-
-    /// The tokens before every `STRIDE`th document of the epoch, then the total.
-    fn sums(&self, epoch: u64) -> Result<ScalarBuffer<u64>> {
-        let epoch = if self.varies { epoch } else { 0 };
-        if let Some(sums) = self.sums.lock().get(&epoch) {
-            return Ok(sums.clone());
-        }
-        let (documents, lengths) = (self.lengths.len(), Arc::clone(&self.lengths));
-        let key = Fingerprinter::new("pack").part(self.fingerprint).number(epoch).finish();
-        let blob = cached_blob(key, documents / STRIDE * 8, |blob| {
-            let (progress, mut total) = (Progress::new("Placing documents", documents), 0);
-            let add_up = move |documents: Range<u64>| {
-                let lengths = lengths_at(&*lengths, epoch, documents)?;
-                progress.advance(lengths.len() as u64);
-                Ok(lengths.chunks(STRIDE as usize).map(|part| part.iter().copied().map(u64::from).sum()).collect())
-            };
-            blob.write_words(&[0])?;
-            Workers::new(None)?.map(cut(0..documents, DOCUMENTS_PER_TASK), add_up).try_for_each(|sums| {
-                let mut sums: Vec<u64> = sums?;
-                for sum in &mut sums {
-                    total += *sum;
-                    *sum = total;
-                }
-                blob.write_words(&sums)
-            })
-        })?;
-        let mut known = self.sums.lock();
-        if known.len() >= REMEMBERED_EPOCHS {
-            known.clear();
-        }
-        Ok(known.entry(epoch).or_insert(blob.into()).clone())
-    }
-
-    /// Adds the pieces of the documents that hold `tokens`.
-    fn locate(&self, epoch: u64, tokens: Range<u64>, pieces: &mut Vec<Piece>) -> Result<()> {
-        let sums = self.sums(epoch)?;
-        let (first, end) =
-            (sums.partition_point(|&sum| sum <= tokens.start) - 1, sums.partition_point(|&sum| sum < tokens.end));
-        let documents = first as u64 * STRIDE..(end as u64 * STRIDE).min(self.lengths.len());
-        let mut start = sums[first];
-        for (position, &length) in documents.clone().zip(&lengths_at(&*self.lengths, epoch, documents)?) {
-            let end = start + u64::from(length);
-            let (from, to) = (start.max(tokens.start), end.min(tokens.end));
-            if from < to {
-                let items = (from - start) as usize..(to - start) as usize;
-                pieces.push(Piece { document: Slot { position, epoch }, items, document_len: length as usize });
-            }
-            start = end;
-        }
-        Ok(())
-    }
-}
-
-struct Piece {
-    document: Slot,
-    items: Range<usize>,
-    document_len: usize,
+pub(super) enum Placing {
+    /// End to end. With the flag, the rows of the input are cut from one stream, and are not documents.
+    Split(Arc<PackIndex>, bool),
+    Fit(Arc<Bins>),
 }
 
 pub(super) struct Pack {
     lists: Arc<dyn Node>,
-    index: Arc<PackIndex>,
+    placing: Placing,
+    packing: Packing,
     /// The column that labels are made from, if there are labels.
     label_source: Option<String>,
-    length: usize,
-    shift: bool,
+    padded_column: String,
     len: u64,
     schema: SchemaRef,
+    working: Stopwatch,
 }
 
 impl Pack {
+    /// `all_lists` are the input's columns, of which `lists` may give only some.
     pub(super) fn new(
         lists: Arc<dyn Node>,
-        index: Arc<PackIndex>,
-        label_source: Option<String>,
-        (length, shift): (usize, bool),
+        all_lists: &SchemaRef,
+        placing: Placing,
+        packing: Packing,
         schema: SchemaRef,
     ) -> Result<Self> {
-        let len = index.sums(0)?.last().map_or(0, |total| total / length as u64);
-        Ok(Self { lists, index, label_source, length, shift, len, schema })
+        let len = match &placing {
+            Placing::Split(index, _) => index.sums(0)?.last().map_or(0, |total| total / packing.length as u64),
+            Placing::Fit(bins) => bins.starts.parts() as u64,
+        };
+        let name = |column| all_lists.field(column).name().clone();
+        let (label_source, padded_column) = (label_source(all_lists).map(name), name(padded_column(all_lists)));
+        Ok(Self { lists, placing, packing, label_source, padded_column, len, schema, working: Stopwatch::default() })
     }
 
-    fn pieces(&self, slots: &[Slot]) -> Result<Vec<Piece>> {
-        let (mut pieces, length) = (Vec::new(), self.length as u64);
-        for run in slots.chunk_by(|a, b| a.epoch == b.epoch && a.position + 1 == b.position) {
-            let start = run[0].position * length;
-            self.index.locate(run[0].epoch, start..start + run.len() as u64 * length, &mut pieces)?;
+    /// The pieces of documents in the rows, and the stretches of the batch that are padding.
+    fn pieces(&self, slots: &[Slot]) -> Result<(Vec<Piece>, Vec<Range<usize>>)> {
+        let (mut pieces, mut gaps, length) = (Vec::new(), Vec::new(), self.packing.length);
+        match &self.placing {
+            Placing::Split(index, _) => {
+                for run in slots.chunk_by(|a, b| a.epoch == b.epoch && a.position + 1 == b.position) {
+                    let start = run[0].position * length as u64;
+                    index.locate(run[0].epoch, start..start + (run.len() * length) as u64, &mut pieces)?;
+                }
+            }
+            Placing::Fit(bins) => {
+                for (row, slot) in slots.iter().enumerate() {
+                    let (places, mut end) = (bins.starts.range(slot.position as usize), row * length);
+                    let documents = Slot::in_epoch(0, places.map(|place| bins.documents[place as usize]));
+                    for (&document, &len) in documents.iter().zip(&lengths_at(
+                        &*bins.lengths,
+                        0,
+                        documents.iter().map(|slot| slot.position),
+                    )?) {
+                        pieces.push(Piece { document, items: 0..length.min(len as usize), document_len: len as usize });
+                        end += length.min(len as usize);
+                    }
+                    gaps.extend(Some(end..(row + 1) * length).filter(|gap| !gap.is_empty()));
+                }
+            }
         }
-        Ok(pieces)
+        Ok((pieces, gaps))
     }
 
-    /// The items of `pieces`, one array for each list column.
-    fn items(&self, pieces: &[Piece], staged: &Staged) -> Result<Vec<ArrayRef>> {
+    /// The items of `pieces`, in slices for each list column.
+    fn items(&self, pieces: &[Piece], staged: &Staged) -> Result<Vec<Vec<ArrayRef>>> {
         let fields = self.lists.schema().fields();
         let (mut slices, is_short) =
-            (vec![Vec::new(); fields.len()], |piece: &Piece| piece.document_len < LONG * self.length);
+            (vec![Vec::new(); fields.len()], |piece: &Piece| piece.document_len < LONG * self.packing.length);
         for group in pieces.chunk_by(|a, b| is_short(a) && is_short(b)) {
             let documents = self.lists.fetch(&group.iter().map(|piece| piece.document).collect::<Vec<_>>(), staged)?;
             for (column, slices) in documents.columns().iter().zip(&mut slices) {
@@ -160,41 +109,92 @@ impl Pack {
                 }
             }
         }
-        slices.iter().map(|slices| arrays::join(slices[0].data_type(), slices)).collect()
+        Ok(slices)
     }
 
-    /// The stretches of the batch within which positions count up: a piece, cut at the ends of rows.
-    fn segments(&self, pieces: &[Piece]) -> Vec<Range<usize>> {
-        let (mut segments, mut start) = (Vec::new(), 0);
-        for piece in pieces {
-            let end = start + piece.items.len();
+    /// The stretches of the batch within which positions count up: a piece, cut at the ends of rows, or a gap.
+    fn segments(&self, pieces: &[Piece], gaps: &[Range<usize>], total: usize) -> Vec<Range<usize>> {
+        let (mut segments, mut start, mut gaps) = (Vec::new(), 0, gaps.iter().peekable());
+        let is_one_stream = matches!(self.placing, Placing::Split(_, true));
+        let lengths = pieces.iter().filter(|_| !is_one_stream).map(|piece| piece.items.len());
+        for length in lengths.chain(is_one_stream.then_some(total)) {
+            let end = start + length;
             while start < end {
-                let next = end.min((start + 1).next_multiple_of(self.length));
+                let next = end.min((start + 1).next_multiple_of(self.packing.length));
                 segments.push(std::mem::replace(&mut start, next)..next);
+            }
+            if let Some(gap) = gaps.next_if(|gap| gap.start == start) {
+                segments.push(gap.clone());
+                start = gap.end;
             }
         }
         segments
     }
 
-    fn labels(&self, tokens: &ArrayRef, segments: &[Range<usize>]) -> Result<ArrayRef> {
-        if tokens.null_count() > 0 {
-            return Err(Error::data("a token is null, so it has no label; filter such rows out"));
+    /// One column's slices as one array, with padding in the gaps.
+    fn join(&self, name: &str, slices: &[ArrayRef], gaps: &[Range<usize>]) -> Result<ArrayRef> {
+        let items = arrays::join(slices[0].data_type(), slices)?;
+        let Some(widest) = gaps.iter().map(Range::len).max() else { return Ok(items) };
+        let value = if name == self.padded_column { self.packing.pad_id as f64 } else { 0.0 };
+        let fill = padding(value, items.data_type(), widest).map_err(|error| error.in_column(name))?;
+        let (mut parts, mut taken, mut end) = (Vec::new(), 0, 0);
+        for gap in gaps {
+            parts.extend([items.slice(taken, gap.start - end), fill.slice(0, gap.len())]);
+            (taken, end) = (taken + gap.start - end, gap.end);
         }
-        let (mut buffer, skip) = (Pooled::of::<i64>(tokens.len()), usize::from(self.shift));
-        let labels = buffer.values::<i64>();
-        match tokens.as_primitive_opt::<Int32Type>() {
-            Some(ids) => labels.iter_mut().zip(&ids.values()[skip..]).for_each(|(label, &id)| *label = id.into()),
-            None => {
-                let ids = cast_exactly(tokens, &DataType::Int64)?;
-                labels[..tokens.len() - skip].copy_from_slice(&ids.as_primitive::<Int64Type>().values()[skip..]);
-            }
-        }
-        segments.iter().for_each(|segment| labels[if self.shift { segment.end - 1 } else { segment.start }] = IGNORED);
-        Ok(Arc::new(Int64Array::new(buffer.finish().into(), None)))
+        parts.push(items.slice(taken, items.len() - taken));
+        arrays::join(items.data_type(), &parts)
+    }
+
+    fn assemble(
+        &self,
+        pieces: &[Piece],
+        gaps: &[Range<usize>],
+        slices: &[Vec<ArrayRef>],
+        rows: usize,
+    ) -> Result<RecordBatch> {
+        let (lists, length) = (self.lists.schema(), self.packing.length);
+        let items = lists.fields().iter().zip(slices).map(|(field, slices)| self.join(field.name(), slices, gaps));
+        let (items, segments) = (items.collect::<Result<Vec<_>>>()?, self.segments(pieces, gaps, rows * length));
+        let items_of = |name: &str| Ok::<_, Error>(&items[lists.index_of(name)?]);
+        let column = |field: &Arc<Field>| {
+            let values = match (field.name().as_str(), &self.label_source) {
+                (POSITION_IDS, _) => position_ids(&segments, rows * length),
+                (LABELS, Some(source)) => labels(items_of(source)?, &segments, gaps, self.packing.shift)
+                    .map_err(|error| error.in_column(source))?,
+                (name, _) => Arc::clone(items_of(name)?),
+            };
+            let item = item_of(field).ok_or_else(|| Error::internal("not a list"))?;
+            Ok(Arc::new(FixedSizeListArray::try_new(Arc::clone(item), length as i32, values, None)?) as _)
+        };
+        arrays::batch(&self.schema, self.schema.fields().iter().map(column).collect::<Result<_>>()?, rows)
     }
 }
 
-fn position_ids(segments: &[Range<usize>], count: usize) -> ArrayRef {
+pub(super) fn labels(
+    tokens: &ArrayRef,
+    segments: &[Range<usize>],
+    gaps: &[Range<usize>],
+    shift: bool,
+) -> Result<ArrayRef> {
+    if tokens.null_count() > 0 {
+        return Err(Error::data("a token is null, so it has no label; filter such rows out"));
+    }
+    let (mut buffer, skip) = (Pooled::of::<i64>(tokens.len()), usize::from(shift));
+    let labels = buffer.values::<i64>();
+    match tokens.as_primitive_opt::<Int32Type>() {
+        Some(ids) => labels.iter_mut().zip(&ids.values()[skip..]).for_each(|(label, &id)| *label = id.into()),
+        None => {
+            let ids = cast_exactly(tokens, &DataType::Int64)?;
+            labels[..tokens.len() - skip].copy_from_slice(&ids.as_primitive::<Int64Type>().values()[skip..]);
+        }
+    }
+    segments.iter().for_each(|segment| labels[if shift { segment.end - 1 } else { segment.start }] = IGNORED);
+    gaps.iter().for_each(|gap| labels[gap.clone()].fill(IGNORED));
+    Ok(Arc::new(Int64Array::new(buffer.finish().into(), None)))
+}
+
+pub(super) fn position_ids(segments: &[Range<usize>], count: usize) -> ArrayRef {
     let mut buffer = Pooled::of::<i64>(count);
     let ids = buffer.values::<i64>();
     for segment in segments {
@@ -215,28 +215,21 @@ impl Node for Pack {
     fn cost(&self) -> Cost {
         let (below, documents_per_row) = (self.lists.cost(), self.lists.len().max(1) as f64 / self.len.max(1) as f64);
         let stage_rows = below.stage_rows.map(|documents| (documents as f64 / documents_per_row) as u64);
-        Cost { row_bytes: (below.row_bytes * documents_per_row).max(self.length as f64), stage_rows, ..below }
+        Cost { row_bytes: (below.row_bytes * documents_per_row).max(self.packing.length as f64), stage_rows, ..below }
     }
 
     fn fetch(&self, slots: &[Slot], staged: &Staged) -> Result<RecordBatch> {
-        let pieces = self.pieces(slots)?;
-        let (items, segments) = (self.items(&pieces, staged)?, self.segments(&pieces));
-        let items_of = |name: &str| Ok::<_, Error>(&items[self.lists.schema().index_of(name)?]);
-        let column = |field: &Arc<Field>| {
-            let values = match (field.name().as_str(), &self.label_source) {
-                (POSITION_IDS, _) => position_ids(&segments, slots.len() * self.length),
-                (LABELS, Some(source)) => {
-                    self.labels(items_of(source)?, &segments).map_err(|error| error.in_column(source))?
-                }
-                (name, _) => Arc::clone(items_of(name)?),
-            };
-            let item = item_of(field).ok_or_else(|| Error::internal("not a list"))?;
-            Ok(Arc::new(FixedSizeListArray::try_new(Arc::clone(item), self.length as i32, values, None)?) as _)
-        };
-        arrays::batch(&self.schema, self.schema.fields().iter().map(column).collect::<Result<_>>()?, slots.len())
+        let (pieces, gaps) = self.working.time(|| self.pieces(slots))?;
+        let slices = self.items(&pieces, staged)?;
+        self.working.time(|| self.assemble(&pieces, &gaps, &slices, slots.len()))
     }
 
     fn trace(&self, slots: &[Slot], visit: Visit) -> Result<()> {
-        self.lists.trace(&self.pieces(slots)?.iter().map(|piece| piece.document).collect::<Vec<_>>(), visit)
+        self.lists.trace(&self.pieces(slots)?.0.iter().map(|piece| piece.document).collect::<Vec<_>>(), visit)
+    }
+
+    fn times(&self, report: Times) {
+        self.lists.times(report);
+        report("pack", self.working.total());
     }
 }

@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, UInt32Array};
-use arrow::datatypes::UInt32Type;
-use datafusion::logical_expr::LogicalPlan;
+use arrow::array::{AsArray, UInt32Array, UInt64Array};
+use arrow::datatypes::{DataType, Field, Schema, ToByteSlice, UInt32Type};
+use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::lower::lower;
 use super::needs::all_columns;
-use super::node::{blame, read};
+use super::node::blame;
+use super::skipping::read_good;
 use super::stream::{Sieve, morsel_rows, stream};
 use crate::base::error::Result;
-use crate::cache::{Cache, Claim, Fingerprint, Fingerprinter, cached_blob};
+use crate::cache::{Cache, Fingerprint, Fingerprinter, cached_blob};
 use crate::format::{Demand, MemorySource, Source, arrays, stored};
 use crate::ops::Function;
 use crate::order::{Selection, SelectionEncoder, cut};
-use crate::plan::{fingerprint, rules, schema_of};
+use crate::plan::{Operation, fingerprint, rules, schema_of, view};
 
 /// The name of what the step at the top of `plan` leaves in the cache.
 pub(super) fn key(plan: &LogicalPlan) -> Result<Fingerprint> {
@@ -29,10 +30,11 @@ pub(super) fn select(plan: &LogicalPlan) -> Result<Selection> {
     Selection::decode(&cached_blob(key(plan)?, most_bytes, |blob| {
         blob.keep_if_costly();
         let (sieve, mut encoder) = (Sieve::new(&chain, &[])?, SelectionEncoder::default());
-        let cost = sieve.cost(None);
+        let (cost, skipped) = (sieve.cost(None), Arc::clone(&sieve.skipped));
         for slots in sieve.run(cost, Some("Filtering"))? {
             blob.write(&encoder.push(&slots?.iter().map(|slot| slot.position).collect::<Vec<_>>()))?;
         }
+        skipped.report();
         blob.write(&encoder.finish())
     })?)
 }
@@ -42,8 +44,11 @@ pub(super) fn count(plan: &LogicalPlan, input: &LogicalPlan) -> Result<Arc<dyn S
     let rows = lower(input, &[], Demand::ALL)?.len();
     let blob = cached_blob(key(plan)?, 4 * rows, |blob| {
         blob.keep_if_costly();
-        stream(input, Some("Counting tokens"))?
-            .try_for_each(|batch| blob.write(batch?.column(0).as_primitive::<UInt32Type>().values().inner()))?;
+        match input.inputs().first().and_then(|lists| stored_lists(lists)).and_then(|source| source.list_lengths()) {
+            Some(known) => blob.write(known?.to_byte_slice())?,
+            None => stream(input, Some("Counting tokens"))?
+                .try_for_each(|batch| blob.write(batch?.column(0).as_primitive::<UInt32Type>().values().inner()))?,
+        }
         // A blob is never empty.
         blob.write(&[0; 4])
     })?;
@@ -52,32 +57,57 @@ pub(super) fn count(plan: &LogicalPlan, input: &LogicalPlan) -> Result<Arc<dyn S
     Ok(Arc::new(MemorySource::new(schema, vec![batch])?))
 }
 
+/// The source under `plan`, if that only passes its columns on.
+pub(super) fn stored_lists(plan: &LogicalPlan) -> Option<&Arc<dyn Source>> {
+    match view(plan).ok()? {
+        Operation::Scan(source) => Some(source),
+        Operation::Project(projection) if projection.expr.iter().all(|expr| matches!(expr, Expr::Column(_))) => {
+            stored_lists(&projection.input)
+        }
+        _ => None,
+    }
+}
+
 /// All of `input` in the cache, or what `expand` makes of it. Its filters and maps run in the one pass that writes it.
-pub(super) fn cache(plan: &LogicalPlan, input: &LogicalPlan, expand: Option<&Function>) -> Result<Arc<dyn Source>> {
-    let draft = match Cache::from_env()?.claim(key(plan)?)? {
-        Claim::Ready(entry) => return stored::open(entry),
-        Claim::Build(draft) => draft,
-    };
-    let (chain, schema) = (rules::chain(input)?, schema_of(plan));
+///
+/// If rows may be left out, a last column says where each came from.
+pub(super) fn cache(
+    plan: &LogicalPlan,
+    input: &LogicalPlan,
+    expand: Option<&Function>,
+    skips: bool,
+) -> Result<Arc<dyn Source>> {
+    let key = key(plan)?;
+    if let Some(entry) = Cache::from_env()?.find(key)? {
+        return stored::open(entry);
+    }
+    let (chain, mut fields) = (rules::chain(input)?, schema_of(plan).fields().to_vec());
     let columns = expand.map_or_else(|| Ok(all_columns(input)), |function| function.inputs_in(&schema_of(input)))?;
-    let (sieve, data, expand) =
-        (Sieve::new(&chain, &[])?, lower(&chain.unfiltered, &columns, Demand::ALL)?, expand.cloned());
-    let cost = sieve.cost(Some(&data));
-    let names: Vec<_> = schema.fields().iter().take(3).map(|field| field.name().as_str()).collect();
-    let label = format!("Caching {}", names.join(", "));
-    let task = stored::Task { label, schema, parts: stored::parts(0..data.len(), cost.row_bytes) };
-    stored::open(stored::build(task, &draft, move |part, sink| {
+    let (sieve, data) = (Sieve::new(&chain, &[])?.skipping(skips), lower(&chain.unfiltered, &columns, Demand::ALL)?);
+    let (cost, skipped, expand) = (sieve.cost(Some(&data)), Arc::clone(&sieve.skipped), expand.cloned());
+    let names: Vec<_> = fields.iter().take(3).map(|field| field.name().as_str()).collect();
+    let (label, has_positions) =
+        (format!("Caching {}", names.join(", ")), expand.is_none() && (skips || !sieve.keeps_all()));
+    fields.extend(has_positions.then(|| Arc::new(Field::new("(position)", DataType::UInt64, false))));
+    let schema = Arc::new(Schema::new_with_metadata(fields, schema_of(plan).metadata().clone()));
+    let task = stored::Task { label, schema: Arc::clone(&schema), parts: stored::parts(0..data.len(), cost.row_bytes) };
+    let source = stored::build_once(key, task, move |part, sink| {
         let candidates = sieve.ranges.iter().map(|range| range.start.max(part.start)..range.end.min(part.end));
         let mut unaccounted = part.end - part.start;
         for morsel in candidates.flat_map(|range| cut(range, morsel_rows(cost))) {
-            let (slots, mut done) = (sieve.survivors(morsel)?, 0);
-            read(&*data, &slots, &mut |batch| {
-                let (rows, own) = (batch.num_rows(), &slots[done..][..batch.num_rows()]);
-                (unaccounted, done) = (unaccounted - rows as u64, done + rows);
-                let result = expand.as_ref().map_or_else(|| Ok(batch.clone()), |function| function.expand(&batch));
-                sink(result.map_err(|error| blame(&*data, own, error))?, rows as u64)
+            read_good(&*data, &sieve.survivors(morsel)?, skips.then_some(&*sieve.skipped), &mut |batch, slots| {
+                let made = expand.as_ref().map_or_else(|| Ok(batch.clone()), |function| function.expand(&batch));
+                let (_, mut columns, rows) = made.map_err(|error| blame(&*data, slots, error))?.into_parts();
+                columns.extend(
+                    has_positions
+                        .then(|| Arc::new(UInt64Array::from_iter_values(slots.iter().map(|slot| slot.position))) as _),
+                );
+                unaccounted -= slots.len() as u64;
+                sink(arrays::batch(&schema, columns, rows)?, slots.len() as u64)
             })?;
         }
-        sink(arrow::array::RecordBatch::new_empty(Arc::clone(data.schema())), unaccounted)
-    })?)
+        sink(arrow::array::RecordBatch::new_empty(Arc::clone(&schema)), unaccounted)
+    })?;
+    skipped.report();
+    Ok(source)
 }

@@ -1,4 +1,4 @@
-//! The nodes that only decide which rows come where.
+//! The node that only decides which rows come where.
 
 use std::sync::Arc;
 
@@ -6,18 +6,28 @@ use arrow::array::RecordBatch;
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::SchemaRef;
 
-use super::node::{Cost, Node, Staged, Visit};
+use super::node::{Cost, Node, Staged, Times, Visit};
 use crate::base::error::Result;
-use crate::format::arrays;
-use crate::order::{Sampler, Selection, Shuffle, Slot, Starts};
+use crate::base::hash::keyed;
+use crate::order::{Buckets, Sampler, Selection, Shuffle, Slot};
 
 pub(super) enum Mapping {
-    Shuffle { order: Shuffle, after_first: bool },
+    Shuffle {
+        order: Shuffle,
+        after_first: bool,
+    },
     Skip(u64),
     Gather(ScalarBuffer<u64>),
     Selection(Arc<Selection>),
     Sample(Arc<Sampler>),
     Repeat(u64),
+    Shard {
+        index: u64,
+        count: u64,
+    },
+    Buckets(Arc<Buckets>),
+    /// Moves no row, and starts the variation of each.
+    Seed(u64),
 }
 
 pub(super) struct Rearranged {
@@ -28,7 +38,11 @@ pub(super) struct Rearranged {
 
 impl Rearranged {
     fn below(&self, slots: &[Slot]) -> Vec<Slot> {
-        let fixed = |position: &dyn Fn(u64) -> u64| Slot::in_epoch(0, slots.iter().map(|slot| position(slot.position)));
+        fn each(slots: &[Slot], moved: impl Fn(Slot) -> Slot) -> Vec<Slot> {
+            slots.iter().copied().map(moved).collect()
+        }
+        // These may take one row many times, and each time has its own draws.
+        let own_draws = |slot: Slot| Slot { variation: slot.key(), ..slot };
         match &self.mapping {
             Mapping::Shuffle { order, after_first } => {
                 let mut moved = slots.to_vec();
@@ -43,17 +57,33 @@ impl Rearranged {
                 moved
             }
             Mapping::Sample(sampler) => {
-                let mut drawn = slots.to_vec();
+                let mut drawn = each(slots, own_draws);
                 sampler.apply(&mut drawn);
                 drawn
             }
-            Mapping::Skip(skip) => fixed(&|position| position + skip),
-            Mapping::Gather(indices) => fixed(&|position| indices[position as usize]),
-            Mapping::Selection(selection) => fixed(&|position| selection.get(position)),
+            Mapping::Buckets(buckets) => {
+                let mut sorted = slots.to_vec();
+                buckets.apply(&mut sorted);
+                sorted
+            }
+            Mapping::Skip(skip) => each(slots, |slot| Slot { position: slot.position + skip, epoch: 0, ..slot }),
+            Mapping::Gather(indices) => {
+                each(slots, |slot| Slot { position: indices[slot.position as usize], epoch: 0, ..own_draws(slot) })
+            }
+            Mapping::Selection(selection) => {
+                each(slots, |slot| Slot { position: selection.get(slot.position), epoch: 0, ..slot })
+            }
+            Mapping::Shard { index, count } => {
+                each(slots, |slot| Slot { position: index + slot.position * count, ..slot })
+            }
+            Mapping::Seed(seed) => each(slots, |slot| Slot { variation: keyed(*seed, slot.epoch), ..slot }),
             Mapping::Repeat(copies) => {
                 let len = self.input.len();
-                let epoch = |slot: &Slot| slot.epoch.wrapping_mul(*copies).wrapping_add(slot.position / len);
-                slots.iter().map(|slot| Slot { position: slot.position % len, epoch: epoch(slot) }).collect()
+                each(slots, |Slot { position, epoch, variation }| Slot {
+                    position: position % len,
+                    epoch: epoch.wrapping_mul(*copies).wrapping_add(position / len),
+                    variation: keyed(variation, position / len),
+                })
             }
         }
     }
@@ -79,61 +109,12 @@ impl Node for Rearranged {
     fn trace(&self, slots: &[Slot], visit: Visit) -> Result<()> {
         self.input.trace(&self.below(slots), visit)
     }
-}
 
-type Route<'a> = (&'a dyn Node, Vec<Slot>);
-
-pub(super) struct Concat {
-    inputs: Vec<Arc<dyn Node>>,
-    starts: Starts,
-}
-
-impl Concat {
-    pub(super) fn new(inputs: Vec<Arc<dyn Node>>) -> Self {
-        Self { starts: Starts::from_lengths(inputs.iter().map(|input| input.len())), inputs }
+    fn keys(&self, slots: &[Slot]) -> Vec<u64> {
+        self.input.keys(&self.below(slots))
     }
 
-    /// The slots of each input that has any, and for each slot its place among those.
-    fn route(&self, slots: &[Slot]) -> (Vec<Route<'_>>, Vec<(usize, usize)>) {
-        let (mut routes, mut route_of) = (Vec::<Route>::new(), vec![None; self.inputs.len()]);
-        let pick = |slot: &Slot| {
-            let (input, position) = self.starts.find(slot.position);
-            let route = *route_of[input].get_or_insert_with(|| {
-                routes.push((&*self.inputs[input], Vec::new()));
-                routes.len() - 1
-            });
-            routes[route].1.push(Slot { position, ..*slot });
-            (route, routes[route].1.len() - 1)
-        };
-        let picks = slots.iter().map(pick).collect();
-        (routes, picks)
-    }
-}
-
-impl Node for Concat {
-    fn schema(&self) -> &SchemaRef {
-        self.inputs[0].schema()
-    }
-
-    fn len(&self) -> u64 {
-        self.starts.total()
-    }
-
-    fn cost(&self) -> Cost {
-        self.inputs.iter().map(|input| input.cost()).fold(self.inputs[0].cost(), Cost::either)
-    }
-
-    fn fetch(&self, slots: &[Slot], staged: &Staged) -> Result<RecordBatch> {
-        let (routes, picks) = self.route(slots);
-        let parts = routes.iter().map(|(input, slots)| input.fetch(slots, staged)).collect::<Result<Vec<_>>>()?;
-        if let [only] = &parts[..] {
-            return Ok(only.clone());
-        }
-        let column = |index| arrays::pick(&parts.iter().map(|part| &**part.column(index)).collect::<Vec<_>>(), &picks);
-        arrays::batch(self.schema(), (0..self.schema().fields().len()).map(column).collect::<Result<_>>()?, slots.len())
-    }
-
-    fn trace(&self, slots: &[Slot], visit: Visit) -> Result<()> {
-        self.route(slots).0.iter().try_for_each(|(input, slots)| input.trace(slots, visit))
+    fn times(&self, report: Times) {
+        self.input.times(report);
     }
 }

@@ -8,9 +8,10 @@ use arrow::datatypes::{DataType, Field};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 
-use super::lower::lower;
+use super::lower::{lower, seeded};
 use super::needs::all_columns;
-use super::node::{Cost, Node, read, read_all};
+use super::node::{Cost, Node};
+use super::skipping::{Skipped, read_good};
 use crate::base::error::Result;
 use crate::base::notice::Progress;
 use crate::base::workers::Workers;
@@ -29,7 +30,9 @@ const FIRST_MORSEL_ROWS: u64 = 64;
 
 /// The filters of a chain, over the positions of its base.
 pub(super) struct Sieve {
-    conditions: Vec<Arc<dyn Node>>,
+    /// Each with whether it skips the rows that it fails on.
+    conditions: Vec<(Arc<dyn Node>, bool)>,
+    pub(super) skipped: Arc<Skipped>,
     /// The positions that statistics could not rule out.
     pub(super) ranges: Vec<Range<u64>>,
 }
@@ -38,7 +41,7 @@ impl Sieve {
     /// `hints` are conditions that the caller applies itself. They only rule out ranges.
     pub(super) fn new(chain: &Chain, hints: &[Expr]) -> Result<Self> {
         let mut ranges: Vec<_> = std::iter::once(0..lower(&chain.base, &[], Demand::ALL)?.len()).collect();
-        let written = chain.conditions.iter().map(|(condition, input)| (condition, input));
+        let written = chain.conditions.iter().map(|(condition, input, _)| (condition, input));
         let stored = written
             .chain(hints.iter().map(|hint| (hint, &chain.unfiltered)))
             .filter_map(|(condition, input)| rules::in_stored_terms(condition, input));
@@ -49,10 +52,23 @@ impl Sieve {
             }
         }
         let field = Arc::new(Field::new("(condition)", DataType::Boolean, true));
-        let conditions = chain.conditions.iter().map(|(condition, input)| {
-            lower(&columns::project(input, vec![(Arc::clone(&field), condition.clone())])?, &[0], Demand::ALL)
+        let conditions = chain.conditions.iter().map(|(condition, input, skips)| {
+            Ok((
+                lower(&columns::project(input, vec![(Arc::clone(&field), condition.clone())])?, &[0], Demand::ALL)?,
+                *skips,
+            ))
         });
-        Ok(Self { conditions: conditions.collect::<Result<_>>()?, ranges })
+        Ok(Self { conditions: conditions.collect::<Result<_>>()?, skipped: Arc::default(), ranges })
+    }
+
+    /// With `all`, every condition skips the rows that it fails on.
+    pub(super) fn skipping(mut self, all: bool) -> Self {
+        self.conditions.iter_mut().for_each(|(_, skips)| *skips |= all);
+        self
+    }
+
+    pub(super) fn keeps_all(&self) -> bool {
+        self.conditions.is_empty()
     }
 
     pub(super) fn candidates(&self) -> u64 {
@@ -61,20 +77,19 @@ impl Sieve {
 
     /// What a position costs, by the dearest of the conditions and `data`.
     pub(super) fn cost(&self, data: Option<&Arc<dyn Node>>) -> Cost {
-        self.conditions.iter().chain(data).map(|node| node.cost()).fold(Cost::LEAST, Cost::either)
+        self.conditions.iter().map(|(node, _)| node).chain(data).map(|node| node.cost()).fold(Cost::LEAST, Cost::either)
     }
 
     /// Each condition sees only the rows that the ones before it kept.
     pub(super) fn survivors(&self, positions: Range<u64>) -> Result<Vec<Slot>> {
-        self.conditions.iter().try_fold(Slot::in_epoch(0, positions), |slots, condition| {
-            let (mut kept, mut done) = (Vec::new(), 0);
-            read(&**condition, &slots, &mut |batch| {
+        self.conditions.iter().try_fold(Slot::in_epoch(0, positions), |slots, (condition, skips)| {
+            let mut kept = Vec::new();
+            read_good(&**condition, &slots, skips.then_some(&*self.skipped), &mut |batch, own| {
                 let verdicts = batch.column(0).as_boolean();
                 let is_true = verdicts
                     .nulls()
                     .map_or_else(|| verdicts.values().clone(), |known| verdicts.values() & known.inner());
-                kept.extend(is_true.set_indices().map(|index| slots[done + index]));
-                done += batch.num_rows();
+                kept.extend(is_true.set_indices().map(|index| own[index]));
                 Ok(())
             })?;
             Ok(kept)
@@ -105,6 +120,13 @@ impl Sieve {
     }
 }
 
+fn then_report<T>(items: impl Iterator<Item = T>, skipped: Arc<Skipped>) -> impl Iterator<Item = T> {
+    items.chain(std::iter::from_fn(move || {
+        skipped.report();
+        None
+    }))
+}
+
 pub(super) fn morsel_rows(cost: Cost) -> u64 {
     let most = if cost.stage_decodes { MOST_DECODED_MORSEL_ROWS } else { MOST_MORSEL_ROWS };
     ((MORSEL_BYTES / cost.row_bytes) as u64).clamp(1, most)
@@ -124,7 +146,7 @@ fn peel(plan: &LogicalPlan) -> Result<Option<(LogicalPlan, Range<u64>)>> {
                 (input, start..start.saturating_add(limit).min(kept.end))
             })
         }
-        Operation::Step(step @ Step { verb: Verb::Filter(_), .. }) if !step.is_built() => {
+        Operation::Step(step @ Step { verb: Verb::Filter(..), .. }) if !step.is_built() => {
             Some((plan.clone(), 0..u64::MAX))
         }
         _ => None,
@@ -135,12 +157,18 @@ pub(crate) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 /// All of epoch 0. A `label` shows a progress bar if it takes long.
 pub(crate) fn stream(plan: &LogicalPlan, label: Option<&str>) -> Result<Batches> {
+    stream_good(plan, label, false)
+}
+
+/// With `skips`, rows that cannot be read are left out and reported.
+pub(crate) fn stream_good(plan: &LogicalPlan, label: Option<&str>, skips: bool) -> Result<Batches> {
     let (chain, kept) = match peel(plan)? {
         Some((filtered, kept)) => (rules::chain(&filtered)?, kept),
         None => (Chain { base: plan.clone(), unfiltered: plan.clone(), conditions: Vec::new() }, 0..u64::MAX),
     };
-    let data = lower(&chain.unfiltered, &all_columns(plan), Demand::ALL)?;
-    let sieve = Sieve::new(&chain, &[])?;
+    let data = seeded(plan, lower(&chain.unfiltered, &all_columns(plan), Demand::ALL)?, rules::default_seed(plan));
+    let sieve = Sieve::new(&chain, &[])?.skipping(skips);
+    let (skipped, reported) = (Arc::clone(&sieve.skipped), Arc::clone(&sieve.skipped));
     let cost = sieve.cost(Some(&data));
     let (mut survivors, mut seen) = (sieve.run(cost, label)?, 0);
     let wanted = std::iter::from_fn(move || {
@@ -153,7 +181,15 @@ pub(crate) fn stream(plan: &LogicalPlan, label: Option<&str>) -> Result<Batches>
             Ok(slots)
         })
     });
-    let fetched = Workers::new(None)?.map(wanted, move |slots: Result<Vec<Slot>>| read_all(&*data, &slots?));
+    let fetched = Workers::new(None)?.map(wanted, move |slots: Result<Vec<Slot>>| {
+        let mut batches = Vec::new();
+        let mut keep = |batch, _: &[Slot]| {
+            batches.push(batch);
+            Ok(())
+        };
+        read_good(&*data, &slots?, skips.then_some(&*skipped), &mut keep).map(|()| batches)
+    });
+    let fetched = then_report(fetched, reported);
     Ok(Box::new(
         fetched
             .flat_map(|batches| batches.map_or_else(|error| vec![Err(error)], |all| all.into_iter().map(Ok).collect())),

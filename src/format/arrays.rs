@@ -15,6 +15,27 @@ pub(crate) fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> 
     Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?)
 }
 
+/// Batches of columns that come in pieces of their own. A batch ends wherever a piece does.
+pub(crate) fn side_by_side(
+    schema: &SchemaRef,
+    mut columns: Vec<Vec<ArrayRef>>,
+    mut rows: usize,
+) -> Result<Vec<RecordBatch>> {
+    columns.iter_mut().for_each(|pieces| pieces.reverse());
+    let mut batches = Vec::new();
+    while rows > 0 {
+        let len = columns.iter().filter_map(|pieces| pieces.last()).map(|piece| piece.len()).min().unwrap_or(rows);
+        let front = |pieces: &mut Vec<ArrayRef>| {
+            let piece = pieces.pop()?;
+            pieces.extend((piece.len() > len).then(|| piece.slice(len, piece.len() - len)));
+            Some(piece.slice(0, len))
+        };
+        batches.push(batch(schema, columns.iter_mut().filter_map(front).collect(), len)?);
+        rows -= len;
+    }
+    Ok(batches)
+}
+
 /// The bytes of the rows that `array` shows, whatever the buffers under it hold besides.
 pub(crate) fn logical_bytes(array: &dyn Array) -> usize {
     match array.data_type() {

@@ -44,6 +44,10 @@ impl<D: Decoder> Reader for InPlace<D> {
         self.decode(sorted.into(), 1)?.gather(rows)
     }
 
+    fn scan(&self, rows: Range<u64>) -> Result<Vec<ArrayRef>> {
+        decode_all(&*self.decoder, self.column, &[rows])
+    }
+
     fn lookahead(&self) -> Option<Lookahead> {
         Some(Lookahead { share: self.share, decodes: true })
     }

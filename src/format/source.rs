@@ -87,6 +87,16 @@ pub(crate) trait Source: Send + Sync {
     /// A reader for each of `columns`, after building whatever it needs.
     fn readers(self: Arc<Self>, columns: &[usize], demand: Demand) -> Result<Vec<Arc<dyn Reader>>>;
 
+    /// For a table of one list column: the length of each row, if that is known without reading the items.
+    fn list_lengths(&self) -> Option<Result<Vec<u32>>> {
+        None
+    }
+
+    /// Whether the rows are cut from one stream of tokens, so that their borders mean nothing.
+    fn is_one_stream(&self) -> bool {
+        false
+    }
+
     /// The rows that statistics cannot rule out.
     fn candidates(&self, _predicate: &PruningPredicate) -> Result<Vec<Range<u64>>> {
         Ok(std::iter::once(0..self.len()).collect())
@@ -106,6 +116,11 @@ pub(crate) struct Lookahead {
 pub(crate) trait Reader: Send + Sync {
     /// The values at `rows`, in that order. `rows` is not empty.
     fn gather(&self, rows: &[u64]) -> Result<ArrayRef>;
+
+    /// The values at `rows`, in pieces. `rows` is not empty.
+    fn scan(&self, rows: Range<u64>) -> Result<Vec<ArrayRef>> {
+        Ok(vec![self.gather(&rows.collect::<Vec<_>>())?])
+    }
 
     /// `None` if the reader gains nothing from [`stage`](Self::stage).
     fn lookahead(&self) -> Option<Lookahead> {

@@ -10,10 +10,10 @@ use arrow::ipc::writer::StreamWriter;
 use super::arrays::Coalescer;
 use super::files::Files;
 use super::{Source, ipc};
-use crate::base::error::{Error, InFile, Result};
+use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::base::notice::Progress;
 use crate::base::workers::Workers;
-use crate::cache::{Cache, Claim, Draft, DraftFile, Entry, Fingerprint};
+use crate::cache::{Cache, Claim, Draft, DraftFile, Entry, Fingerprint, Fingerprinter, Joint, PartLock, Turn, pause};
 use crate::order::cut;
 
 pub(crate) struct Task {
@@ -34,14 +34,50 @@ pub(crate) fn parts(rows: Range<u64>, row_bytes: f64) -> Vec<Range<u64>> {
 }
 
 /// The table under `key`, which `produce` makes part by part unless the cache has it.
-pub(crate) fn build_once<F>(key: Fingerprint, task: Task, produce: F) -> Result<Arc<dyn Source>>
+///
+/// Processes that want the same table share the work, and the parts that a stopped one had finished are kept.
+pub(crate) fn build_once<F>(key: Fingerprint, mut task: Task, produce: F) -> Result<Arc<dyn Source>>
 where
     F: Fn(Range<u64>, Sink) -> Result<()> + Send + Sync + 'static,
 {
-    match Cache::from_env()?.claim(key)? {
-        Claim::Ready(entry) => open(entry),
-        Claim::Build(draft) => open(build(task, &draft, produce)?),
+    let cache = Cache::from_env()?;
+    if let Some(entry) = cache.find(key)? {
+        return open(entry);
     }
+    let (mut missing, progress) = task.take_parts();
+    let joint = Joint::new(cache, key, Fingerprinter::new("parts").part(key).debug(&missing).finish())?;
+    let write = Arc::new(writer(task.schema, Arc::clone(&progress), produce));
+    while !missing.is_empty() {
+        let (mut taken, write) = (Vec::new(), Arc::clone(&write));
+        let mine = missing.into_iter().filter_map(|(name, rows)| match joint.turn(&name) {
+            Ok(Turn::Mine(file, lock)) => Some(Ok((file, rows, lock))),
+            Ok(Turn::Finished) => {
+                progress.advance(rows.end - rows.start);
+                None
+            }
+            Ok(Turn::Taken) => {
+                taken.push((name, rows));
+                None
+            }
+            Err(error) => Some(Err(error)),
+        });
+        let work = move |part: Result<_>| part.and_then(|(file, rows, lock)| Ok((write(file, rows)?, lock)));
+        let outcome = Workers::new(None)?
+            .map(mine, work)
+            .try_for_each(|part| part.and_then(|(file, lock): (_, PartLock)| lock.finish(file)));
+        // The fault may be mended without a new key, and then the parts made before it would be wrong.
+        if let Err(error) = outcome {
+            if error.kind() != ErrorKind::Interrupted || !key.is_lasting() {
+                joint.abandon();
+            }
+            return Err(error);
+        }
+        missing = taken;
+        if !missing.is_empty() {
+            pause()?;
+        }
+    }
+    open(joint.publish()?)
 }
 
 pub(crate) fn open(entry: Entry) -> Result<Arc<dyn Source>> {
@@ -60,29 +96,50 @@ fn suffix(parts: usize) -> String {
     format!("-of-{parts}.arrow")
 }
 
-pub(crate) fn build<F>(task: Task, draft: &Draft, produce: F) -> Result<Entry>
+/// Builds the table alone, in a draft that may hold other files too.
+pub(crate) fn build<F>(mut task: Task, draft: &Draft, produce: F) -> Result<Entry>
 where
     F: Fn(Range<u64>, Sink) -> Result<()> + Send + Sync + 'static,
 {
-    let Task { label, schema, mut parts } = task;
-    let progress = Progress::new(label, parts.iter().map(|rows| rows.end - rows.start).sum());
-    // Even a table of no rows has a file, for its schema.
-    parts.resize(parts.len().max(1), 0..0);
-    let suffix = suffix(parts.len());
-    let files = parts.into_iter().enumerate().map(|(index, rows)| (draft.create(&format!("{index:08}{suffix}")), rows));
-    let write = move |(file, rows): (Result<DraftFile>, Range<u64>)| {
-        let mut writer = StreamWriter::try_new(file?, &schema)?;
-        let mut coalescer = Coalescer::new(Arc::clone(&schema));
+    let (parts, progress) = task.take_parts();
+    let (files, write) =
+        (parts.into_iter().map(|(name, rows)| (draft.create(&name), rows)), writer(task.schema, progress, produce));
+    // The wait for the disk happens here, so that it overlaps the workers' next parts.
+    Workers::new(None)?.map(files, move |(file, rows)| write(file?, rows)).try_for_each(|file| file?.finish())?;
+    draft.publish()
+}
+
+impl Task {
+    /// Each part with the name of its file.
+    fn take_parts(&mut self) -> (Vec<(String, Range<u64>)>, Arc<Progress>) {
+        let progress = Progress::new(&self.label, self.parts.iter().map(|rows| rows.end - rows.start).sum());
+        // Even a table of no rows has a file, for its schema.
+        self.parts.resize(self.parts.len().max(1), 0..0);
+        let suffix = suffix(self.parts.len());
+        (
+            self.parts.drain(..).enumerate().map(|(index, rows)| (format!("{index:08}{suffix}"), rows)).collect(),
+            progress,
+        )
+    }
+}
+
+fn writer<F>(
+    schema: SchemaRef,
+    progress: Arc<Progress>,
+    produce: F,
+) -> impl Fn(DraftFile, Range<u64>) -> Result<DraftFile>
+where
+    F: Fn(Range<u64>, Sink) -> Result<()>,
+{
+    move |file, rows| {
+        let (mut writer, mut coalescer) = (StreamWriter::try_new(file, &schema)?, Coalescer::new(Arc::clone(&schema)));
         produce(rows, &mut |batch, done| {
             progress.advance(done);
             coalescer.push(batch)?.iter().try_for_each(|batch| Ok(writer.write(batch)?))
         })?;
         coalescer.flush()?.map(|batch| writer.write(&batch)).transpose()?;
         Ok(writer.into_inner()?)
-    };
-    // The wait for the disk happens here, so that it overlaps the workers' next parts.
-    Workers::new(None)?.map(files, write).try_for_each(|file| file?.finish())?;
-    draft.publish()
+    }
 }
 
 /// Stores batches as they come, for this process only. A batch with another schema starts a new file.

@@ -9,6 +9,7 @@ use crate::base::error::{Error, Result};
 use crate::format::arrays::Lists;
 use crate::plan::batch::PADDED;
 use crate::plan::expr::index_of;
+use crate::plan::flatten::WHOLE_BATCH;
 
 /// A number type that a tensor can hold.
 pub trait Element: ArrowNativeType {
@@ -70,6 +71,11 @@ pub(super) struct Dense {
 
 /// `None` if the column's rows do not all have one shape of numbers.
 pub(super) fn dense(field: &Field, column: &ArrayRef) -> Result<Option<Dense>> {
+    if let DataType::List(item) = field.data_type()
+        && field.metadata().contains_key(WHOLE_BATCH)
+    {
+        return dense(item, &Lists::new(column)?.items_of(1));
+    }
     let is_padded = field.metadata().contains_key(PADDED) && matches!(field.data_type(), DataType::List(_));
     let (mut levels, mut shape) = (vec![Arc::clone(column)], vec![column.len()]);
     loop {

@@ -2,14 +2,16 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
 use super::stager::{self, Window};
-use super::{Batch, Finish, Loader};
+use super::{Batch, Finish, Position, Shared};
 use crate::base::error::{Error, ErrorKind, Result, catching};
 use crate::base::interrupt;
 use crate::base::workers::Queue;
+use crate::order::Steps;
 
 /// Waking a thread costs tens of microseconds, so quick batches are grouped into tasks of about this long.
 const TASK_TIME: Duration = Duration::from_micros(1000);
@@ -29,8 +31,14 @@ struct Made<T> {
 
 /// The batches of one epoch, in order. A batch that fails gives an error in its place.
 pub struct Epoch<T = Batch> {
-    loader: Loader,
+    loader: Arc<Shared>,
     epoch: u64,
+    steps: Steps,
+    count: u64,
+    /// How many batches or errors have been given out.
+    given: u64,
+    /// Its number among the loader's iterators.
+    owner: u64,
     finish: Finish<T>,
     running: Option<Running<T>>,
     ready: VecDeque<Result<T>>,
@@ -48,32 +56,52 @@ struct Running<T> {
 }
 
 impl<T: Send + 'static> Epoch<T> {
-    pub(crate) fn new(loader: Loader, epoch: u64, finish: Finish<T>) -> Self {
-        Self { loader, epoch, finish, running: None, ready: VecDeque::new(), next_step: 0 }
+    pub(super) fn new(loader: Arc<Shared>, start: Position, owner: u64, finish: Finish<T>) -> Self {
+        let steps = Steps { start: start.position, ..loader.steps };
+        let (epoch, count, ready) = (start.epoch, steps.count(), VecDeque::new());
+        Self { loader, epoch, steps, count, given: 0, owner, finish, running: None, ready, next_step: 0 }
     }
 
     /// The next batch if it is there already, which a host can take without giving up its lock.
     #[doc(hidden)]
     pub fn next_ready(&mut self) -> Option<Result<T>> {
-        match self.running.as_ref()?.queue.check_process() {
-            Ok(()) => self.ready.pop_front(),
-            Err(error) => Some(Err(error)),
+        if let Err(error) = self.running.as_ref()?.queue.check_process() {
+            return Some(Err(error));
+        }
+        let batch = self.ready.pop_front()?;
+        self.given += 1;
+        if batch.is_ok() {
+            self.loader.record.batches.fetch_add(1, Ordering::Relaxed);
+            self.record(Position { epoch: self.epoch, position: self.steps.reached(self.given) });
+        }
+        Some(batch)
+    }
+
+    /// A seed for whatever is drawn for the last batch as a whole.
+    #[doc(hidden)]
+    pub fn last_key(&self) -> u64 {
+        self.loader.key(&self.steps, self.given.saturating_sub(1), self.epoch)
+    }
+
+    fn record(&self, delivered: Position) {
+        let mut cursor = self.loader.cursor.lock();
+        if cursor.owner == self.owner {
+            cursor.delivered = delivered;
         }
     }
 
     fn start(&self) -> Result<Running<T>> {
         let (loader, workers) = (&self.loader, self.loader.workers()?);
-        // Builds this epoch's indices now, on all threads, rather than once in each task.
-        loader.node.trace(&loader.slots(0..1, self.epoch), &mut |_, _| Ok(()))?;
+        loader.prepare(self.epoch)?;
         let (threads, queue) = (workers.threads(), Queue::new(workers.clone()));
-        let windows = stager::start(loader, self.epoch, workers, queue.membership())?;
-        let window = Window { end: if windows.is_some() { 0 } else { loader.steps }, staged: Arc::default() };
+        let windows = stager::start(loader, self.steps, self.epoch, workers, queue.membership())?;
+        let window = Window { end: if windows.is_some() { 0 } else { self.count }, staged: Arc::default() };
         Ok(Running { queue, threads, windows, window, steps_per_task: 1, most_tasks: threads })
     }
 
     /// Hands out tasks until the queue is full. It waits for a window only if there is nothing else to deliver.
     fn supply(&mut self, running: &mut Running<T>) -> Result<()> {
-        while running.queue.len() < running.most_tasks && self.next_step < self.loader.steps {
+        while running.queue.len() < running.most_tasks && self.next_step < self.count {
             if let Some(windows) = running.windows.as_ref().filter(|_| self.next_step == running.window.end) {
                 running.window.staged = Arc::default();
                 let window = match windows.try_recv() {
@@ -81,17 +109,17 @@ impl<T: Send + 'static> Epoch<T> {
                     Err(TryRecvError::Empty) => interrupt::receive(windows)?,
                     received => received.ok(),
                 };
-                running.window = window.unwrap_or(Window { end: self.loader.steps, staged: Arc::default() });
+                running.window = window.unwrap_or(Window { end: self.count, staged: Arc::default() });
             }
             let steps = self.next_step..running.window.end.min(self.next_step + running.steps_per_task);
             self.next_step = steps.end;
-            let (loader, epoch, finish, staged) =
-                (self.loader.clone(), self.epoch, self.finish, Arc::clone(&running.window.staged));
+            let (loader, all, epoch, finish, staged) =
+                (Arc::clone(&self.loader), self.steps, self.epoch, self.finish, Arc::clone(&running.window.staged));
             running.queue.push(move || {
                 let (began, mut largest_bytes) = (Instant::now(), 0);
                 let make = |step| {
                     interrupt::check_cancelled()?;
-                    let (batch, bytes) = catching(Error::internal, || loader.make(step, epoch, &staged, finish))?;
+                    let (batch, bytes) = catching(Error::internal, || loader.make(&all, step, epoch, &staged, finish))?;
                     largest_bytes = largest_bytes.max(bytes);
                     Ok(batch)
                 };
@@ -128,19 +156,22 @@ impl<T: Send + 'static> Iterator for Epoch<T> {
         if let Some(batch) = self.next_ready() {
             return Some(batch);
         }
-        let mut running = match self.running.take() {
-            Some(running) => running,
-            None if self.next_step == self.loader.steps => return None,
-            None => match self.start() {
-                Ok(running) => running,
-                Err(error) => {
-                    self.next_step = if error.kind() == ErrorKind::Interrupted { 0 } else { self.loader.steps };
-                    return Some(Err(error));
-                }
-            },
-        };
-        let outcome = self.refill(&mut running);
-        self.running = Some(running);
-        outcome.err().map(Err).or_else(|| self.ready.pop_front())
+        if self.given == self.count {
+            self.record(Position { epoch: self.epoch.wrapping_add(1), position: 0 });
+            return None;
+        }
+        let outcome = Arc::clone(&self.loader).record.waiting.time(|| {
+            let mut running = match self.running.take() {
+                Some(running) => running,
+                None if self.next_step == self.count => return Ok(()),
+                None => self.start().inspect_err(|error| {
+                    self.next_step = if error.kind() == ErrorKind::Interrupted { 0 } else { self.count };
+                })?,
+            };
+            let outcome = self.refill(&mut running);
+            self.running = Some(running);
+            outcome
+        });
+        outcome.err().map(Err).or_else(|| self.next_ready())
     }
 }

@@ -1,111 +1,195 @@
 //! Delivering batches: in order, a bounded number of bytes ahead of the trainer.
 
 mod batch;
+mod builder;
 mod epoch;
+mod making;
 pub(crate) mod owned;
+mod record;
 mod stager;
+mod state;
 
-use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use batch::{Batch, Element};
+pub use builder::LoaderBuilder;
 use datafusion::logical_expr::LogicalPlan;
 pub use epoch::Epoch;
+use parking_lot::Mutex;
+pub use record::Stats;
+pub use state::State;
 
+use self::record::Record;
+use self::state::Position;
 use crate::base::error::{Error, Result};
+use crate::base::hash::keyed;
 use crate::base::workers::Workers;
-use crate::exec::{self, Node, Staged};
-use crate::format::{DEFAULT_PREFETCH_BYTES, Demand};
-use crate::order::Slot;
-use crate::plan::rules;
+use crate::exec::{self, Identity, Node, Staged};
+use crate::order::{Buckets, Steps};
 
-/// The options of a [`Loader`].
+const IS_PADDING: &str = "is_padding";
+
+/// Makes the batches of any epoch, and knows how far it has got. Clones share that place.
+///
+/// The same epoch always gives the same rows in the same order, at any number of threads and ranks.
+///
+/// ```
+/// let numbers = arrowfeed::Dataset::sql("select * from range(100)", [])?.shuffle(0)?;
+/// let loader = numbers.batch(10)?.loader().rank(0, 2).build()?;
+/// assert_eq!(loader.iter().take(3).count(), 3);
+/// let saved = loader.state()?.to_string();
+///
+/// // 60 rows are done. Four ranks share the other 40, five at a time.
+/// let resumed = numbers.batch(5)?.loader().rank(3, 4).build()?;
+/// resumed.load_state(&saved.parse()?)?;
+/// assert_eq!(resumed.iter().count(), 2);
+/// # Ok::<(), arrowfeed::Error>(())
+/// ```
 #[derive(Clone)]
-pub struct LoaderBuilder {
+pub struct Loader(Arc<Shared>);
+
+struct Shared {
     plan: LogicalPlan,
-    threads: Option<usize>,
-    prefetch_bytes: u64,
-}
-
-impl LoaderBuilder {
-    pub(crate) fn new(plan: LogicalPlan) -> Self {
-        Self { plan, threads: None, prefetch_bytes: DEFAULT_PREFETCH_BYTES }
-    }
-
-    /// How many threads make batches. The default is this process's share of the cores.
-    pub fn threads(self, threads: usize) -> Self {
-        Self { threads: Some(threads), ..self }
-    }
-
-    /// The most bytes of finished batches that wait for the trainer. The default is 64 MiB.
-    pub fn prefetch(self, bytes: u64) -> Self {
-        Self { prefetch_bytes: bytes, ..self }
-    }
-
-    /// Builds whatever indices and caches the dataset needs. Fails if it has no `batch`, or if that work fails.
-    pub fn build(self) -> Result<Loader> {
-        let Self { plan, threads, prefetch_bytes } = self;
-        let batching =
-            rules::batching(&plan).ok_or_else(|| Error::invalid("a loader needs batches; call batch first"))?;
-        if threads == Some(0) {
-            return Err(Error::invalid("threads must be at least 1"));
-        }
-        let node = exec::lower(&plan, &exec::all_columns(&plan), Demand { prefetch_bytes, ..Demand::ALL })?;
-        Ok(Loader { steps: batching.count(node.len()), size: batching.size as u64, node, threads, prefetch_bytes })
-    }
-}
-
-/// Makes the batches of any epoch. The same epoch always gives the same batches, at any number of threads.
-#[derive(Clone)]
-pub struct Loader {
     node: Arc<dyn Node>,
-    size: u64,
-    steps: u64,
+    /// If there are any, steps count these rather than rows.
+    buckets: Option<Arc<Buckets>>,
+    /// Those of an unbroken epoch.
+    steps: Steps,
+    is_flat: bool,
+    seed: u64,
+    replaces: bool,
     threads: Option<usize>,
     prefetch_bytes: u64,
+    cursor: Mutex<Cursor>,
+    identity: OnceLock<Identity>,
+    record: Record,
+}
+
+#[derive(Default)]
+struct Cursor {
+    /// Where the next iterator starts.
+    next: Position,
+    delivered: Position,
+    /// Only the iterator with this number may move `delivered`.
+    owner: u64,
 }
 
 impl Loader {
-    /// The number of batches in an epoch.
+    /// The number of this rank's batches in a whole epoch.
     pub fn len(&self) -> u64 {
-        self.steps
+        self.0.steps.count()
     }
 
-    /// Whether an epoch has no batch.
+    /// Whether an epoch has no batch for this rank.
     pub fn is_empty(&self) -> bool {
-        self.steps == 0
+        self.len() == 0
     }
 
-    /// The batches of one epoch. Work starts with the first call of `next`, and stops when the iterator is dropped.
+    /// This loader's rank, and the number of ranks.
+    pub fn rank(&self) -> (u64, u64) {
+        (self.0.steps.rank, self.0.steps.world_size)
+    }
+
+    /// The batches of the next epoch, or the rest of a restored one.
+    ///
+    /// Work starts with the first call of `next`, and stops when the iterator is dropped.
+    pub fn iter(&self) -> Epoch {
+        self.begin(Ok)
+    }
+
+    /// [`set_epoch`](Self::set_epoch), and then [`iter`](Self::iter).
     pub fn epoch(&self, epoch: u64) -> Epoch {
-        Epoch::new(self.clone(), epoch, Ok)
+        self.set_epoch(epoch);
+        self.iter()
     }
 
-    /// Rebuilds one batch. Fails if `step` is past the end.
+    /// Makes `epoch` the next one. If that is the epoch of a state just loaded, its position is kept.
+    pub fn set_epoch(&self, epoch: u64) {
+        let next = self.0.cursor.lock().next;
+        self.0.move_to(if next.epoch == epoch { next } else { Position { epoch, position: 0 } });
+    }
+
+    /// The epoch that [`iter`](Self::iter) would give.
+    pub fn next_epoch(&self) -> u64 {
+        self.0.cursor.lock().next.epoch
+    }
+
+    pub(crate) fn begin<T: Send + 'static>(&self, finish: Finish<T>) -> Epoch<T> {
+        let mut cursor = self.0.cursor.lock();
+        let start = cursor.next;
+        *cursor = Cursor {
+            next: Position { epoch: start.epoch.wrapping_add(1), position: 0 },
+            delivered: start,
+            owner: cursor.owner + 1,
+        };
+        Epoch::new(Arc::clone(&self.0), start, cursor.owner, finish)
+    }
+
+    /// What has been delivered, whatever has been prefetched. The first call reads a few rows of each source.
+    pub fn state(&self) -> Result<State> {
+        let Shared { plan, node, identity, cursor, seed, .. } = &*self.0;
+        let found = identity.get().cloned().map_or_else(|| exec::identity(plan, &**node), Ok)?;
+        Ok(State::new(cursor.lock().delivered, *seed, identity.get_or_init(|| found).clone()))
+    }
+
+    /// Makes the next iterator go on from `state`, whatever the world size and batch size were.
+    ///
+    /// Fails, and names the difference, if the state is of other data or of another order.
+    pub fn load_state(&self, state: &State) -> Result<()> {
+        State::check_version(Some(state.version()))?;
+        let past_the_end =
+            || (state.position() > self.0.steps.len).then(|| "its position is past the end of an epoch".to_owned());
+        match state.difference(&self.state()?).or_else(past_the_end) {
+            Some(difference) => Err(Error::invalid(format!(
+                "this state is not of this loader: {difference}; restore the data and the pipeline, or start afresh"
+            ))),
+            None => {
+                self.0.move_to(state.at);
+                Ok(())
+            }
+        }
+    }
+
+    /// Rebuilds this rank's batch in one step of an unbroken epoch. Fails if `step` is past the end.
     pub fn batch_at(&self, step: u64, epoch: u64) -> Result<Batch> {
         self.one(step, epoch, Ok)
     }
 
-    pub(crate) fn one<T: Send + 'static>(&self, step: u64, epoch: u64, finish: Finish<T>) -> Result<T> {
-        exec::check_indices(&[step], self.steps)?;
-        let loader = self.clone();
-        self.workers()?.run(move || loader.make(step, epoch, &Staged::default(), finish).map(|(batch, _)| batch))
+    /// A seed for whatever is drawn for that batch as a whole.
+    #[doc(hidden)]
+    pub fn key_at(&self, step: u64, epoch: u64) -> u64 {
+        self.0.key(&self.0.steps, step, epoch)
     }
 
+    pub(crate) fn one<T: Send + 'static>(&self, step: u64, epoch: u64, finish: Finish<T>) -> Result<T> {
+        exec::check_indices(&[step], self.len())?;
+        let shared = Arc::clone(&self.0);
+        self.0
+            .workers()?
+            .run(move || shared.make(&shared.steps, step, epoch, &Staged::default(), finish).map(|(batch, _)| batch))
+    }
+}
+
+impl Shared {
     fn workers(&self) -> Result<Workers> {
         Workers::new(self.threads)
     }
 
-    fn slots(&self, steps: Range<u64>, epoch: u64) -> Vec<Slot> {
-        Slot::in_epoch(epoch, steps.start * self.size..steps.end.saturating_mul(self.size).min(self.node.len()))
+    fn move_to(&self, position: Position) {
+        let mut cursor = self.cursor.lock();
+        *cursor = Cursor { next: position, delivered: position, owner: cursor.owner + 1 };
     }
 
-    /// One batch, and its size in bytes.
-    fn make<T>(&self, step: u64, epoch: u64, staged: &Staged, finish: Finish<T>) -> Result<(T, u64)> {
-        let slots = self.slots(step..step + 1, epoch);
-        let batch = self.node.fetch(&slots, staged)?;
-        let bytes = crate::format::arrays::batch_bytes(&batch) as u64;
-        Ok((finish(Batch::new(batch)).map_err(|error| exec::blame(&*self.node, &slots, error))?, bytes))
+    fn key(&self, steps: &Steps, step: u64, epoch: u64) -> u64 {
+        keyed(keyed(keyed(self.seed, epoch), steps.share(step).own.start), u64::from_le_bytes(*b"batch\0\0\0"))
+    }
+
+    /// Builds an epoch's indices now, on all threads, rather than once in each task.
+    fn prepare(&self, epoch: u64) -> Result<()> {
+        match self.rows_of(0..self.steps.len.min(16), epoch) {
+            none if none.is_empty() => Ok(()),
+            first => self.node.trace(&first, &mut |_, _| Ok(())),
+        }
     }
 }
 

@@ -2,13 +2,14 @@
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::Buffer;
-use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Int64Type};
 
 use super::batch::{Dense, dense, refuse_nulls};
 use super::{Batch, Epoch, Loader};
 use crate::base::buffers::exclusive;
 use crate::base::error::Result;
 use crate::format::arrays::Lists;
+use crate::plan::flatten::WHOLE_BATCH;
 use crate::plan::pack::item_of;
 
 /// Numbers, or booleans as bytes, in memory that nothing else can see.
@@ -27,6 +28,8 @@ pub enum Column {
     Dense(Tensor),
     /// Lists: their items, and the `int64` offset of each row among them.
     Ragged(Tensor, Tensor),
+    /// One number for the whole batch.
+    Number(i64),
     /// Anything else.
     Other(ArrayRef),
 }
@@ -34,9 +37,9 @@ pub enum Column {
 /// The columns of a batch.
 pub type Columns = Vec<(FieldRef, Column)>;
 
-/// Like [`Loader::epoch`].
-pub fn owned_epoch(loader: &Loader, epoch: u64) -> Epoch<Columns> {
-    Epoch::new(loader.clone(), epoch, into_columns)
+/// Like [`Loader::iter`].
+pub fn owned_epoch(loader: &Loader) -> Epoch<Columns> {
+    loader.begin(into_columns)
 }
 
 /// Like [`Loader::batch_at`].
@@ -55,6 +58,13 @@ fn into_columns(batch: Batch) -> Result<Columns> {
 }
 
 fn into_column(field: &Field, array: ArrayRef) -> Result<Column> {
+    if field.metadata().contains_key(WHOLE_BATCH) {
+        match (item_of(field), array.as_primitive_opt::<Int64Type>()) {
+            (Some(item), _) => return into_column(item, Lists::new(&array)?.items_of(1)),
+            (_, Some(number)) => return Ok(Column::Number(number.value(0))),
+            _ => {}
+        }
+    }
     if let Some(dense) = dense(field, &array)? {
         drop(array);
         return Ok(Column::Dense(own(dense)));

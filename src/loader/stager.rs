@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
 
-use super::Loader;
+use super::Shared;
 use crate::base::error::Result;
 use crate::base::interrupt::{Membership, check_cancelled};
 use crate::base::process::storage_reads;
 use crate::base::workers::{Workers, is_worker};
 use crate::exec::{self, Staged};
+use crate::order::Steps;
 
 /// What was read ahead for the steps up to `end`.
 pub(super) struct Window {
@@ -18,7 +19,8 @@ pub(super) struct Window {
 
 /// `None` if the sources gain nothing from it. The thread ends with the job.
 pub(super) fn start(
-    loader: &Loader,
+    loader: &Arc<Shared>,
+    steps: Steps,
     epoch: u64,
     workers: Workers,
     job: Membership,
@@ -28,13 +30,15 @@ pub(super) fn start(
     let Some(rows) = cost.stage_rows.filter(|_| !is_worker()) else { return Ok(None) };
     // Decoded windows take memory, so only one waits. The others only mark how far the reads have got.
     let (sender, windows) = sync_channel(if cost.stage_decodes { 0 } else { 2 });
-    let (loader, most) = (loader.clone(), (rows / loader.size).max(1));
+    let size = loader.buckets.as_ref().map_or(steps.size, |buckets| loader.node.len() / buckets.len().max(1));
+    let (loader, count, most) = (Arc::clone(loader), steps.count(), (rows / size.max(1)).max(1));
     let run = move || -> Result<()> {
         let (mut start, mut size, mut reads_seen) = (0, if cost.stage_decodes { most } else { 1 }, None);
-        while start < loader.steps {
+        while start < count {
             job.run(check_cancelled)?;
-            let end = loader.steps.min(start + size);
-            let stage = || job.run(|| exec::stage(&*loader.node, &loader.slots(start..end, epoch), workers.threads()));
+            let end = count.min(start + size);
+            let slots = || (start..end).flat_map(|step| loader.slots(&steps, step, epoch).0).collect::<Vec<_>>();
+            let stage = || job.run(|| exec::stage(&*loader.node, &slots(), workers.threads()));
             let reads = Some(storage_reads());
             let staged = match cost.stage_decodes {
                 true => workers.install(stage),

@@ -31,6 +31,10 @@ pub(crate) trait Kernel: Send + Sync + 'static {
     fn is_light(&self) -> bool {
         true
     }
+
+    fn as_key(&self) -> Option<super::draws::Key> {
+        None
+    }
 }
 
 pub(crate) fn call(kernel: impl Kernel, arguments: Vec<Expr>) -> Expr {

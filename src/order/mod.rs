@@ -1,12 +1,21 @@
 //! From a position in an epoch to a row. Pure arithmetic, and part of the stored format.
 
+mod bins;
+mod buckets;
+mod mix;
 mod permutation;
+mod ranks;
 mod sample;
 mod selection;
 mod shuffle;
 mod split;
 mod starts;
 
+pub(crate) use bins::fill_bins;
+pub(crate) use buckets::Buckets;
+pub(crate) use mix::Mix;
+pub use ranks::Remainder;
+pub(crate) use ranks::{Share, Steps};
 pub(crate) use sample::Sampler;
 pub(crate) use selection::{Selection, SelectionEncoder};
 pub(crate) use shuffle::Shuffle;
@@ -20,11 +29,18 @@ pub(crate) use starts::Starts;
 pub(crate) struct Slot {
     pub(crate) position: u64,
     pub(crate) epoch: u64,
+    /// Stands for the seed, the trainer's epoch and which repetition of its row this is. Only random draws see it.
+    pub(crate) variation: u64,
 }
 
 impl Slot {
+    /// The key of the draws for the row at this position of a source.
+    pub(crate) fn key(&self) -> u64 {
+        crate::base::hash::keyed(self.variation, self.position)
+    }
+
     pub(crate) fn in_epoch(epoch: u64, positions: impl IntoIterator<Item = u64>) -> Vec<Self> {
-        positions.into_iter().map(|position| Self { position, epoch }).collect()
+        positions.into_iter().map(|position| Self { position, epoch, variation: 0 }).collect()
     }
 }
 

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Float64Array};
-use arrow::datatypes::{DataType, Field, Float64Type, Schema};
+use arrow::datatypes::{DataType, Float64Type, Schema};
 use datafusion::logical_expr::LogicalPlan;
 
 use super::expr::index_of;
+use super::flatten::{list_of, marked};
 use super::pack::{IGNORED, INPUT_IDS, LABELS, item_of};
 use super::{Verb, schema_of, step};
 use crate::base::error::{Error, Result};
@@ -36,6 +37,8 @@ pub struct Batching {
     pub(crate) pad_multiple: usize,
     pub(crate) pad_side: Side,
     pub(crate) masks: Option<Vec<(String, String)>>,
+    pub(crate) flatten: bool,
+    pub(crate) by_tokens: Option<(String, u64)>,
 }
 
 impl Batching {
@@ -49,10 +52,29 @@ impl Batching {
             pad_multiple: 1,
             pad_side: Side::Right,
             masks: None,
+            flatten: false,
+            by_tokens: None,
         }
     }
 
-    /// Leaves out a last batch that is short.
+    /// Batches of rows of like length in `column`, each of at most `budget` tokens when padded.
+    ///
+    /// The batches go by length or, after a shuffle, in a new order in each epoch.
+    pub fn by_tokens(column: impl Into<String>, budget: u64) -> Self {
+        Self { by_tokens: Some((column.into(), budget)), ..Self::new(budget as usize) }
+    }
+
+    /// The most rows in a batch, however short they are.
+    pub fn max_size(self, size: usize) -> Self {
+        Self { size, ..self }
+    }
+
+    /// Joins each list column into one row, and adds the borders of the sequences that FlashAttention takes.
+    pub fn flatten(self, flatten: bool) -> Self {
+        Self { flatten, ..self }
+    }
+
+    /// Leaves out a last step that is short.
     pub fn drop_last(self, drop_last: bool) -> Self {
         Self { drop_last, ..self }
     }
@@ -121,7 +143,25 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
     if batching.pad.is_empty() && (batching.pad_to.is_some() || batching.pad_multiple > 1) {
         return Err(Error::invalid("pad_to and pad_multiple need pad, which names the columns and their padding"));
     }
-    let schema = schema_of(input);
+    let (schema, mut inputs) = (schema_of(input), vec![input.clone()]);
+    if let Some((column, _)) = &batching.by_tokens {
+        let field = schema.field(index_of(&schema, column)?);
+        if item_of(field).is_none() {
+            return Err(
+                Error::invalid(format!("batch_by_tokens needs lists, not {}", field.data_type())).in_column(column)
+            );
+        }
+        super::rules::refuse_drawn_rows(input, "batch_by_tokens")?;
+        inputs.push(super::pack::lengths(input, "batch_by_tokens", std::slice::from_ref(column))?);
+    }
+    if batching.flatten {
+        if !batching.pad.is_empty() || batching.masks.as_ref().is_some_and(|masks| !masks.is_empty()) {
+            return Err(Error::invalid("a flattened batch has no padding; leave out pad and masks, or flatten"));
+        }
+        let flat = super::flatten::schema(&schema)?;
+        check_names(&flat)?;
+        return step(Verb::Batch(batching), inputs, Some(Arc::new(flat)));
+    }
     let has_label_lists = schema.field_with_name(LABELS).is_ok_and(|labels| item_of(labels).is_some());
     if !batching.pad.is_empty() && has_label_lists && batching.pad_value(LABELS).is_none() {
         batching.pad.push((LABELS.into(), IGNORED as f64));
@@ -132,11 +172,7 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
     {
         batching.masks = Some(vec![(ATTENTION_MASK.into(), INPUT_IDS.into())]);
     }
-    let padded = |name: &str, item: &DataType| {
-        let mut field = Field::new_list(name, Field::new_list_field(item.clone(), true), true);
-        field.metadata_mut().insert(PADDED, "true");
-        Arc::new(field)
-    };
+    let padded = |name: &str, item: &DataType| Arc::new(marked(list_of(name, item), PADDED));
     let mut fields = schema.fields().to_vec();
     for (name, value) in &batching.pad {
         let index = index_of(&schema, name)?;
@@ -159,5 +195,5 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
     }
     let schema = Schema::new_with_metadata(fields, schema.metadata().clone());
     check_names(&schema)?;
-    step(Verb::Batch(batching), vec![input.clone()], Some(Arc::new(schema)))
+    step(Verb::Batch(batching), inputs, Some(Arc::new(schema)))
 }

@@ -37,7 +37,9 @@ fn put(outputs: &mut Vec<(FieldRef, Expr)>, field: Field, expr: Expr) {
 pub(crate) fn map(input: &LogicalPlan, columns: Vec<(String, Expr)>) -> Result<LogicalPlan> {
     let schema = schema_of(input);
     let mut outputs = pass_through(&schema);
+    let mut operators = Vec::new();
     for (name, expr) in columns {
+        let expr = super::randomness::place(expr, input, &mut operators)?;
         let read: Vec<_> = expr.column_refs().iter().map(|column| column.name.clone()).collect();
         // A wrong type is the fault of the column that is read, if there is only one.
         let blamed = read.first().filter(|only| read.len() == 1 && schema.index_of(only).is_ok()).unwrap_or(&name);

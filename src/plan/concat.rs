@@ -1,4 +1,4 @@
-//! Planning `concat`: every input gets the columns of all.
+//! Planning `concat` and `mix`: every input gets the columns of all.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::cache::{Fingerprint, Fingerprinter};
 use crate::format::schema::{conform_or_null, merge};
 use crate::ops::{Kernel, call};
 
-pub(crate) fn concat(inputs: &[LogicalPlan]) -> Result<LogicalPlan> {
+pub(crate) fn combine(verb: Verb, inputs: &[LogicalPlan]) -> Result<LogicalPlan> {
     let first = inputs.first().ok_or_else(|| Error::invalid("concat needs at least one dataset"))?;
     let merged = inputs.iter().try_fold(schema_of(first), |all, input| merge(&all, &schema_of(input)).map(Arc::new))?;
     let conformed = inputs.iter().map(|input| {
@@ -24,7 +24,7 @@ pub(crate) fn concat(inputs: &[LogicalPlan]) -> Result<LogicalPlan> {
         };
         columns::project(input, merged.fields().iter().map(|field| (Arc::clone(field), output(field))).collect())
     });
-    step(Verb::Concat, conformed.collect::<Result<_>>()?, None)
+    step(verb, conformed.collect::<Result<_>>()?, None)
 }
 
 /// Unlike a cast, matches struct fields by name. Without an argument it gives nulls.

@@ -21,6 +21,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use super::{operators, traps};
 use crate::base::error::{Error, Result};
 use crate::base::process::PerProcess;
+use crate::ops::length;
 
 /// Names are literal, and strings keep the type that they are stored with.
 pub(crate) fn config() -> SessionConfig {
@@ -31,8 +32,14 @@ pub(crate) fn config() -> SessionConfig {
 }
 
 pub(crate) fn session() -> &'static SessionState {
-    static SESSION: PerProcess<SessionState> =
-        PerProcess::new(|| SessionStateBuilder::new().with_config(config()).with_default_features().build());
+    static SESSION: PerProcess<SessionState> = PerProcess::new(|| {
+        let mut builder = SessionStateBuilder::new().with_config(config()).with_default_features();
+        // DataFusion's own would count the characters of a printed list.
+        if let Expr::ScalarFunction(call) = length::length(ident("")) {
+            builder.scalar_functions().get_or_insert_default().push(call.func);
+        }
+        builder.build()
+    });
     SESSION.get()
 }
 

@@ -30,14 +30,14 @@ fn add_plan(hasher: &mut Fingerprinter, plan: &LogicalPlan, key: Option<&str>) -
         Operation::Step(step) => {
             let mut key = key;
             match &step.verb {
-                Verb::Filter(condition) => add_expr(hasher.bytes("filter"), condition, key)?,
+                Verb::Filter(condition, skips) => add_expr(hasher.bytes("filter").debug(skips), condition, key)?,
                 Verb::Gather(indices) => _ = hasher.bytes("gather").bytes(indices[..].to_byte_slice()),
                 Verb::FlatMap(function) => match key.filter(|_| !function.fingerprint().is_lasting()) {
                     Some(key) => _ = hasher.bytes("flat_map").bytes(key),
                     None => _ = hasher.bytes("flat_map").part(function.fingerprint()),
                 },
                 Verb::Query(query) => _ = hasher.part(query.identity),
-                Verb::Cache { key: own } => {
+                Verb::Cache { key: own, .. } => {
                     hasher.debug(&step.verb);
                     key = own.as_deref().or(key);
                 }

@@ -8,13 +8,17 @@ pub(crate) mod columns;
 pub(crate) mod concat;
 pub(crate) mod expr;
 mod fingerprint;
+pub(crate) mod flatten;
 pub(crate) mod labels;
+mod on_error;
 pub(crate) mod operators;
 pub(crate) mod pack;
+pub(crate) mod randomness;
 pub(crate) mod rules;
 mod step;
 pub(crate) mod subsets;
 pub(crate) mod traps;
 
 pub(crate) use fingerprint::{add_expr, fingerprint};
+pub use on_error::OnError;
 pub(crate) use step::{Operation, Query, Step, Verb, scan, schema_of, step, view};

@@ -8,7 +8,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::prelude::ident;
 
 use super::expr::index_of;
-use super::rules::{beneath_order, is_sampled};
+use super::rules::{beneath_order, last_shuffle, refuse_drawn_rows};
 use super::{Operation, Verb, columns, schema_of, step, view};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
@@ -24,14 +24,38 @@ pub(crate) const IGNORED: i64 = -100;
 /// The options of [`Dataset::pack`](crate::Dataset::pack). A plain length converts to it.
 #[derive(Clone, Copy, Debug)]
 pub struct Packing {
-    length: usize,
-    shift: bool,
+    pub(crate) length: usize,
+    pub(crate) shift: bool,
+    pub(crate) fit: Option<Overflow>,
+    pub(crate) pad_id: i64,
+}
+
+/// What [`Packing::fit`] does with a document that is longer than a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Overflow {
+    /// It is an error.
+    Error,
+    /// Its start is kept.
+    Truncate,
+    /// It is left out.
+    Drop,
 }
 
 impl Packing {
-    /// Rows of `length` tokens.
+    /// Rows of `length` tokens, cut from the documents laid end to end.
     pub fn new(length: usize) -> Self {
-        Self { length, shift: false }
+        Self { length, shift: false, fit: None, pad_id: 0 }
+    }
+
+    /// Keeps documents whole, in best-fit bins, and pads. The bins are the same in every epoch.
+    pub fn fit(self, overflow: Overflow) -> Self {
+        Self { fit: Some(overflow), ..self }
+    }
+
+    /// The token that [`fit`](Self::fit) pads with. The default is 0.
+    pub fn pad_id(self, pad_id: i64) -> Self {
+        Self { pad_id, ..self }
     }
 
     /// Makes each label the next token, for models that do not shift the labels themselves.
@@ -59,31 +83,23 @@ pub(crate) fn label_source(lists: &Schema) -> Option<usize> {
     item_of(lists.field(index)).filter(|item| item.data_type().is_integer()).map(|_| index)
 }
 
-pub(crate) fn pack(input: &LogicalPlan, Packing { length, shift }: Packing) -> Result<LogicalPlan> {
-    let size = i32::try_from(length).ok().filter(|&size| size > 0);
+pub(crate) fn pack(input: &LogicalPlan, packing: Packing) -> Result<LogicalPlan> {
+    let size = i32::try_from(packing.length).ok().filter(|&size| size > 0);
     let size = size.ok_or_else(|| Error::invalid(format!("pack needs a length from 1 to {}", i32::MAX)))?;
-    if is_sampled(input) {
-        return Err(Error::invalid("a sample has other tokens in every epoch, so pack cannot follow it; pack first"));
-    }
+    refuse_drawn_rows(input, "pack")?;
     let schema = schema_of(input);
     let lists = schema.fields().iter().filter(|field| item_of(field).is_some() && field.name() != POSITION_IDS);
     let names: Vec<String> = lists.map(|field| field.name().clone()).collect();
     if names.is_empty() {
         return Err(Error::invalid("pack needs a column of lists; tokenize the text first"));
     }
-    let tokens = beneath_order(&columns::select(input, &names)?, "pack", &mut |lists| match names
-        .iter()
-        .any(|name| is_computed(lists, name))
-    {
-        true => step(Verb::Cache { key: None }, vec![lists.clone()], None),
+    let lists = columns::select(input, &names)?;
+    super::randomness::refuse_any("pack", &lists)?;
+    let tokens = beneath_order(&lists, "pack", &mut |lists| match names.iter().any(|name| is_computed(lists, name)) {
+        true => step(Verb::Cache { key: None, skips: false }, vec![lists.clone()], None),
         false => Ok(lists.clone()),
     })?;
-    let lengths = beneath_order(&tokens, "pack", &mut |lists| {
-        let count = call(CountItems(names.clone()), names.iter().map(ident).collect());
-        let field = Arc::new(Field::new("(length)", DataType::UInt32, true));
-        step(Verb::Lengths, vec![columns::project(lists, vec![(field, count)])?], None)
-    })?;
-
+    let lengths = lengths(&tokens, "pack", &names)?;
     let lists = schema_of(&tokens);
     let packed = |name: &str, item: &DataType| {
         Field::new_fixed_size_list(name, Field::new_list_field(item.clone(), true), size, true)
@@ -93,7 +109,29 @@ pub(crate) fn pack(input: &LogicalPlan, Packing { length, shift }: Packing) -> R
     let mut fields: Vec<_> = kept.filter_map(|field| Some(packed(field.name(), item_of(field)?.data_type()))).collect();
     fields.push(packed(POSITION_IDS, &DataType::Int64));
     fields.extend(has_labels.then(|| packed(LABELS, &DataType::Int64)));
-    step(Verb::Pack { length, shift }, vec![tokens, lengths], Some(Arc::new(Schema::new(fields))))
+    if let Some(item) = item_of(lists.field(padded_column(&lists))).filter(|_| packing.fit.is_some()) {
+        super::batch::padding(packing.pad_id as f64, item.data_type(), 1)?;
+    }
+    let shuffle = last_shuffle(&tokens).filter(|_| packing.fit.is_some());
+    let packed = step(Verb::Pack(packing), vec![tokens, lengths], Some(Arc::new(Schema::new(fields))))?;
+    // Bins are made once, so it is they that are shuffled.
+    shuffle.map_or(Ok(packed.clone()), |(seed, _)| {
+        step(Verb::Shuffle { seed, window: None, after_first: false }, vec![packed], None)
+    })
+}
+
+/// The list column that is padded with `pad_id`. The others get zeros.
+pub(crate) fn padded_column(lists: &Schema) -> usize {
+    lists.index_of(INPUT_IDS).unwrap_or(0)
+}
+
+/// The length of each row's lists in the columns `names`, from an index.
+pub(super) fn lengths(plan: &LogicalPlan, verb: &str, names: &[String]) -> Result<LogicalPlan> {
+    beneath_order(plan, verb, &mut |lists| {
+        let count = call(CountItems(names.to_vec()), names.iter().map(ident).collect());
+        let field = Arc::new(Field::new("(length)", DataType::UInt32, true));
+        step(Verb::Lengths, vec![columns::project(lists, vec![(field, count)])?], None)
+    })
 }
 
 /// Whether reading the column evaluates an expression, rather than only moving stored values.
@@ -106,7 +144,7 @@ fn is_computed(plan: &LogicalPlan, name: &str) -> bool {
             }
         }
         Ok(Operation::Step(step))
-            if !matches!(step.verb, Verb::Cache { .. } | Verb::Pack { .. }) && !step.verb.computes_rows() =>
+            if !matches!(step.verb, Verb::Cache { .. } | Verb::Pack(_)) && !step.verb.computes_rows() =>
         {
             step.inputs.iter().any(|input| is_computed(input, name))
         }

@@ -8,7 +8,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 
 use super::batch::Batching;
 use super::expr::{bind, index_of, pass_through};
-use super::{Operation, Verb, schema_of, step, view};
+use super::{Operation, Verb, randomness, schema_of, step, view};
 use crate::base::error::{Error, Result};
 
 /// The seed and window of the last shuffle that makes the epochs of `plan` differ, if any does.
@@ -19,16 +19,39 @@ pub(crate) fn last_shuffle(plan: &LogicalPlan) -> Option<(u64, Option<u64>)> {
         Operation::Step(step) => match step.verb {
             Verb::Shuffle { seed, window, .. } => Some((seed, window)),
             Verb::Sample { seed, .. } => Some((seed, None)),
+            Verb::Mix { .. } => step.inputs.iter().rev().find_map(last_shuffle).or(Some((0, None))),
+            Verb::Pack(packing) if packing.fit.is_some() => None,
             Verb::Slice { .. } | Verb::Gather(_) | Verb::Split { .. } | Verb::Query(_) | Verb::FlatMap(_) => None,
             _ => step.inputs.iter().rev().find_map(last_shuffle),
         },
     }
 }
 
-/// Whether the epochs of `plan` hold different rows, because of a `sample`.
-pub(super) fn is_sampled(plan: &LogicalPlan) -> bool {
-    let is_sample = matches!(view(plan), Ok(Operation::Step(super::Step { verb: Verb::Sample { .. }, .. })));
-    is_sample || (last_shuffle(plan).is_some() && plan.inputs().into_iter().any(is_sampled))
+pub(crate) fn default_seed(plan: &LogicalPlan) -> u64 {
+    last_shuffle(plan).map_or(0, |(seed, _)| seed)
+}
+
+pub(crate) fn is_sharded(plan: &LogicalPlan) -> bool {
+    matches!(view(plan), Ok(Operation::Step(super::Step { verb: Verb::Shard { .. }, .. })))
+        || plan.inputs().into_iter().any(is_sharded)
+}
+
+/// The verb that makes the epochs of `plan` hold different rows, if one does.
+pub(super) fn draws_rows(plan: &LogicalPlan) -> Option<&'static str> {
+    last_shuffle(plan)?;
+    match view(plan).ok()? {
+        Operation::Step(super::Step { verb: Verb::Sample { .. }, .. }) => Some("sample"),
+        Operation::Step(super::Step { verb: Verb::Mix { .. }, .. }) => Some("mix"),
+        Operation::Step(super::Step { verb: Verb::Shard { .. }, .. }) => Some("a shuffled shard"),
+        _ => plan.inputs().into_iter().find_map(draws_rows),
+    }
+}
+
+/// For the verbs that need the same lengths in every epoch.
+pub(super) fn refuse_drawn_rows(plan: &LogicalPlan, verb: &str) -> Result<()> {
+    draws_rows(plan).map_or(Ok(()), |other| {
+        Err(Error::invalid(format!("{other} gives other rows in every epoch, so {verb} cannot follow it; pack first")))
+    })
 }
 
 /// `projection` over `input`, which may have further columns at its end: the weights of samples. They pass through.
@@ -64,7 +87,7 @@ pub(crate) fn beneath_order(plan: &LogicalPlan, name: &str, apply: Apply) -> Res
             beneath_order(&projection.input, name, &mut |input| apply(&with_weights(projection, input)?))
         }
         Operation::Step(own) if is_rearranged(plan) => {
-            if matches!(own.verb, Verb::Pack { .. }) {
+            if matches!(own.verb, Verb::Pack(_)) {
                 let message = format!("the rows of a shuffled pack differ in every epoch, so {name} cannot follow it");
                 return Err(Error::invalid(format!("{message}; {name} first, or pack before you shuffle")));
             }
@@ -78,20 +101,22 @@ pub(crate) fn beneath_order(plan: &LogicalPlan, name: &str, apply: Apply) -> Res
     }
 }
 
-pub(crate) fn filter(plan: &LogicalPlan, condition: Expr) -> Result<LogicalPlan> {
+pub(crate) fn filter(plan: &LogicalPlan, condition: Expr, skips: bool) -> Result<LogicalPlan> {
+    randomness::refuse("filter", &condition, plan)?;
     let (condition, field) = bind(condition, &schema_of(plan))?;
     if field.data_type() != &DataType::Boolean {
         return Err(Error::invalid(format!("a filter must be true or false, not {}; compare it", field.data_type())));
     }
-    beneath_order(plan, "filter", &mut |input| step(Verb::Filter(condition.clone()), vec![input.clone()], None))
+    beneath_order(plan, "filter", &mut |input| step(Verb::Filter(condition.clone(), skips), vec![input.clone()], None))
 }
 
-pub(crate) fn cache(plan: &LogicalPlan, key: Option<&str>) -> Result<LogicalPlan> {
+pub(crate) fn cache(plan: &LogicalPlan, key: Option<&str>, skips: bool) -> Result<LogicalPlan> {
+    randomness::refuse_any("cache", plan)?;
     let mut branches = 0..;
     beneath_order(plan, "cache", &mut |input| {
         // One key must not stand for two branches of a `concat`.
         let key = key.zip(branches.next()).map(|(key, branch)| format!("{branch} {key}"));
-        step(Verb::Cache { key }, vec![input.clone()], None)
+        step(Verb::Cache { key, skips }, vec![input.clone()], None)
     })
 }
 
@@ -126,8 +151,8 @@ pub(crate) struct Chain {
     pub(crate) base: LogicalPlan,
     /// The maps alone.
     pub(crate) unfiltered: LogicalPlan,
-    /// Each condition, with the maps that came before it, first to last.
-    pub(crate) conditions: Vec<(Expr, LogicalPlan)>,
+    /// Each condition, with the maps that came before it and whether it skips bad rows, first to last.
+    pub(crate) conditions: Vec<(Expr, LogicalPlan, bool)>,
 }
 
 pub(crate) fn chain(plan: &LogicalPlan) -> Result<Chain> {
@@ -136,9 +161,9 @@ pub(crate) fn chain(plan: &LogicalPlan) -> Result<Chain> {
             let below = chain(&projection.input)?;
             Ok(Chain { unfiltered: with_input(projection, below.unfiltered)?, ..below })
         }
-        Operation::Step(own @ super::Step { verb: Verb::Filter(condition), .. }) => {
+        Operation::Step(own @ super::Step { verb: Verb::Filter(condition, skips), .. }) => {
             let mut below = chain(own.input())?;
-            below.conditions.push((condition.clone(), below.unfiltered.clone()));
+            below.conditions.push((condition.clone(), below.unfiltered.clone(), *skips));
             Ok(below)
         }
         _ => Ok(Chain { base: plan.clone(), unfiltered: plan.clone(), conditions: Vec::new() }),

@@ -14,6 +14,7 @@ use datafusion::logical_expr::{
 };
 
 use super::batch::Batching;
+use super::pack::Packing;
 use crate::base::error::{Error, Result};
 use crate::cache::Fingerprint;
 use crate::format::Source;
@@ -22,7 +23,8 @@ use crate::ops::Function;
 #[derive(Clone, Debug)]
 pub(crate) enum Verb {
     /// Not DataFusion's own filter, which its optimiser would merge with others and reorder.
-    Filter(Expr),
+    /// The flag says whether it skips the rows that it fails on.
+    Filter(Expr, bool),
     /// With `after_first`, epoch 0 keeps its order: this is what follows a `limit` of a shuffle.
     Shuffle {
         seed: u64,
@@ -51,16 +53,24 @@ pub(crate) enum Verb {
     FlatMap(Function),
     Repeat(u64),
     Concat,
+    /// The weights add up to 1.
+    Mix {
+        weights: Vec<f64>,
+        rows: Option<u64>,
+    },
+    Shard {
+        index: u64,
+        count: u64,
+    },
     Cache {
         key: Option<String>,
+        skips: bool,
     },
     /// Keeps its input, one column of `uint32`, as an index.
     Lengths,
     /// The inputs are the lists and their lengths.
-    Pack {
-        length: usize,
-        shift: bool,
-    },
+    Pack(Packing),
+    /// With a token budget, the second input is the lengths.
     Batch(Batching),
     /// The inputs are the datasets that it reads.
     Query(Arc<Query>),
@@ -200,7 +210,7 @@ impl UserDefinedLogicalNodeCore for Step {
     }
 
     fn expressions(&self) -> Vec<Expr> {
-        if let Verb::Filter(condition) = &self.verb { vec![condition.clone()] } else { Vec::new() }
+        if let Verb::Filter(condition, _) = &self.verb { vec![condition.clone()] } else { Vec::new() }
     }
 
     fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -208,7 +218,9 @@ impl UserDefinedLogicalNodeCore for Step {
     }
 
     fn with_exprs_and_inputs(&self, mut exprs: Vec<Expr>, inputs: Vec<LogicalPlan>) -> datafusion::error::Result<Self> {
-        let verb = exprs.pop().map_or_else(|| self.verb.clone(), Verb::Filter);
+        let verb = exprs
+            .pop()
+            .map_or_else(|| self.verb.clone(), |expr| Verb::Filter(expr, matches!(self.verb, Verb::Filter(_, true))));
         Ok(Self { verb, inputs, schema: Arc::clone(&self.schema), built: Arc::default() })
     }
 }

@@ -6,8 +6,8 @@ use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::logical_expr::{Expr, LogicalPlan, cast};
 
 use super::expr::{bind, index_of, pass_through};
-use super::rules::{beneath_order, is_sampled, pick};
-use super::{Verb, columns, schema_of, step};
+use super::rules::{beneath_order, draws_rows, pick};
+use super::{Verb, columns, randomness, schema_of, step};
 use crate::base::error::{Error, Result};
 
 pub(crate) fn split(
@@ -22,14 +22,18 @@ pub(crate) fn split(
             "the fractions {fractions:?} must be 0 or more and add up to 1, as [0.9, 0.1] do"
         )));
     }
+    stratify.map_or(Ok(()), |name| randomness::refuse("split", &datafusion::prelude::ident(name), plan))?;
     let stratify = stratify.map(|name| index_of(&schema_of(plan), name)).transpose()?;
     let border =
         |part: usize| if part == fractions.len() { 1.0 } else { fractions[..part].iter().sum::<f64>() / total };
     let part = |part| {
         let verb = Verb::Split { share: border(part)..border(part + 1), seed, stratify };
-        match is_sampled(plan) {
-            true => pick(plan, verb),
-            false => beneath_order(plan, "split", &mut |input| step(verb.clone(), vec![input.clone()], None)),
+        match draws_rows(plan) {
+            Some("mix") => Err(Error::invalid(
+                "a mix can repeat rows, which would leak between the parts; split its datasets first",
+            )),
+            Some(_) => pick(plan, verb),
+            None => beneath_order(plan, "split", &mut |input| step(verb.clone(), vec![input.clone()], None)),
         }
     };
     (0..fractions.len()).map(part).collect()
@@ -75,6 +79,7 @@ impl From<u64> for Sampling {
 pub(crate) fn sample(plan: &LogicalPlan, Sampling { count, weights, replace, seed }: Sampling) -> Result<LogicalPlan> {
     let (verb, schema) = (Verb::Sample { count, seed, replace, weighted: weights.is_some() }, schema_of(plan));
     let Some(weights) = weights else { return step(verb, vec![plan.clone()], None) };
+    randomness::refuse("sample", &weights, plan)?;
     let (weights, field) = bind(weights, &schema)?;
     if !(field.data_type().is_numeric() || field.data_type() == &DataType::Boolean) {
         return Err(Error::invalid(format!("weights must be numbers, not {}", field.data_type())));

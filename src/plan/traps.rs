@@ -59,11 +59,11 @@ fn comparable(operand: Expr, own: &DataType, other: &DataType) -> Result<Expr> {
     })
 }
 
-/// Arrow orders floats by their bits, which puts the NaN of `0.0 / 0.0` below every number and others above.
+/// Arrow orders floats by their bits, which puts -0.0 below 0.0, and the NaN of `0.0 / 0.0` below every number.
 pub(crate) fn with_positive_nan(value: Expr, own: &DataType) -> Expr {
     match own {
-        DataType::Float32 => nanvl(value, lit(f32::NAN)),
-        DataType::Float64 => nanvl(value, lit(f64::NAN)),
+        DataType::Float32 => nanvl(value + lit(0_f32), lit(f32::NAN)),
+        DataType::Float64 => nanvl(value + lit(0_f64), lit(f64::NAN)),
         _ => value,
     }
 }

@@ -13,7 +13,7 @@ use arrow::datatypes::{Field, Schema};
 use datafusion::common::TableReference;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::FunctionRegistry;
-use datafusion::logical_expr::{Expr, LogicalPlan, Volatility, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
 use datafusion::prelude::{SQLOptions, SessionContext};
 use datafusion::sql::parser::Statement;
 pub(super) use run::run;
@@ -22,7 +22,7 @@ pub(crate) use table::DatasetTable;
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::format::schema::check_names;
-use crate::ops::{kernel_of, length};
+use crate::ops::kernel_of;
 use crate::plan::{Query, Verb, expr, operators, step};
 
 /// The plan of a query over named datasets. Nothing is read.
@@ -33,16 +33,13 @@ pub(crate) fn from_sql(sql: &str, tables: Vec<(String, LogicalPlan)>) -> Result<
         identity.bytes(name);
     }
     let mut state = context.state();
+    state.register_udf(expr::builtin("length")?)?;
     let mut statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
     if let Statement::Statement(tree) = &mut statement {
         for function in operators::resolve(tree)? {
             kernel_of(&function).inspect(|kernel| _ = identity.part(kernel.fingerprint()));
             state.register_udf(function)?;
         }
-    }
-    // DataFusion's own would count the characters of a printed list.
-    if let Expr::ScalarFunction(call) = length::length(lit("")) {
-        state.register_udf(call.func)?;
     }
     // Planning waits for nothing, as no table is remote.
     let plan = futures::executor::block_on(state.statement_to_plan(statement))?;

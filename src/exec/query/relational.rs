@@ -17,7 +17,7 @@ use crate::cache::{Fingerprint, Fingerprinter};
 use crate::plan::expr::index_of;
 use crate::plan::pack::item_of;
 use crate::plan::traps::with_positive_nan;
-use crate::plan::{add_expr, schema_of};
+use crate::plan::{add_expr, randomness, schema_of};
 
 /// Which rows a join keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +80,8 @@ pub(crate) fn sort(input: &LogicalPlan, keys: Vec<SortExpr>) -> Result<LogicalPl
         return Err(Error::invalid("sort needs at least one key"));
     }
     columns(input, keys.iter().flat_map(|key| key.expr.column_refs()).map(|column| &column.name))?;
+    keys.iter().try_for_each(|key| randomness::refuse("sort", &key.expr, input))?;
+    randomness::refuse_any("sort", input)?;
     let text = format!("sort by {}", keys.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
     let comparable =
         |key: &SortExpr| Ok(key.with_expr(with_positive_nan(key.expr.clone(), &key.expr.get_type(input.schema())?)));
@@ -88,6 +90,7 @@ pub(crate) fn sort(input: &LogicalPlan, keys: Vec<SortExpr>) -> Result<LogicalPl
 }
 
 pub(crate) fn distinct(input: &LogicalPlan, on: Option<&[String]>) -> Result<LogicalPlan> {
+    randomness::refuse_any("distinct", input)?;
     let (rows, schema) = (table("rows", input)?, schema_of(input));
     let all = columns(input, schema.fields().iter().map(|field| field.name()))?;
     match on {
@@ -122,6 +125,7 @@ pub(crate) fn explode(input: &LogicalPlan, name: &str) -> Result<LogicalPlan> {
     if item_of(field).is_none() {
         return Err(Error::invalid(format!("explode needs lists, not {}", field.data_type())).in_column(name));
     }
+    randomness::refuse_any("explode", input)?;
     let options = UnnestOptions::new().with_preserve_nulls(false);
     let exploded = table("rows", input)?.unnest_column_with_options(Column::new(Some("rows"), name), options)?;
     finish(exploded, &format!("explode {name:?}"), &[input])
@@ -134,6 +138,7 @@ pub(crate) fn join(left: &LogicalPlan, right: &LogicalPlan, on: &[(String, Strin
     }
     columns(left, on.iter().map(|pair| &pair.0))?;
     columns(right, on.iter().map(|pair| &pair.1))?;
+    [left, right].into_iter().try_for_each(|side| randomness::refuse_any("join", side))?;
     let kind = match how {
         Join::Inner => JoinType::Inner,
         Join::Left => JoinType::Left,

@@ -17,9 +17,9 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::prelude::ident;
 
 use crate::base::error::{Error, Result, catching};
-use crate::exec::lower;
 use crate::exec::node::{Node, read_all};
 use crate::exec::stream::{Sieve, morsel_rows};
+use crate::exec::{lower, seeded};
 use crate::format::{Demand, arrays};
 use crate::order::cut;
 use crate::plan::{rules, schema_of};
@@ -53,7 +53,7 @@ impl DatasetTable {
         let stored: Vec<usize> = columns.iter().copied().filter(|&column| column < own).collect();
         let scan = Arc::new(Scan {
             sieve: Sieve::new(&chain, &unqualified.collect::<Vec<_>>())?,
-            data: lower(&chain.unfiltered, &stored, Demand::ALL)?,
+            data: seeded(&self.plan, lower(&chain.unfiltered, &stored, Demand::ALL)?, rules::default_seed(&self.plan)),
             address: columns.iter().position(|&column| column == own),
             schema: Arc::new(self.schema.project(columns)?),
         });
@@ -121,8 +121,18 @@ struct Scan {
 
 impl Scan {
     fn read(&self, morsel: Range<u64>) -> Result<Vec<RecordBatch>> {
+        if let Some(batches) = self.sieve.keeps_all().then(|| self.data.scan(morsel.clone())).flatten() {
+            return self.with_addresses(batches, morsel);
+        }
         let slots = self.sieve.survivors(morsel)?;
-        let mut positions = slots.iter().map(|slot| slot.position);
+        self.with_addresses(read_all(&*self.data, &slots)?, slots.iter().map(|slot| slot.position))
+    }
+
+    fn with_addresses(
+        &self,
+        batches: Vec<RecordBatch>,
+        mut positions: impl Iterator<Item = u64>,
+    ) -> Result<Vec<RecordBatch>> {
         let with_address = |batch: RecordBatch| {
             let (_, columns, rows) = batch.into_parts();
             let mut columns = columns.into_iter().map(tight).collect::<Result<Vec<_>>>()?;
@@ -131,7 +141,7 @@ impl Scan {
             }
             arrays::batch(&self.schema, columns, rows)
         };
-        read_all(&*self.data, &slots)?.into_iter().map(with_address).collect()
+        batches.into_iter().map(with_address).collect()
     }
 }
 
@@ -144,6 +154,12 @@ fn tight(column: ArrayRef) -> Result<ArrayRef> {
     let mut copy = MutableArrayData::new(vec![&data], false, data.len());
     copy.try_extend(0, 0, data.len())?;
     Ok(make_array(copy.freeze()))
+}
+
+impl Drop for Scan {
+    fn drop(&mut self) {
+        self.sieve.skipped.report();
+    }
 }
 
 struct Partition {

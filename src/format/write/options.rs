@@ -58,12 +58,20 @@ pub struct WriteOptions {
     pub(super) max_file_size: Option<u64>,
     separator: Option<char>,
     pub(super) escape_formulas: bool,
+    pub(crate) skips_bad_rows: bool,
 }
 
 impl WriteOptions {
     /// Parquet, Arrow, CSV, or JSON Lines.
     pub fn new(format: Format) -> Self {
-        Self { format, compression: None, max_file_size: None, separator: None, escape_formulas: false }
+        Self {
+            format,
+            compression: None,
+            max_file_size: None,
+            separator: None,
+            escape_formulas: false,
+            skips_bad_rows: false,
+        }
     }
 
     /// The default is Snappy for Parquet, and what the name ends in (`.gz`, `.zst`) for JSON Lines and CSV.
@@ -84,6 +92,11 @@ impl WriteOptions {
     /// In CSV, puts `'` before text that a spreadsheet would run as a formula.
     pub fn escape_formulas(self, escape_formulas: bool) -> Self {
         Self { escape_formulas, ..self }
+    }
+
+    /// Leaves out the rows that cannot be read or computed, with a warning.
+    pub fn skip_bad_rows(self, skips_bad_rows: bool) -> Self {
+        Self { skips_bad_rows, ..self }
     }
 
     /// The compression and the separator for `path`, or why the options do not go together.

@@ -1,0 +1,45 @@
+//! The verbs that divide and combine datasets for a training run, and the datasets that a loader gives of its work.
+
+use super::Dataset;
+use crate::Loader;
+use crate::base::error::{Error, Result};
+use crate::plan::{self, Verb, step};
+
+impl Dataset {
+    /// Interleaves datasets so that every prefix keeps their weights, which count rows.
+    ///
+    /// An epoch has `rows` rows, or as many as all datasets together. Each one goes on where it stopped, into its own
+    /// next epoch. Fails if a weight is negative, or none is above 0.
+    pub fn mix<'a>(weighted: impl IntoIterator<Item = (&'a Self, f64)>, rows: Option<u64>) -> Result<Self> {
+        let own = weighted.into_iter().map(|(dataset, weight)| Ok((dataset.rows("mix")?.clone(), weight)));
+        let (plans, weights): (Vec<_>, Vec<_>) = own.collect::<Result<_>>()?;
+        let total: f64 = weights.iter().sum();
+        if !(weights.iter().all(|&weight| weight >= 0.0) && total.is_normal()) {
+            return Err(Error::invalid(format!(
+                "the weights of mix must be finite and 0 or more, and one above 0, not {weights:?}"
+            )));
+        }
+        let weights = weights.iter().map(|weight| weight / total).collect();
+        plan::concat::combine(Verb::Mix { weights, rows }, &plans).map(Self::new)
+    }
+
+    /// Every `count`th row of each epoch, from the row `index`. A loader of it must be given its rank.
+    pub fn shard(&self, index: u64, count: u64) -> Result<Self> {
+        if index >= count {
+            return Err(Error::invalid(format!("shard {index} does not exist among {count}; shards count from 0")));
+        }
+        step(Verb::Shard { index, count }, vec![self.rows("shard")?.clone()], None).map(Self::new)
+    }
+}
+
+impl Loader {
+    /// The `step`, `rank`, `file` and `row` of every source row in an unbroken epoch, for all ranks. It reads no data.
+    pub fn lineage(&self, epoch: u64) -> Result<Dataset> {
+        plan::scan(self.rows_used(epoch)?).map(Dataset::new)
+    }
+
+    /// The `file`, `row` and `reason` of each bad row that has been replaced so far.
+    pub fn errors(&self) -> Result<Dataset> {
+        plan::scan(self.bad_rows()?).map(Dataset::new)
+    }
+}

@@ -1,0 +1,60 @@
+//! Leaving out rows that cannot be read, and saying so.
+
+use arrow::array::RecordBatch;
+use parking_lot::Mutex;
+
+use super::node::{Node, blame, read};
+use crate::base::error::{Error, Result};
+use crate::base::{notice, size};
+use crate::order::Slot;
+
+const MOST_NAMED: usize = 5;
+
+/// How many rows a pass has left out, and why the first few failed.
+#[derive(Default)]
+pub(super) struct Skipped(Mutex<(u64, Vec<String>)>);
+
+impl Skipped {
+    /// Warns of the rows skipped since the last call.
+    pub(super) fn report(&self) {
+        let (count, named) = std::mem::take(&mut *self.0.lock());
+        if count > 0 {
+            let more = if count > named.len() as u64 { "\n  ..." } else { "" };
+            notice::warn(&format!("skipped {}:\n  {}{more}", size::counted(count, "bad row"), named.join("\n  ")));
+        }
+    }
+
+    fn note(&self, error: &Error) {
+        let (count, named) = &mut *self.0.lock();
+        *count += 1;
+        named.extend((named.len() < MOST_NAMED).then(|| error.to_string()));
+    }
+}
+
+pub(super) type Sink<'a> = &'a mut dyn FnMut(RecordBatch, &[Slot]) -> Result<()>;
+
+/// Gives `sink` the rows at `slots`, each batch with its own slots. With `skipped`, bad rows go there instead.
+pub(super) fn read_good(node: &dyn Node, slots: &[Slot], skipped: Option<&Skipped>, sink: Sink) -> Result<()> {
+    let (mut done, mut stride) = (0, slots.len());
+    while done < slots.len() {
+        let (attempt, mut sink_failed) = (&slots[done..slots.len().min(done + stride)], false);
+        let outcome = read(node, attempt, &mut |batch| {
+            let own = &slots[done..][..batch.num_rows()];
+            done += own.len();
+            sink(batch, own).inspect_err(|_| sink_failed = true)
+        });
+        match (outcome, skipped) {
+            (Ok(()), _) => stride *= 2,
+            (Err(error), Some(skipped)) if error.is_about_a_row() && !sink_failed => {
+                // Ever shorter attempts close in on the bad row, and longer ones move away from it again.
+                if attempt.len() == 1 {
+                    skipped.note(&blame(node, attempt, error.at_element(0, 1)));
+                    done += 1;
+                }
+                stride = (attempt.len() / 4).clamp(1, 256);
+            }
+            (Err(error), _) => return Err(error),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,138 @@
+//! The options of a loader.
+
+use std::sync::Arc;
+
+use datafusion::logical_expr::LogicalPlan;
+
+use super::{Loader, Shared};
+use crate::base::error::{Error, Result};
+use crate::exec;
+use crate::format::{DEFAULT_PREFETCH_BYTES, Demand};
+use crate::order::{Remainder, Steps};
+use crate::plan::{OnError, rules};
+
+/// The options of a [`Loader`].
+#[derive(Clone)]
+pub struct LoaderBuilder {
+    plan: LogicalPlan,
+    threads: Option<usize>,
+    prefetch_bytes: u64,
+    ranks: Option<(u64, u64)>,
+    remainder: Remainder,
+    seed: Option<u64>,
+    on_error: OnError,
+}
+
+impl LoaderBuilder {
+    pub(crate) fn new(plan: LogicalPlan) -> Self {
+        let (remainder, on_error) = Default::default();
+        Self {
+            plan,
+            threads: None,
+            prefetch_bytes: DEFAULT_PREFETCH_BYTES,
+            ranks: None,
+            remainder,
+            seed: None,
+            on_error,
+        }
+    }
+
+    /// How many threads make batches. The default is this process's share of the cores.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// The most bytes of finished batches that wait for the trainer. The default is 64 MiB.
+    pub fn prefetch(self, bytes: u64) -> Self {
+        Self { prefetch_bytes: bytes, ..self }
+    }
+
+    /// Which of how many data-parallel processes this is. The default is `RANK` and `WORLD_SIZE`, else the only one.
+    pub fn rank(self, rank: u64, world_size: u64) -> Self {
+        Self { ranks: Some((rank, world_size)), ..self }
+    }
+
+    /// What happens to the last rows of an epoch, when they are fewer than the ranks.
+    pub fn remainder(self, remainder: Remainder) -> Self {
+        Self { remainder, ..self }
+    }
+
+    /// Drives random operators. The default is the seed of the last shuffle, else 0.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed: Some(seed), ..self }
+    }
+
+    /// With [`OnError::Replace`], a fixed other row stands in for a bad one, so that ranks stay in step.
+    pub fn on_error(self, on_error: OnError) -> Self {
+        Self { on_error, ..self }
+    }
+
+    /// Builds whatever indices and caches the dataset needs. Fails if it has no `batch`, or if that work fails.
+    pub fn build(self) -> Result<Loader> {
+        let Self { plan, threads, prefetch_bytes, ranks, remainder, seed, on_error } = self;
+        let batching =
+            rules::batching(&plan).ok_or_else(|| Error::invalid("a loader needs batches; call batch first"))?;
+        let (rank, world_size) = ranks.map_or_else(|| ranks_from_environment(&plan), Ok)?;
+        let problem = match () {
+            () if threads == Some(0) => "threads must be at least 1".to_owned(),
+            () if rank >= world_size => {
+                format!("rank {rank} does not exist with a world_size of {world_size}; ranks count from 0")
+            }
+            () if on_error == OnError::Skip => {
+                "a loader cannot skip rows, as ranks would fall out of step; use on_error=\"replace\"".to_owned()
+            }
+            () if remainder == Remainder::Pad && plan.schema().has_column_with_unqualified_name(super::IS_PADDING) => {
+                "remainder=\"pad\" adds the column is_padding; rename yours".to_owned()
+            }
+            () => String::new(),
+        };
+        if !problem.is_empty() {
+            return Err(Error::invalid(problem));
+        }
+        let seed = seed.unwrap_or_else(|| rules::default_seed(&plan));
+        let node = exec::seeded(
+            &plan,
+            exec::lower(&plan, &exec::all_columns(&plan), Demand { prefetch_bytes, ..Demand::ALL })?,
+            seed,
+        );
+        let buckets = exec::buckets(&plan)?;
+        let (len, size) = buckets.as_ref().map_or((node.len(), batching.size as u64), |buckets| (buckets.len(), 1));
+        let steps = Steps { start: 0, len, size, drop_last: batching.drop_last, rank, world_size, remainder };
+        let (is_flat, replaces) = (batching.flatten, on_error == OnError::Replace);
+        let (cursor, identity, record) = Default::default();
+        Ok(Loader(Arc::new(Shared {
+            plan,
+            node,
+            buckets,
+            steps,
+            is_flat,
+            seed,
+            replaces,
+            threads,
+            prefetch_bytes,
+            cursor,
+            identity,
+            record,
+        })))
+    }
+}
+
+fn ranks_from_environment(plan: &LogicalPlan) -> Result<(u64, u64)> {
+    if rules::is_sharded(plan) {
+        return Err(Error::invalid(
+            "after shard, state rank and world_size, so that the rows are not divided twice; for all of the shard, they are 0 and 1",
+        ));
+    }
+    let read = |name: &str| {
+        let text = std::env::var(name).ok().filter(|text| !text.is_empty());
+        text.map(|text| {
+            text.trim().parse().map_err(|_| Error::invalid(format!("{name} is {text:?}; set it to a number")))
+        })
+        .transpose()
+    };
+    match (read("RANK")?, read("WORLD_SIZE")?) {
+        (None, None) => Ok((0, 1)),
+        (Some(rank), Some(world_size)) => Ok((rank, world_size)),
+        _ => Err(Error::invalid("only one of RANK and WORLD_SIZE is set; set both, or pass rank and world_size")),
+    }
+}

@@ -1,0 +1,98 @@
+//! One batch: its rows, stand-ins for the bad ones, and the mark on padding.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::datatypes::{DataType, Field, Schema};
+
+use super::{Batch, Finish, IS_PADDING, Shared};
+use crate::base::error::Result;
+use crate::base::hash::keyed;
+use crate::base::{interrupt, notice};
+use crate::exec::{self, Staged};
+use crate::format::arrays;
+use crate::order::{Remainder, Share, Slot, Steps};
+use crate::plan::flatten::{WHOLE_BATCH, list_of, marked};
+
+const STAND_INS_TRIED: u64 = 100;
+
+impl Shared {
+    pub(super) fn rows_of(&self, units: impl Iterator<Item = u64>, epoch: u64) -> Vec<Slot> {
+        match &self.buckets {
+            Some(buckets) => Slot::in_epoch(epoch, units.flat_map(|number| buckets.batch(number, epoch))),
+            None => Slot::in_epoch(epoch, units),
+        }
+    }
+
+    /// The slots of a step, and how many of them are not padding.
+    pub(super) fn slots(&self, steps: &Steps, step: u64, epoch: u64) -> (Vec<Slot>, usize) {
+        let Share { own, padding } = steps.share(step);
+        let mut slots = self.rows_of(own, epoch);
+        let real = slots.len();
+        slots.extend(self.rows_of(padding.into_iter(), epoch));
+        (slots, real)
+    }
+
+    /// One batch, and its size in bytes.
+    pub(super) fn make<T>(
+        &self,
+        steps: &Steps,
+        step: u64,
+        epoch: u64,
+        staged: &Staged,
+        finish: Finish<T>,
+    ) -> Result<(T, u64)> {
+        let (mut slots, real) = self.slots(steps, step, epoch);
+        let mut batch = match self.node.fetch(&slots, staged) {
+            Err(error) if self.replaces && error.is_about_a_row() => {
+                slots = slots.into_iter().map(|slot| self.readable(slot, staged)).collect::<Result<_>>()?;
+                self.node.fetch(&slots, &Staged::default())?
+            }
+            fetched => fetched?,
+        };
+        if steps.remainder == Remainder::Pad {
+            batch = self.with_padding_marked(batch, real, slots.len())?;
+        }
+        let bytes = arrays::batch_bytes(&batch) as u64;
+        let finished = self.record.converting.time(|| finish(Batch::new(batch)));
+        Ok((finished.map_err(|error| exec::blame(&*self.node, &slots, error))?, bytes))
+    }
+
+    /// `slot`, or its stand-in, which depends on nothing but the slot.
+    fn readable(&self, slot: Slot, staged: &Staged) -> Result<Slot> {
+        let fault = |slot: Slot, staged: &Staged| match interrupt::check_cancelled()
+            .and_then(|()| self.node.fetch(&[slot], staged))
+        {
+            Err(error) if error.is_about_a_row() => Ok(Some(exec::blame(&*self.node, &[slot], error.at_element(0, 1)))),
+            outcome => outcome.map(|_| None),
+        };
+        let Some(error) = fault(slot, staged)? else { return Ok(slot) };
+        for attempt in 1..=STAND_INS_TRIED {
+            let position = match self.buckets {
+                // A neighbour in the order of length keeps the batch within its budget.
+                Some(_) => slot.position.checked_sub(attempt).unwrap_or(attempt),
+                None => keyed(keyed(slot.position, slot.epoch), attempt),
+            };
+            let stand_in = Slot { position: position % self.node.len(), ..slot };
+            if fault(stand_in, &Staged::default())?.is_none() {
+                if self.record.note(&error) {
+                    notice::warn(&format!("bad rows are being replaced, and errors() lists them; the first: {error}"));
+                }
+                return Ok(stand_in);
+            }
+        }
+        Err(error.noting(&format!("{STAND_INS_TRIED} other rows failed too, so none can replace it")))
+    }
+
+    fn with_padding_marked(&self, batch: RecordBatch, real: usize, rows: usize) -> Result<RecordBatch> {
+        let marks: ArrayRef = Arc::new(BooleanArray::from_iter((0..rows).map(|row| Some(row >= real))));
+        let (field, marks) = match self.is_flat {
+            true => (marked(list_of(IS_PADDING, &DataType::Boolean), WHOLE_BATCH), exec::one_list(marks)?),
+            false => (Field::new(IS_PADDING, DataType::Boolean, true), marks),
+        };
+        let (schema, mut columns, rows) = batch.into_parts();
+        columns.push(marks);
+        let fields = [&schema.fields()[..], &[Arc::new(field)]].concat();
+        arrays::batch(&Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())), columns, rows)
+    }
+}

@@ -1,0 +1,106 @@
+//! What a loader can tell of its work: where the time went, which rows were bad, and which rows each step has.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, StringBuilder};
+use parking_lot::Mutex;
+
+use super::{Loader, Shared};
+use crate::base::error::{Error, Result};
+use crate::base::notice::Progress;
+use crate::base::stopwatch::Stopwatch;
+use crate::format::{MemorySource, Source, stored};
+use crate::order::{Steps, cut};
+
+#[derive(Default)]
+pub(super) struct Record {
+    pub(super) batches: AtomicU64,
+    pub(super) waiting: Stopwatch,
+    pub(super) converting: Stopwatch,
+    bad_rows: Mutex<BTreeSet<(Option<String>, Option<u64>, String)>>,
+}
+
+impl Record {
+    /// Whether this is the first bad row.
+    pub(super) fn note(&self, error: &Error) -> bool {
+        let mut known = self.bad_rows.lock();
+        known.insert((error.file().map(str::to_owned), error.row(), error.reason())) && known.len() == 1
+    }
+}
+
+/// Where a loader's time has gone since it was built.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stats {
+    /// How many batches were delivered.
+    pub batches: u64,
+    /// How long the trainer waited for them.
+    pub waited: Duration,
+    /// The time in each stage, added up over threads, slowest first.
+    pub stages: Vec<(String, Duration)>,
+}
+
+fn table<const N: usize>(columns: [(&str, ArrayRef); N]) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_from_iter_with_nullable(columns.map(|(name, column)| (name, column, true)))?)
+}
+
+impl Loader {
+    /// The time in each stage, and the time that the trainer waited.
+    pub fn stats(&self) -> Stats {
+        let Shared { record, node, .. } = &*self.0;
+        let mut stages = vec![("convert".to_owned(), record.converting.total())];
+        node.times(&mut |stage, time| match stages.iter_mut().find(|(known, _)| known == stage) {
+            Some((_, total)) => *total += time,
+            None => stages.push((stage.to_owned(), time)),
+        });
+        stages.sort_by_key(|(_, time)| std::cmp::Reverse(*time));
+        Stats { batches: record.batches.load(Ordering::Relaxed), waited: record.waiting.total(), stages }
+    }
+
+    pub(crate) fn bad_rows(&self) -> Result<Arc<dyn Source>> {
+        let known = self.0.record.bad_rows.lock().clone();
+        let batch = table([
+            ("file", Arc::new(StringArray::from_iter(known.iter().map(|bad| bad.0.as_deref())))),
+            ("row", Arc::new(Int64Array::from_iter(known.iter().map(|bad| bad.1.map(|row| row as i64))))),
+            ("reason", Arc::new(StringArray::from_iter_values(known.iter().map(|bad| &bad.2)))),
+        ])?;
+        Ok(Arc::new(MemorySource::new(batch.schema(), vec![batch])?))
+    }
+
+    pub(crate) fn rows_used(&self, epoch: u64) -> Result<Arc<dyn Source>> {
+        let (shared, first_rank) = (Arc::clone(&self.0), Steps { rank: 0, ..self.0.steps });
+        self.0.prepare(epoch)?;
+        let progress = Progress::new("Tracing rows", first_rank.count());
+        let steps_per_task = 16_384 / first_rank.size.max(16).saturating_mul(first_rank.world_size);
+        let trace = move |steps: std::ops::Range<u64>| {
+            let (mut numbers, mut files) = ([const { Vec::new() }; 3], StringBuilder::new());
+            for (step, rank) in steps.clone().flat_map(|step| (0..first_rank.world_size).map(move |rank| (step, rank)))
+            {
+                let slots = shared.rows_of(Steps { rank, ..first_rank }.share(step).own, epoch);
+                if slots.is_empty() {
+                    continue;
+                }
+                shared.node.trace(&slots, &mut |leaf, rows| {
+                    leaf.source_rows(rows, &mut |leaf, row| {
+                        let origin = leaf.origin(row);
+                        files.append_option(origin.file.map(std::path::Path::to_string_lossy));
+                        numbers
+                            .iter_mut()
+                            .zip([step, rank, origin.row])
+                            .for_each(|(column, value)| column.push(value as i64));
+                    })
+                })?;
+            }
+            progress.advance(steps.end - steps.start);
+            let [step, rank, row] = numbers.map(|values| Arc::new(Int64Array::from(values)) as ArrayRef);
+            table([("step", step), ("rank", rank), ("file", Arc::new(files.finish())), ("row", row)])
+        };
+        // The empty first task gives the columns even if there is no step.
+        stored::from_batches(
+            self.0.workers()?.map(std::iter::once(0..0).chain(cut(0..first_rank.count(), steps_per_task)), trace),
+        )
+    }
+}
