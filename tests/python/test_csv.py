@@ -64,6 +64,10 @@ CELLS = {
     "backslashes": ('a,b\n"C:\\",\\n\n', {"a": ["C:\\"], "b": ["\\n"]}),
     "unicode-line-ends": ("a,b\nx\u2028y,\x85\x0cz\n", {"a": ["x\u2028y"], "b": ["\x85\x0cz"]}),
     "spaces-in-text": ("a,b\n x ,y \n", {"a": [" x "], "b": ["y "]}),
+    "space-after-separators": (
+        'a, b, c\n1, "x, y", z\n2, "w", v\n',
+        {"a": [1, 2], "b": ["x, y", "w"], "c": ["z", "v"]},
+    ),
     "hash-is-no-comment": ("a,b\n#1,x\n", {"a": ["#1"], "b": ["x"]}),
     "quoted-empty-row": ('a,b\nx,y\n"",""\n', {"a": ["x", ""], "b": ["y", ""]}),
     "one-filled-cell-below": ("a,b\nx,\n,y\n", {"a": ["x", ""], "b": ["", "y"]}),
@@ -232,6 +236,7 @@ def test_the_bad_file_of_a_folder_is_named(tmp_path):
         af.open(tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore:.*skipped")
 def test_a_folder_gives_its_most_structured_files(tmp_path):
     save(tmp_path / "notes.txt", "hello\n")
     save(tmp_path / "people.csv", LAYOUTS["plain"])
