@@ -13,7 +13,7 @@ from ._fingerprint import Fingerprint
 if TYPE_CHECKING:
     from ._dataset import Dataset
 
-_CACHING_VERBS = ("cache", "filter", "flat_map", "pack")
+_CACHING_VERBS = ("batch_by_tokens", "cache", "filter", "flat_map", "pack")
 
 
 class Base:

@@ -1,15 +1,14 @@
-"""The lazy dataset, with the verbs that choose columns, order rows and batch them."""
+"""The lazy dataset, with the verbs that choose columns and order rows."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-import numpy as np
 import pyarrow as pa
 
 from . import _arguments, _recipe
-from ._errors import InvalidError
+from ._batching import BatchingVerbs
 from ._loader import Loader
 from ._mapping import MappingVerbs
 from ._readers import Readers
@@ -18,7 +17,7 @@ from ._statistical import StatisticalVerbs
 from ._writers import Writers
 
 
-class Dataset(MappingVerbs, RelationalVerbs, StatisticalVerbs, Readers, Writers):
+class Dataset(MappingVerbs, BatchingVerbs, RelationalVerbs, StatisticalVerbs, Readers, Writers):
     """Rows in a defined order: immutable, lazy and picklable. Made by `open` or a `from_` function.
 
     Each verb returns a new dataset and does its work only when rows are read. A wrong column name or type
@@ -80,60 +79,6 @@ class Dataset(MappingVerbs, RelationalVerbs, StatisticalVerbs, Readers, Writers)
         n = _arguments.integer("repeat", n)
         return self._then(self._native.repeat(n), "repeat", n)
 
-    def pack(self, length: int, *, mode: Literal["split"] = "split", pad_id: int = 0, shift: bool = False) -> Dataset:
-        """Packs the list columns, in step, into rows of `length`.
-
-        Adds `position_ids`, which restart at each document and row, and `labels`, which are -100 there.
-
-        Args:
-            length: The number of tokens in each row.
-            mode: "split" joins the documents, cuts them into rows, and drops the last part-row.
-            pad_id: The token that fills a short row. "split" never leaves one.
-            shift: Whether `labels` are the next tokens, for a model that does not shift them itself.
-        """
-        _arguments.choice("mode", mode, ("split",))
-        _arguments.integer("pad_id", pad_id, least=-(2**31), most=2**31 - 1)
-        length, shift = _arguments.integer("length", length, least=1, most=2**31 - 1), _arguments.flag("shift", shift)
-        return self._then(self._native.pack(length, shift), "pack", length, shift=shift)
-
-    def batch(
-        self,
-        size: int,
-        *,
-        drop_last: bool = False,
-        pad: Mapping[str, float] | None = None,
-        pad_to: int | None = None,
-        pad_multiple: int = 1,
-        pad_side: Literal["right", "left"] = "right",
-        masks: Mapping[str, str] | None = None,
-    ) -> Dataset:
-        """Groups rows into batches. After this, `len` and indices count batches.
-
-        Args:
-            size: The rows in each batch.
-            drop_last: Whether to leave out a last batch that is short.
-            pad: List columns to pad, each with its value, as in `{"input_ids": 0}`. `labels` is padded with -100.
-            pad_to: The length to pad to; by default, the longest in the batch.
-            pad_multiple: Rounds that length up to a multiple of this.
-            pad_side: Where the padding goes.
-            masks: New columns, each with the padded column that it masks. The default is `attention_mask`
-                for `input_ids`.
-        """
-        size = _arguments.integer("the batch size", size, least=1)
-        values = _arguments.by_name("pad", {} if pad is None else pad)
-        masked = None if masks is None else _arguments.by_name("masks", masks)
-        native = self._native.batch(
-            size,
-            _arguments.flag("drop_last", drop_last),
-            [(name, _pad_value(name, value)) for name, value in values.items()],
-            None if pad_to is None else _arguments.integer("pad_to", pad_to, least=1, most=2**31 - 1),
-            _arguments.integer("pad_multiple", pad_multiple, least=1, most=2**31 - 1),
-            _arguments.choice("pad_side", pad_side, ("right", "left")) == "left",
-            None if masked is None else [(new, _arguments.string("a masked column", of)) for new, of in masked.items()],
-        )
-        padding = {"pad": values, "pad_to": pad_to, "pad_multiple": pad_multiple, "pad_side": pad_side}
-        return self._then(native, "batch", size, drop_last=drop_last, masks=masked, **padding)
-
     def cache(self, *, key: str | None = None) -> Dataset:
         """Computes the rows once, on first use, and maps the result from `$ARROWFEED_CACHE`.
 
@@ -174,11 +119,3 @@ class Dataset(MappingVerbs, RelationalVerbs, StatisticalVerbs, Readers, Writers)
 
     def __deepcopy__(self, memo: object) -> Dataset:
         return self
-
-
-def _pad_value(name: str, value: object) -> float:
-    if not isinstance(value, int | float | np.integer | np.floating):
-        raise _arguments.wrong_type(f'the padding of "{name}"', "a number", value)
-    if isinstance(value, int | np.integer) and float(value) != int(value):
-        raise InvalidError(f'the padding of "{name}" must be within 2**53 of zero, not {value}')
-    return float(value)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import pyarrow as pa
 
 from . import _arguments, _native
@@ -30,8 +31,10 @@ def open(
     null_values: str | Sequence[str] | None = None,
     types: pa.Schema | Mapping[str, Any] | None = None,
     field: str | None = None,
+    dtype: Any = None,
+    row_length: int | None = None,
 ) -> Dataset:
-    """Opens Arrow IPC, Parquet, CSV, JSON or text files. The last three may be compressed with gzip or zstd.
+    """Opens Arrow IPC, Parquet, token, CSV, JSON or text files. The last three may be compressed with gzip or zstd.
 
     The rows of Arrow and Parquet are not read. CSV and JSON are parsed now, with types that fit all their rows,
     and large files are kept in the cache. What an option would say is found from the files; where they can be
@@ -39,8 +42,8 @@ def open(
 
     Args:
         source: A file, folder or glob, or a list of those. Files of a folder or glob are taken in sorted order.
-        format: "arrow", "parquet", "csv" (also TSV), "json" (lines or an array) or "text", which gives one row
-            for each line, in the column `text`.
+        format: "arrow", "parquet", "csv" (also TSV), "json" (lines or an array), "text", which gives one row
+            for each line in the column `text`, or "megatron" or "raw", which give `input_ids`.
         encoding: The character encoding of CSV, JSON or text, such as "windows-1251".
         separator: The character between the cells of CSV.
         quote: The character that quotes a cell of CSV, or "" for no quoting.
@@ -53,6 +56,8 @@ def open(
             but not in a column of text.
         types: The types of some columns of CSV or JSON, or of partition keys, as in `{"zip": "string"}`.
         field: The key that holds the rows, in JSON that is one object.
+        dtype: The type of a raw file's tokens: uint8, uint16, int16, int32, uint32 or int64, by name or from NumPy.
+        row_length: The tokens in each row of a raw file; 2,048 by default. `pack` ignores these borders.
 
     Raises:
         NotFoundError: If a source matches no file.
@@ -77,6 +82,8 @@ def open(
         "null_values": (null_values, _null_values),
         "types": (types, _arguments.schema),
         "field": (field, _arguments.string),
+        "dtype": (dtype, _token_type),
+        "row_length": (row_length, lambda what, value: _arguments.integer(what, value, least=1, most=2**31 - 1)),
     }
     checked = {name: check(name, value) for name, (value, check) in options.items() if value is not None}
     return _open_files(sources, checked, None)
@@ -87,6 +94,15 @@ def _null_values(what: str, values: object) -> list[str]:
         # The order of a set differs between processes, and would change the key in the cache.
         values = sorted(values, key=str)
     return [values] if isinstance(values, str) else _arguments.strings(what, values)
+
+
+def _token_type(what: str, value: Any) -> str:
+    try:
+        # Not by `name`, which is the same for both byte orders.
+        name = str(value if isinstance(value, pa.DataType) else np.dtype(value))
+    except (TypeError, ValueError):
+        name = value
+    return _arguments.choice(what, name, ("uint8", "uint16", "int16", "int32", "uint32", "int64"))
 
 
 def _absolute(source: str) -> str:

@@ -1,14 +1,23 @@
-"""Operators on text."""
+"""Operators on text.
+
+Each takes the name of a column or another expression, and gives null for a null. A `tokenizer` is the path of a
+`tokenizer.json` or of its folder, a name on the Hugging Face Hub, a `tokenizers.Tokenizer`, or a fast tokenizer of
+`transformers`. Padding and truncation stored in it are ignored.
+"""
 
 from __future__ import annotations
 
-import os
-from typing import Any
+import json
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
 
-from . import _arguments, _native
-from ._expr import Expr, col
+from . import _arguments
+from ._errors import ArgumentTypeError, InvalidError
+from ._expr import Expr, col, lit
+from ._tokenizer import Tokenizer
 
-__all__ = ["tokenize"]
+__all__ = ["chat", "encode", "mask_tokens", "normalize", "remove_stop_words", "tokenize"]
 
 
 def tokenize(
@@ -32,39 +41,144 @@ def tokenize(
     Raises:
         Error: If the tokenizer cannot be found or read, or lacks the `append` token.
     """
-    text = column if isinstance(column, Expr) else col(column)
     options = (
         _arguments.flag("special_tokens", special_tokens),
         None if append is None else _arguments.string("append", append),
-        None if max_length is None else _arguments.integer("max_length", max_length, least=1),
+        _max_length(max_length),
     )
-    expr = Expr(f"tokenize({text})", "tokenize", text, _Tokenizer(_load(tokenizer)), *options)
+    return _operator("tokenize", _column(column), Tokenizer(tokenizer), *options)
+
+
+def encode(
+    column: str | Expr,
+    tokenizer: Any,
+    *,
+    pair: str | Expr | None = None,
+    max_length: int | None = None,
+    truncation: Literal["longest_first", "only_first", "only_second"] = "longest_first",
+    stride: int | None = None,
+    offsets: bool = False,
+) -> Expr:
+    """Each text, or pair of texts, as a struct of `input_ids` and `token_type_ids`, for `unnest`.
+
+    Args:
+        column: The name of a text column, or an expression that gives text.
+        tokenizer: As for `tokenize`.
+        pair: The column or expression of the second text.
+        max_length: The most ids to keep, special tokens included.
+        truncation: Which text of a pair is cut.
+        stride: Keeps what is cut: the result is a list of windows, for `explode`, that overlap by this many
+            tokens. It needs `max_length`.
+        offsets: Adds `offsets`, each token's start and end in the characters of its text, and `sequence_ids`,
+            which is 0 in the first text, 1 in the second and null on special tokens.
+    """
+    options = (
+        None if pair is None else _column(pair),
+        _max_length(max_length),
+        _arguments.choice("truncation", truncation, ("longest_first", "only_first", "only_second")),
+        None if stride is None else _arguments.integer("stride", stride),
+        _arguments.flag("offsets", offsets),
+    )
+    return _operator("encode", _column(column), Tokenizer(tokenizer), *options)
+
+
+def chat(
+    column: str | Expr,
+    tokenizer: Any,
+    *,
+    template: str | None = None,
+    tools: str | Expr | Sequence[Mapping[str, Any]] | None = None,
+    train_on: Literal["assistant", "last", "all"] = "assistant",
+    max_length: int | None = None,
+) -> Expr:
+    """Each conversation, rendered by the chat template, as a struct of `input_ids` and `labels`, for `unnest`.
+
+    The ids are those of `apply_chat_template`. The labels are the same ids, and -100 where there is nothing to
+    learn. A conversation whose assistant turns cannot be found, or that has no label left, is an error.
+
+    Args:
+        column: Lists of structs with `role` and `content`, or the same as JSON text.
+        tokenizer: As for `tokenize`.
+        template: The text of a Jinja template, in place of the tokenizer's own.
+        tools: A list of JSON schemas for all rows, or the column or expression that has each row's.
+        train_on: "assistant" labels each assistant turn through its end-of-turn token, "last" only the last
+            of them, and "all" every token.
+        max_length: The most ids to keep, from the start.
+    """
+    options = (
+        None if template is None else _arguments.string("template", template),
+        None if tools is None else _tools(tools),
+        _arguments.choice("train_on", train_on, ("assistant", "last", "all")),
+        _max_length(max_length),
+    )
+    return _operator("chat", _column(column), Tokenizer(tokenizer, needs_settings=True), *options)
+
+
+def mask_tokens(column: str | Expr, tokenizer: Any, *, probability: float = 0.15, whole_word: bool = False) -> Expr:
+    """BERT's masking, drawn anew in each epoch, as a struct of `input_ids` and `labels`, for `unnest`.
+
+    Of the chosen tokens, 80% become the mask token, 10% a random token, and 10% stay. Their labels are the
+    original ids, and the others are -100. Special tokens are never chosen.
+
+    Args:
+        column: Text, or lists of token ids.
+        tokenizer: As for `tokenize`. It must have a mask token.
+        probability: The chance that a token is chosen.
+        whole_word: Whether the pieces of a word are chosen together.
+    """
+    if isinstance(probability, bool) or not isinstance(probability, numbers.Real):
+        raise _arguments.wrong_type("probability", "a number", probability)
+    if not 0 <= probability <= 1:
+        raise InvalidError(f"probability must be between 0 and 1, not {probability}")
+    options = float(probability), _arguments.flag("whole_word", whole_word)
+    return _operator("mask_tokens", _column(column), Tokenizer(tokenizer, needs_settings=True), *options)
+
+
+def normalize(column: str | Expr, form: Literal["NFC", "NFD", "NFKC", "NFKD"] = "NFC") -> Expr:
+    """Each text in a Unicode normal form. The K forms also replace ligatures, full-width letters and the like."""
+    return _operator("normalize", _column(column), _arguments.choice("form", form, ("NFC", "NFD", "NFKC", "NFKD")))
+
+
+def remove_stop_words(column: str | Expr, words: Iterable[str] | None = None) -> Expr:
+    """Each text without these whole words, in any case, and without the space after each.
+
+    Args:
+        column: The name of a text column, or an expression that gives text.
+        words: By default, a short list of English words.
+    """
+    if isinstance(words, set | frozenset):
+        words = list(words)
+    # Sorted, since the order of a set differs between processes and would change the key in the cache.
+    listed = None if words is None else sorted(_arguments.strings("words", words))
+    return _operator("remove_stop_words", _column(column), listed)
+
+
+def _operator(name: str, first: Expr, *arguments: object) -> Expr:
+    expr = Expr(f"{name}({first})", name, first, *arguments)
     # Options that do not suit the tokenizer fail here, not at a later verb.
     expr._build()
     return expr
 
 
-class _Tokenizer:
-    """Pickles by content, since the file may be absent or different where it is unpickled."""
-
-    def __init__(self, native: _native.Tokenizer) -> None:
-        self._native = native
-
-    def _build(self) -> _native.Tokenizer:
-        return self._native
-
-    def __getstate__(self) -> str:
-        return self._native.to_json()
-
-    def __setstate__(self, json: str) -> None:
-        self._native = _native.Tokenizer.from_json(json)
+def _column(column: str | Expr) -> Expr:
+    return column if isinstance(column, Expr) else col(column)
 
 
-def _load(tokenizer: Any) -> _native.Tokenizer:
-    if isinstance(tokenizer, str | os.PathLike):
-        return _native.Tokenizer.load(_arguments.path("tokenizer", tokenizer))
-    backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
-    if not hasattr(backend, "to_str"):
-        expected = "a path, a Hub name, a tokenizers.Tokenizer or a fast transformers tokenizer"
-        raise _arguments.wrong_type("tokenizer", expected, tokenizer)
-    return _native.Tokenizer.from_json(backend.to_str())
+def _max_length(value: object) -> int | None:
+    return None if value is None else _arguments.integer("max_length", value, least=1)
+
+
+def _tools(tools: object) -> Expr:
+    if isinstance(tools, str | Expr):
+        return _column(tools)
+    if not isinstance(tools, list | tuple):
+        raise _arguments.wrong_type("tools", "a list of JSON schemas, a column name or an expression", tools)
+    for tool in tools:
+        if not isinstance(tool, Mapping):
+            advice = "; for a function, give transformers.utils.get_json_schema(function)" if callable(tool) else ""
+            raise ArgumentTypeError(f"each of tools must be a dict, not {type(tool).__name__}{advice}")
+    try:
+        # As text, since Arrow would give every schema the keys of all the others.
+        return lit(json.dumps([dict(tool) for tool in tools], allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise InvalidError(f"tools must hold only JSON values: {error}") from None
