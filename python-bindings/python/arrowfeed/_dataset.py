@@ -7,9 +7,11 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-from . import _arguments, _recipe
+from . import _arguments, _frameworks, _ranks, _recipe
 from ._batching import BatchingVerbs
-from ._loader import Loader
+from ._finishing import Transform
+from ._exports import Exports
+from ._loader import Loader, Options
 from ._mapping import MappingVerbs
 from ._readers import Readers
 from ._relational import RelationalVerbs
@@ -17,7 +19,7 @@ from ._statistical import StatisticalVerbs
 from ._writers import Writers
 
 
-class Dataset(MappingVerbs, BatchingVerbs, RelationalVerbs, StatisticalVerbs, Readers, Writers):
+class Dataset(MappingVerbs, BatchingVerbs, RelationalVerbs, StatisticalVerbs, Readers, Exports, Writers):
     """Rows in a defined order: immutable, lazy and picklable. Made by `open` or a `from_` function.
 
     Each verb returns a new dataset and does its work only when rows are read. A wrong column name or type
@@ -79,7 +81,16 @@ class Dataset(MappingVerbs, BatchingVerbs, RelationalVerbs, StatisticalVerbs, Re
         n = _arguments.integer("repeat", n)
         return self._then(self._native.repeat(n), "repeat", n)
 
-    def cache(self, *, key: str | None = None) -> Dataset:
+    def shard(self, *, index: int, count: int) -> Dataset:
+        """Keeps every `count`-th row of each epoch, from the one at `index`.
+
+        A loader divides rows among ranks by itself, so after this it must be told its `rank` and `world_size`.
+        """
+        count = _arguments.integer("count", count, least=1)
+        index = _arguments.integer(f"index, with a count of {count},", index, most=count - 1)
+        return self._then(self._native.shard(index, count), "shard", index=index, count=count)
+
+    def cache(self, *, key: str | None = None, on_error: Literal["raise", "skip"] = "raise") -> Dataset:
         """Computes the rows once, on first use, and maps the result from `$ARROWFEED_CACHE`.
 
         Other processes and later runs find it again, until a source, an option, a function or something that
@@ -90,26 +101,55 @@ class Dataset(MappingVerbs, BatchingVerbs, RelationalVerbs, StatisticalVerbs, Re
         Args:
             key: Names the result where a function cannot be fingerprinted, which would otherwise keep it to
                 this process. Change the key when you change that function.
+            on_error: "skip" leaves out the rows that cannot be computed, and warns with their number and places.
         """
         key = None if key is None else _arguments.string("key", key)
-        return self._then(self._native.cache(key), "cache", key=key)
+        native = self._native.cache(key, _arguments.raise_or_skip(on_error))
+        return self._then(native, "cache", key=key, on_error=on_error)
 
     def loader(
         self,
-        framework: Literal["numpy", "torch", "arrow"] = "numpy",
+        framework: Literal["numpy", "torch", "jax", "tensorflow", "paddle", "arrow"] = "numpy",
         *,
+        rank: int | None = None,
+        world_size: int | None = None,
+        remainder: Literal["drop", "pad", "uneven"] = "drop",
+        seed: int | None = None,
         threads: int | None = None,
         prefetch: str | int | None = None,
+        on_error: Literal["raise", "replace"] = "raise",
+        transform: Transform | None = None,
     ) -> Loader:
-        """The batches, prepared ahead on a pool of threads. Their order does not depend on the threads.
+        """This rank's batches, prepared ahead on a pool of threads. Their order does not depend on the threads.
+
+        Each step takes the next `world_size * size` rows of the epoch, and rank r gets the r-th part.
 
         Args:
-            framework: "numpy" and "torch" yield a dict of arrays that you own and may write to, with strings as
-                lists, unpadded lists as `Ragged` and structs as dicts. "arrow" yields a `pyarrow.RecordBatch`.
+            framework: "arrow" yields a `pyarrow.RecordBatch`. The others yield a dict of their arrays, which you own,
+                with strings as lists, unpadded lists as `Ragged` and structs as dicts.
+            rank: The data-parallel rank. By default that of an initialised `torch.distributed`, else `$RANK`, else 0.
+            world_size: The number of such ranks, found likewise. After `shard`, both must be given.
+            remainder: For the fewer than `world_size` rows that an epoch leaves over: "drop" them; "pad" with
+                repeated rows, which a column `is_padding` marks; or give them to the first ranks, "uneven".
+            seed: Drives random operators. By default the seed of the last `shuffle`, else 0.
             threads: By default, the cores that this process may use.
             prefetch: How much to prepare ahead: a size such as "64MB", or a number of bytes.
+            on_error: "replace" lets a fixed other row stand in for a bad one; see `Loader.errors`.
+            transform: `transform(batch, rng)` runs last, on the caller's thread, and returns what is yielded.
         """
-        return Loader(self, framework, threads, prefetch)
+        if transform is not None and not callable(transform):
+            raise _arguments.wrong_type("transform", "a function of a batch and a generator", transform)
+        options = Options(
+            framework=_arguments.choice("framework", framework, _frameworks.NAMES),
+            ranks=_ranks.given(rank, world_size),
+            remainder=_arguments.choice("remainder", remainder, ("drop", "pad", "uneven")),
+            seed=None if seed is None else _arguments.seed(seed),
+            threads=None if threads is None else _arguments.integer("threads", threads, least=1, most=4096),
+            prefetch=_arguments.size("prefetch", prefetch),
+            on_error=_arguments.choice("on_error", on_error, ("raise", "replace")),
+            transform=transform,
+        )
+        return Loader(self, options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _recipe.replay, (_recipe.dumps(self._recipe),)

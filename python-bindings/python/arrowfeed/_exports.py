@@ -1,0 +1,64 @@
+"""A dataset as the dataset class of a framework, which is imported only then."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any, Literal, cast
+
+from . import _arguments
+from ._base import Base
+from ._errors import InvalidError
+
+if TYPE_CHECKING:
+    from ._dataset import Dataset
+    from ._torch import TorchDataset
+
+
+class Exports(Base):
+    """The part of `Dataset` for code that wants its framework's own class. `loader` is faster."""
+
+    __slots__ = ()
+
+    def to_torch(self) -> TorchDataset:
+        """A map-style `torch.utils.data.Dataset`, for code that builds its own `DataLoader`.
+
+        An item is a dict in which numbers, and lists of them, are tensors. After `batch` an item is a whole batch, for
+        `DataLoader(batch_size=None)`. It is never sharded: that is left to the sampler. It works in forked and
+        spawned workers, and its `set_epoch` reaches persistent ones.
+        """
+        require("to_torch()", "torch")
+        from ._torch import TorchDataset
+
+        return TorchDataset(cast("Dataset", self))
+
+    def to_tensorflow(
+        self,
+        *,
+        epoch: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        remainder: Literal["drop", "pad", "uneven"] = "drop",
+        seed: int | None = None,
+        threads: int | None = None,
+        prefetch: str | int | None = None,
+        on_error: Literal["raise", "replace"] = "raise",
+    ) -> Any:
+        """A `tf.data.Dataset` of known cardinality, whose elements are dicts: batches after `batch`, else rows.
+
+        Each pass over it is the next epoch. Unpadded lists are ragged tensors in a batch. The options are those of
+        `loader`, and `epoch` is that of the first pass.
+        """
+        require("to_tensorflow()", "tensorflow")
+        from ._tensorflow import dataset
+
+        ranks = {"rank": rank, "world_size": world_size, "remainder": remainder}
+        options = {"seed": seed, "threads": threads, "prefetch": prefetch, "on_error": on_error}
+        return dataset(cast("Dataset", self), _arguments.integer("epoch", epoch), ranks | options)
+
+
+def require(what: str, module: str) -> None:
+    """Imports a framework, or says how to get it."""
+    try:
+        importlib.import_module(module)
+    except ImportError as error:
+        raise InvalidError(f"{what} cannot import {module} ({error}): pip install {module}") from error
