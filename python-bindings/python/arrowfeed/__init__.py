@@ -17,7 +17,7 @@ for batch in corpus.loader(framework="torch"):
 
 import atexit as _atexit
 
-from . import _native, text
+from . import _native, random, text
 from ._dataset import Dataset
 from ._errors import (
     ArgumentTypeError,
@@ -35,6 +35,7 @@ from ._errors import (
 )
 from ._expr import Expr, coalesce, col, concat_str, len, lit, struct, when
 from ._loader import Loader
+from ._mixing import mix
 from ._opening import open
 from ._ragged import Ragged
 from ._sources import concat, from_arrow, from_dict, from_iter, sql
@@ -67,7 +68,9 @@ __all__ = [
     "from_iter",
     "len",
     "lit",
+    "mix",
     "open",
+    "random",
     "sql",
     "struct",
     "text",

@@ -1,5 +1,7 @@
 """Checks of arguments, so that a mistake is reported at the call and in the caller's words."""
 
+import math
+import numbers
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -33,6 +35,15 @@ def integer(what: str, value: Any, *, least: int = 0, most: int = 2**63 - 1) -> 
     return number
 
 
+def number(what: str, value: object) -> float:
+    """A finite Python or NumPy number."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise wrong_type(what, "a number", value)
+    if not -math.inf < value < math.inf:
+        raise InvalidError(f"{what} must be finite, not {value}")
+    return float(value)
+
+
 def seed(value: object) -> int:
     """A seed of 64 bits."""
     return integer("seed", value, most=2**64 - 1)
@@ -64,6 +75,11 @@ def choice(what: str, value: object, known: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in known:
         raise InvalidError(f"{what} must be one of {', '.join(map(repr, known))}, not {value!r}")
     return value
+
+
+def raise_or_skip(on_error: object) -> str:
+    """What a filter, a cache or a writer does about a bad row."""
+    return choice("on_error", on_error, ("raise", "skip"))
 
 
 def size(what: str, value: object) -> str | None:

@@ -18,6 +18,7 @@ _MOST_DEPTH = 200
 # The native tree has a copy of a shared part for each use, so `x = x + x` in a loop doubles it each time.
 _MOST_SIZE = 100_000
 _MOST_TEXT = 2000
+_PLAIN = (str, int, float)
 
 TypeOf = Callable[[_native.Expr], pa.DataType]
 
@@ -58,23 +59,25 @@ class Node:
     def __repr__(self) -> str:
         return self._text
 
-    def _build(self, type_of: TypeOf | None = None) -> _native.Expr:
-        """The native expression, with each shared part built once. Only aggregates need `type_of`."""
-        done: dict[int, _native.Expr] = {}
+    def _build(self, type_of: TypeOf | None = None, done: dict[object, _native.Expr] | None = None) -> _native.Expr:
+        """The native expression, with each shared part built once and kept in `done`. Aggregates need `type_of`."""
+        done = {} if done is None else done
 
         def build(part: Any) -> Any:
             if isinstance(part, list):
                 return list(map(build, part))
             if not isinstance(part, Node):
                 return part._build() if hasattr(part, "_build") else part
-            if id(part) not in done:
+            # By its arguments, which `alias` hands on to a new node: a draw under another name is the same draw.
+            key = (part._constructor, *(each if isinstance(each, _PLAIN) else id(each) for each in part._arguments))
+            if key not in done:
                 if part._constructor == "if_type":
                     operand, test, then, otherwise = part._arguments
                     passes = type_of and getattr(pa.types, str(test))(type_of(build(operand)))
-                    done[id(part)] = build(then if passes else otherwise)
+                    done[key] = build(then if passes else otherwise)
                 else:
-                    done[id(part)] = getattr(_native.Expr, part._constructor)(*map(build, part._arguments))
-            return done[id(part)]
+                    done[key] = getattr(_native.Expr, part._constructor)(*map(build, part._arguments))
+            return done[key]
 
         built: _native.Expr = build(self)
         return built

@@ -2,66 +2,217 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import json
+import operator
+from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from . import _arguments, _collate
-from ._errors import InvalidError
+import cloudpickle
+
+from . import _arguments, _collate, _frameworks, _native, _ranks, _reading
+from ._errors import InvalidError, RowIndexError
+from ._finishing import FinishedEpoch, Finisher, Transform, Undelivered
 from ._ragged import Ragged
+from ._recipe import Recipe
 
 if TYPE_CHECKING:
     from ._dataset import Dataset
 
 
+class Options(NamedTuple):
+    """The checked arguments of `Dataset.loader`."""
+
+    framework: str
+    ranks: _ranks.Ranks | None
+    remainder: str
+    seed: int | None
+    threads: int | None
+    prefetch: str | None
+    on_error: str
+    transform: Transform | None
+
+
 class Loader:
     """Batches prepared ahead of the trainer on a pool of threads. Made by `Dataset.loader`.
 
-    Each `iter(loader)` starts the next epoch, from 0. Batches stay valid after the loader is gone.
+    Each `iter(loader)` starts the next epoch, from 0, unless `set_epoch` or `load_state_dict` said where to start.
+    Batches stay valid after the loader is gone. A pickled loader goes on from its `state_dict`, and looks for its
+    ranks anew unless they were given.
     """
 
-    def __init__(self, dataset: Dataset, framework: str, threads: int | None, prefetch: str | int | None) -> None:
+    def __init__(self, dataset: Dataset, options: Options) -> None:
         """Private: call `Dataset.loader`."""
-        self._framework = _arguments.choice("framework", framework, ("numpy", "torch", "arrow"))
-        self._convert = _torch_from_numpy() if framework == "torch" else None
-        self._native = dataset._native.loader(
-            None if threads is None else _arguments.integer("threads", threads, least=1, most=4096),
-            _arguments.size("prefetch", prefetch),
-        )
+        self._dataset = dataset
+        self._options = options
+        self._convert = _frameworks.array_converter(options.framework)
         self._other = partial(_collate.other, schema=dataset.schema, convert=self._convert)
-        self._arguments = (dataset, framework, threads, prefetch)
-        self._next_epoch = 0
+        self._finish = Finisher(_frameworks.batch_converter(options.framework), options.transform)
+        self._undelivered = Undelivered()
+        self._group = None if options.ranks else _ranks.of_torch()
+        make = partial(_native_loader, dataset, options)
+        self._native = make(options.ranks) if options.ranks else _ranks.implied(make, self._group)
+
+    @property
+    def rank(self) -> int:
+        """Which part of each step this loader gives."""
+        return self._current().ranks()[0]
+
+    @property
+    def world_size(self) -> int:
+        """The number of ranks that share each step."""
+        return self._current().ranks()[1]
+
+    @property
+    def sampler(self) -> Sampler:
+        """Has `set_epoch`, for trainers such as Lightning that look for it there."""
+        return Sampler(self)
 
     def set_epoch(self, epoch: int) -> None:
-        """Makes `epoch` the one that the next `iter(loader)` starts."""
-        self._next_epoch = _arguments.integer("epoch", epoch)
+        """Makes `epoch` the one that the next `iter(loader)` starts. The epoch of a loaded state keeps its position."""
+        self._native.set_epoch(_arguments.integer("epoch", epoch))
+        self._undelivered = Undelivered()
 
     def __iter__(self) -> Iterator[Any]:
-        # The native iterator is handed over bare, so that no Python runs for each batch.
-        epoch = self._next_epoch
-        batches: Iterator[Any]
-        if self._framework == "arrow":
-            batches = self._native.arrow_epoch(epoch)
+        native = self._current()
+        batches: _native.Scan | _native.ArrayEpoch
+        if self._options.framework == "arrow":
+            batches = native.arrow_epoch(None)
         else:
-            batches = self._native.array_epoch(epoch, self._convert, Ragged, self._other)
-        self._next_epoch = epoch + 1
-        return batches
+            batches = native.array_epoch(None, self._convert, Ragged, self._other)
+        self._undelivered = Undelivered()
+        # The native iterator is handed over bare where it can be, so that no Python runs for each batch.
+        return FinishedEpoch(native, batches, self._finish, self._undelivered) if self._finish.is_needed else batches
 
     def __len__(self) -> int:
-        """The number of batches in each epoch."""
-        return self._native.len()
+        """The number of batches that this rank gets in a whole epoch."""
+        return self._current().len()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where training has got to: a small JSON-safe dict, the same on every rank after the same step.
+
+        It counts the batches that were delivered, not those that were prepared ahead.
+        """
+        state: dict[str, Any] = json.loads(self._state())
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next `iter(loader)` go on from `state`, at once and with no replay.
+
+        The world size, the batch size, the threads and the paths of the files may all have changed.
+
+        Raises:
+            InvalidError: If the state is of other data, another order or another seed. It names the difference.
+        """
+        if not isinstance(state, Mapping):
+            raise _arguments.wrong_type("the state", "the dict that state_dict() gave", state)
+        try:
+            # Some checkpoint formats bring integers back as NumPy's.
+            text = json.dumps(dict(state), default=operator.index)
+        except (TypeError, ValueError) as error:
+            raise InvalidError(f"this is not a state that state_dict() gave: {error}") from None
+        self._native.load_state(text)
+        self._undelivered = Undelivered()
+
+    def batch_at(self, step: int, epoch: int = 0) -> Any:
+        """This rank's batch at any step of an unbroken epoch, with the same draws. It does not move the state."""
+        native, epoch = self._current(), _arguments.integer("epoch", epoch)
+        step, steps = _arguments.integer("step", step, least=-(2**127), most=2**127), native.len()
+        if not -steps <= step < steps:
+            raise RowIndexError(f"step {step} is out of range for an epoch of {steps} steps")
+        step %= steps
+        if self._options.framework == "arrow":
+            batch = native.arrow_at(step, epoch)
+        else:
+            batch = native.arrays_at(step, Ragged, self._other, epoch, self._convert)
+        return self._finish(batch, partial(native.key_at, step, epoch))
+
+    def lineage(self, epoch: int = 0) -> Dataset:
+        """The `step`, `rank`, `file` and `row` of every source row that an unbroken epoch uses, on all ranks.
+
+        `file` is null for data in memory and for the results of queries and `flat_map`.
+        """
+        native, epoch = self._current(), _arguments.integer("epoch", epoch)
+        options = self._options._replace(framework="arrow", ranks=native.ranks(), transform=None)
+        return type(self._dataset)(native.lineage(epoch), Recipe(_lineage, (self._dataset, options, epoch)))
+
+    def errors(self) -> Dataset:
+        """The `file`, `row` and `reason` of each row that `on_error="replace"` has met so far in this loader."""
+        from ._sources import from_arrow  # It imports this module.
+
+        native = self._native.errors()
+        return from_arrow(_reading.table(native, native.scan()))
+
+    def stats(self) -> dict[str, Any]:
+        """Where the time has gone since the loader was made.
+
+        Returns:
+            A dict of `batches`, the number delivered; `waited_seconds`, which the trainer spent waiting for them;
+            `stages`, the seconds in each stage summed over threads, slowest first; and `slowest`, that stage's name.
+        """
+        batches, waited, in_native = self._native.stats()
+        seconds = dict(in_native)
+        for stage, more in self._finish.seconds.items():
+            seconds[stage] = seconds.get(stage, 0.0) + more
+            waited += more
+        stages = dict(sorted(seconds.items(), key=lambda stage: -stage[1]))
+        return {"batches": batches, "waited_seconds": waited, "slowest": next(iter(stages), None), "stages": stages}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Loader, self._arguments, {"_next_epoch": self._next_epoch}
+        try:
+            options = cloudpickle.dumps(self._options)
+        except Exception as error:
+            raise InvalidError(f"the loader's transform cannot be pickled ({error})") from error
+        return _unpickled, (self._dataset, options, self._state())
 
     def __repr__(self) -> str:
-        return f"Loader(framework={self._framework!r}, next_epoch={self._next_epoch})"
+        (rank, world_size), epoch = self._native.ranks(), self._native.next_epoch()
+        return f"Loader({self._options.framework!r}, rank={rank}, world_size={world_size}, next_epoch={epoch})"
+
+    def _state(self) -> str:
+        return self._undelivered.state or self._native.state()
+
+    def _current(self) -> _native.Loader:
+        """The native loader. A process group may have begun since it was made, and then each rank would read all."""
+        if self._options.ranks is None and (group := _ranks.of_torch()) not in (None, self._group):
+            if group != self._native.ranks():
+                native = _native_loader(self._dataset, self._options, group)
+                native.load_state(self._state())
+                self._native = native
+            self._group = group
+        return self._native
 
 
-def _torch_from_numpy() -> _collate.Convert:
-    try:
-        import torch
-    except ImportError as error:
-        raise InvalidError('framework="torch" needs PyTorch: pip install torch') from error
-    convert: _collate.Convert = torch.from_numpy
-    return convert
+class Sampler:
+    """Stands where a `DataLoader` has its sampler."""
+
+    def __init__(self, loader: Loader) -> None:
+        """Private: use `Loader.sampler`."""
+        self._loader = loader
+
+    def set_epoch(self, epoch: int) -> None:
+        """The same as `Loader.set_epoch`."""
+        self._loader.set_epoch(epoch)
+
+
+def _native_loader(dataset: Dataset, options: Options, ranks: _ranks.Ranks | None) -> _native.Loader:
+    rank, world_size = ranks or (None, None)
+    return dataset._native.loader(
+        options.threads,
+        options.prefetch,
+        rank=rank,
+        world_size=world_size,
+        remainder=options.remainder,
+        seed=options.seed,
+        on_error=options.on_error,
+    )
+
+
+def _lineage(dataset: Dataset, options: Options, epoch: int) -> Dataset:
+    return Loader(dataset, options).lineage(epoch)
+
+
+def _unpickled(dataset: Dataset, options: bytes, state: str) -> Loader:
+    loader = Loader(dataset, cloudpickle.loads(options))
+    loader._native.load_state(state)
+    return loader

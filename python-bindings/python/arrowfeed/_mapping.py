@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 import pyarrow as pa
 
-from . import _arguments, _functions, _inference
+from . import _arguments, _functions, _inference, _native, _seeded
 from ._base import Base, built
 from ._errors import InvalidError
 from ._expr import Expr, as_expr
@@ -32,30 +32,39 @@ class MappingVerbs(Base):
     __slots__ = ()
 
     def filter(
-        self, condition: Expr | str | Callable[[dict[str, Any]], Any], *, inputs: Sequence[str] | None = None
+        self,
+        condition: Expr | str | Callable[[dict[str, Any]], Any],
+        *,
+        inputs: Sequence[str] | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
     ) -> Dataset:
         """Keeps the rows for which the condition is true. Later verbs never see the others.
 
         Args:
             condition: An expression, a SQL string, or a function from a row's dict to a bool.
             inputs: The columns that a function is given. By default all are read, which is slow on wide data.
+            on_error: "skip" leaves out the rows on which the condition fails, and warns with their number and places.
         """
+        _arguments.raise_or_skip(on_error)
         if isinstance(condition, Expr | str):
             if inputs is not None:
                 raise InvalidError("inputs= is only for a function: an expression reads just the columns it names")
-            return self._then(self._native.filter(built(condition)), "filter", condition)
+            return self._then(self._native.filter(built(condition), on_error), "filter", condition, on_error=on_error)
         if not callable(condition):
             raise _arguments.wrong_type("a condition", "an expression, a SQL string or a function", condition)
+        _seeded.refuse_rng(condition, "a filter keeps the same rows in every epoch", "for random rows, use sample()")
         names = self._inputs(inputs)
         fingerprint = Fingerprint(condition, "filter")
         adapter = _functions.checked(_functions.row_filter(condition), fingerprint)
-        native = self._native.filter_function(adapter, _functions.name_of(condition), names, fingerprint.digest)
-        return self._using(fingerprint)._then(native, "filter", condition, inputs=names)
+        native = self._native.filter_function(
+            adapter, _functions.name_of(condition), names, fingerprint.digest, on_error
+        )
+        return self._using(fingerprint)._then(native, "filter", condition, inputs=names, on_error=on_error)
 
     @overload
     def map(
         self,
-        function: Function,
+        function: Callable[..., Any],
         /,
         *,
         batched: bool = False,
@@ -66,13 +75,14 @@ class MappingVerbs(Base):
     @overload
     def map(self, /, **columns: Expr | str | float) -> Dataset: ...
 
-    def map(self, function: Function | None = None, /, **keywords: Any) -> Dataset:
+    def map(self, function: Callable[..., Any] | None = None, /, **keywords: Any) -> Dataset:
         """Adds or replaces columns. Only the columns and rows that are read are computed.
 
         `map(name=expression, ...)` takes expressions, SQL strings and constant numbers.
 
         `map(function)` merges the dict that the function returns for a row's dict into that row. It runs on
         several threads, in any order. A result that does not fit the schema is an error, never a silent cast.
+        A row function with a parameter `rng` gets a NumPy generator, seeded as the draws of `random` are.
 
         Args:
             function: The function, if no columns are named.
@@ -102,7 +112,11 @@ class MappingVerbs(Base):
                     f"To put this whole {type(value).__name__} in every row, write {name}=af.lit(...)"
                 )
         columns = {name: value if isinstance(value, str) else as_expr(value) for name, value in keywords.items()}
-        native = self._native.map([(name, built(value)) for name, value in columns.items()])
+        # A random expression that several columns share is built once, which makes it one draw.
+        done: dict[object, _native.Expr] = {}
+        native = self._native.map(
+            [(name, value if isinstance(value, str) else value._build(done=done)) for name, value in columns.items()]
+        )
         return self._then(native, "map", **columns)
 
     def flat_map(
@@ -142,13 +156,23 @@ class MappingVerbs(Base):
         batched, names, flat = _arguments.flag("batched", batched), self._inputs(inputs), verb == "flat_map"
         # Before the trial, which may change state that the function keeps.
         fingerprint = Fingerprint(function, verb, "batches" if batched else "rows")
+        if flat:
+            _seeded.refuse_rng(function, "flat_map() runs only once", "draw in a map() after it")
+        elif batched:
+            _seeded.refuse_rng(function, "its draws would depend on the batch", "map a column of af.random first")
+        source, call, given, keys = self._native, function, names, None
+        if (parameter := _seeded.rng_parameter(function)) is not None:
+            keys = _seeded.key_column(self.schema.names)
+            source = source.map([(keys, _native.Expr.random("bits", []))])
+            call, given = _seeded.with_rng(function, parameter, keys), [*names, keys]
         if schema is None:
-            output = _inference.output_schema(self._native, function, names, batched=batched, flat=flat)
+            output = _inference.output_schema(source, call, given, batched=batched, flat=flat)
         elif not len(output := _arguments.schema("schema", schema)):
             raise InvalidError("schema must name the columns that the function returns, but is empty")
-        adapter = _functions.checked(_ADAPTERS[verb, batched](function, output), fingerprint)
-        apply = self._native.flat_map_function if flat else self._native.map_function
-        native = apply(adapter, _functions.name_of(function), names, output, fingerprint.digest)
+        adapter = _functions.checked(_ADAPTERS[verb, batched](call, output), fingerprint)
+        apply = source.flat_map_function if flat else source.map_function
+        native = apply(adapter, _functions.name_of(function), given, output, fingerprint.digest)
+        native = native if keys is None else native.drop([keys])
         return self._using(fingerprint)._then(native, verb, function, batched=batched, inputs=names, schema=output)
 
     def _inputs(self, inputs: Sequence[str] | None) -> list[str]:

@@ -30,6 +30,11 @@ class Tokenizer:
     @staticmethod
     def from_json(text: str) -> Tokenizer: ...
     def to_json(self) -> str: ...
+    def settings(self) -> str:
+        """JSON of `chat_template` and the named special tokens, read on first use from beside the tokenizer's file."""
+
+    def with_settings(self, json: str) -> Tokenizer:
+        """Takes JSON in the layout of tokenizer_config.json."""
 
 @final
 class Expr:
@@ -63,6 +68,39 @@ class Expr:
     def tokenize(
         text: Expr, tokenizer: Tokenizer, special_tokens: bool, append: str | None, max_length: int | None
     ) -> Expr: ...
+    @staticmethod
+    def encode(
+        text: Expr,
+        tokenizer: Tokenizer,
+        pair: Expr | None,
+        max_length: int | None,
+        truncation: str,
+        stride: int | None,
+        offsets: bool,
+    ) -> Expr: ...
+    @staticmethod
+    def chat(
+        messages: Expr,
+        tokenizer: Tokenizer,
+        template: str | None,
+        tools: Expr | None,
+        train_on: str,
+        max_length: int | None,
+    ) -> Expr:
+        """Messages and tools are lists of structs, or JSON text; a constant list of tools is a literal of JSON text."""
+
+    @staticmethod
+    def mask_tokens(text_or_ids: Expr, tokenizer: Tokenizer, probability: float, whole_word: bool) -> Expr: ...
+    @staticmethod
+    def normalize(text: Expr, form: str) -> Expr: ...
+    @staticmethod
+    def remove_stop_words(text: Expr, words: list[str] | None) -> Expr: ...
+    @staticmethod
+    def random(kind: str, parameters: list[Expr]) -> Expr:
+        """One of "uniform" (low, high), "normal" (mean, std), "coin" (p), "choice" (items, maybe weights) and "bits".
+
+        "bits" gives uint64. Each call is another draw, and its result used twice in one `map` is the same draw.
+        """
 
 # A function is given a batch of its `inputs` and returns as many rows, of exactly its `output` schema.
 # To have a row named it raises `arrowfeed._errors.RowFailure(index)` from the real exception.
@@ -87,6 +125,8 @@ class Dataset:
         null_values: list[str] | None = None,
         types: pa.Schema | None = None,
         field: str | None = None,
+        dtype: str | None = None,
+        row_length: int | None = None,
     ) -> Dataset: ...
     @staticmethod
     def from_batches(batches: Iterator[pa.RecordBatch]) -> Dataset:
@@ -97,9 +137,13 @@ class Dataset:
     @staticmethod
     def concat(datasets: list[Dataset]) -> Dataset: ...
     @staticmethod
+    def mix(datasets: list[Dataset], weights: list[float], rows: int | None) -> Dataset: ...
+    @staticmethod
     def sql(query: str, tables: list[tuple[str, Dataset]]) -> Dataset: ...
-    def filter(self, condition: Expr | str) -> Dataset: ...
-    def filter_function(self, function: _Function, name: str, inputs: list[str], fingerprint: str | None) -> Dataset:
+    def filter(self, condition: Expr | str, on_error: str = "raise") -> Dataset: ...
+    def filter_function(
+        self, function: _Function, name: str, inputs: list[str], fingerprint: str | None, on_error: str = "raise"
+    ) -> Dataset:
         """The function returns one boolean column."""
 
     def map(self, columns: list[tuple[str, Expr | str]]) -> Dataset: ...
@@ -131,7 +175,10 @@ class Dataset:
     def skip(self, count: int) -> Dataset: ...
     def gather(self, uint64_indices: pa.RecordBatch) -> Dataset: ...
     def repeat(self, count: int) -> Dataset: ...
-    def pack(self, length: int, shift: bool) -> Dataset: ...
+    def shard(self, index: int, count: int) -> Dataset: ...
+    def pack(
+        self, length: int, shift: bool, mode: str = "split", pad_id: int = 0, overflow: str = "error"
+    ) -> Dataset: ...
     def batch(
         self,
         size: int,
@@ -141,8 +188,12 @@ class Dataset:
         pad_multiple: int,
         pad_left: bool,
         masks: list[tuple[str, str]] | None,
-    ) -> Dataset: ...
-    def cache(self, key: str | None) -> Dataset: ...
+        flatten: bool = False,
+        by_tokens: tuple[str, int] | None = None,
+    ) -> Dataset:
+        """`by_tokens` is a column and a budget; `size` then caps the rows of a batch."""
+
+    def cache(self, key: str | None, on_error: str = "raise") -> Dataset: ...
     def schema(self) -> pa.Schema: ...
     def batch_size(self) -> int | None: ...
     def source_fingerprint(self) -> str:
@@ -151,8 +202,8 @@ class Dataset:
     def len(self) -> int:
         """Rows, or batches after `batch`."""
 
-    def take(self, uint64_indices: pa.RecordBatch) -> list[pa.RecordBatch]:
-        """Rows of epoch 0. After `batch`, one record batch for each index."""
+    def take(self, uint64_indices: pa.RecordBatch, epoch: int = 0) -> list[pa.RecordBatch]:
+        """Rows of that epoch. After `batch`, one record batch for each index."""
 
     def scan(self) -> Scan:
         """Epoch 0 in chunks; after `batch`, its batches. Does not wait for an unshuffled filter's index."""
@@ -171,23 +222,46 @@ class Dataset:
         max_file_size: str | None = None,
         separator: str | None = None,
         escape_formulas: bool = False,
+        on_error: str | None = None,
     ) -> None:
         """The format is "parquet", "arrow", "json" (JSON Lines) or "csv"."""
 
-    def loader(self, threads: int | None, prefetch_bytes: str | None) -> Loader: ...
+    def loader(
+        self,
+        threads: int | None,
+        prefetch_bytes: str | None,
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+        remainder: str | None = None,
+        seed: int | None = None,
+        on_error: str | None = None,
+    ) -> Loader:
+        """Without `rank` and `world_size`, RANK and WORLD_SIZE count."""
 
 @final
 class Scan:
     def __iter__(self) -> Scan: ...
     def __next__(self) -> pa.RecordBatch: ...
+    def last_key(self) -> int:
+        """`key_at` of the batch delivered last."""
 
 @final
 class Loader:
     def len(self) -> int: ...
-    def arrow_epoch(self, epoch: int) -> Scan: ...
+    def ranks(self) -> tuple[int, int]: ...
+    def set_epoch(self, epoch: int) -> None: ...
+    def next_epoch(self) -> int: ...
+    def state(self) -> str:
+        """As JSON."""
+
+    def load_state(self, json: str) -> None: ...
+    def arrow_epoch(self, epoch: int | None) -> Scan:
+        """None starts the next epoch. A number goes to `set_epoch` first."""
+
     def array_epoch(
         self,
-        epoch: int,
+        epoch: int | None,
         convert: Callable[[Any], Any] | None,
         ragged: Callable[[Any, Any], Any],
         other: Callable[[pa.Array], Any],
@@ -198,12 +272,26 @@ class Loader:
         bytes become lists. Any other column becomes `other(column)`.
         """
 
+    def arrow_at(self, step: int, epoch: int) -> pa.RecordBatch: ...
     def arrays_at(
-        self, step: int, ragged: Callable[[Any, Any], Any], other: Callable[[pa.Array], Any]
-    ) -> dict[str, Any]:
-        """One batch of epoch 0."""
+        self,
+        step: int,
+        ragged: Callable[[Any, Any], Any],
+        other: Callable[[pa.Array], Any],
+        epoch: int = 0,
+        convert: Callable[[Any], Any] | None = None,
+    ) -> dict[str, Any]: ...
+    def key_at(self, step: int, epoch: int) -> int:
+        """Seeds the generator of `transform`."""
+
+    def lineage(self, epoch: int) -> Dataset: ...
+    def errors(self) -> Dataset: ...
+    def stats(self) -> tuple[int, float, list[tuple[str, float]]]:
+        """Batches delivered, seconds waited, and seconds in each stage (summed over threads), slowest first."""
 
 @final
 class ArrayEpoch:
     def __iter__(self) -> ArrayEpoch: ...
     def __next__(self) -> dict[str, Any]: ...
+    def last_key(self) -> int:
+        """`key_at` of the batch delivered last."""

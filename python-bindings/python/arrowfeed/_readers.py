@@ -6,16 +6,14 @@ import importlib
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
-from functools import partial
 from typing import TYPE_CHECKING, Any, SupportsIndex, cast, overload
 
 import pyarrow as pa
 
-from . import _arguments, _collate, _hugging_face, _reading
+from . import _arguments, _hugging_face, _reading
 from ._arrays import to_rows
 from ._base import Base
 from ._errors import InvalidError, RowIndexError
-from ._ragged import Ragged
 
 if TYPE_CHECKING:
     from ._dataset import Dataset
@@ -61,15 +59,14 @@ class Readers(Base):
         if not -length <= index < length:
             raise RowIndexError(f"index {index} is out of range for {length} {'batches' if is_batched else 'rows'}")
         if is_batched:
-            other = partial(_collate.other, schema=self.schema)
-            return self._native.loader(None, None).arrays_at(index % length, Ragged, other)
+            return cast("Dataset", self).loader(rank=0, world_size=1).batch_at(index)
         (batch,) = (batch for batch in self._native.take(_arguments.indices([index], self._native.len)) if len(batch))
         return to_rows(batch)[0]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        """Epoch 0, as dicts of Python values, or of NumPy arrays after `batch`."""
+        """All of epoch 0, whatever the ranks, as dicts of Python values, or of NumPy arrays after `batch`."""
         if self._native.batch_size() is not None:
-            return iter(cast("Dataset", self).loader())
+            return iter(cast("Dataset", self).loader(rank=0, world_size=1))
         return (
             row
             for chunk in self._native.scan()

@@ -1,11 +1,13 @@
 """Writing a dataset to files."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from . import _arguments
 from ._arguments import PathLike
 from ._base import Base
 
+_OnError = Literal["raise", "skip"]
 _PARQUET_CODECS = ("snappy", "zstd", "lz4", "gzip", "brotli", "none")
 _TEXT_CODECS = ("gzip", "zstd", "none")
 
@@ -16,7 +18,12 @@ class Writers(Base):
     __slots__ = ()
 
     def write_parquet(
-        self, path: PathLike, *, compression: str | None = "snappy", max_file_size: str | int | None = None
+        self,
+        path: PathLike,
+        *,
+        compression: str | None = "snappy",
+        max_file_size: str | int | None = None,
+        on_error: _OnError = "raise",
     ) -> None:
         """Writes epoch 0 as Parquet that is cheap to shuffle. The file appears whole or not at all.
 
@@ -25,16 +32,24 @@ class Writers(Base):
             compression: "snappy", "zstd", "lz4", "gzip", "brotli" or "none".
             max_file_size: A size such as "500MB". Makes `path` a folder of files `part-00000.parquet` and so on,
                 each of at most about that size. It replaces only a folder that holds nothing but such parts.
+            on_error: "skip" leaves out the rows that cannot be computed, and warns with their number and places.
         """
         codec = _codec("none" if compression is None else compression, _PARQUET_CODECS)
-        self._write(path, "parquet", codec, max_file_size)
+        self._write(path, "parquet", codec, max_file_size, on_error)
 
-    def write_arrow(self, path: PathLike, *, max_file_size: str | int | None = None) -> None:
+    def write_arrow(
+        self, path: PathLike, *, max_file_size: str | int | None = None, on_error: _OnError = "raise"
+    ) -> None:
         """Writes epoch 0 as uncompressed Arrow IPC. The arguments are those of `write_parquet`."""
-        self._write(path, "arrow", None, max_file_size)
+        self._write(path, "arrow", None, max_file_size, on_error)
 
     def write_jsonl(
-        self, path: PathLike, *, compression: str | None = None, max_file_size: str | int | None = None
+        self,
+        path: PathLike,
+        *,
+        compression: str | None = None,
+        max_file_size: str | int | None = None,
+        on_error: _OnError = "raise",
     ) -> None:
         """Writes epoch 0 as JSON Lines. NaN and infinities are written as Python's `json` does, and bytes as hex.
 
@@ -42,8 +57,9 @@ class Writers(Base):
             path: The file, which appears whole or not at all.
             compression: "gzip", "zstd" or "none". By default, what `.gz` or `.zst` at the end of `path` says.
             max_file_size: Makes `path` a folder of parts, as in `write_parquet`.
+            on_error: As in `write_parquet`.
         """
-        self._write(path, "json", _codec(compression, _TEXT_CODECS), max_file_size)
+        self._write(path, "json", _codec(compression, _TEXT_CODECS), max_file_size, on_error)
 
     def write_csv(
         self,
@@ -53,6 +69,7 @@ class Writers(Base):
         escape_formulas: bool = False,
         compression: str | None = None,
         max_file_size: str | int | None = None,
+        on_error: _OnError = "raise",
     ) -> None:
         """Writes epoch 0 as CSV with a header. A null is an empty cell, and a list or struct is JSON text.
 
@@ -62,10 +79,11 @@ class Writers(Base):
             escape_formulas: Whether to put `'` before text that a spreadsheet would run as a formula.
             compression: "gzip", "zstd" or "none". By default, what `.gz` or `.zst` at the end of `path` says.
             max_file_size: Makes `path` a folder of parts, as in `write_parquet`.
+            on_error: As in `write_parquet`.
         """
         separator = None if separator is None else _arguments.string("separator", separator)
         escape = _arguments.flag("escape_formulas", escape_formulas)
-        self._write(path, "csv", _codec(compression, _TEXT_CODECS), max_file_size, separator, escape)
+        self._write(path, "csv", _codec(compression, _TEXT_CODECS), max_file_size, on_error, separator, escape)
 
     def _write(
         self,
@@ -73,6 +91,7 @@ class Writers(Base):
         format: str,
         codec: str | None,
         max_file_size: object,
+        on_error: object,
         separator: str | None = None,
         escape_formulas: bool = False,
     ) -> None:
@@ -83,6 +102,7 @@ class Writers(Base):
             max_file_size=_arguments.size("max_file_size", max_file_size),
             separator=separator,
             escape_formulas=escape_formulas,
+            on_error=_arguments.raise_or_skip(on_error),
         )
 
 
