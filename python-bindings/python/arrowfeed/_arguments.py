@@ -39,7 +39,7 @@ def number(what: str, value: object) -> float:
     """A finite Python or NumPy number."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise wrong_type(what, "a number", value)
-    if not -math.inf < value < math.inf:
+    if not math.isfinite(value):
         raise InvalidError(f"{what} must be finite, not {value}")
     return float(value)
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from . import _arguments, _frameworks, _ranks, _recipe
 from ._batching import BatchingVerbs
-from ._finishing import Transform
 from ._exports import Exports
+from ._finishing import Transform
 from ._loader import Loader, Options
 from ._mapping import MappingVerbs
 from ._readers import Readers

@@ -10,7 +10,7 @@ from . import _native, _seeded
 from ._errors import CancelledError, FunctionError
 from ._functions import name_of
 
-Transform = Callable[[Any, np.random.Generator], Any]
+Transform = Callable[[Any, "np.random.Generator"], Any]
 
 
 class Finisher:

@@ -1,5 +1,7 @@
 """Gives a row function its `rng`: a generator seeded by a draw, which travels in a column of its own."""
 
+from __future__ import annotations
+
 import functools
 import inspect
 from collections.abc import Callable, Container
