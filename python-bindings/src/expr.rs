@@ -31,6 +31,14 @@ impl Tokenizer {
         wait(py, || text::Tokenizer::from_json(json)).map(Self)
     }
 
+    fn settings(&self, py: Python<'_>) -> PyResult<String> {
+        wait(py, || self.0.settings_json())
+    }
+
+    fn with_settings(&self, json: &str) -> PyResult<Self> {
+        self.0.with_settings(json).or_raise().map(Self)
+    }
+
     fn to_json(&self) -> &str {
         self.0.to_json()
     }
@@ -140,6 +148,60 @@ impl Expr {
             ("bits", None, None) => random::bits(),
             _ => return Err(unknown(kind)),
         }))
+    }
+
+    #[staticmethod]
+    fn encode(
+        column: Self,
+        tokenizer: &Tokenizer,
+        pair: Option<Self>,
+        max_length: Option<usize>,
+        truncation: &str,
+        stride: Option<usize>,
+        offsets: bool,
+    ) -> PyResult<Self> {
+        let operator = text::encode(column.0, &tokenizer.0).truncation(truncation.parse().or_raise()?).offsets(offsets);
+        let operator = pair.into_iter().fold(operator, |operator, pair| operator.pair(pair.0));
+        let operator = max_length.into_iter().fold(operator, text::Encode::max_length);
+        stride.into_iter().fold(operator, text::Encode::stride).build().or_raise().map(Self)
+    }
+
+    #[staticmethod]
+    fn chat(
+        py: Python<'_>,
+        messages: Self,
+        tokenizer: &Tokenizer,
+        template: Option<String>,
+        tools: Option<Self>,
+        train_on: &str,
+        max_length: Option<usize>,
+    ) -> PyResult<Self> {
+        let operator = text::chat(messages.0, &tokenizer.0).train_on(train_on.parse().or_raise()?);
+        let operator = tools.into_iter().fold(operator, |operator, tools| operator.tools(tools.0));
+        let operator = template.into_iter().fold(operator, text::Chat::template);
+        wait(py, || max_length.into_iter().fold(operator, text::Chat::max_length).build()).map(Self)
+    }
+
+    #[staticmethod]
+    fn mask_tokens(
+        py: Python<'_>,
+        column: Self,
+        tokenizer: &Tokenizer,
+        probability: f64,
+        whole_word: bool,
+    ) -> PyResult<Self> {
+        wait(py, || text::mask_tokens(column.0, &tokenizer.0).probability(probability).whole_word(whole_word).build())
+            .map(Self)
+    }
+
+    #[staticmethod]
+    fn normalize(column: Self, form: &str) -> PyResult<Self> {
+        Ok(Self(text::normalize(column.0, form.parse().or_raise()?)))
+    }
+
+    #[staticmethod]
+    fn remove_stop_words(column: Self, words: Option<Vec<String>>) -> Self {
+        Self(text::remove_stop_words(column.0, words.as_deref()))
     }
 
     #[staticmethod]

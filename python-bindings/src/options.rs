@@ -46,6 +46,8 @@ pub(crate) fn for_opening(keywords: Keywords) -> PyResult<OpenOptions> {
                     .iter()
                     .fold(options, |options, field| options.column_type(field.name(), field.data_type().clone()))
             }
+            "dtype" => options.dtype(value.extract::<String>()?),
+            "row_length" => options.row_length(value.extract()?),
             "field" => options.field(value.extract::<String>()?),
             _ => return Err(unknown(&name)),
         })

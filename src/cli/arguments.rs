@@ -183,7 +183,7 @@ pub(super) struct Writing {
 
 #[derive(Args)]
 pub(super) struct Reading {
-    /// arrow, parquet, csv, json or text [default: by content and name]
+    /// arrow, parquet, csv, json, text, megatron or raw [default: by content and name]
     #[arg(long, help_heading = READING)]
     format: Option<Format>,
     /// The encoding of the text, such as cp1251
@@ -225,6 +225,9 @@ pub(super) struct Reading {
     /// The key under which a JSON object holds the rows
     #[arg(long, value_name = "KEY", help_heading = READING)]
     field: Option<String>,
+    /// The type of raw tokens, such as uint16
+    #[arg(long, help_heading = READING)]
+    dtype: Option<String>,
 }
 
 const READING: &str = "Reading (found from the files unless stated)";
@@ -273,6 +276,7 @@ impl Reading {
         let options = either(self.day_first, self.month_first).into_iter().fold(options, OpenOptions::day_first);
         let options = self.null_value.iter().fold(options, OpenOptions::null_values);
         let options = self.types.iter().fold(options, |options, (name, own)| options.column_type(name, own.clone()));
+        let options = self.dtype.iter().fold(options, OpenOptions::dtype);
         self.field.iter().fold(options, OpenOptions::field)
     }
 }

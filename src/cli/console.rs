@@ -64,7 +64,7 @@ fn in_terms_of_flags(message: &str) -> String {
         (r#"types=\{"(.*)": pyarrow.string\(\)\}"#, "--type $1=string"),
         ("types=", "--type"),
         ("skip_rows=", "--skip-rows"),
-        (r#"(format|encoding|separator|quote|names|decimal|field)=(?:("[^"]*"|'"')|\B|$)"#, "--$1\0$2"),
+        (r#"(format|encoding|separator|quote|names|decimal|field|dtype)=(?:("[^"]*"|'"')|\B|$)"#, "--$1\0$2"),
     ];
     let respell = |text: String, (pattern, flag): &(&str, &str)| {
         Regex::new(&format!(" {pattern}"))

@@ -6,7 +6,7 @@ use datafusion::logical_expr::Expr;
 
 use crate::base::error::{Error, Result};
 use crate::ops::Function;
-use crate::ops::text::Tokenize;
+use crate::ops::text::{Chat, Encode, MaskTokens, Tokenize};
 use crate::plan::expr::parse;
 
 /// The column of exactly this name. Unlike DataFusion's `col`, it keeps case and dots.
@@ -38,11 +38,17 @@ impl IntoExpr for String {
     }
 }
 
-impl IntoExpr for Tokenize {
-    fn into_expr(self, _: &SchemaRef) -> Result<Expr> {
-        self.build()
-    }
+macro_rules! operators {
+    ($($operator:ty),*) => {$(
+        impl IntoExpr for $operator {
+            fn into_expr(self, _: &SchemaRef) -> Result<Expr> {
+                self.build()
+            }
+        }
+    )*};
 }
+
+operators!(Chat, Encode, MaskTokens, Tokenize);
 
 /// As the condition of a filter: a function whose output is one boolean column.
 impl IntoExpr for Function {

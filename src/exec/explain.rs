@@ -156,7 +156,7 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
 
 fn tell_filters(plan: &LogicalPlan, columns: &[usize], demand: Demand, when: &str) -> Result<Story> {
     let chain = rules::chain(plan)?;
-    let mut story = tell(&chain.unfiltered, columns, demand)?;
+    let mut story = tell(&super::stream::maps_over_pruned(&chain)?, columns, demand)?;
     for (condition, input, _) in &chain.conditions {
         story.order.push(format!("filter {} ({when}):", sql(condition)));
         story.order.extend(indented(tell(input, &columns_read([condition], &schema_of(input))?, Demand::ALL)?.work));

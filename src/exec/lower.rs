@@ -46,7 +46,7 @@ pub(crate) fn lower(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Re
     Ok(match &step.verb {
         Verb::Filter(..) => {
             let selection = step.built(|| passes::select(plan))?;
-            let (len, unfiltered) = (selection.len(), rules::chain(plan)?.unfiltered);
+            let (len, unfiltered) = (selection.len(), super::stream::maps_over_pruned(&rules::chain(plan)?)?);
             rearranged(lower(&unfiltered, columns, demand.at_most(len))?, Mapping::Selection(selection), len)
         }
         &Verb::Shuffle { seed, window, after_first } => {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field};
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
+use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 
 use super::lower::{lower, seeded};
 use super::needs::all_columns;
@@ -15,7 +15,7 @@ use super::skipping::{Skipped, read_good};
 use crate::base::error::Result;
 use crate::base::notice::Progress;
 use crate::base::workers::Workers;
-use crate::format::Demand;
+use crate::format::{Demand, Source};
 use crate::order::Slot;
 use crate::plan::rules::{self, Chain};
 use crate::plan::{Operation, Step, Verb, columns, expr, view};
@@ -37,19 +37,39 @@ pub(super) struct Sieve {
     pub(super) ranges: Vec<Range<u64>>,
 }
 
+/// The source under a chain, and what its statistics can be asked of the conditions.
+fn pruning<'a>(chain: &'a Chain, hints: &[Expr]) -> Option<(&'a Arc<dyn Source>, Arc<PruningPredicate>)> {
+    let Operation::Scan(source) = view(&chain.base).ok()? else { return None };
+    let written = chain.conditions.iter().map(|(condition, input, _)| (condition, input));
+    let all = written.chain(hints.iter().map(|hint| (hint, &chain.unfiltered)));
+    let all = all
+        .filter_map(|(condition, input)| rules::in_stored_terms(condition, input))
+        .reduce(|all, next| all.and(next))?;
+    let builder = PruningPredicateBuilder::new().with_file_schema(Arc::clone(source.schema()));
+    Some((source, builder.build(expr::compile(&all, source.schema()).ok()?)?))
+}
+
+/// The maps of a chain, over a source that knows which partitions its filters rule out.
+pub(super) fn maps_over_pruned(chain: &Chain) -> Result<LogicalPlan> {
+    fn over(plan: &LogicalPlan, base: LogicalPlan) -> Result<LogicalPlan> {
+        if let LogicalPlan::Projection(projection) = plan {
+            rules::with_input(projection, over(&projection.input, base)?)
+        } else {
+            Ok(base)
+        }
+    }
+    match pruning(chain, &[]).and_then(|(source, predicate)| source.pruned(&predicate)) {
+        Some(pruned) => over(&chain.unfiltered, crate::plan::scan(pruned)?),
+        None => Ok(chain.unfiltered.clone()),
+    }
+}
+
 impl Sieve {
     /// `hints` are conditions that the caller applies itself. They only rule out ranges.
     pub(super) fn new(chain: &Chain, hints: &[Expr]) -> Result<Self> {
         let mut ranges: Vec<_> = std::iter::once(0..lower(&chain.base, &[], Demand::ALL)?.len()).collect();
-        let written = chain.conditions.iter().map(|(condition, input, _)| (condition, input));
-        let stored = written
-            .chain(hints.iter().map(|hint| (hint, &chain.unfiltered)))
-            .filter_map(|(condition, input)| rules::in_stored_terms(condition, input));
-        if let (Operation::Scan(source), Some(all)) = (view(&chain.base)?, stored.reduce(|all, next| all.and(next))) {
-            let builder = PruningPredicateBuilder::new().with_file_schema(Arc::clone(source.schema()));
-            if let Some(predicate) = expr::compile(&all, source.schema()).ok().and_then(|all| builder.build(all)) {
-                ranges = source.candidates(&predicate)?;
-            }
+        if let Some((source, predicate)) = pruning(chain, hints) {
+            ranges = source.candidates(&predicate)?;
         }
         let field = Arc::new(Field::new("(condition)", DataType::Boolean, true));
         let conditions = chain.conditions.iter().map(|(condition, input, skips)| {

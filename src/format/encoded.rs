@@ -10,6 +10,7 @@ use datafusion::physical_optimizer::pruning::PruningPredicate;
 use super::catalog::Catalog;
 use super::in_place::InPlace;
 use super::memory::MemoryColumn;
+use super::subset::Subset;
 use super::{Access, Demand, Origin, Reader, Source, arrays, stored};
 use crate::base::error::{Error, InFile, Result, catching};
 use crate::base::workers::Workers;
@@ -42,8 +43,8 @@ pub(super) trait Decoder: Send + Sync + 'static {
     /// Gives `sink` the values of `ranges` of one chunk, in pieces of modest size. The ranges ascend.
     fn decode(&self, chunk: usize, column: usize, ranges: &[Range<u64>], sink: Sink) -> Result<()>;
 
-    /// How many bytes have to be decoded to reach one row.
-    fn unit_bytes(&self, column: usize) -> Result<u64> {
+    /// How many bytes have to be decoded to reach a row, going by `_typical_row`.
+    fn unit_bytes(&self, column: usize, _typical_row: u64) -> Result<u64> {
         Ok(self.catalog().column_bytes(column) / self.catalog().rows.parts().max(1) as u64)
     }
 
@@ -115,11 +116,35 @@ enum Method {
     Shortcut(Shortcut),
 }
 
-pub(super) struct Encoded<D>(pub(super) Arc<D>);
+/// With the rows that will be read, if not all.
+pub(super) struct Encoded<D>(Arc<D>, Option<Arc<Subset>>);
 
 impl<D: Decoder> Encoded<D> {
+    pub(super) fn source(decoder: D) -> Arc<dyn Source> {
+        Arc::new(Self(Arc::new(decoder), None))
+    }
+
+    fn wanted(&self) -> Arc<Subset> {
+        self.1.clone().unwrap_or_else(|| Arc::new(Subset::new(std::iter::once(0..self.len()).collect())))
+    }
+
+    /// For a reader of the wanted rows alone.
+    fn addressed(&self, reader: Arc<dyn Reader>) -> Arc<dyn Reader> {
+        self.1.iter().fold(reader, |reader, subset| subset.addressed(reader))
+    }
+
+    fn wanted_bytes(&self, column: usize) -> u64 {
+        self.1
+            .as_ref()
+            .map_or(self.column_bytes(column), |subset| (subset.len() as f64 * self.row_bytes(column)) as u64)
+    }
+
     fn cache_key(&self, column: usize) -> Fingerprint {
-        Fingerprinter::new("decoded column").part(self.fingerprint()).number(column as u64).finish()
+        Fingerprinter::new("decoded column")
+            .part(self.fingerprint())
+            .number(column as u64)
+            .debug(self.1.as_ref().map(|subset| &subset.ranges))
+            .finish()
     }
 
     fn row_bytes(&self, column: usize) -> f64 {
@@ -131,7 +156,7 @@ impl<D: Decoder> Encoded<D> {
             return Ok(columns.iter().map(|_| Method::Mapped).collect());
         }
         let (cache, mut room) = (Cache::from_env()?, None);
-        let total: u64 = columns.iter().map(|&column| self.column_bytes(column)).sum();
+        let total: u64 = columns.iter().map(|&column| self.wanted_bytes(column)).sum();
         let share = (0.6 * demand.prefetch_bytes as f64 / (total + 32 * self.len()).max(1) as f64).min(1.0);
         // Held from here on, so that they neither count as room nor are evicted for another column.
         let find =
@@ -141,10 +166,11 @@ impl<D: Decoder> Encoded<D> {
             if cached.is_some() {
                 return Ok(Method::IntoCache(cached.clone()));
             }
-            if demand.access == Access::Sequential || self.len() == 0 {
+            if demand.access == Access::Sequential {
                 return Ok(Method::InOrder);
             }
-            let (bytes, unit) = (self.column_bytes(column), self.0.unit_bytes(column)?);
+            let Some(middle) = self.wanted().middle() else { return Ok(Method::InOrder) };
+            let (bytes, unit) = (self.wanted_bytes(column), self.0.unit_bytes(column, middle)?);
             let (row_bytes, few_rows) = (self.row_bytes(column), demand.rows.saturating_mul(unit) < bytes / 2);
             if few_rows || (total >= SMALL && unit as f64 <= CHEAP * row_bytes) {
                 return Ok(Method::RowByRow(unit));
@@ -190,26 +216,30 @@ impl<D: Decoder> Encoded<D> {
     }
 
     fn decode_into_memory(&self, column: usize) -> Result<Arc<dyn Reader>> {
-        let (decoder, rows) = (Arc::clone(&self.0), 0..self.len());
-        let arrays = Workers::new(None)?.run(move || decode_all(&*decoder, column, &[rows]))?;
-        Ok(Arc::new(MemoryColumn::new(self.schema().field(column).data_type(), arrays)))
+        let (decoder, rows) = (Arc::clone(&self.0), self.wanted());
+        let arrays = Workers::new(None)?.run(move || decode_all(&*decoder, column, &rows.ranges))?;
+        Ok(self.addressed(Arc::new(MemoryColumn::new(self.schema().field(column).data_type(), arrays))))
     }
 
     fn decode_into_cache(&self, column: usize, demand: Demand) -> Result<Arc<dyn Reader>> {
-        let field = self.schema().field(column);
+        let (field, wanted) = (self.schema().field(column), self.wanted());
         let (decoder, schema) = (Arc::clone(&self.0), Arc::new(Schema::new(vec![field.clone()])));
         let task = stored::Task {
             label: format!("Decoding {:?}", field.name()),
             schema: Arc::clone(&schema),
-            parts: stored::parts(0..self.len(), self.row_bytes(column)),
+            parts: stored::parts(0..wanted.len(), self.row_bytes(column)),
         };
         let source = stored::build_once(self.cache_key(column), task, move |rows, sink| {
-            decode(&*decoder, column, &[rows], &mut |array| {
+            decode(&*decoder, column, &wanted.ranges_of(rows), &mut |array| {
                 let len = array.len();
                 sink(arrays::batch(&schema, vec![array], len)?, len as u64)
             })
         })?;
-        source.readers(&[0], demand)?.pop().ok_or_else(|| Error::internal("no reader"))
+        source
+            .readers(&[0], demand)?
+            .pop()
+            .map(|reader| self.addressed(reader))
+            .ok_or_else(|| Error::internal("no reader"))
     }
 }
 
@@ -293,6 +323,10 @@ impl<D: Decoder> Source for Encoded<D> {
             }
         };
         self.choose(columns, demand)?.into_iter().zip(columns).map(reader).collect()
+    }
+
+    fn within(&self, rows: Vec<Range<u64>>) -> Option<Arc<dyn Source>> {
+        Some(Arc::new(Self(Arc::clone(&self.0), Some(Arc::new(Subset::new(rows))))))
     }
 
     fn candidates(&self, predicate: &PruningPredicate) -> Result<Vec<Range<u64>>> {

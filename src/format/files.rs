@@ -86,6 +86,15 @@ impl Files {
         Self::assemble(members, fingerprint, [&self.entries[..], &[entry]].concat(), self.stored_bytes)
     }
 
+    /// The same files, with other bytes for some of them.
+    pub(super) fn with_contents(&self, contents: Vec<(usize, Buffer)>, fingerprint: Fingerprint) -> Result<Self> {
+        let mut members = self.members.clone();
+        for (file, bytes) in contents {
+            (members[file].stamp.size, members[file].mapping) = (bytes.len() as u64, bytes.into());
+        }
+        Self::assemble(members, fingerprint, self.entries.clone(), self.stored_bytes)
+    }
+
     fn assemble(
         members: Vec<Member>,
         fingerprint: Fingerprint,
@@ -107,6 +116,10 @@ impl Files {
 
     pub(super) fn path(&self, file: usize) -> &Path {
         &self.members[file].name
+    }
+
+    pub(super) fn size(&self, file: usize) -> u64 {
+        self.members[file].stamp.size
     }
 
     pub(super) fn fingerprint(&self) -> Fingerprint {

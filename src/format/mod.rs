@@ -20,7 +20,9 @@ mod preview;
 pub(crate) mod schema;
 mod source;
 pub(crate) mod stored;
+mod subset;
 mod text;
+mod tokens;
 pub(crate) mod write;
 
 pub(crate) use memory::MemorySource;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::files::Files;
 use super::listing::{Listed, list};
-use super::{OpenOptions, Source, ipc, parquet, parsed, partitions, plain, text};
+use super::{OpenOptions, Source, ipc, parquet, parsed, partitions, plain, text, tokens};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::base::{notice, size};
 
@@ -27,6 +27,10 @@ pub enum Format {
     Json,
     /// Plain text: a row for each line, in the column `text`.
     Text,
+    /// Megatron's `.bin` and `.idx`: a row for each document, in the column `input_ids`.
+    Megatron,
+    /// Token ids and nothing else, which need [`OpenOptions::dtype`].
+    Raw,
 }
 
 struct Known {
@@ -38,7 +42,8 @@ struct Known {
     open: fn(Files, &OpenOptions) -> Result<Arc<dyn Source>>,
 }
 
-const FORMATS: [Format; 5] = [Format::Arrow, Format::Parquet, Format::Csv, Format::Json, Format::Text];
+const FORMATS: [Format; 7] =
+    [Format::Arrow, Format::Parquet, Format::Csv, Format::Json, Format::Text, Format::Megatron, Format::Raw];
 const BINARY: u8 = 3;
 
 impl Format {
@@ -72,6 +77,14 @@ impl Format {
                 rank: 2,
                 open: parsed::json::open,
             },
+            Self::Megatron => Known {
+                name: "megatron",
+                extensions: &[],
+                magic: &[tokens::MEGATRON_MAGIC],
+                rank: BINARY,
+                open: tokens::open_megatron,
+            },
+            Self::Raw => Known { name: "raw", extensions: &["bin"], magic: &[], rank: 0, open: tokens::open_raw },
             Self::Text => Known { name: "text", extensions: &["txt", "text"], magic: &[], rank: 1, open: text::open },
         }
     }
@@ -85,7 +98,7 @@ impl Format {
     }
 
     pub(super) fn extension(self) -> &'static str {
-        self.known().extensions[0]
+        self.known().extensions.first().unwrap_or(&"idx")
     }
 }
 
@@ -128,7 +141,15 @@ fn by_content(file: &Listed, named: Option<Format>) -> Result<Option<Format>> {
 
 /// The files of one source that are data, each with its format.
 fn choose(source: &Path, stated: Option<Format>) -> Result<Vec<(Listed, Format)>> {
-    let listed = list(source)?;
+    let index_of =
+        |path: &Path| tokens::index_of(path).filter(|_| stated.is_none_or(|format| format == Format::Megatron));
+    let mut listed = list(index_of(source).as_deref().unwrap_or(source))?;
+    // A Megatron corpus is two files, and its index stands for both.
+    listed
+        .iter_mut()
+        .filter(|file| Format::by_name(&file.path) == Some(Format::Raw))
+        .for_each(|file| _ = index_of(&file.path).map(|index| file.path = index));
+    listed.dedup_by(|a, b| a.path == b.path);
     let mut seen: Vec<Option<Format>> = Vec::new();
     for file in &listed {
         // Content outranks the name, but there may be very many files, so those named like the first follow it.

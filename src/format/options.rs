@@ -28,6 +28,8 @@ pub struct OpenOptions {
     pub(super) null_values: Option<Vec<String>>,
     pub(super) types: Vec<Field>,
     pub(super) field: Option<String>,
+    pub(super) dtype: Option<String>,
+    pub(super) row_length: Option<u64>,
 }
 
 impl OpenOptions {
@@ -92,6 +94,16 @@ impl OpenOptions {
         Self { field: Some(key.into()), ..self }
     }
 
+    /// The type of raw tokens, by NumPy's name for it, such as `"uint16"`.
+    pub fn dtype(self, name: impl Into<String>) -> Self {
+        Self { dtype: Some(name.into()), ..self }
+    }
+
+    /// How many raw tokens make a row. The default is 2,048.
+    pub fn row_length(self, tokens: u64) -> Self {
+        Self { row_length: Some(tokens), ..self }
+    }
+
     pub(super) fn type_of(&self, name: &str) -> Option<&DataType> {
         self.types.iter().rfind(|field| field.name() == name).map(Field::data_type)
     }
@@ -111,6 +123,8 @@ impl OpenOptions {
             ("null_values", self.null_values.is_some(), csv),
             ("types", !self.types.is_empty(), csv || json),
             ("field", self.field.is_some(), json),
+            ("dtype", self.dtype.is_some(), format == Format::Raw),
+            ("row_length", self.row_length.is_some(), format == Format::Raw),
         ];
         if let Some((name, ..)) = stated_and_applies.iter().find(|(_, stated, applies)| *stated && !applies) {
             return Err(Error::invalid(format!("{name}= does not apply to {format}; leave it out, or state format=")));

@@ -76,6 +76,7 @@ pub(super) fn with_keys(source: Arc<dyn Source>, keys: &[Keys], options: &OpenOp
     Ok(Arc::new(Partitioned { rows: source.rows_by_file(), source, schema, values, identity }))
 }
 
+#[derive(Clone)]
 struct Partitioned {
     source: Arc<dyn Source>,
     schema: SchemaRef,
@@ -144,6 +145,12 @@ impl Source for Partitioned {
     fn readers(self: Arc<Self>, columns: &[usize], demand: Demand) -> Result<Vec<Arc<dyn Reader>>> {
         let key = |values: &ArrayRef| Arc::new(KeyReader { values: Arc::clone(values), rows: self.rows.clone() }) as _;
         self.for_each(columns, |own| Arc::clone(&self.source).readers(own, demand), key)
+    }
+
+    fn pruned(&self, predicate: &PruningPredicate) -> Option<Arc<dyn Source>> {
+        let may_match = predicate.prune(self).ok().filter(|files| files.contains(&false))?;
+        let rows = (0..may_match.len()).filter(|&file| may_match[file]).map(|file| self.rows.range(file));
+        Some(Arc::new(Self { source: self.source.within(rows.collect())?, ..self.clone() }))
     }
 
     fn candidates(&self, predicate: &PruningPredicate) -> Result<Vec<Range<u64>>> {

@@ -97,6 +97,16 @@ pub(crate) trait Source: Send + Sync {
         false
     }
 
+    /// The same table, of which only `rows` will be read, so that no others are decoded. `None` if that saves nothing.
+    fn within(&self, _rows: Vec<Range<u64>>) -> Option<Arc<dyn Source>> {
+        None
+    }
+
+    /// The same table, of which only the partitions that may match will be read.
+    fn pruned(&self, _predicate: &PruningPredicate) -> Option<Arc<dyn Source>> {
+        None
+    }
+
     /// The rows that statistics cannot rule out.
     fn candidates(&self, _predicate: &PruningPredicate) -> Result<Vec<Range<u64>>> {
         Ok(std::iter::once(0..self.len()).collect())

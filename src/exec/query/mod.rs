@@ -37,6 +37,11 @@ pub(crate) fn from_sql(sql: &str, tables: Vec<(String, LogicalPlan)>) -> Result<
     let mut statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
     if let Statement::Statement(tree) = &mut statement {
         for function in operators::resolve(tree)? {
+            if kernel_of(&function).is_some_and(|kernel| kernel.as_key().is_some()) {
+                return Err(Error::invalid(
+                    "a query runs once, but random values are drawn anew in each epoch; draw them in map",
+                ));
+            }
             kernel_of(&function).inspect(|kernel| _ = identity.part(kernel.fingerprint()));
             state.register_udf(function)?;
         }

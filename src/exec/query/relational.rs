@@ -102,20 +102,24 @@ pub(crate) fn distinct(input: &LogicalPlan, on: Option<&[String]>) -> Result<Log
 
 pub(crate) fn aggregate(input: &LogicalPlan, keys: &[String], outputs: Vec<(String, Expr)>) -> Result<LogicalPlan> {
     let (groups, rows) = (columns(input, keys)?, table("rows", input)?);
-    let mut named = Vec::new();
+    let (mut named, mut aggregates) = (Vec::new(), Vec::new());
     for (name, expr) in outputs {
         columns(input, expr.column_refs().into_iter().map(|column| &column.name))?;
-        // An aggregate is found again by its text, so it is written the same way in both places.
-        let qualified = expr.unalias_nested().data.transform_up(|node| match node {
-            Expr::Column(column) => Ok(Transformed::yes(Expr::Column(Column::new(Some("rows"), column.name)))),
-            other => Ok(Transformed::no(other)),
-        })?;
-        if find_aggregate_exprs([&qualified.data]).is_empty() {
+        if find_aggregate_exprs([&expr]).is_empty() {
             return Err(Error::invalid("this is not an aggregate; use one such as sum or count").in_column(&name));
         }
-        named.push(qualified.data.alias(name));
+        // DataFusion would find an aggregate again by its text, which leaves out casts.
+        let over_aggregates = expr.unalias_nested().data.transform_down(|node| {
+            if !matches!(node, Expr::AggregateFunction(_)) {
+                return Ok(Transformed::no(node));
+            }
+            let own = format!("(aggregate {})", aggregates.len());
+            aggregates.push(node.alias(&own));
+            Ok(Transformed::yes(ident(own)))
+        })?;
+        named.push(over_aggregates.data.alias(name));
     }
-    let grouped = rows.aggregate(groups.clone(), find_aggregate_exprs(&named))?;
+    let grouped = rows.aggregate(groups.clone(), aggregates)?;
     finish(grouped.project([groups, named].concat())?, &format!("group by {keys:?}"), &[input])
 }
 

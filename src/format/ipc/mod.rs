@@ -42,7 +42,7 @@ pub(super) fn open(files: Files) -> Result<Arc<dyn Source>> {
     let catalog = Catalog::open(files, Ipc::NAME, |bytes, catalog| {
         super::paging::sparsely(bytes, || index::add_file(bytes, catalog))
     })?;
-    Ok(Arc::new(Encoded(Arc::new(Ipc { catalog, contexts: Mutex::default() }))))
+    Ok(Encoded::source(Ipc { catalog, contexts: Mutex::default() }))
 }
 
 impl Ipc {

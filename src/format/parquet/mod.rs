@@ -66,7 +66,7 @@ impl<K: Hash + Eq, V: Clone, const MOST: usize> Remembered<K, V, MOST> {
 pub(super) fn open(files: Files) -> Result<Arc<dyn Source>> {
     let catalog = Catalog::open(files, Parquet::NAME, add_file)?;
     let (footers, pages) = (Remembered(Mutex::default()), Remembered(Mutex::default()));
-    Ok(Arc::new(Encoded(Arc::new(Parquet { catalog, footers, pages }))))
+    Ok(Encoded::source(Parquet { catalog, footers, pages }))
 }
 
 fn damaged() -> Error {
@@ -150,9 +150,9 @@ impl Parquet {
         Ok(Some(Chunk { footer, group, root, leaves }))
     }
 
-    /// The row group in the middle of the data stands for all when costs are estimated.
-    fn sample(&self, column: usize) -> Result<Option<Chunk>> {
-        let (chunk, _) = self.catalog.rows.find(self.catalog.rows.total() / 2);
+    /// The row group of `row`, which stands for all when costs are estimated.
+    fn sample(&self, column: usize, row: u64) -> Result<Option<Chunk>> {
+        let (chunk, _) = self.catalog.rows.find(row);
         catching(Error::data, || self.chunk(chunk, column))
             .in_file(self.catalog.files.path(self.catalog.file_of(chunk).0))
     }
@@ -218,14 +218,14 @@ impl Decoder for Parquet {
         Ok(())
     }
 
-    fn unit_bytes(&self, column: usize) -> Result<u64> {
-        Ok(self.sample(column)?.map_or(0, |chunk| chunk.leaves.iter().map(Leaf::page_bytes).sum()))
+    fn unit_bytes(&self, column: usize, typical_row: u64) -> Result<u64> {
+        Ok(self.sample(column, typical_row)?.map_or(0, |chunk| chunk.leaves.iter().map(Leaf::page_bytes).sum()))
     }
 
     fn shortcut(&self, column: usize) -> Option<Shortcut> {
         use DataType::{Binary, LargeBinary, LargeUtf8, Utf8};
         let is_bytes = matches!(self.catalog.schema.field(column).data_type(), Utf8 | LargeUtf8 | Binary | LargeBinary);
-        let chunk = self.sample(column).ok().flatten().filter(|_| is_bytes)?;
+        let chunk = self.sample(column, self.catalog.rows.total() / 2).ok().flatten().filter(|_| is_bytes)?;
         let leaf = chunk.leaves.first().filter(|leaf| leaf.column.compression() == Compression::SNAPPY)?;
         let shortcut = blocks::estimate(self.catalog.rows.total(), self.catalog.column_bytes(column));
         (leaf.page_bytes() > 2 * shortcut.bytes_per_row && blocks::suits(leaf)).then_some(shortcut)

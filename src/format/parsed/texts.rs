@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, StringArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::datatypes::DataType;
+use arrow::compute::kernels::cmp::distinct;
+use arrow::datatypes::{DataType, TimeUnit};
 
 use super::{Parse, fault};
 
@@ -41,9 +42,22 @@ impl Texts {
         }
         let cast = arrow::compute::cast(&texts, target)
             .or_else(|error| fault(first, format!("this cannot be read as {target} ({error}); change types=")))?;
-        let lost = cast
-            .logical_nulls()
-            .and_then(|nulls| (0..texts.len()).find(|&row| nulls.is_null(row) && texts.is_valid(row)));
+        // A cast drops the time from a date, and the last digits from a time or a decimal, without a word.
+        let finer = match target {
+            DataType::Date32 | DataType::Date64 => Some(DataType::Timestamp(TimeUnit::Microsecond, None)),
+            DataType::Timestamp(TimeUnit::Second | TimeUnit::Millisecond, zone) => {
+                Some(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))
+            }
+            _ => target.is_decimal().then_some(DataType::Decimal256(76, 36)),
+        };
+        let changed = finer.and_then(|finer| {
+            distinct(&arrow::compute::cast(&texts, &finer).ok()?, &arrow::compute::cast(&cast, &finer).ok()?).ok()
+        });
+        let (nulls, is_changed) =
+            (cast.logical_nulls(), |row| changed.as_ref().is_some_and(|changed| changed.value(row)));
+        let lost = (0..texts.len()).find(|&row| {
+            texts.is_valid(row) && (nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) || is_changed(row))
+        });
         match lost {
             Some(row) => {
                 let value = excerpt(texts.value(row).as_bytes());
@@ -58,4 +72,12 @@ impl Texts {
 pub(super) fn excerpt(bytes: &[u8]) -> String {
     let start: String = String::from_utf8_lossy(&bytes[..bytes.len().min(200)]).chars().take(40).collect();
     format!("{start:?}{}", if start.len() < bytes.len() { "..." } else { "" })
+}
+
+/// `5.0` as `5`: pandas writes a column of integers so if it has a null.
+pub(super) fn without_zero_fraction(number: &str) -> &str {
+    number
+        .split_once('.')
+        .filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'))
+        .map_or(number, |(whole, _)| whole)
 }

@@ -53,7 +53,8 @@ pub(super) fn detect(bytes: &[u8], stated: Option<&'static Encoding>) -> Result<
         },
     };
     let line = line_of(bytes, invalid);
-    Err(Error::data(format!("line {line} is not valid UTF-8; {problem}, or name its encoding with encoding=")))
+    Err(Error::data(format!("line {line} is not valid UTF-8; {problem}, or name its encoding with encoding="))
+        .in_row(line as u64 - 1))
 }
 
 /// Without a mark, UTF-16 shows in the zero halves of its ASCII characters.
@@ -89,6 +90,9 @@ fn first_invalid(bytes: &[u8]) -> Result<Option<usize>> {
 
 /// Any bytes decode as Windows-1252, so it is only assumed where they look like Western text.
 fn doubt_about_1252(bytes: &[u8]) -> Option<&'static str> {
+    if 50 * bytes.iter().filter(|&&byte| byte < 9 || (14..27).contains(&byte)).count() > bytes.len().max(100) {
+        return Some("it looks like binary data, so check format=");
+    }
     let runs = || bytes.split(u8::is_ascii).filter(|run| !run.is_empty());
     let (valid, long) = (runs().filter(|run| str::from_utf8(run).is_ok()).count(), runs().filter(|run| run.len() > 2));
     if 10 * valid > runs().count() {

@@ -9,10 +9,13 @@ use std::sync::Arc;
 pub(super) use compression::head;
 
 use super::files::Files;
-use crate::base::error::{Error, InFile, Result};
+use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::base::notice::{self, Progress};
 use crate::base::workers::Workers;
 use crate::cache::{Cache, Claim, DraftFile, Fingerprint, Fingerprinter, cached_blob};
+
+/// Smaller copies leave nothing in the cache.
+const MOST_IN_MEMORY: u64 = 4_000_000;
 
 #[derive(Clone, Copy)]
 pub(super) enum Copies {
@@ -84,6 +87,19 @@ fn rewrite(
         return Ok(files);
     }
     let identity = Fingerprinter::new(label).part(files.fingerprint()).finish();
+    if changed.iter().map(|&file| files.size(file)).sum::<u64>() < MOST_IN_MEMORY / 4 {
+        let mut room = MOST_IN_MEMORY as usize;
+        let copy = |&file: &usize| {
+            let mut out = Bounded { bytes: Vec::new(), room: &mut room };
+            convert(verdicts[file], &files.bytes(file)?, &mut out)
+                .in_file(files.path(file))
+                .map(|()| (file, out.bytes.into()))
+        };
+        match changed.iter().map(copy).collect::<Result<Vec<_>>>() {
+            Err(error) if error.kind() == ErrorKind::TooLarge => {}
+            small => return files.with_contents(small?, identity).map(Arc::new),
+        }
+    }
     let key = match copies {
         Copies::Kept => identity,
         Copies::Temporary => Fingerprint::unique(),
@@ -104,4 +120,21 @@ fn rewrite(
         }
     };
     files.with_copies(&changed, entry, identity).map(Arc::new)
+}
+
+/// Memory that fails to take more than `room` bytes.
+struct Bounded<'a> {
+    bytes: Vec<u8>,
+    room: &'a mut usize,
+}
+
+impl Write for Bounded<'_> {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        *self.room = self.room.checked_sub(bytes.len()).ok_or_else(|| std::io::Error::other(Error::too_large()))?;
+        self.bytes.write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
 }

@@ -1,4 +1,4 @@
-//! A `tokenizer.json` by its name on the Hugging Face Hub.
+//! A file of a model, by its name on the Hugging Face Hub.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -11,7 +11,6 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::interrupt;
 use crate::cache::{Cache, Claim, Fingerprinter};
 
-const FILE: &str = "tokenizer.json";
 const LARGEST: u64 = 1 << 30;
 
 /// Whether `text` has the form `name` or `owner/name`.
@@ -33,22 +32,22 @@ fn home() -> Option<PathBuf> {
 }
 
 /// The copy that Hugging Face's own libraries last fetched, so that both use the same file.
-fn from_their_cache(name: &str) -> Option<String> {
+fn from_their_cache(name: &str, file: &str) -> Option<String> {
     let hub = setting("HF_HUB_CACHE").map(PathBuf::from).or_else(|| Some(home()?.join("hub")))?;
     let model = hub.join(format!("models--{}", name.replace('/', "--")));
     let commit = std::fs::read_to_string(model.join("refs/main")).ok()?;
-    std::fs::read_to_string(model.join("snapshots").join(commit.trim()).join(FILE)).ok()
+    std::fs::read_to_string(model.join("snapshots").join(commit.trim()).join(file)).ok()
 }
 
-pub(super) fn fetch(name: &str) -> Result<String> {
-    if let Some(json) = from_their_cache(name) {
+pub(super) fn fetch(name: &str, file: &str) -> Result<String> {
+    if let Some(json) = from_their_cache(name, file) {
         return Ok(json);
     }
     let endpoint = setting("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
-    let url = format!("{}/{name}/resolve/main/{FILE}", endpoint.trim_end_matches('/'));
+    let url = format!("{}/{name}/resolve/main/{file}", endpoint.trim_end_matches('/'));
     let (cache, key) = (Cache::from_env()?, Fingerprinter::new("download").bytes(&url).finish());
     if let Some(json) =
-        cache.find(key).ok().flatten().and_then(|entry| std::fs::read_to_string(entry.folder().join(FILE)).ok())
+        cache.find(key).ok().flatten().and_then(|entry| std::fs::read_to_string(entry.folder().join(file)).ok())
     {
         return Ok(json);
     }
@@ -66,18 +65,18 @@ pub(super) fn fetch(name: &str) -> Result<String> {
         ureq::Error::StatusCode(status @ 400..=404) => Error::new(
             ErrorKind::NotFound,
             format!(
-                "{name:?} is no file, and the Hub has no {FILE} for it (HTTP {status}); check the name, or set HF_TOKEN"
+                "{name:?} is no file, and the Hub has no {file} for it (HTTP {status}); check the name, or set HF_TOKEN"
             ),
         ),
         _ => {
-            Error::new(ErrorKind::Io, format!("cannot download {name:?} ({error}); give the path of a {FILE} instead"))
+            Error::new(ErrorKind::Io, format!("cannot download {name:?} ({error}); give the path of a {file} instead"))
         }
     })?;
     // Failing to keep a copy only costs another download.
-    if let (true, Ok(Claim::Build(draft))) = (json.starts_with('{'), cache.claim(key)) {
-        let _ = draft.create(FILE).and_then(|mut file| {
-            file.write_all(json.as_bytes())?;
-            file.finish()?;
+    if let (true, Ok(Claim::Build(draft))) = (!json.starts_with('<'), cache.claim(key)) {
+        let _ = draft.create(file).and_then(|mut copy| {
+            copy.write_all(json.as_bytes())?;
+            copy.finish()?;
             draft.publish()
         });
     }

@@ -1,8 +1,19 @@
 //! Text operators.
 
+mod chat;
+mod clean;
+mod columns;
+mod encode;
+mod engines;
 mod hub;
+mod mask;
+mod settings;
 mod tokenize;
 mod tokenizer;
 
+pub use chat::{Chat, TrainOn, chat};
+pub use clean::{Form, normalize, remove_stop_words};
+pub use encode::{Encode, Truncation, encode};
+pub use mask::{MaskTokens, mask_tokens};
 pub use tokenize::{Tokenize, tokenize};
 pub use tokenizer::Tokenizer;

@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::logical_expr::Expr;
 
 use super::Tokenizer;
+use super::columns::check_text;
 use crate::base::error::{Error, Result};
 use crate::base::interrupt::check_cancelled;
 use crate::cache::{Fingerprint, Fingerprinter};
@@ -115,11 +116,7 @@ impl Kernel for TokenizeKernel {
     }
 
     fn output_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        match arguments {
-            [DataType::Dictionary(_, values)] => self.output_type(std::slice::from_ref(values)),
-            [text] if text.is_string() || text.is_null() => Ok(DataType::List(item())),
-            _ => Err(Error::invalid(format!("tokenize needs text, not {}; cast the column to a string", arguments[0]))),
-        }
+        check_text(self.name(), arguments).map(|()| DataType::List(item()))
     }
 
     fn run(&self, arguments: &[ArrayRef], _: usize) -> Result<ArrayRef> {

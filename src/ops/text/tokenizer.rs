@@ -1,35 +1,39 @@
-//! Loading a tokenizer, on the fastest engine that accepts its file.
+//! A tokenizer, on the fastest engine that can do what is asked.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
-use tokenizers::pipeline::{EncodeOptions, PipelineToken, PipelineTokenizer};
+use tokenizers::pipeline::{EncodeOptions, PipelineToken};
 
+use super::engines::{self, Fast, refused};
 use super::hub;
+use super::settings::{self, Home};
 use crate::base::error::{Error, InFile, Result, catching};
 use crate::cache::{Fingerprint, Fingerprinter};
 
+const FILE: &str = "tokenizer.json";
+
 /// A Hugging Face tokenizer. Padding and truncation stored in its file are ignored. Cheap to clone.
 #[derive(Clone)]
-pub struct Tokenizer(Arc<Loaded>);
-
-struct Loaded {
-    json: String,
-    fingerprint: Fingerprint,
-    engine: Engine,
+pub struct Tokenizer {
+    loaded: Arc<Loaded>,
+    home: Home,
+    settings: Arc<OnceLock<Value>>,
     /// How many special tokens go before and after a text.
     frame: (usize, usize),
 }
 
-enum Engine {
-    Fast(PipelineTokenizer),
-    /// Version 0.23, for the files that 1.0 refuses.
-    Classic(Box<tokenizers_classic::Tokenizer>),
+struct Loaded {
+    json: String,
+    fingerprint: Fingerprint,
+    added_tokens: Vec<String>,
+    fast: Option<Fast>,
+    classic: OnceLock<tokenizers_classic::Tokenizer>,
 }
 
-fn refused(reason: impl std::fmt::Display) -> Error {
-    Error::data(format!("this is not a usable tokenizer.json: {reason}"))
+pub(super) fn failed(reason: impl std::fmt::Display) -> Error {
+    Error::data(format!("the tokenizer failed on this text: {reason}"))
 }
 
 impl Tokenizer {
@@ -38,109 +42,101 @@ impl Tokenizer {
     /// Fails if there is no such file or model, or if the file is not a tokenizer.
     pub fn load(path_or_name: impl AsRef<Path>) -> Result<Self> {
         let path = path_or_name.as_ref();
-        let file = if path.is_dir() { path.join("tokenizer.json") } else { path.to_owned() };
-        let json = match path.to_str().filter(|name| !path.exists() && hub::is_name(name)) {
-            Some(name) => hub::fetch(name)?,
-            None => std::fs::read_to_string(&file).in_file(&file)?,
+        let file = if path.is_dir() { path.join(FILE) } else { path.to_owned() };
+        let (json, home) = match path.to_str().filter(|name| !path.exists() && hub::is_name(name)) {
+            Some(name) => (hub::fetch(name, FILE)?, Home::Hub(name.to_owned())),
+            None => (
+                std::fs::read_to_string(&file).in_file(&file)?,
+                Home::Folder(std::path::absolute(&file)?.with_file_name("")),
+            ),
         };
-        Self::from_json(json).in_file(&file)
+        Ok(Self { home, ..Self::from_json(json).in_file(&file)? })
     }
 
     /// Loads the text of a `tokenizer.json`.
     pub fn from_json(json: impl Into<String>) -> Result<Self> {
         let json = json.into();
-        let engine = catching(refused, || Engine::load(json.trim_start_matches('\u{feff}')))?;
-        let frame = catching(refused, || engine.frame())?;
-        Ok(Self(Arc::new(Loaded {
-            fingerprint: Fingerprinter::new("tokenizer").bytes(&json).finish(),
-            json,
-            engine,
-            frame,
-        })))
+        let file = engines::parse(json.trim_start_matches('\u{feff}'))?;
+        let added = file["added_tokens"].as_array().into_iter().flatten().filter_map(|token| token["content"].as_str());
+        let added_tokens = added.filter(|token| !token.trim().is_empty()).map(str::to_owned).collect();
+        let fingerprint = Fingerprinter::new("tokenizer").bytes(&json).finish();
+        let loaded =
+            Arc::new(Loaded { json, fingerprint, added_tokens, fast: engines::fast(file), classic: OnceLock::new() });
+        let unframed = Self { loaded, home: Home::Unknown, settings: Arc::default(), frame: (0, 0) };
+        if !unframed.is_fast() {
+            unframed.classic()?;
+        }
+        Ok(Self { frame: catching(refused, || unframed.find_frame())?, ..unframed })
     }
 
     /// The text that it was loaded from.
     pub fn to_json(&self) -> &str {
-        &self.0.json
+        &self.loaded.json
+    }
+
+    /// Takes the chat template and the named special tokens from the text of a `tokenizer_config.json`.
+    pub fn with_settings(&self, json: &str) -> Result<Self> {
+        Ok(Self { settings: Arc::new(Value::from(settings::parse(json)?).into()), ..self.clone() })
+    }
+
+    /// The chat template and the named special tokens, as JSON. They are read from beside the file on first use.
+    pub fn settings_json(&self) -> Result<String> {
+        self.settings().map(Value::to_string)
+    }
+
+    pub(super) fn settings(&self) -> Result<&Value> {
+        self.settings.get().map_or_else(|| self.home.settings().map(|found| self.settings.get_or_init(|| found)), Ok)
+    }
+
+    /// No lock is held while it loads, so that a fork meanwhile leaves nothing stuck.
+    pub(super) fn classic(&self) -> Result<&tokenizers_classic::Tokenizer> {
+        let Loaded { classic, json, .. } = &*self.loaded;
+        classic.get().map_or_else(
+            || engines::classic(json.trim_start_matches('\u{feff}')).map(|engine| classic.get_or_init(|| engine)),
+            Ok,
+        )
+    }
+
+    pub(super) fn is_fast(&self) -> bool {
+        self.loaded.fast.is_some()
     }
 
     pub(super) fn fingerprint(&self) -> Fingerprint {
-        self.0.fingerprint
+        self.loaded.fingerprint
     }
 
     pub(super) fn frame(&self) -> (usize, usize) {
-        self.0.frame
+        self.frame
+    }
+
+    pub(super) fn added_tokens(&self) -> &[String] {
+        &self.loaded.added_tokens
     }
 
     /// Replaces the contents of `ids`.
     pub(super) fn encode(&self, text: &str, special_tokens: bool, ids: &mut Vec<PipelineToken>) -> Result<()> {
-        let panicked = |message| Error::data(format!("the tokenizer failed on this text: {message}"));
-        catching(panicked, || self.0.engine.encode(text, special_tokens, ids))
-    }
-
-    pub(super) fn id_of(&self, token: &str) -> Option<u32> {
-        match &self.0.engine {
-            Engine::Classic(tokenizer) => tokenizer.token_to_id(token),
-            Engine::Fast(tokenizer) => tokenizer.get_added_vocabulary().token_to_id(token).or_else(|| {
-                let file: Value = serde_json::from_str(self.0.json.trim_start_matches('\u{feff}')).ok()?;
-                match &file["model"]["vocab"] {
-                    Value::Array(pieces) => pieces.iter().position(|piece| piece[0] == token).map(|id| id as u32),
-                    ids => ids[token].as_u64().map(|id| id as u32),
+        catching(failed, || {
+            ids.clear();
+            if let Some(Fast { engine, first_stand_in }) = &self.loaded.fast {
+                let options = EncodeOptions { add_special_tokens: special_tokens, ..EncodeOptions::default() };
+                engine.encode_into(text, &options, ids).map_err(failed)?;
+                if *first_stand_in == u32::MAX || ids.iter().all(|token| token.id() < *first_stand_in) {
+                    return Ok(());
                 }
-            }),
-        }
-    }
-}
-
-impl Engine {
-    fn load(json: &str) -> Result<Self> {
-        let mut file: Value = serde_json::from_str(json).map_err(refused)?;
-        let settings = file.as_object_mut().ok_or_else(|| refused("it is not a JSON object"))?;
-        // The engine's release candidate would ignore parts of this layout, and so could give wrong ids.
-        if settings.get("version").is_some_and(|version| version == "2.0") {
-            return Err(Error::data(
-                "the layout that tokenizers 1.0 saves (version 2.0) cannot be read; give the model's Hub name, or its original tokenizer.json",
-            ));
-        }
-        for ignored in ["padding", "truncation"] {
-            settings.insert(ignored.into(), Value::Null);
-        }
-        // Dropout draws from a generator that no seed controls.
-        if let Some(dropout) = settings.get_mut("model").and_then(|model| model.get_mut("dropout")) {
-            *dropout = Value::Null;
-        }
-        let fast = catching(refused, || {
-            tokenizers::canonicalize_value(&mut file).map_err(refused)?;
-            tokenizers::from_json(&file.to_string()).map_err(refused)
-        });
-        fast.map(Self::Fast).or_else(|_| {
-            let mut classic: tokenizers_classic::Tokenizer = json.parse().map_err(refused)?;
-            classic.with_padding(None).with_truncation(None).map_err(refused)?;
-            if let tokenizers_classic::ModelWrapper::BPE(model) = classic.get_model()
-                && model.dropout.is_some()
-            {
-                let mut model = model.clone();
-                model.dropout = None;
-                classic.with_model(model);
             }
-            Ok(Self::Classic(Box::new(classic)))
+            let encoding = self.classic()?.encode_fast(text, special_tokens).map_err(failed)?;
+            *ids = encoding.get_ids().iter().map(|&id| PipelineToken::from(id)).collect();
+            Ok(())
         })
     }
 
-    fn encode(&self, text: &str, special_tokens: bool, ids: &mut Vec<PipelineToken>) -> Result<()> {
-        ids.clear();
-        let options = EncodeOptions { add_special_tokens: special_tokens, ..EncodeOptions::default() };
-        let outcome = match self {
-            Self::Fast(tokenizer) => tokenizer.encode_into(text, &options, ids),
-            Self::Classic(tokenizer) => tokenizer
-                .encode_fast(text, special_tokens)
-                .map(|encoding| ids.extend(encoding.get_ids().iter().map(|&id| PipelineToken::from(id)))),
-        };
-        outcome.map_err(|error| Error::data(format!("the tokenizer failed on this text: {error}")))
+    pub(super) fn id_of(&self, token: &str) -> Option<u32> {
+        let added = self.loaded.fast.as_ref().and_then(|fast| fast.engine.get_added_vocabulary().token_to_id(token));
+        added.or_else(|| self.classic().ok()?.token_to_id(token))
     }
 
     /// Found by trying, as the two engines describe their templates differently.
-    fn frame(&self) -> Result<(usize, usize)> {
+    fn find_frame(&self) -> Result<(usize, usize)> {
         let (mut bare, mut framed) = (Vec::new(), Vec::new());
         let probe = if self.encode("a", false, &mut bare).is_ok() { "a" } else { "" };
         self.encode(probe, false, &mut bare)?;

@@ -24,6 +24,8 @@ pub(super) struct Evidence {
     /// The readings that no cell has ruled out.
     possible: u16,
     pub(super) filled: bool,
+    /// "Nan" and "Inf" are numbers only among others.
+    has_digits: bool,
     has_time: bool,
     has_zone: bool,
     lacks_zone: bool,
@@ -74,6 +76,7 @@ impl Evidence {
         Self {
             possible,
             filled: false,
+            has_digits: false,
             has_time: false,
             has_zone: false,
             lacks_zone: false,
@@ -90,6 +93,7 @@ impl Evidence {
     /// `cell` is trimmed, and is not a null.
     pub(super) fn observe(&mut self, cell: &[u8], place: Place) {
         self.filled = true;
+        self.has_digits = self.has_digits || cell.iter().any(u8::is_ascii_digit);
         if let Some(whole) = numbers::plain_digits(cell) {
             let kinds = kinds(Some(Number::Whole(whole.into())));
             self.possible &= kinds << DOT | kinds << COMMA;
@@ -123,6 +127,7 @@ impl Evidence {
         *self = Self {
             possible: self.possible & later.possible,
             filled: self.filled || later.filled,
+            has_digits: self.has_digits || later.has_digits,
             has_time: self.has_time || later.has_time,
             has_zone: self.has_zone || later.has_zone,
             lacks_zone: self.lacks_zone || later.lacks_zone,
@@ -133,18 +138,15 @@ impl Evidence {
     }
 
     fn reads_with(&self, shift: u16) -> bool {
-        self.filled && self.possible >> shift & NUMBER != 0
+        self.has_digits && self.possible >> shift & NUMBER != 0
     }
 
     /// Fails with a cell that could mean two things, and what to do about it.
-    pub(super) fn decide(&self, conventions: &Conventions) -> Result<Reading, (Place, &'static str)> {
-        let decimal = self.decimal(conventions)?;
+    pub(super) fn decide(&self, conventions: &Conventions, is_stated: bool) -> Result<Reading, (Place, &'static str)> {
+        let decimal = self.decimal(conventions, is_stated)?;
         let day_first = match (self.possible & DATE, self.swappable) {
             (DATE, Some(place)) if conventions.day_first.is_none() => {
-                return Err((
-                    place,
-                    "the day or the month could come first in this date; pass day_first=True or day_first=False",
-                ));
+                return Err((place, "the day or the month could come first; pass day_first=True or day_first=False"));
             }
             (0 | DATE, _) => conventions.day_first,
             (only, _) => Some(only == DAY_FIRST),
@@ -164,14 +166,13 @@ impl Evidence {
     }
 
     /// `None` if the column does not hold numbers.
-    fn decimal(&self, conventions: &Conventions) -> Result<Option<u8>, (Place, &'static str)> {
-        const DOUBT: &str =
-            "the mark in this number could start decimals or group thousands; pass decimal=\",\" or decimal=\".\"";
+    fn decimal(&self, conventions: &Conventions, is_stated: bool) -> Result<Option<u8>, (Place, &'static str)> {
+        const DOUBT: &str = "the mark could start decimals or group thousands; pass decimal=\",\" or decimal=\".\"";
         let has_semicolons = conventions.separators.contains(&b';');
         match (self.reads_with(DOT), self.reads_with(COMMA)) {
             (false, false) => Ok(None),
             (true, false) => Ok(Some(b'.')),
-            (false, true) if conventions.decimal_is_stated => Ok(Some(b',')),
+            (false, true) if conventions.decimal_is_stated || is_stated => Ok(Some(b',')),
             (false, true) => match self.comma {
                 Some(place) if conventions.separators.contains(&b',') => Err((
                     place,

@@ -35,7 +35,7 @@ impl Layout {
         start = (0..options.skip_rows.unwrap_or(0).min(bytes.len())).fold(start, |at, _| after_line(bytes, at));
         let quote = options.quote.unwrap_or(Some('"')).map(|mark| mark as u8);
         let separator = separator.map_or_else(|| sniff(bytes, start, quote, path), Ok)?;
-        let (dialect, mut pieces) = settle_quoting(bytes, start, Dialect { separator, quote }, options)?;
+        let (dialect, mut pieces) = settle_quoting(bytes, start, dialect_of(bytes, start, separator, quote), options)?;
 
         let has_header = options.header.unwrap_or(options.names.is_none());
         let rows = sample(bytes, start, dialect, MOST_TITLE_ROWS + 1);
@@ -64,6 +64,14 @@ impl Layout {
     }
 }
 
+/// Spaces are skipped if the first row with several cells has one after every separator.
+fn dialect_of(bytes: &[u8], start: usize, separator: u8, quote: Option<u8>) -> Dialect {
+    let tight = Dialect { separator, quote, spaced: false };
+    let first = sample(bytes, start, tight, MOST_TITLE_ROWS).into_iter().find(|(_, cells)| cells.len() > 1);
+    let is_spaced = |cell: &Cell| bytes[cell.start - 1] == separator && cell.raw(bytes).starts_with(b" ");
+    Dialect { spaced: separator != b' ' && first.is_some_and(|(_, cells)| cells[1..].iter().all(is_spaced)), ..tight }
+}
+
 /// The first rows, each with where it starts, as far as they parse.
 fn sample(bytes: &[u8], mut at: usize, dialect: Dialect, most: usize) -> Vec<(usize, Vec<Cell>)> {
     let (mut rows, enough) = (Vec::new(), at + (4 << 20));
@@ -81,7 +89,7 @@ fn sniff(bytes: &[u8], start: usize, quote: Option<u8>, path: &Path) -> Parse<u8
     let has = |extension: &str| name.split('.').skip(1).any(|part| part == extension);
     let named = if has("tsv") || has("tab") { Some(b'\t') } else { has("psv").then_some(b'|') };
     let fit = |separator: u8, quote: Option<u8>| {
-        let rows = sample(bytes, start, Dialect { separator, quote }, SAMPLE_ROWS);
+        let rows = sample(bytes, start, dialect_of(bytes, start, separator, quote), SAMPLE_ROWS);
         let widths: Vec<_> = rows.iter().map(|(_, cells)| cells.len()).collect();
         let count = |width: usize| widths.iter().filter(|&&other| other == width).count();
         // A file of one column must not lose its header to a mark that its values happen to hold.

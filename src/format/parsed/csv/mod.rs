@@ -17,6 +17,7 @@ use self::evidence::{Conventions, Evidence, Reading};
 use self::layout::Layout;
 use self::records::Cell;
 use self::values::{Column, Nulls, is_text};
+use super::texts::excerpt;
 use super::{Parse, Piece, Place, Survey, each_piece, fault};
 use crate::base::error::{Error, Result};
 use crate::base::size::counted;
@@ -159,9 +160,10 @@ fn decide(
         Conventions::new(witnesses, layouts.iter().map(|layout| layout.dialect.separator).collect(), options);
     let reading = |(name, seen): &(&String, Evidence)| {
         let seen = if is_stated_text(name) { &Evidence::new(options) } else { seen };
-        let found = seen.decide(&conventions).map_err(|(place, doubt)| {
-            super::Fault { at: place.at, message: doubt.to_owned(), column: Some(name.to_string()) }
-                .located(files, place.file)
+        let found = seen.decide(&conventions, options.type_of(name).is_some()).map_err(|(place, doubt)| {
+            let (bytes, dialect) = (files.bytes(place.file).unwrap_or_default(), layouts[place.file].dialect);
+            let message = format!("{} is ambiguous: {doubt}", excerpt(dialect.cell_at(&bytes, place.at)));
+            super::Fault { at: place.at, message, column: Some(name.to_string()) }.located(files, place.file)
         })?;
         Ok(match options.type_of(name) {
             Some(stated) => (Reading { data_type: stated.clone(), ..found }, true),

@@ -11,6 +11,8 @@ use crate::format::parsed::{LONGEST_ROW, MOST_COLUMNS, PIECE_BYTES, Parse, fault
 pub(super) struct Dialect {
     pub(super) separator: u8,
     pub(super) quote: Option<u8>,
+    /// Whether spaces after a separator are only there for the eye.
+    pub(super) spaced: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -44,6 +46,13 @@ impl Dialect {
         }
         text.extend_from_slice(rest);
         text.into()
+    }
+
+    /// The cell whose text starts at `at`, if it has no quote inside.
+    pub(super) fn cell_at(self, bytes: &[u8], at: usize) -> &[u8] {
+        let is_quoted = at > 0 && bytes.get(at - 1).copied() == self.quote;
+        let ends = |&byte: &u8| if is_quoted { Some(byte) == self.quote } else { self.ends_cell(byte) };
+        bytes.get(at..).and_then(|rest| rest.split(ends).next()).unwrap_or_default()
     }
 
     fn ends_cell(self, byte: u8) -> bool {
@@ -80,7 +89,7 @@ impl Dialect {
             let row = *at;
             let reach = &bytes[..bytes.len().min(row + LONGEST_ROW + 1)];
             loop {
-                let start = *at;
+                let start = *at + reach.iter().skip(*at).take_while(|&&byte| self.spaced && byte == b' ').count();
                 let cell = match reach.get(start) {
                     Some(&byte) if Some(byte) == self.quote => {
                         Cell { start: start + 1, end: self.closing(bytes, start)?, quoted: true }
@@ -138,7 +147,8 @@ impl Dialect {
                 piece = from + found + 1;
             }
             at = quote + 1;
-            if quote < bytes.len() && (quote == start || self.ends_cell(bytes[quote - 1])) {
+            let mut before = bytes[start..quote].iter().rev().skip_while(|&&byte| self.spaced && byte == b' ');
+            if quote < bytes.len() && before.next().is_none_or(|&byte| self.ends_cell(byte)) {
                 at = self.closing(bytes, quote)? + 1;
                 quoted(quote..at);
             }

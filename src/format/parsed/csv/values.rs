@@ -10,7 +10,7 @@ use super::evidence::{Reading, boolean};
 use super::numbers::{self, Number};
 use super::records::{Cell, Dialect};
 use crate::format::parsed::Parse;
-use crate::format::parsed::texts::Texts;
+use crate::format::parsed::texts::{Texts, without_zero_fraction};
 
 /// The markers that the user stated, if any.
 #[derive(Clone)]
@@ -89,6 +89,8 @@ impl<C: Iterator<Item = Cell>> Column<'_, C> {
             valid.append(value.is_some());
             let value = value.unwrap_or_default();
             let respelled = match target {
+                _ if target.is_integer() => numbers::normalise(value, self.reading.decimal)
+                    .map(|text| without_zero_fraction(&text).to_owned().into()),
                 _ if target.is_numeric() => numbers::normalise(value, self.reading.decimal),
                 _ if target.is_temporal() => sure_date(value, self.reading.day_first).map(|moment| iso(moment).into()),
                 _ => None,

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 
 use super::cursor::{Cursor, Word};
 use super::keys::Keys;
-use crate::format::parsed::texts::{Texts, excerpt};
+use crate::format::parsed::texts::{Texts, excerpt, without_zero_fraction};
 use crate::format::parsed::{Parse, fault};
 use crate::format::schema::cast_exactly;
 
@@ -174,7 +174,7 @@ impl Column {
 fn bits(text: &str, data_type: &DataType) -> Option<u64> {
     match data_type {
         DataType::Boolean => text.parse::<bool>().ok().map(u64::from),
-        DataType::Int64 => text.parse::<i64>().ok().map(i64::cast_unsigned),
+        DataType::Int64 => without_zero_fraction(text).parse::<i64>().ok().map(i64::cast_unsigned),
         DataType::Float64 => text.parse().ok().map(f64::to_bits),
         _ => text.parse().ok(),
     }

@@ -1,0 +1,56 @@
+//! Some stretches of a table, stored without the gaps between them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+
+use super::Reader;
+use crate::base::error::Result;
+use crate::order::Starts;
+
+pub(super) struct Subset {
+    /// Ascending.
+    pub(super) ranges: Vec<Range<u64>>,
+    places: Starts,
+}
+
+impl Subset {
+    pub(super) fn new(ranges: Vec<Range<u64>>) -> Self {
+        Self { places: Starts::from_lengths(ranges.iter().map(|range| range.end - range.start)), ranges }
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        self.places.total()
+    }
+
+    /// The rows of the table at these places in the subset.
+    pub(super) fn ranges_of(&self, places: Range<u64>) -> Vec<Range<u64>> {
+        self.places
+            .split(places)
+            .map(|(nth, own)| self.ranges[nth].start + own.start..self.ranges[nth].start + own.end)
+            .collect()
+    }
+
+    pub(super) fn middle(&self) -> Option<u64> {
+        self.ranges_of(self.len() / 2..self.len().min(self.len() / 2 + 1)).first().map(|rows| rows.start)
+    }
+
+    /// Makes a reader of the subset take the table's row numbers.
+    pub(super) fn addressed(self: &Arc<Self>, reader: Arc<dyn Reader>) -> Arc<dyn Reader> {
+        Arc::new(Addressed(Arc::clone(self), reader))
+    }
+}
+
+struct Addressed(Arc<Subset>, Arc<dyn Reader>);
+
+impl Reader for Addressed {
+    fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
+        let Subset { ranges, places } = &*self.0;
+        let place = |&row: &u64| {
+            let nth = ranges.partition_point(|range| range.end <= row);
+            places.range(nth).start + row - ranges[nth].start
+        };
+        self.1.gather(&rows.iter().map(place).collect::<Vec<_>>())
+    }
+}

@@ -1,0 +1,260 @@
+//! Conversations to token ids, with labels on the assistant's tokens.
+
+mod spans;
+mod template;
+mod values;
+
+use std::ops::Range;
+use std::str::FromStr;
+
+use arrow::array::{Array, ArrayRef};
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::Expr;
+use minijinja::Value;
+use minijinja::value::ValueKind;
+
+use self::spans::Conversation;
+use self::template::{Extra, Template};
+use super::Tokenizer;
+use super::columns::{IGNORED, Labelled, is_text};
+use super::settings::TEMPLATE;
+use super::tokenizer::failed;
+use crate::base::error::{Error, Result, catching};
+use crate::base::interrupt::check_cancelled;
+use crate::cache::{Fingerprint, Fingerprinter};
+use crate::ops::{Kernel, call};
+
+/// Which tokens of a conversation get labels.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TrainOn {
+    /// Those of the assistant's turns, each through its end-of-turn token.
+    #[default]
+    Assistant,
+    /// Those of the assistant's last turn.
+    Last,
+    /// All.
+    All,
+}
+
+impl FromStr for TrainOn {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "assistant" => Ok(Self::Assistant),
+            "last" => Ok(Self::Last),
+            "all" => Ok(Self::All),
+            _ => Err(Error::invalid(format!("{name:?} is not one of assistant, last and all"))),
+        }
+    }
+}
+
+/// A struct of `input_ids` and `labels` for each list of messages, by the tokenizer's own template.
+///
+/// Messages are structs with `role` and `content`, or JSON text. A conversation with nothing to learn from is an error.
+///
+/// ```no_run
+/// use arrowfeed::text::{Tokenizer, chat};
+/// use arrowfeed::{Dataset, Overflow, Packing, col};
+///
+/// let tokenizer = Tokenizer::load("HuggingFaceTB/SmolLM2-135M-Instruct")?;
+/// let tokens = Dataset::open("chats.jsonl")?.map("chat", chat(col("messages"), &tokenizer))?.select(["chat"])?;
+/// let rows = tokens.unnest("chat", "")?.shuffle(0)?.pack(Packing::new(2048).fit(Overflow::Drop))?;
+/// # Ok::<(), arrowfeed::Error>(())
+/// ```
+pub fn chat(messages: Expr, tokenizer: &Tokenizer) -> Chat {
+    Chat {
+        messages,
+        tokenizer: tokenizer.clone(),
+        template: None,
+        tools: None,
+        train_on: TrainOn::default(),
+        max_length: None,
+    }
+}
+
+/// The options of [`chat`].
+#[derive(Clone)]
+pub struct Chat {
+    messages: Expr,
+    tokenizer: Tokenizer,
+    template: Option<String>,
+    tools: Option<Expr>,
+    train_on: TrainOn,
+    max_length: Option<usize>,
+}
+
+impl Chat {
+    /// The text of a Jinja template, or the name of one of the tokenizer's.
+    pub fn template(self, template: impl Into<String>) -> Self {
+        Self { template: Some(template.into()), ..self }
+    }
+
+    /// The descriptions of the tools: a list, or JSON text.
+    pub fn tools(self, tools: Expr) -> Self {
+        Self { tools: Some(tools), ..self }
+    }
+
+    /// Which tokens get labels.
+    pub fn train_on(self, train_on: TrainOn) -> Self {
+        Self { train_on, ..self }
+    }
+
+    /// Keeps only this many tokens from the start.
+    pub fn max_length(self, max_length: usize) -> Self {
+        Self { max_length: Some(max_length), ..self }
+    }
+
+    /// The expression. Fails if there is no template, or it is not valid.
+    pub fn build(self) -> Result<Expr> {
+        let Self { messages, tokenizer, template, tools, train_on, max_length } = self;
+        let settings = tokenizer.settings()?;
+        let named = |name: &str| match &settings[TEMPLATE] {
+            serde_json::Value::Array(all) => all.iter().find(|one| one["name"] == name)?["template"].as_str(),
+            serde_json::Value::String(only) => (name == "default").then_some(only.as_str()),
+            by_name => by_name[name].as_str(),
+        };
+        let own = || tools.as_ref().and_then(|_| named("tool_use")).or_else(|| named("default"));
+        let source = template
+            .as_deref()
+            .map(|stated| named(stated).unwrap_or(stated))
+            .or_else(own)
+            .filter(|source| source.contains('{'));
+        let source = source.ok_or_else(|| {
+            Error::invalid(
+                "there is no chat template; pass the text of one as template=, or use a chat model's tokenizer",
+            )
+        })?;
+        if max_length == Some(0) {
+            return Err(Error::invalid("max_length must be at least 1"));
+        }
+        let tokens = settings.as_object().into_iter().flatten().filter(|(name, _)| *name != TEMPLATE);
+        let template = Template::new(source, tokens.filter_map(|(name, token)| Some((name, token.as_str()?))))?;
+        let today = template.is_dated.then(|| chrono::Local::now().date_naive());
+        let mut identity = Fingerprinter::new("chat");
+        identity
+            .part(tokenizer.fingerprint())
+            .bytes(source)
+            .bytes(settings.to_string())
+            .debug((train_on, max_length, today));
+        let kernel = ChatKernel {
+            identity: identity.finish(),
+            template,
+            train_on,
+            longest: max_length.unwrap_or(usize::MAX),
+            tokenizer: tokenizer.clone(),
+        };
+        Ok(call(kernel, [messages].into_iter().chain(tools).collect()))
+    }
+}
+
+struct ChatKernel {
+    tokenizer: Tokenizer,
+    template: Template,
+    train_on: TrainOn,
+    longest: usize,
+    identity: Fingerprint,
+}
+
+impl ChatKernel {
+    fn add(&self, messages: &Value, tools: &Value, out: &mut Labelled) -> Result<()> {
+        let is_message = |message: &Value| message.get_attr("role").is_ok_and(|role| role.as_str().is_some());
+        let all: Vec<_> = messages.try_iter().into_iter().flatten().collect();
+        if messages.kind() != ValueKind::Seq || all.is_empty() || !all.iter().all(is_message) {
+            return Err(Error::data("a conversation must be a list of one or more messages, each with a role"));
+        }
+        let text = self.template.render(&all, tools, Extra::Nothing)?;
+        let conversation = Conversation {
+            template: &self.template,
+            messages: &all,
+            tools,
+            text: &text,
+            closers: self.tokenizer.added_tokens(),
+        };
+        let spans = match self.train_on {
+            TrainOn::All => std::iter::once(0..text.len()).collect(),
+            other => conversation.spans(other == TrainOn::Last)?,
+        };
+        let tokens = self.label(&text, &spans)?;
+        let kept = &tokens[..tokens.len().min(self.longest)];
+        if !kept.iter().any(|&(_, is_labelled)| is_labelled) {
+            return Err(Error::data(match tokens.iter().any(|&(_, is_labelled)| is_labelled) {
+                true => {
+                    "max_length cuts off all that the assistant says, so no token has a label; raise it, or skip such rows"
+                }
+                false => "the assistant says nothing here, so no token has a label; filter such rows out",
+            }));
+        }
+        out.ids.extend(kept.iter().map(|&(id, _)| id as i32));
+        out.labels.extend(kept.iter().map(|&(id, is_labelled)| if is_labelled { id.into() } else { IGNORED }));
+        Ok(())
+    }
+
+    /// Each token, and whether it overlaps a span.
+    fn label(&self, text: &str, spans: &[Range<usize>]) -> Result<Vec<(u32, bool)>> {
+        // The fast engine gives no offsets. They follow from the pieces, if those give the same tokens as the whole.
+        if self.tokenizer.is_fast() {
+            let (mut whole, mut piece, mut tokens) = (Vec::new(), Vec::new(), Vec::new());
+            let borders: Vec<_> = [0]
+                .into_iter()
+                .chain(spans.iter().flat_map(|span| [span.start, span.end]))
+                .chain([text.len()])
+                .collect();
+            for (nth, pair) in borders.windows(2).enumerate().filter(|(_, pair)| pair[0] < pair[1]) {
+                self.tokenizer.encode(&text[pair[0]..pair[1]], false, &mut piece)?;
+                tokens.extend(piece.iter().map(|token| (token.id(), nth % 2 == 1)));
+            }
+            self.tokenizer.encode(text, false, &mut whole)?;
+            if whole.iter().map(|token| token.id()).eq(tokens.iter().map(|&(id, _)| id)) {
+                return Ok(tokens);
+            }
+        }
+        let encoding = catching(failed, || self.tokenizer.classic()?.encode(text, false).map_err(failed))?;
+        // A tokenizer may trim the offsets of a space down to nothing, just after it.
+        let overlaps =
+            |&(start, end): &(usize, usize)| spans.iter().any(|span| end > span.start && start.min(end - 1) < span.end);
+        Ok(encoding.get_ids().iter().copied().zip(encoding.get_offsets().iter().map(overlaps)).collect())
+    }
+}
+
+impl Kernel for ChatKernel {
+    fn name(&self) -> &str {
+        "chat"
+    }
+
+    fn fingerprint(&self) -> Fingerprint {
+        self.identity
+    }
+
+    fn output_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        let has_roles = |item: &DataType| {
+            !matches!(item, DataType::Struct(fields) if fields.find("role").is_none()) && item.is_nested()
+        };
+        match &arguments[0] {
+            DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _)
+                if has_roles(item.data_type()) => {}
+            json if is_text(json) => {}
+            other => {
+                return Err(Error::invalid(format!(
+                    "chat needs lists of messages with a role and a content, or JSON text, not {other}"
+                )));
+            }
+        }
+        Ok(DataType::Struct(Labelled::fields()))
+    }
+
+    fn run(&self, arguments: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
+        let (mut out, nulls) = (Labelled::default(), arguments[0].logical_nulls());
+        for row in 0..rows {
+            check_cancelled()?;
+            if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
+                let tools = arguments.get(1).map_or(Ok(Value::from(())), |tools| values::from_row(tools, row));
+                let added = tools.and_then(|tools| self.add(&values::from_row(&arguments[0], row)?, &tools, &mut out));
+                added.map_err(|error| error.at_element(row, rows))?;
+            }
+            out.end_row();
+        }
+        out.finish(nulls)
+    }
+}

@@ -1,0 +1,120 @@
+//! Rows as values of a template, and values as Python prints them.
+
+use arrow::array::{Array, AsArray};
+use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use minijinja::Value;
+use minijinja::value::ValueKind;
+
+use crate::base::error::{Error, Result};
+
+/// A column's value, which may be JSON text.
+pub(super) fn from_row(array: &dyn Array, row: usize) -> Result<Value> {
+    let value = from_arrow(array, row)?;
+    let Some(json) = value.as_str() else { return Ok(value) };
+    let parsed = serde_json::from_str::<serde_json::Value>(json)
+        .map_err(|error| Error::data(format!("this text is not JSON: {error}")))?;
+    Ok(Value::from_serialize(parsed))
+}
+
+fn from_arrow(array: &dyn Array, row: usize) -> Result<Value> {
+    use DataType::*;
+    let (own, cast) = (array.data_type(), |target: &DataType| arrow::compute::cast(&array.slice(row, 1), target));
+    let list = |items: &dyn Array| (0..items.len()).map(|item| from_arrow(items, item)).collect::<Result<Value>>();
+    Ok(match own {
+        _ if array.is_null(row) || own.is_null() => Value::from(()),
+        Utf8 => array.as_string::<i32>().value(row).into(),
+        Boolean => array.as_boolean().value(row).into(),
+        List(_) => list(&array.as_list::<i32>().value(row))?,
+        LargeList(item) | FixedSizeList(item, _) => from_arrow(&cast(&List(item.clone()))?, 0)?,
+        Dictionary(_, values) => from_arrow(&cast(values)?, 0)?,
+        Struct(fields) => {
+            let members = fields
+                .iter()
+                .zip(array.as_struct().columns())
+                .map(|(field, column)| Ok((field.name().as_str(), from_arrow(column, row)?)));
+            // Arrow gives every message the fields of all, and templates ask whether a key is there.
+            let members = members.collect::<Result<Vec<_>>>()?.into_iter();
+            let is_message = fields.find("role").is_some();
+            members.filter(|(name, value)| !value.is_none() || (is_message && *name == "content")).collect()
+        }
+        Map(..) => {
+            let entries = array.as_map().value(row);
+            let entry = |nth| Ok((from_arrow(entries.column(0), nth)?, from_arrow(entries.column(1), nth)?));
+            (0..entries.len()).map(entry).collect::<Result<Value>>()?
+        }
+        _ if own.is_integer() => cast(&Int64)?.as_primitive::<Int64Type>().value(0).into(),
+        _ if own.is_numeric() => cast(&Float64)?.as_primitive::<Float64Type>().value(0).into(),
+        _ => from_arrow(&cast(&Utf8)?, 0)?,
+    })
+}
+
+/// The options of Python's `json.dumps`, or else its `repr`.
+#[derive(Default)]
+pub(super) struct Style {
+    pub(super) is_json: bool,
+    pub(super) indent: Option<usize>,
+    pub(super) separators: Option<(String, String)>,
+    pub(super) sort_keys: bool,
+    pub(super) ensure_ascii: bool,
+}
+
+impl Style {
+    pub(super) fn print(&self, value: &Value, depth: usize) -> String {
+        let items = || value.try_iter().into_iter().flatten();
+        let default = (if self.indent.is_some() { "," } else { ", " }, ": ");
+        let (comma, colon) = self.separators.as_ref().map_or(default, |(comma, colon)| (comma, colon));
+        let (open, parts, close): (_, Vec<_>, _) = match (value.kind(), value.as_str()) {
+            (_, Some(text)) => return self.quoted(text),
+            (ValueKind::Seq | ValueKind::Iterable, _) => {
+                ('[', items().map(|item| self.print(&item, depth + 1)).collect(), ']')
+            }
+            (ValueKind::Map, _) => {
+                let mut keys: Vec<_> = items().collect();
+                if self.sort_keys {
+                    keys.sort();
+                }
+                let name = |key: &Value| if self.is_json { self.quoted(&key.to_string()) } else { self.print(key, 0) };
+                let member = |key: &Value| {
+                    format!("{}{colon}{}", name(key), self.print(&value.get_item(key).unwrap_or_default(), depth + 1))
+                };
+                ('{', keys.iter().map(member).collect(), '}')
+            }
+            (ValueKind::None | ValueKind::Undefined, _) if self.is_json => return "null".to_owned(),
+            (ValueKind::Bool, _) if self.is_json => return value.is_true().to_string(),
+            (ValueKind::Number, _) if !value.is_integer() => {
+                return float(f64::try_from(value.clone()).unwrap_or(f64::NAN));
+            }
+            _ => return value.to_string(),
+        };
+        let line = |depth: usize| {
+            self.indent
+                .filter(|_| !parts.is_empty())
+                .map_or(String::new(), |width| format!("\n{}", " ".repeat(width * depth)))
+        };
+        format!("{open}{}{}{}{close}", line(depth + 1), parts.join(&format!("{comma}{}", line(depth + 1))), line(depth))
+    }
+
+    fn quoted(&self, text: &str) -> String {
+        if self.is_json {
+            let json = serde_json::Value::from(text).to_string();
+            let escaped =
+                |unit: u16| if unit < 0x7f { char::from(unit as u8).to_string() } else { format!("\\u{unit:04x}") };
+            return if self.ensure_ascii { json.encode_utf16().map(escaped).collect() } else { json };
+        }
+        let quote = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
+        let escaped = text.chars().map(|mark| match mark {
+            '\\' | '\n' | '\r' | '\t' => mark.escape_default().to_string(),
+            _ if mark == quote => format!("\\{mark}"),
+            _ if mark.is_control() || mark == '\u{a0}' => format!("\\x{:02x}", u32::from(mark)),
+            _ => mark.to_string(),
+        });
+        format!("{quote}{}{quote}", escaped.collect::<String>())
+    }
+}
+
+/// Python changes to an exponent where Rust's debug form does, but gives it a sign and two digits.
+fn float(value: f64) -> String {
+    let text = format!("{value:?}");
+    let parts = text.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?)));
+    parts.map_or(text.clone(), |(digits, power)| format!("{digits}e{power:+03}"))
+}
