@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import operator
-from collections.abc import Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -48,7 +50,10 @@ class Loader:
         self._convert = _frameworks.array_converter(options.framework)
         self._other = partial(_collate.other, schema=dataset.schema, convert=self._convert)
         self._finish = Finisher(_frameworks.batch_converter(options.framework), options.transform)
+        may_refuse = options.framework != "arrow" and _collate.may_refuse(dataset.schema)
+        self._is_bare = not (self._finish.is_needed or may_refuse)
         self._undelivered = Undelivered()
+        self._unasked: weakref.WeakSet[_Unasked] = weakref.WeakSet()
         self._group = None if options.ranks else _ranks.of_torch()
         make = partial(_native_loader, dataset, options)
         self._native = make(options.ranks) if options.ranks else _ranks.implied(make, self._group)
@@ -68,12 +73,22 @@ class Loader:
         """Has `set_epoch`, for trainers such as Lightning that look for it there."""
         return Sampler(self)
 
+    @property
+    def batch_sampler(self) -> None:
+        """None. Lightning reads it from whatever has a `sampler`."""
+
     def set_epoch(self, epoch: int) -> None:
         """Makes `epoch` the one that the next `iter(loader)` starts. The epoch of a loaded state keeps its position."""
         self._native.set_epoch(_arguments.integer("epoch", epoch))
+        self._unasked.clear()
         self._undelivered = Undelivered()
 
     def __iter__(self) -> Iterator[Any]:
+        # A chain asks for its iterator with the first batch, and runs no Python after that.
+        return itertools.chain(_Unasked(self._begin(), self._unasked))
+
+    def _begin(self) -> Iterator[Any]:
+        self._unasked.clear()
         native = self._current()
         batches: _native.Scan | _native.ArrayEpoch
         if self._options.framework == "arrow":
@@ -82,7 +97,7 @@ class Loader:
             batches = native.array_epoch(None, self._convert, Ragged, self._other)
         self._undelivered = Undelivered()
         # The native iterator is handed over bare where it can be, so that no Python runs for each batch.
-        return FinishedEpoch(native, batches, self._finish, self._undelivered) if self._finish.is_needed else batches
+        return batches if self._is_bare else FinishedEpoch(native, batches, self._finish, self._undelivered)
 
     def __len__(self) -> int:
         """The number of batches that this rank gets in a whole epoch."""
@@ -112,6 +127,7 @@ class Loader:
         except (TypeError, ValueError) as error:
             raise InvalidError(f"this is not a state that state_dict() gave: {error}") from None
         self._native.load_state(text)
+        self._unasked.clear()
         self._undelivered = Undelivered()
 
     def batch_at(self, step: int, epoch: int = 0) -> Any:
@@ -191,8 +207,28 @@ class Sampler:
         self._loader = loader
 
     def set_epoch(self, epoch: int) -> None:
-        """The same as `Loader.set_epoch`."""
-        self._loader.set_epoch(epoch)
+        """As `Loader.set_epoch`. It also holds for an iterator that has not been asked for a batch yet.
+
+        That is how a `DataLoader` behaves, and Lightning relies on it: its first `iter` comes before `set_epoch`.
+        """
+        loader, epoch = self._loader, _arguments.integer("epoch", epoch)
+        for unasked in list(loader._unasked):
+            loader._native.load_state(loader._state())
+            unasked.begin = loader._begin
+        loader.set_epoch(epoch)
+
+
+class _Unasked:
+    """A loader's newest iterator, which can be exchanged until it is first asked for a batch."""
+
+    def __init__(self, batches: Iterator[Any], listed: weakref.WeakSet[_Unasked]) -> None:
+        self.begin: Callable[[], Iterator[Any]] = lambda: batches
+        self._listed = listed
+        listed.add(self)
+
+    def __iter__(self) -> Iterator[Any]:
+        self._listed.discard(self)
+        return self.begin()
 
 
 def _native_loader(dataset: Dataset, options: Options, ranks: _ranks.Ranks | None) -> _native.Loader:
