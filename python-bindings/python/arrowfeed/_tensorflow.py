@@ -41,7 +41,7 @@ def dataset(source: Dataset, epoch: int, options: dict[str, Any]) -> Any:
             yield {name: _value(batch[name], spec, name) for name, spec in signature.items()}
 
     result, count = tf.data.Dataset.from_generator(next_epoch, output_signature=signature), len(loader)
-    rank, world_size = loader._native.ranks()
+    rank, world_size = loader.rank, loader.world_size
     if not is_batched:
         # The map gives a row of a ragged tensor the spec of the plain tensor that it is.
         result = result.unbatch().map(lambda row: row)

@@ -1,0 +1,206 @@
+"""The Hugging Face `Trainer`, fed by arrowfeed's loader. Importing this module imports transformers.
+
+from arrowfeed.huggingface import Trainer
+
+trainer = Trainer(model=model, args=args, train_dataset=rows.shuffle(0).pack(2048).batch(8))
+trainer.train(resume_from_checkpoint=True)
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import warnings
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from . import _arguments
+from ._dataset import Dataset
+from ._errors import InvalidError, NotFoundError
+
+try:
+    import transformers
+    from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
+
+    from ._trainer_feed import EvaluationFeed, Feed
+except ImportError as error:
+    raise ImportError(f"arrowfeed.huggingface needs: pip install 'arrowfeed[huggingface]' ({error})") from error
+
+if not hasattr(transformers.Trainer, "get_resumed_dataloader"):
+    # An older one would skip batches on top of the restored position.
+    raise ImportError(f"arrowfeed.huggingface needs transformers 5.27 or later, not {transformers.__version__}")
+
+__all__ = ["Trainer"]
+
+_STATE_FILE = "arrowfeed_state.json"
+_LOADER_OPTIONS = ("rank", "world_size", "seed", "threads", "prefetch", "on_error", "transform")
+
+
+class _Start(NamedTuple):
+    """Where a resumed run goes on, in the batches of this run."""
+
+    epoch: int
+    skipped: int
+    left: int
+
+
+class Trainer(transformers.Trainer):  # type: ignore[misc]
+    """A `transformers.Trainer` whose datasets may be batched arrowfeed datasets. Others work as they always do.
+
+    The dataset decides the order, the batch size and the padding; the arguments for those, and the `data_collator`,
+    do not apply to it. A checkpoint holds the loader's state, so a run resumes at the next sample without reading
+    the earlier ones, also on another number of processes.
+
+    Args:
+        loader_options: For `Dataset.loader`: `seed`, `threads`, `prefetch`, `on_error`, `transform`, and `rank` and
+            `world_size` if the Trainer's data-parallel ones are not right. Evaluation gets no `transform`.
+    """
+
+    def __init__(self, *args: Any, loader_options: Mapping[str, Any] | None = None, **kwargs: Any) -> None:
+        self._loader_options = dict(loader_options or {})
+        for name in self._loader_options:
+            _arguments.choice("each key of loader_options", name, _LOADER_OPTIONS)
+        self._feed: Feed | None = None
+        self._checkpoint: Path | None = None
+        self._start: _Start | None = None
+        self._before_step: tuple[int, dict[str, Any]] | None = None
+        super().__init__(*args, **kwargs)
+
+    def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """As in transformers."""
+        folder = get_last_checkpoint(self.args.output_dir) if resume_from_checkpoint is True else resume_from_checkpoint
+        self._checkpoint = Path(folder) if folder and not self.args.ignore_data_skip else None
+        self._feed = self._start = self._before_step = None
+        return super().train(folder or resume_from_checkpoint, *args, **kwargs)
+
+    def get_train_dataloader(self) -> Any:
+        """The loader of this rank. It does not go through accelerate, which would shard it again and read ahead."""
+        if not isinstance(self.train_dataset, Dataset):
+            return super().get_train_dataloader()
+        if self.args.auto_find_batch_size:
+            raise InvalidError("auto_find_batch_size cannot change the size that batch() was given; turn it off")
+        collator = self.data_collator
+        if (
+            collator is not transformers.default_data_collator
+            and type(collator) is not transformers.DataCollatorWithPadding
+        ):
+            warnings.warn(
+                "arrowfeed's batches skip the data_collator; use map(), or a loader's transform", stacklevel=2
+            )
+        return Feed(self.train_dataset, self._model_columns(), self._options())
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        """As in transformers. Every evaluation reads epoch 0."""
+        dataset = self.eval_dataset if eval_dataset is None else eval_dataset
+        dataset = self.eval_dataset[dataset] if isinstance(dataset, str) else dataset
+        if not isinstance(dataset, Dataset):
+            return super().get_eval_dataloader(eval_dataset)
+        return EvaluationFeed(dataset, self._model_columns(), self._options() | {"transform": None})
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        """As in transformers."""
+        if not isinstance(test_dataset, Dataset):
+            return super().get_test_dataloader(test_dataset)
+        return self.get_eval_dataloader(test_dataset)
+
+    def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
+        """As in transformers. The metrics see each row once, on any number of processes."""
+        if not isinstance(dataloader, EvaluationFeed):
+            return super().evaluation_loop(dataloader, *args, **kwargs)
+        self.gather_function: Any = partial(dataloader.gather, self.accelerator, self.args.eval_batch_size)
+        try:
+            return super().evaluation_loop(dataloader, *args, **kwargs)
+        finally:
+            self.gather_function = self.accelerator.gather_for_metrics
+
+    def num_examples(self, dataloader: Any) -> Any:
+        """As in transformers, for its logs."""
+        return dataloader.rows if isinstance(dataloader, Feed) else super().num_examples(dataloader)
+
+    def get_total_train_batch_size(self, args: Any) -> Any:
+        """As in transformers, for its logs."""
+        if self._feed is None:
+            return super().get_total_train_batch_size(args)
+        return self._feed.rows_per_step() * args.gradient_accumulation_steps
+
+    def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
+        """Restores the loader, and counts the steps and epochs to come from its position."""
+        self._feed = dataloader if isinstance(dataloader, Feed) else None
+        if self._feed is not None and not len(self._feed):
+            raise InvalidError("the train_dataset has too few rows to give each process a batch")
+        values = super().set_initial_training_values(args, dataloader)
+        if self._feed is None or self._checkpoint is None:
+            return values
+        epochs, updates_per_epoch, *middle, max_steps = values
+        saved = _read_state(self._checkpoint)
+        self._feed.loader.load_state_dict(saved["loader"])
+        epoch, left = saved["loader"]["epoch"], self._feed.steps_left(saved["loader"])
+        if not left:
+            epoch, left = epoch + 1, len(self._feed)
+        updates = updates_per_epoch - math.ceil(left / args.gradient_accumulation_steps)
+        self._start = _Start(epoch, updates * args.gradient_accumulation_steps, left)
+        # The Trainer derives its place from the step, which is off by this much once a step takes other rows.
+        drift = saved["global_step"] - (epoch * updates_per_epoch + updates)
+        if args.max_steps > 0:
+            epochs = math.ceil((max_steps - drift) / updates_per_epoch)
+        else:
+            max_steps += drift
+        # Left to itself, a finished run would take one more step.
+        return epochs if saved["global_step"] < max_steps else min(epochs, epoch), updates_per_epoch, *middle, max_steps
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        """Our loader is in its place already, so there is nothing to skip."""
+        return dataloader if isinstance(dataloader, Feed) else super().get_resumed_dataloader(dataloader, num_batches)
+
+    def get_batch_samples(self, epoch_iterator: Iterator[Any], *args: Any, **kwargs: Any) -> Any:
+        """Takes all the batches of an optimiser step. They do not count as seen until that step is made."""
+        if self._feed is not None:
+            self._before_step = self.state.global_step, self._feed.loader.state_dict()
+        return super().get_batch_samples(epoch_iterator, *args, **kwargs)
+
+    def _init_training_state(self, *args: Any, **kwargs: Any) -> Any:
+        derived = super()._init_training_state(*args, **kwargs)
+        return derived if self._start is None else (self._start.epoch, self._start.skipped)
+
+    def _run_epoch(self, **kwargs: Any) -> Any:
+        if self._start is not None and kwargs["epoch"] == self._start.epoch:
+            kwargs["steps_in_epoch"] = self._start.skipped + self._start.left
+        return super()._run_epoch(**kwargs)
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        if self._feed is not None and self.args.should_save:
+            step, state = self.state.global_step, self._feed.loader.state_dict()
+            if self._before_step is not None and self._before_step[0] == step:
+                state = self._before_step[1]
+            # It goes first, so that no checkpoint is complete or uploaded without it.
+            folder = Path(self._get_output_dir(trial=trial), f"{PREFIX_CHECKPOINT_DIR}-{step}")
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / _STATE_FILE).write_text(json.dumps({"global_step": step, "loader": state}), encoding="utf-8")
+        super()._save_checkpoint(model, trial)
+
+    def _options(self) -> dict[str, Any]:
+        if self.get_sp_size() > 1:
+            raise InvalidError("sequence parallelism needs a torch DataLoader; pass the rows' to_torch() instead")
+        if self._loader_options.keys() & {"rank", "world_size"}:
+            return self._loader_options
+        # Neighbouring processes that share out one model or one sequence need the same batch.
+        sharing = self.get_tp_size() * self.get_cp_size()
+        ranks = {"rank": self.args.process_index // sharing, "world_size": self.args.world_size // sharing}
+        return ranks | self._loader_options
+
+    def _model_columns(self) -> list[str] | None:
+        if not self.args.remove_unused_columns:
+            return None
+        self._set_signature_columns_if_needed()
+        return list(self._signature_columns)
+
+
+def _read_state(checkpoint: Path) -> dict[str, Any]:
+    path = checkpoint / _STATE_FILE
+    try:
+        return dict(json.loads(path.read_text(encoding="utf-8")))
+    except FileNotFoundError:
+        remedy = "to resume from the start of an epoch without it, set ignore_data_skip=True"
+        raise NotFoundError(f"{checkpoint} has no {_STATE_FILE}; {remedy}", file=str(path)) from None

@@ -1,0 +1,143 @@
+"""PyTorch: a plain training loop, and `to_torch` inside a stock DataLoader."""
+
+import copy
+import datetime
+import pickle
+import sys
+
+import arrowfeed as af
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+from support import numbers, run, write
+from torch.utils.data import DataLoader, DistributedSampler
+from trainer_support import Line, order, samples
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+
+
+def column(batches, name="id"):
+    return [value for batch in batches for value in batch[name].tolist()]
+
+
+def test_a_plain_loop_fits_a_line():
+    model, rows = Line(), samples().shuffle(0)
+    optimiser = torch.optim.SGD(model.parameters(), lr=0.05)
+    loader = rows.batch(4).loader("torch")
+    for _ in range(10):
+        for batch in loader:
+            optimiser.zero_grad()
+            model(batch["id"], batch["x"], batch["label"])["loss"].backward()
+            optimiser.step()
+    assert model.seen == [row for epoch in range(10) for row in order(rows, epoch)]
+    assert model.eval().layers(torch.tensor([[0.0], [1.0]])).flatten().tolist() == pytest.approx([1, 3], abs=0.3)
+
+
+def test_the_default_collate_keeps_types_and_shapes():
+    pixels = np.arange(18, dtype=np.uint8).reshape(3, 2, 3)
+    columns = {
+        "small": np.array([1, 2, 3], np.int16),
+        "score": np.array([0.5, 1.5, 2.5], np.float32),
+        "good": [True, False, True],
+        "text": ["a", "b", "c"],
+        "pixels": pixels,
+        "pair": pa.array([[1, 2], [3, 4], [5, 6]], pa.list_(pa.int32())),
+        "nested": [{"x": 1, "name": "p"}, {"x": 2, "name": "q"}, {"x": 3, "name": "r"}],
+    }
+    dataset = af.from_dict(columns).to_torch()
+    assert isinstance(dataset, torch.utils.data.Dataset) and len(dataset) == 3
+    [batch] = DataLoader(dataset, batch_size=3)
+    for name in ("small", "score", "good", "pixels"):
+        torch.testing.assert_close(batch[name], torch.as_tensor(np.array(columns[name])))
+    torch.testing.assert_close(batch["pair"], torch.tensor([[1, 2], [3, 4], [5, 6]], dtype=torch.int32))
+    assert batch["text"] == ["a", "b", "c"]
+    assert (batch["nested"]["x"].tolist(), batch["nested"]["name"]) == ([1, 2, 3], ["p", "q", "r"])
+
+
+def test_items_by_index(tmp_path):
+    tokens, day = [[1, 2], [], [3], [4, 5, 6]], datetime.date(2020, 1, 2)
+    dataset = af.open(write(tmp_path / "a.arrow", {"tokens": tokens, "day": [day] * 4}, rows=2)).to_torch()
+    assert [row["tokens"].tolist() for row in dataset.__getitems__([3, 1, 3, -4])] == [[4, 5, 6], [], [4, 5, 6], [1, 2]]
+    assert dataset.__getitems__([]) == []
+    assert dataset[np.int64(2)]["day"] == np.datetime64(day)
+    dataset[torch.tensor(0)]["tokens"].zero_()
+    assert [row["tokens"].tolist() for row in dataset] == tokens
+    for index in (4, -5):
+        with pytest.raises(af.RowIndexError, match=str(index)):
+            dataset[index]
+    with pytest.raises(af.ArgumentTypeError):
+        dataset["tokens"]
+    with pytest.raises(af.InvalidError, match="epoch"):
+        dataset.set_epoch(-1)
+
+
+def test_a_null_number_names_its_column():
+    with pytest.raises(af.DataError, match='"b" has a null'):
+        af.from_dict({"a": [1, 2], "b": [1, None]}).to_torch()[1]
+
+
+@pytest.mark.parametrize("batched", [False, True], ids=["rows", "batches"])
+def test_set_epoch_reaches_persistent_forked_workers(batched, tmp_path):
+    source = af.open(write(tmp_path / "a.parquet", {"id": range(60)}, rows=16))
+    rows = source.filter("id % 3 > 0").map(lambda row: {"twice": 2 * row["id"]}).shuffle(1).map(u=af.random.uniform())
+    dataset = (rows.batch(7) if batched else rows).to_torch()
+    # The threads of this process are running when it forks.
+    assert dataset[0]
+    options = {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": "fork", "timeout": 120}
+    loader = DataLoader(dataset, batch_size=None if batched else 7, **options)
+    for epoch in (0, 1, 5):
+        dataset.set_epoch(epoch)
+        batches = list(loader)
+        assert column(batches) == order(rows, epoch)
+        assert column(batches, "twice") == [2 * row for row in order(rows, epoch)]
+        assert column(batches, "u") == order(rows, epoch, "u")
+    assert order(rows, 0) != order(rows, 1)
+
+
+def test_set_epoch_reaches_a_spawned_worker():
+    rows = numbers(9).shuffle(0)
+    dataset = rows.to_torch()
+    loader = DataLoader(dataset, batch_size=4, num_workers=1, persistent_workers=True, multiprocessing_context="spawn")
+    for epoch in (0, 1):
+        dataset.set_epoch(epoch)
+        assert column(loader) == order(rows, epoch)
+
+
+def test_a_copy_starts_in_the_same_epoch_and_goes_its_own_way(tmp_path):
+    rows = af.open(write(tmp_path / "a.parquet", {"id": range(5000)})).shuffle(0)
+    dataset = rows.to_torch()
+    dataset.set_epoch(3)
+    pickled = pickle.dumps(dataset)
+    assert len(pickled) < 4000
+    copies = [pickle.loads(pickled), copy.deepcopy(dataset)]
+    dataset.set_epoch(4)
+    for each in copies:
+        assert column(DataLoader(each, batch_size=5000)) == order(rows, 3)
+
+
+def test_sharding_is_left_to_the_sampler(monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    dataset = numbers(8).to_torch()
+    sampler = DistributedSampler(dataset, num_replicas=2, rank=1, shuffle=False)
+    assert column(DataLoader(dataset, batch_size=3, sampler=sampler)) == [1, 3, 5, 7]
+    assert column(DataLoader(numbers(8).batch(3).to_torch(), batch_size=None)) == list(range(8))
+
+
+def test_importing_arrowfeed_imports_no_framework():
+    script = """
+        import sys
+        import arrowfeed as af
+        assert len(list(af.from_dict({"x": [1, 2]}).shuffle().batch(1).loader())) == 2
+        print(*sys.modules)
+    """
+    frameworks = {"torch", "tensorflow", "keras", "jax", "paddle", "transformers", "accelerate", "lightning"}
+    assert not frameworks & set(run(script).stdout.split())
+
+
+@pytest.mark.parametrize("framework", ["torch", "tensorflow"])
+def test_a_missing_framework_is_named(framework, monkeypatch):
+    monkeypatch.setitem(sys.modules, framework, None)
+    with pytest.raises(af.InvalidError, match=f"pip install {framework}"):
+        getattr(numbers(1), f"to_{framework}")()
