@@ -102,6 +102,13 @@ def test_awkward_texts_with_each_option(name):
     assert_lists(table["cut"].to_pylist(), encode(cut, AWKWARD))
 
 
+def test_a_byte_level_vocabulary_with_a_raw_newline():
+    vocabulary = {token: index for index, token in enumerate(["\n", *sorted(pre_tokenizers.ByteLevel.alphabet())])}
+    tokenizer = Tokenizer(models.BPE(vocabulary, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel()
+    assert tokenize(["a\nb"], tokenizer) == encode(tokenizer, ["a\nb"])
+
+
 def test_append_ends_every_row():
     expected = [[*ids, 50256] for ids in encode(reference(GPT2), AWKWARD)]
     assert_lists(tokenize(AWKWARD, GPT2, append="<|endoftext|>"), expected)
