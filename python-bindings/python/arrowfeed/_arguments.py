@@ -1,5 +1,6 @@
 """Checks of arguments, so that a mistake is reported at the call and in the caller's words."""
 
+import contextlib
 import math
 import numbers
 import operator
@@ -39,9 +40,10 @@ def number(what: str, value: object) -> float:
     """A finite Python or NumPy number."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise wrong_type(what, "a number", value)
-    if not math.isfinite(value):
-        raise InvalidError(f"{what} must be finite, not {value}")
-    return float(value)
+    with contextlib.suppress(OverflowError):
+        if math.isfinite(value):
+            return float(value)
+    raise InvalidError(f"{what} must be a finite float64, not {value}")
 
 
 def seed(value: object) -> int:

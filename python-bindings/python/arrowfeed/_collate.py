@@ -38,6 +38,12 @@ def other(column: pa.Array, schema: pa.Schema, convert: Convert = None) -> Any:
         ) from None
 
 
+def may_refuse(schema: pa.Schema) -> bool:
+    """Whether `other` could meet a null in a batch of these columns, where the native module would not."""
+    types = [type_.value_type if is_list(type_) else type_ for type_ in schema.types]
+    return any(pa.types.is_nested(type_) or pa.types.is_dictionary(type_) for type_ in types)
+
+
 def _converted(column: pa.Array, convert: Convert) -> Any:
     type_ = column.type
     if pa.types.is_dictionary(type_):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import _native, _seeded
-from ._errors import CancelledError, FunctionError
+from ._errors import FunctionError
 from ._functions import name_of
 
 Transform = Callable[[Any, "np.random.Generator"], Any]
@@ -50,7 +50,7 @@ class Undelivered:
 
 
 class FinishedEpoch:
-    """An epoch whose batches go through a `Finisher`."""
+    """An epoch whose batches go through Python. One that fails there leaves the state as it was."""
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class FinishedEpoch:
         undelivered: Undelivered,
     ) -> None:
         self._loader = loader
-        self._batches: _native.Scan | _native.ArrayEpoch | None = batches
+        self._batches = batches
         self._finish = finish
         self._undelivered = undelivered
 
@@ -68,16 +68,13 @@ class FinishedEpoch:
         return self
 
     def __next__(self) -> Any:
-        if self._batches is None:
-            raise CancelledError("this iteration has failed; start a new one")
-        state = self._loader.state()
-        batch = next(self._batches)
-        self._undelivered.state = state
+        undelivered = self._undelivered
+        undelivered.state = undelivered.state or self._loader.state()
         try:
-            batch = self._finish(batch, self._batches.last_key)
-        except BaseException:
-            # Going on would leave this batch out.
-            self._batches = None
+            batch = next(self._batches)
+        except StopIteration:
+            undelivered.state = None
             raise
-        self._undelivered.state = None
+        batch = self._finish(batch, self._batches.last_key)
+        undelivered.state = None
         return batch

@@ -172,7 +172,8 @@ class Loader:
             seconds[stage] = seconds.get(stage, 0.0) + more
             waited += more
         stages = dict(sorted(seconds.items(), key=lambda stage: -stage[1]))
-        return {"batches": batches, "waited_seconds": waited, "slowest": next(iter(stages), None), "stages": stages}
+        slowest = next((stage for stage, spent in stages.items() if spent), None)
+        return {"batches": batches, "waited_seconds": waited, "slowest": slowest, "stages": stages}
 
     def __reduce__(self) -> tuple[Any, ...]:
         try:

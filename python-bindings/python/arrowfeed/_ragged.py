@@ -34,7 +34,9 @@ class Ragged:
         return self.values[int(self.offsets[row]) : int(self.offsets[row + 1])]
 
     def __iter__(self) -> Iterator[Any]:
-        return (self.values[start:end] for start, end in pairwise(self.offsets.tolist()))
+        # TensorFlow's tensors alone have no `tolist`.
+        offsets = self.offsets if hasattr(self.offsets, "tolist") else self.offsets.numpy()
+        return (self.values[start:end] for start, end in pairwise(offsets.tolist()))
 
     def __repr__(self) -> str:
         return f"Ragged(values={self.values!r}, offsets={self.offsets!r})"
