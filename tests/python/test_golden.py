@@ -1,0 +1,144 @@
+"""Orders, draws and the state's format are stored formats: a checkpoint must resume alike in every later release.
+
+A failure here means that saved states would go on with other samples. To pin a new case, run this file as a script:
+it adds what is missing and never changes what is there.
+"""
+
+import json
+from pathlib import Path
+
+import arrowfeed as af
+import numpy as np
+import pyarrow as pa
+import pytest
+from rank_support import column, epoch_rows, loaders, rows_of, steps
+from support import numbers
+
+GOLDEN = Path(__file__).with_name("golden")
+
+
+def documents(first=0):
+    """Each token is the number of its document."""
+    tokens = [[row] * (1 + row * row % 11) for row in range(first, first + 20)]
+    return af.from_arrow(pa.table({"input_ids": pa.array(tokens, pa.list_(pa.int32()))}))
+
+
+def epochs(dataset, name="id", **options):
+    return [column(epoch_rows(dataset, epoch, **options), name) for epoch in (0, 1)]
+
+
+def some_of(rows):
+    return [rows.batch(8).loader().batch_at(step, epoch)["id"].tolist() for step, epoch in ((0, 0), (9999, 5))]
+
+
+def batches_by_tokens(rows):
+    [loader] = loaders(rows.batch_by_tokens("input_ids", 24), 1)
+    return [[[row["input_ids"][0] for row in batch] for [batch] in steps([loader])] for _ in range(2)]
+
+
+def mixed():
+    parts = [numbers(count).map(id=f"id + {100 * part}").shuffle(part) for part, count in enumerate((7, 10, 4))]
+    return af.mix(parts, [0.5, 0.3, 0.2])
+
+
+def draws(expression, rows=None, **options):
+    return epochs((numbers(6) if rows is None else rows).map(x=expression), "x", **options)
+
+
+def transform_keys():
+    ranks = loaders(numbers(4).batch(1), 2, seed=3, transform=lambda _, rng: int(rng.bit_generator.random_raw()))
+    return [[list(loader) for loader in ranks] for _ in range(2)]
+
+
+def replaced():
+    rows = numbers(20).map(lambda row: {"y": 1 // (row["id"] % 4)}, schema={"y": "int64"})
+    with pytest.warns(UserWarning):
+        return epochs(rows, on_error="replace")
+
+
+ORDERS = {
+    "shuffle": lambda: epochs(numbers(20).shuffle(0)),
+    "shuffle with the largest seed": lambda: epochs(numbers(9).shuffle(2**64 - 1)),
+    "shuffle of many": lambda: some_of(numbers(1_000_003).shuffle(1)),
+    "window": lambda: some_of(numbers(100_000).shuffle(1, window="64kB")),
+    "shuffle, limit and repeat": lambda: epochs(numbers(20).shuffle(2).limit(6).repeat(2)),
+    "split": lambda: [column(part) for part in numbers(20).split([0.5, 0.3, 0.2], seed=3)],
+    "stratified split": lambda: [column(part) for part in numbers(20).map(k="id % 3").split([0.7, 0.3], stratify="k")],
+    "sample": lambda: epochs(numbers(50).sample(10, seed=4)),
+    "sample with replacement": lambda: epochs(numbers(8).sample(12, replace=True, seed=4)),
+    "weighted sample": lambda: epochs(numbers(50).sample(10, weights="id", seed=4)),
+    "weighted sample with replacement": lambda: epochs(numbers(8).sample(12, weights="id", replace=True, seed=4)),
+    "mix": lambda: epochs(mixed()),
+    "shard": lambda: epochs(numbers(20).shuffle(5).shard(index=1, count=3)),
+    "pack": lambda: epochs(documents().shuffle(6).pack(12), "input_ids"),
+    "pack to fit": lambda: epochs(documents().shuffle(6).pack(12, mode="fit", pad_id=-1), "input_ids"),
+    "batch_by_tokens": lambda: batches_by_tokens(documents()),
+    "shuffled batch_by_tokens": lambda: batches_by_tokens(documents().shuffle(7)),
+    "padding": lambda: column(rows_of(steps(loaders(numbers(5).batch(1), 4, remainder="pad")))),
+    "replacement": replaced,
+}
+
+DRAWS = {
+    "uniform": lambda: draws(af.random.uniform(-1, 3)),
+    "normal": lambda: draws(af.random.normal(2, 0.5)),
+    "coin": lambda: draws(af.random.coin(0.4), numbers(16)),
+    "choice": lambda: draws(af.random.choice(range(100))),
+    "weighted choice": lambda: draws(af.random.choice([0, 1, 2], weights=[1, 2, 3]), numbers(16)),
+    "in SQL": lambda: draws("random_uniform(0, 1)"),
+    "another seed": lambda: draws(af.random.uniform(), seed=11),
+    "two in one map": lambda: draws(af.random.uniform() + 10 * af.random.uniform()),
+    "after another": lambda: draws(af.random.uniform(), numbers(6).map(y=af.random.coin())),
+    "repeated rows": lambda: draws(af.random.uniform(), numbers(3).repeat(2)),
+    "mixed rows": lambda: draws(af.random.uniform(), mixed().limit(6)),
+    "packed rows": lambda: draws(af.random.uniform(), documents().shuffle(6).pack(20)),
+    "rng": lambda: epochs(numbers(4).map(lambda _, rng: {"x": int(rng.bit_generator.random_raw()) >> 40}), "x"),
+    "transform": lambda: (np.array(transform_keys(), np.uint64) >> np.uint64(40)).tolist(),
+}
+
+
+def corpus():
+    parts = [documents().filter("length(input_ids) > 1").shuffle(1).pack(4), documents(50).pack(4).shuffle(2)]
+    return af.mix(parts, [3, 1], rows=16).map(x=af.random.choice(range(1000))).select("input_ids", "x")
+
+
+def stopped():
+    """A state in the second epoch, and the rest of that epoch."""
+    ranks = loaders(corpus().batch(3), 2)
+    list(steps(ranks))
+    rest = steps(ranks)
+    next(rest)
+    return {"state": ranks[0].state_dict(), "rest": rows_of(rest)}
+
+
+def pinned(file):
+    return json.loads((GOLDEN / file).read_text())
+
+
+@pytest.mark.parametrize("case", ORDERS)
+def test_orders(case):
+    assert ORDERS[case]() == pinned("orders.json")[case]
+
+
+@pytest.mark.parametrize("case", DRAWS)
+def test_draws(case):
+    # Logarithms and cosines may differ in their last bit between platforms.
+    np.testing.assert_allclose(np.array(DRAWS[case](), float), np.array(pinned("draws.json")[case], float), rtol=1e-12)
+
+
+def test_the_format_of_a_state():
+    now = stopped()
+    assert now == pinned("states.json")[f"version {now['state']['version']}"]
+
+
+def test_the_states_of_all_releases_load():
+    for saved in pinned("states.json").values():
+        assert rows_of(steps(loaders(corpus().batch(2), 3, saved["state"]))) == saved["rest"] != []
+
+
+if __name__ == "__main__":
+    states = {f"version {stopped()['state']['version']}": stopped}
+    for file, cases in {"orders.json": ORDERS, "draws.json": DRAWS, "states.json": states}.items():
+        known = pinned(file) if (GOLDEN / file).exists() else {}
+        known |= {case: make() for case, make in cases.items() if case not in known}
+        lines = [f"  {json.dumps(case)}: {json.dumps(value)}" for case, value in known.items()]
+        (GOLDEN / file).write_text("{\n" + ",\n".join(lines) + "\n}\n")
