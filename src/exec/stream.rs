@@ -46,7 +46,7 @@ fn pruning<'a>(chain: &'a Chain, hints: &[Expr]) -> Option<(&'a Arc<dyn Source>,
         .filter_map(|(condition, input)| rules::in_stored_terms(condition, input))
         .reduce(|all, next| all.and(next))?;
     let builder = PruningPredicateBuilder::new().with_file_schema(Arc::clone(source.schema()));
-    Some((source, builder.build(expr::compile(&all, source.schema()).ok()?)?))
+    Some((source, Arc::new(builder.try_build(expr::compile(&all, source.schema()).ok()?).ok()?)))
 }
 
 /// The maps of a chain, over a source that knows which partitions its filters rule out.

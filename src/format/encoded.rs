@@ -330,6 +330,9 @@ impl<D: Decoder> Source for Encoded<D> {
     }
 
     fn candidates(&self, predicate: &PruningPredicate) -> Result<Vec<Range<u64>>> {
+        if predicate.always_true() {
+            return Ok(std::iter::once(0..self.len()).collect());
+        }
         let kept = self.0.may_match(predicate)?.into_iter().enumerate().filter(|(_, may_match)| *may_match);
         let mut ranges: Vec<_> = kept.map(|(chunk, _)| self.0.catalog().rows.range(chunk)).collect();
         ranges.dedup_by(|next, last| (last.end == next.start).then(|| last.end = next.end).is_some());

@@ -5,16 +5,20 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, StringArray, UInt64Array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, UInt64Array, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::pruning::PruningStatistics;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, ScalarValue};
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr, split_conjunction};
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 
 use super::schema::cast_exactly;
 use super::{Demand, OpenOptions, Origin, Reader, Source, arrays};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
+use crate::ops::kernel_of;
 use crate::order::Starts;
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -76,6 +80,14 @@ pub(super) fn with_keys(source: Arc<dyn Source>, keys: &[Keys], options: &OpenOp
     Ok(Arc::new(Partitioned { rows: source.rows_by_file(), source, schema, values, identity }))
 }
 
+/// A user's function must not see values that an earlier filter removes.
+fn calls_us(condition: &Arc<dyn PhysicalExpr>) -> bool {
+    let is_ours = |part: &Arc<dyn PhysicalExpr>| {
+        part.downcast_ref::<ScalarFunctionExpr>().is_some_and(|call| kernel_of(call.fun()).is_some())
+    };
+    condition.exists(|part| Ok(is_ours(part))).unwrap_or(true)
+}
+
 #[derive(Clone)]
 struct Partitioned {
     source: Arc<dyn Source>,
@@ -89,6 +101,28 @@ struct Partitioned {
 impl Partitioned {
     fn key(&self, column: usize) -> Option<&ArrayRef> {
         self.values.get(column.checked_sub(self.source.schema().fields().len())?)
+    }
+
+    /// For each file, whether it may hold a match. Pruning only saves work, so what fails here rules nothing out.
+    fn may_match(&self, predicate: &PruningPredicate) -> Vec<bool> {
+        let (files, fields) = (self.rows.parts(), self.schema.fields().iter().enumerate());
+        let mut verdicts = predicate.prune(self).unwrap_or_else(|_| vec![true; files]);
+        // A condition on keys alone can be evaluated, whatever its form.
+        let columns = fields.map(|(column, field)| {
+            (field.name(), self.key(column).cloned().unwrap_or_else(|| new_null_array(&DataType::Null, files)))
+        });
+        let Ok(keys) = RecordBatch::try_from_iter(columns) else { return verdicts };
+        for condition in split_conjunction(predicate.orig_expr()) {
+            let read = collect_columns(condition);
+            let is_on_keys = !read.is_empty()
+                && read.iter().all(|column| self.key(column.index()).is_some())
+                && !calls_us(condition);
+            let outcome = is_on_keys.then(|| condition.evaluate(&keys).ok()?.into_array(files).ok()).flatten();
+            if let Some(outcome) = outcome.as_ref().and_then(|outcome| outcome.as_boolean_opt()) {
+                verdicts.iter_mut().zip(outcome).for_each(|(verdict, own)| *verdict &= own == Some(true));
+            }
+        }
+        verdicts
     }
 
     /// One result for each of `columns`: from `stored` for those of the files, and from `key` for the others.
@@ -148,14 +182,13 @@ impl Source for Partitioned {
     }
 
     fn pruned(&self, predicate: &PruningPredicate) -> Option<Arc<dyn Source>> {
-        let may_match = predicate.prune(self).ok().filter(|files| files.contains(&false))?;
+        let may_match = Some(self.may_match(predicate)).filter(|files| files.contains(&false))?;
         let rows = (0..may_match.len()).filter(|&file| may_match[file]).map(|file| self.rows.range(file));
         Some(Arc::new(Self { source: self.source.within(rows.collect())?, ..self.clone() }))
     }
 
     fn candidates(&self, predicate: &PruningPredicate) -> Result<Vec<Range<u64>>> {
-        // Statistics only save work, so ones that cannot be used rule nothing out.
-        let may_match = predicate.prune(self).unwrap_or_else(|_| vec![true; self.rows.parts()]);
+        let may_match = self.may_match(predicate);
         let mut kept = Vec::new();
         for (file, rows) in self.source.candidates(predicate)?.into_iter().flat_map(|rows| self.rows.split(rows)) {
             let first = self.rows.range(file).start;

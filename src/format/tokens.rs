@@ -80,11 +80,12 @@ struct Tokens {
 pub(super) fn index_of(path: &Path) -> Option<PathBuf> {
     let is_tokens = path.extension().is_some_and(|extension| extension == "bin");
     let index = if is_tokens { path.with_extension("idx") } else { path.with_added_extension("idx") };
-    let mut magic = [0; 8];
-    ((is_tokens || !path.exists()) && index.is_file())
-        .then(|| std::fs::File::open(&index)?.read_exact(&mut magic))?
-        .ok()?;
-    (magic == MEGATRON_MAGIC).then_some(index)
+    let has_magic = || {
+        let mut magic = [0; 8];
+        std::fs::File::open(&index).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == MEGATRON_MAGIC
+    };
+    // A prefix can mean nothing else, so there a damaged index is reported as such.
+    (index.is_file() && if is_tokens { has_magic() } else { !path.exists() }).then_some(index)
 }
 
 fn word(bytes: &[u8], at: usize) -> Option<u64> {

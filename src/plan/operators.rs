@@ -104,7 +104,7 @@ struct Options {
 }
 
 impl Options {
-    fn get<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
+    fn get<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> Result<Option<T>> {
         let Some(written) = self.values.get(name) else { return Ok(None) };
         let text = match written {
             ast::Expr::Value(literal) => match &literal.value {
@@ -114,10 +114,11 @@ impl Options {
             },
             _ => None,
         };
-        let unfit = || {
-            Error::invalid(format!("{name} of {} must be a literal of the right type, not {written}", self.operator))
-        };
-        text.and_then(|text| text.parse().ok()).ok_or_else(unfit).map(Some)
+        let unfit = |why: String| Error::invalid(format!("{name} of {} cannot be {written}: {why}", self.operator));
+        text.ok_or_else(|| unfit("it must be a literal".into()))?
+            .parse()
+            .map(Some)
+            .map_err(|error: T::Err| unfit(error.to_string()))
     }
 
     fn missing(&self, name: &str) -> Error {

@@ -2,7 +2,9 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a failure here fails a test")]
 
 mod chains;
+mod files;
 mod laziness;
+mod resume;
 mod sessions;
 mod split_records;
 mod support;

@@ -33,7 +33,13 @@ impl Texts {
         self.bytes.truncate(self.ends[len] as usize);
     }
 
-    pub(super) fn finish(self, nulls: Option<NullBuffer>, target: &DataType) -> Parse<ArrayRef> {
+    /// `written` gives the value at a place as it stands in the file, if that differs from its text here.
+    pub(super) fn finish<'a>(
+        self,
+        nulls: Option<NullBuffer>,
+        target: &DataType,
+        written: impl Fn(usize) -> Option<&'a [u8]>,
+    ) -> Parse<ArrayRef> {
         let first = self.places.first().copied().unwrap_or(0);
         let texts = StringArray::try_new(OffsetBuffer::new(self.ends.into()), self.bytes.into(), nulls)
             .or_else(|error| fault(first, error.to_string()))?;
@@ -60,7 +66,7 @@ impl Texts {
         });
         match lost {
             Some(row) => {
-                let value = excerpt(texts.value(row).as_bytes());
+                let value = excerpt(written(self.places[row]).unwrap_or(texts.value(row).as_bytes()));
                 fault(self.places[row], format!("{value} is not a value of {target}; repair it, or change types="))
             }
             None => Ok(cast),

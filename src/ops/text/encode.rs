@@ -134,18 +134,22 @@ impl Encode {
             ..Default::default()
         });
         engine.with_truncation(cut).map_err(Error::invalid)?;
+        let mut bare = tokenizer.classic()?.clone();
+        bare.with_post_processor(None::<tokenizers_classic::PostProcessorWrapper>);
         let identity = Fingerprinter::new("encode")
             .part(tokenizer.fingerprint())
             .debug((max_length, truncation, stride, offsets))
             .finish();
         Ok(call(
-            EncodeKernel { engine, identity, windows: stride.is_some(), offsets },
+            EncodeKernel { bare, engine, identity, windows: stride.is_some(), offsets },
             [text].into_iter().chain(pair).collect(),
         ))
     }
 }
 
 struct EncodeKernel {
+    /// Neither cuts nor frames. An engine that cuts stops reading at `max_length`, and would lose the later windows.
+    bare: tokenizers_classic::Tokenizer,
     engine: tokenizers_classic::Tokenizer,
     identity: Fingerprint,
     windows: bool,
@@ -161,14 +165,20 @@ impl EncodeKernel {
     }
 
     fn encode(&self, text: &str, pair: Option<&str>) -> Result<Encoding> {
-        let input: tokenizers_classic::EncodeInput = pair.map_or(text.into(), |pair| (text, pair).into());
-        let outcome = catching(failed, || {
-            if self.offsets {
-                self.engine.encode_char_offsets(input, true)
+        let alone = |text: &str, type_id: u32| {
+            let mut encoding = if self.offsets {
+                self.bare.encode_char_offsets(text, false)
             } else {
-                self.engine.encode_fast(input, true)
+                self.bare.encode_fast(text, false)
             }
-            .map_err(failed)
+            .map_err(failed)?;
+            encoding.set_type_ids(vec![type_id; encoding.len()]);
+            Ok::<_, Error>(encoding)
+        };
+        let outcome = catching(failed, || {
+            self.engine
+                .post_process(alone(text, 0)?, pair.map(|pair| alone(pair, 1)).transpose()?, true)
+                .map_err(failed)
         });
         outcome.map_err(|error| error.noting("if the text that is not cut leaves too little room, raise max_length"))
     }

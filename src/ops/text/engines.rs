@@ -37,12 +37,27 @@ pub(super) fn parse(json: &str) -> Result<Value> {
 
 /// `None` if the engine refuses the file.
 pub(super) fn fast(mut file: Value) -> Option<Fast> {
+    if has_raw_bytes(&file) == Some(true) {
+        return None;
+    }
     let first_stand_in = add_missing_bytes(&mut file).unwrap_or(u32::MAX);
     let engine = catching(refused, || {
         tokenizers::canonicalize_value(&mut file).map_err(refused)?;
         tokenizers::from_json(&file.to_string()).map_err(refused)
     });
     Some(Fast { engine: engine.ok()?, first_stand_in })
+}
+
+fn is_byte_level(file: &Value) -> bool {
+    file["pre_tokenizer"].to_string().contains("\"ByteLevel\"")
+}
+
+/// A byte-level vocabulary may hold a raw newline beside its usual spelling, and the fast engine would pick that one.
+fn has_raw_bytes(file: &Value) -> Option<bool> {
+    let (alphabet, added) = (ByteLevel::alphabet(), file["added_tokens"].as_array()?);
+    let mut raw =
+        file["model"]["vocab"].as_object()?.keys().filter(|token| !token.chars().all(|mark| alphabet.contains(&mark)));
+    Some(is_byte_level(file) && raw.any(|token| !added.iter().any(|own| own["content"] == **token)))
 }
 
 /// The fast engine wants a token for every byte, and SmolLM2's vocabulary, for one, leaves out some rare ones.
@@ -56,7 +71,7 @@ fn add_missing_bytes(file: &mut Value) -> Option<u32> {
     let first = vocabulary.values().filter_map(Value::as_u64).max()? + 1;
     let missing: Vec<_> =
         ByteLevel::alphabet().into_iter().map(String::from).filter(|byte| !vocabulary.contains_key(byte)).collect();
-    (holds_added && !missing.is_empty() && file["pre_tokenizer"].to_string().contains("\"ByteLevel\"")).then_some(())?;
+    (holds_added && !missing.is_empty() && is_byte_level(file)).then_some(())?;
     file["model"]["vocab"].as_object_mut()?.extend(missing.into_iter().zip((first..).map(Value::from)));
     u32::try_from(first).ok()
 }

@@ -98,7 +98,7 @@ impl<C: Iterator<Item = Cell>> Column<'_, C> {
             texts.bytes.extend_from_slice(respelled.as_ref().map_or(value, |text| text.as_bytes()));
             texts.end_value(cell.start);
         }
-        texts.finish(valid.finish(), target)
+        texts.finish(valid.finish(), target, |at| Some(self.dialect.cell_at(self.bytes, at)))
     }
 }
 

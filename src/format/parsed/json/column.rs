@@ -147,7 +147,7 @@ impl Column {
         let (len, nulls) = (self.len(), Some(NullBuffer::from(self.valid)).filter(|nulls| nulls.null_count() > 0));
         let array: Result<ArrayRef, _> = match self.values {
             Values::Null => Ok(Arc::new(NullArray::new(len))),
-            Values::Text(texts) => return texts.finish(nulls, &self.data_type),
+            Values::Text(texts) => return texts.finish(nulls, &self.data_type, |_| None),
             Values::Words(words) => Ok(match self.data_type {
                 DataType::Boolean => Arc::new(BooleanArray::new(words.iter().map(|&word| word != 0).collect(), nulls)),
                 DataType::Int64 => Arc::new(Int64Array::new(arrow::buffer::Buffer::from_vec(words).into(), nulls)),
