@@ -34,7 +34,8 @@ class Feed:
         verbs = {step.verb: step.options for step in dataset._recipe.steps}
         self.rows: int = self.loader.state_dict()["rows"]
         # After `batch_by_tokens`, a loader's position counts batches rather than rows.
-        self._end, self._size = (len(dataset), 1) if "batch_by_tokens" in verbs else (self.rows, size)
+        self._end: int = len(dataset) if "batch_by_tokens" in verbs else self.rows
+        self._size: int = 1 if "batch_by_tokens" in verbs else size
         self._drops_last = verbs.get("batch", {}).get("drop_last", False)
 
     def __len__(self) -> int:
