@@ -54,7 +54,7 @@ fn width() -> usize {
     stated.or(Some(columns.into())).filter(|&width| width > 0).unwrap_or(160)
 }
 
-/// The library's messages name its options as Python writes them.
+/// The library's messages name its options as Python writes them. The result starts with a space.
 fn in_terms_of_flags(message: &str) -> String {
     const SPELLINGS: [(&str, &str); 8] = [
         ("header=False", "--no-header"),
@@ -70,10 +70,10 @@ fn in_terms_of_flags(message: &str) -> String {
         Regex::new(&format!(" {pattern}"))
             .map_or(text.clone(), |option| option.replace_all(&text, format!(" {flag}")).into_owned())
     };
-    SPELLINGS.iter().fold(message.to_owned(), respell).replace("\0\"", " \"").replace("\0'", " '").replace('\0', "")
+    SPELLINGS.iter().fold(format!(" {message}"), respell).replace("\0\"", " \"").replace("\0'", " '").replace('\0', "")
 }
 
 pub(super) fn say(kind: &str, message: &str) {
     // There is nowhere to report a closed standard error.
-    let _ = writeln!(io::stderr(), "{kind}: {}", in_terms_of_flags(message));
+    let _ = writeln!(io::stderr(), "{kind}:{}", in_terms_of_flags(message));
 }

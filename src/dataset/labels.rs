@@ -7,14 +7,21 @@ use super::Dataset;
 use super::verbs::strings;
 use crate::base::error::Result;
 use crate::format::schema::cast_exactly;
-use crate::plan::labels;
+use crate::plan::{labels, rules};
 
 impl Dataset {
     /// Replaces strings by `int64` classes, numbered in sorted order. It reads the column now, to find the names.
     pub fn encode_labels(&self, column: &str) -> Result<Self> {
         labels::check(self.rows("encode_labels")?, column)?;
-        let mut names = Vec::new();
-        for batch in self.select([column])?.distinct()?.iter()? {
+        let (mut names, mut all) = (Vec::new(), vec![self.select([column])?]);
+        // Later epochs of a sample or a mix have other rows.
+        if rules::draws_rows(&self.plan).is_some() {
+            rules::beneath_order(&all.remove(0).plan, "encode_labels", &mut |rows| {
+                all.push(Self::new(rows.clone()).select([column])?);
+                Ok(rows.clone())
+            })?;
+        }
+        for batch in Self::concat(&all)?.distinct()?.iter()? {
             let texts = cast_exactly(batch?.column(0), &DataType::Utf8View)?;
             names.extend(texts.as_string_view().iter().flatten().map(str::to_owned));
         }

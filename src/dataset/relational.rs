@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::logical_expr::SortExpr;
+use datafusion::logical_expr::{LogicalPlan, SortExpr};
 
 use super::verbs::strings;
 use super::{Dataset, IntoExpr};
@@ -10,7 +10,7 @@ use crate::base::error::Result;
 use crate::exec::query::relational::{self, Join};
 use crate::format::schema::check_names;
 use crate::ops::Function;
-use crate::plan::{Verb, columns, step};
+use crate::plan::{Verb, columns, rules, step};
 
 impl Dataset {
     /// Sorts by keys such as `col("score").sort(false, false)`. Ties go to the earlier row.
@@ -20,12 +20,12 @@ impl Dataset {
 
     /// Keeps the first of equal rows.
     pub fn distinct(&self) -> Result<Self> {
-        relational::distinct(self.rows("distinct")?, None).map(Self::new)
+        relational::distinct(self.rows("distinct")?, None).and_then(|made| self.reordered(made))
     }
 
     /// Keeps the first of the rows that are equal in these columns.
     pub fn distinct_on(&self, names: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
-        relational::distinct(self.rows("distinct")?, Some(&strings(names))).map(Self::new)
+        relational::distinct(self.rows("distinct")?, Some(&strings(names))).and_then(|made| self.reordered(made))
     }
 
     /// Matches rows on pairs of a left and a right column. Nulls match nothing.
@@ -38,7 +38,7 @@ impl Dataset {
         how: Join,
     ) -> Result<Self> {
         let on: Vec<_> = on.into_iter().map(|(left, right)| (left.into(), right.into())).collect();
-        relational::join(self.rows("join")?, right.rows("join")?, &on, how).map(Self::new)
+        relational::join(self.rows("join")?, right.rows("join")?, &on, how).and_then(|made| self.reordered(made))
     }
 
     /// Groups the rows that are equal in these columns. Without any, all rows are one group.
@@ -48,7 +48,7 @@ impl Dataset {
 
     /// A row for each item of a list column, with the other columns. An empty or null list gives no row.
     pub fn explode(&self, name: &str) -> Result<Self> {
-        relational::explode(self.rows("explode")?, name).map(Self::new)
+        relational::explode(self.unmixed("explode")?, name).and_then(|made| self.reordered(made))
     }
 
     /// Any number of rows for each row of epoch 0. They have only the columns that `function` gives.
@@ -58,7 +58,21 @@ impl Dataset {
         }
         check_names(function.output())?;
         let schema = Some(Arc::clone(function.output()));
-        step(Verb::FlatMap(function), vec![self.rows("flat_map")?.clone()], schema).map(Self::new)
+        step(Verb::FlatMap(function), vec![self.unmixed("flat_map")?.clone()], schema)
+            .and_then(|made| self.reordered(made))
+    }
+
+    /// For rows that were made once from this dataset: a shuffle before them goes on in later epochs.
+    fn reordered(&self, made: LogicalPlan) -> Result<Self> {
+        rules::reshuffled(made, &self.plan).map(Self::new)
+    }
+
+    /// One epoch of a mix may leave out most of a source for good.
+    fn unmixed(&self, verb: &str) -> Result<&LogicalPlan> {
+        if matches!(rules::draws_rows(&self.plan), Some(Verb::Mix { .. })) {
+            rules::refuse_drawn_rows(&self.plan, verb, &format!("{verb} each dataset first"))?;
+        }
+        self.rows(verb)
     }
 
     /// Replaces a struct column by its fields, with `prefix` before their names.

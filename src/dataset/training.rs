@@ -1,9 +1,20 @@
 //! The verbs that divide and combine datasets for a training run, and the datasets that a loader gives of its work.
 
+use datafusion::logical_expr::LogicalPlan;
+
 use super::Dataset;
 use crate::Loader;
 use crate::base::error::{Error, Result};
-use crate::plan::{self, Verb, step};
+use crate::base::notice::warn_once;
+use crate::plan::{self, Operation, Verb, step};
+
+fn is_an_unshuffled_mix(plan: &LogicalPlan) -> bool {
+    match plan::view(plan) {
+        Ok(Operation::Project(projection)) => is_an_unshuffled_mix(&projection.input),
+        Ok(Operation::Step(step)) => matches!(step.verb, Verb::Mix { .. }),
+        _ => false,
+    }
+}
 
 impl Dataset {
     /// Interleaves datasets so that every prefix keeps their weights, which count rows.
@@ -27,6 +38,9 @@ impl Dataset {
     pub fn shard(&self, index: u64, count: u64) -> Result<Self> {
         if index >= count {
             return Err(Error::invalid(format!("shard {index} does not exist among {count}; shards count from 0")));
+        }
+        if count > 1 && is_an_unshuffled_mix(&self.plan) {
+            warn_once("a shard takes every n-th row, so one of a mix may get a single dataset; shuffle the mix, shard its datasets, or use the loader's ranks".into());
         }
         step(Verb::Shard { index, count }, vec![self.rows("shard")?.clone()], None).map(Self::new)
     }

@@ -118,7 +118,7 @@ impl Node for Collate {
         )
     }
 
-    fn keys(&self, slots: &[Slot]) -> Vec<u64> {
+    fn keys(&self, slots: &[Slot]) -> Result<Vec<u64>> {
         self.input.keys(slots)
     }
 

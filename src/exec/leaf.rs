@@ -64,19 +64,24 @@ impl Leaf {
         self.reading.time(|| self.readers.iter().map(stage).collect())
     }
 
+    /// What this leaf was made from, and `rows` as rows of that.
+    fn below(&self, rows: &[u64]) -> Result<Option<(&dyn Node, Vec<u64>)>> {
+        let (Upstream::Rows { plan, positions, node }, [_, ..]) = (&self.upstream, rows) else { return Ok(None) };
+        let rows = match positions {
+            Some(positions) => positions.gather(rows)?.as_primitive::<UInt64Type>().values().to_vec(),
+            None => rows.to_vec(),
+        };
+        let lowered = node.get().cloned().map_or_else(|| super::lower(plan, &[], Demand::ALL), Ok)?;
+        Ok(Some((&**node.get_or_init(|| lowered), rows)))
+    }
+
     /// Shows `visit` each of `rows` as a row of a leaf that was not made from another.
     pub(crate) fn source_rows(&self, rows: Vec<u64>, visit: &mut dyn FnMut(&Self, u64)) -> Result<()> {
-        let Upstream::Rows { plan, positions, node } = &self.upstream else {
+        let Some((node, rows)) = self.below(&rows)? else {
             rows.into_iter().for_each(|row| visit(self, row));
             return Ok(());
         };
-        let rows = match positions {
-            _ if rows.is_empty() => return Ok(()),
-            Some(positions) => positions.gather(&rows)?.as_primitive::<UInt64Type>().values().to_vec(),
-            None => rows,
-        };
-        let lowered = node.get().cloned().map_or_else(|| super::lower(plan, &[], Demand::ALL), Ok)?;
-        node.get_or_init(|| lowered).trace(&Slot::in_epoch(0, rows), &mut |leaf, rows| leaf.source_rows(rows, visit))
+        node.trace(&Slot::in_epoch(0, rows), &mut |leaf, rows| leaf.source_rows(rows, visit))
     }
 
     pub(crate) fn origin(&self, row: u64) -> Origin<'_> {
@@ -122,6 +127,16 @@ impl Node for Leaf {
     fn scan(&self, rows: Range<u64>) -> Option<Vec<RecordBatch>> {
         let columns = self.readers.iter().map(|reader| reader.scan(rows.clone())).collect::<Result<_>>().ok()?;
         arrays::side_by_side(&self.schema, columns, (rows.end - rows.start) as usize).ok()
+    }
+
+    /// A cache changes no draw.
+    fn keys(&self, slots: &[Slot]) -> Result<Vec<u64>> {
+        let Some((node, rows)) = self.below(&positions(slots))? else {
+            return Ok(slots.iter().map(Slot::key).collect());
+        };
+        node.keys(
+            &slots.iter().zip(rows).map(|(&slot, position)| Slot { position, epoch: 0, ..slot }).collect::<Vec<_>>(),
+        )
     }
 
     fn times(&self, report: Times) {

@@ -99,8 +99,7 @@ pub(crate) fn lower(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Re
             let lens: Vec<_> = inputs.iter().map(|input| input.len()).collect();
             if let Some(empty) = (0..lens.len()).find(|&input| lens[input] == 0 && weights[input] > 0.0) {
                 return Err(Error::invalid(format!(
-                    "dataset {} of the mix is empty; leave it out, or give it the weight 0",
-                    empty + 1
+                    "the dataset at index {empty} of the mix is empty, or a filter empties it; leave it out, or give it the weight 0"
                 )));
             }
             let rows = rows.unwrap_or_else(|| lens.iter().sum());

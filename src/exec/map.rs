@@ -132,7 +132,7 @@ impl Node for Map {
         }
         if let Some(schema) = &self.with_keys {
             // A flattened batch is one row, which takes the key of its first.
-            let keys: ArrayRef = Arc::new(UInt64Array::from(self.input.keys(&slots[..input.num_rows()])));
+            let keys: ArrayRef = Arc::new(UInt64Array::from(self.input.keys(&slots[..input.num_rows()])?));
             input = arrays::batch(schema, [input.columns(), &[keys]].concat(), input.num_rows())?;
         }
         let columns = self.exprs.iter().zip(self.schema.fields()).enumerate().map(|(index, (expr, field))| {
@@ -159,7 +159,7 @@ impl Node for Map {
         self.input.scan(rows)?.into_iter().map(pick).collect()
     }
 
-    fn keys(&self, slots: &[Slot]) -> Vec<u64> {
+    fn keys(&self, slots: &[Slot]) -> Result<Vec<u64>> {
         self.input.keys(slots)
     }
 

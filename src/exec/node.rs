@@ -66,8 +66,8 @@ pub(crate) trait Node: Send + Sync {
     fn trace(&self, slots: &[Slot], visit: Visit) -> Result<()>;
 
     /// For each slot, the key of its random draws. It follows the row, wherever in the epoch that comes.
-    fn keys(&self, slots: &[Slot]) -> Vec<u64> {
-        slots.iter().map(Slot::key).collect()
+    fn keys(&self, slots: &[Slot]) -> Result<Vec<u64>> {
+        Ok(slots.iter().map(Slot::key).collect())
     }
 
     /// Reports the time spent in each stage of this node and those below it.

@@ -110,7 +110,7 @@ impl Node for Rearranged {
         self.input.trace(&self.below(slots), visit)
     }
 
-    fn keys(&self, slots: &[Slot]) -> Vec<u64> {
+    fn keys(&self, slots: &[Slot]) -> Result<Vec<u64>> {
         self.input.keys(&self.below(slots))
     }
 

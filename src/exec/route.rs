@@ -77,10 +77,10 @@ impl Node for Routed {
         self.route(slots).0.iter().try_for_each(|(input, slots)| input.trace(slots, visit))
     }
 
-    fn keys(&self, slots: &[Slot]) -> Vec<u64> {
+    fn keys(&self, slots: &[Slot]) -> Result<Vec<u64>> {
         let (routes, picks) = self.route(slots);
-        let keys: Vec<_> = routes.iter().map(|(input, slots)| input.keys(slots)).collect();
-        picks.into_iter().map(|(route, place)| keys[route][place]).collect()
+        let keys: Vec<_> = routes.iter().map(|(input, slots)| input.keys(slots)).collect::<Result<_>>()?;
+        Ok(picks.into_iter().map(|(route, place)| keys[route][place]).collect())
     }
 
     fn times(&self, report: Times) {

@@ -20,6 +20,16 @@ pub(crate) fn check_names(schema: &Schema) -> Result<()> {
     }
 }
 
+pub(crate) fn check_label_names(one: &FieldRef, other: &FieldRef) -> Result<()> {
+    match one.metadata().get(LABEL_NAMES).zip(other.metadata().get(LABEL_NAMES)) {
+        Some((own, theirs)) if own != theirs => {
+            Err(Error::invalid("the classes have other names here than before; encode both with the same names")
+                .in_column(one.name()))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// The schema that holds the rows of both. `later` is blamed for a conflict.
 pub(crate) fn merge(earlier: &Schema, later: &Schema) -> Result<Schema> {
     Ok(Schema::new_with_metadata(merge_fields(earlier.fields(), later.fields(), "")?, earlier.metadata().clone()))
@@ -36,10 +46,7 @@ fn merge_fields(earlier: &Fields, later: &Fields, parent: &str) -> Result<Fields
 
 fn merge_field(earlier: &FieldRef, later: &FieldRef, path: &str) -> Result<FieldRef> {
     use DataType::*;
-    if earlier.metadata().get(LABEL_NAMES).zip(later.metadata().get(LABEL_NAMES)).is_some_and(|(a, b)| a != b) {
-        return Err(Error::invalid("the classes have other names here than before; encode both with the same names")
-            .in_column(path));
-    }
+    check_label_names(earlier, later)?;
     let merged = match (earlier.data_type(), later.data_type()) {
         // Each table may use up a narrow key for values of its own.
         (Dictionary(a, values), Dictionary(b, other))

@@ -13,7 +13,7 @@ use super::{Verb, schema_of, step};
 use crate::base::error::{Error, Result};
 use crate::format::schema::{cast_exactly, check_names};
 
-const ATTENTION_MASK: &str = "attention_mask";
+pub(super) const ATTENTION_MASK: &str = "attention_mask";
 /// Marks a list column whose rows are equally long within each batch.
 pub(crate) const PADDED: &str = "arrowfeed.padded";
 
@@ -151,7 +151,11 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
                 Error::invalid(format!("batch_by_tokens needs lists, not {}", field.data_type())).in_column(column)
             );
         }
-        super::rules::refuse_drawn_rows(input, "batch_by_tokens")?;
+        super::rules::refuse_drawn_rows(
+            input,
+            "batch_by_tokens",
+            "fix the rows with limit, combine with concat and repeat, or pack first and use batch",
+        )?;
         inputs.push(super::pack::lengths(input, "batch_by_tokens", std::slice::from_ref(column))?);
     }
     if batching.flatten {

@@ -23,10 +23,11 @@ use crate::base::error::{Error, Result};
 use crate::base::process::PerProcess;
 use crate::ops::length;
 
-/// Names are literal, and strings keep the type that they are stored with.
+/// Names are literal, a subquery keeps its order, and strings keep the type that they are stored with.
 pub(crate) fn config() -> SessionConfig {
     let mut config = SessionConfig::new();
     config.options_mut().sql_parser.enable_ident_normalization = false;
+    config.options_mut().sql_parser.enable_subquery_sort_elimination = false;
     config.options_mut().sql_parser.map_string_types_to_utf8view = false;
     config
 }

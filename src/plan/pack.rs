@@ -7,6 +7,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::prelude::ident;
 
+use super::batch::ATTENTION_MASK;
 use super::expr::index_of;
 use super::rules::{beneath_order, last_shuffle, refuse_drawn_rows};
 use super::{Operation, Verb, columns, schema_of, step, view};
@@ -86,8 +87,18 @@ pub(crate) fn label_source(lists: &Schema) -> Option<usize> {
 pub(crate) fn pack(input: &LogicalPlan, packing: Packing) -> Result<LogicalPlan> {
     let size = i32::try_from(packing.length).ok().filter(|&size| size > 0);
     let size = size.ok_or_else(|| Error::invalid(format!("pack needs a length from 1 to {}", i32::MAX)))?;
-    refuse_drawn_rows(input, "pack")?;
+    refuse_drawn_rows(input, "pack", "pack first")?;
     let schema = schema_of(input);
+    if schema.field_with_name(POSITION_IDS).is_ok_and(|own| matches!(own.data_type(), DataType::FixedSizeList(..))) {
+        return Err(Error::invalid(
+            "these rows are packed already, and their documents' borders would be lost; pack the documents, or drop position_ids",
+        ));
+    }
+    if schema.index_of(ATTENTION_MASK).is_ok() {
+        crate::base::notice::warn_once(
+            "pack keeps attention_mask, with which transformers attends across documents; drop it first".into(),
+        );
+    }
     let lists = schema.fields().iter().filter(|field| item_of(field).is_some() && field.name() != POSITION_IDS);
     let names: Vec<String> = lists.map(|field| field.name().clone()).collect();
     if names.is_empty() {

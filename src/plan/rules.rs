@@ -11,24 +11,36 @@ use super::expr::{bind, index_of, pass_through};
 use super::{Operation, Verb, randomness, schema_of, step, view};
 use crate::base::error::{Error, Result};
 
-/// The seed and window of the last shuffle that makes the epochs of `plan` differ, if any does.
+/// The seed and window of the last shuffle that makes the epochs of `plan` differ, if any does. A mix makes them
+/// differ even without one.
 pub(crate) fn last_shuffle(plan: &LogicalPlan) -> Option<(u64, Option<u64>)> {
+    find_shuffle(plan, None).or_else(|| find_shuffle(plan, Some((0, None))))
+}
+
+fn find_shuffle(plan: &LogicalPlan, of_a_mix: Option<(u64, Option<u64>)>) -> Option<(u64, Option<u64>)> {
     match view(plan).ok()? {
         Operation::Scan(_) => None,
-        Operation::Project(projection) => last_shuffle(&projection.input),
+        Operation::Project(projection) => find_shuffle(&projection.input, of_a_mix),
         Operation::Step(step) => match step.verb {
             Verb::Shuffle { seed, window, .. } => Some((seed, window)),
             Verb::Sample { seed, .. } => Some((seed, None)),
-            Verb::Mix { .. } => step.inputs.iter().rev().find_map(last_shuffle).or(Some((0, None))),
+            Verb::Mix { .. } if of_a_mix.is_some() => of_a_mix,
             Verb::Pack(packing) if packing.fit.is_some() => None,
             Verb::Slice { .. } | Verb::Gather(_) | Verb::Split { .. } | Verb::Query(_) | Verb::FlatMap(_) => None,
-            _ => step.inputs.iter().rev().find_map(last_shuffle),
+            _ => step.inputs.iter().rev().find_map(|input| find_shuffle(input, of_a_mix)),
         },
     }
 }
 
+/// The seed of the last `shuffle` that was written, whatever came after it.
 pub(crate) fn default_seed(plan: &LogicalPlan) -> u64 {
-    last_shuffle(plan).map_or(0, |(seed, _)| seed)
+    fn find(plan: &LogicalPlan) -> Option<u64> {
+        match view(plan).ok()? {
+            Operation::Step(&super::Step { verb: Verb::Shuffle { seed, after_first: false, .. }, .. }) => Some(seed),
+            _ => plan.inputs().into_iter().rev().find_map(find),
+        }
+    }
+    find(plan).unwrap_or(0)
 }
 
 pub(crate) fn is_sharded(plan: &LogicalPlan) -> bool {
@@ -37,21 +49,34 @@ pub(crate) fn is_sharded(plan: &LogicalPlan) -> bool {
 }
 
 /// The verb that makes the epochs of `plan` hold different rows, if one does.
-pub(super) fn draws_rows(plan: &LogicalPlan) -> Option<&'static str> {
+pub(crate) fn draws_rows(plan: &LogicalPlan) -> Option<&Verb> {
     last_shuffle(plan)?;
     match view(plan).ok()? {
-        Operation::Step(super::Step { verb: Verb::Sample { .. }, .. }) => Some("sample"),
-        Operation::Step(super::Step { verb: Verb::Mix { .. }, .. }) => Some("mix"),
-        Operation::Step(super::Step { verb: Verb::Shard { .. }, .. }) => Some("a shuffled shard"),
+        Operation::Step(step) if matches!(step.verb, Verb::Sample { .. } | Verb::Mix { .. } | Verb::Shard { .. }) => {
+            Some(&step.verb)
+        }
         _ => plan.inputs().into_iter().find_map(draws_rows),
     }
 }
 
-/// For the verbs that need the same lengths in every epoch.
-pub(super) fn refuse_drawn_rows(plan: &LogicalPlan, verb: &str) -> Result<()> {
-    draws_rows(plan).map_or(Ok(()), |other| {
-        Err(Error::invalid(format!("{other} gives other rows in every epoch, so {verb} cannot follow it; pack first")))
-    })
+/// For the verbs that need the same rows in every epoch.
+pub(crate) fn refuse_drawn_rows(plan: &LogicalPlan, verb: &str, remedy: &str) -> Result<()> {
+    let other = match draws_rows(plan) {
+        None => return Ok(()),
+        Some(Verb::Sample { .. }) => "sample",
+        Some(Verb::Mix { .. }) => "mix",
+        Some(_) => "a shuffled shard",
+    };
+    Err(Error::invalid(format!("{other} gives other rows in every epoch, so {verb} cannot follow it; {remedy}")))
+}
+
+/// Whether a verb should go beneath the top of `plan`: to escape a shuffle, or to do its work once for all repeats.
+fn is_rearranged(plan: &LogicalPlan) -> bool {
+    match view(plan) {
+        Ok(Operation::Project(projection)) => is_rearranged(&projection.input),
+        Ok(Operation::Step(step)) => matches!(step.verb, Verb::Repeat(_)) || last_shuffle(plan).is_some(),
+        _ => false,
+    }
 }
 
 /// `projection` over `input`, which may have further columns at its end: the weights of samples. They pass through.
@@ -62,15 +87,6 @@ fn with_weights(projection: &Projection, input: &LogicalPlan) -> Result<LogicalP
     }
     let own = projection.schema.fields().iter().cloned().zip(projection.expr.iter().cloned());
     super::columns::project(input, own.chain(weights).collect())
-}
-
-/// Whether a verb should go beneath the top of `plan`: to escape a shuffle, or to do its work once for all repeats.
-fn is_rearranged(plan: &LogicalPlan) -> bool {
-    match view(plan) {
-        Ok(Operation::Project(projection)) => is_rearranged(&projection.input),
-        Ok(Operation::Step(step)) => matches!(step.verb, Verb::Repeat(_)) || last_shuffle(plan).is_some(),
-        _ => false,
-    }
 }
 
 pub(crate) fn with_input(projection: &Projection, input: LogicalPlan) -> Result<LogicalPlan> {
@@ -122,8 +138,12 @@ pub(crate) fn cache(plan: &LogicalPlan, key: Option<&str>, skips: bool) -> Resul
 
 /// Keeps the rows that `verb` picks in epoch 0. If a shuffle came before, later epochs reorder them.
 pub(crate) fn pick(plan: &LogicalPlan, verb: Verb) -> Result<LogicalPlan> {
-    let picked = step(verb, vec![plan.clone()], None)?;
-    match last_shuffle(plan) {
+    reshuffled(step(verb, vec![plan.clone()], None)?, plan)
+}
+
+/// `picked`, which is made from epoch 0 of `plan`. If that was shuffled, later epochs reorder its rows.
+pub(crate) fn reshuffled(picked: LogicalPlan, plan: &LogicalPlan) -> Result<LogicalPlan> {
+    match find_shuffle(plan, None) {
         Some((seed, window)) => step(Verb::Shuffle { seed, window, after_first: true }, vec![picked], None),
         None => Ok(picked),
     }

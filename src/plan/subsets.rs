@@ -29,8 +29,8 @@ pub(crate) fn split(
     let part = |part| {
         let verb = Verb::Split { share: border(part)..border(part + 1), seed, stratify };
         match draws_rows(plan) {
-            Some("mix") => Err(Error::invalid(
-                "a mix can repeat rows, which would leak between the parts; split its datasets first",
+            Some(Verb::Mix { .. } | Verb::Sample { replace: true, .. }) => Err(Error::invalid(
+                "a mix, or a sample with replacement, can repeat rows, which would leak between the parts; split first",
             )),
             Some(_) => pick(plan, verb),
             None => beneath_order(plan, "split", &mut |input| step(verb.clone(), vec![input.clone()], None)),

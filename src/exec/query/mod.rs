@@ -5,6 +5,7 @@ mod order;
 mod order_key;
 pub(crate) mod relational;
 mod run;
+mod syntax;
 mod table;
 
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use arrow::datatypes::{Field, Schema};
 use datafusion::common::TableReference;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::FunctionRegistry;
-use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Volatility};
 use datafusion::prelude::{SQLOptions, SessionContext};
 use datafusion::sql::parser::Statement;
 pub(super) use run::run;
@@ -21,7 +22,7 @@ pub(crate) use table::DatasetTable;
 
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
-use crate::format::schema::check_names;
+use crate::format::schema::{check_label_names, check_names};
 use crate::ops::kernel_of;
 use crate::plan::{Query, Verb, expr, operators, step};
 
@@ -48,6 +49,7 @@ pub(crate) fn from_sql(sql: &str, tables: Vec<(String, LogicalPlan)>) -> Result<
     }
     // Planning waits for nothing, as no table is remote.
     let plan = futures::executor::block_on(state.statement_to_plan(statement))?;
+    syntax::check(sql)?;
     let reading_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     if reading_only.verify_plan(&plan).is_err() || matches!(plan, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_)) {
         return Err(Error::invalid(
@@ -55,7 +57,7 @@ pub(crate) fn from_sql(sql: &str, tables: Vec<(String, LogicalPlan)>) -> Result<
         ));
     }
     let identity = if is_repeatable(&plan)? { identity.bytes(sql).finish() } else { Fingerprint::unique() };
-    as_step(plan, sql, identity, tables.into_iter().map(|(_, plan)| plan).collect())
+    as_step(syntax::with_merged_keys(plan, sql)?, sql, identity, tables.into_iter().map(|(_, plan)| plan).collect())
 }
 
 /// The plan of the result of a DataFusion plan, whose tables and functions cannot be fingerprinted.
@@ -64,6 +66,7 @@ pub(crate) fn from_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 fn as_step(plan: LogicalPlan, text: &str, identity: Fingerprint, tables: Vec<LogicalPlan>) -> Result<LogicalPlan> {
+    check_labels(&plan)?;
     let plan = order::in_defined_order(&plan)?;
     // Only coercion settles the types of a union or of a `CASE`.
     let state = expr::session();
@@ -86,4 +89,26 @@ fn is_repeatable(plan: &LogicalPlan) -> Result<bool> {
         })
     })?;
     Ok(repeatable)
+}
+
+/// Classes that are numbered by different names must not meet in a union or a join.
+fn check_labels(plan: &LogicalPlan) -> Result<()> {
+    plan.apply_with_subqueries(|node| {
+        match node {
+            LogicalPlan::Union(union) => {
+                for pair in union.inputs.windows(2) {
+                    let mut fields = pair[0].schema().fields().iter().zip(pair[1].schema().fields());
+                    fields.try_for_each(|(one, other)| check_label_names(one, other))?;
+                }
+            }
+            LogicalPlan::Join(join) => {
+                for (left, right) in &join.on {
+                    check_label_names(&left.to_field(join.left.schema())?.1, &right.to_field(join.right.schema())?.1)?;
+                }
+            }
+            _ => {}
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(())
 }

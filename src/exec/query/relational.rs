@@ -3,6 +3,7 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, NullEquality, UnnestOptions};
 use datafusion::datasource::provider_as_source;
@@ -135,6 +136,14 @@ pub(crate) fn explode(input: &LogicalPlan, name: &str) -> Result<LogicalPlan> {
     finish(exploded, &format!("explode {name:?}"), &[input])
 }
 
+/// Keys of two sorts would be coerced, and then `"01"` would match 1. Nulls are of any sort.
+fn sort_of(key: &DataType) -> Option<[bool; 3]> {
+    match key {
+        DataType::Dictionary(_, values) => sort_of(values),
+        other => (!other.is_null()).then(|| [other.is_string(), other.is_floating(), other.is_temporal()]),
+    }
+}
+
 /// `on` pairs a left column with a right one. The result has the left one of each pair.
 pub(crate) fn join(left: &LogicalPlan, right: &LogicalPlan, on: &[(String, String)], how: Join) -> Result<LogicalPlan> {
     if on.is_empty() {
@@ -143,6 +152,15 @@ pub(crate) fn join(left: &LogicalPlan, right: &LogicalPlan, on: &[(String, Strin
     columns(left, on.iter().map(|pair| &pair.0))?;
     columns(right, on.iter().map(|pair| &pair.1))?;
     [left, right].into_iter().try_for_each(|side| randomness::refuse_any("join", side))?;
+    for (own, theirs) in on {
+        let (own_type, their_type) = (ident(own).get_type(left.schema())?, ident(theirs).get_type(right.schema())?);
+        if sort_of(&own_type).zip(sort_of(&their_type)).is_some_and(|(own, theirs)| own != theirs) {
+            return Err(Error::invalid(format!(
+                "{own_type} cannot be matched exactly with {their_type}; cast one of the keys"
+            ))
+            .in_column(own));
+        }
+    }
     let kind = match how {
         Join::Inner => JoinType::Inner,
         Join::Left => JoinType::Left,

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::kernels::cmp::distinct;
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::{DataType, Float64Type, TimeUnit};
 
 use super::{Parse, fault};
 
@@ -59,6 +59,18 @@ impl Texts {
         let changed = finer.and_then(|finer| {
             distinct(&arrow::compute::cast(&texts, &finer).ok()?, &arrow::compute::cast(&cast, &finer).ok()?).ok()
         });
+        let overflows = || {
+            let [exact, narrow] =
+                [&texts as &dyn Array, &cast].map(|values| arrow::compute::cast(values, &DataType::Float64).ok());
+            let pairs = exact
+                .as_ref()?
+                .as_primitive::<Float64Type>()
+                .values()
+                .iter()
+                .zip(narrow.as_ref()?.as_primitive::<Float64Type>().values());
+            Some(pairs.map(|(exact, narrow)| Some(exact.is_finite() && narrow.is_infinite())).collect())
+        };
+        let changed = if target.is_floating() { overflows() } else { changed };
         let (nulls, is_changed) =
             (cast.logical_nulls(), |row| changed.as_ref().is_some_and(|changed| changed.value(row)));
         let lost = (0..texts.len()).find(|&row| {

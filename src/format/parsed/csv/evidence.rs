@@ -1,5 +1,7 @@
 //! The ways in which all cells of a column can be read, and the choice among them.
 
+use std::net::Ipv4Addr;
+
 use arrow::datatypes::{DataType, TimeUnit};
 
 use super::dates;
@@ -108,6 +110,12 @@ impl Evidence {
                 *seen = Some(place);
             }
         }
+        if cell.len() >= 13
+            && fits >> COMMA & NUMBER != 0
+            && str::from_utf8(cell).is_ok_and(|text| text.parse::<Ipv4Addr>().is_ok())
+        {
+            fits = 0;
+        }
         if fits == 0 && self.possible & DATE != 0 {
             let by_day = dates::parse(cell, true);
             let may_swap = !dates::is_dotted(cell) || self.possible & DAY_FIRST == 0;
@@ -178,7 +186,7 @@ impl Evidence {
                     place,
                     "this could be a number with a decimal comma, or a list; pass decimal=\",\", or decimal=\".\" to keep it as text",
                 )),
-                // 192.168.100.200 is an address, unless the file is known to group thousands so.
+                // 1.234.567 may be a version or a code, unless the file is known to group thousands so.
                 None if !has_semicolons && conventions.decimal != Some(b',') => Ok(None),
                 _ => Ok(Some(b',')),
             },

@@ -42,6 +42,12 @@ impl Layout {
         let titles = if has_header && options.skip_rows.is_none() { title_rows(bytes, &rows) } else { 0 };
         let (mut at, mut cells) = (rows.get(titles).map_or(start, |row| row.0), Vec::new());
         let first = dialect.next_row(bytes, &mut at, &mut cells)?.unwrap_or(start);
+        if titles > 0 && dialect.spaced && rows[0].1.len() == 1 && options.separator.is_none() {
+            return fault(
+                first,
+                "this could be a header below a title, or one column of text without quotes; pass skip_rows=, or another separator=",
+            );
+        }
         if titles > 0 {
             let (path, line) = (path.display(), plain::line_of(bytes, first));
             notice::warn_once(format!(
@@ -153,7 +159,9 @@ fn title_rows(bytes: &[u8], rows: &[(usize, Vec<Cell>)]) -> usize {
     let titles = rows.iter().take_while(|(_, cells)| is_title(cells)).count();
     // One long row below a single column is a ragged row, not a header.
     let heads_a_table = |(_, header): &(usize, Vec<Cell>)| {
-        rows.get(titles + 1).map_or(rows[0].1.len() == header.len(), |(_, next)| next.len() == header.len())
+        rows.get(titles + 1).map_or(rows[0].1.len() == header.len(), |(_, next)| {
+            next.len() == header.len() && (rows[0].1.len() == 1 || !is_title(next))
+        })
     };
     if rows.get(titles).is_some_and(heads_a_table) { titles } else { 0 }
 }
