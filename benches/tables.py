@@ -29,7 +29,9 @@ ENGINES = {"query": ["arrowfeed", "duckdb", "polars"], "jsonl": ["arrowfeed", "d
 def write_metadata(path: Path) -> None:
     rng, rows = np.random.default_rng(0), int(20_000_000 * corpus.SCALE)
     languages = pa.array([f"lang{number}" for number in range(100)]).take(rng.zipf(1.5, rows) % 100)
-    pq.write_table(pa.table({"lang": languages, "score": rng.random(rows), "tokens": rng.integers(1, 8192, rows)}), path)
+    pq.write_table(
+        pa.table({"lang": languages, "score": rng.random(rows), "tokens": rng.integers(1, 8192, rows)}), path
+    )
 
 
 def write_lines(path: Path) -> None:

@@ -15,12 +15,15 @@ use crate::base::stopwatch::Stopwatch;
 use crate::format::{MemorySource, Source, stored};
 use crate::order::{Steps, cut};
 
+/// The file, the row and the reason.
+type BadRow = (Option<String>, Option<u64>, String);
+
 #[derive(Default)]
 pub(super) struct Record {
     pub(super) batches: AtomicU64,
     pub(super) waiting: Stopwatch,
     pub(super) converting: Stopwatch,
-    bad_rows: Mutex<BTreeSet<(Option<String>, Option<u64>, String)>>,
+    bad_rows: Mutex<BTreeSet<BadRow>>,
 }
 
 impl Record {

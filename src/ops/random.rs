@@ -82,8 +82,11 @@ impl Kernel for Distribution {
 
     fn run(&self, arguments: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
         let (first, second) = (floats(&arguments[0])?, floats(&arguments[arguments.len() - 2])?);
-        let draw = |(row, ((a, b), mut draws)): (usize, ((Option<f64>, Option<f64>), Draws))| {
-            let Some((a, b)) = a.zip(b) else { return Ok(None) };
+        let draw = |(row, mut draws): (usize, Draws)| {
+            if first.is_null(row) || second.is_null(row) {
+                return Ok(None);
+            }
+            let (a, b) = (first.value(row), second.value(row));
             let rule = match self {
                 _ if !(a.is_finite() && b.is_finite()) => "finite numbers".to_owned(),
                 Self::Uniform if a <= b => return Ok(Some(a + (b - a) * draws.unit())),
@@ -95,8 +98,7 @@ impl Kernel for Distribution {
             };
             Err(Error::data(format!("{} needs {rule}", self.name())).at_element(row, rows))
         };
-        let values: Float64Array =
-            first.iter().zip(&second).zip(Draws::of(arguments)).enumerate().map(draw).collect::<Result<_>>()?;
+        let values: Float64Array = Draws::of(arguments).enumerate().map(draw).collect::<Result<_>>()?;
         Ok(match self {
             Self::Coin => Arc::new(BooleanArray::from_unary(&values, |value| value > 0.0)),
             _ => Arc::new(values),

@@ -13,7 +13,6 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::BinaryExpr;
 use datafusion::prelude::{SessionConfig, ident};
-use datafusion::sql::sqlparser::ast::ExprWithAlias;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -63,25 +62,20 @@ pub(crate) fn index_of(schema: &Schema, name: &str) -> Result<usize> {
 pub(crate) fn parse(sql: &str, schema: &SchemaRef) -> Result<Expr> {
     // DataFusion would take what follows the expression for an alias, or ignore it.
     let whole = Parser::new(&GenericDialect {}).try_with_sql(sql).and_then(|mut parser| {
-        let expr = parser.parse_expr()?;
-        parser.expect_token(&Token::EOF).map(|_| expr)
+        parser.parse_expr()?;
+        parser.expect_token(&Token::EOF)
     });
-    let mut expr = whole.map_err(|error| Error::invalid(format!("{sql:?} is not one SQL expression: {error}")))?;
-    let mut state = Cow::Borrowed(session());
-    for function in operators::resolve(&mut expr)? {
+    whole.map_err(|error| Error::invalid(format!("{sql:?} is not one SQL expression: {error}")))?;
+    let (mut state, (sql, functions)) = (Cow::Borrowed(session()), operators::resolve(sql)?);
+    for function in functions {
         state.to_mut().register_udf(function)?;
     }
-    state
-        .create_logical_expr_from_sql_expr(
-            ExprWithAlias { expr, alias: None },
-            &DFSchema::try_from(Arc::clone(schema))?,
-        )
-        .map_err(|error| match error.find_root() {
-            DataFusionError::SchemaError(problem, _) if let SchemaError::FieldNotFound { field, .. } = &**problem => {
-                Error::no_column(&field.flat_name(), schema.fields().iter().map(|field| field.name()))
-            }
-            _ => error.into(),
-        })
+    state.create_logical_expr(&sql, &DFSchema::try_from(Arc::clone(schema))?).map_err(|error| match error.find_root() {
+        DataFusionError::SchemaError(problem, _) if let SchemaError::FieldNotFound { field, .. } = &**problem => {
+            Error::no_column(&field.flat_name(), schema.fields().iter().map(|field| field.name()))
+        }
+        _ => error.into(),
+    })
 }
 
 /// Checks `expr` against `schema`, and gives it in the form that is evaluated, with the field of its result.

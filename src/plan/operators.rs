@@ -4,17 +4,14 @@
 //! therefore rewritten to a function of its own, which takes only the columns.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, ScalarUDF};
 use datafusion::prelude::ident;
-use datafusion::sql::sqlparser::ast::{
-    self, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, Value, VisitMut, visit_expressions_mut,
-};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer as Lexer, Word};
 
 use crate::base::error::{Error, Result};
 use crate::ops::text::{self, Chat, Encode, Form, MaskTokens, Tokenize, Tokenizer};
@@ -100,25 +97,51 @@ const OPERATORS: [Operator; 9] = [
 
 struct Options {
     operator: &'static str,
-    values: HashMap<&'static str, ast::Expr>,
+    /// Each argument as it was written.
+    values: HashMap<&'static str, Vec<Token>>,
+}
+
+fn is_space(token: &Token) -> bool {
+    matches!(token, Token::Whitespace(_))
+}
+
+fn text_of(tokens: &[Token]) -> String {
+    tokens.iter().map(ToString::to_string).collect()
 }
 
 impl Options {
+    fn new(operator: &Operator, arguments: Vec<Vec<Token>>) -> Result<Self> {
+        let usage = || Error::invalid(format!("{} takes {}, each once", operator.name, operator.parameters.join(", ")));
+        let mut values = HashMap::new();
+        for (place, mut value) in arguments.into_iter().enumerate() {
+            let mut marks = value.iter().enumerate().filter(|(_, token)| !is_space(token));
+            let (name, start) = match (marks.next(), marks.next()) {
+                (Some((_, Token::Word(name))), Some((arrow, Token::RArrow))) => {
+                    (operator.parameters.iter().find(|known| known.eq_ignore_ascii_case(&name.value)), arrow + 1)
+                }
+                (None, _) => continue,
+                _ => (operator.parameters.get(place), 0),
+            };
+            if values.insert(*name.ok_or_else(usage)?, value.split_off(start)).is_some() {
+                return Err(usage());
+            }
+        }
+        Ok(Self { operator: operator.name, values })
+    }
+
     fn get<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> Result<Option<T>> {
         let Some(written) = self.values.get(name) else { return Ok(None) };
-        let text = match written {
-            ast::Expr::Value(literal) => match &literal.value {
-                Value::Null => return Ok(None),
-                Value::SingleQuotedString(text) => Some(text.clone()),
-                other => Some(other.to_string()),
-            },
-            _ => None,
+        let unfit = |why: String| {
+            Error::invalid(format!("{name} of {} cannot be {}: {why}", self.operator, text_of(written).trim()))
         };
-        let unfit = |why: String| Error::invalid(format!("{name} of {} cannot be {written}: {why}", self.operator));
-        text.ok_or_else(|| unfit("it must be a literal".into()))?
-            .parse()
-            .map(Some)
-            .map_err(|error: T::Err| unfit(error.to_string()))
+        let text = match &written.iter().filter(|token| !is_space(token)).collect::<Vec<_>>()[..] {
+            [Token::Word(word)] if word.keyword == Keyword::NULL => return Ok(None),
+            [Token::Word(word)] if matches!(word.keyword, Keyword::TRUE | Keyword::FALSE) => word.value.to_lowercase(),
+            [Token::SingleQuotedString(text)] => text.replace("''", "'"),
+            [Token::Number(number, _)] => number.clone(),
+            _ => return Err(unfit("it must be a literal".into())),
+        };
+        text.parse().map(Some).map_err(|error: T::Err| unfit(error.to_string()))
     }
 
     fn missing(&self, name: &str) -> Error {
@@ -135,61 +158,50 @@ impl Options {
     }
 }
 
-fn options(operator: &Operator, arguments: Vec<FunctionArg>) -> Result<Options> {
-    let usage = || Error::invalid(format!("{} takes {}, each once", operator.name, operator.parameters.join(", ")));
-    let mut values = HashMap::new();
-    for (place, argument) in arguments.into_iter().enumerate() {
-        let named = |name: &Ident| operator.parameters.iter().find(|known| known.eq_ignore_ascii_case(&name.value));
-        let (name, value) = match argument {
-            FunctionArg::Unnamed(value) => (operator.parameters.get(place), value),
-            FunctionArg::Named { name, arg, .. }
-            | FunctionArg::ExprNamed { name: ast::Expr::Identifier(name), arg, .. } => (named(&name), arg),
-            FunctionArg::ExprNamed { .. } => return Err(usage()),
-        };
-        let (Some(&name), FunctionArgExpr::Expr(value)) = (name, value) else { return Err(usage()) };
-        if values.insert(name, value).is_some() {
-            return Err(usage());
+/// The arguments of the call whose parenthesis comes next in `tokens`, and how many tokens it takes.
+fn arguments(tokens: &[Token]) -> Option<(Vec<Vec<Token>>, usize)> {
+    let open = tokens.iter().position(|token| !is_space(token)).filter(|&at| tokens[at] == Token::LParen)?;
+    let (mut all, mut depth) = (vec![Vec::new()], 0);
+    for (at, token) in tokens.iter().enumerate().skip(open + 1) {
+        match token {
+            Token::RParen if depth == 0 => return Some((all, at + 1)),
+            Token::Comma if depth == 0 => all.push(Vec::new()),
+            _ => all.last_mut()?.push(token.clone()),
         }
+        depth += i32::from(matches!(token, Token::LParen | Token::LBracket | Token::LBrace));
+        depth -= i32::from(matches!(token, Token::RParen | Token::RBracket | Token::RBrace));
     }
-    Ok(Options { operator: operator.name, values })
+    None
 }
 
-/// Rewrites the calls of operators in `tree`, and gives the functions that they now call.
-pub(crate) fn resolve(tree: &mut impl VisitMut) -> Result<Vec<Arc<ScalarUDF>>> {
+/// `sql` with its calls of operators rewritten, and the functions that it now calls.
+///
+/// This works on tokens, as a visitor of the syntax tree takes many minutes to compile.
+pub(crate) fn resolve(sql: &str) -> Result<(String, Vec<Arc<ScalarUDF>>)> {
+    // What does not tokenise is left for the parser to report.
+    let mut tokens = Lexer::new(&GenericDialect {}, sql).with_unescape(false).tokenize().unwrap_or_default();
     let mut functions = Vec::new();
-    match visit_expressions_mut(tree, |node| {
-        rewrite(node, &mut functions).map_or_else(ControlFlow::Break, ControlFlow::Continue)
-    }) {
-        ControlFlow::Continue(()) => Ok(functions),
-        ControlFlow::Break(error) => Err(error),
-    }
-}
-
-fn rewrite(node: &mut ast::Expr, functions: &mut Vec<Arc<ScalarUDF>>) -> Result<()> {
-    let ast::Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. }) = node else {
-        return Ok(());
-    };
-    let Some(operator) = OPERATORS.iter().find(|known| known.name.eq_ignore_ascii_case(&name.to_string())) else {
-        return Ok(());
-    };
-    let mut options = options(operator, std::mem::take(&mut list.args))?;
-    let Expr::ScalarFunction(call) = (operator.build)(&options)? else { return Err(Error::internal("not a call")) };
-    for argument in &call.args {
-        let written = match argument {
-            Expr::Column(column) => options.values.remove(column.name.as_str()),
-            Expr::ScalarFunction(key) => parsed(&format!("{}()", register(&key.func, functions))),
-            _ => None,
+    // From the end, so that a call's arguments are rewritten before it is.
+    for at in (0..tokens.len()).rev() {
+        let Token::Word(Word { value, quote_style: None, .. }) = &tokens[at] else { continue };
+        let operator = OPERATORS.iter().find(|known| known.name.eq_ignore_ascii_case(value));
+        let Some((operator, (written, len))) =
+            operator.and_then(|operator| Some((operator, arguments(&tokens[at + 1..])?)))
+        else {
+            continue;
         };
-        list.args.push(FunctionArg::Unnamed(FunctionArgExpr::Expr(
-            written.ok_or_else(|| Error::internal("an argument was lost"))?,
-        )));
+        let options = Options::new(operator, written)?;
+        let Expr::ScalarFunction(call) = (operator.build)(&options)? else { return Err(Error::internal("not a call")) };
+        let columns = call.args.iter().filter_map(|argument| match argument {
+            Expr::Column(column) => options.values.get(column.name.as_str()).map(|written| text_of(written)),
+            Expr::ScalarFunction(key) => Some(format!("{}()", register(&key.func, &mut functions))),
+            _ => None,
+        });
+        let columns = columns.collect::<Vec<_>>().join(",");
+        let rewritten = format!("{}({columns})", register(&call.func, &mut functions));
+        tokens.splice(at..=at + len, [Token::make_word(&rewritten, None)]);
     }
-    *name = ObjectName::from(Ident::new(register(&call.func, functions)));
-    Ok(())
-}
-
-fn parsed(sql: &str) -> Option<ast::Expr> {
-    Parser::new(&GenericDialect {}).try_with_sql(sql).ok()?.parse_expr().ok()
+    Ok((if functions.is_empty() { sql.to_owned() } else { text_of(&tokens) }, functions))
 }
 
 /// The name by which SQL calls `function`. DataFusion tells expressions apart by their text, so other options need

@@ -274,3 +274,17 @@ def test_random_files_read_as_the_csv_module_reads_them(seed, path):
     expected = [dict(zip(names, [int(row[0]), float(row[1]), *row[2:]], strict=True)) for row in cells]
     assert_lists(list(dataset), expected)
     assert_lists(list(dataset.shuffle(seed)), [expected[row] for row in shuffle_order(len(expected), seed)])
+
+
+def test_addresses_and_sparse_columns_are_not_taken_for_something_else(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("ip;n\n192.168.100.200;1\n")
+    assert list(af.open(path)) == [{"ip": "192.168.100.200", "n": 1}]
+    path.write_text("name,\nann,\nbob,x\ncy,\n")
+    assert af.open(path)["name"].to_pylist() == ["ann", "bob", "cy"]
+    path.write_text("prompt\nHello, world\nYes, please\n")
+    with pytest.raises(af.DataError, match="one column of text"):
+        af.open(path)
+    path.write_text("x\n1e60\n")
+    with pytest.raises(af.DataError, match="1e60"):
+        af.open(path, types={"x": pa.float32()})

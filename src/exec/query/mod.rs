@@ -16,7 +16,6 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::FunctionRegistry;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Volatility};
 use datafusion::prelude::{SQLOptions, SessionContext};
-use datafusion::sql::parser::Statement;
 pub(super) use run::run;
 pub(crate) use table::DatasetTable;
 
@@ -35,20 +34,18 @@ pub(crate) fn from_sql(sql: &str, tables: Vec<(String, LogicalPlan)>) -> Result<
     }
     let mut state = context.state();
     state.register_udf(expr::builtin("length")?)?;
-    let mut statement = state.sql_to_statement(sql, &state.config_options().sql_parser.dialect)?;
-    if let Statement::Statement(tree) = &mut statement {
-        for function in operators::resolve(tree)? {
-            if kernel_of(&function).is_some_and(|kernel| kernel.as_key().is_some()) {
-                return Err(Error::invalid(
-                    "a query runs once, but random values are drawn anew in each epoch; draw them in map",
-                ));
-            }
-            kernel_of(&function).inspect(|kernel| _ = identity.part(kernel.fingerprint()));
-            state.register_udf(function)?;
+    let (resolved, functions) = operators::resolve(sql)?;
+    for function in functions {
+        if kernel_of(&function).is_some_and(|kernel| kernel.as_key().is_some()) {
+            return Err(Error::invalid(
+                "a query runs once, but random values are drawn anew in each epoch; draw them in map",
+            ));
         }
+        kernel_of(&function).inspect(|kernel| _ = identity.part(kernel.fingerprint()));
+        state.register_udf(function)?;
     }
     // Planning waits for nothing, as no table is remote.
-    let plan = futures::executor::block_on(state.statement_to_plan(statement))?;
+    let plan = futures::executor::block_on(state.create_logical_plan(&resolved))?;
     syntax::check(sql)?;
     let reading_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     if reading_only.verify_plan(&plan).is_err() || matches!(plan, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_)) {

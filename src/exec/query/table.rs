@@ -24,6 +24,9 @@ use crate::format::{Demand, arrays};
 use crate::order::cut;
 use crate::plan::{rules, schema_of};
 
+/// Columns of this many rows stay in the processor's cache, and their memory is reused rather than faulted in anew.
+const MOST_ROWS: u64 = 80_000;
+
 pub(crate) struct DatasetTable {
     plan: LogicalPlan,
     schema: SchemaRef,
@@ -57,8 +60,9 @@ impl DatasetTable {
             address: columns.iter().position(|&column| column == own),
             schema: Arc::new(self.schema.project(columns)?),
         });
-        let rows =
-            morsel_rows(scan.sieve.cost(Some(&scan.data))).min(scan.sieve.candidates().div_ceil(partitions as u64));
+        let rows = morsel_rows(scan.sieve.cost(Some(&scan.data)))
+            .min(MOST_ROWS)
+            .min(scan.sieve.candidates().div_ceil(partitions as u64));
         let morsels: Vec<_> = scan.sieve.ranges.iter().flat_map(|range| cut(range.clone(), rows)).collect();
         let partition = |number| {
             let morsels = morsels.iter().skip(number).step_by(partitions).cloned().collect();

@@ -24,7 +24,7 @@ const ROW_GROUP_BYTES: usize = 64 << 20;
 pub(super) enum Encoder {
     Parquet(Box<ArrowWriter<File>>),
     Arrow(Box<FileWriter<BufWriter<File>>>, Dictionaries),
-    Lines(Lines, Stream),
+    Lines(Lines, Box<Stream>),
 }
 
 pub(super) enum Stream {
@@ -80,7 +80,7 @@ impl Encoder {
             _ => Stream::Plain(file),
         };
         stream.writer().write_all(&lines.header(schema))?;
-        Ok(Self::Lines(lines, stream))
+        Ok(Self::Lines(lines, Box::new(stream)))
     }
 
     pub(super) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
@@ -115,9 +115,11 @@ impl Encoder {
         match self {
             Self::Parquet(writer) => drop(writer.close()?),
             Self::Arrow(writer, _) => writer.into_inner()?.flush()?,
-            Self::Lines(_, Stream::Plain(_)) => {}
-            Self::Lines(_, Stream::Gzip(encoder)) => drop(encoder.finish()?),
-            Self::Lines(_, Stream::Zstd(encoder)) => drop(encoder.finish()?),
+            Self::Lines(_, stream) => match *stream {
+                Stream::Plain(_) => {}
+                Stream::Gzip(encoder) => drop(encoder.finish()?),
+                Stream::Zstd(encoder) => drop(encoder.finish()?),
+            },
         }
         Ok(())
     }

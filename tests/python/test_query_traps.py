@@ -1,0 +1,65 @@
+"""Queries that DataFusion alone answers wrongly give DuckDB's answer, or are refused."""
+
+import arrowfeed as af
+import duckdb
+import pyarrow as pa
+import pytest
+
+TABLES = {"t": pa.table({"i": [3, 1, 2], "a": ["x", "y", "z"]}), "u": pa.table({"i": [2, 7], "b": [20, 70]})}
+
+
+def query(sql):
+    return af.sql(sql, **{name: af.from_arrow(table) for name, table in TABLES.items()})
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select * from t full join u using (i) order by i",
+        "select i, u.b from t right join u using (i) order by i",
+        "select * from t natural full join u where i > 2 order by i",
+        "select * from (select * from t order by i) limit 1",
+        "with s as (select * from t order by i desc) select array_agg(a) from s",
+        "select i, sum(i) over (order by i), sum(i) over () from t order by i",
+        "select a, sum(distinct i), sum(i) filter (where i > 1) from t group by rollup (a) order by a nulls last",
+    ],
+)
+def test_equals_duckdb(sql):
+    connection = duckdb.connect()
+    for name, table in TABLES.items():
+        connection.register(name, table)
+    assert [tuple(row.values()) for row in query(sql)] == connection.sql(sql).fetchall()
+
+
+@pytest.mark.parametrize(
+    ("sql", "words"),
+    [
+        ("select i from t except all select i from u", "EXCEPT ALL"),
+        ("select i from t intersect all select i from u", "INTERSECT ALL"),
+        ("select * from t tablesample (1 rows)", "sample()"),
+        ("select t.i from t full join u using (i)", "join with ON"),
+    ],
+)
+def test_is_refused(sql, words):
+    with pytest.raises(af.InvalidError, match=words):
+        query(sql)
+
+
+@pytest.mark.parametrize("total", ["sum(k)", "sum(k) over ()", "sum(distinct k)"])
+def test_a_sum_that_overflows_is_an_error(total):
+    with pytest.raises(af.Error, match="overflows"):
+        af.sql(f"select {total} from t", t=af.from_dict({"k": [2**62, 2**62 + 1]})).to_arrow()
+
+
+@pytest.mark.parametrize("keys", [["1", "01"], [1.0, 2.0]])
+def test_join_keys_of_two_kinds_are_refused(keys):
+    with pytest.raises(af.InvalidError, match="cast one of the keys"):
+        af.from_dict({"k": keys}).join(af.from_dict({"k": [1]}), "k")
+
+
+def test_labels_with_other_names_do_not_meet():
+    one, other = (af.from_dict({"pet": pets}).encode_labels("pet") for pets in (["cat", "dog"], ["dog", "emu"]))
+    with pytest.raises(af.InvalidError, match="same names"):
+        one.join(other, "pet")
+    with pytest.raises(af.InvalidError, match="same names"):
+        af.sql("select * from one union all select * from other", one=one, other=other)
