@@ -17,7 +17,7 @@ for batch in corpus.loader(framework="torch"):
 
 import atexit as _atexit
 
-from . import _native, random, text
+from . import _native, image, random, text
 from ._dataset import Dataset
 from ._errors import (
     ArgumentTypeError,
@@ -66,6 +66,7 @@ __all__ = [
     "from_arrow",
     "from_dict",
     "from_iter",
+    "image",
     "len",
     "lit",
     "mix",

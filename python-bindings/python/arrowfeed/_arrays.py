@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from . import _bfloat16
+
 
 def is_list(type_: pa.DataType) -> bool:
     """Whether this is any of Arrow's list types."""
@@ -25,12 +27,61 @@ def is_tensor(type_: pa.DataType) -> bool:
     return isinstance(type_, pa.FixedShapeTensorType)
 
 
-def to_values(column: pa.Array) -> list[Any]:
-    """A Python value for each row. A tensor is nested lists, where pyarrow would flatten it."""
-    if not is_tensor(column.type):
+def is_varying(type_: pa.DataType) -> bool:
+    """Whether this is a tensor of variable shape. Its layout has to tell, as older pyarrow lacks the extension."""
+    type_ = storage_type(type_)
+    if not pa.types.is_struct(type_) or [field.name for field in type_] != ["data", "shape"]:
+        return False
+    data, shape = (field.type for field in type_)
+    is_shape = pa.types.is_fixed_size_list(shape) and shape.value_type == pa.int32()
+    return bool(is_shape and pa.types.is_list(data) and is_number(data.value_type))
+
+
+def storage_type(type_: pa.DataType) -> pa.DataType:
+    """The type without its extension, if it has one."""
+    return getattr(type_, "storage_type", type_)
+
+
+def varying_parts(column: pa.Array) -> tuple[pa.Array, list[Any]]:
+    """The flat values and the shape of each tensor of variable shape, both null where it is."""
+    data, shapes = getattr(column, "storage", column).flatten()
+    return data, shapes.to_pylist()
+
+
+def nested_lengths(shapes: NDArray[Any]) -> list[NDArray[np.int64]]:
+    """The lengths of the lists at each depth, outermost first, that hold tensors of these shapes."""
+    shapes = shapes.astype(np.int64)
+    return [np.repeat(shapes[:, depth], shapes[:, :depth].prod(axis=1)) for depth in range(shapes.shape[1])]
+
+
+def to_values(column: pa.Array, field: pa.Field | None = None) -> list[Any]:
+    """A Python value for each row. A tensor is nested lists, also in a struct, where pyarrow would flatten it."""
+    type_ = column.type
+    if is_tensor(type_) or is_varying(type_):
+        data, shapes = (column.storage, [type_.shape] * len(column)) if is_tensor(type_) else varying_parts(column)
+        is_bits = field is not None and _bfloat16.is_marked(field)
+        return [_nested(flat.values, shape, is_bits) for flat, shape in zip(data, shapes, strict=True)]
+    if not holds_tensor(type_):
         return list(column.to_pylist())
-    shape = column.type.shape
-    return [None if flat is None else np.array(flat, object).reshape(shape).tolist() for flat in column.to_pylist()]
+    names = [each.name for each in type_]
+    rows = zip(column.is_valid().to_pylist(), *map(to_values, column.flatten(), type_), strict=True)
+    return [dict(zip(names, values, strict=True)) if is_valid else None for is_valid, *values in rows]
+
+
+def holds_tensor(type_: pa.DataType) -> bool:
+    """Whether this is a tensor, or a struct with one at any depth."""
+    if is_tensor(type_) or is_varying(type_):
+        return True
+    return pa.types.is_struct(type_) and any(holds_tensor(field.type) for field in type_)
+
+
+def _nested(flat: pa.Array | None, shape: list[int], is_bits: bool) -> Any:
+    if flat is None:
+        return None
+    if flat.null_count or not is_number(flat.type):
+        return np.array(flat.to_pylist(), object).reshape(shape).tolist()
+    numbers = flat.to_numpy()
+    return (_bfloat16.widened(numbers) if is_bits else numbers).reshape(shape).tolist()
 
 
 def to_rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
@@ -38,7 +89,8 @@ def to_rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
     names = batch.schema.names
     if not names:
         return [{} for _ in range(batch.num_rows)]
-    return [dict(zip(names, row, strict=True)) for row in zip(*map(to_values, batch.columns), strict=True)]
+    columns = map(to_values, batch.columns, batch.schema)
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def to_array(values: Any) -> pa.Array | pa.ChunkedArray:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ._arrays import is_list, is_number, is_tensor, to_values
+from ._arrays import is_list, is_number, is_tensor, is_varying, to_values, varying_parts
 from ._errors import DataError
 from ._ragged import Ragged
 
@@ -22,7 +22,8 @@ def other(column: pa.Array, schema: pa.Schema, convert: Convert = None) -> Any:
     """A column of `schema` as values that the caller owns.
 
     A struct is a dict of its fields, each converted as a column would be. Timestamps, dates and durations
-    are NumPy arrays in any framework, with NaT for null. What has no array form is a list of Python values.
+    are NumPy arrays in any framework, with NaT for null. Tensors of unequal shapes are a list of arrays. What has
+    no array form is a list of Python values.
     """
     try:
         return _converted(column, convert)
@@ -50,6 +51,14 @@ def _converted(column: pa.Array, convert: Convert) -> Any:
         # pyarrow cannot decode a dictionary of views, which is what Polars makes of a categorical.
         is_view = type_.value_type in (pa.string_view(), pa.binary_view())
         return to_values(column) if is_view else _converted(column.dictionary_decode(), convert)
+    wrap = convert or (lambda array: array)
+    if is_varying(type_):
+        if column.null_count:
+            raise _Null
+        data, shapes = varying_parts(column)
+        if shapes and shapes.count(shapes[0]) == len(shapes):
+            return wrap(_dense(data.flatten()).reshape(len(shapes), *shapes[0]))
+        return [wrap(_dense(flat.values).reshape(shape)) for flat, shape in zip(data, shapes, strict=True)]
     if pa.types.is_struct(type_):
         fields = {}
         for field, child in zip(type_, column.flatten(), strict=True):
@@ -60,7 +69,6 @@ def _converted(column: pa.Array, convert: Convert) -> Any:
         return fields
     if pa.types.is_timestamp(type_) or pa.types.is_date(type_) or pa.types.is_duration(type_):
         return column.to_numpy(zero_copy_only=False, writable=True)
-    wrap = convert or (lambda array: array)
     if _is_dense(type_):
         return wrap(_dense(column))
     if is_list(type_) and _is_dense(type_.value_type):

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ._arrays import is_list, is_number, is_tensor, to_array, to_values
+from . import _bfloat16
+from ._arrays import holds_tensor, is_list, is_number, is_tensor, is_varying, storage_type, to_array, to_values
 from ._errors import InvalidError, RowFailure
 
 # Returns the value in a form that pyarrow converts faithfully, or raises.
@@ -26,7 +27,7 @@ class Conformer:
 
     def __init__(self, field: pa.Field) -> None:
         self._field = field
-        self._check = _check_for(field.type)
+        self._check = _check_for(field.type, _bfloat16.is_marked(field))
 
     def __call__(self, values: Any) -> pa.Array:
         """The values as an array, from a list or any array. Raises `RowFailure` for one that does not fit."""
@@ -60,11 +61,7 @@ class Conformer:
             return None
 
     def _build(self, values: list[Any]) -> pa.Array:
-        type_, checked = self._field.type, list(map(self._check, values))
-        if is_tensor(type_):
-            array = pa.ExtensionArray.from_storage(type_, pa.array(checked, type_.storage_type))
-        else:
-            array = pa.array(checked, type_)
+        array = _array(list(map(self._check, values)), self._field.type)
         if array.null_count and not self._field.nullable:
             raise ValueError
         return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
@@ -88,14 +85,26 @@ def plain(value: Any) -> Any:
     return value
 
 
+def _array(values: list[Any], type_: pa.DataType) -> pa.Array:
+    """pyarrow converts no Python value to an extension type that is inside a struct."""
+    if not holds_tensor(type_):
+        return pa.array(values, type_)
+    if isinstance(type_, pa.BaseExtensionType):
+        return pa.ExtensionArray.from_storage(type_, pa.array(values, type_.storage_type))
+    fields = [_array([value and value[field.name] for value in values], field.type) for field in type_]
+    nulls = pa.array([value is None for value in values], pa.bool_())
+    return pa.StructArray.from_arrays(fields, fields=list(type_), mask=nulls)
+
+
 def _both_numeric(given: pa.DataType, wanted: pa.DataType) -> bool:
     if is_list(given) and is_list(wanted):
         return _both_numeric(given.value_type, wanted.value_type)
     return is_number(given) and is_number(wanted)
 
 
-def _check_for(type_: pa.DataType) -> _Check:
-    usual, check = _usual_class(type_), _full_check(type_)
+def _check_for(type_: pa.DataType, is_bfloat16: bool = False) -> _Check:
+    usual, full = _usual_class(type_), _full_check(type_)
+    check: _Check = (lambda value: full(_bits(value))) if is_bfloat16 else full
 
     def checked(value: Any) -> Any:
         if type(value) is usual:
@@ -104,6 +113,13 @@ def _check_for(type_: pa.DataType) -> _Check:
         return None if value is None else check(value)
 
     return checked
+
+
+def _bits(value: Any) -> Any:
+    numbers = np.asarray(value)
+    if numbers.dtype.kind not in "iuf" and numbers.dtype.name != "bfloat16":
+        raise TypeError
+    return _bfloat16.narrowed(numbers)
 
 
 def _usual_class(type_: pa.DataType) -> type | None:
@@ -122,6 +138,8 @@ def _usual_class(type_: pa.DataType) -> type | None:
 def _full_check(type_: pa.DataType) -> _Check:
     if is_tensor(type_):
         return _tensor(type_)
+    if is_varying(type_):
+        return _varying(storage_type(type_))
     if isinstance(type_, pa.BaseExtensionType):
         return lambda value: value
     if pa.types.is_dictionary(type_):
@@ -204,7 +222,7 @@ def _tensor(type_: pa.FixedShapeTensorType) -> _Check:
 
     def check(value: Any) -> Any:
         array = value if isinstance(value, np.ndarray) else np.array(value, object)
-        # Inside a struct or a list, pyarrow hands the function a tensor flat.
+        # Inside a list, pyarrow hands the function a tensor flat.
         if array.shape not in (shape, (type_.storage_type.list_size,)):
             raise ValueError
         return flat(array.reshape(-1))
@@ -212,8 +230,25 @@ def _tensor(type_: pa.FixedShapeTensorType) -> _Check:
     return check
 
 
+def _varying(storage: pa.StructType) -> _Check:
+    flat, dimensions = _list(storage.field("data").type.value_type), storage.field("shape").type.list_size
+
+    def check(value: Any) -> Any:
+        # Inside a list, pyarrow hands the function a tensor as this dict.
+        if isinstance(value, Mapping) and value.keys() == {"data", "shape"}:
+            value = np.array(value["data"], object).reshape(value["shape"])
+        array = value if isinstance(value, np.ndarray) else np.array(value, object)
+        # An empty list has lost its further dimensions.
+        shape = array.shape + (0,) * (0 if array.size else dimensions - array.ndim)
+        if len(shape) != dimensions:
+            raise ValueError
+        return {"data": flat(array.reshape(-1)), "shape": shape}
+
+    return check
+
+
 def _struct(type_: pa.StructType) -> _Check:
-    fields = {field.name: _check_for(field.type) for field in type_}
+    fields = {field.name: _check_for(field.type, _bfloat16.is_marked(field)) for field in type_}
 
     def check(value: Any) -> Any:
         if _instance(value, Mapping).keys() != fields.keys():

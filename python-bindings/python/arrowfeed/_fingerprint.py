@@ -288,7 +288,7 @@ def _stamp(origin: str) -> str | None:
     if origin in ("built-in", "frozen"):
         return sys.version
     path = Path(origin)
-    if {"site-packages", "dist-packages"}.intersection(path.parts) or path.parent == Path(__file__).parent:
+    if {"site-packages", "dist-packages"}.intersection(path.parts) or path.is_relative_to(Path(__file__).parent):
         # A version number would miss a package of the user's that was installed again with changes.
         status = path.stat()
         return f"{status.st_size} {status.st_mtime_ns}"

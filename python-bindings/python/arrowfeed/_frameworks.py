@@ -2,12 +2,14 @@
 
 import importlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from . import _console
+from . import _bfloat16, _console
 from ._errors import DataError, InvalidError
 from ._ragged import Ragged
 
@@ -27,8 +29,32 @@ def array_converter(framework: str) -> Callable[[Any], Any] | None:
     return _module("torch").from_numpy if framework == "torch" else None
 
 
-def batch_converter(framework: str) -> Callable[[Batch], Batch] | None:
-    """What turns a whole NumPy batch into the framework's, where that may have to name a column."""
+def batch_converter(framework: str, schema: pa.Schema) -> Callable[[Batch], Batch] | None:
+    """What is left to do to a whole batch after `array_converter`, where that depends on the column."""
+    convert, marked = _numpy_converter(framework), list(_bfloat16.paths(schema))
+    if not marked or framework == "arrow":
+        return convert
+    view = partial(_bfloat16.view_at, marked, _bfloat16_converter(framework, marked[0][0]))
+    return view if convert is None else lambda batch: convert(view(batch))
+
+
+def _bfloat16_converter(framework: str, column: str) -> Callable[[Any], Any]:
+    """What makes the framework's bfloat16 array of its bits."""
+    module = _module(framework)
+    if framework == "torch":
+        return lambda bits: bits.view(module.bfloat16)
+    if framework == "paddle":
+        return lambda bits: module.to_tensor(bits)
+    try:
+        dtype = importlib.import_module("ml_dtypes").bfloat16
+    except ImportError as error:
+        message = f'"{column}" holds bfloat16, which NumPy lacks: pip install ml_dtypes, or use framework="torch"'
+        raise InvalidError(message, column=column) from error
+    maker = {"jax": "device_put", "tensorflow": "convert_to_tensor", "numpy": "asarray"}[framework]
+    return lambda bits: getattr(module, maker)(bits.view(dtype))
+
+
+def _numpy_converter(framework: str) -> Callable[[Batch], Batch] | None:
     if framework == "jax":
         return _ToJax()
     if framework == "tensorflow":

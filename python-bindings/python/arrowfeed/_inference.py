@@ -5,8 +5,8 @@ from typing import Any, NoReturn
 
 import pyarrow as pa
 
-from . import _functions, _native, _reading
-from ._arrays import is_list, to_array, to_rows
+from . import _bfloat16, _functions, _native, _reading
+from ._arrays import holds_tensor, is_list, to_array, to_rows
 from ._conform import plain
 from ._errors import FunctionError, InvalidError, RowFailure
 from ._functions import Function
@@ -47,7 +47,10 @@ def output_schema(
         raise InvalidError(f"the function gave no row for the first {tried:,} rows; {_ADVICE}")
     if not types or not all(isinstance(name, str) for name in types):
         raise InvalidError(f"the function must return at least one column, named by a string, not {list(types)}")
-    return pa.schema(types)
+    # A tensor that passes through keeps its field, whose metadata may say what its numbers mean.
+    tensors = {field.name: field for field in dataset.schema() if field.name in inputs and holds_tensor(field.type)}
+    kept = {name: field.metadata for name, field in tensors.items() if field.type == types.get(name)}
+    return pa.schema([pa.field(name, type_, metadata=kept.get(name)) for name, type_ in types.items()])
 
 
 def _trial_batches(dataset: _native.Dataset, inputs: list[str]) -> Iterator[pa.RecordBatch]:
@@ -88,6 +91,8 @@ def _row_types(function: Function, batch: pa.RecordBatch, flat: bool) -> dict[st
     for name in results[0]:
         values = [result[name] for result in results]
         source = _source_of(name, values, given, untouched)
+        if source not in (None, name) and _bfloat16.is_marked(batch.schema.field(source)):
+            source = None  # Its type alone would be integers.
         types[name] = _type_of(name, values) if source is None else batch.schema.field(source).type
     return types
 

@@ -49,7 +49,7 @@ class Loader:
         self._options = options
         self._convert = _frameworks.array_converter(options.framework)
         self._other = partial(_collate.other, schema=dataset.schema, convert=self._convert)
-        self._finish = Finisher(_frameworks.batch_converter(options.framework), options.transform)
+        self._finish = Finisher(_frameworks.batch_converter(options.framework, dataset.schema), options.transform)
         may_refuse = options.framework != "arrow" and _collate.may_refuse(dataset.schema)
         self._is_bare = not (self._finish.is_needed or may_refuse)
         self._undelivered = Undelivered()

@@ -102,6 +102,45 @@ class Expr:
         "bits" gives uint64. Each call is another draw, and its result used twice in one `map` is the same draw.
         """
 
+    @staticmethod
+    def image_source(
+        kind: str,
+        column: Expr,
+        mode: str | None,
+        exif: bool,
+        max_pixels: int | None,
+        boxes: Expr | None,
+        box_format: str,
+        per_box: list[str],
+        masks: Expr | None,
+    ) -> Expr:
+        """The kind is "decode" or "from_array"."""
+
+    @staticmethod
+    def image_step(image: Expr, name: str, names: list[str], values: list[str | list[float | Expr]]) -> Expr:
+        """Fuses a step into the result of `image_source` or `image_step`, and checks its constants.
+
+        A parameter that is left out has its default. A number is a list of one, a flag is [0.0] or [1.0], and points
+        are flattened.
+        """
+
+    @staticmethod
+    def image_info(column: Expr, exif: bool) -> Expr: ...
+    @staticmethod
+    def one_hot(labels: Expr, num_classes: int, smoothing: float) -> Expr: ...
+    @staticmethod
+    def mix_images(
+        kind: str,
+        images: Expr,
+        labels: Expr,
+        num_classes: int,
+        alpha: float,
+        cutmix_alpha: float,
+        smoothing: float,
+        p: float,
+    ) -> Expr:
+        """The kind is "mixup", "cutmix" or "either", which alone reads `cutmix_alpha`."""
+
 # A function is given a batch of its `inputs` and returns as many rows, of exactly its `output` schema.
 # To have a row named it raises `arrowfeed._errors.RowFailure(index)` from the real exception.
 # A fingerprint of None keeps what is cached from the function to this process.
@@ -127,6 +166,7 @@ class Dataset:
         field: str | None = None,
         dtype: str | None = None,
         row_length: int | None = None,
+        images: str | None = None,
     ) -> Dataset: ...
     @staticmethod
     def from_batches(batches: Iterator[pa.RecordBatch]) -> Dataset:
@@ -226,6 +266,7 @@ class Dataset:
     ) -> None:
         """The format is "parquet", "arrow", "json" (JSON Lines) or "csv"."""
 
+    def preview(self, path: str, rows: int, column: str | None, size: int) -> None: ...
     def loader(
         self,
         threads: int | None,
@@ -269,7 +310,8 @@ class Loader:
         """Numbers, booleans, tensors and padded lists become `convert(a writable NumPy array)`.
 
         Unpadded lists of those become `ragged(values, int64 offsets)`, both converted, and strings and
-        bytes become lists. Any other column becomes `other(column)`.
+        bytes become lists. Tensors of varying shape are one array if the batch's agree, else a list of arrays, and a
+        struct with tensors is a dict. bfloat16 comes as uint16. Any other column becomes `other(column)`.
         """
 
     def arrow_at(self, step: int, epoch: int) -> pa.RecordBatch: ...

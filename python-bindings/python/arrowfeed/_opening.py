@@ -33,22 +33,28 @@ def open(
     field: str | None = None,
     dtype: Any = None,
     row_length: int | None = None,
+    images: PathLike | None = None,
 ) -> Dataset:
-    """Opens Arrow IPC, Parquet, token, CSV, JSON or text files. The last three may be compressed with gzip or zstd.
+    """Opens Arrow IPC, Parquet, token, CSV, JSON or text files, a folder of pictures, MNIST's idx files, or COCO.
 
     The rows of Arrow and Parquet are not read. CSV and JSON are parsed now, with types that fit all their rows,
-    and large files are kept in the cache. What an option would say is found from the files; where they can be
-    read in two ways, the error names the option that settles it. Folders named `key=value` become columns.
+    and large files are kept in the cache. They and text may be compressed with gzip or zstd. What an option would
+    say is found from the files; where they can be read in two ways, the error names the option that settles it.
+    Folders named `key=value` become columns.
 
     Args:
         source: A file, folder or glob, or a list of those. Files of a folder or glob are taken in sorted order.
         format: "arrow", "parquet", "csv" (also TSV), "json" (lines or an array), "text", which gives one row
-            for each line in the column `text`, or "megatron" or "raw", which give `input_ids`.
+            for each line in the column `text`, or "megatron" or "raw", which give `input_ids`. "folder" gives
+            each file's `path`, a `label` from its subfolder or the columns of a `metadata.csv` or `metadata.jsonl`,
+            and its bytes as `image`, `audio` or `video`. "idx" gives `image` and `label`. "coco" gives each
+            picture of an annotation file, with its `boxes`, `labels` and `segmentation`.
         encoding: The character encoding of CSV, JSON or text, such as "windows-1251".
         separator: The character between the cells of CSV.
         quote: The character that quotes a cell of CSV, or "" for no quoting.
         header: Whether the first row of CSV names the columns. Without one they are `column_1` and so on.
-        names: The names of the columns of CSV that has no header. With `header=True`, they replace it.
+        names: The names of the columns of CSV that has no header. With `header=True`, they replace it. For a
+            folder of pictures, the classes in their order.
         skip_rows: How many rows to leave out at the top of CSV.
         decimal: The decimal mark of CSV, "." or ",".
         day_first: Whether 01/02/2024 in CSV is the first of February.
@@ -58,6 +64,7 @@ def open(
         field: The key that holds the rows, in JSON that is one object.
         dtype: The type of a raw file's tokens: uint8, uint16, int16, int32, uint32 or int64, by name or from NumPy.
         row_length: The tokens in each row of a raw file; 2,048 by default. `pack` ignores these borders.
+        images: The folder of a COCO file's pictures. By default it is looked for in the usual places.
 
     Raises:
         NotFoundError: If a source matches no file.
@@ -84,6 +91,7 @@ def open(
         "field": (field, _arguments.string),
         "dtype": (dtype, _token_type),
         "row_length": (row_length, lambda what, value: _arguments.integer(what, value, least=1, most=2**31 - 1)),
+        "images": (images, lambda what, value: str(Path(_arguments.path(what, value)).absolute())),
     }
     checked = {name: check(name, value) for name, (value, check) in options.items() if value is not None}
     return _open_files(sources, checked, None)

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from . import _collate
-from ._arrays import is_list, is_number
+from . import _bfloat16, _collate
+from ._arrays import is_list, is_number, is_varying, nested_lengths, storage_type
 from ._errors import DataError, InvalidError
 from ._ragged import Ragged
 
@@ -33,8 +33,8 @@ def dataset(source: Dataset, epoch: int, options: dict[str, Any]) -> Any:
         sample = loader.batch_at(0, epoch)
     else:
         sample = {field.name: _collate.other(pa.nulls(0, field.type), schema) for field in schema}
-    types = {field.name: field.type for field in schema}
-    signature = {name: _spec(value, types.get(name, pa.null()), name) for name, value in sample.items()}
+    fields = {field.name: field for field in schema}
+    signature = {name: _spec(sample[name], fields.get(name, pa.field(name, pa.null())), name) for name in sample}
 
     def next_epoch() -> Iterator[dict[str, Any]]:
         for batch in loader:
@@ -44,7 +44,7 @@ def dataset(source: Dataset, epoch: int, options: dict[str, Any]) -> Any:
     rank, world_size = loader.rank, loader.world_size
     if not is_batched:
         # The map gives a row of a ragged tensor the spec of the plain tensor that it is.
-        result = result.unbatch().map(lambda row: row)
+        result = result.unbatch().map(lambda row: {name: _of_row(row[name], fields.get(name)) for name in row})
         count, left_over = divmod(len(source), world_size)
         count += {"drop": False, "pad": left_over > 0, "uneven": rank < left_over}[options["remainder"]]
     result = result.apply(tf.data.experimental.assert_cardinality(count))
@@ -56,14 +56,28 @@ def dataset(source: Dataset, epoch: int, options: dict[str, Any]) -> Any:
     return result
 
 
-def _spec(value: Any, type_: pa.DataType, column: str) -> Any:
+def _of_row(value: Any, field: pa.Field | None) -> Any:
+    """A tensor of variable shape is ragged only in a batch."""
+    if field is not None and is_varying(field.type) and isinstance(value, tf.RaggedTensor):
+        return value.to_tensor()
+    if field is not None and isinstance(value, dict):
+        return {name: _of_row(child, field.type.field(name)) for name, child in value.items()}
+    return value
+
+
+def _spec(value: Any, field: pa.Field, column: str) -> Any:
     """What holds this column in every batch, given its value in one."""
-    if pa.types.is_dictionary(type_):
-        type_ = type_.value_type
+    type_ = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+    if is_varying(type_):
+        data, shape = (part.type for part in storage_type(type_))
+        dtype = tf.bfloat16 if _bfloat16.is_marked(field) else tf.as_dtype(data.value_type.to_pandas_dtype())
+        return tf.RaggedTensorSpec([None] * (shape.list_size + 1), dtype, shape.list_size)
+    if _bfloat16.is_marked(field):
+        return tf.TensorSpec([None, *value.shape[1:]], tf.bfloat16)
     if isinstance(value, dict):
         # Flattening wraps a struct column in a list.
         fields = type_.value_type if is_list(type_) else type_
-        return {name: _spec(field, fields.field(name).type, column) for name, field in value.items()}
+        return {name: _spec(child, fields.field(name), column) for name, child in value.items()}
     if isinstance(value, Ragged):
         return tf.RaggedTensorSpec([None, None, *value.values.shape[1:]], value.values.dtype, ragged_rank=1)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
@@ -91,6 +105,9 @@ def _value(value: Any, spec: Any, column: str) -> Any:
         return {name: _value(value[name], field, column) for name, field in spec.items()}
     if isinstance(value, Ragged):
         return tf.RaggedTensor.from_row_splits(value.values, value.offsets, validate=False)
+    if isinstance(spec, tf.RaggedTensorSpec) and len(value) and isinstance(value[0], np.ndarray):
+        flat, shapes = np.concatenate([each.ravel() for each in value]), np.array([each.shape for each in value])
+        return tf.RaggedTensor.from_nested_row_lengths(flat, nested_lengths(shapes), validate=False)
     if not isinstance(value, list):
         return value
     if _has_null(value):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 import pyarrow as pa
 import torch
 
-from . import _arguments, _collate, _native
+from . import _arguments, _collate, _frameworks, _native
 from ._errors import RowIndexError
 from ._ragged import Ragged
 
@@ -32,6 +32,7 @@ class TorchDataset(torch.utils.data.Dataset):  # type: ignore[misc]
         self._dataset, self._length, epoch = state
         # A persistent worker has its own copy of this object, so only shared memory can tell it the epoch.
         self._epoch = epoch.share_memory_()
+        self._finish = _frameworks.batch_converter("torch", self._dataset.schema) or dict
         self._batches: _native.Loader | None = None
         if self._dataset._native.batch_size() is not None:
             self._batches = self._dataset._native.loader(None, None, rank=0, world_size=1)
@@ -53,20 +54,21 @@ class TorchDataset(torch.utils.data.Dataset):  # type: ignore[misc]
         if positions and max(positions) >= self._length:
             raise RowIndexError(f"index {max(positions)} is out of range for a length of {self._length}")
         if self._batches is None:
-            return [row for chunk in self._dataset._native.take(wanted, epoch) for row in _rows(chunk)]
+            chunks = self._dataset._native.take(wanted, epoch)
+            return [row for chunk in chunks for row in _split(self._finish(_columns(chunk)), chunk.num_rows)]
         other = partial(_collate.other, schema=self._dataset.schema, convert=torch.from_numpy)
-        return [self._batches.arrays_at(step, Ragged, other, epoch, torch.from_numpy) for step in positions]
+        batches = (self._batches.arrays_at(step, Ragged, other, epoch, torch.from_numpy) for step in positions)
+        return [self._finish(batch) for batch in batches]
 
     def __repr__(self) -> str:
         return f"TorchDataset(columns={self._dataset.schema.names}, length={self._length}, epoch={int(self._epoch)})"
 
 
-def _rows(chunk: pa.RecordBatch) -> Sequence[dict[str, Any]]:
-    columns = {
+def _columns(chunk: pa.RecordBatch) -> dict[str, Any]:
+    return {
         field.name: _collate.other(column, pa.schema([field]), torch.from_numpy)
         for field, column in zip(chunk.schema, chunk.columns, strict=True)
     }
-    return _split(columns, chunk.num_rows)
 
 
 def _split(column: Any, rows: int) -> Sequence[Any]:

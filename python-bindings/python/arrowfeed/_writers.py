@@ -85,6 +85,22 @@ class Writers(Base):
         escape = _arguments.flag("escape_formulas", escape_formulas)
         self._write(path, "csv", _codec(compression, _TEXT_CODECS), max_file_size, on_error, separator, escape)
 
+    def preview(self, path: PathLike, *, rows: int = 16, column: str | None = None, size: int = 256) -> None:
+        """Writes a contact sheet of the first images of epoch 0, with their boxes and masks and not normalised.
+
+        Args:
+            path: The file, whose extension chooses PNG or JPEG.
+            rows: How many images to show.
+            column: The column of files, pixels or structs with an `image`. By default it is found.
+            size: The side of each image's cell, in pixels.
+        """
+        self._native.preview(
+            _arguments.path("path", path),
+            _arguments.integer("rows", rows, least=1),
+            None if column is None else _arguments.string("column", column),
+            _arguments.integer("size", size, least=1, most=2**31 - 1),
+        )
+
     def _write(
         self,
         path: PathLike,

@@ -1,0 +1,260 @@
+"""The steps that move pixels, and boxes and masks with them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+from ._chain import Chain, Number, Numbers
+
+if TYPE_CHECKING:
+    from ._image import Image
+
+Sampling = Literal["nearest", "bilinear"]
+_Resampling = Literal["nearest", "nearest_exact", "bilinear", "bicubic", "lanczos"]
+_PaddingMode = Literal["constant", "edge", "reflect", "symmetric"]
+
+
+class Geometry(Chain):
+    """The part of `Image` that resizes, crops, pads, flips and warps."""
+
+    __slots__ = ()
+
+    def resize(
+        self, size: Numbers, *, max_size: Number | None = None, interpolation: _Resampling = "bilinear", p: Number = 1.0
+    ) -> Image:
+        """Resizes, with antialiasing.
+
+        Args:
+            size: `(height, width)`, or the length of the shorter side, which keeps the aspect ratio.
+            max_size: With one number for `size`, the most that the longer side may be.
+            interpolation: The filter.
+            p: The chance that the step is applied.
+        """
+        return self._step("resize", size=size, max_size=max_size, interpolation=interpolation, p=p)
+
+    def crop(self, top: Number, left: Number, height: Number, width: Number, *, p: Number = 1.0) -> Image:
+        """Cuts out a rectangle. What lies outside the image is zeros."""
+        return self._step("crop", top=top, left=left, height=height, width=width, p=p)
+
+    def center_crop(self, size: Numbers, *, p: Number = 1.0) -> Image:
+        """Cuts out the middle, a square or `(height, width)`. What lies outside the image is zeros."""
+        return self._step("center_crop", size=size, p=p)
+
+    def random_crop(
+        self,
+        size: Numbers,
+        *,
+        padding: Numbers | None = None,
+        pad_if_needed: bool = False,
+        fill: Numbers = 0,
+        padding_mode: _PaddingMode = "constant",
+        p: Number = 1.0,
+    ) -> Image:
+        """Cuts out a rectangle at a random place.
+
+        Args:
+            size: The side of a square, or `(height, width)`.
+            padding: Pads the image first, as `pad` does.
+            pad_if_needed: Whether to pad an image that is smaller than `size`. Otherwise that is an error.
+            fill: As for `pad`.
+            padding_mode: As for `pad`.
+            p: The chance that the step is applied.
+        """
+        padded = {"padding": padding, "pad_if_needed": pad_if_needed, "fill": fill, "padding_mode": padding_mode}
+        return self._step("random_crop", size=size, **padded, p=p)
+
+    def random_resized_crop(
+        self,
+        size: Numbers,
+        *,
+        scale: Sequence[Number] = (0.08, 1.0),
+        ratio: Sequence[Number] = (3 / 4, 4 / 3),
+        interpolation: _Resampling = "bilinear",
+        p: Number = 1.0,
+    ) -> Image:
+        """Cuts out a random rectangle and resizes it. Right after `decode`, it spares the decoder the rest of a JPEG.
+
+        Args:
+            size: The side of the square result, or its `(height, width)`.
+            scale: The range of the rectangle's share of the area.
+            ratio: The range of its width over its height.
+            interpolation: The filter.
+            p: The chance that the step is applied.
+        """
+        return self._step("random_resized_crop", size=size, scale=scale, ratio=ratio, interpolation=interpolation, p=p)
+
+    def pad(
+        self, padding: Numbers, *, fill: Numbers = 0, padding_mode: _PaddingMode = "constant", p: Number = 1.0
+    ) -> Image:
+        """Adds a border.
+
+        Args:
+            padding: One number for all sides, `(left and right, top and bottom)`, or `(left, top, right, bottom)`.
+            fill: The colour of a "constant" border: a number from 0 to 255, or one for each channel.
+            padding_mode: "edge" repeats the last pixel. "symmetric" mirrors the image, and "reflect" does so
+                without repeating that pixel.
+            p: The chance that the step is applied.
+        """
+        return self._step("pad", padding=padding, fill=fill, padding_mode=padding_mode, p=p)
+
+    def horizontal_flip(self, *, p: Number = 1.0) -> Image:
+        """Swaps left and right."""
+        return self._step("horizontal_flip", p=p)
+
+    def vertical_flip(self, *, p: Number = 1.0) -> Image:
+        """Swaps top and bottom."""
+        return self._step("vertical_flip", p=p)
+
+    def random_flip(self, p: Number = 0.5) -> Image:
+        """Swaps left and right with the chance `p`."""
+        return self._step("random_flip", p=p)
+
+    def random_vertical_flip(self, p: Number = 0.5) -> Image:
+        """Swaps top and bottom with the chance `p`."""
+        return self._step("random_vertical_flip", p=p)
+
+    def rotate(
+        self,
+        angle: Number,
+        *,
+        interpolation: Sampling = "nearest",
+        expand: bool = False,
+        fill: Numbers = 0,
+        p: Number = 1.0,
+    ) -> Image:
+        """Turns the image about its centre.
+
+        Args:
+            angle: In degrees, counter-clockwise.
+            interpolation: The filter.
+            expand: Whether the result grows to hold the whole image.
+            fill: The colour of what is not covered: a number from 0 to 255, or one for each channel.
+            p: The chance that the step is applied.
+        """
+        return self._step("rotate", angle=angle, interpolation=interpolation, expand=expand, fill=fill, p=p)
+
+    def random_rotation(
+        self,
+        degrees: Numbers,
+        *,
+        interpolation: Sampling = "nearest",
+        expand: bool = False,
+        fill: Numbers = 0,
+        p: Number = 1.0,
+    ) -> Image:
+        """`rotate` by an angle from the range `degrees`, or up to that many degrees either way."""
+        return self._step(
+            "random_rotation", degrees=degrees, interpolation=interpolation, expand=expand, fill=fill, p=p
+        )
+
+    def affine(
+        self,
+        *,
+        angle: Number = 0,
+        translate: Sequence[Number] = (0, 0),
+        scale: Number = 1,
+        shear: Numbers = 0,
+        interpolation: Sampling = "nearest",
+        fill: Numbers = 0,
+        p: Number = 1.0,
+    ) -> Image:
+        """Shears, scales and turns the image about its centre, and then moves it. The size is kept.
+
+        Args:
+            angle: In degrees, clockwise, which is the other way from `rotate`.
+            translate: Pixels to the right, and down.
+            scale: The factor.
+            shear: Degrees along x, or `(along x, along y)`.
+            interpolation: The filter.
+            fill: As for `rotate`.
+            p: The chance that the step is applied.
+        """
+        motion = {"angle": angle, "translate": translate, "scale": scale, "shear": shear}
+        return self._step("affine", **motion, interpolation=interpolation, fill=fill, p=p)
+
+    def random_affine(
+        self,
+        degrees: Numbers,
+        *,
+        translate: Sequence[Number] | None = None,
+        scale: Sequence[Number] | None = None,
+        shear: Numbers | None = None,
+        interpolation: Sampling = "nearest",
+        fill: Numbers = 0,
+        p: Number = 1.0,
+    ) -> Image:
+        """`affine` with random parameters.
+
+        Args:
+            degrees: The range of the angle, or its most either way.
+            translate: The largest move, as shares of the width and of the height.
+            scale: The range of the factor.
+            shear: The most degrees either way along x; their range; or that range and then the one along y.
+            interpolation: The filter.
+            fill: As for `rotate`.
+            p: The chance that the step is applied.
+        """
+        motion = {"degrees": degrees, "translate": translate, "scale": scale, "shear": shear}
+        return self._step("random_affine", **motion, interpolation=interpolation, fill=fill, p=p)
+
+    def perspective(
+        self,
+        startpoints: Sequence[Sequence[Number]],
+        endpoints: Sequence[Sequence[Number]],
+        *,
+        interpolation: Sampling = "bilinear",
+        fill: Numbers = 0,
+        p: Number = 1.0,
+    ) -> Image:
+        """Warps the image so that four points `(x, y)` come to lie on four others. The size is kept."""
+        points = {"startpoints": startpoints, "endpoints": endpoints}
+        return self._step("perspective", **points, interpolation=interpolation, fill=fill, p=p)
+
+    def random_perspective(
+        self,
+        distortion_scale: Number = 0.5,
+        *,
+        p: Number = 0.5,
+        interpolation: Sampling = "bilinear",
+        fill: Numbers = 0,
+    ) -> Image:
+        """With the chance `p`, moves each corner inwards by up to `distortion_scale` of the way to the centre."""
+        return self._step(
+            "random_perspective", distortion_scale=distortion_scale, p=p, interpolation=interpolation, fill=fill
+        )
+
+    def random_iou_crop(
+        self,
+        *,
+        min_scale: Number = 0.3,
+        max_scale: Number = 1.0,
+        min_aspect_ratio: Number = 0.5,
+        max_aspect_ratio: Number = 2.0,
+        sampler_options: Sequence[Number] | None = None,
+        trials: Number = 40,
+        p: Number = 1.0,
+    ) -> Image:
+        """SSD's crop: a random rectangle that overlaps a box enough. Boxes whose centres it lacks are dropped.
+
+        The chain must have been started with `boxes=`.
+
+        Args:
+            min_scale: The least share of the width, and of the height.
+            max_scale: The greatest such share.
+            min_aspect_ratio: The least width over height.
+            max_aspect_ratio: The greatest width over height.
+            sampler_options: The least intersection over union is drawn from these, and 1 means no crop. By default
+                0, 0.1, 0.3, 0.5, 0.7, 0.9 and 1.
+            trials: How many rectangles are tried before another option is drawn.
+            p: The chance that the step is applied.
+        """
+        scales = {"min_scale": min_scale, "max_scale": max_scale}
+        ratios = {"min_aspect_ratio": min_aspect_ratio, "max_aspect_ratio": max_aspect_ratio}
+        return self._step("random_iou_crop", **scales, **ratios, sampler_options=sampler_options, trials=trials, p=p)
+
+    def random_zoom_out(
+        self, *, fill: Numbers = 0, side_range: Sequence[Number] = (1.0, 4.0), p: Number = 0.5
+    ) -> Image:
+        """With the chance `p`, puts the image at a random place on a canvas that is `side_range` times as wide."""
+        return self._step("random_zoom_out", fill=fill, side_range=side_range, p=p)
