@@ -51,12 +51,12 @@ mod plan;
 
 pub use base::error::{Error, ErrorKind, Result};
 pub use datafusion::prelude::{Expr, lit};
-pub use dataset::{Dataset, GroupBy, IntoExpr, col};
+pub use dataset::{Dataset, GroupBy, IntoExpr, PreviewOptions, col};
 pub use exec::query::relational::Join;
 pub use format::write::{Compression, WriteOptions};
 pub use format::{Format, OpenOptions};
 pub use loader::{Batch, Element, Epoch, Loader, LoaderBuilder, State, Stats};
-pub use ops::{Function, random, text};
+pub use ops::{Function, image, random, text};
 pub use order::Remainder;
 pub use plan::OnError;
 pub use plan::batch::{Batching, Side};
@@ -73,5 +73,6 @@ pub mod host {
     pub use crate::cli::run_command_line;
     pub use crate::dataset::{glance, source_fingerprint};
     pub use crate::loader::owned::{Column, Columns, Tensor, owned_batch_at, owned_epoch};
+    pub use crate::ops::image::builder::with_image_step;
     pub use crate::plan::expr::{builtin, builtin_aggregate};
 }

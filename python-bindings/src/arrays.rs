@@ -7,7 +7,7 @@ use arrowfeed::host::{Column, Columns, Tensor};
 use numpy::ndarray::ArrayViewD;
 use numpy::{Element, PyArrayDyn};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyList};
+use pyo3::types::{PyBytes, PyDict, PyList, PySlice};
 
 use crate::exchange::export_array;
 
@@ -53,15 +53,27 @@ pub(crate) struct Converters {
 
 impl Converters {
     pub(crate) fn to_dict<'py>(&self, py: Python<'py>, columns: Columns) -> PyResult<Bound<'py, PyDict>> {
-        let array = |tensor| match &self.convert {
-            Some(convert) => convert.bind(py).call1((to_numpy(py, tensor)?,)),
-            None => to_numpy(py, tensor),
+        let converted = |array| match &self.convert {
+            Some(convert) => convert.bind(py).call1((array,)),
+            None => Ok(array),
         };
+        let array = |tensor| converted(to_numpy(py, tensor)?);
         let batch = PyDict::new(py);
         for (field, column) in columns {
             let value = match column {
                 Column::Dense(tensor) => array(tensor)?,
                 Column::Ragged(values, offsets) => self.ragged.bind(py).call1((array(values)?, array(offsets)?))?,
+                Column::Tensors(values, shapes) => {
+                    let (values, list, mut end) = (to_numpy(py, values)?, PyList::empty(py), 0);
+                    for shape in shapes {
+                        let start = end;
+                        end += shape.iter().product::<usize>() as isize;
+                        let own = values.get_item(PySlice::new(py, start, end, 1))?;
+                        list.append(converted(own.call_method1("reshape", (shape,))?)?)?;
+                    }
+                    list.into_any()
+                }
+                Column::Fields(columns) => self.to_dict(py, columns)?.into_any(),
                 Column::Number(number) => number.into_pyobject(py)?.into_any(),
                 Column::Other(values) => self.objects(py, &field, &values)?,
             };

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use arrowfeed::arrow::array::{AsArray, RecordBatchReader};
 use arrowfeed::arrow::datatypes::{DataType, Field, Schema, UInt64Type};
 use arrowfeed::host::{glance, parse_bytes, source_fingerprint};
-use arrowfeed::{Batching, Error, ErrorKind, Function, IntoExpr, Packing, Sampling, Side};
+use arrowfeed::{Batching, Error, ErrorKind, Function, IntoExpr, Packing, PreviewOptions, Sampling, Side};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator};
@@ -293,6 +293,11 @@ impl Dataset {
 
     fn show(&self, py: Python<'_>, rows: u64, width: usize) -> PyResult<String> {
         wait(py, || self.0.show(rows, width))
+    }
+
+    fn preview(&self, py: Python<'_>, path: PathBuf, rows: u64, column: Option<String>, size: usize) -> PyResult<()> {
+        let options = column.into_iter().fold(PreviewOptions::default().rows(rows).size(size), PreviewOptions::column);
+        wait(py, || self.0.preview_with(path, &options).map(drop))
     }
 
     fn glance(&self, py: Python<'_>, html: bool, width: usize) -> PyResult<String> {

@@ -8,7 +8,7 @@ use arrowfeed::datafusion::common::{DFSchema, ScalarValue};
 use arrowfeed::datafusion::logical_expr::{
     BinaryExpr, Case, Expr as Tree, ExprFunctionExt, ExprSchemable, Operator, binary_expr, cast, lit, try_cast, when,
 };
-use arrowfeed::{IntoExpr, random, text};
+use arrowfeed::{IntoExpr, image, random, text};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -195,6 +195,63 @@ impl Expr {
     }
 
     #[staticmethod]
+    #[allow(clippy::too_many_arguments, reason = "one for each keyword")]
+    fn image_source(
+        kind: &str,
+        column: Self,
+        mode: Option<String>,
+        exif: bool,
+        max_pixels: Option<u64>,
+        boxes: Option<Self>,
+        box_format: &str,
+        per_box: Vec<String>,
+        masks: Option<Self>,
+    ) -> PyResult<Self> {
+        let format = box_format.parse().or_raise()?;
+        let start = if kind == "decode" { image::decode(column.0).exif(exif) } else { image::from_array(column.0) };
+        let start =
+            max_pixels.into_iter().fold(mode.into_iter().fold(start, image::Image::mode), image::Image::max_pixels);
+        let start = boxes.into_iter().fold(start.per_box(per_box), |start, boxes| start.boxes(boxes.0, format));
+        masks.into_iter().fold(start, |start, masks| start.masks(masks.0)).build().or_raise().map(Self)
+    }
+
+    #[staticmethod]
+    fn image_step(image: Self, name: &str, names: Vec<String>, values: Vec<Setting>) -> PyResult<Self> {
+        let settings: Vec<_> = names.into_iter().zip(values.into_iter().map(Into::into)).collect();
+        arrowfeed::host::with_image_step(image.0, name, &settings).or_raise().map(Self)
+    }
+
+    #[staticmethod]
+    fn image_info(column: Self, exif: bool) -> Self {
+        Self(if exif { image::info_with_exif(column.0) } else { image::info(column.0) })
+    }
+
+    #[staticmethod]
+    fn one_hot(labels: Self, num_classes: usize, smoothing: f64) -> PyResult<Self> {
+        image::one_hot(labels.0, num_classes, smoothing).or_raise().map(Self)
+    }
+
+    #[staticmethod]
+    #[allow(clippy::too_many_arguments, reason = "one for each keyword")]
+    fn mix_images(
+        kind: &str,
+        images: Self,
+        labels: Self,
+        num_classes: usize,
+        alpha: f64,
+        cutmix_alpha: f64,
+        smoothing: f64,
+        p: f64,
+    ) -> PyResult<Self> {
+        let mixing = match kind {
+            "mixup" => image::mixup(images.0, labels.0, num_classes).alpha(alpha),
+            "cutmix" => image::cutmix(images.0, labels.0, num_classes).alpha(alpha),
+            _ => image::mixup_or_cutmix(images.0, labels.0, num_classes).alpha(alpha).cutmix_alpha(cutmix_alpha),
+        };
+        mixing.smoothing(smoothing).probability(p).build().or_raise().map(Self)
+    }
+
+    #[staticmethod]
     fn normalize(column: Self, form: &str) -> PyResult<Self> {
         Ok(Self(text::normalize(column.0, form.parse().or_raise()?)))
     }
@@ -215,6 +272,25 @@ impl Expr {
         let operator = text::tokenize(column.0, &tokenizer.0).special_tokens(special_tokens);
         let operator = append.into_iter().fold(operator, text::Tokenize::append);
         max_length.into_iter().fold(operator, text::Tokenize::max_length).build().or_raise().map(Self)
+    }
+}
+
+#[derive(FromPyObject)]
+enum Setting {
+    Word(String),
+    Number(f64),
+    Expr(Expr),
+    Several(Vec<Setting>),
+}
+
+impl From<Setting> for image::Setting {
+    fn from(setting: Setting) -> Self {
+        match setting {
+            Setting::Word(word) => word.as_str().into(),
+            Setting::Number(number) => number.into(),
+            Setting::Expr(expr) => expr.0.into(),
+            Setting::Several(settings) => settings.into_iter().collect(),
+        }
     }
 }
 

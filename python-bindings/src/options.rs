@@ -48,6 +48,7 @@ pub(crate) fn for_opening(keywords: Keywords) -> PyResult<OpenOptions> {
             }
             "dtype" => options.dtype(value.extract::<String>()?),
             "row_length" => options.row_length(value.extract()?),
+            "images" => options.images(value.extract::<std::path::PathBuf>()?),
             "field" => options.field(value.extract::<String>()?),
             _ => return Err(unknown(&name)),
         })

@@ -13,6 +13,8 @@ use super::process::PerProcess;
 /// Below this, the allocator reuses memory well enough by itself.
 const SMALLEST_POOLED: usize = 32 << 10;
 const MOST_IDLE_BYTES: usize = 64 << 20;
+/// A batch of images may pass that limit alone, and two such buffers are kept.
+const LARGEST_POOLED: usize = 256 << 20;
 
 #[derive(Default)]
 struct Pool {
@@ -75,11 +77,11 @@ impl Drop for Pooled {
         let memory = std::mem::take(&mut self.memory);
         let mut pool = POOL.get().lock();
         pool.lent.remove(&(memory.as_ptr() as usize));
-        if memory.len() > MOST_IDLE_BYTES {
+        if memory.len() > LARGEST_POOLED {
             return;
         }
         // Sizes that are no longer asked for must not keep the ones that are out of the pool.
-        if pool.idle_bytes + memory.len() > MOST_IDLE_BYTES {
+        if pool.idle_bytes + memory.len() > MOST_IDLE_BYTES.max(2 * memory.len()) {
             pool.idle.clear();
             pool.idle_bytes = 0;
         }

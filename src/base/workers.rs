@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::time::Instant;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::error::{Error, ErrorKind, Result};
@@ -147,4 +147,36 @@ impl<T: Send + 'static> Queue<T> {
 /// Whether this is one of the pool's threads.
 pub(crate) fn is_worker() -> bool {
     IS_WORKER.get()
+}
+
+/// Applies `work` to each item, with the help of any idle threads of this thread's pool.
+///
+/// The error, if any, is that of the first item that fails.
+pub(crate) fn share<I: Send, T: Send>(
+    items: impl ExactSizeIterator<Item = I> + Send,
+    work: impl Fn(I) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let helpers = if is_worker() { rayon::current_num_threads().min(items.len()).saturating_sub(1) } else { 0 };
+    if helpers == 0 {
+        return items.map(|item| interrupt::check_cancelled().and_then(|()| work(item))).collect();
+    }
+    let (done, busy, job) = (Mutex::new(Vec::with_capacity(items.len())), RwLock::new(()), Membership::current());
+    let waiting = Mutex::new(items.enumerate());
+    let next = || waiting.lock().next();
+    let take_part = || {
+        let _working = busy.read();
+        while let Some((index, item)) = next() {
+            let result = job.run(|| work(item));
+            done.lock().push((index, result));
+        }
+    };
+    rayon::scope(|scope| {
+        (0..helpers).for_each(|_| scope.spawn(|_| take_part()));
+        take_part();
+        // If the scope did the waiting, this thread would start another task, and this one would end after that.
+        drop(busy.write());
+    });
+    let mut done = done.into_inner();
+    done.sort_unstable_by_key(|(index, _)| *index);
+    done.into_iter().map(|(_, result)| result).collect()
 }

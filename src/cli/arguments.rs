@@ -8,7 +8,7 @@ use clap::{Args, Parser, Subcommand};
 use crate::base::size::parse_bytes;
 use crate::{Compression, Format, OpenOptions};
 
-/// Look at, query, convert and prepare training data: Parquet, Arrow, CSV, JSON and text.
+/// Look at, query, convert and prepare training data: Parquet, Arrow, CSV, JSON, text and images.
 #[derive(Parser)]
 #[command(name = "arrowfeed", bin_name = "arrowfeed", version, after_help = EXAMPLES)]
 pub(super) struct Arguments {
@@ -55,6 +55,8 @@ pub(super) enum Command {
     },
     /// Turn text into token ids, in the column input_ids
     Tokenize(Tokenizing),
+    /// Draw some images, with their boxes and masks, on one sheet
+    Preview(Previewing),
     /// Build the indices and caches that shuffled reading needs, ahead of training
     Index(Input),
     /// Measure how fast the loader reads these files, in order and shuffled
@@ -129,6 +131,26 @@ pub(super) struct Tokenizing {
     pub(super) keep: Vec<String>,
     #[command(flatten)]
     pub(super) output: Output,
+}
+
+#[derive(Args)]
+pub(super) struct Previewing {
+    #[command(flatten)]
+    pub(super) input: Input,
+    /// The picture to write: .png or .jpg
+    pub(super) output: PathBuf,
+    /// How many samples
+    #[arg(short = 'n', long, default_value_t = 16)]
+    pub(super) rows: u64,
+    /// Shuffle first, with this seed
+    #[arg(long)]
+    pub(super) seed: Option<u64>,
+    /// What to draw, such as 'image_random_resized_crop(image_decode(image), 224)'
+    #[arg(long, value_name = "SQL")]
+    pub(super) image: Option<String>,
+    /// The longer side of each sample
+    #[arg(long, default_value_t = 256, value_name = "PIXELS")]
+    pub(super) size: usize,
 }
 
 #[derive(Args)]
@@ -228,6 +250,9 @@ pub(super) struct Reading {
     /// The type of raw tokens, such as uint16
     #[arg(long, help_heading = READING)]
     dtype: Option<String>,
+    /// The folder of the pictures that a COCO file names
+    #[arg(long, value_name = "FOLDER", help_heading = READING)]
+    images: Option<PathBuf>,
 }
 
 const READING: &str = "Reading (found from the files unless stated)";
@@ -277,6 +302,7 @@ impl Reading {
         let options = self.null_value.iter().fold(options, OpenOptions::null_values);
         let options = self.types.iter().fold(options, |options, (name, own)| options.column_type(name, own.clone()));
         let options = self.dtype.iter().fold(options, OpenOptions::dtype);
+        let options = self.images.iter().fold(options, OpenOptions::images);
         self.field.iter().fold(options, OpenOptions::field)
     }
 }

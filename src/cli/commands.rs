@@ -9,15 +9,15 @@ use std::time::Instant;
 use arrow::datatypes::Schema;
 use serde_json::json;
 
-use super::arguments::{Input, Output, Query, Tokenizing, Writing};
+use super::arguments::{Input, Output, Previewing, Query, Tokenizing, Writing};
 use super::console::Screen;
 use crate::base::error::{Error, InFile, Result};
 use crate::base::size::{bytes, counted};
 use crate::dataset::stored;
 use crate::format::arrays::Lists;
-use crate::format::type_name;
+use crate::format::column_type_name;
 use crate::text::{self, Tokenize, Tokenizer};
-use crate::{Dataset, Format, Function, WriteOptions, col};
+use crate::{Dataset, Format, Function, PreviewOptions, WriteOptions, col};
 
 impl Input {
     fn whole(&self) -> Result<Dataset> {
@@ -52,7 +52,7 @@ fn write(screen: &mut Screen, dataset: &Dataset, path: &Path, options: &WriteOpt
 pub(super) fn info(screen: &mut Screen, input: &Input) -> Result<()> {
     let whole = input.whole()?;
     let ((source, size), rows, schema) = (stored(&whole), whole.len()?, input.narrow(whole)?.schema());
-    let columns: Vec<_> = schema.fields().iter().map(|field| (field.name(), type_name(field.data_type()))).collect();
+    let columns: Vec<_> = schema.fields().iter().map(|field| (field.name(), column_type_name(field))).collect();
     let width = columns.iter().map(|(name, _)| name.escape_debug().count()).max().unwrap_or(0).min(40);
     let lines: String = columns
         .iter()
@@ -109,6 +109,17 @@ pub(super) fn tokenize(screen: &mut Screen, job: &Tokenizing) -> Result<()> {
     let (tokens, output) = (tokens.load(Ordering::Relaxed), job.output.output.to_string_lossy());
     let text = format!("Wrote {} in {} to {output}", counted(tokens, "token"), counted(rows, "row"));
     screen.report(json!({"output": output, "rows": rows, "tokens": tokens}), text)
+}
+
+pub(super) fn preview(screen: &mut Screen, job: &Previewing) -> Result<()> {
+    let (mut dataset, mut options) = (job.input.open()?, PreviewOptions::default().rows(job.rows).size(job.size));
+    if let Some(image) = &job.image {
+        // The stored boxes would not fit what the expression makes of the image.
+        (dataset, options) = (dataset.map("image", image.as_str())?.select(["image"])?, options.column("image"));
+    }
+    let dataset = job.seed.map_or(Ok(dataset.clone()), |seed| dataset.shuffle(seed))?;
+    let (rows, output) = (dataset.preview_with(&job.output, &options)?, job.output.to_string_lossy());
+    screen.report(json!({"output": output, "rows": rows}), format!("Drew {} in {output}", counted(rows, "sample")))
 }
 
 pub(super) fn index(screen: &mut Screen, input: &Input) -> Result<()> {

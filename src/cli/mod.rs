@@ -62,6 +62,7 @@ fn run(screen: &mut Screen, command: Command) -> Result<()> {
             commands::convert(screen, &input, condition.as_deref(), &output)
         }
         Command::Tokenize(job) => commands::tokenize(screen, &job),
+        Command::Preview(job) => commands::preview(screen, &job),
         Command::Index(input) => commands::index(screen, &input),
         Command::Bench(bench) => bench::run(screen, &bench),
         Command::Cache(CacheCommand::List) => cache::list(screen),

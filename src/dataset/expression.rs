@@ -6,6 +6,7 @@ use datafusion::logical_expr::Expr;
 
 use crate::base::error::{Error, Result};
 use crate::ops::Function;
+use crate::ops::image::{Image, Mixing};
 use crate::ops::text::{Chat, Encode, MaskTokens, Tokenize};
 use crate::plan::expr::parse;
 
@@ -48,7 +49,7 @@ macro_rules! operators {
     )*};
 }
 
-operators!(Chat, Encode, MaskTokens, Tokenize);
+operators!(Chat, Encode, Image, MaskTokens, Mixing, Tokenize);
 
 /// As the condition of a filter: a function whose output is one boolean column.
 impl IntoExpr for Function {

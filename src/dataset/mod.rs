@@ -4,6 +4,7 @@ mod describe;
 mod expression;
 mod labels;
 mod open;
+mod preview;
 mod query;
 mod read;
 mod relational;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::LogicalPlan;
 pub use expression::{IntoExpr, col};
+pub use preview::PreviewOptions;
 pub use relational::GroupBy;
 pub use show::glance;
 

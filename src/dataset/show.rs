@@ -3,26 +3,22 @@
 use std::fmt;
 
 use arrow::array::RecordBatch;
-use datafusion::common::tree_node::TreeNode;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::LogicalPlan;
 
 use super::Dataset;
 use crate::base::error::Result;
 use crate::base::size::counted;
 use crate::format::Preview;
-use crate::ops::kernel_of;
+use crate::ops::has_kernel;
 use crate::plan::{Operation, Verb, view};
 
 const GLANCE_ROWS: u64 = 5;
 
 /// Whether the length is known without a pass over the data, and, with `rows`, the rows without running a function.
 fn is_at_hand(plan: &LogicalPlan, rows: bool) -> bool {
-    let is_costly = |part: &Expr| {
-        Ok(matches!(part, Expr::ScalarFunction(call) if kernel_of(&call.func).is_some_and(|kernel| !kernel.is_light())))
-    };
     match view(plan) {
         Ok(Operation::Project(projection)) => {
-            !(rows && projection.expr.iter().any(|expr| expr.exists(is_costly).unwrap_or(true)))
+            !(rows && projection.expr.iter().any(|expr| has_kernel(expr, |kernel| !kernel.is_light())))
                 && is_at_hand(&projection.input, rows)
         }
         Ok(Operation::Step(step)) => match step.verb {
@@ -44,10 +40,10 @@ fn is_at_hand(plan: &LogicalPlan, rows: bool) -> bool {
 impl Dataset {
     /// The first `rows` rows as a table that is at most `width` characters wide.
     pub fn show(&self, rows: u64, width: usize) -> Result<String> {
-        Ok(self.preview(Some(&self.first(rows)?))?.text(width))
+        Ok(self.table(Some(&self.first(rows)?))?.text(width))
     }
 
-    fn first(&self, rows: u64) -> Result<Vec<RecordBatch>> {
+    pub(super) fn first(&self, rows: u64) -> Result<Vec<RecordBatch>> {
         let (mut batches, mut missing) = (Vec::new(), rows as usize);
         let mut chunks = if self.batch_size().is_some() { self.iter()? } else { self.limit(rows)?.iter()? };
         while missing > 0
@@ -59,7 +55,7 @@ impl Dataset {
         Ok(batches)
     }
 
-    fn preview(&self, batches: Option<&[RecordBatch]>) -> Result<Preview> {
+    fn table(&self, batches: Option<&[RecordBatch]>) -> Result<Preview> {
         let (schema, len) = (self.schema(), is_at_hand(&self.plan, false).then(|| self.len().ok()).flatten());
         let shown: u64 = batches.iter().copied().flatten().map(|batch| batch.num_rows() as u64).sum();
         let size = match (len, self.batch_size()) {
@@ -82,7 +78,7 @@ impl Dataset {
 /// The columns, and the first rows if they take no real work.
 pub fn glance(dataset: &Dataset, html: bool, width: usize) -> String {
     let rows = is_at_hand(&dataset.plan, true).then(|| dataset.first(GLANCE_ROWS).ok()).flatten();
-    match dataset.preview(rows.as_deref()).or_else(|_| dataset.preview(None)) {
+    match dataset.table(rows.as_deref()).or_else(|_| dataset.table(None)) {
         Ok(preview) if html => preview.html(),
         Ok(preview) => preview.text(width),
         Err(_) => "Dataset".to_owned(),

@@ -17,6 +17,7 @@ use crate::base::error::Result;
 use crate::base::workers::Workers;
 use crate::format::Demand;
 use crate::format::arrays::Lists;
+use crate::format::schema::LOCATION;
 use crate::order::Slot;
 use crate::plan::{Operation, Verb, view};
 
@@ -106,7 +107,9 @@ fn describe(plan: &LogicalPlan, identity: &mut Identity) -> Result<()> {
 
 /// A query's floats are left out, as their rounding may vary.
 fn digest(plan: &LogicalPlan, with_floats: bool) -> Result<(u64, String)> {
-    let node = lower(plan, &all_columns(plan), Demand::ALL.at_most(ROWS_READ))?;
+    let mut columns = all_columns(plan);
+    columns.retain(|&column| !plan.schema().field(column).metadata().contains_key(LOCATION));
+    let node = lower(plan, &columns, Demand::ALL.at_most(ROWS_READ))?;
     let (len, mut hasher) = (node.len(), Xxh3::new());
     let of_row = move |row| match read_all(&*node, &Slot::in_epoch(0, [row])) {
         Ok(batches) => {

@@ -16,8 +16,8 @@ use super::node::{Cost, Node, Staged, Times, Visit, blame};
 use crate::base::error::{Error, ErrorKind, Result, catching};
 use crate::base::stopwatch::Stopwatch;
 use crate::format::{arrays, schema};
-use crate::ops::call;
 use crate::ops::draws::key_of;
+use crate::ops::{call, has_kernel};
 use crate::order::Slot;
 use crate::plan::columns::public_name;
 use crate::plan::{expr, randomness};
@@ -31,9 +31,12 @@ pub(super) struct Map {
     /// What the statistics call each expression, unless it only moves a value.
     stages: Vec<Option<String>>,
     schema: SchemaRef,
+    /// The cost of the expressions alone.
+    cost: Cost,
 }
 
 const KEYS: &str = "(keys)";
+const IMAGE_BYTES: f64 = 16e3;
 
 impl Map {
     pub(super) fn new<'a>(
@@ -57,6 +60,9 @@ impl Map {
             _ => Some(format!("compute {}", field.name())),
         };
         let stages = exprs.clone().zip(schema.fields()).map(stage).collect();
+        let is_shared = exprs.clone().any(|expr| has_kernel(expr, |kernel| kernel.shares_rows()));
+        // A decoded image is far larger than its file, and slices of rows are sized before it is seen.
+        let cost = Cost { is_shared, row_bytes: if is_shared { IMAGE_BYTES } else { 1.0 }, ..Cost::LEAST };
         let compile = |expr: &Expr| {
             let keyed = expr.clone().transform_up(|part| {
                 Ok(key_of(&part).map_or(Transformed::no(part), |key| Transformed::yes(call(key, vec![ident(KEYS)]))))
@@ -71,6 +77,7 @@ impl Map {
             with_keys,
             stages,
             schema,
+            cost,
         })
     }
 }
@@ -121,7 +128,7 @@ impl Node for Map {
     }
 
     fn cost(&self) -> Cost {
-        self.input.cost()
+        self.input.cost().either(self.cost)
     }
 
     fn fetch(&self, slots: &[Slot], staged: &Staged) -> Result<RecordBatch> {

@@ -30,10 +30,12 @@ pub(crate) struct Cost {
     pub(crate) stage_rows: Option<u64>,
     /// Whether staging saves decoding, rather than only waiting for the disk.
     pub(crate) stage_decodes: bool,
+    /// Whether the rows of one batch are shared out among the threads.
+    pub(crate) is_shared: bool,
 }
 
 impl Cost {
-    pub(super) const LEAST: Self = Self { row_bytes: 1.0, stage_rows: None, stage_decodes: false };
+    pub(super) const LEAST: Self = Self { row_bytes: 1.0, stage_rows: None, stage_decodes: false, is_shared: false };
 
     /// For a node that reads from one or the other.
     pub(super) fn either(self, other: Self) -> Self {
@@ -41,6 +43,7 @@ impl Cost {
             row_bytes: self.row_bytes.max(other.row_bytes),
             stage_rows: self.stage_rows.into_iter().chain(other.stage_rows).min(),
             stage_decodes: self.stage_decodes || other.stage_decodes,
+            is_shared: self.is_shared || other.is_shared,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! From files, folders and globs to a sorted list of files.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::partitions::{Keys, keys_of};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
@@ -14,6 +14,23 @@ pub(super) struct Listed {
     /// Found in a folder, where other things lie beside the data, rather than asked for.
     pub(super) in_folder: bool,
     pub(super) keys: Keys,
+    /// How many parts of the path the user named.
+    root: usize,
+}
+
+fn is_named(part: &Component) -> bool {
+    *part != Component::CurDir
+}
+
+impl Listed {
+    pub(super) fn new(path: PathBuf, in_folder: bool) -> Self {
+        Self { path, in_folder, keys: Keys::new(), root: 0 }
+    }
+
+    /// The topmost folder that it is in, below the one that the user named.
+    pub(super) fn subfolder(&self) -> Option<&std::ffi::OsStr> {
+        Some(self.path.parent()?.components().filter(is_named).nth(self.root)?.as_os_str())
+    }
 }
 
 pub(super) fn list(source: &Path) -> Result<Vec<Listed>> {
@@ -31,17 +48,17 @@ pub(super) fn list(source: &Path) -> Result<Vec<Listed>> {
     for path in named {
         match path.is_dir() {
             true => walk(&path, 0, &mut found)?,
-            false => found.push(Listed { path, in_folder: false, keys: Keys::new() }),
+            false => found.push(Listed::new(path, false)),
         }
     }
     if found.is_empty() {
         return Err(Error::new(ErrorKind::NotFound, "no file is there; check the path or pattern").in_file(source));
     }
     let is_literal =
-        |part: &std::path::Component| source.exists() || !part.as_os_str().to_string_lossy().contains(['*', '?', '[']);
-    let is_named = |part: &std::path::Component| *part != std::path::Component::CurDir;
+        |part: &Component| source.exists() || !part.as_os_str().to_string_lossy().contains(['*', '?', '[']);
     let root = source.components().filter(is_named).take_while(is_literal).count();
     for file in &mut found {
+        file.root = root;
         file.keys = keys_of(&file.path.components().filter(is_named).skip(root).collect::<PathBuf>());
     }
     Ok(found)
@@ -65,11 +82,7 @@ fn walk(folder: &Path, depth: usize, found: &mut Vec<Listed>) -> Result<()> {
     }
     interrupt::poll()?;
     if let Some(names) = hugging_face_files(folder)? {
-        found.extend(names.into_iter().map(|name| Listed {
-            path: folder.join(name),
-            in_folder: false,
-            keys: Keys::new(),
-        }));
+        found.extend(names.into_iter().map(|name| Listed::new(folder.join(name), false)));
         return Ok(());
     }
     let mut items = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>).in_file(folder)?;
@@ -79,7 +92,7 @@ fn walk(folder: &Path, depth: usize, found: &mut Vec<Listed>) -> Result<()> {
     for item in items.iter().filter(|item| is_data(item.file_name().as_encoded_bytes())) {
         let path = item.path();
         match item.file_type().is_ok_and(|kind| kind.is_file()) || !path.is_dir() {
-            true => found.push(Listed { path, in_folder: true, keys: Keys::new() }),
+            true => found.push(Listed::new(path, true)),
             false => walk(&path, depth + 1, found)?,
         }
     }

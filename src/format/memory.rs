@@ -1,5 +1,6 @@
 //! Arrays that are already in memory.
 
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, ArrayData, ArrayRef, RecordBatch};
@@ -107,6 +108,7 @@ pub(crate) struct MemorySource {
     batches: Vec<RecordBatch>,
     /// Hashing reads every byte, so it waits until something is to be cached.
     fingerprint: OnceLock<Fingerprint>,
+    file: Option<PathBuf>,
 }
 
 impl MemorySource {
@@ -115,7 +117,11 @@ impl MemorySource {
         if let Some(index) = batches.iter().position(|batch| !schema.contains(batch.schema_ref())) {
             return Err(Error::invalid(format!("record batch {index} has other columns than the schema says")));
         }
-        Ok(Self { schema, batches, fingerprint: OnceLock::new() })
+        Ok(Self { schema, batches, fingerprint: OnceLock::new(), file: None })
+    }
+
+    pub(super) fn read_from(self, file: &Path) -> Self {
+        Self { file: Some(file.to_owned()), ..self }
     }
 
     fn hash(&self) -> Result<Fingerprint> {
@@ -139,7 +145,8 @@ impl Source for MemorySource {
     }
 
     fn describe(&self) -> String {
-        format!("arrays in memory ({})", size::bytes(self.stored_bytes()))
+        let what = self.file.as_ref().map_or("arrays".into(), |file| file.to_string_lossy());
+        format!("{what} in memory ({})", size::bytes(self.stored_bytes()))
     }
 
     fn stored_bytes(&self) -> u64 {
@@ -151,7 +158,7 @@ impl Source for MemorySource {
     }
 
     fn origin(&self, row: u64) -> Origin<'_> {
-        Origin { file: None, row }
+        Origin { file: self.file.as_deref(), row }
     }
 
     fn explain(&self, columns: &[usize], _: Demand) -> Result<Vec<String>> {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::files::Files;
 use super::listing::{Listed, list};
-use super::{OpenOptions, Source, ipc, parquet, parsed, partitions, plain, text, tokens};
+use super::{OpenOptions, Source, ipc, media, parquet, parsed, partitions, plain, text, tokens};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::base::{notice, size};
 
@@ -31,6 +31,19 @@ pub enum Format {
     Megatron,
     /// Token ids and nothing else, which need [`OpenOptions::dtype`].
     Raw,
+    /// A picture, sound or video for each row: `path`, `label` from the subfolder, and the file's bytes.
+    Folder,
+    /// The files of MNIST: `image` and `label`.
+    Idx,
+    /// A COCO file of objects: a row for each picture, with its `boxes`, `labels` and `segmentation`.
+    Coco,
+}
+
+enum Opener {
+    /// Takes the files that are of the format.
+    Files(fn(Files, &OpenOptions) -> Result<Arc<dyn Source>>),
+    /// Chooses among all that were found.
+    Listing(fn(Vec<Listed>, &OpenOptions) -> Result<Arc<dyn Source>>),
 }
 
 struct Known {
@@ -39,53 +52,75 @@ struct Known {
     magic: &'static [&'static [u8]],
     /// In a folder, files of a lower rank are notes beside the data.
     rank: u8,
-    open: fn(Files, &OpenOptions) -> Result<Arc<dyn Source>>,
+    open: Opener,
 }
 
-const FORMATS: [Format; 7] =
-    [Format::Arrow, Format::Parquet, Format::Csv, Format::Json, Format::Text, Format::Megatron, Format::Raw];
+const FORMATS: [Format; 10] = [
+    Format::Arrow,
+    Format::Parquet,
+    Format::Csv,
+    Format::Json,
+    Format::Text,
+    Format::Megatron,
+    Format::Raw,
+    Format::Folder,
+    Format::Idx,
+    Format::Coco,
+];
 const BINARY: u8 = 3;
 
 impl Format {
     fn known(self) -> Known {
+        let listing = |name, open| Known { name, extensions: &[], magic: &[], rank: 0, open: Opener::Listing(open) };
         match self {
+            Self::Folder => listing("folder", media::folder::open),
+            Self::Idx => listing("idx", media::idx::open),
+            Self::Coco => listing("coco", media::coco::open),
             Self::Arrow => Known {
                 name: "arrow",
                 extensions: &["arrow", "arrows", "arrow_file", "feather", "ipc", "stream"],
                 magic: &[b"ARROW1", b"\xff\xff\xff\xff"],
                 rank: BINARY,
-                open: |files, _| ipc::open(files),
+                open: Opener::Files(|files, _| ipc::open(files)),
             },
             Self::Parquet => Known {
                 name: "parquet",
                 extensions: &["parquet", "parq", "pq"],
                 magic: &[b"PAR1\x15"],
                 rank: BINARY,
-                open: |files, _| parquet::open(files),
+                open: Opener::Files(|files, _| parquet::open(files)),
             },
             Self::Csv => Known {
                 name: "csv",
                 extensions: &["csv", "tsv", "tab", "psv"],
                 magic: &[],
                 rank: 2,
-                open: parsed::csv::open,
+                open: Opener::Files(parsed::csv::open),
             },
             Self::Json => Known {
                 name: "json",
                 extensions: &["jsonl", "json", "ndjson"],
                 magic: &[],
                 rank: 2,
-                open: parsed::json::open,
+                open: Opener::Files(parsed::json::open),
             },
             Self::Megatron => Known {
                 name: "megatron",
                 extensions: &[],
                 magic: &[tokens::MEGATRON_MAGIC],
                 rank: BINARY,
-                open: tokens::open_megatron,
+                open: Opener::Files(tokens::open_megatron),
             },
-            Self::Raw => Known { name: "raw", extensions: &["bin"], magic: &[], rank: 0, open: tokens::open_raw },
-            Self::Text => Known { name: "text", extensions: &["txt", "text"], magic: &[], rank: 1, open: text::open },
+            Self::Raw => {
+                Known { name: "raw", extensions: &["bin"], magic: &[], rank: 0, open: Opener::Files(tokens::open_raw) }
+            }
+            Self::Text => Known {
+                name: "text",
+                extensions: &["txt", "text"],
+                magic: &[],
+                rank: 1,
+                open: Opener::Files(text::open),
+            },
         }
     }
 
@@ -139,8 +174,7 @@ fn by_content(file: &Listed, named: Option<Format>) -> Result<Option<Format>> {
     Ok(marked.or(named).or_else(|| (may_be_json && is_json()).then_some(Format::Json)))
 }
 
-/// The files of one source that are data, each with its format.
-fn choose(source: &Path, stated: Option<Format>) -> Result<Vec<(Listed, Format)>> {
+fn files_of(source: &Path, stated: Option<Format>) -> Result<Vec<Listed>> {
     let index_of =
         |path: &Path| tokens::index_of(path).filter(|_| stated.is_none_or(|format| format == Format::Megatron));
     let mut listed = list(index_of(source).as_deref().unwrap_or(source))?;
@@ -150,6 +184,11 @@ fn choose(source: &Path, stated: Option<Format>) -> Result<Vec<(Listed, Format)>
         .filter(|file| Format::by_name(&file.path) == Some(Format::Raw))
         .for_each(|file| _ = index_of(&file.path).map(|index| file.path = index));
     listed.dedup_by(|a, b| a.path == b.path);
+    Ok(listed)
+}
+
+/// The files of one source that are data, each with its format.
+fn choose(source: &Path, listed: Vec<Listed>, stated: Option<Format>) -> Result<Vec<(Listed, Format)>> {
     let mut seen: Vec<Option<Format>> = Vec::new();
     for file in &listed {
         // Content outranks the name, but there may be very many files, so those named like the first follow it.
@@ -187,14 +226,30 @@ fn choose(source: &Path, stated: Option<Format>) -> Result<Vec<(Listed, Format)>
     Ok(chosen)
 }
 
-fn is_a_note(path: &Path) -> bool {
+pub(super) fn is_a_note(path: &Path) -> bool {
     path.file_stem().is_some_and(|stem| ["README", "LICENSE"].iter().any(|note| stem.eq_ignore_ascii_case(note)))
 }
 
 pub(crate) fn open(sources: &[PathBuf], options: &OpenOptions) -> Result<Arc<dyn Source>> {
+    let listings = sources.iter().map(|source| files_of(source, options.format)).collect::<Result<Vec<_>>>()?;
+    let format = options.format.or_else(|| media::recognise(&listings.iter().flatten().collect::<Vec<_>>(), options));
+    match format.map(|format| (format, format.known().open)) {
+        Some((format, Opener::Listing(open))) => {
+            options.check(format)?;
+            open(listings.into_iter().flatten().collect(), options)
+        }
+        _ => tables(sources.iter().zip(listings), options),
+    }
+}
+
+/// Opens what was found at each source as one table.
+pub(super) fn tables<'a>(
+    sources: impl Iterator<Item = (&'a PathBuf, Vec<Listed>)>,
+    options: &OpenOptions,
+) -> Result<Arc<dyn Source>> {
     let mut chosen = Vec::new();
-    for source in sources {
-        chosen.extend(choose(source, options.format)?);
+    for (source, listed) in sources {
+        chosen.extend(choose(source, listed, options.format)?);
     }
     let &(ref first, format) = chosen.first().ok_or_else(|| Error::invalid("name at least one file to open"))?;
     if let Some((file, other)) = chosen.iter().find(|(_, other)| *other != format) {
@@ -208,5 +263,6 @@ pub(crate) fn open(sources: &[PathBuf], options: &OpenOptions) -> Result<Arc<dyn
     let mut of_files = options.clone();
     of_files.types.retain(|field| !keys.iter().flatten().any(|(name, _)| name == field.name()));
     of_files.check(format)?;
-    partitions::with_keys((format.known().open)(Files::new(paths, None)?, &of_files)?, &keys, options)
+    let Opener::Files(open) = format.known().open else { return Err(Error::invalid("name at least one file to open")) };
+    partitions::with_keys(open(Files::new(paths, None)?, &of_files)?, &keys, options)
 }

@@ -1,5 +1,7 @@
 //! What the user may state about files, where their content does not settle it.
 
+use std::path::PathBuf;
+
 use arrow::datatypes::{DataType, Field};
 
 use super::Format;
@@ -30,6 +32,7 @@ pub struct OpenOptions {
     pub(super) field: Option<String>,
     pub(super) dtype: Option<String>,
     pub(super) row_length: Option<u64>,
+    pub(super) images: Option<PathBuf>,
 }
 
 impl OpenOptions {
@@ -59,6 +62,8 @@ impl OpenOptions {
     }
 
     /// Names for the columns of CSV. The first row is then data, unless [`header`](Self::header) says otherwise.
+    ///
+    /// For a folder of pictures, the names of its classes in their order.
     pub fn names(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { names: Some(names.into_iter().map(Into::into).collect()), ..self }
     }
@@ -104,15 +109,21 @@ impl OpenOptions {
         Self { row_length: Some(tokens), ..self }
     }
 
+    /// The folder of the pictures that a COCO file names.
+    pub fn images(self, folder: impl Into<PathBuf>) -> Self {
+        Self { images: Some(folder.into()), ..self }
+    }
+
     pub(super) fn type_of(&self, name: &str) -> Option<&DataType> {
         self.types.iter().rfind(|field| field.name() == name).map(Field::data_type)
     }
 
     /// Refuses an option that would otherwise be ignored.
     pub(super) fn check(&self, format: Format) -> Result<()> {
-        let (csv, json) = (format == Format::Csv, format == Format::Json);
+        // A folder hands them on to its metadata.
+        let [csv, json] = [Format::Csv, Format::Json].map(|own| format == own || format == Format::Folder);
         let stated_and_applies = [
-            ("encoding", self.encoding.is_some(), csv || json || format == Format::Text),
+            ("encoding", self.encoding.is_some(), csv || json || matches!(format, Format::Text | Format::Coco)),
             ("separator", self.separator.is_some(), csv),
             ("quote", self.quote.is_some(), csv),
             ("header", self.header.is_some(), csv),
@@ -125,6 +136,7 @@ impl OpenOptions {
             ("field", self.field.is_some(), json),
             ("dtype", self.dtype.is_some(), format == Format::Raw),
             ("row_length", self.row_length.is_some(), format == Format::Raw),
+            ("images", self.images.is_some(), format == Format::Coco),
         ];
         if let Some((name, ..)) = stated_and_applies.iter().find(|(_, stated, applies)| *stated && !applies) {
             return Err(Error::invalid(format!("{name}= does not apply to {format}; leave it out, or state format=")));

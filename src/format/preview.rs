@@ -3,21 +3,26 @@
 use std::fmt::{self, Write};
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, Field, Schema};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::base::error::Result;
+use crate::ops::image::picture::{picture, shows_images};
+use crate::ops::tensor::{self, Stated};
 
 const LONGEST_CELL: usize = 200;
 /// Columns are left out rather than made narrower than this.
 const NARROWEST: usize = 12;
 const MOST_HTML_COLUMNS: usize = 50;
+const THUMBNAIL_SIDE: usize = 96;
 const GAP: &str = "  ";
 
 pub(crate) struct Preview {
     columns: Vec<Column>,
     caption: String,
+    batches: Vec<RecordBatch>,
 }
 
 struct Column {
@@ -55,7 +60,7 @@ fn cell(value: impl fmt::Display) -> String {
 }
 
 /// Short, and close to what pyarrow calls it.
-pub(crate) fn type_name(data_type: &DataType) -> String {
+fn type_name(data_type: &DataType) -> String {
     use DataType::*;
     match data_type {
         Boolean => "bool".to_owned(),
@@ -79,18 +84,27 @@ pub(crate) fn type_name(data_type: &DataType) -> String {
     }
 }
 
+/// Like [`type_name`], but a tensor has its shape.
+pub(crate) fn column_type_name(field: &Field) -> String {
+    let Ok(Some(Stated { values, shape, .. })) = Stated::of(field) else { return type_name(field.data_type()) };
+    let sides: Vec<_> = shape.iter().map(|side| side.map_or("?".to_owned(), |side| side.to_string())).collect();
+    let values = if tensor::is_bfloat16(field) { tensor::BFLOAT16.to_owned() } else { type_name(&values) };
+    format!("{values}[{}]", sides.join(", "))
+}
+
 impl Preview {
     pub(crate) fn new(schema: &Schema, batches: &[RecordBatch], caption: String) -> Result<Self> {
         let options = FormatOptions::default().with_null("null");
         let column = |(index, field): (usize, &arrow::datatypes::FieldRef)| {
-            let mut cells = vec![cell(field.name()), cell(type_name(field.data_type()))];
+            let mut cells = vec![cell(field.name()), cell(column_type_name(field))];
             for batch in batches {
                 let formatter = ArrayFormatter::try_new(batch.column(index), &options)?;
                 cells.extend((0..batch.num_rows()).map(|row| cell(formatter.value(row))));
             }
             Ok(Column { cells, is_number: field.data_type().is_numeric() })
         };
-        Ok(Self { columns: schema.fields().iter().enumerate().map(column).collect::<Result<_>>()?, caption })
+        let columns = schema.fields().iter().enumerate().map(column).collect::<Result<_>>()?;
+        Ok(Self { columns, caption, batches: batches.to_vec() })
     }
 
     fn lines(&self) -> usize {
@@ -143,12 +157,31 @@ impl Preview {
         (!names.is_empty()).then(|| format!("{} not shown: {}", names.len(), names.join(", ")))
     }
 
+    /// For each row, a picture, if the column has one that can be decoded.
+    fn thumbnails(&self, column: usize) -> Vec<Option<String>> {
+        let is_shown = self.batches.iter().any(|batch| shows_images(batch, column));
+        let rows = self
+            .batches
+            .iter()
+            .filter(|_| is_shown)
+            .flat_map(|batch| (0..batch.num_rows()).map(move |row| (batch, row)));
+        let tag = |(batch, row)| {
+            let bytes = picture(batch, column, row, THUMBNAIL_SIDE).ok()??.png().ok()?;
+            Some(format!("<img alt=\"\" src=\"data:image/png;base64,{}\">", BASE64_STANDARD.encode(bytes)))
+        };
+        rows.map(tag).collect()
+    }
+
     pub(crate) fn html(&self) -> String {
+        let thumbnails: Vec<_> =
+            (0..self.columns.len().min(MOST_HTML_COLUMNS)).map(|column| self.thumbnails(column)).collect();
         let row = |line: usize| {
             let (tag, cells) = (if line == 0 { "th" } else { "td" }, self.columns.iter().take(MOST_HTML_COLUMNS));
-            let cells = cells.map(|column| {
+            let cells = cells.zip(&thumbnails).map(|(column, thumbnails)| {
                 let side = if column.is_number { "right" } else { "left" };
-                format!("<{tag} style=\"text-align: {side}\">{}</{tag}>", escape(&column.cells[line]))
+                let thumbnail = line.checked_sub(2).and_then(|row| thumbnails.get(row)?.clone());
+                let content = thumbnail.unwrap_or_else(|| escape(&column.cells[line]));
+                format!("<{tag} style=\"text-align: {side}\">{content}</{tag}>")
             });
             format!("<tr>{}</tr>", cells.collect::<String>())
         };

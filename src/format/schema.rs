@@ -8,9 +8,12 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 
 use crate::base::error::{Error, Result};
+use crate::ops::tensor::{self, Stated};
 
 /// In the metadata of a column of classes: their names, as a JSON array.
 pub(crate) const LABEL_NAMES: &str = "arrowfeed.label_names";
+/// Marks a column that says where files lie, which is no part of what the data is.
+pub(crate) const LOCATION: &str = "arrowfeed.location";
 
 pub(crate) fn check_names(schema: &Schema) -> Result<()> {
     let mut seen = HashSet::new();
@@ -44,9 +47,22 @@ fn merge_fields(earlier: &Fields, later: &Fields, parent: &str) -> Result<Fields
     known.chain(later.iter().filter(|field| earlier.find(field.name()).is_none()).map(optional).map(Ok)).collect()
 }
 
+/// The merged column keeps the shape that the earlier one states.
+fn check_tensors(earlier: &Field, later: &Field) -> Result<()> {
+    let shape = |field| Some((Stated::of(field).ok()??.shape, tensor::is_bfloat16(field)));
+    if shape(earlier).zip(shape(later)).is_none_or(|(own, other)| own == other) {
+        return Ok(());
+    }
+    let (own, other) = (super::column_type_name(earlier), super::column_type_name(later));
+    Err(Error::invalid(format!(
+        "the tensors are {other} here but {own} before; give them one shape, or decode after combining"
+    )))
+}
+
 fn merge_field(earlier: &FieldRef, later: &FieldRef, path: &str) -> Result<FieldRef> {
     use DataType::*;
     check_label_names(earlier, later)?;
+    check_tensors(earlier, later).map_err(|error| error.in_column(path))?;
     let merged = match (earlier.data_type(), later.data_type()) {
         // Each table may use up a narrow key for values of its own.
         (Dictionary(a, values), Dictionary(b, other))

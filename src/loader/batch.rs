@@ -7,6 +7,7 @@ use arrow::datatypes::{ArrowNativeType, DataType, Field};
 
 use crate::base::error::{Error, Result};
 use crate::format::arrays::Lists;
+use crate::ops::tensor::{self, Stated, Tensors};
 use crate::plan::batch::PADDED;
 use crate::plan::expr::index_of;
 use crate::plan::flatten::WHOLE_BATCH;
@@ -47,7 +48,10 @@ impl Batch {
         let (field, column) = (self.0.schema_ref().field(index), self.0.column(index));
         let refuse = |problem: String| Err(Error::invalid(problem).in_column(name));
         let Some(Dense { values, shape }) = dense(field, column).map_err(|error| error.in_column(name))? else {
-            return refuse(format!("{} is not a tensor; pad or pack lists, or use arrow()", field.data_type()));
+            return refuse(format!(
+                "{} is not a tensor; pad or pack lists, give images one size, or use arrow()",
+                field.data_type()
+            ));
         };
         if values.data_type() != &T::DATA_TYPE {
             return refuse(format!(
@@ -69,12 +73,26 @@ pub(super) struct Dense {
     pub(super) shape: Vec<usize>,
 }
 
+/// `None` unless the column holds tensors of numbers whose shapes may differ.
+pub(super) fn variable_tensors(field: &Field, column: &ArrayRef) -> Result<Option<Tensors>> {
+    let is_number = |stated: Stated| stated.values.is_integer() || stated.values.is_floating();
+    if !(tensor::is_variable(field) && Stated::of(field)?.is_some_and(is_number)) {
+        return Ok(None);
+    }
+    refuse_nulls(column, column.len())?;
+    Tensors::new(field, column).map(Some)
+}
+
 /// `None` if the column's rows do not all have one shape of numbers.
 pub(super) fn dense(field: &Field, column: &ArrayRef) -> Result<Option<Dense>> {
     if let DataType::List(item) = field.data_type()
         && field.metadata().contains_key(WHOLE_BATCH)
     {
         return dense(item, &Lists::new(column)?.items_of(1));
+    }
+    if let Some(tensors) = variable_tensors(field, column)? {
+        let shape = tensors.common_shape().map(|shape| [&[column.len()], shape].concat());
+        return Ok(shape.map(|shape| Dense { values: tensors.values, shape }));
     }
     let is_padded = field.metadata().contains_key(PADDED) && matches!(field.data_type(), DataType::List(_));
     let (mut levels, mut shape) = (vec![Arc::clone(column)], vec![column.len()]);
@@ -97,8 +115,8 @@ pub(super) fn dense(field: &Field, column: &ArrayRef) -> Result<Option<Dense>> {
         levels.push(Lists::new(level)?.items_of(level.len()));
     }
     levels.iter().try_for_each(|level| refuse_nulls(level, column.len()))?;
-    if let Some(stated) = tensor_shape(field)?.filter(|stated| shape[1..] == [stated.iter().product::<usize>()]) {
-        shape.splice(1.., stated);
+    if let Some(stated) = Stated::of(field)?.filter(|_| shape.len() == 2) {
+        shape.splice(1.., stated.shape.into_iter().flatten());
     }
     Ok(levels.pop().map(|values| Dense { values, shape }))
 }
@@ -110,21 +128,4 @@ pub(super) fn refuse_nulls(array: &dyn Array, rows: usize) -> Result<()> {
     let message = "a null has no place in an array of numbers; filter it out, replace it with coalesce(), \
                    or use framework=\"arrow\"";
     first.map_or(Ok(()), |index| Err(Error::data(message).at_element(index * rows / array.len(), rows)))
-}
-
-/// The shape that Arrow's fixed-shape tensor extension gives each row.
-fn tensor_shape(field: &Field) -> Result<Option<Vec<usize>>> {
-    #[derive(serde::Deserialize)]
-    struct Stated {
-        shape: Vec<usize>,
-        permutation: Option<Vec<usize>>,
-    }
-    let is_tensor = field.extension_type_name() == Some("arrow.fixed_shape_tensor");
-    let Some(json) = field.extension_type_metadata().filter(|_| is_tensor) else { return Ok(None) };
-    match serde_json::from_str::<Stated>(json).map_err(Error::data)? {
-        Stated { permutation: Some(order), .. } if !order.is_sorted() => {
-            Err(Error::data("this tensor's dimensions are permuted; store it in row-major order"))
-        }
-        Stated { shape, .. } => Ok(Some(shape)),
-    }
 }

@@ -96,7 +96,9 @@ impl<T: Send + 'static> Epoch<T> {
         let (threads, queue) = (workers.threads(), Queue::new(workers.clone()));
         let windows = stager::start(loader, self.steps, self.epoch, workers, queue.membership())?;
         let window = Window { end: if windows.is_some() { 0 } else { self.count }, staged: Arc::default() };
-        Ok(Running { queue, threads, windows, window, steps_per_task: 1, most_tasks: threads })
+        // A first batch that can use every thread comes soonest if it has them to itself.
+        let most_tasks = if loader.node.cost().is_shared { 1 } else { threads };
+        Ok(Running { queue, threads, windows, window, steps_per_task: 1, most_tasks })
     }
 
     /// Hands out tasks until the queue is full. It waits for a window only if there is nothing else to deliver.
@@ -143,7 +145,7 @@ impl<T: Send + 'static> Epoch<T> {
             ((TASK_TIME.as_secs_f64() / each) as u64).min(task_bytes / bytes).clamp(1, 4 * running.steps_per_task);
         let per_thread = if each > TASK_TIME.as_secs_f64() { SLOW_TASKS_PER_THREAD } else { QUICK_TASKS_PER_THREAD };
         running.most_tasks =
-            ((budget / (bytes * running.steps_per_task)) as usize).clamp(1, per_thread * running.threads);
+            (budget.div_ceil(bytes * running.steps_per_task) as usize).clamp(1, per_thread * running.threads);
         self.ready.extend(made.batches);
         self.supply(running)
     }

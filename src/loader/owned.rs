@@ -4,11 +4,12 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, Field, FieldRef, Int64Type};
 
-use super::batch::{Dense, dense, refuse_nulls};
+use super::batch::{Dense, dense, refuse_nulls, variable_tensors};
 use super::{Batch, Epoch, Loader};
 use crate::base::buffers::exclusive;
 use crate::base::error::Result;
 use crate::format::arrays::Lists;
+use crate::ops::tensor::is_tensor;
 use crate::plan::flatten::WHOLE_BATCH;
 use crate::plan::pack::item_of;
 
@@ -28,6 +29,10 @@ pub enum Column {
     Dense(Tensor),
     /// Lists: their items, and the `int64` offset of each row among them.
     Ragged(Tensor, Tensor),
+    /// Tensors of unequal shapes, which lie one after another in a buffer of one dimension.
+    Tensors(Tensor, Vec<Vec<usize>>),
+    /// A struct that holds tensors.
+    Fields(Columns),
     /// One number for the whole batch.
     Number(i64),
     /// Anything else.
@@ -68,6 +73,19 @@ fn into_column(field: &Field, array: ArrayRef) -> Result<Column> {
     if let Some(dense) = dense(field, &array)? {
         drop(array);
         return Ok(Column::Dense(own(dense)));
+    }
+    if let Some(tensors) = variable_tensors(field, &array)? {
+        let shapes = (0..array.len()).filter_map(|row| Some(tensors.get(row)?.1.to_vec())).collect();
+        let dense = Dense { shape: vec![tensors.values.len()], values: tensors.values };
+        drop(array);
+        return Ok(Column::Tensors(own(dense), shapes));
+    }
+    if let Some(parts) = array.as_struct_opt().filter(|parts| parts.fields().iter().any(|part| is_tensor(part))) {
+        refuse_nulls(parts, parts.len())?;
+        let (fields, arrays, _) = parts.clone().into_parts();
+        drop(array);
+        let part = |(field, array): (&FieldRef, ArrayRef)| Ok((field.clone(), into_column(field, array)?));
+        return fields.iter().zip(arrays).map(part).collect::<Result<_>>().map(Column::Fields);
     }
     let Some(item) = item_of(field) else { return Ok(Column::Other(array)) };
     let (lists, rows) = (Lists::new(&array)?, array.len());

@@ -2,10 +2,12 @@
 
 pub(crate) mod draws;
 mod function;
+pub mod image;
 pub(crate) mod length;
 pub mod random;
+pub(crate) mod tensor;
 pub mod text;
 mod udf;
 
 pub use function::Function;
-pub(crate) use udf::{Kernel, call, kernel_of, renamed};
+pub(crate) use udf::{FieldKernel, Kernel, call, has_kernel, kernel_of, renamed};

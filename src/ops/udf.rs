@@ -6,10 +6,11 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
 use crate::base::error::{Error, Result, catching};
@@ -37,7 +38,63 @@ pub(crate) trait Kernel: Send + Sync + 'static {
     }
 }
 
-pub(crate) fn call(kernel: impl Kernel, arguments: Vec<Expr>) -> Expr {
+/// A [`Kernel`] that needs more than types: tensors have their shapes in their fields.
+pub(crate) trait FieldKernel: Any + Send + Sync {
+    fn name(&self) -> &str;
+
+    fn fingerprint(&self) -> Fingerprint;
+
+    fn output_field(&self, arguments: &[FieldRef]) -> Result<Field>;
+
+    fn run_on(&self, fields: &[FieldRef], arguments: &[ArrayRef], output: &Field, rows: usize) -> Result<ArrayRef>;
+
+    fn is_light(&self) -> bool {
+        true
+    }
+
+    fn as_key(&self) -> Option<super::draws::Key> {
+        None
+    }
+
+    /// Whether it gives the rows of one call to several threads.
+    fn shares_rows(&self) -> bool {
+        false
+    }
+
+    /// Whether a row's result depends on the other rows of its batch.
+    fn needs_batch(&self) -> bool {
+        false
+    }
+}
+
+impl<K: Kernel> FieldKernel for K {
+    fn name(&self) -> &str {
+        Kernel::name(self)
+    }
+
+    fn fingerprint(&self) -> Fingerprint {
+        Kernel::fingerprint(self)
+    }
+
+    fn output_field(&self, arguments: &[FieldRef]) -> Result<Field> {
+        let types: Vec<_> = arguments.iter().map(|field| field.data_type().clone()).collect();
+        Ok(Field::new("", self.output_type(&types)?, true))
+    }
+
+    fn run_on(&self, _: &[FieldRef], arguments: &[ArrayRef], _: &Field, rows: usize) -> Result<ArrayRef> {
+        self.run(arguments, rows)
+    }
+
+    fn is_light(&self) -> bool {
+        Kernel::is_light(self)
+    }
+
+    fn as_key(&self) -> Option<super::draws::Key> {
+        Kernel::as_key(self)
+    }
+}
+
+pub(crate) fn call(kernel: impl FieldKernel, arguments: Vec<Expr>) -> Expr {
     let signature = match arguments.len() {
         0 => Signature::nullary(Volatility::Immutable),
         count => Signature::any(count, Volatility::Immutable),
@@ -53,14 +110,21 @@ pub(crate) fn renamed(function: &ScalarUDF, name: &str) -> Option<ScalarUDF> {
 }
 
 /// The kernel, if the function is one of ours.
-pub(crate) fn kernel_of(function: &ScalarUDF) -> Option<&dyn Kernel> {
+pub(crate) fn kernel_of(function: &ScalarUDF) -> Option<&dyn FieldKernel> {
     (&**function.inner() as &dyn Any).downcast_ref::<Udf>().map(|udf| &*udf.kernel)
+}
+
+/// Whether `expr` calls a kernel that passes `test`.
+pub(crate) fn has_kernel(expr: &Expr, test: fn(&dyn FieldKernel) -> bool) -> bool {
+    let passes =
+        |part: &Expr| Ok(matches!(part, Expr::ScalarFunction(call) if kernel_of(&call.func).is_some_and(test)));
+    expr.exists(passes).unwrap_or(false)
 }
 
 #[derive(Clone)]
 struct Udf {
     name: String,
-    kernel: Arc<dyn Kernel>,
+    kernel: Arc<dyn FieldKernel>,
     signature: Signature,
 }
 
@@ -94,7 +158,12 @@ impl ScalarUDFImpl for Udf {
     }
 
     fn return_type(&self, arguments: &[DataType]) -> datafusion::error::Result<DataType> {
-        Ok(self.kernel.output_type(arguments)?)
+        let fields: Vec<_> = arguments.iter().map(|own| Arc::new(Field::new("", own.clone(), true))).collect();
+        Ok(self.kernel.output_field(&fields)?.data_type().clone())
+    }
+
+    fn return_field_from_args(&self, call: ReturnFieldArgs) -> datafusion::error::Result<FieldRef> {
+        Ok(Arc::new(self.kernel.output_field(call.arg_fields)?.with_name(self.name())))
     }
 
     /// Planning must not run a user's function.
@@ -106,6 +175,7 @@ impl ScalarUDFImpl for Udf {
         let rows = call.number_rows;
         let arguments = call.args.into_iter().map(|value| value.into_array(rows)).collect::<Result<Vec<_>, _>>()?;
         let panicked = |message| Error::function(format!("{} panicked: {message}", self.name()));
-        Ok(ColumnarValue::Array(catching(panicked, || self.kernel.run(&arguments, rows))?))
+        let run = || self.kernel.run_on(&call.arg_fields, &arguments, &call.return_field, rows);
+        Ok(ColumnarValue::Array(catching(panicked, run)?))
     }
 }

@@ -12,7 +12,7 @@ use super::expr::{bind, index_of, pass_through};
 use super::schema_of;
 use crate::base::error::{Error, Result};
 use crate::format::schema::check_names;
-use crate::ops::Function;
+use crate::ops::{Function, has_kernel};
 
 /// Holds a function's outputs between the projection that calls it and the one that spreads them.
 const RESULT: &str = "(result)";
@@ -39,6 +39,9 @@ pub(crate) fn map(input: &LogicalPlan, columns: Vec<(String, Expr)>) -> Result<L
     let mut outputs = pass_through(&schema);
     let mut operators = Vec::new();
     for (name, expr) in columns {
+        if has_kernel(&expr, |kernel| kernel.needs_batch()) && super::rules::batching(input).is_none() {
+            return Err(Error::invalid("mixup and cutmix mix the images of a batch; call batch first").in_column(&name));
+        }
         let expr = super::randomness::place(expr, input, &mut operators)?;
         let read: Vec<_> = expr.column_refs().iter().map(|column| column.name.clone()).collect();
         // A wrong type is the fault of the column that is read, if there is only one.

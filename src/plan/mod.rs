@@ -9,6 +9,7 @@ pub(crate) mod concat;
 pub(crate) mod expr;
 mod fingerprint;
 pub(crate) mod flatten;
+mod image_sql;
 pub(crate) mod labels;
 mod on_error;
 pub(crate) mod operators;

@@ -13,15 +13,16 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer as Lexer, Word};
 
+use super::image_sql;
 use crate::base::error::{Error, Result};
 use crate::ops::text::{self, Chat, Encode, Form, MaskTokens, Tokenize, Tokenizer};
 use crate::ops::{kernel_of, random, renamed};
 
-struct Operator {
-    name: &'static str,
-    parameters: &'static [&'static str],
+pub(super) struct Operator {
+    pub(super) name: &'static str,
+    pub(super) parameters: &'static [&'static str],
     /// Gives a call whose arguments are [`Options::column`]s, and perhaps a random key.
-    build: fn(&Options) -> Result<Expr>,
+    pub(super) build: fn(&Options) -> Result<Expr>,
 }
 
 const OPERATORS: [Operator; 9] = [
@@ -95,41 +96,49 @@ const OPERATORS: [Operator; 9] = [
     Operator { name: "random_coin", parameters: &["p"], build: |options| Ok(random::coin(options.column("p")?)) },
 ];
 
-struct Options {
-    operator: &'static str,
+pub(super) struct Options {
+    operator: String,
     /// Each argument as it was written.
     values: HashMap<&'static str, Vec<Token>>,
 }
 
-fn is_space(token: &Token) -> bool {
+pub(super) fn is_space(token: &Token) -> bool {
     matches!(token, Token::Whitespace(_))
 }
 
-fn text_of(tokens: &[Token]) -> String {
+pub(super) fn text_of(tokens: &[Token]) -> String {
     tokens.iter().map(ToString::to_string).collect()
 }
 
 impl Options {
-    fn new(operator: &Operator, arguments: Vec<Vec<Token>>) -> Result<Self> {
-        let usage = || Error::invalid(format!("{} takes {}, each once", operator.name, operator.parameters.join(", ")));
+    pub(super) fn new(operator: &str, parameters: &[&'static str], arguments: Vec<Vec<Token>>) -> Result<Self> {
+        let usage = || Error::invalid(format!("{operator} takes {}, each once", parameters.join(", ")));
         let mut values = HashMap::new();
         for (place, mut value) in arguments.into_iter().enumerate() {
             let mut marks = value.iter().enumerate().filter(|(_, token)| !is_space(token));
             let (name, start) = match (marks.next(), marks.next()) {
                 (Some((_, Token::Word(name))), Some((arrow, Token::RArrow))) => {
-                    (operator.parameters.iter().find(|known| known.eq_ignore_ascii_case(&name.value)), arrow + 1)
+                    (parameters.iter().find(|known| known.eq_ignore_ascii_case(&name.value)), arrow + 1)
                 }
                 (None, _) => continue,
-                _ => (operator.parameters.get(place), 0),
+                _ => (parameters.get(place), 0),
             };
             if values.insert(*name.ok_or_else(usage)?, value.split_off(start)).is_some() {
                 return Err(usage());
             }
         }
-        Ok(Self { operator: operator.name, values })
+        Ok(Self { operator: operator.to_owned(), values })
     }
 
-    fn get<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> Result<Option<T>> {
+    pub(super) fn written(&self, name: &str) -> Option<&[Token]> {
+        self.values.get(name).map(Vec::as_slice)
+    }
+
+    pub(super) fn required<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> Result<T> {
+        self.get(name)?.ok_or_else(|| self.missing(name))
+    }
+
+    pub(super) fn get<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> Result<Option<T>> {
         let Some(written) = self.values.get(name) else { return Ok(None) };
         let unfit = |why: String| {
             Error::invalid(format!("{name} of {} cannot be {}: {why}", self.operator, text_of(written).trim()))
@@ -149,22 +158,28 @@ impl Options {
     }
 
     fn tokenizer(&self) -> Result<Tokenizer> {
-        Tokenizer::load(self.get::<String>("tokenizer")?.ok_or_else(|| self.missing("tokenizer"))?)
+        Tokenizer::load(self.required::<String>("tokenizer")?)
     }
 
-    /// Stands for an argument that is evaluated for each row.
-    fn column(&self, name: &str) -> Result<Expr> {
-        self.values.get(name).map(|_| ident(name)).ok_or_else(|| self.missing(name))
+    /// Stands for an argument that is evaluated for each row: a column whose name is its SQL text.
+    pub(super) fn column(&self, name: &str) -> Result<Expr> {
+        self.written(name).map(|written| ident(text_of(written))).ok_or_else(|| self.missing(name))
     }
 }
 
-/// The arguments of the call whose parenthesis comes next in `tokens`, and how many tokens it takes.
-fn arguments(tokens: &[Token]) -> Option<(Vec<Vec<Token>>, usize)> {
-    let open = tokens.iter().position(|token| !is_space(token)).filter(|&at| tokens[at] == Token::LParen)?;
+/// The items, if `tokens` are a list in brackets.
+pub(super) fn list_items(tokens: &[Token]) -> Option<Vec<Vec<Token>>> {
+    let (items, len) = enclosed(tokens, &Token::LBracket, &Token::RBracket)?;
+    tokens[len..].iter().all(is_space).then_some(items)
+}
+
+/// What the commas separate within the `opening` that comes next in `tokens`, and how many tokens that takes.
+fn enclosed(tokens: &[Token], opening: &Token, closing: &Token) -> Option<(Vec<Vec<Token>>, usize)> {
+    let open = tokens.iter().position(|token| !is_space(token)).filter(|&at| tokens[at] == *opening)?;
     let (mut all, mut depth) = (vec![Vec::new()], 0);
     for (at, token) in tokens.iter().enumerate().skip(open + 1) {
         match token {
-            Token::RParen if depth == 0 => return Some((all, at + 1)),
+            _ if token == closing && depth == 0 => return Some((all, at + 1)),
             Token::Comma if depth == 0 => all.push(Vec::new()),
             _ => all.last_mut()?.push(token.clone()),
         }
@@ -180,26 +195,29 @@ fn arguments(tokens: &[Token]) -> Option<(Vec<Vec<Token>>, usize)> {
 pub(crate) fn resolve(sql: &str) -> Result<(String, Vec<Arc<ScalarUDF>>)> {
     // What does not tokenise is left for the parser to report.
     let mut tokens = Lexer::new(&GenericDialect {}, sql).with_unescape(false).tokenize().unwrap_or_default();
-    let mut functions = Vec::new();
+    let (mut functions, mut built) = (Vec::new(), HashMap::new());
     // From the end, so that a call's arguments are rewritten before it is.
     for at in (0..tokens.len()).rev() {
         let Token::Word(Word { value, quote_style: None, .. }) = &tokens[at] else { continue };
-        let operator = OPERATORS.iter().find(|known| known.name.eq_ignore_ascii_case(value));
-        let Some((operator, (written, len))) =
-            operator.and_then(|operator| Some((operator, arguments(&tokens[at + 1..])?)))
-        else {
-            continue;
+        let Some((written, len)) = enclosed(&tokens[at + 1..], &Token::LParen, &Token::RParen) else { continue };
+        let name = value.to_ascii_lowercase();
+        let call = match OPERATORS.iter().chain(&image_sql::OPERATORS).find(|known| known.name == name) {
+            Some(operator) => Some((operator.build)(&Options::new(&name, operator.parameters, written)?)),
+            None => image_sql::step(&name, written, &|text| built.get(text).cloned()),
         };
-        let options = Options::new(operator, written)?;
-        let Expr::ScalarFunction(call) = (operator.build)(&options)? else { return Err(Error::internal("not a call")) };
+        let Some(call) = call.transpose()? else { continue };
+        let Expr::ScalarFunction(call) = call else { return Err(Error::internal("not a call")) };
         let columns = call.args.iter().filter_map(|argument| match argument {
-            Expr::Column(column) => options.values.get(column.name.as_str()).map(|written| text_of(written)),
+            Expr::Column(column) => Some(column.name.clone()),
             Expr::ScalarFunction(key) => Some(format!("{}()", register(&key.func, &mut functions))),
             _ => None,
         });
         let columns = columns.collect::<Vec<_>>().join(",");
         let rewritten = format!("{}({columns})", register(&call.func, &mut functions));
         tokens.splice(at..=at + len, [Token::make_word(&rewritten, None)]);
+        if name.starts_with("image_") && name != "image_info" {
+            built.insert(rewritten, Expr::ScalarFunction(call));
+        }
     }
     Ok((if functions.is_empty() { sql.to_owned() } else { text_of(&tokens) }, functions))
 }

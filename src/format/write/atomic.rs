@@ -25,7 +25,7 @@ fn naming(path: &Path, write: impl FnOnce() -> Result<()>) -> Result<()> {
     catching(Error::invalid, write).map_err(|error| if error.row().is_some() { error } else { error.in_file(path) })
 }
 
-pub(super) fn file(path: &Path, write: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+pub(crate) fn file(path: &Path, write: impl FnOnce(&File) -> Result<()>) -> Result<()> {
     let (target, folder) = resolve(path)?;
     let existing = target.metadata().ok();
     if existing.as_ref().is_some_and(|existing| !existing.is_file()) {

@@ -1,6 +1,6 @@
 //! Writers: one file, or a folder of files of limited size.
 
-mod atomic;
+pub(crate) mod atomic;
 mod dictionaries;
 mod encoders;
 mod lines;

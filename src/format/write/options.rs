@@ -106,7 +106,7 @@ impl WriteOptions {
         let has = |extensions: [&str; 2]| name.split('.').skip(1).any(|part| extensions.contains(&part));
         let named = if has(["gz", "gzip"]) { Some(Gzip) } else { has(["zst", "zstd"]).then_some(Zstd) };
         let problem = match (self.format, self.compression, self.separator) {
-            (Format::Text | Format::Megatron | Format::Raw, ..) => {
+            (Format::Text | Format::Megatron | Format::Raw | Format::Folder | Format::Idx | Format::Coco, ..) => {
                 "only Parquet, Arrow, JSON Lines and CSV can be written"
             }
             _ if self.max_file_size == Some(0) => "max_file_size must be more than 0 bytes",

@@ -1,0 +1,70 @@
+//! The `metadata.csv` or `metadata.jsonl` of a folder, which lists its files with more columns.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::{AsArray, UInt64Array};
+use arrow::datatypes::{DataType, Field};
+
+use super::folder::{LABEL, labels, warn_of_skipped};
+use super::table::Columns;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::format::listing::Listed;
+use crate::format::schema::cast_exactly;
+use crate::format::{Demand, Format, OpenOptions, arrays};
+
+const NAME_COLUMNS: [&str; 4] = ["file_name", "filename", "path", "file"];
+
+pub(super) fn is_metadata(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    name.starts_with("metadata.")
+        && matches!(Format::by_name(path), Some(Format::Csv | Format::Json))
+        && name != "metadata.json"
+}
+
+/// The files that `tables` list, in sorted order, and their other columns.
+pub(super) fn read(tables: &[Listed], present: &[Listed], options: &OpenOptions) -> Result<(Vec<PathBuf>, Columns)> {
+    let tables: Vec<_> = tables.iter().map(|table| table.path.clone()).collect();
+    let listed = tables.iter().map(|path| (path, vec![Listed::new(path.clone(), false)]));
+    let source = crate::format::open::tables(listed, &OpenOptions { format: None, names: None, ..options.clone() })?;
+    let (fields, rows) = (source.schema().fields().clone(), source.len());
+    let readers = Arc::clone(&source).readers(&(0..fields.len()).collect::<Vec<_>>(), Demand::ALL)?;
+    let mut columns = Columns::new();
+    for (field, reader) in fields.iter().zip(readers) {
+        let pieces = if rows == 0 { Vec::new() } else { reader.scan(0..rows)? };
+        columns.push((Field::clone(field), arrays::join(field.data_type(), &pieces)?));
+    }
+    let place = NAME_COLUMNS.iter().find_map(|name| fields.find(name)).ok_or_else(|| {
+        Error::invalid("this needs a column file_name, with the path of each file from here").in_file(&tables[0])
+    })?;
+    let names = cast_exactly(&columns.remove(place.0).1, &DataType::Utf8View)?;
+    let found: HashSet<_> = present.iter().map(|file| &file.path).collect();
+    let locate = |(row, name): (u64, Option<&str>)| {
+        let (origin, name) = (source.origin(row), name.unwrap_or_default());
+        // A table made on Windows has backslashes.
+        let paths =
+            [name, &name.trim().replace('\\', "/")].map(|name| origin.file.unwrap_or(&tables[0]).with_file_name(name));
+        let missing = || {
+            Error::new(ErrorKind::NotFound, format!("there is no file {name:?} beside it; correct or remove the row"))
+        };
+        let path = paths.into_iter().find(|path| found.contains(path) || path.is_file());
+        path.map(|path| (path.components().collect(), row)).ok_or_else(|| origin.blame(missing()))
+    };
+    let mut listed: Vec<(PathBuf, u64)> = (0..).zip(names.as_string_view()).map(locate).collect::<Result<_>>()?;
+    listed.sort();
+    let known: HashSet<_> = listed.iter().map(|(path, _)| path).collect();
+    warn_of_skipped(
+        present.iter().map(|file| &file.path).filter(|path| !known.contains(path)),
+        "that the metadata does not list",
+    );
+    let order = UInt64Array::from_iter_values(listed.iter().map(|(_, row)| *row));
+    for column in &mut columns {
+        column.1 = arrow::compute::take(&column.1, &order, None)?;
+        if column.0.name() == LABEL && column.0.data_type().is_string() {
+            let classes = cast_exactly(&column.1, &DataType::Utf8View)?;
+            *column = labels(classes.as_string_view().iter(), options).map_err(|error| error.in_file(&tables[0]))?;
+        }
+    }
+    Ok((listed.into_iter().map(|(path, _)| path).collect(), columns))
+}

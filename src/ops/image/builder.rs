@@ -1,0 +1,158 @@
+//! Building a chain.
+
+use std::any::Any;
+
+use datafusion::logical_expr::Expr;
+use datafusion::prelude::ident;
+
+use super::chain::Chain;
+use super::input::{MOST_PIXELS, Start};
+use super::output::{IMAGE, MASKS};
+use super::setting::Setting;
+use super::targets::BoxFormat;
+use crate::base::error::{Error, Result};
+use crate::ops::{call, kernel_of};
+
+/// Decodes image files, whatever their format, to `uint8` of height, width and channels.
+///
+/// The column holds bytes, or Hugging Face's struct of `bytes` and `path`.
+pub fn decode(column: Expr) -> Image {
+    Image { mode: Some("RGB".to_owned()), ..from_array(column) }
+}
+
+/// Starts from `uint8` tensors or nested lists: height, width and, perhaps, 1 to 4 channels.
+pub fn from_array(column: Expr) -> Image {
+    Image {
+        column,
+        mode: None,
+        exif: false,
+        most_pixels: MOST_PIXELS,
+        box_format: BoxFormat::Xyxy,
+        boxes: None,
+        per_box: Vec::new(),
+        masks: None,
+        steps: Vec::new(),
+        mistake: None,
+    }
+}
+
+/// A chain of image steps. Each method adds a step, or sets an option of the last one.
+///
+/// A wrong parameter fails in [`map`](crate::Dataset::map), or for its row if it is an expression.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Image {
+    column: Expr,
+    mode: Option<String>,
+    exif: bool,
+    most_pixels: u64,
+    box_format: BoxFormat,
+    boxes: Option<Expr>,
+    per_box: Vec<String>,
+    masks: Option<Expr>,
+    steps: Vec<(String, Vec<(String, Setting)>)>,
+    mistake: Option<String>,
+}
+
+impl Image {
+    fn decoding(self, option: &str) -> Self {
+        let mistake = self.mode.is_none().then(|| format!("{option} is an option of decode, not of from_array"));
+        Self { mistake: self.mistake.or(mistake), ..self }
+    }
+
+    /// What to decode to: `"RGB"`, the default, `"L"` or `"RGBA"`.
+    pub fn mode(self, mode: impl Into<String>) -> Self {
+        Self { mode: Some(mode.into()), ..self.decoding("mode") }
+    }
+
+    /// Whether to stand images upright by their EXIF orientation. Boxes and masks are those of the upright image.
+    pub fn exif(self, exif: bool) -> Self {
+        Self { exif, ..self.decoding("exif") }
+    }
+
+    /// Larger images are refused from their header, before anything is allocated. The default is 178,956,970.
+    pub fn max_pixels(self, most_pixels: u64) -> Self {
+        Self { most_pixels, ..self }
+    }
+
+    /// Boxes that follow the geometry. The result is then a struct of `image`, `boxes` and the rest.
+    ///
+    /// A box of which a step leaves less than a pixel is dropped.
+    pub fn boxes(self, column: Expr, box_format: BoxFormat) -> Self {
+        Self { boxes: Some(column), box_format, ..self }
+    }
+
+    /// List columns with an item for each box, which is dropped with it.
+    pub fn per_box(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { per_box: names.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Masks that follow the geometry: image files of classes, integer tensors, or the `segmentation` of COCO.
+    pub fn masks(self, column: Expr) -> Self {
+        Self { masks: Some(column), ..self }
+    }
+
+    pub(super) fn step<const N: usize>(mut self, name: &str, settings: [(&str, Setting); N]) -> Self {
+        self.steps.push((name.to_owned(), settings.map(|(name, setting)| (name.to_owned(), setting)).into()));
+        self
+    }
+
+    pub(super) fn option(mut self, name: &str, setting: Setting) -> Self {
+        match self.steps.last_mut() {
+            Some((_, settings)) => settings.push((name.to_owned(), setting)),
+            None => _ = self.mistake.get_or_insert(format!("{name} is an option of a step; put it after one")),
+        }
+        self
+    }
+
+    /// The chain as an expression. Fails if a parameter is wrong.
+    pub fn build(self) -> Result<Expr> {
+        let decodes = match self.mode.as_deref().map(str::to_ascii_uppercase).as_deref() {
+            None => None,
+            Some("L") => Some(1),
+            Some("RGB") => Some(3),
+            Some("RGBA") => Some(4),
+            Some(other) => {
+                return Err(Error::invalid(format!("mode must be \"RGB\", \"L\" or \"RGBA\", not {other:?}")));
+            }
+        };
+        self.check()?;
+        let mut arguments = vec![self.column];
+        let mut add = |argument| {
+            arguments.push(argument);
+            arguments.len() - 1
+        };
+        let mut chain = Chain::new(Start {
+            decodes,
+            exif: self.exif,
+            most_pixels: self.most_pixels,
+            box_format: self.box_format,
+            boxes: self.boxes.map(&mut add),
+            per_box: self.per_box.into_iter().map(|name| (name.clone(), add(ident(name)))).collect(),
+            masks: self.masks.map(&mut add),
+        });
+        self.steps.iter().try_for_each(|(name, settings)| chain.push(name, settings, &mut arguments))?;
+        Ok(call(chain, arguments))
+    }
+
+    fn check(&self) -> Result<()> {
+        let names: Vec<_> =
+            [IMAGE, "boxes", MASKS].into_iter().chain(self.per_box.iter().map(String::as_str)).collect();
+        let twice = (0..names.len()).find(|&at| names[..at].contains(&names[at]));
+        let twice = twice.map(|at| format!("the result would have two fields {:?}; rename that column", names[at]));
+        let alone = (self.boxes.is_none() && !self.per_box.is_empty()).then(|| "per_box needs boxes".to_owned());
+        self.mistake.clone().or(twice).or(alone).map_or(Ok(()), |mistake| Err(Error::invalid(mistake)))
+    }
+}
+
+/// `image` with one more step, by its name. A built chain grows; anything else is taken for pixels.
+pub fn with_image_step(image: Expr, name: &str, settings: &[(String, Setting)]) -> Result<Expr> {
+    if let Expr::ScalarFunction(built) = &image
+        && let Some(chain) = kernel_of(&built.func).and_then(|kernel| (kernel as &dyn Any).downcast_ref::<Chain>())
+    {
+        let (mut chain, mut arguments) = (chain.clone(), built.args.clone());
+        chain.push(name, settings, &mut arguments)?;
+        return Ok(call(chain, arguments));
+    }
+    with_image_step(from_array(image).build()?, name, settings)
+}

@@ -1,0 +1,135 @@
+//! A start, its steps and its end, as one function.
+
+use arrow::array::{ArrayRef, AsArray, Float64Array};
+use arrow::datatypes::{DataType, Field, FieldRef, UInt64Type};
+use datafusion::logical_expr::Expr;
+
+use super::input::{Input, Start};
+use super::normalize::Normalizer;
+use super::output::End;
+use super::parameters::{Call, Step};
+use super::sample::{Sample, Shape, check_pixels};
+use super::setting::Setting;
+use super::steps::{self, ENCODE_JPEG, ENCODE_PNG, NORMALIZE, RANDOM_ERASING};
+use crate::base::buffers::Pooled;
+use crate::base::error::{Error, Result};
+use crate::base::workers::share;
+use crate::cache::{Fingerprint, Fingerprinter};
+use crate::ops::FieldKernel;
+use crate::ops::draws::Draws;
+
+#[derive(Clone)]
+pub(super) struct Chain {
+    name: String,
+    start: Start,
+    steps: Vec<Step>,
+    end: End,
+}
+
+impl Chain {
+    pub(super) fn new(start: Start) -> Self {
+        let name = if start.decodes.is_some() { "image_decode" } else { "image_from_array" };
+        Self { name: name.to_owned(), start, steps: Vec::new(), end: End::Pixels }
+    }
+
+    /// `arguments` are those of the function, and get the step's own.
+    pub(super) fn push(&mut self, name: &str, settings: &[(String, Setting)], arguments: &mut Vec<Expr>) -> Result<()> {
+        let spec = steps::named(name).ok_or_else(|| Error::invalid(format!("there is no image step {name:?}")))?;
+        let ended_by = match self.end {
+            End::Normalized(_) if name != RANDOM_ERASING => Some(NORMALIZE),
+            End::Jpeg(_) | End::Png => Some("encoding"),
+            _ => None,
+        };
+        if let Some(end) = ended_by {
+            return Err(Error::invalid(format!("{name} cannot follow {end}; move it before that")));
+        }
+        let step = Step::new(spec, settings, arguments)?;
+        match name {
+            NORMALIZE => self.end = End::Normalized(Box::new(Normalizer::new(&step))),
+            ENCODE_JPEG => self.end = End::Jpeg(step.constant("quality").unwrap_or_default().at(0) as u8),
+            ENCODE_PNG => self.end = End::Png,
+            _ => {}
+        }
+        self.name = format!("image_{name}");
+        self.steps.push(step);
+        // Most mistakes show without the columns, and so at the step that makes them.
+        let (has_boxes, has_masks) = (self.start.boxes.is_some(), self.start.masks.is_some());
+        self.after_steps(Shape { channels: self.start.decodes, has_boxes, has_masks, ..Shape::default() }).map(drop)
+    }
+
+    fn after_steps(&self, first: Shape) -> Result<Shape> {
+        self.steps.iter().try_fold(first, |before, step| {
+            let mut after = (step.spec.plan)(step, before)?;
+            if let Some(size) = after.size {
+                check_pixels(size, self.start.most_pixels).map_err(|error| Error::invalid(error.reason()))?;
+            }
+            if !step.always_applies() {
+                after.size = after.size.filter(|_| after.size == before.size);
+                after.channels = after.channels.filter(|_| after.channels == before.channels);
+            }
+            Ok(after)
+        })
+    }
+
+    fn apply(
+        &self,
+        sample: &mut Sample,
+        arguments: &[ArrayRef],
+        columns: &[Option<Float64Array>],
+        row: usize,
+    ) -> Result<()> {
+        self.steps.iter().try_for_each(|step| {
+            let key = step.key.map_or(0, |place| arguments[place].as_primitive::<UInt64Type>().value(row));
+            Call { step, columns, row, draws: Draws::new(key) }.run(sample)
+        })
+    }
+}
+
+impl FieldKernel for Chain {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn fingerprint(&self) -> Fingerprint {
+        let steps: Vec<_> = self.steps.iter().map(Step::identity).collect();
+        Fingerprinter::new("image").debug((&self.start, steps)).finish()
+    }
+
+    fn shares_rows(&self) -> bool {
+        true
+    }
+
+    fn output_field(&self, arguments: &[FieldRef]) -> Result<Field> {
+        for step in &self.steps {
+            let mut types = step.arguments().map(|(name, place)| (name, arguments[place].data_type()));
+            if let Some((name, other)) = types.find(|(_, own)| !own.is_numeric() && **own != DataType::Boolean) {
+                return Err(Error::invalid(format!("{name} of {} must be a number, not {other}", step.spec.name)));
+            }
+        }
+        self.end.field(&self.start, self.after_steps(self.start.plan(arguments)?)?, arguments)
+    }
+
+    fn run_on(&self, fields: &[FieldRef], arguments: &[ArrayRef], output: &Field, rows: usize) -> Result<ArrayRef> {
+        let input = Input::new(&self.start, fields, arguments)?;
+        let mut columns = vec![None; arguments.len()];
+        for (_, place) in self.steps.iter().flat_map(Step::arguments) {
+            columns[place] = Some(arrow::compute::cast(&arguments[place], &DataType::Float64)?.as_primitive().clone());
+        }
+        let row_bytes = self.end.row_bytes_in(output);
+        let mut direct = row_bytes.map(|bytes| Pooled::new(rows * bytes));
+        let mut places = direct.as_mut().zip(row_bytes).map(|(all, bytes)| all.bytes().chunks_exact_mut(bytes));
+        let jobs = (0..rows).map(|row| (row, places.as_mut().and_then(Iterator::next)));
+        let make = |(row, mut out): (usize, Option<&mut [u8]>)| {
+            let finished = input.with_row(row, |sample| {
+                self.apply(sample, arguments, &columns, row)?;
+                self.end.finish(sample, out.as_deref_mut())
+            });
+            if let (Ok(None), Some(out)) = (&finished, out) {
+                out.fill(0);
+            }
+            finished.map_err(|error| error.at_element(row, rows))
+        };
+        let finished = if input.is_light(rows) { jobs.map(make).collect() } else { share(jobs, make) };
+        self.end.array(output, (&self.start, &input), finished?, direct.map(Pooled::finish))
+    }
+}

@@ -1,0 +1,249 @@
+//! Mixup and CutMix over a batch, and soft labels.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, StructArray};
+use arrow::buffer::Buffer;
+use arrow::datatypes::{ArrowNativeType, DataType, Field, FieldRef, Int64Type};
+use datafusion::logical_expr::Expr;
+use half::{bf16, f16};
+
+use super::output::{IMAGE, parts_of};
+use super::picture::is_planar;
+use crate::base::buffers::Pooled;
+use crate::base::error::{Error, Result};
+use crate::cache::{Fingerprint, Fingerprinter};
+use crate::ops::draws::{Draws, key};
+use crate::ops::tensor::{self, Stated};
+use crate::ops::{FieldKernel, call};
+
+/// Classes as `float32` vectors. `smoothing` is the share that is spread evenly over all classes.
+pub fn one_hot(labels: Expr, num_classes: usize, smoothing: f64) -> Result<Expr> {
+    Ok(call(OneHot::new(num_classes, smoothing)?, vec![labels]))
+}
+
+/// Blends each image of a batch with the one before it. The result is a struct of `image` and a soft `label`.
+pub fn mixup(images: Expr, labels: Expr, num_classes: usize) -> Mixing {
+    Mixing { images, labels, num_classes, blend: Some(1.0), cut: None, smoothing: 0.0, probability: 1.0 }
+}
+
+/// Like [`mixup`], but pastes a part of the other image.
+pub fn cutmix(images: Expr, labels: Expr, num_classes: usize) -> Mixing {
+    Mixing { blend: None, cut: Some(1.0), ..mixup(images, labels, num_classes) }
+}
+
+/// [`mixup`] for half of the batches, and [`cutmix`] for the others.
+pub fn mixup_or_cutmix(images: Expr, labels: Expr, num_classes: usize) -> Mixing {
+    Mixing { cut: Some(1.0), ..mixup(images, labels, num_classes) }
+}
+
+/// The options of [`mixup`] and [`cutmix`], which must come after [`batch`](crate::Dataset::batch).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Mixing {
+    images: Expr,
+    labels: Expr,
+    num_classes: usize,
+    blend: Option<f64>,
+    cut: Option<f64>,
+    smoothing: f64,
+    probability: f64,
+}
+
+impl Mixing {
+    /// The parameter of the Beta distribution from which each batch's share is drawn. The default is 1.
+    pub fn alpha(self, alpha: f64) -> Self {
+        Self { blend: self.blend.and(Some(alpha)), cut: self.cut.and(Some(alpha)), ..self }
+    }
+
+    /// [`alpha`](Self::alpha) for CutMix alone.
+    pub fn cutmix_alpha(self, alpha: f64) -> Self {
+        Self { cut: self.cut.and(Some(alpha)), ..self }
+    }
+
+    /// The share of each label that is spread evenly over all classes.
+    pub fn smoothing(self, smoothing: f64) -> Self {
+        Self { smoothing, ..self }
+    }
+
+    /// The chance that a batch is mixed.
+    pub fn probability(self, probability: f64) -> Self {
+        Self { probability, ..self }
+    }
+
+    /// The operator as an expression. Fails if an option is out of range.
+    pub fn build(self) -> Result<Expr> {
+        let Self { blend, cut, probability, .. } = self;
+        if let Some(alpha) = blend.into_iter().chain(cut).find(|alpha| !(alpha.is_finite() && *alpha > 0.0)) {
+            return Err(Error::invalid(format!("alpha must be above 0, not {alpha}")));
+        }
+        check_share("p", probability)?;
+        let mixer = Mixer { labels: OneHot::new(self.num_classes, self.smoothing)?, blend, cut, probability };
+        Ok(call(mixer, vec![self.images, self.labels, key()]))
+    }
+}
+
+fn check_share(name: &str, share: f64) -> Result<()> {
+    if (0.0..=1.0).contains(&share) {
+        Ok(())
+    } else {
+        Err(Error::invalid(format!("{name} must be from 0 to 1, not {share}")))
+    }
+}
+
+#[derive(Debug)]
+struct OneHot {
+    classes: usize,
+    smoothing: f64,
+}
+
+impl OneHot {
+    fn new(classes: usize, smoothing: f64) -> Result<Self> {
+        if !(1..=1 << 24).contains(&classes) {
+            return Err(Error::invalid(format!("num_classes must be from 1 to 16,777,216, not {classes}")));
+        }
+        check_share("smoothing", smoothing).map(|()| Self { classes, smoothing })
+    }
+
+    /// Each row has `own_share` of its own class, and the rest of the class of the row before.
+    fn mixed(&self, labels: &ArrayRef, own_share: f64, output: &Field) -> Result<ArrayRef> {
+        let (labels, rows) = (arrow::compute::cast(labels, &DataType::Int64)?, labels.len());
+        let mut all = Pooled::of::<f32>(rows * self.classes);
+        let values = all.values::<f32>();
+        values.fill((self.smoothing / self.classes as f64) as f32);
+        for (row, label) in labels.as_primitive::<Int64Type>().iter().enumerate() {
+            let Some(class) = label.map(|class| class as usize).filter(|&class| class < self.classes) else {
+                let (found, last) = (label.map_or("null".to_owned(), |class| class.to_string()), self.classes - 1);
+                let message = format!("a label must be from 0 to {last}, not {found}; check num_classes");
+                return Err(Error::data(message).at_element(row, rows));
+            };
+            values[row * self.classes + class] += (own_share * (1.0 - self.smoothing)) as f32;
+            values[(row + 1) % rows * self.classes + class] += ((1.0 - own_share) * (1.0 - self.smoothing)) as f32;
+        }
+        tensor::array(output.data_type(), all.finish(), rows, std::iter::empty(), None)
+    }
+}
+
+impl FieldKernel for OneHot {
+    fn name(&self) -> &str {
+        "one_hot"
+    }
+
+    fn fingerprint(&self) -> Fingerprint {
+        Fingerprinter::new(self.name()).debug(self).finish()
+    }
+
+    fn output_field(&self, arguments: &[FieldRef]) -> Result<Field> {
+        match arguments[0].data_type() {
+            own if own.is_integer() => tensor::field("label", DataType::Float32, &[Some(self.classes)], "K"),
+            other => Err(Error::invalid(format!("labels must be integers, not {other}; call encode_labels first"))),
+        }
+    }
+
+    fn run_on(&self, _: &[FieldRef], arguments: &[ArrayRef], output: &Field, _: usize) -> Result<ArrayRef> {
+        self.mixed(&arguments[0], 1.0, output)
+    }
+}
+
+#[derive(Debug)]
+struct Mixer {
+    labels: OneHot,
+    blend: Option<f64>,
+    cut: Option<f64>,
+    probability: f64,
+}
+
+impl FieldKernel for Mixer {
+    fn name(&self) -> &str {
+        match (self.blend, self.cut) {
+            (_, None) => "mixup",
+            (None, _) => "cutmix",
+            _ => "mixup_or_cutmix",
+        }
+    }
+
+    fn fingerprint(&self) -> Fingerprint {
+        Fingerprinter::new(self.name()).debug(self).finish()
+    }
+
+    fn needs_batch(&self) -> bool {
+        true
+    }
+
+    fn output_field(&self, arguments: &[FieldRef]) -> Result<Field> {
+        use DataType::*;
+        let fits = Stated::of(&arguments[0])?.is_some_and(|Stated { values, shape, .. }| {
+            let is_blendable = matches!(values, UInt8 | Float16 | Float32) || tensor::is_bfloat16(&arguments[0]);
+            is_blendable && matches!(shape[..], [Some(1..), Some(1..)] | [Some(1..), Some(1..), Some(1..)])
+        });
+        if !fits || tensor::is_variable(&arguments[0]) {
+            let message =
+                "needs uint8 or normalised images of one size; end their steps with a crop, or a resize to two sides";
+            return Err(Error::invalid(format!("{} {message}", self.name())));
+        }
+        let parts = vec![Field::clone(&arguments[0]).with_name(IMAGE), self.labels.output_field(&arguments[1..])?];
+        Ok(Field::new_struct(self.name(), parts, true))
+    }
+
+    fn run_on(&self, fields: &[FieldRef], arguments: &[ArrayRef], output: &Field, rows: usize) -> Result<ArrayRef> {
+        if let Some(row) = (0..rows).find(|&row| arguments[0].is_null(row)) {
+            return Err(Error::data("a null image cannot be mixed; filter such rows out").at_element(row, rows));
+        }
+        let (stated, values) = (Stated::of_any(&fields[0])?, arguments[0].as_fixed_size_list().values().to_data());
+        let own = values.buffers()[0].slice_with_length(0, values.len() * stated.values.primitive_width().unwrap_or(1));
+        let mut draws = Draws::of(arguments).next().unwrap_or(Draws::new(0));
+        let is_mixed = draws.unit() < self.probability && rows > 1;
+        let (mixed, share) = match (self.blend.filter(|_| self.cut.is_none() || draws.unit() < 0.5), self.cut) {
+            (Some(alpha), _) if is_mixed => {
+                let share = draws.beta(alpha);
+                (blended(&own, &stated.values, rows, share as f32), share)
+            }
+            (_, Some(alpha)) if is_mixed => pasted(&own, &stated, rows, draws.beta(alpha), &mut draws),
+            _ => (own, 1.0),
+        };
+        let parts = parts_of(output);
+        let images = tensor::array(parts[0].data_type(), mixed, rows, std::iter::empty(), None)?;
+        let labels = self.labels.mixed(&arguments[1], share, &parts[1])?;
+        Ok(Arc::new(StructArray::try_new(parts.into(), vec![images, labels], None)?))
+    }
+}
+
+fn blended(own: &Buffer, values: &DataType, rows: usize, share: f32) -> Buffer {
+    fn blend<T: ArrowNativeType>(own: &[T], rows: usize, mix: impl Fn(T, T) -> T) -> Buffer {
+        let (mut all, size) = (Pooled::of::<T>(own.len()), own.len() / rows);
+        for (row, out) in all.values::<T>().chunks_exact_mut(size).enumerate() {
+            let pairs = own[row * size..].iter().zip(&own[(row + rows - 1) % rows * size..]);
+            out.iter_mut().zip(pairs).for_each(|(out, (&own, &other))| *out = mix(own, other));
+        }
+        all.finish()
+    }
+    let mix = |own: f32, other: f32| own * share + other * (1.0 - share);
+    let widened = |bits: u16| bf16::from_bits(bits).to_f32();
+    match values {
+        DataType::UInt8 => blend(own, rows, |a: u8, b| (mix(a.into(), b.into()) + 0.5) as u8),
+        DataType::Float16 => blend(own.typed_data(), rows, |a: f16, b| f16::from_f32(mix(a.into(), b.into()))),
+        DataType::UInt16 => blend(own.typed_data(), rows, |a, b| bf16::from_f32(mix(widened(a), widened(b))).to_bits()),
+        _ => blend(own.typed_data(), rows, mix),
+    }
+}
+
+/// The images, and the share of each that is left of its own.
+fn pasted(own: &[u8], stated: &Stated, rows: usize, share: f64, draws: &mut Draws) -> (Buffer, f64) {
+    let sides: Vec<_> = stated.shape.iter().copied().flatten().collect();
+    let (planes, rest) = if is_planar(&stated.axes, &sides) { (sides[0], &sides[1..]) } else { (1, &sides[..]) };
+    let (height, width, size) = (rest[0], rest[1], own.len() / rows);
+    let [across, down] = [width, height].map(|side| {
+        let (middle, reach) = (draws.below(side), (0.5 * (1.0 - share).sqrt() * side as f64) as usize);
+        middle.saturating_sub(reach)..side.min(middle + reach)
+    });
+    let (mut all, pixel) = (Pooled::new(own.len()), size / (planes * height * width));
+    for (row, out) in all.bytes().chunks_exact_mut(size).enumerate() {
+        out.copy_from_slice(&own[row * size..][..size]);
+        let other = &own[(row + rows - 1) % rows * size..];
+        for line in (0..planes).flat_map(|plane| down.clone().map(move |y| (plane * height + y) * width)) {
+            let part = (line + across.start) * pixel..(line + across.end) * pixel;
+            out[part.clone()].copy_from_slice(&other[part]);
+        }
+    }
+    (all.finish(), 1.0 - (across.len() * down.len()) as f64 / (height * width) as f64)
+}

@@ -1,0 +1,191 @@
+//! Any column of images as small pictures for a person: normalisation undone, and boxes and masks drawn.
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Field, FieldRef, Float32Type};
+
+use super::codec::{self, Rect};
+use super::encoded::{Encoded, holds_files};
+use super::input::MOST_PIXELS;
+use super::normalize::STATISTICS;
+use super::output::{IMAGE, MASKS, parts_of};
+use super::raster::{Raster, Scratch};
+use super::sample::{Sample, check_pixels};
+use super::steps::{erase, resample};
+use super::targets::{BoxFormat, Boxes, Masks};
+use crate::base::error::{Error, Result};
+use crate::ops::tensor::{self, Stated, Tensors};
+
+const COLOURS: [[u8; 3]; 8] = [
+    [255, 64, 64],
+    [64, 224, 64],
+    [64, 144, 255],
+    [255, 208, 0],
+    [255, 64, 224],
+    [0, 224, 224],
+    [255, 136, 0],
+    [176, 112, 255],
+];
+const BACKGROUND: u8 = 40;
+const GAP: usize = 4;
+
+/// RGB pixels.
+pub(crate) struct Picture {
+    pixels: Vec<u8>,
+    height: usize,
+    width: usize,
+}
+
+impl Picture {
+    pub(crate) fn png(&self) -> Result<Vec<u8>> {
+        codec::encode_png(&self.pixels, self.height, self.width, 3)
+    }
+
+    pub(crate) fn jpeg(&self) -> Result<Vec<u8>> {
+        codec::encode_jpeg(&self.pixels, self.height, self.width, 3, 90)
+    }
+
+    /// A grid that is about as wide as tall. A null is an empty cell.
+    pub(crate) fn sheet(pictures: &[Option<Self>]) -> Self {
+        let cell = |side: fn(&Self) -> usize| pictures.iter().flatten().map(side).max().unwrap_or(1) + GAP;
+        let (tall, wide) = (cell(|own| own.height), cell(|own| own.width));
+        let across = (pictures.len() as f64).sqrt().ceil().max(1.0) as usize;
+        let (height, width) = (pictures.len().div_ceil(across) * tall + GAP, across * wide + GAP);
+        let mut pixels = vec![BACKGROUND; height * width * 3];
+        for (nth, own) in pictures.iter().enumerate().filter_map(|(nth, own)| Some((nth, own.as_ref()?))) {
+            let top = nth / across * tall + (tall + GAP - own.height) / 2;
+            let left = nth % across * wide + (wide + GAP - own.width) / 2;
+            for (y, row) in own.pixels.chunks_exact(own.width * 3).enumerate() {
+                pixels[((top + y) * width + left) * 3..][..row.len()].copy_from_slice(row);
+            }
+        }
+        Self { pixels, height, width }
+    }
+
+    fn outline(&mut self, corners: [f64; 4], colour: [u8; 3]) {
+        let [left, top, right, bottom] =
+            std::array::from_fn(|at| (corners[at] as usize).min([self.width, self.height][at % 2] - 1));
+        let (height, width) = (bottom - top + 1, right - left + 1);
+        let (thin, flat) = (width.min(2), height.min(2));
+        let edges = [
+            Rect { top, left, height: flat, width },
+            Rect { top: bottom + 1 - flat, left, height: flat, width },
+            Rect { top, left, height, width: thin },
+            Rect { top, left: right + 1 - thin, height, width: thin },
+        ];
+        edges
+            .into_iter()
+            .for_each(|edge| erase(&mut self.pixels, edge, 3, [self.width * 3, 3, 1], |channel| colour[channel]));
+    }
+}
+
+/// Whether the channels of an image of this shape come first.
+pub(super) fn is_planar(axes: &str, shape: &[usize]) -> bool {
+    shape.len() == 3 && if axes.len() == 3 { axes.starts_with(['C', 'c']) } else { shape[2] > 4 }
+}
+
+fn holds_pixels(field: &Field) -> bool {
+    let is_few = |side: &Option<usize>| side.is_none_or(|side| side <= 4);
+    Stated::of(field).ok().flatten().is_some_and(|Stated { values, shape, axes }| match &shape[..] {
+        [_, _] => values == DataType::UInt8,
+        [first, _, last] => (is_few(first) || is_few(last)) && values.is_numeric() && axes != "NHW",
+        _ => false,
+    })
+}
+
+type Column<'a> = (&'a FieldRef, &'a ArrayRef);
+
+/// The image of a column, and the columns among which its boxes and masks may be.
+fn unwrapped(batch: &RecordBatch, column: usize) -> (Column<'_>, Vec<Column<'_>>) {
+    let (field, array) = (&batch.schema_ref().fields()[column], batch.column(column));
+    let parts: Vec<_> =
+        parts_of(field).iter().zip(array.as_struct_opt().map_or(&[][..], |own| own.columns())).collect();
+    match parts.first().copied().filter(|(first, _)| first.name() == IMAGE) {
+        Some(image) => (image, parts),
+        None => ((field, array), batch.schema_ref().fields().iter().zip(batch.columns()).collect()),
+    }
+}
+
+/// Whether a column holds images, going by its type and its first files.
+pub(crate) fn shows_images(batch: &RecordBatch, column: usize) -> bool {
+    let ((field, array), _) = unwrapped(batch, column);
+    let is_image = |files: Encoded| {
+        (0..array.len().min(16))
+            .any(|row| files.get(row).is_ok_and(|bytes| bytes.is_some_and(|bytes| codec::is_image(&bytes))))
+    };
+    holds_pixels(field) || (holds_files(field.data_type()) && Encoded::new(array).is_ok_and(is_image))
+}
+
+/// A row of a column that [`shows_images`], with its longer side at `side`.
+pub(crate) fn picture(batch: &RecordBatch, column: usize, row: usize, side: usize) -> Result<Option<Picture>> {
+    let batch = batch.slice(row, 1);
+    let ((field, array), others) = unwrapped(&batch, column);
+    let Some(image) = (if holds_pixels(field) { restored(field, array) } else { decoded(array) })? else {
+        return Ok(None);
+    };
+    let masks = others.iter().find(|(own, _)| own.name() == MASKS && tensor::is_tensor(own) && own != &field);
+    let masks = masks.map(|(field, array)| Masks::new(field, array)).transpose()?;
+    let mut sample = Sample::new(image, MOST_PIXELS);
+    let from = sample.image.size();
+    let zoom = side as f64 / from.0.max(from.1) as f64;
+    let [height, width] = [from.0, from.1].map(|own| ((own as f64 * zoom).round() as usize).max(1));
+    // Masks of another size belong to another column.
+    sample.masks = masks.as_ref().and_then(|masks| masks.of_row(0, &sample).ok()).unwrap_or_default();
+    sample.reshape((height, width), |raster, is_mask| {
+        resample(raster, (height, width), if is_mask || zoom >= 2.0 { "nearest_exact" } else { "bilinear" })
+    })?;
+    let mut picture = Picture { pixels: sample.image.pixels()?.to_vec(), height, width };
+    for (nth, mask) in sample.masks.iter_mut().enumerate() {
+        for (pixel, &class) in picture.pixels.chunks_exact_mut(3).zip(mask.pixels()?).filter(|(_, class)| **class > 0) {
+            let colour = COLOURS[(nth + usize::from(class) - 1) % COLOURS.len()];
+            pixel.iter_mut().zip(colour).for_each(|(value, tint)| *value = value.midpoint(tint));
+        }
+    }
+    if let Some((field, array, format)) =
+        others.iter().find_map(|(field, array)| Some((field, array, BoxFormat::of(field)?)))
+    {
+        for object in Boxes::new(field, array, format)?.of_row(0)? {
+            picture.outline(object.corners.map(|at| at * zoom), COLOURS[object.index % COLOURS.len()]);
+        }
+    }
+    Ok(Some(picture))
+}
+
+fn decoded(array: &ArrayRef) -> Result<Option<Raster<'static>>> {
+    let files = Encoded::new(array)?;
+    let Some(bytes) = files.get(0)? else { return Ok(None) };
+    let header = codec::header(&bytes)?;
+    check_pixels((header.height, header.width), MOST_PIXELS)?;
+    let mut pixels = Scratch::new(header.height * header.width * 3);
+    Raster::encoded(&bytes, header, 3).copy_to(&mut pixels)?;
+    Ok(Some(Raster::owned(pixels, header.height, header.width, 3)))
+}
+
+fn restored(field: &Field, array: &ArrayRef) -> Result<Option<Raster<'static>>> {
+    let (stated, tensors) = (Stated::of_any(field)?, Tensors::new(field, array)?.cast(&DataType::Float32)?);
+    let Some((range, shape)) = tensors.get(0) else { return Ok(None) };
+    let widen =
+        |value: f32| if tensor::is_bfloat16(field) { half::bf16::from_bits(value as u16).to_f32() } else { value };
+    let values: Vec<_> =
+        tensors.values.as_primitive::<Float32Type>().values()[range].iter().copied().map(widen).collect();
+    let (height, width, channels, strides) = match *shape {
+        [channels, height, width] if is_planar(&stated.axes, shape) => (height, width, channels, [1, height * width]),
+        [height, width, channels] => (height, width, channels, [channels, 1]),
+        [height, width] => (height, width, 1, [1, 0]),
+        _ => return Err(Error::internal("not an image")),
+    };
+    check_pixels((height, width * channels.min(1)), MOST_PIXELS)?;
+    let noted = field.metadata().get(STATISTICS).and_then(|json| serde_json::from_str::<[Vec<f32>; 2]>(json).ok());
+    let [mean, deviation] = noted.filter(|noted| noted.iter().all(|own| !own.is_empty())).unwrap_or_else(|| {
+        let (least, most) =
+            values.iter().fold((f32::MAX, f32::MIN), |(least, most), &own| (least.min(own), most.max(own)));
+        let (least, most) = if stated.values == DataType::UInt8 { (0.0, 255.0) } else { (least, most) };
+        [vec![-least / (most - least)], vec![1.0 / (most - least)]]
+    });
+    let mut pixels = Scratch::new(height * width * 3);
+    for (at, out) in pixels.iter_mut().enumerate() {
+        let channel = if channels < 3 { 0 } else { at % 3 };
+        let value = values[at / 3 * strides[0] + channel * strides[1]];
+        *out = ((value * deviation[channel % deviation.len()] + mean[channel % mean.len()]) * 255.0 + 0.5) as u8;
+    }
+    Ok(Some(Raster::owned(pixels, height, width, 3)))
+}

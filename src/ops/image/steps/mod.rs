@@ -1,0 +1,57 @@
+//! The kinds of step. A new one is an entry in one of these tables, and a method in `methods`.
+
+mod colour;
+mod crops;
+mod detection;
+mod ends;
+mod erasing;
+mod filters;
+mod policies;
+mod resize;
+mod warps;
+
+pub(super) use ends::{ENCODE_JPEG, ENCODE_PNG, NORMALIZE};
+pub(super) use erasing::{RANDOM_ERASING, erase};
+pub(super) use resize::resample;
+
+use super::parameters::{Numbers, Parameter, Spec};
+
+/// No side of an image that any format or memory holds is longer.
+const LONGEST: f64 = 1_000_000.0;
+const LARGE: f64 = 1e9;
+const SIZE: Parameter = Parameter::whole("size", 1.0, LONGEST).counts(&[1, 2]);
+const PER_CHANNEL: &[usize] = &[1, 2, 3, 4];
+const FILL: Parameter = Parameter::whole("fill", 0.0, 255.0).counts(PER_CHANNEL).or(&[0.0]);
+
+const TABLES: [&[Spec]; 9] = [
+    resize::STEPS,
+    crops::STEPS,
+    warps::STEPS,
+    detection::STEPS,
+    colour::STEPS,
+    filters::STEPS,
+    erasing::STEPS,
+    policies::STEPS,
+    ends::STEPS,
+];
+
+pub(super) fn named(name: &str) -> Option<&'static Spec> {
+    TABLES.into_iter().flatten().find(|spec| spec.name == name)
+}
+
+/// The parameters of a step, in their order.
+pub(crate) fn parameters_of(name: &str) -> Option<Vec<&'static str>> {
+    Some(named(name)?.all_parameters().map(|parameter| parameter.name).collect())
+}
+
+/// The height and the width, from one number or two.
+fn sides(size: Numbers) -> (usize, usize) {
+    (size.at(0) as usize, size.at(1) as usize)
+}
+
+/// To the nearest whole number, ties to even, without the call that `round` is on plain x86-64.
+#[inline(always)]
+fn nearest(value: f32) -> f32 {
+    const SHIFT: f32 = 12_582_912.0;
+    (value + SHIFT) - SHIFT
+}
