@@ -9,6 +9,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow::error::ArrowError;
+use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
 use parquet::errors::ParquetError;
 
@@ -261,6 +262,14 @@ impl From<DataFusionError> for Error {
         Self::carried_by(&error).unwrap_or_else(|| match error.find_root() {
             DataFusionError::ArrowError(cause, _) => (&**cause).into(),
             DataFusionError::IoError(cause) => cause.into(),
+            root @ DataFusionError::SchemaError(problem, _)
+                if matches!(**problem, SchemaError::AmbiguousReference { .. }) =>
+            {
+                Self::new(
+                    ErrorKind::Column,
+                    format!("{}; put its table before it, or join in a subquery", root.message()),
+                )
+            }
             root @ DataFusionError::SchemaError(..) => Self::new(ErrorKind::Column, root.message()),
             DataFusionError::SQL(cause, _) => Self::invalid(format!("this is not valid SQL: {cause}")),
             root => Self::invalid(root.message()),

@@ -11,7 +11,7 @@ use super::catalog::Catalog;
 use super::in_place::InPlace;
 use super::memory::MemoryColumn;
 use super::subset::Subset;
-use super::{Access, Demand, Origin, Reader, Source, arrays, stored};
+use super::{Access, Demand, DictionaryScan, Origin, Reader, Source, arrays, stored};
 use crate::base::error::{Error, InFile, Result, catching};
 use crate::base::workers::Workers;
 use crate::base::{interrupt, notice, size};
@@ -60,6 +60,10 @@ pub(super) trait Decoder: Send + Sync + 'static {
     /// The reader of a mapped column, or of one with a shortcut.
     fn own_reader(self: &Arc<Self>, _column: usize, _demand: Demand) -> Result<Arc<dyn Reader>> {
         Err(Error::internal("this format has no reader of its own"))
+    }
+
+    fn dictionary_scan(self: &Arc<Self>, _column: usize) -> Option<DictionaryScan> {
+        None
     }
 
     /// For each chunk, whether statistics allow a match.
@@ -323,6 +327,10 @@ impl<D: Decoder> Source for Encoded<D> {
             }
         };
         self.choose(columns, demand)?.into_iter().zip(columns).map(reader).collect()
+    }
+
+    fn dictionary_scan(&self, column: usize) -> Option<DictionaryScan> {
+        self.0.dictionary_scan(column)
     }
 
     fn within(&self, rows: Vec<Range<u64>>) -> Option<Arc<dyn Source>> {

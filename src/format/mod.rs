@@ -31,4 +31,4 @@ pub use open::Format;
 pub(crate) use open::open;
 pub use options::OpenOptions;
 pub(crate) use preview::{Preview, column_type_name};
-pub(crate) use source::{Access, DEFAULT_PREFETCH_BYTES, Demand, Lookahead, Origin, Reader, Source};
+pub(crate) use source::{Access, DEFAULT_PREFETCH_BYTES, Demand, DictionaryScan, Lookahead, Origin, Reader, Source};

@@ -58,6 +58,9 @@ impl Origin<'_> {
     }
 }
 
+/// Reads a stretch of a column, in pieces, as dictionaries with `int32` keys.
+pub(crate) type DictionaryScan = Arc<dyn Fn(Range<u64>) -> Result<Vec<ArrayRef>> + Send + Sync>;
+
 /// A table whose rows have addresses from 0 to `len`.
 pub(crate) trait Source: Send + Sync {
     fn schema(&self) -> &SchemaRef;
@@ -89,6 +92,11 @@ pub(crate) trait Source: Send + Sync {
 
     /// For a table of one list column: the length of each row, if that is known without reading the items.
     fn list_lengths(&self) -> Option<Result<Vec<u32>>> {
+        None
+    }
+
+    /// For strings that are stored as a small dictionary.
+    fn dictionary_scan(&self, _column: usize) -> Option<DictionaryScan> {
         None
     }
 

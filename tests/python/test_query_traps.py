@@ -17,7 +17,7 @@ def query(sql):
     [
         "select * from t full join u using (i) order by i",
         "select i, u.b from t right join u using (i) order by i",
-        "select * from t natural full join u where i > 2 order by i",
+        "select * from (select * from t natural full join u) where i > 2 order by i",
         "select * from (select * from t order by i) limit 1",
         "with s as (select * from t order by i desc) select array_agg(a) from s",
         "select i, sum(i) over (order by i), sum(i) over () from t order by i",
@@ -63,3 +63,8 @@ def test_labels_with_other_names_do_not_meet():
         one.join(other, "pet")
     with pytest.raises(af.InvalidError, match="same names"):
         af.sql("select * from one union all select * from other", one=one, other=other)
+
+
+def test_a_shared_key_in_where_names_the_remedy():
+    with pytest.raises(af.ColumnError, match="put its table before it"):
+        query("select * from t join u using (i) where i > 1")

@@ -1,10 +1,12 @@
 //! SQL over datasets. DataFusion runs a query once, in a defined order, and its result becomes a source.
 
 mod checked;
+mod dictionaries;
 mod order;
 mod order_key;
 pub(crate) mod relational;
 mod run;
+mod scan;
 mod syntax;
 mod table;
 
@@ -71,7 +73,7 @@ fn as_step(plan: LogicalPlan, text: &str, identity: Fingerprint, tables: Vec<Log
     let fields = typed.schema().fields().iter().map(|field| Field::clone(field).with_nullable(true));
     let schema = Schema::new(fields.collect::<Vec<_>>());
     check_names(&schema).map_err(|error| Error::invalid(format!("{error} with AS")))?;
-    let plan = checked::with_checked_arithmetic(typed)?;
+    let plan = dictionaries::with_dictionary_groups(checked::with_checked_arithmetic(typed)?)?;
     step(Verb::Query(Arc::new(Query { plan, text: text.to_owned(), identity })), tables, Some(Arc::new(schema)))
 }
 

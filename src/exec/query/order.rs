@@ -3,11 +3,10 @@
 //! Hidden key columns are carried from the scans to a final sort: rows go by their address, groups by
 //! their first row, joins by the left row and then the right, and ties of `ORDER BY` to the earlier row.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::functions::core::expr_fn::greatest;
 use datafusion::functions_aggregate::expr_fn::min;
@@ -96,14 +95,11 @@ impl Rewriter {
         let over = |inputs| plan.with_new_exprs(plan.expressions(), inputs);
         match plan {
             LogicalPlan::TableScan(scan) => {
-                let provider = source_as_provider(&scan.source).ok();
-                let table =
-                    provider.as_ref().and_then(|provider| (&**provider as &dyn Any).downcast_ref::<DatasetTable>());
-                let Some(table) = table.filter(|_| scan.projection.is_none() && scan.filters.is_empty()) else {
+                let name = self.name();
+                let Some(table) = DatasetTable::behind(scan, |table| table.with_address(&name)) else {
                     return self.by_values(plan);
                 };
-                let name = self.name();
-                let source = provider_as_source(Arc::new(table.with_address(&name)));
+                let source = provider_as_source(Arc::new(table));
                 Ok(Ordered {
                     plan: Builder::scan(scan.table_name.clone(), source, None)?.build()?,
                     keys: vec![ascending(ident(name))],

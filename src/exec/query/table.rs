@@ -1,28 +1,28 @@
 //! A dataset as a DataFusion table: its epoch 0, and only the columns that a query uses.
 
+use std::any::Any;
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, MutableArrayData, RecordBatch, UInt64Array, make_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableType};
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, LogicalPlan, Operator, TableProviderFilterPushDown, TableScan, TableType,
+};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::physical_plan::streaming::StreamingTableExec;
 use datafusion::prelude::ident;
 
-use crate::base::error::{Error, Result, catching};
-use crate::exec::node::{Node, read_all};
+use super::scan::{Output, Partition, Scan};
+use crate::base::error::Result;
 use crate::exec::stream::{Sieve, morsel_rows};
 use crate::exec::{lower, seeded};
-use crate::format::{Demand, arrays};
+use crate::format::{Demand, DictionaryScan};
 use crate::order::cut;
-use crate::plan::{rules, schema_of};
+use crate::plan::{Operation, expr, rules, schema_of, view};
 
 /// Columns of this many rows stay in the processor's cache, and their memory is reused rather than faulted in anew.
 const MOST_ROWS: u64 = 80_000;
@@ -30,34 +30,90 @@ const MOST_ROWS: u64 = 80_000;
 pub(crate) struct DatasetTable {
     plan: LogicalPlan,
     schema: SchemaRef,
+    /// The column that is read as a dictionary, if one is.
+    dictionary: Option<(usize, DictionaryScan)>,
 }
 
 impl DatasetTable {
     pub(crate) fn new(plan: LogicalPlan) -> Self {
-        Self { schema: schema_of(&plan), plan }
+        Self { schema: schema_of(&plan), plan, dictionary: None }
+    }
+
+    /// What `change` makes of the table that `scan` reads whole, if that is one of ours.
+    pub(super) fn behind<T>(scan: &TableScan, change: impl FnOnce(&Self) -> T) -> Option<T> {
+        let provider =
+            source_as_provider(&scan.source).ok().filter(|_| scan.projection.is_none() && scan.filters.is_empty())?;
+        (&*provider as &dyn Any).downcast_ref().map(change)
+    }
+
+    /// The table with the strings of `name` as a dictionary, if they are stored as a small one.
+    pub(super) fn with_dictionary(&self, name: &str) -> Option<Self> {
+        let (chain, column) = (rules::chain(&self.plan).ok()?, schema_of(&self.plan).index_of(name).ok()?);
+        let (Ok(Operation::Scan(source)), Some(Expr::Column(stored)), None) =
+            (view(&chain.base), rules::in_stored_terms(&ident(name), &chain.unfiltered), &self.dictionary)
+        else {
+            return None;
+        };
+        let scan = source.dictionary_scan(source.schema().index_of(&stored.name).ok()?)?;
+        let (mut fields, field) = (self.schema.fields().to_vec(), self.schema.field(column).clone());
+        let coded = DataType::Dictionary(DataType::Int32.into(), field.data_type().clone().into());
+        fields[column] = Arc::new(field.with_data_type(coded));
+        Some(Self { plan: self.plan.clone(), schema: Arc::new(Schema::new(fields)), dictionary: Some((column, scan)) })
+    }
+
+    fn is_plain(&self, column: usize) -> bool {
+        column < self.plan.schema().fields().len() && self.dictionary.as_ref().is_none_or(|(own, _)| *own != column)
+    }
+
+    fn reads_plain_columns(&self, filter: &Expr) -> bool {
+        filter
+            .column_refs()
+            .iter()
+            .all(|column| self.schema.index_of(&column.name).is_ok_and(|column| self.is_plain(column)))
+    }
+
+    /// A comparison with a constant cannot fail. Applying it in the scan saves DataFusion's two copies of the rows.
+    fn applies(&self, filter: &Expr) -> bool {
+        use Operator::*;
+        matches!(filter, Expr::BinaryExpr(BinaryExpr { left, op: Eq | NotEq | Lt | LtEq | Gt | GtEq, right })
+            if matches!((&**left, &**right), (Expr::Column(_), Expr::Literal(value, _)) if !value.data_type().is_nested()))
+            && self.reads_plain_columns(filter)
     }
 
     /// The table with a last column, `name`, that ascends with the rows.
     pub(super) fn with_address(&self, name: &str) -> Self {
         let mut fields = schema_of(&self.plan).fields().to_vec();
         fields.push(Arc::new(Field::new(name, DataType::UInt64, false)));
-        Self { plan: self.plan.clone(), schema: Arc::new(Schema::new(fields)) }
+        Self { plan: self.plan.clone(), schema: Arc::new(Schema::new(fields)), dictionary: None }
     }
 
     fn scan_of(&self, columns: &[usize], filters: &[Expr], partitions: usize) -> Result<StreamingTableExec> {
-        let (chain, own) = (rules::chain(&self.plan)?, schema_of(&self.plan).fields().len());
-        let unqualified = filters.iter().filter_map(|filter| {
+        let chain = rules::chain(&self.plan)?;
+        let unqualified = |filter: &Expr| {
             let bare = filter.clone().transform_up(|node| match node {
                 Expr::Column(column) => Ok(Transformed::yes(ident(column.name))),
                 other => Ok(Transformed::no(other)),
             });
-            Some(bare.ok()?.data)
-        });
-        let stored: Vec<usize> = columns.iter().copied().filter(|&column| column < own).collect();
+            Ok(bare?.data)
+        };
+        let hints = filters.iter().filter(|filter| self.reads_plain_columns(filter));
+        let hints = hints.map(unqualified).collect::<Result<Vec<_>>>()?;
+        let condition = hints.iter().filter(|filter| self.applies(filter)).cloned().reduce(Expr::and);
+        let mut stored = expr::columns_read(&condition, &self.schema)?;
+        stored.extend(columns.iter().filter(|&&column| self.is_plain(column)));
+        stored.sort_unstable();
+        stored.dedup();
+        let data = seeded(&self.plan, lower(&chain.unfiltered, &stored, Demand::ALL)?, rules::default_seed(&self.plan));
+        let output = |column: &usize| match (stored.binary_search(column), &self.dictionary) {
+            (Ok(place), _) => Output::Stored(place),
+            (_, Some((own, scan))) if own == column => Output::Dictionary(Arc::clone(scan)),
+            _ => Output::Address,
+        };
         let scan = Arc::new(Scan {
-            sieve: Sieve::new(&chain, &unqualified.collect::<Vec<_>>())?,
-            data: seeded(&self.plan, lower(&chain.unfiltered, &stored, Demand::ALL)?, rules::default_seed(&self.plan)),
-            address: columns.iter().position(|&column| column == own),
+            sieve: Sieve::new(&chain, &hints)?,
+            condition: condition.map(|condition| expr::compile(&condition, data.schema())).transpose()?,
+            data,
+            outputs: columns.iter().map(output).collect(),
             schema: Arc::new(self.schema.project(columns)?),
         });
         let rows = morsel_rows(scan.sieve.cost(Some(&scan.data)))
@@ -95,12 +151,13 @@ impl TableProvider for DatasetTable {
         TableType::Base
     }
 
-    /// Filters only rule out row groups here; DataFusion still applies them.
+    /// The other filters only rule out row groups here.
     fn supports_filters_pushdown(
         &self,
         filters: &[&Expr],
     ) -> datafusion::error::Result<Vec<TableProviderFilterPushDown>> {
-        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+        use TableProviderFilterPushDown::{Exact, Inexact};
+        Ok(filters.iter().map(|filter| if self.applies(filter) { Exact } else { Inexact }).collect())
     }
 
     async fn scan(
@@ -112,82 +169,5 @@ impl TableProvider for DatasetTable {
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
         let columns = projection.map_or_else(|| (0..self.schema.fields().len()).collect(), <[usize]>::to_vec);
         Ok(Arc::new(self.scan_of(&columns, filters, state.config().target_partitions().max(1))?))
-    }
-}
-
-struct Scan {
-    sieve: Sieve,
-    data: Arc<dyn Node>,
-    /// Where among the columns the address goes.
-    address: Option<usize>,
-    schema: SchemaRef,
-}
-
-impl Scan {
-    fn read(&self, morsel: Range<u64>) -> Result<Vec<RecordBatch>> {
-        if let Some(batches) = self.sieve.keeps_all().then(|| self.data.scan(morsel.clone())).flatten() {
-            return self.with_addresses(batches, morsel);
-        }
-        let slots = self.sieve.survivors(morsel)?;
-        self.with_addresses(read_all(&*self.data, &slots)?, slots.iter().map(|slot| slot.position))
-    }
-
-    fn with_addresses(
-        &self,
-        batches: Vec<RecordBatch>,
-        mut positions: impl Iterator<Item = u64>,
-    ) -> Result<Vec<RecordBatch>> {
-        let with_address = |batch: RecordBatch| {
-            let (_, columns, rows) = batch.into_parts();
-            let mut columns = columns.into_iter().map(tight).collect::<Result<Vec<_>>>()?;
-            if let Some(place) = self.address {
-                columns.insert(place, Arc::new(UInt64Array::from_iter_values(positions.by_ref().take(rows))));
-            }
-            arrays::batch(&self.schema, columns, rows)
-        };
-        batches.into_iter().map(with_address).collect()
-    }
-}
-
-/// DataFusion charges a slice with the whole buffer under it, which may be a mapped file.
-fn tight(column: ArrayRef) -> Result<ArrayRef> {
-    if column.get_buffer_memory_size() <= 4 * arrays::logical_bytes(&column) + 4096 {
-        return Ok(column);
-    }
-    let data = column.to_data();
-    let mut copy = MutableArrayData::new(vec![&data], false, data.len());
-    copy.try_extend(0, 0, data.len())?;
-    Ok(make_array(copy.freeze()))
-}
-
-impl Drop for Scan {
-    fn drop(&mut self) {
-        self.sieve.skipped.report();
-    }
-}
-
-struct Partition {
-    scan: Arc<Scan>,
-    morsels: Vec<Range<u64>>,
-}
-
-impl fmt::Debug for Partition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.morsels.fmt(f)
-    }
-}
-
-impl PartitionStream for Partition {
-    fn schema(&self) -> &SchemaRef {
-        &self.scan.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let scan = Arc::clone(&self.scan);
-        let batches = self.morsels.clone().into_iter().flat_map(move |morsel| {
-            let batches = catching(Error::internal, || scan.read(morsel));
-            batches.map_or_else(|error| vec![Err(error.into())], |all| all.into_iter().map(Ok).collect())
-        });
-        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.scan.schema), futures::stream::iter(batches)))
     }
 }

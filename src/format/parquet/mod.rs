@@ -1,6 +1,7 @@
 //! Parquet. The `parquet` crate decodes; we choose which pages it sees.
 
 mod blocks;
+mod dictionaries;
 mod footer;
 mod levels;
 mod page_reader;
@@ -15,7 +16,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::buffer::Buffer;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field, Fields};
 use bytes::Bytes;
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 use parking_lot::Mutex;
@@ -31,7 +32,7 @@ use super::catalog::{Catalog, CatalogBuilder};
 use super::encoded::{Decoder, Encoded, Shortcut, Sink};
 use super::files::Files;
 use super::schema::{conform, conform_or_null};
-use super::{Demand, Reader, Source};
+use super::{Demand, DictionaryScan, Reader, Source};
 use crate::base::error::{Error, InFile, Result, catching};
 use crate::cache::Fingerprinter;
 
@@ -122,6 +123,8 @@ struct Chunk {
     footer: ArrowReaderMetadata,
     group: usize,
     root: usize,
+    /// The types that the file's fields are read as.
+    fields: Fields,
     leaves: Vec<Leaf>,
 }
 
@@ -147,7 +150,7 @@ impl Parquet {
             Ok(Leaf::new(leaf, bytes.clone(), column.clone(), index))
         };
         let leaves = leaves(footer.parquet_schema(), root).map(leaf).collect::<Result<_>>()?;
-        Ok(Some(Chunk { footer, group, root, leaves }))
+        Ok(Some(Chunk { fields: footer.schema().fields().clone(), footer, group, root, leaves }))
     }
 
     /// The row group of `row`, which stands for all when costs are estimated.
@@ -163,7 +166,7 @@ impl Chunk {
     fn read(&self, ranges: &[Range<u64>], mut piece_rows: usize, sink: Sink) -> Result<()> {
         let (schema, rows) = (self.footer.parquet_schema(), ranges[0].start..ranges[ranges.len() - 1].end);
         let mask = ProjectionMask::roots(schema, [self.root]);
-        let levels = parquet_to_arrow_field_levels(schema, mask, Some(self.footer.schema().fields()))?;
+        let levels = parquet_to_arrow_field_levels(schema, mask, Some(&self.fields))?;
         let stretch = Stretch { metadata: self.footer.metadata(), group: self.group, leaves: &self.leaves, rows };
         let mut delivered = 0;
         'retry: loop {
@@ -190,6 +193,27 @@ impl Chunk {
     }
 }
 
+/// Without a chunk, the values are null.
+fn decode_as(chunk: Option<Chunk>, field: &Field, ranges: &[Range<u64>], sink: Sink) -> Result<()> {
+    let Some(chunk) = chunk else {
+        let mut pieces = ranges.iter().flat_map(|range| crate::order::cut(range.clone(), MOST_PIECE_ROWS));
+        return pieces.try_for_each(|piece| sink(conform_or_null(None, field, (piece.end - piece.start) as usize)?));
+    };
+    let bytes = chunk.leaves.iter().map(|leaf| decoded_bytes(&leaf.column)).fold(0, u64::saturating_add);
+    let rows = chunk.footer.metadata().row_group(chunk.group).num_rows() as u64;
+    let piece_rows = (PIECE_BYTES / (bytes / rows).max(1)).clamp(1, MOST_PIECE_ROWS);
+    let close = |a: &Range<u64>, b: &Range<u64>| {
+        chunk.leaves.iter().all(|leaf| leaf.index.page_of(b.start) <= leaf.index.page_of(a.end - 1) + 1)
+    };
+    for stretch in ranges.chunk_by(close) {
+        let wanted: u64 = stretch.iter().map(|range| range.end - range.start).sum();
+        // Pieces of equal size, so that none of them reserves much more memory than it fills.
+        let piece_rows = wanted.div_ceil(wanted.div_ceil(piece_rows)) as usize;
+        chunk.read(stretch, piece_rows, &mut |array| sink(conform(&array, field.data_type())?))?;
+    }
+    Ok(())
+}
+
 impl Decoder for Parquet {
     const NAME: &'static str = "Parquet";
 
@@ -198,24 +222,11 @@ impl Decoder for Parquet {
     }
 
     fn decode(&self, chunk: usize, column: usize, ranges: &[Range<u64>], sink: Sink) -> Result<()> {
-        let (field, rows) = (self.catalog.schema.field(column), self.catalog.rows.range(chunk));
-        let Some(chunk) = self.chunk(chunk, column)? else {
-            let mut pieces = ranges.iter().flat_map(|range| crate::order::cut(range.clone(), MOST_PIECE_ROWS));
-            return pieces
-                .try_for_each(|piece| sink(conform_or_null(None, field, (piece.end - piece.start) as usize)?));
-        };
-        let bytes = chunk.leaves.iter().map(|leaf| decoded_bytes(&leaf.column)).fold(0, u64::saturating_add);
-        let piece_rows = (PIECE_BYTES / (bytes / (rows.end - rows.start)).max(1)).clamp(1, MOST_PIECE_ROWS);
-        let close = |a: &Range<u64>, b: &Range<u64>| {
-            chunk.leaves.iter().all(|leaf| leaf.index.page_of(b.start) <= leaf.index.page_of(a.end - 1) + 1)
-        };
-        for stretch in ranges.chunk_by(close) {
-            let wanted: u64 = stretch.iter().map(|range| range.end - range.start).sum();
-            // Pieces of equal size, so that none of them reserves much more memory than it fills.
-            let piece_rows = wanted.div_ceil(wanted.div_ceil(piece_rows)) as usize;
-            chunk.read(stretch, piece_rows, &mut |array| sink(conform(&array, field.data_type())?))?;
-        }
-        Ok(())
+        decode_as(self.chunk(chunk, column)?, self.catalog.schema.field(column), ranges, sink)
+    }
+
+    fn dictionary_scan(self: &Arc<Self>, column: usize) -> Option<DictionaryScan> {
+        dictionaries::scan(self, column)
     }
 
     fn unit_bytes(&self, column: usize, typical_row: u64) -> Result<u64> {

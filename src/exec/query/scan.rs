@@ -1,0 +1,148 @@
+//! The rows that a query reads from a dataset, a morsel at a time.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, MutableArrayData, RecordBatch, UInt64Array, make_array};
+use arrow::compute::{FilterBuilder, take};
+use arrow::datatypes::SchemaRef;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::PartitionStream;
+
+use crate::base::error::{Error, Result, catching};
+use crate::exec::node::{Node, read_all};
+use crate::exec::stream::Sieve;
+use crate::format::{DictionaryScan, arrays};
+
+/// Where a column of the scan comes from.
+pub(super) enum Output {
+    /// Its place in `data`.
+    Stored(usize),
+    Dictionary(DictionaryScan),
+    Address,
+}
+
+pub(super) struct Scan {
+    pub(super) sieve: Sieve,
+    pub(super) data: Arc<dyn Node>,
+    /// The query's own simple conditions, over `data`.
+    pub(super) condition: Option<Arc<dyn PhysicalExpr>>,
+    pub(super) outputs: Vec<Output>,
+    pub(super) schema: SchemaRef,
+}
+
+impl Scan {
+    fn read(&self, morsel: Range<u64>) -> Result<Vec<RecordBatch>> {
+        // The positions are left out where they are all of the morsel.
+        let (batches, positions) = match self.sieve.keeps_all().then(|| self.data.scan(morsel.clone())).flatten() {
+            Some(batches) => (batches, None),
+            None => {
+                let slots = self.sieve.survivors(morsel.clone())?;
+                let positions = UInt64Array::from_iter_values(slots.iter().map(|slot| slot.position - morsel.start));
+                (read_all(&*self.data, &slots)?, Some(positions))
+            }
+        };
+        let mut dictionary = None;
+        for (output, field) in self.outputs.iter().zip(self.schema.fields()).filter(|_| !batches.is_empty()) {
+            if let Output::Dictionary(scan) = output {
+                let all = arrays::join(field.data_type(), &scan(morsel.clone())?)?;
+                dictionary = Some(positions.as_ref().map_or(Ok(Arc::clone(&all)), |kept| take(&all, kept, None))?);
+            }
+        }
+        let mut done = 0;
+        let finish = |batch: RecordBatch| {
+            let (first, rows) = (done, batch.num_rows());
+            done += rows;
+            let address = |row: usize| {
+                morsel.start + positions.as_ref().map_or((first + row) as u64, |own| own.value(first + row))
+            };
+            self.finish(&batch, dictionary.as_ref().map(|all| all.slice(first, rows)), address)
+        };
+        batches
+            .into_iter()
+            .map(finish)
+            .filter(|batch| !batch.as_ref().is_ok_and(|batch| batch.num_rows() == 0))
+            .collect()
+    }
+
+    fn finish(
+        &self,
+        batch: &RecordBatch,
+        dictionary: Option<ArrayRef>,
+        address: impl Fn(usize) -> u64,
+    ) -> Result<RecordBatch> {
+        let rows = batch.num_rows();
+        let kept = match &self.condition {
+            Some(condition) => {
+                let verdicts = condition.evaluate(batch)?.into_array(rows)?;
+                let (is_true, known) = verdicts.as_boolean().clone().into_parts();
+                let is_true = known.map_or(is_true.clone(), |known| &is_true & known.inner());
+                Some((FilterBuilder::new(&is_true.clone().into()).optimize().build(), is_true))
+            }
+            None => None,
+        };
+        let count = kept.as_ref().map_or(rows, |(filter, _)| filter.count());
+        let column = |output: &Output| {
+            let all = match (output, &dictionary) {
+                (Output::Stored(place), _) => batch.column(*place),
+                (Output::Dictionary(_), Some(dictionary)) => dictionary,
+                _ => {
+                    let mut addresses = Vec::with_capacity(count);
+                    match &kept {
+                        Some((_, is_true)) => is_true.set_indices().for_each(|row| addresses.push(address(row))),
+                        None => addresses.extend((0..rows).map(&address)),
+                    }
+                    return Ok(Arc::new(UInt64Array::from(addresses)) as _);
+                }
+            };
+            tight(kept.as_ref().map_or(Ok(Arc::clone(all)), |(filter, _)| filter.filter(all))?)
+        };
+        arrays::batch(&self.schema, self.outputs.iter().map(column).collect::<Result<_>>()?, count)
+    }
+}
+
+/// DataFusion charges a slice with the whole buffer under it, which may be a mapped file.
+fn tight(column: ArrayRef) -> Result<ArrayRef> {
+    if column.get_buffer_memory_size() <= 4 * arrays::logical_bytes(&column) + 4096 {
+        return Ok(column);
+    }
+    let data = column.to_data();
+    let mut copy = MutableArrayData::new(vec![&data], false, data.len());
+    copy.try_extend(0, 0, data.len())?;
+    Ok(make_array(copy.freeze()))
+}
+
+impl Drop for Scan {
+    fn drop(&mut self) {
+        self.sieve.skipped.report();
+    }
+}
+
+pub(super) struct Partition {
+    pub(super) scan: Arc<Scan>,
+    pub(super) morsels: Vec<Range<u64>>,
+}
+
+impl fmt::Debug for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.morsels.fmt(f)
+    }
+}
+
+impl PartitionStream for Partition {
+    fn schema(&self) -> &SchemaRef {
+        &self.scan.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let scan = Arc::clone(&self.scan);
+        let batches = self.morsels.clone().into_iter().flat_map(move |morsel| {
+            let batches = catching(Error::internal, || scan.read(morsel));
+            batches.map_or_else(|error| vec![Err(error.into())], |all| all.into_iter().map(Ok).collect())
+        });
+        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.scan.schema), futures::stream::iter(batches)))
+    }
+}

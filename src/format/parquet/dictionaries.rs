@@ -1,0 +1,50 @@
+//! Reading strings as the dictionary that they are stored as.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field};
+
+use super::{Parquet, decode_as};
+use crate::base::error::Result;
+use crate::format::DictionaryScan;
+use crate::format::catalog::Catalog;
+use crate::format::encoded::{Decoder, Sink, decode_all};
+
+/// Every piece brings its dictionary along, so a large one would cost more than it saves.
+const LARGEST: usize = 32 << 10;
+
+fn coded(field: &Field) -> Option<Field> {
+    let values = Some(field.data_type().clone()).filter(|own| matches!(own, DataType::Utf8 | DataType::LargeUtf8))?;
+    Some(field.clone().with_data_type(DataType::Dictionary(DataType::Int32.into(), values.into())))
+}
+
+struct Coded(Arc<Parquet>, Field);
+
+impl Decoder for Coded {
+    const NAME: &'static str = Parquet::NAME;
+
+    fn catalog(&self) -> &Catalog {
+        &self.0.catalog
+    }
+
+    fn decode(&self, chunk: usize, column: usize, ranges: &[Range<u64>], sink: Sink) -> Result<()> {
+        let mut chunk = self.0.chunk(chunk, column)?;
+        if let Some(chunk) = &mut chunk {
+            let mut fields = chunk.fields.to_vec();
+            fields[chunk.root] = coded(&fields[chunk.root]).map_or(Arc::clone(&fields[chunk.root]), Arc::new);
+            chunk.fields = fields.into();
+        }
+        decode_as(chunk, &self.1, ranges, sink)
+    }
+}
+
+/// It goes by one row group. Others that are stored plainly are read more slowly, but alike.
+pub(super) fn scan(parquet: &Arc<Parquet>, column: usize) -> Option<DictionaryScan> {
+    let (field, rows) = (coded(parquet.catalog.schema.field(column))?, parquet.catalog.rows.total());
+    let chunk = parquet.sample(column, rows.checked_sub(1)? / 2).ok()??;
+    let leaf = chunk.leaves.first()?;
+    let dictionary_bytes = leaf.index.offset(0).checked_sub(leaf.column.byte_range().0 as usize)?;
+    let decoder = Coded(Arc::clone(parquet), field);
+    (1..=LARGEST).contains(&dictionary_bytes).then(|| Arc::new(move |rows| decode_all(&decoder, column, &[rows])) as _)
+}
