@@ -3,6 +3,7 @@
 
 mod chains;
 mod files;
+mod images;
 mod laziness;
 mod resume;
 mod sessions;

@@ -100,7 +100,7 @@ pub(super) struct Spec {
     pub(super) parameters: &'static [Parameter],
     /// The default of `p`. Steps that end a chain have none.
     pub(super) probability: Option<f64>,
-    pub(super) draws: bool,
+    pub(super) draws: fn(&Step) -> bool,
     /// What is known of the result before any row is read, or why the step cannot apply.
     pub(super) plan: fn(&Step, Shape) -> Result<Shape>,
     pub(super) apply: fn(&mut Sample, &mut Call) -> Result<()>,
@@ -111,11 +111,11 @@ impl Spec {
         name: "",
         parameters: &[],
         probability: Some(1.0),
-        draws: false,
+        draws: |_| false,
         plan: |_, shape| Ok(shape),
         apply: |_, _| Ok(()),
     };
-    pub(super) const RANDOM: Self = Self { draws: true, ..Self::PLAIN };
+    pub(super) const RANDOM: Self = Self { draws: |_| true, ..Self::PLAIN };
 
     pub(super) fn all_parameters(&self) -> impl Iterator<Item = Parameter> {
         let probability = self.probability.map(|_| Parameter::number(PROBABILITY, 0.0, 1.0).optional());
@@ -197,7 +197,7 @@ impl Step {
         if step.varies && spec.probability.is_none() {
             return Err(Error::invalid(format!("the parameters of {} must be constants", spec.name)));
         }
-        if spec.draws || !step.always_applies() {
+        if (spec.draws)(&step) || !step.always_applies() {
             step.key = Some(arguments.len());
             arguments.push(draws::key());
         }

@@ -92,7 +92,8 @@ impl Boxes {
     }
 
     pub(super) fn new(field: &Field, array: &ArrayRef, format: BoxFormat) -> Result<Self> {
-        Ok(Self(Tensors::new(field, array)?.cast(&DataType::Float64)?, format))
+        let tensors = Tensors::new(field, array).map_err(|error| error.noting("in the boxes"))?;
+        Ok(Self(tensors.cast(&DataType::Float64)?, format))
     }
 
     /// A null counts as no boxes.

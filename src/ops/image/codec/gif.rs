@@ -11,13 +11,13 @@ use crate::base::error::{Error, Result};
 
 /// As in Pillow, the screen grows to hold the first frame. That also brings the frame under the pixel limit.
 pub(super) fn size(bytes: &[u8]) -> Result<(usize, usize)> {
-    let (decoder, place, _) = first_frame(bytes)?;
+    let FirstFrame { decoder, place, .. } = first_frame(bytes)?;
     let (width, height) = (usize::from(decoder.width()), usize::from(decoder.height()));
     Ok((width.max(place.left + place.width), height.max(place.top + place.height)))
 }
 
 pub(super) fn decode(bytes: &[u8], header: &Header) -> Result<Raster> {
-    let (mut decoder, place, transparent) = first_frame(bytes)?;
+    let FirstFrame { mut decoder, place, transparent } = first_frame(bytes)?;
     let mut palette = match decoder.palette() {
         Ok(colours) if !colours.is_empty() => palette(colours.as_chunks().0.iter().copied()),
         _ => greys(255),
@@ -32,8 +32,14 @@ pub(super) fn decode(bytes: &[u8], header: &Header) -> Result<Raster> {
     Ok(Raster { layout: Layout::Indexed(palette), samples })
 }
 
-/// A decoder just before the first frame's pixels, the frame's place, and its transparent index.
-fn first_frame(bytes: &[u8]) -> Result<(Decoder<&[u8]>, Rect, Option<u8>)> {
+struct FirstFrame<'a> {
+    /// Just before the frame's pixels.
+    decoder: Decoder<&'a [u8]>,
+    place: Rect,
+    transparent: Option<u8>,
+}
+
+fn first_frame(bytes: &[u8]) -> Result<FirstFrame<'_>> {
     let mut options = DecodeOptions::new();
     options.set_color_output(ColorOutput::Indexed);
     options.set_memory_limit(MemoryLimit::Unlimited);
@@ -43,7 +49,7 @@ fn first_frame(bytes: &[u8]) -> Result<(Decoder<&[u8]>, Rect, Option<u8>)> {
     let frame = frame.ok_or_else(|| Gif.damaged("it has no frame"))?;
     let [top, left, height, width] = [frame.top, frame.left, frame.height, frame.width].map(usize::from);
     let transparent = frame.transparent;
-    Ok((decoder, Rect { top, left, height, width }, transparent))
+    Ok(FirstFrame { decoder, place: Rect { top, left, height, width }, transparent })
 }
 
 fn explain(error: DecodingError) -> Error {

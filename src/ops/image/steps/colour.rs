@@ -41,7 +41,7 @@ pub(super) const STEPS: &[Spec] = &[
             jitter("saturation", 0.0, LARGE),
             jitter("hue", -0.5, 0.5),
         ],
-        draws: true,
+        draws: |_| true,
         apply: color_jitter,
         ..COLOUR
     },
@@ -58,7 +58,7 @@ pub(super) const STEPS: &[Spec] = &[
     Spec {
         name: "random_grayscale",
         probability: Some(0.1),
-        draws: true,
+        draws: |_| true,
         apply: |sample, _| {
             let channels = sample.image.channels;
             grayscale(&mut sample.image, channels)

@@ -15,8 +15,9 @@ pub(super) const STEPS: &[Spec] = &[
             Parameter::range("sigma", 1e-6, LARGE).counts(&[1, 2]).or(&[0.1, 2.0]),
         ],
         plan: |step, shape| step.constant("kernel_size").map_or(Ok(()), |sizes| check_odd(&sizes)).map(|()| shape),
+        draws: |step| step.constant("sigma").is_none_or(|sigma| sigma.at(0) != sigma.at(1)),
         apply: blur,
-        ..Spec::RANDOM
+        ..Spec::PLAIN
     },
     Spec {
         name: "sharpness",

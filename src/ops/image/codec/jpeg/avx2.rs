@@ -72,7 +72,7 @@ fn weigh(pairs: __m256i, [first, second]: [i16; 2]) -> __m256i {
 fn transform<const SHIFT: i32>(pairs: [__m256i; 4], bias: i32) -> [__m256i; 4] {
     let bias = _mm256_set1_epi32(bias);
     let mut outputs = [bias; 8];
-    for index in 0..2 {
+    for index in [0, 1] {
         // Outputs `index` and `3 - index` share their even terms, but for a sign.
         let base = _mm256_add_epi32(weigh(pairs[0], WEIGHTS[index][0]), bias);
         let turn = weigh(pairs[1], WEIGHTS[index][1]);
@@ -218,4 +218,41 @@ fn convert(luma: __m256i, blue: __m256i, red: __m256i) -> [__m256i; 3] {
         _mm256_add_epi16(_mm256_sub_epi16(luma, red), green),
         _mm256_add_epi16(_mm256_add_epi16(luma, _mm256_add_epi16(blue, blue)), scale(blue, CB_TO_BLUE - 2 * ONE)),
     ]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_transform_equals_the_portable_one_even_where_it_overflows() {
+        let Some(avx2) = Avx2::detect() else { return };
+        let mut state = 1_u32;
+        let mut random = |shift: u32| {
+            state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+            (state >> 16) as i16 >> shift
+        };
+        for round in 0..4000 {
+            let mut block = Block::ZERO;
+            block.0[..64].fill_with(|| random(round % 16));
+            let quantisation = std::array::from_fn(|_| random(round / 16 % 16));
+            let (mut copy, mut expected, mut actual) = (block, [0; 80], [0; 80]);
+            Portable.inverse_dct(&mut copy, &quantisation, &mut expected, 10);
+            avx2.inverse_dct(&mut block, &quantisation, &mut actual, 10);
+            assert_eq!((actual, block.0), (expected, Block::ZERO.0));
+        }
+    }
+
+    #[test]
+    fn every_chroma_converts_as_in_the_portable_kernel() {
+        let Some(avx2) = Avx2::detect() else { return };
+        let blue: Vec<u8> = (0..=255).chain(0..7).collect();
+        for (luma, red) in [0, 128, 255].into_iter().flat_map(|luma| (0..=255).map(move |red| (luma, red))) {
+            let rows = [&[luma; 263], &blue[..], &[red; 263]];
+            let (mut expected, mut actual) = ([0; 789], [0; 789]);
+            Portable.ycbcr_to_rgb(rows, &mut expected);
+            avx2.ycbcr_to_rgb(rows, &mut actual);
+            assert_eq!(actual, expected);
+        }
+    }
 }

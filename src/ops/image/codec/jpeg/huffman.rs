@@ -6,8 +6,8 @@
 use super::kernels::Block;
 
 const DC_BITS: u32 = 9;
-const PAIR_BITS: u32 = 12;
-const SKIP_BITS: u32 = 13;
+const PAIR_BITS: u32 = 10;
+const SKIP_BITS: u32 = 12;
 /// The most bits that a look-up takes, so that three fit between refills and leave the index of a fourth.
 const MOST_BITS: u32 = 17;
 
@@ -284,8 +284,10 @@ fn fill_skips(codes: &Codes, skips: &mut [Skip]) {
 
 impl AcTable {
     pub(super) fn new(definition: &[u8]) -> Option<Self> {
-        let unknown = Pair { bits: 0, step: UNKNOWN, first_bits: 0, first_step: UNKNOWN, first_value: 0, last_offset: 0 };
-        let mut table = Self { codes: Codes::new(definition)?, pairs: [unknown; _], skips: [Skip { bits: 0, step: 0 }; _] };
+        let unknown =
+            Pair { bits: 0, step: UNKNOWN, first_bits: 0, first_step: UNKNOWN, first_value: 0, last_offset: 0 };
+        let mut table =
+            Self { codes: Codes::new(definition)?, pairs: [unknown; _], skips: [Skip { bits: 0, step: 0 }; _] };
         fill_pairs(&table.codes, &mut table.pairs);
         fill_skips(&table.codes, &mut table.skips);
         Some(table)

@@ -14,7 +14,7 @@ mod segments;
 
 use std::cell::RefCell;
 
-use jpeg_encoder::{ColorType, Encoder, SamplingFactor};
+use jpeg_encoder::{ChromaSubsamplingMethod, ColorType, Encoder, SamplingFactor};
 
 use self::kernels::{Kernels, Portable};
 use self::planes::Planes;
@@ -25,7 +25,7 @@ use super::{Header, Rect};
 use crate::base::error::{Error, Result};
 
 /// A thread keeps its buffers for the next image, unless a rare large one has grown them past this many bytes.
-const MOST_KEPT: usize = 48 << 20;
+const MOST_KEPT: usize = 32 << 20;
 
 #[derive(Default)]
 struct Scratch {
@@ -93,6 +93,7 @@ pub(super) fn encode(pixels: &[u8], height: usize, width: usize, channels: usize
     let mut encoder = Encoder::new(&mut file, quality);
     // As in Pillow, whatever the quality.
     encoder.set_sampling_factor(SamplingFactor::R_4_2_0);
+    encoder.set_chroma_subsampling_method(ChromaSubsamplingMethod::Average);
     encoder.encode(pixels, columns, rows, colour).map_err(Error::internal)?;
     Ok(file)
 }
