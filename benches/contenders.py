@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import corpus
+import image_contenders as images
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -221,4 +222,20 @@ WORKLOADS = {
         corpus.tokens, "rows", _row_readers(64) | {"numpy memmap shuffled": partial(numpy_memmap, size=64)}
     ),
     "pretrain": Workload(corpus.documents, "tokens", {"arrowfeed": arrowfeed_pretrain, "datasets": datasets_pretrain}),
+    "images": Workload(
+        corpus.photos,
+        "images",
+        {
+            "arrowfeed": images.arrowfeed_photos,
+            "arrowfeed one thread": partial(images.arrowfeed_photos, threads=1),
+            "arrowfeed folder": partial(images.arrowfeed_photos, source="files"),
+            "opencv threads": images.opencv_photos,
+            "dali cpu": images.dali_photos,
+            "dataloader torchvision": partial(images.dataloader_photos, decoder="torchvision"),
+            "dataloader pillow": partial(images.dataloader_photos, decoder="pillow"),
+        },
+    ),
+    "mnist": Workload(
+        corpus.digits, "images", {"arrowfeed": images.arrowfeed_digits, "dataloader prepared": images.dataloader_digits}
+    ),
 }

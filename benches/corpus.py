@@ -1,9 +1,11 @@
-"""The inputs of the benchmarks, each built once under $ARROWFEED_BENCH_DIR from the text in $ARROWFEED_TEST_DATA.
+"""The inputs of the benchmarks, each built once under $ARROWFEED_BENCH_DIR from the files in $ARROWFEED_TEST_DATA.
 
 Names, seeds and the order of the random draws are fixed, so that figures stay comparable between releases.
 $ARROWFEED_BENCH_SCALE multiplies the number of rows.
 """
 
+import gzip
+import io
 import os
 import re
 import shutil
@@ -64,6 +66,53 @@ def tokens() -> Path:
     return _stored("tokens", table)
 
 
+def photos() -> Path:
+    """4,000 JPEGs of ImageNet's usual size and quality, three in four without subsampling; also as files."""
+    from PIL import Image
+
+    def table() -> pa.Table:
+        originals = [Image.open(path).convert("RGB") for path in _found("photos/*/*/*.jp*g")]
+        random, files = np.random.default_rng(0), []
+        for number in range(1000):
+            original, file = originals[number % len(originals)], io.BytesIO()
+            edges = np.abs(np.array([0, 0, 1, 1]) - random.random(4) / 10) * np.tile(original.size, 2)
+            cut = original.resize((500, 375), box=tuple(edges))
+            cut.save(file, "JPEG", quality=96, subsampling="4:4:4" if number % 4 else "4:2:0")
+            files.append(file.getvalue())
+        rows = np.arange(int(4000 * SCALE))
+        return pa.table({"image": pa.array(files).take(rows % 1000), "label": rows % 10})
+
+    def as_files(root: Path) -> None:
+        for number, row in enumerate(mapped(folder).to_pylist()):
+            (root / str(row["label"])).mkdir(parents=True, exist_ok=True)
+            (root / str(row["label"]) / f"{number}.jpg").write_bytes(row["image"])
+
+    folder = _stored("photos", table)
+    return once(folder / "files", as_files).parent
+
+
+def digits() -> Path:
+    """60,000 digits: MNIST's test set, six times."""
+
+    def table() -> pa.Table:
+        pixels, labels = (
+            np.tile(np.frombuffer(gzip.decompress(path.read_bytes())[header:], np.uint8), 6)
+            for path, header in zip(_found("mnist/t10k-*.gz"), (16, 8), strict=True)
+        )
+        images = pa.FixedShapeTensorArray.from_numpy_ndarray(pixels.reshape(-1, 28, 28, 1))
+        return pa.table({"image": images, "label": labels.astype(np.int64)})
+
+    return _stored("mnist", table)
+
+
+def _found(*patterns: str) -> list[Path]:
+    data = Path(os.environ.get("ARROWFEED_TEST_DATA", "."))
+    files = sorted(path for pattern in patterns for path in data.glob(pattern))
+    if not files:
+        sys.exit(f"error: set ARROWFEED_TEST_DATA to a folder with {' and '.join(patterns)}")
+    return files
+
+
 def _stored(name: str, make: Callable[[], pa.Table]) -> Path:
     """A folder with an Arrow stream chunked as Hugging Face chunks it, and Parquet with pyarrow's defaults."""
 
@@ -78,10 +127,7 @@ def _stored(name: str, make: Callable[[], pa.Table]) -> Path:
 
 
 def _sentences() -> pa.Array:
-    data = Path(os.environ.get("ARROWFEED_TEST_DATA", "."))
-    files = sorted([*data.glob("text/wikitext-2/*.txt"), *data.glob("tables/wiki-split/*.tsv")])
-    if not files:
-        sys.exit("error: set ARROWFEED_TEST_DATA to a folder with text/wikitext-2/*.txt and tables/wiki-split/*.tsv")
+    files = _found("text/wikitext-2/*.txt", "tables/wiki-split/*.tsv")
     whole = " ".join(file.read_text(encoding="utf-8") for file in files).replace("<::::>", "")
     pieces = map(str.strip, re.split(r"(?<= \.) |\n|\t", whole))
     return pa.array([piece for piece in pieces if piece])
