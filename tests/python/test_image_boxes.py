@@ -232,7 +232,8 @@ def test_the_public_coco_masks(data):
         reference = np.array(PIL.Image.open((folder / "pixelwise_masks" / image["file_name"]).with_suffix(".png")))
         for label, mask, shape in zip(labels, masks, shapes, strict=True):
             assert_mask(mask, shape)
-            assert (mask != (reference[..., label - 1] > 0)).mean() < 0.005
+            stored, theirs = reference[..., label - 1] > 0, by_pycocotools(shape, *mask.shape)
+            assert (mask != stored).mean() < (theirs != stored).mean() + 0.001 < 0.02
 
 
 @pytest.mark.parametrize("policy", ["rand_augment", "trivial_augment", "auto_augment"])

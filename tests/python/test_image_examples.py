@@ -72,7 +72,7 @@ def test_imagenet_tells_dark_from_light(run_here, tmp_path, recipe):
     for seed in range(10):
         save(tmp_path / f"photos/dark/{seed}.jpg", encoded(picture(seed=seed) // 4, "JPEG"))
         save(tmp_path / f"photos/light/{seed}.jpg", encoded(255 - picture(seed=seed) // 4, "JPEG"))
-    options = ["--recipe", recipe, "--size", 32, "--batch-size", 8, "--epochs", 6, "--learning-rate", 0.003]
+    options = ["--recipe", recipe, "--size", 32, "--batch-size", 8, "--epochs", 20, "--learning-rate", 0.0003]
     output = run_here("imagenet.py", tmp_path / "photos", *options, "--preview", tmp_path / "sheet.png")
     assert "16 pictures of 2 classes to learn from, 4 held out" in output
     assert figures("accuracy", output)[-1] == 100, output

@@ -22,9 +22,7 @@ pub(super) fn decode(bytes: &[u8], frame: &Frame, planes: &mut Planes) -> Result
         .set_max_height(frame.height)
         .jpeg_set_max_scans(MOST_SCANS);
     let mut decoder = JpegDecoder::new_with_options(ZCursor::new(&file[..]), options);
-    decoder.decode_headers().map_err(|error| {
-        if frame.is_arithmetic() { Jpeg.unsupported("this arithmetic-coded") } else { Jpeg.damaged(error) }
-    })?;
+    decoder.decode_headers().map_err(|error| Jpeg.damaged(error))?;
     planes.cover(frame, Rect { top: 0, left: 0, height: frame.height, width: frame.width });
     let planes = &mut planes.planes[..frame.components().len()];
     let strides: Vec<_> = planes.iter().map(|plane| plane.stride).collect();

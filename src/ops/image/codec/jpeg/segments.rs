@@ -117,10 +117,6 @@ impl Frame {
         matches!(self.marker, 0xC0 | 0xC1)
     }
 
-    pub(super) fn is_arithmetic(&self) -> bool {
-        self.marker >= 0xC9
-    }
-
     fn check_supported(&self) -> Result<()> {
         let divides = |part: &Component| self.across.is_multiple_of(part.across) && self.down.is_multiple_of(part.down);
         match self.marker {
