@@ -31,6 +31,7 @@
 //! | `order` | From a position to a row: permutations and selections |
 //! | `cache` | Fingerprints, atomic publishing, locks and the budget |
 //! | `ops` | Kernels, and the adapter that makes a kernel a DataFusion UDF |
+//! | `device` | Pinned memory, the upload and the GPU's kernels |
 //! | `format` | A source for each format, the gather kernel, and the writers |
 //! | `plan` | The DataFusion logical plan, and the rules that place each verb in it |
 //! | `exec` | Index passes, SQL queries, and the nodes that fetch any rows of any epoch |
@@ -42,6 +43,7 @@ mod base;
 mod cache;
 mod cli;
 mod dataset;
+mod device;
 mod exec;
 mod format;
 mod loader;
@@ -60,9 +62,15 @@ pub use ops::{Function, image, random, text};
 pub use order::Remainder;
 pub use plan::OnError;
 pub use plan::batch::{Batching, Side};
+pub use plan::device::Placement;
 pub use plan::pack::{Overflow, Packing};
 pub use plan::subsets::Sampling;
 pub use {arrow, datafusion};
+
+/// NVIDIA GPUs. See [`Dataset::to_device`].
+pub mod cuda {
+    pub use crate::device::{DeviceMemory, DeviceTensor, RawEvent, RawStream, device_count, is_available};
+}
 
 /// What the bindings to another language need. It is not part of the stable API.
 #[doc(hidden)]
@@ -72,7 +80,9 @@ pub mod host {
     pub use crate::base::size::parse_bytes;
     pub use crate::cli::run_command_line;
     pub use crate::dataset::{glance, source_fingerprint};
-    pub use crate::loader::owned::{Column, Columns, Tensor, owned_batch_at, owned_epoch};
+    pub use crate::loader::columns::{Column, Columns, Memory, Tensor};
+    pub use crate::loader::owned::{owned_batch_at, owned_epoch};
     pub use crate::ops::image::builder::with_image_step;
+    pub use crate::ops::tensor::is_bfloat16;
     pub use crate::plan::expr::{builtin, builtin_aggregate};
 }

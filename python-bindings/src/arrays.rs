@@ -1,46 +1,63 @@
-//! Columns as NumPy arrays and lists.
+//! Columns as arrays and lists.
 
 use arrowfeed::arrow::array::{Array, ArrayRef, AsArray};
 use arrowfeed::arrow::buffer::Buffer;
 use arrowfeed::arrow::datatypes::{DataType, Field};
-use arrowfeed::host::{Column, Columns, Tensor};
+use arrowfeed::host::{Column, Columns, Memory, Tensor, is_bfloat16};
 use numpy::ndarray::ArrayViewD;
 use numpy::{Element, PyArrayDyn};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PySlice};
 
+use crate::cuda::DeviceArray;
 use crate::exchange::export_array;
 
 /// Keeps an array's memory, and returns it to the pool with the array's last reference.
 #[pyclass(frozen)]
-struct Memory(#[allow(dead_code, reason = "held for its drop")] Buffer);
+struct Kept(#[allow(dead_code, reason = "held for its drop")] Buffer);
 
-fn view<T: Element>(py: Python<'_>, Tensor { shape, buffer, .. }: Tensor) -> PyResult<Bound<'_, PyAny>> {
+fn view<T: Element>(py: Python<'_>, shape: Vec<usize>, buffer: Buffer) -> PyResult<Bound<'_, PyAny>> {
     let fits = shape.iter().product::<usize>() * size_of::<T>() <= buffer.len();
     let start = if buffer.is_empty() { std::ptr::dangling() } else { buffer.as_ptr().cast::<T>() };
     if !fits || !start.is_aligned() {
         return Err(pyo3::exceptions::PySystemError::new_err("a tensor does not fit its buffer"));
     }
-    let memory = Bound::new(py, Memory(buffer))?.into_any();
+    let memory = Bound::new(py, Kept(buffer))?.into_any();
     // SAFETY: the buffer is large enough and aligned, nothing else can see it, and `memory` keeps it in place.
     Ok(unsafe { PyArrayDyn::borrow_from_array(&ArrayViewD::from_shape_ptr(shape, start), memory) }.into_any())
 }
 
-fn to_numpy(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
-    match tensor.data_type {
-        DataType::Boolean => view::<bool>(py, tensor),
-        DataType::Int8 => view::<i8>(py, tensor),
-        DataType::Int16 => view::<i16>(py, tensor),
-        DataType::Int32 => view::<i32>(py, tensor),
-        DataType::Int64 => view::<i64>(py, tensor),
-        DataType::UInt8 => view::<u8>(py, tensor),
-        DataType::UInt16 => view::<u16>(py, tensor),
-        DataType::UInt32 => view::<u32>(py, tensor),
-        DataType::UInt64 => view::<u64>(py, tensor),
-        DataType::Float16 => view::<u16>(py, tensor)?.call_method1("view", ("float16",)),
-        DataType::Float32 => view::<f32>(py, tensor),
-        DataType::Float64 => view::<f64>(py, tensor),
+pub(crate) fn to_numpy<'py>(
+    py: Python<'py>,
+    data_type: &DataType,
+    shape: Vec<usize>,
+    buffer: Buffer,
+) -> PyResult<Bound<'py, PyAny>> {
+    match data_type {
+        DataType::Boolean => view::<bool>(py, shape, buffer),
+        DataType::Int8 => view::<i8>(py, shape, buffer),
+        DataType::Int16 => view::<i16>(py, shape, buffer),
+        DataType::Int32 => view::<i32>(py, shape, buffer),
+        DataType::Int64 => view::<i64>(py, shape, buffer),
+        DataType::UInt8 => view::<u8>(py, shape, buffer),
+        DataType::UInt16 => view::<u16>(py, shape, buffer),
+        DataType::UInt32 => view::<u32>(py, shape, buffer),
+        DataType::UInt64 => view::<u64>(py, shape, buffer),
+        DataType::Float16 => view::<u16>(py, shape, buffer)?.call_method1("view", ("float16",)),
+        DataType::Float32 => view::<f32>(py, shape, buffer),
+        DataType::Float64 => view::<f64>(py, shape, buffer),
         other => Err(pyo3::exceptions::PySystemError::new_err(format!("a tensor of {other}"))),
+    }
+}
+
+fn to_array<'py>(py: Python<'py>, field: &Field, tensor: Tensor) -> PyResult<Bound<'py, PyAny>> {
+    let Tensor { data_type, shape, memory } = tensor;
+    match memory {
+        Memory::Host(buffer) => to_numpy(py, &data_type, shape, buffer),
+        Memory::Device(memory) => {
+            let is_bfloat16 = data_type == DataType::UInt16 && is_bfloat16(field);
+            Ok(Bound::new(py, DeviceArray { memory, data_type, is_bfloat16, shape })?.into_any())
+        }
     }
 }
 
@@ -57,14 +74,14 @@ impl Converters {
             Some(convert) => convert.bind(py).call1((array,)),
             None => Ok(array),
         };
-        let array = |tensor| converted(to_numpy(py, tensor)?);
         let batch = PyDict::new(py);
         for (field, column) in columns {
+            let array = |tensor| converted(to_array(py, &field, tensor)?);
             let value = match column {
                 Column::Dense(tensor) => array(tensor)?,
                 Column::Ragged(values, offsets) => self.ragged.bind(py).call1((array(values)?, array(offsets)?))?,
                 Column::Tensors(values, shapes) => {
-                    let (values, list, mut end) = (to_numpy(py, values)?, PyList::empty(py), 0);
+                    let (values, list, mut end) = (to_array(py, &field, values)?, PyList::empty(py), 0);
                     for shape in shapes {
                         let start = end;
                         end += shape.iter().product::<usize>() as isize;
@@ -72,6 +89,9 @@ impl Converters {
                         list.append(converted(own.call_method1("reshape", (shape,))?)?)?;
                     }
                     list.into_any()
+                }
+                Column::List(tensors) => {
+                    PyList::new(py, tensors.into_iter().map(array).collect::<PyResult<Vec<_>>>()?)?.into_any()
                 }
                 Column::Fields(columns) => self.to_dict(py, columns)?.into_any(),
                 Column::Number(number) => number.into_pyobject(py)?.into_any(),

@@ -260,6 +260,14 @@ impl Dataset {
         export_schema(py, &self.0.schema())
     }
 
+    fn to_device(&self, device: &str, preload: bool, ahead: usize) -> PyResult<Self> {
+        wrap(self.0.to_device(arrowfeed::Placement::new(device).preload(preload).ahead(ahead)))
+    }
+
+    fn device(&self) -> Option<&str> {
+        self.0.device()
+    }
+
     fn batch_size(&self) -> Option<usize> {
         self.0.batch_size()
     }

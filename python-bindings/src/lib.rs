@@ -1,7 +1,9 @@
 //! The private native module of the Python package. `_native.pyi` describes it; the logic is in the crate.
 
 mod arrays;
+mod cuda;
 mod dataset;
+mod dlpack;
 mod errors;
 mod exchange;
 mod expr;
@@ -19,6 +21,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(host::check_cancelled, module)?)?;
     module.add_function(wrap_pyfunction!(host::shut_down, module)?)?;
     module.add_function(wrap_pyfunction!(host::run_command_line, module)?)?;
+    module.add_function(wrap_pyfunction!(cuda::device_count, module)?)?;
+    module.add_class::<cuda::DeviceArray>()?;
     module.add_class::<expr::Tokenizer>()?;
     module.add_class::<expr::Expr>()?;
     module.add_class::<dataset::Dataset>()?;

@@ -167,12 +167,14 @@ impl Loader {
         self.0.errors().or_raise().map(Dataset)
     }
 
-    fn stats(&self) -> (u64, f64, Vec<(String, f64)>) {
+    fn stats(&self) -> (u64, f64, Vec<(String, f64)>, u64, u64) {
         let stats = self.0.stats();
         (
             stats.batches,
             stats.waited.as_secs_f64(),
             stats.stages.into_iter().map(|(name, time)| (name, time.as_secs_f64())).collect(),
+            stats.pinned_bytes,
+            stats.copied_bytes,
         )
     }
 }

@@ -78,6 +78,10 @@ pub(crate) fn for_loading(builder: LoaderBuilder, keywords: Keywords) -> PyResul
             }
             "remainder" => builder.remainder(value.extract::<String>()?.parse().or_raise()?),
             "seed" => builder.seed(value.extract()?),
+            "pin_memory" => builder.pin_memory(value.extract()?),
+            "narrow" | "on_host" if !value.extract::<bool>()? => builder,
+            "narrow" => builder.narrow(),
+            "on_host" => builder.on_host(),
             "on_error" => builder.on_error(value.extract::<String>()?.parse().or_raise()?),
             _ => return Err(unknown(&name)),
         })

@@ -1,8 +1,13 @@
 //! Pooled batch buffers. Fresh memory costs a page fault for every 4 KiB, which is dearer than filling it.
 
+use std::any::Any;
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::panic::AssertUnwindSafe;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::buffer::{Buffer, MutableBuffer};
 use arrow::datatypes::ArrowNativeType;
@@ -26,16 +31,73 @@ struct Pool {
 
 static POOL: PerProcess<Mutex<Pool>> = PerProcess::new(Mutex::default);
 
+thread_local! {
+    static OFFERED: RefCell<Option<Arc<Places>>> = const { RefCell::new(None) };
+}
+
+pub(crate) fn is_pooled(len: usize) -> bool {
+    len >= SMALLEST_POOLED
+}
+
+/// Places in other memory, each of which a [`Pooled`] of its size takes rather than memory of the pool.
+pub(crate) struct Places {
+    _owner: AssertUnwindSafe<Arc<dyn Any + Send + Sync>>,
+    start: usize,
+    /// Each with whether it is taken.
+    all: Vec<(Range<usize>, AtomicBool)>,
+}
+
+impl Places {
+    /// # Safety
+    /// The ranges from the address `start` are disjoint, aligned and initialised, and `owner` keeps them for this alone.
+    pub(crate) unsafe fn new(owner: Arc<dyn Any + Send + Sync>, start: usize, ranges: Vec<Range<usize>>) -> Self {
+        let all = ranges.into_iter().map(|range| (range, AtomicBool::new(false))).collect();
+        Self { _owner: AssertUnwindSafe(owner), start, all }
+    }
+
+    /// Offers the places to whatever `work` allocates on this thread.
+    pub(crate) fn offer<T>(self: &Arc<Self>, work: impl FnOnce() -> T) -> T {
+        struct Restore(Option<Arc<Places>>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                OFFERED.set(self.0.take());
+            }
+        }
+        let _outer = Restore(OFFERED.replace(Some(Arc::clone(self))));
+        work()
+    }
+
+    fn take(&self, len: usize) -> Option<usize> {
+        self.all.iter().position(|(range, is_taken)| range.len() == len && !is_taken.swap(true, Ordering::Acquire))
+    }
+
+    /// Takes a place of this size for good, and gives its offset.
+    pub(crate) fn reserve(&self, len: usize) -> Option<usize> {
+        self.take(len).map(|nth| self.all[nth].0.start)
+    }
+
+    /// The offset of the place that `buffer` starts in, if it does.
+    pub(crate) fn holding(&self, buffer: &Buffer) -> Option<usize> {
+        self.all.iter().map(|(range, _)| range.start).find(|offset| self.start + offset == buffer.as_ptr() as usize)
+    }
+}
+
 /// An aligned buffer with arbitrary, initialised contents, which returns to the pool after use.
 pub(crate) struct Pooled {
     memory: MutableBuffer,
     len: usize,
+    /// Stands for `memory`.
+    place: Option<(Arc<Places>, usize)>,
 }
 
 impl Pooled {
     pub(crate) fn new(len: usize) -> Self {
         if len < SMALLEST_POOLED {
-            return Self { memory: MutableBuffer::from_len_zeroed(len), len };
+            return Self { memory: MutableBuffer::from_len_zeroed(len), len, place: None };
+        }
+        let take = |places: &Arc<Places>| Some((Arc::clone(places), places.take(len)?));
+        if let place @ Some(_) = OFFERED.with_borrow(|offered| offered.as_ref().and_then(take)) {
+            return Self { memory: MutableBuffer::default(), len, place };
         }
         // Four classes to each power of two waste at most a quarter.
         let class = len.next_multiple_of(len.next_power_of_two() / 8);
@@ -43,7 +105,7 @@ impl Pooled {
         let reused = pool.idle.get_mut(&class).and_then(Vec::pop);
         pool.idle_bytes -= reused.as_ref().map_or(0, MutableBuffer::len);
         drop(pool);
-        Self { memory: reused.unwrap_or_else(|| MutableBuffer::from_len_zeroed(class)), len }
+        Self { memory: reused.unwrap_or_else(|| MutableBuffer::from_len_zeroed(class)), len, place: None }
     }
 
     pub(crate) fn of<T>(count: usize) -> Self {
@@ -51,19 +113,28 @@ impl Pooled {
     }
 
     pub(crate) fn bytes(&mut self) -> &mut [u8] {
-        &mut self.memory.as_slice_mut()[..self.len]
+        match &self.place {
+            // SAFETY: by the caller of `Places::new`, and this alone has taken the place.
+            Some((places, nth)) => unsafe {
+                std::slice::from_raw_parts_mut((places.start + places.all[*nth].0.start) as *mut u8, self.len)
+            },
+            None => &mut self.memory.as_slice_mut()[..self.len],
+        }
     }
 
     pub(crate) fn values<T: ArrowNativeType>(&mut self) -> &mut [T] {
-        if self.len == 0 { &mut [] } else { &mut self.memory.typed_data_mut()[..self.len / size_of::<T>()] }
+        // SAFETY: any bits are a valid Arrow number. The memory is aligned for all of them, so none is left out.
+        unsafe { self.bytes().align_to_mut().1 }
     }
 
     pub(crate) fn finish(mut self) -> Buffer {
         if self.len < SMALLEST_POOLED {
             return std::mem::take(&mut self.memory).into();
         }
-        let (start, len) = (NonNull::from(self.memory.as_slice_mut()).cast::<u8>(), self.len);
-        POOL.get().lock().lent.insert(start.as_ptr() as usize);
+        let (start, len) = (NonNull::from(self.bytes()).cast::<u8>(), self.len);
+        if self.place.is_none() {
+            POOL.get().lock().lent.insert(start.as_ptr() as usize);
+        }
         // SAFETY: the owner keeps the `len` bytes at `start` alive, and moving it does not move them.
         unsafe { Buffer::from_custom_allocation(start, len, Arc::new(self)) }
     }
@@ -71,6 +142,9 @@ impl Pooled {
 
 impl Drop for Pooled {
     fn drop(&mut self) {
+        if let Some((places, nth)) = &self.place {
+            return places.all[*nth].1.store(false, Ordering::Release);
+        }
         if self.len < SMALLEST_POOLED {
             return;
         }

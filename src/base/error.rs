@@ -36,6 +36,8 @@ pub enum ErrorKind {
     Function,
     /// The operating system refused, or the disk or the cache is full.
     Io,
+    /// There is no such GPU, it is out of memory, or its driver failed.
+    Device,
     /// The work was cancelled.
     Interrupted,
     /// A bug in arrowfeed or in a library under it.

@@ -54,6 +54,11 @@ impl Dataset {
         plan::rules::batching(&self.plan).map(|batching| batching.size)
     }
 
+    /// Where a loader puts the batches, once [`to_device`](Self::to_device) has named a GPU.
+    pub fn device(&self) -> Option<&str> {
+        plan::device::placement_of(&self.plan).map(|placement| placement.device.as_str())
+    }
+
     /// The plan, for a verb that works on rows.
     fn rows(&self, verb: &str) -> Result<&LogicalPlan> {
         match self.batch_size() {

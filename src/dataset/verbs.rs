@@ -7,6 +7,7 @@ use super::{Dataset, IntoExpr};
 use crate::base::error::{Error, Result};
 use crate::ops::Function;
 use crate::plan::batch::{self, Batching};
+use crate::plan::device::{self, Placement};
 use crate::plan::pack::{self, Packing};
 use crate::plan::{OnError, Verb, cast, columns, rules, step};
 
@@ -132,6 +133,23 @@ impl Dataset {
     /// Groups rows into batches. Only verbs that change columns, `limit` and `skip` may follow.
     pub fn batch(&self, batching: impl Into<Batching>) -> Result<Self> {
         batch::batch(self.rows("batch")?, batching.into()).map(Self::new)
+    }
+
+    /// Has a loader put each batch on a GPU: `"cuda"`, `"cuda:1"`, or a [`Placement`]. `"cpu"` changes nothing.
+    ///
+    /// Later maps run there, or fail at once and name what cannot. Any other way to read stays on the host.
+    ///
+    /// ```no_run
+    /// let batches = arrowfeed::Dataset::open("tokens.arrow")?.shuffle(0)?.batch(8)?.to_device("cuda")?;
+    /// for batch in batches.loader().build()?.epoch(0) {
+    ///     let ids = batch?.device_tensor::<i32>("input_ids")?;
+    ///     // SAFETY: null is the default stream.
+    ///     let address = unsafe { ids.memory().on_stream(std::ptr::null_mut()) }?;
+    /// }
+    /// # Ok::<(), arrowfeed::Error>(())
+    /// ```
+    pub fn to_device(&self, placement: impl Into<Placement>) -> Result<Self> {
+        device::upload(&self.plan, placement.into()).map(Self::new)
     }
 
     /// Computes the rows once, on first use, and maps the result. After a shuffle, it acts as if written before it.

@@ -22,29 +22,13 @@ pub(super) struct Collate {
 }
 
 impl Collate {
-    /// The padded length of `column`.
-    fn width(&self, column: &ArrayRef, lists: &Lists) -> Result<usize> {
-        let rows = column.len();
-        let refuse = |row: usize, problem: String| Err(Error::data(problem).at_element(row, rows));
-        if let Some(row) = (0..rows).find(|&row| column.is_null(row)) {
-            return refuse(row, "a null cannot be padded; filter such rows out".into());
-        }
-        let (longest, row) = (0..rows).map(|row| (lists.range(row).len(), row)).max().unwrap_or_default();
-        match self.batching.pad_to {
-            Some(most) if longest > most => {
-                refuse(row, format!("{longest} items are more than pad_to={most}; raise it, or cut with max_length"))
-            }
-            stated => {
-                let width = stated.unwrap_or(longest).checked_next_multiple_of(self.batching.pad_multiple);
-                width.filter(|width| width.saturating_mul(rows) <= i32::MAX as usize).ok_or_else(Error::too_large)
-            }
-        }
-    }
-
     /// With a `value`, the padded lists. Without one, their mask.
     fn pad(&self, column: &ArrayRef, value: Option<f64>) -> Result<ArrayRef> {
         let (lists, rows) = (Lists::new(column)?, column.len());
-        let width = self.width(column, &lists)?;
+        if let Some(row) = (0..rows).find(|&row| column.is_null(row)) {
+            return Err(Error::data("a null cannot be padded; filter such rows out").at_element(row, rows));
+        }
+        let width = self.batching.width((0..rows).map(|row| lists.range(row).len()))?;
         let layouts = (0..rows).map(|row| lists.range(row)).map(|items| match self.batching.pad_side {
             Side::Left => (width - items.len(), items, 0),
             Side::Right => (0, items.clone(), width - items.len()),

@@ -10,12 +10,20 @@ use crate::cache::Cache;
 use crate::format::Demand;
 use crate::plan::columns::public_name;
 use crate::plan::expr::columns_read;
-use crate::plan::{Operation, Step, Verb, rules, schema_of, view};
+use crate::plan::{Operation, Step, Verb, device, rules, schema_of, view};
 
 pub(crate) fn explain(plan: &LogicalPlan) -> Result<String> {
-    let Story { order, work } = tell(plan, &all_columns(plan), Demand::ALL)?;
-    let (order, work) = (indented(order).join("\n"), indented(work).join("\n"));
-    Ok(format!("Which rows, in what order:\n{order}\nWhat each batch holds:\n{work}"))
+    let (split, whole) = (device::split(plan)?, |plan| tell(plan, &all_columns(plan), Demand::ALL));
+    let Story { order, work } = whole(split.as_ref().map_or(plan, |split| &split.host))?;
+    let mut parts = vec![("Which rows, in what order".to_owned(), order), ("What each batch holds".to_owned(), work)];
+    if let Some(split) = &split {
+        if let Some(rows) = &split.preloaded {
+            parts.push(("What is preloaded, once".to_owned(), whole(rows)?.work));
+        }
+        parts.push((format!("On {}", split.placement.device), split.describe()));
+    }
+    let parts = parts.into_iter().map(|(title, lines)| [vec![format!("{title}:")], indented(lines)].concat());
+    Ok(parts.collect::<Vec<_>>().concat().join("\n"))
 }
 
 #[derive(Default)]
@@ -59,6 +67,7 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
             for &column in columns {
                 story.work.extend(match (public_name(schema.field(column)), &projection.expr[column]) {
                     (name, Expr::Column(same)) if name.is_none_or(|name| name == same.name) => None,
+                    (_, Expr::Column(same)) if *schema.field(column).name() == same.name => None,
                     (Some(name), expr) => Some(format!("compute {name} = {}", sql(expr))),
                     (None, expr) => Some(format!("call {}", sql(expr))),
                 });
@@ -77,7 +86,7 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
         _ => tell_input(step.input())?,
     };
     match &step.verb {
-        Verb::Filter(..) | Verb::Lengths => {}
+        Verb::Filter(..) | Verb::Lengths | Verb::Upload(_) | Verb::Number => {}
         Verb::Shuffle { after_first: true, .. } => story.order.push("reorder those same rows in later epochs".into()),
         Verb::Shuffle { seed, window: None, .. } => story.order.push(format!("shuffle exactly, with seed {seed}")),
         &Verb::Shuffle { seed, window: Some(window), .. } => story.order.push(format!(

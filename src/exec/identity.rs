@@ -66,6 +66,8 @@ fn describe(plan: &LogicalPlan, identity: &mut Identity) -> Result<()> {
         | Verb::Filter(..)
         | Verb::Cache { .. }
         | Verb::Lengths
+        | Verb::Upload(_)
+        | Verb::Number
         | Verb::Query(_)
         | Verb::FlatMap(_) => return Ok(()),
         Verb::Shuffle { seed, window: None, .. } => format!("shuffle(seed={seed})"),

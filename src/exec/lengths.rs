@@ -66,6 +66,7 @@ pub(crate) fn buckets(plan: &LogicalPlan) -> Result<Option<Arc<Buckets>>> {
     let (step, batching) = match view(plan)? {
         Operation::Project(projection) => return buckets(&projection.input),
         Operation::Step(step @ Step { verb: Verb::Batch(batching), .. }) => (step, batching),
+        Operation::Step(step @ Step { verb: Verb::Upload(_), .. }) => return buckets(step.input()),
         _ => return Ok(None),
     };
     let Some((column, budget)) = &batching.by_tokens else { return Ok(None) };

@@ -10,6 +10,7 @@ use super::lengths::{bins, buckets};
 use super::map::Map;
 use super::needs::{columns_below, demand_below, window_rows};
 use super::node::Node;
+use super::numbered::Numbered;
 use super::pack::{Pack, Placing};
 use super::pack_index::PackIndex;
 use super::rearrange::{Mapping, Rearranged};
@@ -131,6 +132,9 @@ pub(crate) fn lower(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Re
             };
             Arc::new(Pack::new(lower_input(step.input())?, &lists, placing, packing, Arc::clone(&schema))?)
         }
+        Verb::Upload(_) => lower_input(step.input())?,
+        Verb::Number if below.len() == columns.len() => lower_input(step.input())?,
+        Verb::Number => Arc::new(Numbered { input: lower_input(step.input())?, schema: Arc::clone(&schema) }),
         Verb::Batch(batching) => {
             let mut input = lower_input(step.input())?;
             if let Some(buckets) = buckets(plan)? {

@@ -13,6 +13,7 @@ mod lower;
 mod map;
 mod needs;
 mod node;
+mod numbered;
 mod pack;
 mod pack_index;
 mod passes;

@@ -19,6 +19,7 @@ pub(super) fn columns_below(plan: &LogicalPlan, step: &Step, columns: &[usize]) 
     let names = columns.iter().map(|&column| own.field(column).name().as_str());
     let mut below: Vec<usize> = match &step.verb {
         Verb::Batch(batching) if batching.flatten => return Ok((0..input.fields().len()).collect()),
+        Verb::Number => return Ok(columns.iter().copied().filter(|&column| column < input.fields().len()).collect()),
         Verb::Pack(_) => {
             let source =
                 |name| label_source(&input).filter(|_| name == LABELS).map_or_else(|| index_of(&input, name), Ok);

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::datatypes::{ArrowNativeType, DataType, Field};
 
+use super::columns::{Column, Columns, Memory, Tensor};
 use crate::base::error::{Error, Result};
+use crate::device::DeviceTensor;
 use crate::format::arrays::Lists;
 use crate::ops::tensor::{self, Stated, Tensors};
 use crate::plan::batch::PADDED;
@@ -28,42 +30,89 @@ elements!(half::f16 => Float16, f32 => Float32, f64 => Float64);
 
 /// The rows of one step.
 #[derive(Clone, Debug)]
-pub struct Batch(RecordBatch);
+pub struct Batch {
+    pub(super) arrow: RecordBatch,
+    /// All columns, if their numbers were put in pinned memory or on a GPU.
+    pub(super) placed: Option<Columns>,
+}
+
+fn check_type<T: Element>(found: &DataType, name: &str) -> Result<()> {
+    let wrong = || Error::invalid(format!("the values are {found}, not {}; ask for that, or cast", T::DATA_TYPE));
+    if *found == T::DATA_TYPE { Ok(()) } else { Err(wrong().in_column(name)) }
+}
+
+fn on_device<T: Element>(tensor: &Tensor, name: &str) -> Result<DeviceTensor<T>> {
+    check_type::<T>(&tensor.data_type, name)?;
+    match &tensor.memory {
+        Memory::Device(memory) => Ok(DeviceTensor::new(memory.clone(), tensor.shape.clone())),
+        Memory::Host(_) => Err(not_uploaded()),
+    }
+}
+
+fn not_uploaded() -> Error {
+    Error::invalid("this batch is on the host; call to_device after batch, or use tensor()")
+}
 
 impl Batch {
-    pub(super) fn new(batch: RecordBatch) -> Self {
-        Self(batch)
+    /// The batch as Arrow arrays. After `to_device`, it has only the columns that stay on the host, such as strings.
+    pub fn arrow(&self) -> &RecordBatch {
+        &self.arrow
     }
 
-    /// The batch as Arrow arrays.
-    pub fn arrow(&self) -> &RecordBatch {
-        &self.0
+    fn placed(&self, name: &str) -> Result<Option<&Column>> {
+        let Some(columns) = &self.placed else { return Ok(None) };
+        let found = columns.iter().find(|(field, _)| field.name() == name).map(|(_, column)| Some(column));
+        found.ok_or_else(|| Error::no_column(name, columns.iter().map(|(field, _)| field.name())))
     }
 
     /// A column's values in row-major order, and its shape, which starts with the number of rows.
     ///
     /// Fails if the column does not hold `T`, has a null, or is a list that was neither packed nor padded.
     pub fn tensor<T: Element>(&self, name: &str) -> Result<(&[T], Vec<usize>)> {
-        let index = index_of(self.0.schema_ref(), name)?;
-        let (field, column) = (self.0.schema_ref().field(index), self.0.column(index));
         let refuse = |problem: String| Err(Error::invalid(problem).in_column(name));
+        match self.placed(name)? {
+            Some(Column::Dense(Tensor { data_type, shape, memory: Memory::Host(pinned) })) => {
+                return check_type::<T>(data_type, name).map(|()| (pinned.typed_data(), shape.clone()));
+            }
+            Some(_) if self.arrow.column_by_name(name).is_none() => {
+                return refuse("this is on the GPU; use device_tensor()".to_owned());
+            }
+            _ => {}
+        }
+        let index = index_of(self.arrow.schema_ref(), name)?;
+        let (field, column) = (self.arrow.schema_ref().field(index), self.arrow.column(index));
         let Some(Dense { values, shape }) = dense(field, column).map_err(|error| error.in_column(name))? else {
             return refuse(format!(
                 "{} is not a tensor; pad or pack lists, give images one size, or use arrow()",
                 field.data_type()
             ));
         };
-        if values.data_type() != &T::DATA_TYPE {
-            return refuse(format!(
-                "the values are {}, not {}; ask for that, or cast",
-                values.data_type(),
-                T::DATA_TYPE
-            ));
-        }
+        check_type::<T>(values.data_type(), name)?;
         let data = values.to_data();
         let values = &data.buffer::<T>(0)[..values.len()];
         // SAFETY: `dense` only slices the column, so these values lie in buffers that `self` keeps alive.
         Ok((unsafe { std::slice::from_raw_parts(values.as_ptr(), values.len()) }, shape))
+    }
+
+    /// Like [`tensor`](Self::tensor), after [`to_device`](crate::Dataset::to_device). Booleans are `u8`.
+    pub fn device_tensor<T: Element>(&self, name: &str) -> Result<DeviceTensor<T>> {
+        match self.placed(name)?.ok_or_else(not_uploaded)? {
+            Column::Dense(tensor) if tensor.data_type == DataType::Boolean => {
+                on_device(&Tensor { data_type: DataType::UInt8, ..tensor.clone() }, name)
+            }
+            Column::Dense(tensor) => on_device(tensor, name),
+            _ => {
+                Err(Error::invalid("this is not a tensor; use device_lists() or arrow(), or unnest it").in_column(name))
+            }
+        }
+    }
+
+    /// Unpadded lists on the GPU: their items, and the offset of each row among them, with the end last.
+    pub fn device_lists<T: Element>(&self, name: &str) -> Result<(DeviceTensor<T>, DeviceTensor<i64>)> {
+        match self.placed(name)?.ok_or_else(not_uploaded)? {
+            Column::Ragged(values, offsets) => Ok((on_device(values, name)?, on_device(offsets, name)?)),
+            _ => Err(Error::invalid("these are not unpadded lists of numbers; use device_tensor()").in_column(name)),
+        }
     }
 }
 

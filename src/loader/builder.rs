@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
 
+use super::upload::{Target, Uploader};
 use super::{Loader, Shared};
 use crate::base::error::{Error, Result};
 use crate::exec;
 use crate::format::{DEFAULT_PREFETCH_BYTES, Demand};
 use crate::order::{Remainder, Steps};
+use crate::plan::device::{self, Split};
 use crate::plan::{OnError, rules};
 
 /// The options of a [`Loader`].
@@ -21,6 +23,9 @@ pub struct LoaderBuilder {
     remainder: Remainder,
     seed: Option<u64>,
     on_error: OnError,
+    pins: bool,
+    narrows: bool,
+    stays_on_host: bool,
 }
 
 impl LoaderBuilder {
@@ -34,6 +39,9 @@ impl LoaderBuilder {
             remainder,
             seed: None,
             on_error,
+            pins: false,
+            narrows: false,
+            stays_on_host: false,
         }
     }
 
@@ -67,9 +75,28 @@ impl LoaderBuilder {
         Self { on_error, ..self }
     }
 
-    /// Builds whatever indices and caches the dataset needs. Fails if it has no `batch`, or if that work fails.
+    /// Puts each batch's tensors in page-locked memory, for copies of your own to a GPU. `to_device` needs none.
+    pub fn pin_memory(self, pins: bool) -> Self {
+        Self { pins, ..self }
+    }
+
+    /// Uploads numbers of 64 bits in 32, and fails where one does not fit.
+    #[doc(hidden)]
+    pub fn narrow(self) -> Self {
+        Self { narrows: true, ..self }
+    }
+
+    /// Gives the same batches as if there were no `to_device`.
+    #[doc(hidden)]
+    pub fn on_host(self) -> Self {
+        Self { stays_on_host: true, ..self }
+    }
+
+    /// Builds whatever indices and caches the dataset needs, and opens its GPU. Fails if it has no `batch`, or if that
+    /// work fails.
     pub fn build(self) -> Result<Loader> {
-        let Self { plan, threads, prefetch_bytes, ranks, remainder, seed, on_error } = self;
+        let Self { plan, threads, prefetch_bytes, ranks, remainder, seed, on_error, pins, narrows, stays_on_host } =
+            self;
         let batching =
             rules::batching(&plan).ok_or_else(|| Error::invalid("a loader needs batches; call batch first"))?;
         let (rank, world_size) = ranks.map_or_else(|| ranks_from_environment(&plan), Ok)?;
@@ -90,11 +117,15 @@ impl LoaderBuilder {
             return Err(Error::invalid(problem));
         }
         let seed = seed.unwrap_or_else(|| rules::default_seed(&plan));
-        let node = exec::seeded(
-            &plan,
-            exec::lower(&plan, &exec::all_columns(&plan), Demand { prefetch_bytes, ..Demand::ALL })?,
-            seed,
-        );
+        let split = match device::split(&plan)?.filter(|_| !stays_on_host) {
+            Some(split) => Some((split, Target::Device { narrows })),
+            None => pins.then(|| (Split::plain(&plan), Target::Pinned)),
+        };
+        let uploader = split.as_ref().map(|(split, target)| Uploader::new(split, *target, remainder == Remainder::Pad));
+        let (uploader, host) =
+            (uploader.transpose()?.map(Arc::new), split.as_ref().map_or(&plan, |(split, _)| &split.host));
+        let node = exec::lower(host, &exec::all_columns(host), Demand { prefetch_bytes, ..Demand::ALL })?;
+        let node = exec::seeded(&plan, node, seed);
         let buckets = exec::buckets(&plan)?;
         let (len, size) = buckets.as_ref().map_or((node.len(), batching.size as u64), |buckets| (buckets.len(), 1));
         let steps = Steps { start: 0, len, size, drop_last: batching.drop_last, rank, world_size, remainder };
@@ -113,6 +144,7 @@ impl LoaderBuilder {
             cursor,
             identity,
             record,
+            uploader,
         })))
     }
 }

@@ -1,32 +1,25 @@
-//! The iterator over one epoch. The consumer keeps the workers supplied, so no thread is spent on that.
+//! The iterator over one epoch, which counts what has been delivered.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::mpsc::{Receiver, TryRecvError};
-use std::time::{Duration, Instant};
 
-use super::stager::{self, Window};
+use super::supply::Supply;
+use super::upload::Courier;
 use super::{Batch, Finish, Position, Shared};
-use crate::base::error::{Error, ErrorKind, Result, catching};
-use crate::base::interrupt;
-use crate::base::workers::Queue;
+use crate::base::error::Result;
+use crate::base::workers::is_worker;
 use crate::order::Steps;
 
-/// Waking a thread costs tens of microseconds, so quick batches are grouped into tasks of about this long.
-const TASK_TIME: Duration = Duration::from_micros(1000);
-const TASK_BYTES: u64 = 2 << 20;
-/// Batches that come faster than this are slices of a mapping, and take no room in the processor's cache.
-const UNCOPIED_BYTES_PER_SECOND: f64 = 20e9;
-/// More tasks than this for each thread only push finished batches out of the processor's cache...
-const QUICK_TASKS_PER_THREAD: usize = 2;
-/// ...unless batches are slow to make, when a deep queue evens out the slowest.
-const SLOW_TASKS_PER_THREAD: usize = 16;
+/// The inner failure is that of one batch, and takes its place.
+pub(super) type Next<T> = Result<Option<Result<T>>>;
 
-struct Made<T> {
-    batches: Vec<Result<T>>,
-    largest_bytes: u64,
-    took: Duration,
+/// Where the batches come from.
+pub(super) trait Feed<T>: Send {
+    /// The next one, if it is there already.
+    fn ready(&mut self) -> Next<T>;
+
+    /// Waits for the next one, once none is ready.
+    fn wait(&mut self) -> Next<T>;
 }
 
 /// The batches of one epoch, in order. A batch that fails gives an error in its place.
@@ -39,36 +32,37 @@ pub struct Epoch<T = Batch> {
     given: u64,
     /// Its number among the loader's iterators.
     owner: u64,
-    finish: Finish<T>,
-    running: Option<Running<T>>,
-    ready: VecDeque<Result<T>>,
-    /// The first step that has not been handed to the workers.
-    next_step: u64,
-}
-
-struct Running<T> {
-    queue: Queue<Made<T>>,
-    threads: usize,
-    windows: Option<Receiver<Window>>,
-    window: Window,
-    steps_per_task: u64,
-    most_tasks: usize,
+    feed: Box<dyn Feed<T>>,
 }
 
 impl<T: Send + 'static> Epoch<T> {
     pub(super) fn new(loader: Arc<Shared>, start: Position, owner: u64, finish: Finish<T>) -> Self {
-        let steps = Steps { start: start.position, ..loader.steps };
-        let (epoch, count, ready) = (start.epoch, steps.count(), VecDeque::new());
-        Self { loader, epoch, steps, count, given: 0, owner, finish, running: None, ready, next_step: 0 }
+        let (steps, epoch, shared) =
+            (Steps { start: start.position, ..loader.steps }, start.epoch, Arc::clone(&loader));
+        let feed: Box<dyn Feed<T>> = match loader.uploader.clone() {
+            // Inside a user's function, another thread would wait for the very workers that this one occupies.
+            Some(uploader) if !is_worker() => {
+                let own = Arc::clone(&uploader);
+                let supply = Supply::new(shared, steps, epoch, move |loader, turn| loader.prepared(&own, turn));
+                Box::new(Courier::new(uploader, supply, finish))
+            }
+            _ => Box::new(Supply::new(shared, steps, epoch, move |loader, turn| loader.finished(turn, finish))),
+        };
+        Self { loader, epoch, steps, count: steps.count(), given: 0, owner, feed }
     }
 
     /// The next batch if it is there already, which a host can take without giving up its lock.
     #[doc(hidden)]
     pub fn next_ready(&mut self) -> Option<Result<T>> {
-        if let Err(error) = self.running.as_ref()?.queue.check_process() {
-            return Some(Err(error));
-        }
-        let batch = self.ready.pop_front()?;
+        let next = self.feed.ready();
+        self.give(next)
+    }
+
+    fn give(&mut self, next: Next<T>) -> Option<Result<T>> {
+        let batch = match next {
+            Ok(batch) => batch?,
+            Err(error) => return Some(Err(error)),
+        };
         self.given += 1;
         if batch.is_ok() {
             self.loader.record.batches.fetch_add(1, Ordering::Relaxed);
@@ -89,66 +83,6 @@ impl<T: Send + 'static> Epoch<T> {
             cursor.delivered = delivered;
         }
     }
-
-    fn start(&self) -> Result<Running<T>> {
-        let (loader, workers) = (&self.loader, self.loader.workers()?);
-        loader.prepare(self.epoch)?;
-        let (threads, queue) = (workers.threads(), Queue::new(workers.clone()));
-        let windows = stager::start(loader, self.steps, self.epoch, workers, queue.membership())?;
-        let window = Window { end: if windows.is_some() { 0 } else { self.count }, staged: Arc::default() };
-        // A first batch that can use every thread comes soonest if it has them to itself.
-        let most_tasks = if loader.node.cost().is_shared { 1 } else { threads };
-        Ok(Running { queue, threads, windows, window, steps_per_task: 1, most_tasks })
-    }
-
-    /// Hands out tasks until the queue is full. It waits for a window only if there is nothing else to deliver.
-    fn supply(&mut self, running: &mut Running<T>) -> Result<()> {
-        while running.queue.len() < running.most_tasks && self.next_step < self.count {
-            if let Some(windows) = running.windows.as_ref().filter(|_| self.next_step == running.window.end) {
-                running.window.staged = Arc::default();
-                let window = match windows.try_recv() {
-                    Err(TryRecvError::Empty) if running.queue.len() + self.ready.len() > 0 => break,
-                    Err(TryRecvError::Empty) => interrupt::receive(windows)?,
-                    received => received.ok(),
-                };
-                running.window = window.unwrap_or(Window { end: self.count, staged: Arc::default() });
-            }
-            let steps = self.next_step..running.window.end.min(self.next_step + running.steps_per_task);
-            self.next_step = steps.end;
-            let (loader, all, epoch, finish, staged) =
-                (Arc::clone(&self.loader), self.steps, self.epoch, self.finish, Arc::clone(&running.window.staged));
-            running.queue.push(move || {
-                let (began, mut largest_bytes) = (Instant::now(), 0);
-                let make = |step| {
-                    interrupt::check_cancelled()?;
-                    let (batch, bytes) = catching(Error::internal, || loader.make(&all, step, epoch, &staged, finish))?;
-                    largest_bytes = largest_bytes.max(bytes);
-                    Ok(batch)
-                };
-                let batches = steps.map(make).collect();
-                Ok(Made { batches, largest_bytes, took: began.elapsed() })
-            });
-        }
-        Ok(())
-    }
-
-    fn refill(&mut self, running: &mut Running<T>) -> Result<()> {
-        running.queue.check_process()?;
-        self.supply(running)?;
-        let Some(made) = running.queue.pop().transpose()? else { return Ok(()) };
-        let (budget, bytes) = (self.loader.prefetch_bytes, made.largest_bytes.max(1));
-        let each = made.took.as_secs_f64() / made.batches.len() as f64;
-        let is_copied = bytes as f64 / each < UNCOPIED_BYTES_PER_SECOND;
-        let task_bytes = if is_copied { TASK_BYTES } else { u64::MAX }
-            .min(budget / (QUICK_TASKS_PER_THREAD * running.threads) as u64);
-        running.steps_per_task =
-            ((TASK_TIME.as_secs_f64() / each) as u64).min(task_bytes / bytes).clamp(1, 4 * running.steps_per_task);
-        let per_thread = if each > TASK_TIME.as_secs_f64() { SLOW_TASKS_PER_THREAD } else { QUICK_TASKS_PER_THREAD };
-        running.most_tasks =
-            (budget.div_ceil(bytes * running.steps_per_task) as usize).clamp(1, per_thread * running.threads);
-        self.ready.extend(made.batches);
-        self.supply(running)
-    }
 }
 
 impl<T: Send + 'static> Iterator for Epoch<T> {
@@ -162,18 +96,7 @@ impl<T: Send + 'static> Iterator for Epoch<T> {
             self.record(Position { epoch: self.epoch.wrapping_add(1), position: 0 });
             return None;
         }
-        let outcome = Arc::clone(&self.loader).record.waiting.time(|| {
-            let mut running = match self.running.take() {
-                Some(running) => running,
-                None if self.next_step == self.count => return Ok(()),
-                None => self.start().inspect_err(|error| {
-                    self.next_step = if error.kind() == ErrorKind::Interrupted { 0 } else { self.count };
-                })?,
-            };
-            let outcome = self.refill(&mut running);
-            self.running = Some(running);
-            outcome
-        });
-        outcome.err().map(Err).or_else(|| self.next_ready())
+        let next = self.loader.record.waiting.time(|| self.feed.wait());
+        self.give(next)
     }
 }

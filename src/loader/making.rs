@@ -5,16 +5,26 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema};
 
+use super::upload::{Prepared, Uploader};
 use super::{Batch, Finish, IS_PADDING, Shared};
 use crate::base::error::Result;
 use crate::base::hash::keyed;
 use crate::base::{interrupt, notice};
+use crate::device::Offer;
 use crate::exec::{self, Staged};
 use crate::format::arrays;
 use crate::order::{Remainder, Share, Slot, Steps};
 use crate::plan::flatten::{WHOLE_BATCH, list_of, marked};
 
 const STAND_INS_TRIED: u64 = 100;
+
+/// Which batch to make.
+pub(super) struct Turn<'a> {
+    pub(super) steps: &'a Steps,
+    pub(super) step: u64,
+    pub(super) epoch: u64,
+    pub(super) staged: &'a Staged,
+}
 
 impl Shared {
     pub(super) fn rows_of(&self, units: impl Iterator<Item = u64>, epoch: u64) -> Vec<Slot> {
@@ -33,17 +43,29 @@ impl Shared {
         (slots, real)
     }
 
-    /// One batch, and its size in bytes.
-    pub(super) fn make<T>(
+    /// One batch in the form that its consumer wants, and its size in bytes.
+    pub(super) fn finished<T>(&self, turn: Turn, finish: Finish<T>) -> Result<(T, u64)> {
+        let Some(uploader) = &self.uploader else {
+            return self.make(turn, None, |arrow| finish(Batch { arrow, placed: None }));
+        };
+        let (prepared, bytes) = self.prepared(uploader, turn)?;
+        Ok((finish(uploader.deliver(prepared)?)?, bytes))
+    }
+
+    pub(super) fn prepared(&self, uploader: &Uploader, turn: Turn) -> Result<(Prepared, u64)> {
+        let offer = uploader.offer()?;
+        self.make(turn, offer.as_ref(), |batch| uploader.prepare(batch, offer.as_ref()))
+    }
+
+    fn make<T>(
         &self,
-        steps: &Steps,
-        step: u64,
-        epoch: u64,
-        staged: &Staged,
-        finish: Finish<T>,
+        Turn { steps, step, epoch, staged }: Turn,
+        offer: Option<&Offer>,
+        finish: impl FnOnce(RecordBatch) -> Result<T>,
     ) -> Result<(T, u64)> {
         let (mut slots, real) = self.slots(steps, step, epoch);
-        let mut batch = match self.node.fetch(&slots, staged) {
+        let fetch = || self.node.fetch(&slots, staged);
+        let mut batch = match offer.map_or_else(fetch, |offer| offer.during(fetch)) {
             Err(error) if self.replaces && error.is_about_a_row() => {
                 slots = slots.into_iter().map(|slot| self.readable(slot, staged)).collect::<Result<_>>()?;
                 self.node.fetch(&slots, &Staged::default())?
@@ -54,7 +76,7 @@ impl Shared {
             batch = self.with_padding_marked(batch, real, slots.len())?;
         }
         let bytes = arrays::batch_bytes(&batch) as u64;
-        let finished = self.record.converting.time(|| finish(Batch::new(batch)));
+        let finished = self.record.converting.time(|| finish(batch));
         Ok((finished.map_err(|error| exec::blame(&*self.node, &slots, error))?, bytes))
     }
 

@@ -2,12 +2,15 @@
 
 mod batch;
 mod builder;
+pub(crate) mod columns;
 mod epoch;
 mod making;
 pub(crate) mod owned;
 mod record;
 mod stager;
 mod state;
+mod supply;
+mod upload;
 
 use std::sync::{Arc, OnceLock};
 
@@ -19,8 +22,10 @@ use parking_lot::Mutex;
 pub use record::Stats;
 pub use state::State;
 
+use self::making::Turn;
 use self::record::Record;
 use self::state::Position;
+use self::upload::Uploader;
 use crate::base::error::{Error, Result};
 use crate::base::hash::keyed;
 use crate::base::workers::Workers;
@@ -63,6 +68,7 @@ struct Shared {
     cursor: Mutex<Cursor>,
     identity: OnceLock<Identity>,
     record: Record,
+    uploader: Option<Arc<Uploader>>,
 }
 
 #[derive(Default)]
@@ -164,9 +170,10 @@ impl Loader {
     pub(crate) fn one<T: Send + 'static>(&self, step: u64, epoch: u64, finish: Finish<T>) -> Result<T> {
         exec::check_indices(&[step], self.len())?;
         let shared = Arc::clone(&self.0);
-        self.0
-            .workers()?
-            .run(move || shared.make(&shared.steps, step, epoch, &Staged::default(), finish).map(|(batch, _)| batch))
+        self.0.workers()?.run(move || {
+            let turn = Turn { steps: &shared.steps, step, epoch, staged: &Staged::default() };
+            shared.finished(turn, finish).map(|(batch, _)| batch)
+        })
     }
 }
 

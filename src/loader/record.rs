@@ -44,6 +44,10 @@ pub struct Stats {
     pub waited: Duration,
     /// The time in each stage, added up over threads, slowest first.
     pub stages: Vec<(String, Duration)>,
+    /// The bytes that were put in pinned memory, for an upload or for `pin_memory`.
+    pub pinned_bytes: u64,
+    /// How many of those had to be copied there, rather than being made there.
+    pub copied_bytes: u64,
 }
 
 fn table<const N: usize>(columns: [(&str, ArrayRef); N]) -> Result<RecordBatch> {
@@ -53,14 +57,17 @@ fn table<const N: usize>(columns: [(&str, ArrayRef); N]) -> Result<RecordBatch> 
 impl Loader {
     /// The time in each stage, and the time that the trainer waited.
     pub fn stats(&self) -> Stats {
-        let Shared { record, node, .. } = &*self.0;
+        let Shared { record, node, uploader, .. } = &*self.0;
         let mut stages = vec![("convert".to_owned(), record.converting.total())];
+        stages.extend(uploader.as_ref().map(|uploader| ("upload".to_owned(), uploader.uploading.total())));
         node.times(&mut |stage, time| match stages.iter_mut().find(|(known, _)| known == stage) {
             Some((_, total)) => *total += time,
             None => stages.push((stage.to_owned(), time)),
         });
         stages.sort_by_key(|(_, time)| std::cmp::Reverse(*time));
-        Stats { batches: record.batches.load(Ordering::Relaxed), waited: record.waiting.total(), stages }
+        let (pinned_bytes, copied_bytes) = uploader.as_ref().map(|uploader| uploader.bytes()).unwrap_or_default();
+        let (batches, waited) = (record.batches.load(Ordering::Relaxed), record.waiting.total());
+        Stats { batches, waited, stages, pinned_bytes, copied_bytes }
     }
 
     pub(crate) fn bad_rows(&self) -> Result<Arc<dyn Source>> {

@@ -10,4 +10,4 @@ pub mod text;
 mod udf;
 
 pub use function::Function;
-pub(crate) use udf::{FieldKernel, Kernel, call, has_kernel, kernel_of, renamed};
+pub(crate) use udf::{FieldKernel, Kernel, call, call_of, has_kernel, kernel_of, renamed};

@@ -104,7 +104,8 @@ pub(crate) fn is_variable(field: &Field) -> bool {
     field.extension_type_name() == Some(VARIABLE)
 }
 
-pub(crate) fn is_bfloat16(field: &Field) -> bool {
+/// Whether the field's `uint16` are the bits of bfloat16.
+pub fn is_bfloat16(field: &Field) -> bool {
     field.metadata().get(DTYPE).is_some_and(|name| name == BFLOAT16)
 }
 

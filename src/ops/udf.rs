@@ -114,6 +114,12 @@ pub(crate) fn kernel_of(function: &ScalarUDF) -> Option<&dyn FieldKernel> {
     (&**function.inner() as &dyn Any).downcast_ref::<Udf>().map(|udf| &*udf.kernel)
 }
 
+/// The kernel and its arguments, if `expr` is a call of a `K`.
+pub(crate) fn call_of<K: FieldKernel>(expr: &Expr) -> Option<(&K, &[Expr])> {
+    let Expr::ScalarFunction(call) = expr else { return None };
+    Some(((kernel_of(&call.func)? as &dyn Any).downcast_ref()?, &call.args))
+}
+
 /// Whether `expr` calls a kernel that passes `test`.
 pub(crate) fn has_kernel(expr: &Expr, test: fn(&dyn FieldKernel) -> bool) -> bool {
     let passes =

@@ -114,6 +114,18 @@ impl Batching {
         self.masks.iter().flatten().find(|(mask, _)| mask == name).map(|(_, column)| column.as_str())
     }
 
+    /// The padded length of a batch whose lists have these lengths.
+    pub(crate) fn width(&self, lengths: impl ExactSizeIterator<Item = usize>) -> Result<usize> {
+        let rows = lengths.len();
+        let (longest, row) = lengths.zip(0..).max().unwrap_or_default();
+        if let Some(most) = self.pad_to.filter(|&most| longest > most) {
+            let problem = format!("{longest} items are more than pad_to={most}; raise it, or cut with max_length");
+            return Err(Error::data(problem).at_element(row, rows));
+        }
+        let width = self.pad_to.unwrap_or(longest).checked_next_multiple_of(self.pad_multiple);
+        width.filter(|width| width.saturating_mul(rows) <= i32::MAX as usize).ok_or_else(Error::too_large)
+    }
+
     pub(crate) fn count(&self, rows: u64) -> u64 {
         if self.drop_last { rows / self.size as u64 } else { rows.div_ceil(self.size as u64) }
     }

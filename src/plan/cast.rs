@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Field, Float64Type};
+use arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::ident;
 
@@ -14,6 +14,7 @@ use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::format::arrays::Lists;
 use crate::format::schema::cast_exactly;
+use crate::ops::tensor::{is_bfloat16, item_of};
 use crate::ops::{Kernel, call};
 
 pub(crate) fn cast(input: &LogicalPlan, fields: Vec<Field>) -> Result<LogicalPlan> {
@@ -21,7 +22,8 @@ pub(crate) fn cast(input: &LogicalPlan, fields: Vec<Field>) -> Result<LogicalPla
     let mut outputs = pass_through(&schema);
     for field in fields {
         let index = index_of(&schema, field.name())?;
-        let (own, target) = (schema.field(index), field.data_type());
+        let (own, field) = (schema.field(index), for_items(schema.field(index), field)?);
+        let target = field.data_type();
         if !arrow::compute::can_cast_types(own.data_type(), target) {
             return Err(Error::invalid(format!("{} cannot be cast to {target}", own.data_type())).in_column(own.name()));
         }
@@ -35,7 +37,32 @@ pub(crate) fn cast(input: &LogicalPlan, fields: Vec<Field>) -> Result<LogicalPla
     project(input, outputs)
 }
 
-struct Cast(DataType);
+/// The type of the values within any lists.
+pub(super) fn innermost(data_type: &DataType) -> &DataType {
+    item_of(data_type).map_or(data_type, |item| innermost(item.data_type()))
+}
+
+pub(super) fn with_innermost(data_type: &DataType, values: &DataType) -> DataType {
+    let inner = |item: &FieldRef| Arc::new(Field::clone(item).with_data_type(with_innermost(item.data_type(), values)));
+    match data_type {
+        DataType::List(item) => DataType::List(inner(item)),
+        DataType::LargeList(item) => DataType::LargeList(inner(item)),
+        DataType::FixedSizeList(item, len) => DataType::FixedSizeList(inner(item), *len),
+        _ => values.clone(),
+    }
+}
+
+/// A number type that is asked of lists or tensors is meant for their values.
+fn for_items(own: &Field, asked: Field) -> Result<Field> {
+    if is_bfloat16(own) {
+        return Err(Error::invalid("bfloat16 cannot be cast; give normalize another dtype").in_column(own.name()));
+    }
+    let (from, to) = (own.data_type(), asked.data_type().clone());
+    let is_meant = to.is_numeric() && item_of(from).is_some() && !arrow::compute::can_cast_types(from, &to);
+    Ok(if is_meant { asked.with_data_type(with_innermost(from, &to)) } else { asked })
+}
+
+pub(super) struct Cast(DataType);
 
 impl Kernel for Cast {
     fn name(&self) -> &str {

@@ -23,7 +23,9 @@ pub(crate) fn project(input: &LogicalPlan, outputs: Vec<(FieldRef, Expr)>) -> Re
     let schema = Schema::new(fields);
     check_names(&schema)?;
     let schema = Arc::new(DFSchema::try_from(schema)?);
-    Ok(LogicalPlan::Projection(Projection::try_new_with_schema(exprs, Arc::new(input.clone()), schema)?))
+    let plan = LogicalPlan::Projection(Projection::try_new_with_schema(exprs, Arc::new(input.clone()), schema)?);
+    // What the GPU cannot do is refused by the verb that asks for it.
+    super::device::split(&plan).map(|_| plan)
 }
 
 /// Replaces the column of that name where it stands, or adds it at the end.
@@ -67,7 +69,15 @@ pub(crate) fn map_with(input: &LogicalPlan, function: Function) -> Result<Logica
 
 /// The name by which errors and `explain` call a computed column, if it has one of its own.
 pub(crate) fn public_name(field: &Field) -> Option<&str> {
-    Some(field.name().as_str()).filter(|name| !name.starts_with('(') || !name.ends_with(')'))
+    match field.name().strip_prefix('(').and_then(|name| name.strip_suffix(')')) {
+        Some(inner) => inner.split_once(": ").filter(|(nth, _)| nth.parse::<usize>().is_ok()).map(|(_, name)| name),
+        None => Some(field.name()),
+    }
+}
+
+/// The name of a column that helps to make the column `name`, and goes by that name.
+pub(super) fn helper_name(nth: usize, name: &str) -> String {
+    format!("({nth}: {name})")
 }
 
 pub(crate) fn select(input: &LogicalPlan, names: &[String]) -> Result<LogicalPlan> {

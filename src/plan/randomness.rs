@@ -42,15 +42,17 @@ pub(super) fn place(expr: Expr, input: &LogicalPlan, seen: &mut Vec<Key>) -> Res
 
 fn is_random(plan: &LogicalPlan, name: &str) -> bool {
     match (view(plan), schema_of(plan).index_of(name)) {
-        (Ok(Operation::Project(projection)), Ok(index)) => {
-            let expr = &projection.expr[index];
-            draws(expr) || expr.column_refs().iter().any(|column| is_random(&projection.input, &column.name))
-        }
+        (Ok(Operation::Project(projection)), Ok(index)) => varies(&projection.expr[index], &projection.input),
         (Ok(Operation::Step(step)), _) => {
             !step.verb.computes_rows() && step.inputs.iter().any(|input| is_random(input, name))
         }
         _ => false,
     }
+}
+
+/// Whether `expr`, over `plan`, is drawn anew in each epoch.
+pub(super) fn varies(expr: &Expr, plan: &LogicalPlan) -> bool {
+    draws(expr) || expr.column_refs().iter().any(|column| is_random(plan, &column.name))
 }
 
 /// Fails if `expr`, over `plan`, is random.

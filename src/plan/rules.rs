@@ -71,7 +71,7 @@ pub(crate) fn refuse_drawn_rows(plan: &LogicalPlan, verb: &str, remedy: &str) ->
 }
 
 /// Whether a verb should go beneath the top of `plan`: to escape a shuffle, or to do its work once for all repeats.
-fn is_rearranged(plan: &LogicalPlan) -> bool {
+pub(super) fn is_rearranged(plan: &LogicalPlan) -> bool {
     match view(plan) {
         Ok(Operation::Project(projection)) => is_rearranged(&projection.input),
         Ok(Operation::Step(step)) => matches!(step.verb, Verb::Repeat(_)) || last_shuffle(plan).is_some(),
@@ -153,6 +153,7 @@ pub(crate) fn batching(plan: &LogicalPlan) -> Option<&Batching> {
     match view(plan).ok()? {
         Operation::Project(projection) => batching(&projection.input),
         Operation::Step(super::Step { verb: Verb::Batch(batching), .. }) => Some(batching),
+        Operation::Step(step @ super::Step { verb: Verb::Upload(_), .. }) => batching(step.input()),
         _ => None,
     }
 }
@@ -161,6 +162,9 @@ pub(crate) fn batching(plan: &LogicalPlan) -> Option<&Batching> {
 pub(crate) fn beneath_batch(plan: &LogicalPlan, apply: Apply) -> Result<LogicalPlan> {
     match view(plan)? {
         Operation::Project(projection) => with_input(projection, beneath_batch(&projection.input, apply)?),
+        Operation::Step(own @ super::Step { verb: Verb::Upload(_), .. }) => {
+            step(own.verb.clone(), vec![beneath_batch(own.input(), apply)?], None)
+        }
         Operation::Step(own) => step(own.verb.clone(), vec![apply(own.input())?], Some(schema_of(plan))),
         Operation::Scan(_) => Err(Error::internal("there is no batch")),
     }

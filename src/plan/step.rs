@@ -14,6 +14,7 @@ use datafusion::logical_expr::{
 };
 
 use super::batch::Batching;
+use super::device::Placement;
 use super::pack::Packing;
 use crate::base::error::{Error, Result};
 use crate::cache::Fingerprint;
@@ -72,6 +73,10 @@ pub(crate) enum Verb {
     Pack(Packing),
     /// With a token budget, the second input is the lengths.
     Batch(Batching),
+    /// Changes no row. A loader does on the GPU what comes after it.
+    Upload(Placement),
+    /// Adds a last column with each row's position.
+    Number,
     /// The inputs are the datasets that it reads.
     Query(Arc<Query>),
 }
@@ -122,6 +127,13 @@ impl Step {
             None => build().map(|value| self.built.get_or_init(|| Arc::new(value)))?,
         };
         Arc::clone(value).downcast().map_err(|_| Error::internal("a step was built as another type"))
+    }
+
+    /// The same step over the same rows with further columns. What is built for one serves both.
+    pub(super) fn widened(&self, input: LogicalPlan, schema: SchemaRef) -> Result<LogicalPlan> {
+        let inputs = [input].into_iter().chain(self.inputs[1..].iter().cloned()).collect();
+        let node = Self { inputs, schema: Arc::new(DFSchema::try_from(schema)?), ..self.clone() };
+        Ok(LogicalPlan::Extension(Extension { node: Arc::new(node) }))
     }
 
     fn identity(&self) -> usize {

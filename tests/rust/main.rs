@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a failure here fails a test")]
 
 mod chains;
+mod device;
 mod files;
 mod images;
 mod laziness;

@@ -17,13 +17,14 @@ for batch in corpus.loader(framework="torch"):
 
 import atexit as _atexit
 
-from . import _native, image, random, text
+from . import _native, cuda, image, random, text
 from ._dataset import Dataset
 from ._errors import (
     ArgumentTypeError,
     CancelledError,
     ColumnError,
     DataError,
+    DeviceError,
     Error,
     FunctionError,
     InternalError,
@@ -48,6 +49,7 @@ __all__ = [
     "ColumnError",
     "DataError",
     "Dataset",
+    "DeviceError",
     "Error",
     "Expr",
     "FunctionError",
@@ -63,6 +65,7 @@ __all__ = [
     "col",
     "concat",
     "concat_str",
+    "cuda",
     "from_arrow",
     "from_dict",
     "from_iter",

@@ -122,6 +122,22 @@ class BatchingVerbs(Base):
         options = {name: value for name, value in padding._asdict().items() if name != "pad_to"}
         return self._then(native, "batch_by_tokens", column, budget, max_size=size, flatten=flatten, **options)
 
+    def to_device(self, device: object, *, preload: bool = False, ahead: int = 2) -> Dataset:
+        """Has a loader put each batch on a GPU, ahead of the trainer. Strings stay on the host.
+
+        Later maps run on the GPU, or fail at once and name what cannot. A last `normalize` before this runs there
+        too. Any other way to read than `loader` stays on the host.
+
+        Args:
+            device: "cuda", which is the current GPU when the loader is made; "cuda:N"; a `torch.device`; or "cpu",
+                which changes nothing.
+            preload: Keeps the rows on the GPU, and gathers and augments each batch there, in the same order.
+            ahead: How many batches are uploaded before they are asked for.
+        """
+        name = f"cuda:{device}" if type(device) is int else str(device)
+        preload, ahead = _arguments.flag("preload", preload), _arguments.integer("ahead", ahead, least=1)
+        return self._then(self._native.to_device(name, preload, ahead), "to_device", name, preload=preload, ahead=ahead)
+
 
 class _Padding(NamedTuple):
     """The checked options, under their own names."""

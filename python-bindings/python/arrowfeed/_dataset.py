@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-from . import _arguments, _frameworks, _ranks, _recipe
+from . import _arguments, _recipe
 from ._batching import BatchingVerbs
 from ._exports import Exports
 from ._finishing import Transform
-from ._loader import Loader, Options
+from ._loader import Loader, checked
 from ._mapping import MappingVerbs
 from ._readers import Readers
 from ._relational import RelationalVerbs
@@ -46,7 +46,10 @@ class Dataset(MappingVerbs, BatchingVerbs, RelationalVerbs, StatisticalVerbs, Re
         return self._then(self._native.rename(pairs), "rename", given)
 
     def cast(self, types: pa.Schema | Mapping[str, Any] | None = None, /, **more: Any) -> Dataset:
-        """Changes the types of columns: `cast({"x": pyarrow.int32()})` or `cast(x="int32")`."""
+        """Changes the types of columns: `cast({"x": pyarrow.int32()})` or `cast(x="int32")`.
+
+        A number type that is asked of lists or tensors is meant for their values.
+        """
         first = _arguments.schema("cast()", {} if types is None else types)
         fields = pa.schema([*first, *_arguments.schema("cast()", more)])
         return self._then(self._native.cast(fields), "cast", fields)
@@ -109,7 +112,7 @@ class Dataset(MappingVerbs, BatchingVerbs, RelationalVerbs, StatisticalVerbs, Re
 
     def loader(
         self,
-        framework: Literal["numpy", "torch", "jax", "tensorflow", "paddle", "arrow"] = "numpy",
+        framework: Literal["numpy", "torch", "jax", "tensorflow", "paddle", "cupy", "arrow"] = "numpy",
         *,
         rank: int | None = None,
         world_size: int | None = None,
@@ -117,6 +120,7 @@ class Dataset(MappingVerbs, BatchingVerbs, RelationalVerbs, StatisticalVerbs, Re
         seed: int | None = None,
         threads: int | None = None,
         prefetch: str | int | None = None,
+        pin_memory: bool = False,
         on_error: Literal["raise", "replace"] = "raise",
         transform: Transform | None = None,
     ) -> Loader:
@@ -126,7 +130,8 @@ class Dataset(MappingVerbs, BatchingVerbs, RelationalVerbs, StatisticalVerbs, Re
 
         Args:
             framework: "arrow" yields a `pyarrow.RecordBatch`. The others yield a dict of their arrays, which you own,
-                with strings as lists, unpadded lists as `Ragged` and structs as dicts.
+                with strings as lists, unpadded lists as `Ragged` and structs as dicts. After `to_device` the arrays
+                are on the GPU, and the default gives `cuda.Array`, for any `from_dlpack`.
             rank: The data-parallel rank. By default that of an initialised `torch.distributed`, else `$RANK`, else 0.
             world_size: The number of such ranks, found likewise. After `shard`, both must be given.
             remainder: For the fewer than `world_size` rows that an epoch leaves over: "drop" them; "pad" with
@@ -134,19 +139,20 @@ class Dataset(MappingVerbs, BatchingVerbs, RelationalVerbs, StatisticalVerbs, Re
             seed: Drives random operators. By default the seed of the last `shuffle`, else 0.
             threads: By default, the cores that this process may use.
             prefetch: How much to prepare ahead: a size such as "64MB", or a number of bytes.
+            pin_memory: Puts the arrays in page-locked memory, for your own copies to a GPU. `to_device` needs none.
             on_error: "replace" lets a fixed other row stand in for a bad one; see `Loader.errors`.
             transform: `transform(batch, rng)` runs last, on the caller's thread, and returns what is yielded.
         """
-        if transform is not None and not callable(transform):
-            raise _arguments.wrong_type("transform", "a function of a batch and a generator", transform)
-        options = Options(
-            framework=_arguments.choice("framework", framework, _frameworks.NAMES),
-            ranks=_ranks.given(rank, world_size),
-            remainder=_arguments.choice("remainder", remainder, ("drop", "pad", "uneven")),
-            seed=None if seed is None else _arguments.seed(seed),
-            threads=None if threads is None else _arguments.integer("threads", threads, least=1, most=4096),
-            prefetch=_arguments.size("prefetch", prefetch),
-            on_error=_arguments.choice("on_error", on_error, ("raise", "replace")),
+        options = checked(
+            framework,
+            rank=rank,
+            world_size=world_size,
+            remainder=remainder,
+            seed=seed,
+            threads=threads,
+            prefetch=prefetch,
+            pin_memory=pin_memory,
+            on_error=on_error,
             transform=transform,
         )
         return Loader(self, options)

@@ -60,6 +60,10 @@ class StorageError(Error, OSError):
     """The operating system refused, or the disk or the cache is full."""
 
 
+class DeviceError(Error, RuntimeError):
+    """There is no such GPU, it is out of memory, or its driver failed."""
+
+
 class CancelledError(Error):
     """The work was cancelled."""
 
@@ -85,6 +89,7 @@ _BY_KIND: dict[str, type[Error]] = {
     "TooLarge": TooLargeError,
     "Function": FunctionError,
     "Io": StorageError,
+    "Device": DeviceError,
     "Interrupted": CancelledError,
 }
 

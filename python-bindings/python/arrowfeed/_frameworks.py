@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 
 from . import _bfloat16, _console
 from ._errors import DataError, InvalidError
+from ._native import Array
 from ._ragged import Ragged
 
-NAMES = ("numpy", "torch", "jax", "tensorflow", "paddle", "arrow")
+NAMES = ("numpy", "torch", "jax", "tensorflow", "paddle", "cupy", "arrow")
 
 Batch = dict[str, Any]
 _Array = NDArray[Any]
 
-_PACKAGES = {"paddle": "paddlepaddle"}
+_PACKAGES = {"paddle": "paddlepaddle", "cupy": "cupy-cuda12x"}
 _X64 = 'call jax.config.update("jax_enable_x64", True)'
 # Paddle reads NumPy's uint16 as bfloat16, and has few kernels for the wider unsigned types.
 _PADDLE_TYPES = {"uint16": np.int32, "uint32": np.int64, "uint64": np.int64}
@@ -27,6 +28,33 @@ _PADDLE_TYPES = {"uint16": np.int32, "uint32": np.int64, "uint64": np.int64}
 def array_converter(framework: str) -> Callable[[Any], Any] | None:
     """What the native module applies to each array, for a framework that shares NumPy's memory and types."""
     return _module("torch").from_numpy if framework == "torch" else None
+
+
+def device_converter(framework: str) -> Callable[[Array], Any] | None:
+    """What the native module applies to each array on a GPU."""
+    if framework == "numpy":
+        return None
+    module = _module(framework)
+    if framework == "torch":
+        # It works on the stream that it names, and never destroys one.
+        return module.from_dlpack  # type: ignore[no-any-return]
+
+    def to_tensorflow(array: Array) -> Any:
+        # It takes only a bare capsule, and names no stream.
+        array.wait()
+        return module.experimental.dlpack.from_dlpack(array.__dlpack__(stream=-1))
+
+    def to_other(array: Array) -> Any:
+        # JAX computes on another stream than it names, and CuPy and Paddle may destroy theirs.
+        array.use_on_any_stream()
+        return (module.dlpack if framework == "jax" else module).from_dlpack(array)
+
+    return to_tensorflow if framework == "tensorflow" else to_other
+
+
+def narrows(framework: str) -> bool:
+    """Whether the framework would cut numbers of 64 bits down to 32."""
+    return framework == "jax" and _module("jax").dtypes.canonicalize_dtype(np.int64) != np.int64
 
 
 def batch_converter(framework: str, schema: pa.Schema) -> Callable[[Batch], Batch] | None:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import itertools
 import json
 import operator
+import pickle
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-import cloudpickle
 
 from . import _arguments, _collate, _frameworks, _native, _ranks, _reading
 from ._errors import InvalidError, RowIndexError
@@ -33,6 +32,38 @@ class Options(NamedTuple):
     prefetch: str | None
     on_error: str
     transform: Transform | None
+    pin_memory: bool = False
+    # Whether to take no notice of `to_device`.
+    on_host: bool = False
+
+
+def checked(
+    framework: str = "numpy",
+    *,
+    rank: int | None = None,
+    world_size: int | None = None,
+    remainder: str = "drop",
+    seed: int | None = None,
+    threads: int | None = None,
+    prefetch: str | int | None = None,
+    pin_memory: bool = False,
+    on_error: str = "raise",
+    transform: Transform | None = None,
+) -> Options:
+    """Fails on the first argument that is wrong."""
+    if transform is not None and not callable(transform):
+        raise _arguments.wrong_type("transform", "a function of a batch and a generator", transform)
+    return Options(
+        framework=_arguments.choice("framework", framework, _frameworks.NAMES),
+        ranks=_ranks.given(rank, world_size),
+        remainder=_arguments.choice("remainder", remainder, ("drop", "pad", "uneven")),
+        seed=None if seed is None else _arguments.seed(seed),
+        threads=None if threads is None else _arguments.integer("threads", threads, least=1, most=4096),
+        prefetch=_arguments.size("prefetch", prefetch),
+        on_error=_arguments.choice("on_error", on_error, ("raise", "replace")),
+        transform=transform,
+        pin_memory=_arguments.flag("pin_memory", pin_memory),
+    )
 
 
 class Loader:
@@ -47,9 +78,15 @@ class Loader:
         """Private: call `Dataset.loader`."""
         self._dataset = dataset
         self._options = options
-        self._convert = _frameworks.array_converter(options.framework)
-        self._other = partial(_collate.other, schema=dataset.schema, convert=self._convert)
-        self._finish = Finisher(_frameworks.batch_converter(options.framework, dataset.schema), options.transform)
+        framework, uploads = options.framework, dataset._native.device() is not None and not options.on_host
+        if framework == "arrow" and (uploads or options.pin_memory):
+            raise InvalidError('framework="arrow" gives ordinary memory; choose another for to_device or pin_memory')
+        if framework == "cupy" and not uploads:
+            raise InvalidError('framework="cupy" needs batches on a GPU; call to_device("cuda") after batch')
+        self._convert = (_frameworks.device_converter if uploads else _frameworks.array_converter)(framework)
+        self._other = partial(_collate.other, schema=dataset.schema, convert=None if uploads else self._convert)
+        whole = None if uploads else _frameworks.batch_converter(framework, dataset.schema)
+        self._finish = Finisher(whole, options.transform)
         may_refuse = options.framework != "arrow" and _collate.may_refuse(dataset.schema)
         self._is_bare = not (self._finish.is_needed or may_refuse)
         self._undelivered = Undelivered()
@@ -149,7 +186,7 @@ class Loader:
         `file` is null for data in memory and for the results of queries and `flat_map`.
         """
         native, epoch = self._current(), _arguments.integer("epoch", epoch)
-        options = self._options._replace(framework="arrow", ranks=native.ranks(), transform=None)
+        options = self._options._replace(framework="arrow", ranks=native.ranks(), transform=None, pin_memory=False, on_host=True)
         return type(self._dataset)(native.lineage(epoch), Recipe(_lineage, (self._dataset, options, epoch)))
 
     def errors(self) -> Dataset:
@@ -165,19 +202,24 @@ class Loader:
         Returns:
             A dict of `batches`, the number delivered; `waited_seconds`, which the trainer spent waiting for them;
             `stages`, the seconds in each stage summed over threads, slowest first; and `slowest`, that stage's name.
+            With `to_device` or `pin_memory` there are also `pinned_bytes`, and `copied_bytes`, the part of them that
+            had to be copied into pinned memory rather than being made there.
         """
-        batches, waited, in_native = self._native.stats()
+        batches, waited, in_native, pinned, copied = self._native.stats()
         seconds = dict(in_native)
         for stage, more in self._finish.seconds.items():
             seconds[stage] = seconds.get(stage, 0.0) + more
             waited += more
         stages = dict(sorted(seconds.items(), key=lambda stage: -stage[1]))
         slowest = next((stage for stage, spent in stages.items() if spent), None)
-        return {"batches": batches, "waited_seconds": waited, "slowest": slowest, "stages": stages}
+        moved = {"pinned_bytes": pinned, "copied_bytes": copied} if "upload" in stages else {}
+        return {"batches": batches, "waited_seconds": waited, "slowest": slowest, "stages": stages, **moved}
 
     def __reduce__(self) -> tuple[Any, ...]:
+        from . import _pickling
+
         try:
-            options = cloudpickle.dumps(self._options)
+            options = _pickling.dumps(self._options)
         except Exception as error:
             raise InvalidError(f"the loader's transform cannot be pickled ({error})") from error
         return _unpickled, (self._dataset, options, self._state())
@@ -242,7 +284,16 @@ def _native_loader(dataset: Dataset, options: Options, ranks: _ranks.Ranks | Non
         remainder=options.remainder,
         seed=options.seed,
         on_error=options.on_error,
+        pin_memory=options.pin_memory,
+        narrow=_frameworks.narrows(options.framework),
+        on_host=options.on_host,
     )
+
+
+def on_host(dataset: Dataset, loader_options: Mapping[str, Any] | None = None) -> Loader:
+    """A loader of NumPy arrays, even after `to_device`. By default it gives all rows, whatever the ranks."""
+    options = checked(**({"rank": 0, "world_size": 1} if loader_options is None else loader_options))
+    return Loader(dataset, options._replace(on_host=True))
 
 
 def _lineage(dataset: Dataset, options: Options, epoch: int) -> Dataset:
@@ -250,6 +301,6 @@ def _lineage(dataset: Dataset, options: Options, epoch: int) -> Dataset:
 
 
 def _unpickled(dataset: Dataset, options: bytes, state: str) -> Loader:
-    loader = Loader(dataset, cloudpickle.loads(options))
+    loader = Loader(dataset, pickle.loads(options))
     loader._native.load_state(state)
     return loader

@@ -277,8 +277,17 @@ class Dataset:
         remainder: str | None = None,
         seed: int | None = None,
         on_error: str | None = None,
+        pin_memory: bool = False,
+        narrow: bool = False,
+        on_host: bool = False,
     ) -> Loader:
-        """Without `rank` and `world_size`, RANK and WORLD_SIZE count."""
+        """Without `rank` and `world_size`, RANK and WORLD_SIZE count.
+
+        `narrow` uploads 64 bits in 32, and `on_host` takes no notice of `to_device`.
+        """
+
+    def to_device(self, device: str, preload: bool, ahead: int) -> Dataset: ...
+    def device(self) -> str | None: ...
 
 @final
 class Scan:
@@ -328,7 +337,7 @@ class Loader:
 
     def lineage(self, epoch: int) -> Dataset: ...
     def errors(self) -> Dataset: ...
-    def stats(self) -> tuple[int, float, list[tuple[str, float]]]:
+    def stats(self) -> tuple[int, float, list[tuple[str, float]], int, int]:
         """Batches delivered, seconds waited, and seconds in each stage (summed over threads), slowest first."""
 
 @final
@@ -337,3 +346,34 @@ class ArrayEpoch:
     def __next__(self) -> dict[str, Any]: ...
     def last_key(self) -> int:
         """`key_at` of the batch delivered last."""
+
+def device_count() -> int: ...
+
+class Array:
+    """A column of a batch on a GPU. Give it to any `from_dlpack`, which shares its memory and waits for its upload."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def device(self) -> str: ...
+    def wait(self) -> None:
+        """Blocks until the values are there."""
+
+    def use_on_any_stream(self) -> None:
+        """Says that it may be used on other streams than those given to `__dlpack__`, or that those may not last."""
+
+    def to_numpy(self) -> Any:
+        """A copy on the host, with bfloat16 as its bits. It waits for the whole GPU."""
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    def __len__(self) -> int: ...

@@ -14,6 +14,7 @@ from . import _arguments, _hugging_face, _reading
 from ._arrays import to_rows
 from ._base import Base
 from ._errors import InvalidError, RowIndexError
+from ._loader import on_host
 
 if TYPE_CHECKING:
     from ._dataset import Dataset
@@ -59,14 +60,14 @@ class Readers(Base):
         if not -length <= index < length:
             raise RowIndexError(f"index {index} is out of range for {length} {'batches' if is_batched else 'rows'}")
         if is_batched:
-            return cast("Dataset", self).loader(rank=0, world_size=1).batch_at(index)
+            return on_host(cast("Dataset", self)).batch_at(index)
         (batch,) = (batch for batch in self._native.take(_arguments.indices([index], self._native.len)) if len(batch))
         return to_rows(batch)[0]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """All of epoch 0, whatever the ranks, as dicts of Python values, or of NumPy arrays after `batch`."""
         if self._native.batch_size() is not None:
-            return iter(cast("Dataset", self).loader(rank=0, world_size=1))
+            return iter(on_host(cast("Dataset", self)))
         return (
             row
             for chunk in self._native.scan()

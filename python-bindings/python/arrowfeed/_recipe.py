@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import io
+import pickle
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import cloudpickle
-import pyarrow as pa
-
-from ._arrays import is_varying
 from ._errors import InvalidError
 
 if TYPE_CHECKING:
@@ -36,24 +32,12 @@ class Recipe(NamedTuple):
         return self._replace(steps=(*self.steps, step))
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, value: object) -> Any:
-        # pyarrow pickles the type of a tensor of variable shape by a name that it cannot read back.
-        if isinstance(value, pa.BaseExtensionType) and is_varying(value):
-            return _read_type, (pa.schema([("value", value)]).serialize().to_pybytes(),)
-        return super().reducer_override(value)
-
-
-def _read_type(schema: bytes) -> pa.DataType:
-    return pa.ipc.read_schema(pa.py_buffer(schema)).field(0).type
-
-
 def dumps(recipe: Recipe) -> bytes:
     """The recipe as bytes. Unlike plain pickle, this takes lambdas and closures along."""
-    file = io.BytesIO()
+    from . import _pickling
+
     try:
-        _Pickler(file).dump(recipe)
-        return file.getvalue()
+        return _pickling.dumps(recipe)
     except Exception as error:
         raise InvalidError(
             f"the dataset cannot be pickled ({error}); if a function of it holds a lock, a connection or "
@@ -63,7 +47,7 @@ def dumps(recipe: Recipe) -> bytes:
 
 def replay(pickled: bytes) -> Dataset:
     """Makes the dataset again from the result of `dumps`."""
-    recipe: Recipe = cloudpickle.loads(pickled)
+    recipe: Recipe = pickle.loads(pickled)
     dataset = recipe.source(*recipe.arguments)
     for step in recipe.steps:
         dataset = getattr(dataset, step.verb)(*step.arguments, **step.options)

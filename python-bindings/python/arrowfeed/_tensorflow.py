@@ -12,6 +12,7 @@ import tensorflow as tf
 from . import _bfloat16, _collate
 from ._arrays import is_list, is_number, is_varying, nested_lengths, storage_type
 from ._errors import DataError, InvalidError
+from ._loader import on_host
 from ._ragged import Ragged
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def dataset(source: Dataset, epoch: int, options: dict[str, Any]) -> Any:
     """The batches, or the rows if there are none, from `epoch` on. The options are a loader's."""
     is_batched = source._native.batch_size() is not None
     batches = source if is_batched else source.batch(_ROWS_AT_A_TIME)
-    loader, schema = batches.loader("numpy", **options), batches.schema
+    loader, schema = on_host(batches, options), batches.schema
     loader.set_epoch(epoch)
     # Only a batch shows all that padding, flattening and the loader do to the columns.
     if len(loader):

@@ -35,7 +35,7 @@ class TorchDataset(torch.utils.data.Dataset):  # type: ignore[misc]
         self._finish = _frameworks.batch_converter("torch", self._dataset.schema) or dict
         self._batches: _native.Loader | None = None
         if self._dataset._native.batch_size() is not None:
-            self._batches = self._dataset._native.loader(None, None, rank=0, world_size=1)
+            self._batches = self._dataset._native.loader(None, None, rank=0, world_size=1, on_host=True)
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the order of `shuffle` and the random draws, here and in all workers. Call it before `iter`."""

@@ -35,7 +35,7 @@ if not hasattr(transformers.Trainer, "get_resumed_dataloader"):
 __all__ = ["Trainer"]
 
 _STATE_FILE = "arrowfeed_state.json"
-_LOADER_OPTIONS = ("rank", "world_size", "seed", "threads", "prefetch", "on_error", "transform")
+_LOADER_OPTIONS = ("rank", "world_size", "seed", "threads", "prefetch", "pin_memory", "on_error", "transform")
 
 
 class _Start(NamedTuple):
@@ -54,8 +54,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     the earlier ones, also on another number of processes.
 
     Args:
-        loader_options: For `Dataset.loader`: `seed`, `threads`, `prefetch`, `on_error`, `transform`, and `rank` and
-            `world_size` if the Trainer's data-parallel ones are not right. Evaluation gets no `transform`.
+        loader_options: For `Dataset.loader`: `seed`, `threads`, `prefetch`, `pin_memory`, `on_error`, `transform`, and
+            `rank` and `world_size` if the Trainer's data-parallel ones are not right. Evaluation gets no `transform`.
     """
 
     def __init__(self, *args: Any, loader_options: Mapping[str, Any] | None = None, **kwargs: Any) -> None:

@@ -1,7 +1,5 @@
 //! Building a chain.
 
-use std::any::Any;
-
 use datafusion::logical_expr::Expr;
 use datafusion::prelude::ident;
 
@@ -11,7 +9,7 @@ use super::output::{IMAGE, MASKS};
 use super::setting::Setting;
 use super::targets::BoxFormat;
 use crate::base::error::{Error, Result};
-use crate::ops::{call, kernel_of};
+use crate::ops::{call, call_of};
 
 /// Decodes image files, whatever their format, to `uint8` of height, width and channels.
 ///
@@ -147,10 +145,8 @@ impl Image {
 
 /// `image` with one more step, by its name. A built chain grows; anything else is taken for pixels.
 pub fn with_image_step(image: Expr, name: &str, settings: &[(String, Setting)]) -> Result<Expr> {
-    if let Expr::ScalarFunction(built) = &image
-        && let Some(chain) = kernel_of(&built.func).and_then(|kernel| (kernel as &dyn Any).downcast_ref::<Chain>())
-    {
-        let (mut chain, mut arguments) = (chain.clone(), built.args.clone());
+    if let Some((chain, arguments)) = call_of::<Chain>(&image) {
+        let (mut chain, mut arguments) = (chain.clone(), arguments.to_vec());
         chain.push(name, settings, &mut arguments)?;
         return Ok(call(chain, arguments));
     }

@@ -1,14 +1,14 @@
 //! A start, its steps and its end, as one function.
 
-use arrow::array::{ArrayRef, AsArray, Float64Array};
-use arrow::datatypes::{DataType, Field, FieldRef, UInt64Type};
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::logical_expr::Expr;
 
 use super::input::{Input, Start};
 use super::normalize::Normalizer;
 use super::output::End;
-use super::parameters::{Call, Step};
-use super::sample::{Sample, Shape, check_pixels};
+use super::parameters::{Call, Step, number_columns};
+use super::sample::{Shape, check_pixels};
 use super::setting::Setting;
 use super::steps::{self, ENCODE_JPEG, ENCODE_PNG, NORMALIZE, RANDOM_ERASING};
 use crate::base::buffers::Pooled;
@@ -16,14 +16,13 @@ use crate::base::error::{Error, Result};
 use crate::base::workers::share;
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::ops::FieldKernel;
-use crate::ops::draws::Draws;
 
 #[derive(Clone)]
 pub(super) struct Chain {
     name: String,
-    start: Start,
-    steps: Vec<Step>,
-    end: End,
+    pub(super) start: Start,
+    pub(super) steps: Vec<Step>,
+    pub(super) end: End,
 }
 
 impl Chain {
@@ -57,7 +56,7 @@ impl Chain {
         self.after_steps(Shape { channels: self.start.decodes, has_boxes, has_masks, ..Shape::default() }).map(drop)
     }
 
-    fn after_steps(&self, first: Shape) -> Result<Shape> {
+    pub(super) fn after_steps(&self, first: Shape) -> Result<Shape> {
         self.steps.iter().try_fold(first, |before, step| {
             let mut after = (step.spec.plan)(step, before)?;
             if let Some(size) = after.size {
@@ -71,17 +70,11 @@ impl Chain {
         })
     }
 
-    fn apply(
-        &self,
-        sample: &mut Sample,
-        arguments: &[ArrayRef],
-        columns: &[Option<Float64Array>],
-        row: usize,
-    ) -> Result<()> {
-        self.steps.iter().try_for_each(|step| {
-            let key = step.key.map_or(0, |place| arguments[place].as_primitive::<UInt64Type>().value(row));
-            Call { step, columns, row, draws: Draws::new(key) }.run(sample)
-        })
+    /// The chain of its first `count` steps, which ends in pixels.
+    pub(super) fn head(&self, count: usize) -> Self {
+        let steps = self.steps[..count].to_vec();
+        let bare = Self::new(self.start.clone());
+        Self { name: steps.last().map_or(bare.name.clone(), |step| format!("image_{}", step.spec.name)), steps, ..bare }
     }
 }
 
@@ -111,17 +104,14 @@ impl FieldKernel for Chain {
 
     fn run_on(&self, fields: &[FieldRef], arguments: &[ArrayRef], output: &Field, rows: usize) -> Result<ArrayRef> {
         let input = Input::new(&self.start, fields, arguments)?;
-        let mut columns = vec![None; arguments.len()];
-        for (_, place) in self.steps.iter().flat_map(Step::arguments) {
-            columns[place] = Some(arrow::compute::cast(&arguments[place], &DataType::Float64)?.as_primitive().clone());
-        }
+        let columns = number_columns(&self.steps, arguments)?;
         let row_bytes = self.end.row_bytes_in(output);
         let mut direct = row_bytes.map(|bytes| Pooled::new(rows * bytes));
         let mut places = direct.as_mut().zip(row_bytes).map(|(all, bytes)| all.bytes().chunks_exact_mut(bytes));
         let jobs = (0..rows).map(|row| (row, places.as_mut().and_then(Iterator::next)));
         let make = |(row, mut out): (usize, Option<&mut [u8]>)| {
             let finished = input.with_row(row, |sample| {
-                self.apply(sample, arguments, &columns, row)?;
+                self.steps.iter().try_for_each(|step| Call::new(step, arguments, &columns, row).run(sample))?;
                 self.end.finish(sample, out.as_deref_mut())
             });
             if let (Ok(None), Some(out)) = (&finished, out) {

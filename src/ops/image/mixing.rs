@@ -1,5 +1,6 @@
 //! Mixup and CutMix over a batch, and soft labels.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StructArray};
@@ -9,13 +10,14 @@ use datafusion::logical_expr::Expr;
 use half::{bf16, f16};
 
 use super::output::{IMAGE, parts_of};
+use super::passes::{FieldOf, table_field};
 use super::picture::is_planar;
 use crate::base::buffers::Pooled;
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::ops::draws::{Draws, key};
 use crate::ops::tensor::{self, Stated};
-use crate::ops::{FieldKernel, call};
+use crate::ops::{FieldKernel, call, call_of};
 
 /// Classes as `float32` vectors. `smoothing` is the share that is spread evenly over all classes.
 pub fn one_hot(labels: Expr, num_classes: usize, smoothing: f64) -> Result<Expr> {
@@ -91,7 +93,7 @@ fn check_share(name: &str, share: f64) -> Result<()> {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 struct OneHot {
     classes: usize,
     smoothing: f64,
@@ -105,20 +107,39 @@ impl OneHot {
         check_share("smoothing", smoothing).map(|()| Self { classes, smoothing })
     }
 
-    /// Each row has `own_share` of its own class, and the rest of the class of the row before.
-    fn mixed(&self, labels: &ArrayRef, own_share: f64, output: &Field) -> Result<ArrayRef> {
-        let (labels, rows) = (arrow::compute::cast(labels, &DataType::Int64)?, labels.len());
-        let mut all = Pooled::of::<f32>(rows * self.classes);
-        let values = all.values::<f32>();
-        values.fill((self.smoothing / self.classes as f64) as f32);
-        for (row, label) in labels.as_primitive::<Int64Type>().iter().enumerate() {
-            let Some(class) = label.map(|class| class as usize).filter(|&class| class < self.classes) else {
+    fn least(&self) -> f32 {
+        (self.smoothing / self.classes as f64) as f32
+    }
+
+    /// What a row's own class and that of the row before get on top of the least.
+    fn weights(&self, own_share: f64) -> [f64; 2] {
+        [own_share, 1.0 - own_share].map(|share| share * (1.0 - self.smoothing))
+    }
+
+    fn checked(&self, labels: &ArrayRef) -> Result<Vec<usize>> {
+        let check = |(row, label): (usize, Option<i64>)| {
+            label.map(|class| class as usize).filter(|&class| class < self.classes).ok_or_else(|| {
                 let (found, last) = (label.map_or("null".to_owned(), |class| class.to_string()), self.classes - 1);
                 let message = format!("a label must be from 0 to {last}, not {found}; check num_classes");
-                return Err(Error::data(message).at_element(row, rows));
-            };
-            values[row * self.classes + class] += (own_share * (1.0 - self.smoothing)) as f32;
-            values[(row + 1) % rows * self.classes + class] += ((1.0 - own_share) * (1.0 - self.smoothing)) as f32;
+                Error::data(message).at_element(row, labels.len())
+            })
+        };
+        arrow::compute::cast(labels, &DataType::Int64)?
+            .as_primitive::<Int64Type>()
+            .iter()
+            .enumerate()
+            .map(check)
+            .collect()
+    }
+
+    fn mixed(&self, labels: &ArrayRef, own_share: f64, output: &Field) -> Result<ArrayRef> {
+        let ([own, before], rows) = (self.weights(own_share), labels.len());
+        let mut all = Pooled::of::<f32>(rows * self.classes);
+        let values = all.values::<f32>();
+        values.fill(self.least());
+        for (row, class) in self.checked(labels)?.into_iter().enumerate() {
+            values[row * self.classes + class] += own as f32;
+            values[(row + 1) % rows * self.classes + class] += before as f32;
         }
         tensor::array(output.data_type(), all.finish(), rows, std::iter::empty(), None)
     }
@@ -145,12 +166,66 @@ impl FieldKernel for OneHot {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 struct Mixer {
     labels: OneHot,
     blend: Option<f64>,
     cut: Option<f64>,
     probability: f64,
+}
+
+/// How the values of an image lie.
+#[derive(Clone, Debug)]
+pub(crate) struct Blend {
+    pub(crate) planes: usize,
+    pub(crate) height: usize,
+    pub(crate) width: usize,
+    /// The values of a pixel within a plane.
+    pub(crate) depth: usize,
+    pub(crate) data_type: DataType,
+}
+
+impl Blend {
+    fn of(stated: &Stated) -> Self {
+        let sides: Vec<_> = stated.shape.iter().copied().flatten().collect();
+        let (planes, rest) = if is_planar(&stated.axes, &sides) { (sides[0], &sides[1..]) } else { (1, &sides[..]) };
+        let depth = rest.get(2).copied().unwrap_or(1);
+        Self { planes, height: rest[0], width: rest[1], depth, data_type: stated.values.clone() }
+    }
+}
+
+/// What is drawn for a batch: each image's own share in a blend, or the part that is pasted.
+#[derive(Clone, Default)]
+struct Choice {
+    blended: Option<f64>,
+    down: Range<usize>,
+    across: Range<usize>,
+}
+
+impl Choice {
+    /// How much of each image is its own.
+    fn share(&self, blend: &Blend) -> f64 {
+        self.blended.unwrap_or(1.0 - (self.across.len() * self.down.len()) as f64 / (blend.height * blend.width) as f64)
+    }
+}
+
+impl Mixer {
+    fn choose(&self, arguments: &[ArrayRef], rows: usize, blend: &Blend) -> Choice {
+        let mut draws = Draws::of(arguments).next().unwrap_or(Draws::new(0));
+        let is_mixed = draws.unit() < self.probability && rows > 1;
+        match (self.blend.filter(|_| self.cut.is_none() || draws.unit() < 0.5), self.cut) {
+            (Some(alpha), _) if is_mixed => Choice { blended: Some(draws.beta(alpha)), ..Choice::default() },
+            (_, Some(alpha)) if is_mixed => {
+                let half = 0.5 * (1.0 - draws.beta(alpha)).sqrt();
+                let [across, down] = [blend.width, blend.height].map(|side| {
+                    let (middle, reach) = (draws.below(side), (half * side as f64) as usize);
+                    middle.saturating_sub(reach)..side.min(middle + reach)
+                });
+                Choice { blended: None, down, across }
+            }
+            _ => Choice::default(),
+        }
+    }
 }
 
 impl FieldKernel for Mixer {
@@ -191,16 +266,14 @@ impl FieldKernel for Mixer {
         }
         let (stated, values) = (Stated::of_any(&fields[0])?, arguments[0].as_fixed_size_list().values().to_data());
         let own = values.buffers()[0].slice_with_length(0, values.len() * stated.values.primitive_width().unwrap_or(1));
-        let mut draws = Draws::of(arguments).next().unwrap_or(Draws::new(0));
-        let is_mixed = draws.unit() < self.probability && rows > 1;
-        let (mixed, share) = match (self.blend.filter(|_| self.cut.is_none() || draws.unit() < 0.5), self.cut) {
-            (Some(alpha), _) if is_mixed => {
-                let share = draws.beta(alpha);
-                (blended(&own, &stated.values, rows, share as f32), share)
-            }
-            (_, Some(alpha)) if is_mixed => pasted(&own, &stated, rows, draws.beta(alpha), &mut draws),
-            _ => (own, 1.0),
+        let blend = Blend::of(&stated);
+        let choice = self.choose(arguments, rows, &blend);
+        let mixed = match &choice {
+            Choice { blended: Some(share), .. } => blended(&own, &stated.values, rows, *share as f32),
+            Choice { down, across, .. } if down.is_empty() || across.is_empty() => own,
+            _ => pasted(&own, &blend, rows, &choice),
         };
+        let share = choice.share(&blend);
         let parts = parts_of(output);
         let images = tensor::array(parts[0].data_type(), mixed, rows, std::iter::empty(), None)?;
         let labels = self.labels.mixed(&arguments[1], share, &parts[1])?;
@@ -227,15 +300,8 @@ fn blended(own: &Buffer, values: &DataType, rows: usize, share: f32) -> Buffer {
     }
 }
 
-/// The images, and the share of each that is left of its own.
-fn pasted(own: &[u8], stated: &Stated, rows: usize, share: f64, draws: &mut Draws) -> (Buffer, f64) {
-    let sides: Vec<_> = stated.shape.iter().copied().flatten().collect();
-    let (planes, rest) = if is_planar(&stated.axes, &sides) { (sides[0], &sides[1..]) } else { (1, &sides[..]) };
-    let (height, width, size) = (rest[0], rest[1], own.len() / rows);
-    let [across, down] = [width, height].map(|side| {
-        let (middle, reach) = (draws.below(side), (0.5 * (1.0 - share).sqrt() * side as f64) as usize);
-        middle.saturating_sub(reach)..side.min(middle + reach)
-    });
+fn pasted(own: &[u8], &Blend { planes, height, width, .. }: &Blend, rows: usize, choice: &Choice) -> Buffer {
+    let (Choice { down, across, .. }, size) = (choice, own.len() / rows);
     let (mut all, pixel) = (Pooled::new(own.len()), size / (planes * height * width));
     for (row, out) in all.bytes().chunks_exact_mut(size).enumerate() {
         out.copy_from_slice(&own[row * size..][..size]);
@@ -245,5 +311,59 @@ fn pasted(own: &[u8], stated: &Stated, rows: usize, share: f64, draws: &mut Draw
             out[part.clone()].copy_from_slice(&other[part]);
         }
     }
-    (all.finish(), 1.0 - (across.len() * down.len()) as f64 / (height * width) as f64)
+    all.finish()
+}
+
+/// Mixup, CutMix or `one_hot`, taken apart for the GPU.
+pub(crate) struct Mixed {
+    /// `one_hot` has none.
+    pub(crate) images: Option<(Expr, Blend)>,
+    pub(crate) classes: usize,
+    pub(crate) least: f32,
+    /// The draws and the labels, which the host works out.
+    pub(crate) table: Expr,
+}
+
+pub(crate) fn mixed(expr: &Expr, field_of: FieldOf) -> Result<Option<Mixed>> {
+    let (labels, images, table) = match (call_of::<OneHot>(expr), call_of::<Mixer>(expr)) {
+        (Some((&labels, arguments)), _) => (labels, None, call(MixTable(labels, None), arguments.to_vec())),
+        (_, Some((&mixer, arguments))) => {
+            let blend = Blend::of(&Stated::of_any(&*field_of(&arguments[0])?)?);
+            let table = call(MixTable(mixer.labels, Some((mixer, blend.clone()))), arguments[1..].to_vec());
+            (mixer.labels, Some((arguments[0].clone(), blend)), table)
+        }
+        _ => return Ok(None),
+    };
+    Ok(Some(Mixed { images, classes: labels.classes, least: labels.least(), table }))
+}
+
+/// Gives the numbers that the kernel `mix` describes.
+#[derive(Debug)]
+struct MixTable(OneHot, Option<(Mixer, Blend)>);
+
+impl FieldKernel for MixTable {
+    fn name(&self) -> &str {
+        "draws_for_the_gpu"
+    }
+
+    fn fingerprint(&self) -> Fingerprint {
+        Fingerprinter::new(self.name()).debug(self).finish()
+    }
+
+    fn output_field(&self, _: &[FieldRef]) -> Result<Field> {
+        table_field(8)
+    }
+
+    fn run_on(&self, _: &[FieldRef], arguments: &[ArrayRef], output: &Field, rows: usize) -> Result<ArrayRef> {
+        let (Choice { blended, down, across }, share) =
+            self.1.as_ref().map_or((Choice::default(), 1.0), |(mixer, blend)| {
+                let choice = mixer.choose(arguments, rows, blend);
+                (choice.clone(), choice.share(blend))
+            });
+        let [top, bottom, left, right] = [down.start, down.end, across.start, across.end].map(|edge| edge as f64);
+        let [own, before] = self.0.weights(share);
+        let row = |class: usize| [blended.unwrap_or(1.0), top, bottom, left, right, class as f64, own, before];
+        let numbers: Vec<_> = self.0.checked(&arguments[0])?.into_iter().flat_map(row).collect();
+        tensor::array(output.data_type(), numbers.into(), rows, std::iter::empty(), None)
+    }
 }

@@ -24,8 +24,8 @@ pub(super) struct Normalizer {
     pub(super) deviation: Numbers,
     pub(super) is_planar: bool,
     pub(super) dtype: &'static str,
-    scale: [f32; 4],
-    shift: [f32; 4],
+    pub(super) scale: [f32; 4],
+    pub(super) shift: [f32; 4],
 }
 
 impl Normalizer {

@@ -2,7 +2,8 @@
 
 use std::ops::Deref;
 
-use arrow::array::{Array, Float64Array};
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array};
+use arrow::datatypes::{DataType, UInt64Type};
 use datafusion::logical_expr::Expr;
 
 use super::sample::{Sample, Shape};
@@ -232,6 +233,11 @@ impl Step {
         })
     }
 
+    /// The places of all its arguments, which follow one another.
+    pub(super) fn places(&self) -> impl Iterator<Item = usize> {
+        self.arguments().map(|(_, place)| place).chain(self.key)
+    }
+
     pub(super) fn identity(&self) -> impl std::fmt::Debug {
         (self.spec.name, self.key, self.bound.iter().map(|bound| (&bound.numbers, bound.word)).collect::<Vec<_>>())
     }
@@ -286,7 +292,21 @@ pub(super) struct Call<'a> {
     pub(super) draws: Draws,
 }
 
-impl Call<'_> {
+/// The arguments that give `steps` numbers, each at its place.
+pub(super) fn number_columns(steps: &[Step], arguments: &[ArrayRef]) -> Result<Vec<Option<Float64Array>>> {
+    let mut columns = vec![None; arguments.len()];
+    for (_, place) in steps.iter().flat_map(Step::arguments) {
+        columns[place] = Some(arrow::compute::cast(&arguments[place], &DataType::Float64)?.as_primitive().clone());
+    }
+    Ok(columns)
+}
+
+impl<'a> Call<'a> {
+    pub(super) fn new(step: &'a Step, arguments: &[ArrayRef], columns: &'a [Option<Float64Array>], row: usize) -> Self {
+        let key = step.key.map_or(0, |place| arguments[place].as_primitive::<UInt64Type>().value(row));
+        Self { step, columns, row, draws: Draws::new(key) }
+    }
+
     pub(super) fn run(mut self, sample: &mut Sample) -> Result<()> {
         let Step { spec, bound, key, varies } = self.step;
         for Bound { parameter, .. } in bound.iter().filter(|_| *varies) {

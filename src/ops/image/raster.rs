@@ -73,7 +73,7 @@ enum Store<'a> {
 pub(super) struct Raster<'a> {
     store: Store<'a>,
     stored_width: usize,
-    window: Rect,
+    pub(super) window: Rect,
     is_mirrored: bool,
     pub(super) channels: usize,
 }

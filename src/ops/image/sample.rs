@@ -45,6 +45,8 @@ pub(super) struct Sample<'a> {
     /// `Some` from `normalize` on.
     pub(super) patches: Option<Vec<Patch>>,
     pub(super) most_pixels: u64,
+    /// If there is one, the image has no pixels, and each step adds the numbers from which the GPU does its work.
+    pub(super) record: Option<Vec<f64>>,
 }
 
 pub(super) fn check_pixels((height, width): (usize, usize), most: u64) -> Result<()> {
@@ -59,7 +61,16 @@ pub(super) fn check_pixels((height, width): (usize, usize), most: u64) -> Result
 
 impl<'a> Sample<'a> {
     pub(super) fn new(image: Raster<'a>, most_pixels: u64) -> Self {
-        Self { image, objects: Vec::new(), masks: Vec::new(), has_mask_per_box: false, patches: None, most_pixels }
+        let (objects, masks) = Default::default();
+        Self { image, objects, masks, has_mask_per_box: false, patches: None, most_pixels, record: None }
+    }
+
+    /// Whether a step that gives `size` has been recorded, and so has nothing left to do.
+    pub(super) fn recorded(&mut self, size: (usize, usize), numbers: &[&[f64]]) -> bool {
+        let Some(record) = &mut self.record else { return false };
+        record.extend(numbers.iter().copied().flatten());
+        self.image = Raster::borrowed(&[], size.0, size.1, self.image.channels);
+        true
     }
 
     /// Changes the image and the masks to `size`. `change` is told whether it has a mask.

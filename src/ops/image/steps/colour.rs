@@ -17,20 +17,25 @@ pub(super) const STEPS: &[Spec] = &[
     Spec {
         name: "brightness",
         parameters: FACTOR,
-        apply: |sample, call| by_factor(brightness, sample, call),
+        apply: |sample, call| tone(0, sample, call.number("factor")),
         ..COLOUR
     },
-    Spec { name: "contrast", parameters: FACTOR, apply: |sample, call| by_factor(contrast, sample, call), ..COLOUR },
+    Spec {
+        name: "contrast",
+        parameters: FACTOR,
+        apply: |sample, call| tone(1, sample, call.number("factor")),
+        ..COLOUR
+    },
     Spec {
         name: "saturation",
         parameters: FACTOR,
-        apply: |sample, call| by_factor(saturation, sample, call),
+        apply: |sample, call| tone(2, sample, call.number("factor")),
         ..COLOUR
     },
     Spec {
         name: "hue",
         parameters: &[Parameter::number("factor", -0.5, 0.5)],
-        apply: |sample, call| by_factor(hue, sample, call),
+        apply: |sample, call| tone(3, sample, call.number("factor")),
         ..COLOUR
     },
     Spec {
@@ -100,18 +105,27 @@ pub(super) fn by_factor(adjust: Adjust, sample: &mut Sample, call: &Call) -> Res
     adjust(&mut sample.image, call.number("factor") as f32)
 }
 
+/// In the order of the GPU's `Tone`, which starts with one that changes nothing.
+pub(in crate::ops::image) const TONES: [&str; 4] = ["brightness", "contrast", "saturation", "hue"];
+
+fn tone(nth: usize, sample: &mut Sample, factor: f64) -> Result<()> {
+    if sample.recorded(sample.image.size(), &[&[nth as f64 + 1.0, factor]]) {
+        return Ok(());
+    }
+    [brightness, contrast, saturation, hue][nth](&mut sample.image, factor as f32)
+}
+
 fn color_jitter(sample: &mut Sample, call: &mut Call) -> Result<()> {
-    let mut changes: [(&str, Adjust); 4] =
-        [("brightness", brightness), ("contrast", contrast), ("saturation", saturation), ("hue", hue)];
+    let mut changes = [0, 1, 2, 3].map(|nth| (TONES[nth], nth));
     (1..4).for_each(|last| changes.swap(last, call.draws.below(last + 1)));
-    for (name, adjust) in changes {
+    for (name, nth) in changes {
         let (least, most) = match *call.numbers(name) {
             [least, most] => (least, most),
             [] | [0.0] => continue,
             [reach] if name == "hue" => (-reach, reach),
             [reach, ..] => ((1.0 - reach).max(0.0), 1.0 + reach),
         };
-        adjust(&mut sample.image, call.draws.between(least, most) as f32)?;
+        tone(nth, sample, call.draws.between(least, most))?;
     }
     Ok(())
 }

@@ -68,6 +68,9 @@ pub(super) const STEPS: &[Spec] = &[
 
 fn mirror(sample: &mut Sample, _: &mut Call) -> Result<()> {
     let width = sample.image.size().1 as f64;
+    if sample.recorded(sample.image.size(), &[&[0.0, width - 1.0, 1.0, -1.0], &[0.0; 4]]) {
+        return Ok(());
+    }
     sample.masks.iter_mut().chain([&mut sample.image]).for_each(|raster| raster.mirror());
     sample.move_boxes(|x, y| (width - x, y));
     Ok(())
@@ -75,6 +78,9 @@ fn mirror(sample: &mut Sample, _: &mut Call) -> Result<()> {
 
 fn turn_upside_down(sample: &mut Sample, _: &mut Call) -> Result<()> {
     let size = sample.image.size();
+    if sample.recorded(size, &[&[size.0 as f64 - 1.0, 0.0, -1.0, 1.0], &[0.0; 4]]) {
+        return Ok(());
+    }
     sample.move_boxes(|x, y| (x, size.0 as f64 - y));
     sample.reshape(size, |raster, _| raster.turn_upside_down())
 }
@@ -115,6 +121,9 @@ fn cut(sample: &mut Sample, corner: (i64, i64), size: (usize, usize), call: &Cal
 pub(super) fn frame(sample: &mut Sample, corner: (i64, i64), size: (usize, usize), call: &Call) -> Result<()> {
     let ((top, left), from) = (corner, sample.image.size());
     let (fill, mode) = (sample.per_channel("fill", &call.numbers("fill"))?, call.word("padding_mode"));
+    if sample.recorded(size, &[&[top as f64, left as f64, 1.0, 1.0], &fill]) {
+        return Ok(());
+    }
     if top >= 0 && left >= 0 && top as usize + size.0 <= from.0 && left as usize + size.1 <= from.1 {
         sample.crop(Rect { top: top as usize, left: left as usize, height: size.0, width: size.1 });
         return Ok(());

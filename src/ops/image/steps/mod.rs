@@ -10,6 +10,7 @@ mod policies;
 mod resize;
 mod warps;
 
+pub(super) use colour::TONES;
 pub(super) use ends::{ENCODE_JPEG, ENCODE_PNG, NORMALIZE};
 pub(super) use erasing::{RANDOM_ERASING, erase};
 pub(super) use resize::resample;

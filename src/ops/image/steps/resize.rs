@@ -88,7 +88,10 @@ fn draw_part((height, width): (usize, usize), call: &mut Call) -> Rect {
 }
 
 fn resize(sample: &mut Sample, size: (usize, usize), interpolation: &str) -> Result<()> {
-    let (height, width) = sample.image.size();
+    let Rect { top, left, height, width } = sample.image.window;
+    if sample.recorded(size, &[&[top, height, left, width].map(|number| number as f64)]) {
+        return Ok(());
+    }
     let for_masks = if interpolation == "nearest_exact" { interpolation } else { "nearest" };
     sample.reshape(size, |raster, is_mask| resample(raster, size, if is_mask { for_masks } else { interpolation }))?;
     sample.move_boxes(|x, y| (x * size.1 as f64 / width as f64, y * size.0 as f64 / height as f64));

@@ -217,6 +217,9 @@ fn random_perspective(sample: &mut Sample, call: &mut Call) -> Result<()> {
 fn warp(sample: &mut Sample, forward: Matrix, size: (usize, usize), call: &Call) -> Result<()> {
     let back = forward.inverse().ok_or_else(|| Error::data("this shear flattens the image; use a smaller angle"))?;
     let (fill, from) = (sample.per_channel("fill", &call.numbers("fill"))?, sample.image.size());
+    if sample.recorded(size, &[back.0.as_flattened(), &fill]) {
+        return Ok(());
+    }
     let is_smooth = call.word("interpolation") == "bilinear";
     sample.reshape(size, |raster, is_mask| {
         let (fill, channels) = (if is_mask { [0.0; 4] } else { fill.map(|value| value as f32) }, raster.channels);

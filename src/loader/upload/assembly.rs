@@ -1,0 +1,178 @@
+//! From what the host made for a batch to the buffers that are sent, and the kernels that finish it.
+
+use std::collections::{HashMap, HashSet};
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::buffer::Buffer;
+use arrow::datatypes::{DataType, FieldRef, UInt64Type};
+
+use super::narrowing::narrowed;
+use super::preload::{Preloaded, Table};
+use crate::base::error::{Error, Result};
+use crate::device::{At, Lists, Padding, Work};
+use crate::loader::batch::Dense;
+use crate::loader::columns::{Column, Columns, Tensor, into_column, map_all, offsets_tensor, tensor};
+use crate::plan::batch::{Batching, Side, padding};
+use crate::plan::columns::public_name;
+use crate::plan::device::{ROW_NUMBERS, Value};
+
+pub(super) struct Assembly<'a> {
+    batch: &'a RecordBatch,
+    preloaded: &'a Preloaded,
+    narrows: bool,
+    work: Work,
+    /// The host's columns that have been sent. Each goes once, however many operators read it.
+    sent: HashMap<&'a str, Column<At>>,
+}
+
+impl<'a> Assembly<'a> {
+    pub(super) fn new(batch: &'a RecordBatch, preloaded: &'a Preloaded, narrows: bool) -> Self {
+        Self { batch, preloaded, narrows, work: Work::default(), sent: HashMap::new() }
+    }
+
+    pub(super) fn all(mut self, outputs: &'a [(FieldRef, Value)]) -> Result<(Work, Columns<At>)> {
+        let (columns, mut taken) = (self.columns(outputs)?, HashSet::new());
+        // A write to one column must not show in another.
+        let mut apart = |at| match at {
+            At::Sent(nth) if !taken.insert(nth) => Ok(self.work.send(self.work.sent[nth].clone())),
+            own => Ok(own),
+        };
+        let columns = map_all(columns, &mut |tensor| tensor.at(&mut apart))?;
+        Ok((self.work, columns))
+    }
+
+    fn columns(&mut self, values: &'a [(FieldRef, Value)]) -> Result<Columns<At>> {
+        let column = |(field, value): &'a (FieldRef, Value)| {
+            Ok((field.clone(), self.column(value).map_err(|error| error.in_column(field.name()))?))
+        };
+        values.iter().map(column).collect()
+    }
+
+    fn host(&self, name: &str) -> Result<(&'a FieldRef, &'a ArrayRef)> {
+        let index = self.batch.schema_ref().index_of(name)?;
+        Ok((&self.batch.schema_ref().fields()[index], self.batch.column(index)))
+    }
+
+    /// `name` is given for what the user sees, which may have to be narrowed.
+    fn send_tensor(&mut self, tensor: Tensor<Buffer>, name: Option<&str>) -> Result<Tensor<At>> {
+        let tensor = if let Some(name) = name.filter(|_| self.narrows) { narrowed(tensor, name)? } else { tensor };
+        tensor.at(|buffer| Ok(self.work.send(buffer)))
+    }
+
+    fn send(&mut self, name: &'a str, is_the_users: bool) -> Result<Column<At>> {
+        if let Some(known) = self.sent.get(name) {
+            return Ok(known.clone());
+        }
+        let (field, array) = self.host(name)?;
+        let public = is_the_users.then(|| public_name(field).unwrap_or(name));
+        let column = into_column(field, array, true)?.map(&mut |tensor| self.send_tensor(tensor, public))?;
+        Ok(self.sent.entry(name).or_insert(column).clone())
+    }
+
+    fn table(&mut self, name: &'a str) -> Result<At> {
+        Ok(dense(self.send(name, false)?)?.memory)
+    }
+
+    fn column(&mut self, value: &'a Value) -> Result<Column<At>> {
+        let rows = self.batch.num_rows();
+        let made = |data_type, shape: &[usize], memory| {
+            Column::Dense(Tensor { data_type, shape: [&[rows], shape].concat(), memory })
+        };
+        Ok(match value {
+            Value::Sent(field) => self.send(field.name(), true)?,
+            Value::Kept(field) => match self.preloaded.table(field)? {
+                table if table.starts.is_some() => self.ragged(table, public_name(field))?,
+                table => {
+                    let numbers = self.table(ROW_NUMBERS)?;
+                    made(
+                        table.data_type.clone(),
+                        &table.shape,
+                        self.work.gather(table.at, table.item_bytes(), numbers, rows),
+                    )
+                }
+            },
+            Value::Padded { lists, batching, value } => self.padded(self.preloaded.table(lists)?, batching, *value)?,
+            Value::Widened(input, to) => {
+                let input = self.column(input)?;
+                let mut widen = |tensor: Tensor<At>| match tensor.data_type == *to {
+                    true => tensor,
+                    false => {
+                        let memory =
+                            self.work.widen(tensor.memory, tensor.shape.iter().product(), &tensor.data_type, to);
+                        Tensor { data_type: to.clone(), memory, ..tensor }
+                    }
+                };
+                match input {
+                    Column::Ragged(values, offsets) => Column::Ragged(widen(values), offsets),
+                    Column::Number(_) => return Err(Error::invalid("this number stays on the host; do not cast it")),
+                    other => Column::Dense(widen(dense(other)?)),
+                }
+            }
+            Value::Images { pixels, passes, table } => {
+                let pixels = dense(self.column(pixels)?)?;
+                let table = table.as_ref().map_or(Ok(At::Plain(0)), |table| self.table(table.name()))?;
+                if pixels.shape.iter().product::<usize>() != rows * passes.size.0 * passes.size.1 * passes.channels {
+                    return Err(Error::data("these images do not have the shape that their column states"));
+                }
+                let (data_type, shape) = passes.result();
+                made(data_type, &shape, self.work.images(pixels.memory, rows, passes, table))
+            }
+            Value::Mixed { images, blend, table } => {
+                let (images, table) = (dense(self.column(images)?)?, self.table(table.name())?);
+                Column::Dense(images.at(|images| Ok(self.work.mix(images, rows, blend, table)))?)
+            }
+            Value::SoftLabels { classes, least, table } => {
+                let table = self.table(table.name())?;
+                made(DataType::Float32, &[*classes], self.work.soft_labels(rows, *classes, *least, table))
+            }
+            Value::Fields(fields) => Column::Fields(self.columns(fields)?),
+            Value::Field(whole, name) => match self.column(whole)? {
+                Column::Fields(parts) => parts.into_iter().find(|(own, _)| own.name() == name).map(|(_, part)| part),
+                Column::Other(parts) => parts.as_struct().column_by_name(name).cloned().map(Column::Other),
+                _ => None,
+            }
+            .ok_or_else(|| Error::internal("a struct lacks its field"))?,
+        })
+    }
+
+    /// The first value and the number of values of each of the batch's rows.
+    fn spans(&self, table: &Table) -> Result<Vec<(usize, usize)>> {
+        let numbers = self.host(ROW_NUMBERS)?.1.as_primitive::<UInt64Type>().values();
+        Ok(numbers.iter().map(|&row| table.span(row as usize)).collect())
+    }
+
+    fn ragged(&mut self, table: &Table, name: Option<&str>) -> Result<Column<At>> {
+        let (spans, mut offsets) = (self.spans(table)?, vec![0]);
+        spans
+            .iter()
+            .for_each(|(_, len)| offsets.push(offsets[offsets.len() - 1] + (len / table.item_len().max(1)) as i64));
+        let shape = [&[offsets[spans.len()] as usize], &table.shape[..]].concat();
+        let lists = Lists { values: Some(table.at), value_bytes: table.value_bytes(), spans };
+        let values = Tensor { data_type: table.data_type.clone(), shape, memory: self.work.spread(lists, None) };
+        Ok(Column::Ragged(values, self.send_tensor(offsets_tensor(offsets), name)?))
+    }
+
+    /// With a `value`, the padded lists. Without one, their mask.
+    fn padded(&mut self, table: &Table, batching: &Batching, value: Option<f64>) -> Result<Column<At>> {
+        let spans = self.spans(table)?;
+        let shape = vec![spans.len(), batching.width(spans.iter().map(|&(_, len)| len))?];
+        let (data_type, values) = match value {
+            Some(_) => (table.data_type.clone(), Some(table.at)),
+            None => (if self.narrows { DataType::Int32 } else { DataType::Int64 }, None),
+        };
+        let value_bytes = data_type.primitive_width().unwrap_or(1);
+        let fill = tensor(Dense { values: padding(value.unwrap_or(0.0), &data_type, 1)?, shape: Vec::new() }).memory;
+        let bits = fill[..value_bytes].iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+        let padding = Padding { width: shape[1], is_left: batching.pad_side == Side::Left, bits };
+        let memory = self.work.spread(Lists { values, value_bytes, spans }, Some(padding));
+        Ok(Column::Dense(Tensor { data_type, shape, memory }))
+    }
+}
+
+fn dense(column: Column<At>) -> Result<Tensor<At>> {
+    if let Column::Dense(tensor) = column {
+        Ok(tensor)
+    } else {
+        Err(Error::internal("an operator was given no tensor"))
+    }
+}

@@ -1,0 +1,150 @@
+//! Rows that stay on the GPU.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
+use arrow::buffer::Buffer;
+use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::logical_expr::LogicalPlan;
+
+use super::narrowing::narrowed;
+use crate::base::error::{Error, Result};
+use crate::base::notice::Progress;
+use crate::base::size::counted;
+use crate::base::workers::Workers;
+use crate::device::{At, Conveyor};
+use crate::exec;
+use crate::format::Demand;
+use crate::loader::columns::{Column, Tensor, into_column};
+use crate::order::{Slot, cut};
+use crate::plan::columns::public_name;
+use crate::plan::schema_of;
+
+const TASK_BYTES: usize = 4 << 20;
+/// Stands for the length of a list, which is not known before it is read.
+const ITEMS_GUESSED: usize = 512;
+
+/// One column. An item is a row, unless the rows are lists.
+pub(super) struct Table {
+    pub(super) at: At,
+    pub(super) data_type: DataType,
+    /// That of an item.
+    pub(super) shape: Vec<usize>,
+    /// Where each list starts among the items, and where the last one ends.
+    pub(super) starts: Option<Vec<usize>>,
+}
+
+impl Table {
+    pub(super) fn value_bytes(&self) -> usize {
+        self.data_type.primitive_width().unwrap_or(1)
+    }
+
+    pub(super) fn item_len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub(super) fn item_bytes(&self) -> usize {
+        self.item_len() * self.value_bytes()
+    }
+
+    /// A row's first value, and its number of values.
+    pub(super) fn span(&self, row: usize) -> (usize, usize) {
+        let (start, end) = self.starts.as_ref().map_or((row, row + 1), |starts| (starts[row], starts[row + 1]));
+        (start * self.item_len(), (end - start) * self.item_len())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Preloaded(HashMap<String, Table>);
+
+impl Preloaded {
+    pub(super) fn table(&self, field: &Field) -> Result<&Table> {
+        self.0.get(field.name()).ok_or_else(|| Error::internal("a column was not preloaded"))
+    }
+}
+
+/// Some rows of a column: their values and, if they are lists, their offsets.
+type Piece = (Tensor<Buffer>, Option<Buffer>);
+
+fn piece(field: &Field, array: &ArrayRef, narrows: bool) -> Result<Piece> {
+    let name = public_name(field).unwrap_or(field.name());
+    let convert = || {
+        let (values, offsets) = match into_column(field, array, true)? {
+            Column::Dense(values) => (values, None),
+            Column::Ragged(values, offsets) => (values, Some(offsets.memory)),
+            _ => return Err(Error::internal("this column cannot be preloaded")),
+        };
+        Ok((if narrows { narrowed(values, name)? } else { values }, offsets))
+    };
+    convert().map_err(|error| error.in_column(name))
+}
+
+/// Shows `visit` all rows of `columns`, in order, with the place of each column.
+fn read(
+    plan: &LogicalPlan,
+    columns: &[usize],
+    (task_rows, narrows): (u64, bool),
+    mut visit: impl FnMut(usize, Piece) -> Result<()>,
+) -> Result<()> {
+    let node = exec::lower(plan, columns, Demand::ALL)?;
+    let (progress, tasks) = (Progress::new("Preloading", node.len()), cut(0..node.len(), task_rows));
+    let mut all = Workers::new(None)?.map(tasks, move |rows| {
+        let slots = Slot::in_epoch(0, rows);
+        let mut rest = &slots[..];
+        let pieces = |batch: RecordBatch| {
+            let own = rest.split_off(..batch.num_rows()).unwrap_or_default();
+            let each = |(field, array): (&FieldRef, _)| piece(field, array, narrows);
+            let pieces = batch.schema_ref().fields().iter().zip(batch.columns()).map(each).collect::<Result<Vec<_>>>();
+            pieces.map_err(|error| exec::blame(&*node, own, error))
+        };
+        progress.advance(slots.len() as u64);
+        exec::read_all(&*node, &slots)?.into_iter().map(pieces).collect::<Result<Vec<_>>>()
+    });
+    let remedy = "preload reads every row; leave bad ones out with cache(on_error=\"skip\")";
+    all.try_for_each(|batches| {
+        let batches = batches.map_err(|error| if error.is_about_a_row() { error.noting(remedy) } else { error })?;
+        batches
+            .into_iter()
+            .flat_map(|pieces| columns.iter().copied().zip(pieces))
+            .try_for_each(|(at, own)| visit(at, own))
+    })
+}
+
+/// Fails with the sizes if the rows do not fit, and does so before any tensor is read.
+pub(super) fn load(conveyor: &Conveyor, plan: &LogicalPlan, narrows: bool) -> Result<Preloaded> {
+    let (schema, rows) = (schema_of(plan), exec::lower(plan, &[], Demand::ALL)?.len() as usize);
+    let empty = |field: &Arc<Field>| {
+        let (Tensor { data_type, shape, .. }, offsets) = piece(field, &new_empty_array(field.data_type()), narrows)?;
+        Ok(Table { at: At::Plain(0), data_type, shape: shape[1..].to_vec(), starts: offsets.map(|_| vec![0]) })
+    };
+    let mut tables = schema.fields().iter().map(empty).collect::<Result<Vec<_>>>()?;
+    let guessed = |table: &Table| table.item_bytes() * if table.starts.is_some() { ITEMS_GUESSED } else { 1 };
+    let how = ((TASK_BYTES / tables.iter().map(guessed).sum::<usize>().max(8)).clamp(1, 1 << 16) as u64, narrows);
+    let lists: Vec<_> = (0..tables.len()).filter(|&column| tables[column].starts.is_some()).collect();
+    if !lists.is_empty() {
+        read(plan, &lists, how, |column, (_, offsets)| {
+            if let (Some(starts), Some(offsets)) = (&mut tables[column].starts, offsets) {
+                let before = starts[starts.len() - 1];
+                starts.extend(offsets.typed_data::<i64>()[1..].iter().map(|&end| before + end as usize));
+            }
+            Ok(())
+        })?;
+    }
+    let items = |table: &Table| table.starts.as_ref().map_or(rows, |starts| starts[rows]);
+    let sizes: Vec<_> = tables.iter().map(|table| items(table).saturating_mul(table.item_bytes())).collect();
+    let addresses = conveyor.reserve(&format!("preloading {}", counted(rows as u64, "row")), &sizes)?;
+    let mut filled = vec![0; tables.len()];
+    let changed = || Error::data("a function gave other lists when it was called again; call cache() before shuffle");
+    read(plan, &exec::all_columns(plan), how, |column, (values, _)| {
+        let to = addresses[column] + filled[column] as u64;
+        filled[column] += values.memory.len();
+        // SAFETY: the check keeps the values within their part.
+        if filled[column] > sizes[column] { Err(changed()) } else { unsafe { conveyor.store(values.memory, to) } }
+    })?;
+    if filled != sizes {
+        return Err(changed());
+    }
+    let placed = tables.into_iter().zip(addresses).map(|(table, address)| Table { at: At::Plain(address), ..table });
+    Ok(Preloaded(schema.fields().iter().map(|field| field.name().clone()).zip(placed).collect()))
+}

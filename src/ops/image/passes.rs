@@ -1,0 +1,256 @@
+//! The last steps of a chain as passes of the GPU over a batch.
+//!
+//! The host still runs the steps, on an image without pixels, and so makes the very draws that it would make for
+//! itself. What they record is a table with a row of numbers for each image.
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::logical_expr::{Expr, lit};
+
+use super::chain::Chain;
+use super::output::End;
+use super::parameters::{Call, Step, number_columns};
+use super::raster::Raster;
+use super::sample::Sample;
+use super::steps::{NORMALIZE, TONES};
+use crate::base::error::{Error, Result};
+use crate::cache::{Fingerprint, Fingerprinter};
+use crate::ops::tensor::{self, Stated};
+use crate::ops::{FieldKernel, call, call_of};
+
+/// These have the order of their namesakes in the kernels.
+const EDGES: [&str; 4] = ["constant", "edge", "reflect", "symmetric"];
+const FILTERS: [&str; 5] = ["bilinear", "nearest", "nearest_exact", "bicubic", "lanczos"];
+
+pub(crate) type FieldOf<'a> = &'a dyn Fn(&Expr) -> Result<FieldRef>;
+type Size = (usize, usize);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Kind {
+    Frame { edge: usize },
+    Resize { filter: usize, is_across: bool },
+    Warp { is_smooth: bool },
+    Tone { needs_mean: bool },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pass {
+    pub(crate) kind: Kind,
+    /// That of its result.
+    pub(crate) size: Size,
+}
+
+impl Kind {
+    pub(crate) fn numbers(self) -> usize {
+        match self {
+            Self::Frame { .. } => 8,
+            Self::Warp { .. } => 13,
+            Self::Resize { .. } | Self::Tone { .. } => 2,
+        }
+    }
+}
+
+impl Pass {
+    /// The numbers with which it leaves an image as it is.
+    fn record_nothing(&self, record: &mut Vec<f64>) {
+        let end = record.len() + self.kind.numbers();
+        match self.kind {
+            Kind::Frame { .. } => record.extend([0.0, 0.0, 1.0, 1.0]),
+            Kind::Resize { is_across, .. } => {
+                record.extend([0.0, if is_across { self.size.1 } else { self.size.0 } as f64])
+            }
+            Kind::Warp { .. } => record.extend([1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0]),
+            Kind::Tone { .. } => {}
+        }
+        record.resize(end, 0.0);
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Normalizing {
+    /// Four scales and four shifts.
+    pub(crate) terms: [f32; 8],
+    pub(crate) is_planar: bool,
+    pub(crate) data_type: DataType,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Passes {
+    /// That of the images that go in.
+    pub(crate) size: Size,
+    pub(crate) channels: usize,
+    pub(crate) all: Vec<Pass>,
+    pub(crate) normalizing: Option<Normalizing>,
+    pub(crate) steps: Vec<&'static str>,
+}
+
+impl Passes {
+    /// How many the table has for each image.
+    pub(crate) fn numbers(&self) -> usize {
+        self.all.iter().map(|pass| pass.kind.numbers()).sum()
+    }
+
+    /// The type and the shape of a resulting image.
+    pub(crate) fn result(&self) -> (DataType, [usize; 3]) {
+        let (height, width) = self.all.last().map_or(self.size, |pass| pass.size);
+        match &self.normalizing {
+            Some(how) if how.is_planar => (how.data_type.clone(), [self.channels, height, width]),
+            how => (how.as_ref().map_or(DataType::UInt8, |how| how.data_type.clone()), [height, width, self.channels]),
+        }
+    }
+}
+
+fn passes_of(step: &Step, before: Size, after: Option<Size>) -> Result<Vec<Pass>> {
+    let nth = |words: &[&str], name| words.iter().position(|&word| word == step.word(name)).unwrap_or(0);
+    let is_stated = |name: &str| step.constant(name).is_none_or(|numbers| !numbers.is_empty());
+    let kinds = match step.spec.name {
+        "crop"
+        | "center_crop"
+        | "random_crop"
+        | "pad"
+        | "horizontal_flip"
+        | "random_flip"
+        | "vertical_flip"
+        | "random_vertical_flip" => vec![Kind::Frame { edge: nth(&EDGES, "padding_mode") }],
+        // The CPU, too, goes down first, and rounds in between.
+        "resize" | "random_resized_crop" => {
+            [false, true].map(|is_across| Kind::Resize { filter: nth(&FILTERS, "interpolation"), is_across }).into()
+        }
+        "rotate" | "random_rotation" | "affine" | "random_affine" | "perspective" | "random_perspective" => {
+            vec![Kind::Warp { is_smooth: step.word("interpolation") == "bilinear" }]
+        }
+        "color_jitter" => TONES
+            .into_iter()
+            .filter(|name| is_stated(name))
+            .map(|_| Kind::Tone { needs_mean: is_stated("contrast") })
+            .collect(),
+        name if TONES.contains(&name) => vec![Kind::Tone { needs_mean: name == "contrast" }],
+        NORMALIZE => Vec::new(),
+        name => return Err(Error::invalid(format!("{name} cannot run on the GPU"))),
+    };
+    let uneven =
+        || Error::invalid(format!("this {} gives images of unequal sizes, which the GPU cannot", step.spec.name));
+    let after = after.ok_or_else(uneven)?;
+    let size = |kind| if let Kind::Resize { is_across: false, .. } = kind { (after.0, before.1) } else { after };
+    Ok(kinds.into_iter().map(|kind| Pass { kind, size: size(kind) }).collect())
+}
+
+/// Which steps move to the GPU.
+#[derive(Clone, Copy)]
+pub(crate) enum Cut<'a> {
+    All,
+    LastNormalize,
+    /// From the first step with an argument that passes the test.
+    FromFirst(&'a dyn Fn(&Expr) -> bool),
+}
+
+/// A chain, taken apart.
+pub(crate) struct Tail {
+    /// Gives the `uint8` images that go into the passes.
+    pub(crate) head: Expr,
+    pub(crate) passes: Passes,
+    pub(crate) table: Option<Expr>,
+}
+
+/// `None` unless `expr` is a chain. Fails if the steps that `cut` names cannot run on the GPU.
+pub(crate) fn tail(expr: &Expr, cut: Cut, field_of: FieldOf) -> Result<Option<Tail>> {
+    let Some((chain, arguments)) = call_of::<Chain>(expr) else { return Ok(None) };
+    let (Chain { start, steps, end, .. }, fields) =
+        (chain, arguments.iter().map(field_of).collect::<Result<Vec<_>>>()?);
+    let (kept, needs_pixels) = match cut {
+        Cut::LastNormalize if steps.last().is_some_and(|step| step.spec.name == NORMALIZE) => (steps.len() - 1, false),
+        Cut::LastNormalize => return Ok(None),
+        Cut::FromFirst(test) if !test(&arguments[0]) => {
+            (steps.iter().position(|step| step.places().any(|place| test(&arguments[place]))).unwrap_or(0), false)
+        }
+        Cut::All | Cut::FromFirst(_) => (0, true),
+    };
+    let stated = Stated::of_any(&fields[0])?;
+    let has_pixels = start.decodes.is_none() && stated.values == DataType::UInt8;
+    let shape_after = |count: usize| chain.head(count).after_steps(start.plan(&fields)?);
+    let first = shape_after(kept)?;
+    let (Some(size), Some(channels)) = (first.size, first.channels) else {
+        let step = steps.get(kept).filter(|_| !needs_pixels || start.decodes.is_none());
+        return Err(Error::invalid(match step {
+            Some(step) => format!("{} needs images of one size on the GPU; resize or crop first", step.spec.name),
+            None => "decode cannot run on the GPU".to_owned(),
+        }));
+    };
+    if start.boxes.is_some() || start.masks.is_some() {
+        return Err(Error::invalid("steps with boxes or masks cannot run on the GPU"));
+    }
+    if needs_pixels && !has_pixels {
+        return Err(Error::invalid(format!("from_array needs uint8 on the GPU, not {}", stated.values)));
+    }
+    let (mut recorder, mut before) = (Recorder { steps: Vec::new(), passes: Vec::new(), size, channels }, size);
+    for (count, step) in (kept + 1..).zip(&steps[kept..]) {
+        let after = shape_after(count)?.size;
+        recorder.passes.push(passes_of(step, before, after)?);
+        recorder.steps.push(step.clone());
+        before = after.unwrap_or(before);
+    }
+    let normalizing = if let End::Normalized(how) = end {
+        let terms = std::array::from_fn(|nth| [how.scale, how.shift][nth / 4][nth % 4]);
+        Some(Normalizing { terms, is_planar: how.is_planar, data_type: how.data_type() })
+    } else {
+        None
+    };
+    let names = recorder.steps.iter().map(|step| step.spec.name).collect();
+    let passes = Passes { size, channels, all: recorder.passes.concat(), normalizing, steps: names };
+    let of_head = steps[kept..].iter().flat_map(Step::places).min().unwrap_or(arguments.len());
+    let head = match kept == 0 && has_pixels {
+        true => arguments[0].clone(),
+        false => call(chain.head(kept), arguments[..of_head].to_vec()),
+    };
+    let own = std::iter::repeat_n(lit(0), of_head).chain(arguments[of_head..].iter().cloned()).collect();
+    Ok(Some(Tail { head, table: (!passes.all.is_empty()).then(|| call(recorder, own)), passes }))
+}
+
+pub(super) fn table_field(numbers: usize) -> Result<Field> {
+    tensor::field("table", DataType::Float64, &[Some(numbers)], "N")
+}
+
+struct Recorder {
+    steps: Vec<Step>,
+    /// Those of each step.
+    passes: Vec<Vec<Pass>>,
+    size: Size,
+    channels: usize,
+}
+
+impl FieldKernel for Recorder {
+    fn name(&self) -> &str {
+        "draws_for_the_gpu"
+    }
+
+    fn fingerprint(&self) -> Fingerprint {
+        let steps: Vec<_> = self.steps.iter().map(Step::identity).collect();
+        Fingerprinter::new(self.name()).debug((steps, self.size, self.channels)).finish()
+    }
+
+    fn output_field(&self, _: &[FieldRef]) -> Result<Field> {
+        table_field(self.passes.iter().flatten().map(|pass| pass.kind.numbers()).sum())
+    }
+
+    fn run_on(&self, _: &[FieldRef], arguments: &[ArrayRef], output: &Field, rows: usize) -> Result<ArrayRef> {
+        let (columns, mut table) = (number_columns(&self.steps, arguments)?, Vec::new());
+        for row in 0..rows {
+            let mut sample = Sample::new(Raster::borrowed(&[], self.size.0, self.size.1, self.channels), u64::MAX);
+            for (step, passes) in self.steps.iter().zip(&self.passes) {
+                let mut end = table.len();
+                sample.record = Some(table);
+                Call::new(step, arguments, &columns, row)
+                    .run(&mut sample)
+                    .map_err(|error| error.at_element(row, rows))?;
+                table = sample.record.take().unwrap_or_default();
+                for pass in passes {
+                    end += pass.kind.numbers();
+                    if table.len() < end {
+                        pass.record_nothing(&mut table);
+                    }
+                }
+            }
+        }
+        tensor::array(output.data_type(), table.into(), rows, std::iter::empty(), None)
+    }
+}

@@ -1,0 +1,317 @@
+//! Takes a plan apart, from its source up.
+//!
+//! The host's plan is the whole plan with helper columns added: the GPU's inputs, and the draws of its operators. Each
+//! helper is computed where its operator was written, so that it draws as that would. Only helpers are selected in the
+//! end, and so the host computes nothing that the GPU does.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+
+use super::value::{Value, holds_numbers, is_number, widens};
+use super::{Placement, Split};
+use crate::base::error::{Error, Result};
+use crate::ops::call_of;
+use crate::ops::image::mixing::{Mixed, mixed};
+use crate::ops::image::passes::{Cut, Tail, tail};
+use crate::ops::tensor::{is_tensor, item_of};
+use crate::plan::batch::Batching;
+use crate::plan::cast::{Cast, innermost, with_innermost};
+use crate::plan::columns::{helper_name, project, select};
+use crate::plan::expr::{compile, pass_through};
+use crate::plan::rules::is_rearranged;
+use crate::plan::{Operation, Step, Verb, randomness, schema_of, step, view};
+
+pub(crate) const ROW_NUMBERS: &str = "(row numbers)";
+
+type Outputs = Vec<(FieldRef, Expr)>;
+
+pub(super) struct Splitter {
+    preloads: bool,
+    host: LogicalPlan,
+    /// How many of the host's columns, at their end, are helpers.
+    helpers: usize,
+    /// Those that the projection at hand adds.
+    added: Outputs,
+    /// The host's plan without the steps that reorder the preloaded rows.
+    unordered: Option<LogicalPlan>,
+    /// The columns that the GPU is to have. A failure counts only if its column is used.
+    values: HashMap<String, Result<Value>>,
+    /// Whether every column is the GPU's by now.
+    is_uploaded: bool,
+}
+
+fn field_of(expr: &Expr, plan: &LogicalPlan) -> Result<FieldRef> {
+    let schema = schema_of(plan);
+    Ok(compile(expr, &schema)?.return_field(&schema)?)
+}
+
+fn is_dense(data_type: &DataType) -> bool {
+    if let DataType::FixedSizeList(item, _) = data_type { is_dense(item.data_type()) } else { is_number(data_type) }
+}
+
+/// Whether the step gives some of its first input's rows, with all their columns.
+fn passes_columns_on(verb: &Verb) -> bool {
+    use Verb::*;
+    match verb {
+        Batch(batching) => !batching.flatten,
+        Filter(..) | Shuffle { .. } | Slice { .. } | Gather(_) | Split { .. } | Sample { .. } | Repeat(_) => true,
+        _ => matches!(verb, Shard { .. }),
+    }
+}
+
+impl Splitter {
+    /// `is_fixed` says that the steps above `plan` take the same rows of it in every epoch.
+    pub(super) fn walk(plan: &LogicalPlan, preloads: bool, is_fixed: bool) -> Result<Self> {
+        match view(plan)? {
+            Operation::Project(projection) => {
+                let outputs = projection.schema.fields().iter().cloned().zip(projection.expr.iter().cloned());
+                Self::walk(&projection.input, preloads, is_fixed)?.project(outputs.collect(), false)
+            }
+            Operation::Step(own @ Step { verb: Verb::Upload(_), .. }) => {
+                let below = Self::walk(own.input(), preloads, is_fixed)?;
+                Ok(Self { is_uploaded: true, ..below.project(pass_through(&schema_of(plan)), true)? })
+            }
+            Operation::Step(own) if passes_columns_on(&own.verb) => {
+                let starts_order = !is_fixed && !is_rearranged(own.input());
+                let mut below = Self::walk(own.input(), preloads, is_fixed || starts_order)?;
+                if preloads && starts_order {
+                    below = below.numbered()?;
+                }
+                match &own.verb {
+                    Verb::Batch(batching) if preloads => {
+                        below.project(pass_through(&schema_of(own.input())), true)?.padded(batching).step(own, plan)
+                    }
+                    _ => below.step(own, plan),
+                }
+            }
+            Operation::Step(own) if preloads && !is_fixed => Err(Error::invalid(match own.verb {
+                Verb::Batch(_) => "flattened batches cannot be preloaded; pad or pack them, or leave out preload",
+                Verb::Pack(_) => {
+                    "a shuffled pack has other rows in every epoch; to preload, pack first and then shuffle"
+                }
+                _ => {
+                    "preload needs one set of rows under the shuffle; concat first and then shuffle, or leave out preload"
+                }
+            })),
+            _ => {
+                let (added, values) = Default::default();
+                Ok(Self {
+                    preloads,
+                    host: plan.clone(),
+                    helpers: 0,
+                    added,
+                    unordered: None,
+                    values,
+                    is_uploaded: false,
+                })
+            }
+        }
+    }
+
+    fn helpers(&self) -> Outputs {
+        let mut all = pass_through(&schema_of(&self.host));
+        all.split_off(all.len() - self.helpers)
+    }
+
+    fn numbered(self) -> Result<Self> {
+        let numbers = Arc::new(Field::new(ROW_NUMBERS, DataType::UInt64, false));
+        let schema = Schema::new([&schema_of(&self.host).fields()[..], &[numbers]].concat());
+        let host = step(Verb::Number, vec![self.host], Some(Arc::new(schema)))?;
+        Ok(Self { unordered: Some(host.clone()), host, helpers: self.helpers + 1, ..self })
+    }
+
+    fn step(self, own: &Step, plan: &LogicalPlan) -> Result<Self> {
+        let (helpers, mut input) = (self.helpers(), self.host);
+        if let Verb::Sample { weighted: true, .. } = own.verb {
+            // The weights have to stay the last column.
+            let mut columns = pass_through(&schema_of(&input));
+            columns[plan.schema().fields().len()..].rotate_left(1);
+            input = project(&input, columns)?;
+        }
+        let fields = plan.schema().fields().iter().cloned().chain(helpers.into_iter().map(|(field, _)| field));
+        Ok(Self { host: own.widened(input, Arc::new(Schema::new(fields.collect::<Vec<_>>())))?, ..self })
+    }
+
+    fn padded(mut self, batching: &Batching) -> Self {
+        let masks = batching.masks.iter().flatten().map(|(mask, column)| (mask, column, None));
+        let padded = batching.pad.iter().map(|(column, value)| (column, column, Some(*value)));
+        let before = self.values.clone();
+        for (name, column, value) in masks.chain(padded) {
+            let padded = match before.get(column).cloned() {
+                Some(Ok(Value::Kept(lists))) => {
+                    Ok(Value::Padded { lists, batching: Box::new(batching.clone()), value })
+                }
+                Some(Err(error)) => Err(error),
+                _ => Err(self.refusal(Error::invalid("computed lists cannot be padded on the GPU"), column)),
+            };
+            self.values.insert(name.clone(), padded);
+        }
+        Self { is_uploaded: true, ..self }
+    }
+
+    /// With `moves_all`, every output goes to the GPU.
+    fn project(mut self, mut outputs: Outputs, moves_all: bool) -> Result<Self> {
+        if !self.preloads && !self.is_uploaded {
+            // What the host needs normalised is not worth making twice.
+            let read = outputs.iter().filter(|(_, expr)| !matches!(expr, Expr::Column(_)));
+            read.flat_map(|(_, expr)| expr.column_refs()).for_each(|column| drop(self.values.remove(&column.name)));
+        }
+        let mut values = HashMap::new();
+        for (field, expr) in &outputs {
+            let value = match expr {
+                Expr::Column(column) if !moves_all => self.values.get(&column.name).cloned(),
+                _ if moves_all || self.must_move(expr, field) => Some(self.value(expr, field.name())),
+                _ => self.lifted(expr, field.name()).map(Ok),
+            };
+            values.extend(value.map(|value| (field.name().clone(), value)));
+        }
+        outputs.extend(self.helpers());
+        self.helpers += self.added.len();
+        outputs.append(&mut self.added);
+        let unordered = self.unordered.as_ref().map(|unordered| project(unordered, outputs.clone())).transpose()?;
+        Ok(Self { host: project(&self.host, outputs)?, unordered, values, ..self })
+    }
+
+    /// Preloaded, a random column would have one draw for all epochs. Single numbers are small enough to send.
+    fn must_move(&self, expr: &Expr, field: &Field) -> bool {
+        self.is_uploaded || (self.preloads && field.data_type().is_nested() && randomness::varies(expr, &self.host))
+    }
+
+    fn refusal(&self, error: Error, column: &str) -> Error {
+        let remedy = match self.preloads {
+            true => "with preload, all that is random or follows batch runs there; drop that step or preload",
+            false => "move it before to_device",
+        };
+        let error = Error::invalid(format!("{}; {remedy}", error.reason()));
+        crate::plan::columns::public_name(&Field::new(column, DataType::Null, true))
+            .into_iter()
+            .fold(error, Error::in_column)
+    }
+
+    fn helper(&mut self, expr: Expr, column: &str) -> Result<FieldRef> {
+        let name = helper_name(self.helpers + self.added.len(), column);
+        let field = Arc::new(Field::clone(&*field_of(&expr, &self.host)?).with_name(name).with_nullable(true));
+        self.added.push((Arc::clone(&field), expr));
+        Ok(field)
+    }
+
+    /// The host computes `expr`, for each batch or once.
+    fn supplied(&mut self, expr: &Expr, column: &str) -> Result<Value> {
+        let field = self.helper(expr.clone(), column)?;
+        let own = field.data_type();
+        if !self.preloads || !holds_numbers(own) || randomness::varies(expr, &self.host) {
+            return Ok(Value::Sent(field));
+        }
+        if is_dense(own) || item_of(own).is_some_and(|item| is_dense(item.data_type())) {
+            return Ok(Value::Kept(field));
+        }
+        let remedy = if is_tensor(&field) { "resize or crop them to one size" } else { "unnest, cast or drop it" };
+        let message = format!("preload keeps numbers, tensors of one shape and lists of those; {remedy}");
+        Err(Error::invalid(message).in_column(column))
+    }
+
+    /// A chain whose last `normalize` is left to the GPU, so that bytes are uploaded rather than floats.
+    fn lifted(&mut self, expr: &Expr, column: &str) -> Option<Value> {
+        let host = self.host.clone();
+        let Tail { head, passes, .. } = tail(expr, Cut::LastNormalize, &|expr| field_of(expr, &host)).ok()??;
+        Some(Value::Images { pixels: Box::new(self.supplied(&head, column).ok()?), passes, table: None })
+    }
+
+    fn value(&mut self, expr: &Expr, column: &str) -> Result<Value> {
+        if let Expr::Column(read) = expr
+            && let Some(known) = self.values.get(&read.name)
+        {
+            return known.clone();
+        }
+        let host = self.host.clone();
+        let (field_of, varies) = (|expr: &Expr| field_of(expr, &host), |expr: &Expr| randomness::varies(expr, &host));
+        let field = field_of(expr)?;
+        if !self.must_move(expr, &field) {
+            return self.lifted(expr, column).map_or_else(|| self.supplied(expr, column), Ok);
+        }
+        let cut = if self.is_uploaded { Cut::All } else { Cut::FromFirst(&varies) };
+        if let Some(Tail { head, passes, table }) =
+            tail(expr, cut, &field_of).map_err(|error| self.refusal(error, column))?
+        {
+            let pixels = Box::new(self.value(&head, column)?);
+            return Ok(Value::Images {
+                pixels,
+                passes,
+                table: table.map(|table| self.helper(table, column)).transpose()?,
+            });
+        }
+        if let Some(Mixed { images, classes, least, table }) = mixed(expr, &field_of)? {
+            let table = self.helper(table, column)?;
+            let labels = Value::SoftLabels { classes, least, table: Arc::clone(&table) };
+            let (Some((images, blend)), DataType::Struct(parts)) = (images, field.data_type()) else {
+                return Ok(labels);
+            };
+            let images = Value::Mixed { images: Box::new(self.value(&images, column)?), blend, table };
+            return Ok(Value::Fields(parts.iter().cloned().zip([images, labels]).collect()));
+        }
+        let name = match expr {
+            Expr::Cast(cast) => return self.widened(&cast.expr, field.data_type(), column),
+            _ if let Some((_, [input])) = call_of::<Cast>(expr) => {
+                return self.widened(input, field.data_type(), column);
+            }
+            Expr::ScalarFunction(call)
+                if let ("get_field", [input, Expr::Literal(name, _)]) = (call.name(), &call.args[..])
+                    && let Some(Some(name)) = name.try_as_str()
+                    && let whole = field_of(input)?
+                    && matches!(whole.data_type(), DataType::Struct(_))
+                    && !is_tensor(&whole) =>
+            {
+                return Ok(match self.value(input, column)? {
+                    Value::Fields(parts) if let Some((_, part)) = parts.iter().find(|(own, _)| own.name() == name) => {
+                        part.clone()
+                    }
+                    whole => Value::Field(Box::new(whole), name.to_owned()),
+                });
+            }
+            Expr::ScalarFunction(call) => call.name().to_owned(),
+            Expr::Column(_) => "what is drawn before concat, mix or pack".to_owned(),
+            other => other.human_display().to_string(),
+        };
+        Err(self.refusal(Error::invalid(format!("{name} cannot run on the GPU")), column))
+    }
+
+    fn widened(&mut self, input: &Expr, to: &DataType, column: &str) -> Result<Value> {
+        let field = field_of(input, &self.host)?;
+        let (from, values) = (field.data_type(), innermost(to));
+        let is_uploaded = is_dense(from) || item_of(from).is_some_and(|item| is_dense(item.data_type()));
+        if !(is_uploaded && widens(innermost(from), values) && with_innermost(from, values).equals_datatype(to)) {
+            let problem = format!("the cast from {from} to {to} cannot run on the GPU, which only widens numbers");
+            return Err(self.refusal(Error::invalid(problem), column));
+        }
+        Ok(Value::Widened(Box::new(self.value(input, column)?), values.clone()))
+    }
+
+    pub(super) fn finish(mut self, plan: &LogicalPlan, placement: Placement) -> Result<Split> {
+        let output = |field: &FieldRef| {
+            let value = self.values.remove(field.name()).ok_or_else(|| Error::internal("a column was not uploaded"))?;
+            Ok((Arc::clone(field), value?))
+        };
+        let outputs: Vec<_> = plan.schema().fields().iter().map(output).collect::<Result<_>>()?;
+        let (mut sent, mut kept) = (Vec::new(), Vec::new());
+        for (_, value) in &outputs {
+            value.each(&mut |value| match value {
+                Value::Kept(field) | Value::Padded { lists: field, .. } => kept.push(field.name().clone()),
+                Value::Sent(field)
+                | Value::Images { table: Some(field), .. }
+                | Value::Mixed { table: field, .. }
+                | Value::SoftLabels { table: field, .. } => sent.push(field.name().clone()),
+                _ => {}
+            });
+        }
+        sent.extend((!kept.is_empty()).then(|| ROW_NUMBERS.to_owned()));
+        let only = |plan: &LogicalPlan, names: &[String]| {
+            let all = plan.schema().fields().iter().map(|field| field.name().clone());
+            select(plan, &all.filter(|name| names.contains(name)).collect::<Vec<_>>())
+        };
+        let preloaded = self.unordered.filter(|_| !kept.is_empty()).map(|rows| only(&rows, &kept)).transpose()?;
+        Ok(Split { placement, host: only(&self.host, &sent)?, preloaded, outputs })
+    }
+}

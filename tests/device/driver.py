@@ -1,0 +1,80 @@
+"""The CUDA driver through ctypes, real or stand-in, for the tests that play a framework's part."""
+
+import ctypes
+import gc
+import os
+import subprocess
+import time
+from collections import Counter
+from contextlib import contextmanager
+from ctypes import byref, c_char_p, c_int64, c_size_t, c_uint64, c_void_p
+from pathlib import Path
+
+IS_REAL = os.environ.get("ARROWFEED_TEST_GPU") == "1"
+
+
+class Driver:
+    def __init__(self, folder):
+        self.folder = folder
+        if not IS_REAL:
+            subprocess.run([Path(__file__).parent / "stand_in/build", folder], check=True)
+        self.library = ctypes.CDLL("libcuda.so.1" if IS_REAL else str(folder / "libcuda.so"))
+        self.call("cuInit", 0)
+        self.side_streams = {}
+        for device in range(1 if IS_REAL else 2):
+            self.made("cuDevicePrimaryCtxRetain", device)
+            with self.context(device):
+                self.side_streams |= {(name, device): self.made("cuStreamCreate", 1) for name in ("side", "other")}
+
+    def call(self, name, *arguments):
+        status = getattr(self.library, name)(*arguments)
+        assert status == 0, f"{name} gave {status}"
+
+    def made(self, name, *arguments):
+        handle = c_void_p()
+        self.call(name, byref(handle), *arguments)
+        return handle.value
+
+    @contextmanager
+    def context(self, device=0):
+        self.call("cuCtxPushCurrent_v2", c_void_p(self.made("cuDevicePrimaryCtxRetain", device)))
+        try:
+            yield
+        finally:
+            self.made("cuCtxPopCurrent_v2")
+            self.call("cuDevicePrimaryCtxRelease_v2", device)
+
+    def is_pinned(self, array):
+        with self.context():
+            return self.library.cuMemHostGetFlags(byref(c_uint64()), c_void_p(array.ctypes.data)) == 0
+
+
+class StandIn:
+    """The controls that only the stand-in has."""
+
+    def __init__(self, driver):
+        self._library = driver.library
+        self._library.stand_in_faults.restype = self._library.stand_in_live.restype = c_char_p
+        self._library.stand_in_count.restype = c_int64
+        self.set()
+
+    def set(self, memory=1 << 30, ignored="", failure=0):
+        self._library.stand_in_set(c_size_t(memory), ignored.encode(), failure)
+
+    def count(self, name):
+        return self._library.stand_in_count(name.encode())
+
+    def live(self):
+        """Apart from what `Driver` keeps."""
+        return Counter(self._library.stand_in_live().decode().split()) - Counter(stream=4, context=2)
+
+    def faults(self):
+        return self._library.stand_in_faults().decode().splitlines()
+
+    def problems(self, patience=20):
+        """The faults so far, and what has leaked. A loader's threads let go of their memory a little after it."""
+        deadline = time.monotonic() + patience
+        while self.live() and time.monotonic() < deadline:
+            gc.collect()
+            time.sleep(0.002)
+        return self.faults() + [f"a leak of {count} x {kind}" for kind, count in self.live().items()]
