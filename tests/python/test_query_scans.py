@@ -55,3 +55,17 @@ def test_equals_duckdb(folder, sql, condition):
     result = af.sql(sql, t=dataset.filter(condition) if condition else dataset)
     assert [tuple(row.values()) for row in result] == connection.sql(sql).fetchall()
     assert not any(pa.types.is_dictionary(own) for own in result.schema.types)
+
+
+@pytest.mark.parametrize("type_", ["float", "double"])
+@pytest.mark.parametrize("operator", ["=", "<>", "<", "<=", ">", ">="])
+def test_floats_compare_as_in_duckdb(type_, operator):
+    values = [0.0, -0.0, np.nan, -np.nan, None, np.inf, -np.inf, 0.5, -2.0]
+    table, connection = pa.table({"n": range(9), "x": pa.array(values, type_)}), duckdb.connect()
+    connection.execute(f"create table t (n bigint, x {type_})")
+    connection.executemany(
+        "insert into t values (?, cast(? as double))", [(n, x and str(x)) for n, x in enumerate(values)]
+    )
+    for rest in ("cast(0 as {0})", "cast(0.5 as {0}) and n > 0 and x <> cast(-2 as {0})"):
+        sql = f"select n from t where x {operator} {rest.format(type_)} order by n"
+        assert af.sql(sql, t=af.from_arrow(table))["n"].to_pylist() == [n for (n,) in connection.sql(sql).fetchall()]

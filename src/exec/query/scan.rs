@@ -4,14 +4,14 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, MutableArrayData, RecordBatch, UInt64Array, make_array};
-use arrow::compute::{FilterBuilder, take};
+use arrow::array::{ArrayRef, MutableArrayData, RecordBatch, UInt32Array, UInt64Array, make_array};
+use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 
+use super::conditions::Conditions;
 use crate::base::error::{Error, Result, catching};
 use crate::exec::node::{Node, read_all};
 use crate::exec::stream::Sieve;
@@ -29,7 +29,7 @@ pub(super) struct Scan {
     pub(super) sieve: Sieve,
     pub(super) data: Arc<dyn Node>,
     /// The query's own simple conditions, over `data`.
-    pub(super) condition: Option<Arc<dyn PhysicalExpr>>,
+    pub(super) conditions: Conditions,
     pub(super) outputs: Vec<Output>,
     pub(super) schema: SchemaRef,
 }
@@ -56,10 +56,9 @@ impl Scan {
         let finish = |batch: RecordBatch| {
             let (first, rows) = (done, batch.num_rows());
             done += rows;
-            let address = |row: usize| {
-                morsel.start + positions.as_ref().map_or((first + row) as u64, |own| own.value(first + row))
-            };
-            self.finish(&batch, dictionary.as_ref().map(|all| all.slice(first, rows)), address)
+            let own = positions.as_ref().map(|all| &all.values()[first..first + rows]);
+            let start = morsel.start + if own.is_some() { 0 } else { first as u64 };
+            self.finish(&batch, dictionary.as_ref().map(|all| all.slice(first, rows)), start, own)
         };
         batches
             .into_iter()
@@ -68,37 +67,30 @@ impl Scan {
             .collect()
     }
 
+    /// The rows' addresses count from `start`: one by one, or by their `positions`.
     fn finish(
         &self,
         batch: &RecordBatch,
         dictionary: Option<ArrayRef>,
-        address: impl Fn(usize) -> u64,
+        start: u64,
+        positions: Option<&[u64]>,
     ) -> Result<RecordBatch> {
-        let rows = batch.num_rows();
-        let kept = match &self.condition {
-            Some(condition) => {
-                let verdicts = condition.evaluate(batch)?.into_array(rows)?;
-                let (is_true, known) = verdicts.as_boolean().clone().into_parts();
-                let is_true = known.map_or(is_true.clone(), |known| &is_true & known.inner());
-                Some((FilterBuilder::new(&is_true.clone().into()).optimize().build(), is_true))
-            }
-            None => None,
-        };
-        let count = kept.as_ref().map_or(rows, |(filter, _)| filter.count());
+        let kept = self.conditions.kept(batch)?.map(UInt32Array::from);
+        let count = kept.as_ref().map_or(batch.num_rows(), UInt32Array::len);
         let column = |output: &Output| {
             let all = match (output, &dictionary) {
                 (Output::Stored(place), _) => batch.column(*place),
                 (Output::Dictionary(_), Some(dictionary)) => dictionary,
                 _ => {
-                    let mut addresses = Vec::with_capacity(count);
-                    match &kept {
-                        Some((_, is_true)) => is_true.set_indices().for_each(|row| addresses.push(address(row))),
-                        None => addresses.extend((0..rows).map(&address)),
-                    }
+                    let rows = kept.as_ref().map_or_else(|| (0..count as u32).collect(), |kept| kept.values().clone());
+                    let addresses: Vec<_> = match positions {
+                        Some(positions) => rows.iter().map(|&row| start + positions[row as usize]).collect(),
+                        None => rows.iter().map(|&row| start + u64::from(row)).collect(),
+                    };
                     return Ok(Arc::new(UInt64Array::from(addresses)) as _);
                 }
             };
-            tight(kept.as_ref().map_or(Ok(Arc::clone(all)), |(filter, _)| filter.filter(all))?)
+            tight(kept.as_ref().map_or(Ok(Arc::clone(all)), |kept| take(all, kept, None))?)
         };
         arrays::batch(&self.schema, self.outputs.iter().map(column).collect::<Result<_>>()?, count)
     }

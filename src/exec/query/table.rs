@@ -16,6 +16,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::streaming::StreamingTableExec;
 use datafusion::prelude::ident;
 
+use super::conditions::Conditions;
 use super::scan::{Output, Partition, Scan};
 use crate::base::error::Result;
 use crate::exec::stream::{Sieve, morsel_rows};
@@ -98,8 +99,8 @@ impl DatasetTable {
         };
         let hints = filters.iter().filter(|filter| self.reads_plain_columns(filter));
         let hints = hints.map(unqualified).collect::<Result<Vec<_>>>()?;
-        let condition = hints.iter().filter(|filter| self.applies(filter)).cloned().reduce(Expr::and);
-        let mut stored = expr::columns_read(&condition, &self.schema)?;
+        let applied: Vec<_> = hints.iter().filter(|filter| self.applies(filter)).cloned().collect();
+        let mut stored = expr::columns_read(&applied, &self.schema)?;
         stored.extend(columns.iter().filter(|&&column| self.is_plain(column)));
         stored.sort_unstable();
         stored.dedup();
@@ -111,7 +112,7 @@ impl DatasetTable {
         };
         let scan = Arc::new(Scan {
             sieve: Sieve::new(&chain, &hints)?,
-            condition: condition.map(|condition| expr::compile(&condition, data.schema())).transpose()?,
+            conditions: Conditions::new(&applied, data.schema())?,
             data,
             outputs: columns.iter().map(output).collect(),
             schema: Arc::new(self.schema.project(columns)?),
