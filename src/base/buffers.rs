@@ -18,7 +18,8 @@ use super::process::PerProcess;
 /// Below this, the allocator reuses memory well enough by itself.
 const SMALLEST_POOLED: usize = 32 << 10;
 const MOST_IDLE_BYTES: usize = 64 << 20;
-/// A batch of images may pass that limit alone, and two such buffers are kept.
+/// A batch of images may pass that limit alone. This many are kept: all that a loader and its trainer hold at once.
+const FEWEST_IDLE: usize = 4;
 const LARGEST_POOLED: usize = 256 << 20;
 
 #[derive(Default)]
@@ -33,6 +34,21 @@ static POOL: PerProcess<Mutex<Pool>> = PerProcess::new(Mutex::default);
 
 thread_local! {
     static OFFERED: RefCell<Option<Arc<Places>>> = const { RefCell::new(None) };
+}
+
+/// Huge pages take a 512th of the faults.
+fn fresh(len: usize) -> MutableBuffer {
+    let mut memory = MutableBuffer::with_capacity(len);
+    #[cfg(target_os = "linux")]
+    if len >= 4 << 20 {
+        const HUGE_PAGE: usize = 2 << 20;
+        let before = memory.as_ptr().align_offset(HUGE_PAGE);
+        let (start, whole) = (memory.as_mut_ptr().wrapping_add(before), (len - before) / HUGE_PAGE * HUGE_PAGE);
+        // SAFETY: the advice changes no content, and the range lies within the buffer.
+        unsafe { libc::madvise(start.cast(), whole, libc::MADV_HUGEPAGE) };
+    }
+    memory.resize(len, 0);
+    memory
 }
 
 pub(crate) fn is_pooled(len: usize) -> bool {
@@ -105,7 +121,7 @@ impl Pooled {
         let reused = pool.idle.get_mut(&class).and_then(Vec::pop);
         pool.idle_bytes -= reused.as_ref().map_or(0, MutableBuffer::len);
         drop(pool);
-        Self { memory: reused.unwrap_or_else(|| MutableBuffer::from_len_zeroed(class)), len, place: None }
+        Self { memory: reused.unwrap_or_else(|| fresh(class)), len, place: None }
     }
 
     pub(crate) fn of<T>(count: usize) -> Self {
@@ -155,7 +171,7 @@ impl Drop for Pooled {
             return;
         }
         // Sizes that are no longer asked for must not keep the ones that are out of the pool.
-        if pool.idle_bytes + memory.len() > MOST_IDLE_BYTES.max(2 * memory.len()) {
+        if pool.idle_bytes + memory.len() > MOST_IDLE_BYTES.max(FEWEST_IDLE * memory.len()) {
             pool.idle.clear();
             pool.idle_bytes = 0;
         }

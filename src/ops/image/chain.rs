@@ -8,14 +8,14 @@ use super::input::{Input, Start};
 use super::normalize::Normalizer;
 use super::output::End;
 use super::parameters::{Call, Step, number_columns};
-use super::sample::{Shape, check_pixels};
+use super::sample::{Sample, Shape, check_pixels};
 use super::setting::Setting;
 use super::steps::{self, ENCODE_JPEG, ENCODE_PNG, NORMALIZE, RANDOM_ERASING};
 use crate::base::buffers::Pooled;
 use crate::base::error::{Error, Result};
 use crate::base::workers::share;
 use crate::cache::{Fingerprint, Fingerprinter};
-use crate::ops::FieldKernel;
+use crate::ops::{FieldKernel, tensor};
 
 #[derive(Clone)]
 pub(super) struct Chain {
@@ -70,6 +70,11 @@ impl Chain {
         })
     }
 
+    /// Whether it only changes each value where it lies, and so need not know where one image ends.
+    fn ignores_rows(&self, all: &Sample) -> bool {
+        matches!(&self.end, End::Normalized(how) if self.steps.len() == 1 && (all.image.channels == 1 || !how.is_planar))
+    }
+
     /// The chain of its first `count` steps, which ends in pixels.
     pub(super) fn head(&self, count: usize) -> Self {
         let steps = self.steps[..count].to_vec();
@@ -107,6 +112,11 @@ impl FieldKernel for Chain {
         let columns = number_columns(&self.steps, arguments)?;
         let row_bytes = self.end.row_bytes_in(output);
         let mut direct = row_bytes.map(|bytes| Pooled::new(rows * bytes));
+        if let (Some(mut all), Some(out)) = (input.as_one_image().filter(|all| self.ignores_rows(all)), &mut direct) {
+            self.end.finish(&mut all, Some(out.bytes()))?;
+            let values = direct.map(Pooled::finish).unwrap_or_default();
+            return tensor::array(output.data_type(), values, rows, std::iter::empty(), None);
+        }
         let mut places = direct.as_mut().zip(row_bytes).map(|(all, bytes)| all.bytes().chunks_exact_mut(bytes));
         let jobs = (0..rows).map(|row| (row, places.as_mut().and_then(Iterator::next)));
         let make = |(row, mut out): (usize, Option<&mut [u8]>)| {

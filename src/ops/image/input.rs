@@ -100,6 +100,16 @@ impl<'a> Input<'a> {
         matches!(&self.images, Images::Arrays(tensors) if tensors.values.len() < FEW_VALUES * rows)
     }
 
+    /// Small arrays of one shape, one above another, if nothing goes with them. That saves the work for each row.
+    pub(super) fn as_one_image(&self) -> Option<Sample<'_>> {
+        let (Images::Arrays(tensors), None, None) = (&self.images, &self.boxes, &self.masks) else { return None };
+        let (shape, pixels) = (tensors.common_shape()?, tensors.values.as_primitive::<UInt8Type>().values());
+        let (width, channels) = (shape[1], shape.get(2).copied().unwrap_or(1));
+        let is_small = (1..FEW_VALUES).contains(&(shape[0] * width * channels)) && channels <= 4;
+        let all = || Raster::borrowed(pixels, pixels.len() / (width * channels), width, channels);
+        is_small.then(|| Sample::new(all(), u64::MAX))
+    }
+
     /// What `work` makes of a row, unless its image is null.
     pub(super) fn with_row<T>(&self, row: usize, work: impl FnOnce(&mut Sample) -> Result<T>) -> Result<Option<T>> {
         let most = self.start.most_pixels;
