@@ -39,11 +39,13 @@ pub enum Format {
     Coco,
 }
 
+type Opened = Result<Arc<dyn Source>>;
+
 enum Opener {
     /// Takes the files that are of the format.
     Files(fn(Files, &OpenOptions) -> Result<Arc<dyn Source>>),
     /// Chooses among all that were found.
-    Listing(fn(Vec<Listed>, &OpenOptions) -> Result<Arc<dyn Source>>),
+    Listing(fn(Vec<Listed>, &OpenOptions) -> Opened),
 }
 
 struct Known {

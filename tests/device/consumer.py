@@ -92,7 +92,9 @@ class Consumer:
         """The stream is a default one, a "side" one, which lasts as PyTorch's do, or its "own", which ends with it."""
         self.driver, self.device, self._reads, self._owns = driver, device, [], stream == "own"
         with driver.context(device):
-            self.stream = driver.made("cuStreamCreate", 1) if self._owns else driver.side_streams.get((stream, device), stream)
+            self.stream = (
+                driver.made("cuStreamCreate", 1) if self._owns else driver.side_streams.get((stream, device), stream)
+            )
 
     def __enter__(self):
         return self

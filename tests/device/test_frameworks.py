@@ -111,5 +111,7 @@ def test_real_frameworks(framework):
     rows = pictures(800, 64, 64).cast(label="int32").map(image=image().random_flip().normalize(MEAN, STD))
     batches = rows.shuffle().batch(8)
     seen = [[batch[name] * 2 for name in batch] for batch in batches.to_device("cuda").loader(framework)]
-    to_numpy = {"torch": lambda array: array.cpu().numpy(), "cupy": lambda array: array.get()}.get(framework, np.asarray)
+    to_numpy = {"torch": lambda array: array.cpu().numpy(), "cupy": lambda array: array.get()}.get(
+        framework, np.asarray
+    )
     assert_same([list(map(to_numpy, own)) for own in seen], [[batch[name] * 2 for name in batch] for batch in batches])

@@ -186,7 +186,9 @@ class Loader:
         `file` is null for data in memory and for the results of queries and `flat_map`.
         """
         native, epoch = self._current(), _arguments.integer("epoch", epoch)
-        options = self._options._replace(framework="arrow", ranks=native.ranks(), transform=None, pin_memory=False, on_host=True)
+        options = self._options._replace(
+            framework="arrow", ranks=native.ranks(), transform=None, pin_memory=False, on_host=True
+        )
         return type(self._dataset)(native.lineage(epoch), Recipe(_lineage, (self._dataset, options, epoch)))
 
     def errors(self) -> Dataset:

@@ -265,7 +265,9 @@ impl Splitter {
                     && !is_tensor(&whole) =>
             {
                 return Ok(match self.value(input, column)? {
-                    Value::Fields(parts) if let Some((_, part)) = parts.iter().find(|(own, _)| own.name() == name) => {
+                    Value::Fields(ref parts)
+                        if let Some((_, part)) = parts.iter().find(|(own, _)| own.name() == name) =>
+                    {
                         part.clone()
                     }
                     whole => Value::Field(Box::new(whole), name.to_owned()),

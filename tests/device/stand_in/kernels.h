@@ -43,7 +43,8 @@ static Kernel kernel(void (*function)(Parameters...)) {
         size_t count = 0;
         while (arguments[count]) count++;
         if (count != sizeof...(Parameters)) return nullptr;
-        std::tuple<Parameters...> values{argument<Parameters>(*arguments++, memory)...};
+        auto next = [&] { return *arguments++; };
+        std::tuple<Parameters...> values{argument<Parameters>(next(), memory)...};
         return [function, values] { std::apply(function, values); };
     };
 }
