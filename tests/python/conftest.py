@@ -1,6 +1,8 @@
 """Fixtures: a private cache for every test, the access modes, and the public data."""
 
 import os
+import runpy
+import sys
 from pathlib import Path
 
 import pytest
@@ -34,3 +36,15 @@ def data():
         pytest.skip("ARROWFEED_TEST_DATA is not set")
     assert Path(folder).is_dir(), f"ARROWFEED_TEST_DATA is not a folder: {folder}"
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def run_here(monkeypatch, capsys):
+    """Runs an example as the main script of this process, which has imported its slow packages already."""
+
+    def run_main(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(Path(__file__).resolve().parents[2] / "examples" / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run_main

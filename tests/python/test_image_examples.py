@@ -2,8 +2,6 @@
 
 import json
 import re
-import runpy
-import sys
 
 import arrowfeed as af
 import numpy as np
@@ -19,23 +17,10 @@ from image_support import (
     picture,
     save,
 )
-from test_examples import EXAMPLES
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 pytestmark = pytest.mark.usefixtures("one_thread")
-
-
-@pytest.fixture
-def run_here(monkeypatch, capsys):
-    """Runs an example as the main script of this process, which has imported torchvision already."""
-
-    def run_main(name, *arguments):
-        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
-        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
-        return capsys.readouterr().out
-
-    return run_main
 
 
 def figures(word, output):

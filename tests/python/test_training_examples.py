@@ -2,25 +2,11 @@
 
 import csv
 import re
-import runpy
-import sys
 
 import pytest
 import transformers
 from support import run
 from test_examples import EXAMPLES
-
-
-@pytest.fixture
-def run_here(monkeypatch, capsys):
-    """Runs an example as the main script of this process, which has imported transformers already."""
-
-    def run_main(name, *arguments):
-        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
-        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
-        return capsys.readouterr().out
-
-    return run_main
 
 
 def save_tiny(folder, model_class, tokenizer_name, **options):
