@@ -1,4 +1,4 @@
-//! Groups by the keys of a Parquet dictionary, so that its strings are neither decoded nor hashed for each row.
+//! Groups by codes for the strings of Parquet dictionaries, so that those are neither decoded nor hashed for each row.
 
 use std::sync::Arc;
 
@@ -6,9 +6,11 @@ use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, Projection, cast};
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, Projection};
 
+use super::codes::Codes;
 use super::table::DatasetTable;
+use crate::ops::call;
 
 pub(super) fn with_dictionary_groups(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(plan.transform_up(|node| Ok(regrouped(&node).map_or(Transformed::no(node), Transformed::yes)))?.data)
@@ -22,10 +24,11 @@ fn regrouped(plan: &LogicalPlan) -> Option<LogicalPlan> {
     if aggr_expr.iter().any(|expr| reads(expr, key) || expr.exists(is_distinct).unwrap_or(true)) {
         return None;
     }
-    let grouped = Aggregate::try_new(Arc::new(coded(input, key)?), group_expr.clone(), aggr_expr.clone()).ok()?;
+    let (input, codes) = coded(input, key)?;
+    let grouped = Aggregate::try_new(Arc::new(input), group_expr.clone(), aggr_expr.clone()).ok()?;
     let mut outputs: Vec<_> = schema.columns().into_iter().map(Expr::Column).collect();
     let (table, field) = schema.qualified_field(0);
-    outputs[0] = cast(outputs[0].clone(), field.data_type().clone()).alias_qualified(table.cloned(), field.name());
+    outputs[0] = call(codes, vec![outputs[0].clone()]).alias_qualified(table.cloned(), field.name());
     Projection::try_new(outputs, Arc::new(LogicalPlan::Aggregate(grouped))).ok().map(LogicalPlan::Projection)
 }
 
@@ -36,13 +39,13 @@ fn reads(expr: &Expr, column: &Column) -> bool {
     expr.column_refs().iter().any(|own| own.name == column.name) || expr.exists(has_subquery).unwrap_or(true)
 }
 
-/// `plan` with `column` as a dictionary, if it is stored so and nothing on its way looks at it.
-fn coded(plan: &LogicalPlan, column: &Column) -> Option<LogicalPlan> {
+/// `plan` with `column` as codes, if it is stored as dictionaries and nothing on its way looks at it.
+fn coded(plan: &LogicalPlan, column: &Column) -> Option<(LogicalPlan, Codes)> {
     let below = match plan {
         LogicalPlan::TableScan(scan) => {
-            let table = DatasetTable::behind(scan, |table| table.with_dictionary(&column.name))??;
+            let (table, codes) = DatasetTable::behind(scan, |table| table.with_dictionary(&column.name))??;
             let scan = LogicalPlanBuilder::scan(scan.table_name.clone(), provider_as_source(Arc::new(table)), None);
-            return scan.and_then(LogicalPlanBuilder::build).ok();
+            return Some((scan.and_then(LogicalPlanBuilder::build).ok()?, codes));
         }
         LogicalPlan::Filter(filter) if !reads(&filter.predicate, column) => &filter.input,
         LogicalPlan::SubqueryAlias(alias) => &alias.input,
@@ -54,5 +57,6 @@ fn coded(plan: &LogicalPlan, column: &Column) -> Option<LogicalPlan> {
         }
         _ => return None,
     };
-    plan.with_new_exprs(plan.expressions(), vec![coded(below, column)?]).ok()
+    let (below, codes) = coded(below, column)?;
+    Some((plan.with_new_exprs(plan.expressions(), vec![below]).ok()?, codes))
 }

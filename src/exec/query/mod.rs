@@ -1,6 +1,7 @@
 //! SQL over datasets. DataFusion runs a query once, in a defined order, and its result becomes a source.
 
 mod checked;
+mod codes;
 mod conditions;
 mod dictionaries;
 mod order;

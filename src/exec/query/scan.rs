@@ -11,17 +11,18 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 
+use super::codes::Codes;
 use super::conditions::Conditions;
 use crate::base::error::{Error, Result, catching};
 use crate::exec::node::{Node, read_all};
 use crate::exec::stream::Sieve;
-use crate::format::{DictionaryScan, arrays};
+use crate::format::arrays;
 
 /// Where a column of the scan comes from.
 pub(super) enum Output {
     /// Its place in `data`.
     Stored(usize),
-    Dictionary(DictionaryScan),
+    Dictionary(Codes),
     Address,
 }
 
@@ -46,9 +47,9 @@ impl Scan {
             }
         };
         let mut dictionary = None;
-        for (output, field) in self.outputs.iter().zip(self.schema.fields()).filter(|_| !batches.is_empty()) {
-            if let Output::Dictionary(scan) = output {
-                let all = arrays::join(field.data_type(), &scan(morsel.clone())?)?;
+        for output in self.outputs.iter().filter(|_| !batches.is_empty()) {
+            if let Output::Dictionary(codes) = output {
+                let all = codes.read(morsel.clone())?;
                 dictionary = Some(positions.as_ref().map_or(Ok(Arc::clone(&all)), |kept| take(&all, kept, None))?);
             }
         }

@@ -16,12 +16,13 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::streaming::StreamingTableExec;
 use datafusion::prelude::ident;
 
+use super::codes::Codes;
 use super::conditions::Conditions;
 use super::scan::{Output, Partition, Scan};
 use crate::base::error::Result;
 use crate::exec::stream::{Sieve, morsel_rows};
 use crate::exec::{lower, seeded};
-use crate::format::{Demand, DictionaryScan};
+use crate::format::Demand;
 use crate::order::cut;
 use crate::plan::{Operation, expr, rules, schema_of, view};
 
@@ -32,7 +33,7 @@ pub(crate) struct DatasetTable {
     plan: LogicalPlan,
     schema: SchemaRef,
     /// The column that is read as a dictionary, if one is.
-    dictionary: Option<(usize, DictionaryScan)>,
+    dictionary: Option<(usize, Codes)>,
 }
 
 impl DatasetTable {
@@ -47,8 +48,8 @@ impl DatasetTable {
         (&*provider as &dyn Any).downcast_ref().map(change)
     }
 
-    /// The table with the strings of `name` as a dictionary, if they are stored as a small one.
-    pub(super) fn with_dictionary(&self, name: &str) -> Option<Self> {
+    /// The table with the strings of `name` as codes, if they are stored as small dictionaries.
+    pub(super) fn with_dictionary(&self, name: &str) -> Option<(Self, Codes)> {
         let (chain, column) = (rules::chain(&self.plan).ok()?, schema_of(&self.plan).index_of(name).ok()?);
         let (Ok(Operation::Scan(source)), Some(Expr::Column(stored)), None) =
             (view(&chain.base), rules::in_stored_terms(&ident(name), &chain.unfiltered), &self.dictionary)
@@ -57,9 +58,10 @@ impl DatasetTable {
         };
         let scan = source.dictionary_scan(source.schema().index_of(&stored.name).ok()?)?;
         let (mut fields, field) = (self.schema.fields().to_vec(), self.schema.field(column).clone());
-        let coded = DataType::Dictionary(DataType::Int32.into(), field.data_type().clone().into());
-        fields[column] = Arc::new(field.with_data_type(coded));
-        Some(Self { plan: self.plan.clone(), schema: Arc::new(Schema::new(fields)), dictionary: Some((column, scan)) })
+        let codes = Codes::new(scan, field.data_type().clone());
+        fields[column] = Arc::new(field.with_data_type(DataType::UInt32));
+        let (schema, dictionary) = (Arc::new(Schema::new(fields)), Some((column, codes.clone())));
+        Some((Self { plan: self.plan.clone(), schema, dictionary }, codes))
     }
 
     fn is_plain(&self, column: usize) -> bool {
@@ -107,7 +109,7 @@ impl DatasetTable {
         let data = seeded(&self.plan, lower(&chain.unfiltered, &stored, Demand::ALL)?, rules::default_seed(&self.plan));
         let output = |column: &usize| match (stored.binary_search(column), &self.dictionary) {
             (Ok(place), _) => Output::Stored(place),
-            (_, Some((own, scan))) if own == column => Output::Dictionary(Arc::clone(scan)),
+            (_, Some((own, codes))) if own == column => Output::Dictionary(codes.clone()),
             _ => Output::Address,
         };
         let scan = Arc::new(Scan {

@@ -39,12 +39,15 @@ impl Decoder for Coded {
     }
 }
 
-/// It goes by one row group. Others that are stored plainly are read more slowly, but alike.
+/// It goes by a few row groups. Others that are stored plainly are read more slowly, but alike.
 pub(super) fn scan(parquet: &Arc<Parquet>, column: usize) -> Option<DictionaryScan> {
-    let (field, rows) = (coded(parquet.catalog.schema.field(column))?, parquet.catalog.rows.total());
-    let chunk = parquet.sample(column, rows.checked_sub(1)? / 2).ok()??;
-    let leaf = chunk.leaves.first()?;
-    let dictionary_bytes = leaf.index.offset(0).checked_sub(leaf.column.byte_range().0 as usize)?;
+    let (field, last) = (coded(parquet.catalog.schema.field(column))?, parquet.catalog.rows.total().checked_sub(1)?);
+    let is_small = |row: u64| {
+        let chunk = parquet.sample(column, row).ok()??;
+        let leaf = chunk.leaves.first()?;
+        Some((1..=LARGEST).contains(&leaf.index.offset(0).checked_sub(leaf.column.byte_range().0 as usize)?))
+    };
     let decoder = Coded(Arc::clone(parquet), field);
-    (1..=LARGEST).contains(&dictionary_bytes).then(|| Arc::new(move |rows| decode_all(&decoder, column, &[rows])) as _)
+    let are_small = [1, 2, 3].into_iter().all(|quarter| is_small(last / 4 * quarter) == Some(true));
+    are_small.then(|| Arc::new(move |rows| decode_all(&decoder, column, &[rows])) as _)
 }
