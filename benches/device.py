@@ -42,19 +42,22 @@ def pixels(*shape: int) -> Any:
     return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
 
 
-def upload() -> str:
+def upload() -> tuple[bool, str]:
     rows, width = 256, 250_000
-    loader = af.from_dict({"x": pixels(8 * rows, width)}).repeat(32).shuffle().batch(rows).to_device(DEVICE)
-    batches = loader.loader("torch", prefetch="1GB")
+    batches = af.from_dict({"x": pixels(8 * rows, width)}).repeat(32).shuffle().batch(rows)
+    on_host, loader = (own.loader("torch", prefetch="512MB") for own in (batches, batches.to_device(DEVICE)))
     pinned = torch.from_numpy(pixels(rows, width)).pin_memory()
     target = torch.empty_like(pinned, device=DEVICE)
     plain = seconds_per_batch(lambda: repeat(pinned, len(batches)), lambda own: target.copy_(own, non_blocking=True))
-    ours = seconds_per_batch(lambda: batches)
-    rates = [rows * width / seconds / 1e9 for seconds in (ours, plain)]
-    return f"{rates[0]:.1f} GB/s, {plain / ours:.0%} of a plain pinned copy's {rates[1]:.1f} GB/s"
+    ours, gather = seconds_per_batch(lambda: loader), seconds_per_batch(lambda: on_host)
+    rates = [f"{rows * width / seconds / 1e9:.1f} GB/s" for seconds in (ours, plain, gather)]
+    return (
+        plain / ours >= 0.9,
+        f"{rates[0]}, {plain / ours:.0%} of a plain copy's {rates[1]}; gathering alone {rates[2]}",
+    )
 
 
-def waiting() -> str:
+def waiting() -> tuple[bool, str]:
     rows = af.from_dict({"image": pixels(2048, 256, 256, 3), "label": np.arange(2048) % 10}).repeat(4).shuffle()
     steps = af.image.from_array("image").random_crop(224).random_flip().normalize(MEAN, STD)
     loader = rows.map(image=steps).batch(128).to_device(DEVICE).loader("torch")
@@ -74,10 +77,11 @@ def waiting() -> str:
     resident = {name: tensor.clone() for name, tensor in loader.batch_at(0).items()}
     synthetic = seconds_per_batch(lambda: repeat(resident, len(loader)), train)
     ours = seconds_per_batch(lambda: loader, train)
-    return f"{1 - synthetic / ours:.1%} of the time: {ours * 1e3:.2f} ms a step, against {synthetic * 1e3:.2f} ms"
+    waited = 1 - synthetic / ours
+    return waited < 0.02, f"{waited:.1%} of the time: {ours * 1e3:.2f} ms a step, against {synthetic * 1e3:.2f} ms"
 
 
-def mnist() -> str:
+def mnist() -> tuple[bool, str]:
     images, labels = pixels(60_000, 28, 28), np.arange(60_000) % 10
     rows = af.from_dict({"image": images, "label": labels})
     rows = rows.map(image=af.image.from_array("image").normalize(0.1307, 0.3081))
@@ -86,7 +90,7 @@ def mnist() -> str:
     tensors = torch.utils.data.TensorDataset(prepared, torch.from_numpy(labels).to(DEVICE))
     theirs = seconds_per_batch(lambda: torch.utils.data.DataLoader(tensors, 32, shuffle=True))
     ours = seconds_per_batch(lambda: loader)
-    return f"{32 / ours:,.0f} images/s, {theirs / ours:.1f}x the DataLoader's {32 / theirs:,.0f}"
+    return theirs / ours >= 10, f"{32 / ours:,.0f} images/s, {theirs / ours:.1f}x the DataLoader's {32 / theirs:,.0f}"
 
 
 def main() -> None:
@@ -98,7 +102,8 @@ def main() -> None:
         sys.exit("error: this is a debug build of arrowfeed; install a release build")
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, arrowfeed {af.__version__}")
     for measure in (upload, waiting, mnist):
-        print(f"{measure.__name__:8} {measure()}", flush=True)
+        is_met, figures = measure()
+        print(f"{measure.__name__:8} {'met  ' if is_met else 'SHORT'}  {figures}", flush=True)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 use std::any::Any;
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
-use std::ops::Range;
 use std::panic::AssertUnwindSafe;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -55,20 +54,30 @@ pub(crate) fn is_pooled(len: usize) -> bool {
     len >= SMALLEST_POOLED
 }
 
-/// Places in other memory, each of which a [`Pooled`] of its size takes rather than memory of the pool.
+/// The `nth` pooled buffer of this size that is asked for while a batch is made.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Request {
+    pub(crate) len: usize,
+    pub(crate) nth: usize,
+}
+
+/// Places in other memory, each of which answers one request in the pool's stead.
 pub(crate) struct Places {
     _owner: AssertUnwindSafe<Arc<dyn Any + Send + Sync>>,
     start: usize,
-    /// Each with whether it is taken.
-    all: Vec<(Range<usize>, AtomicBool)>,
+    /// Each with its offset, and whether it is taken.
+    all: Vec<(Request, usize, AtomicBool)>,
+    /// The size and the address of each buffer so far.
+    given: AssertUnwindSafe<Mutex<Vec<(usize, usize)>>>,
 }
 
 impl Places {
     /// # Safety
-    /// The ranges from the address `start` are disjoint, aligned and initialised, and `owner` keeps them for this alone.
-    pub(crate) unsafe fn new(owner: Arc<dyn Any + Send + Sync>, start: usize, ranges: Vec<Range<usize>>) -> Self {
-        let all = ranges.into_iter().map(|range| (range, AtomicBool::new(false))).collect();
-        Self { _owner: AssertUnwindSafe(owner), start, all }
+    /// At their offsets from the address `start`, the places are disjoint, aligned and initialised, and `owner` keeps
+    /// them for this alone.
+    pub(crate) unsafe fn new(owner: Arc<dyn Any + Send + Sync>, start: usize, all: Vec<(Request, usize)>) -> Self {
+        let all = all.into_iter().map(|(request, offset)| (request, offset, AtomicBool::new(false))).collect();
+        Self { _owner: AssertUnwindSafe(owner), start, all, given: AssertUnwindSafe(Mutex::default()) }
     }
 
     /// Offers the places to whatever `work` allocates on this thread.
@@ -83,18 +92,36 @@ impl Places {
         work()
     }
 
-    fn take(&self, len: usize) -> Option<usize> {
-        self.all.iter().position(|(range, is_taken)| range.len() == len && !is_taken.swap(true, Ordering::Acquire))
+    fn take(&self, fits: impl Fn(Request) -> bool) -> Option<usize> {
+        self.all.iter().position(|(request, _, is_taken)| fits(*request) && !is_taken.swap(true, Ordering::Acquire))
     }
 
-    /// Takes a place of this size for good, and gives its offset.
+    fn answer(self: &Arc<Self>, len: usize) -> Pooled {
+        let mut given = self.given.lock();
+        let asked = Request { len, nth: given.iter().filter(|(earlier, _)| *earlier == len).count() };
+        let mut buffer = match self.take(|request| request == asked) {
+            Some(place) => Pooled { memory: MutableBuffer::default(), len, place: Some((Arc::clone(self), place)) },
+            None => Pooled::from_pool(len),
+        };
+        given.push((len, buffer.bytes().as_ptr() as usize));
+        buffer
+    }
+
+    /// The request that `buffer` came from, if it was made during the offer.
+    pub(crate) fn request_of(&self, buffer: &Buffer) -> Option<Request> {
+        let (len, given) = (buffer.len(), self.given.lock());
+        let alike = given.iter().filter(|(own, _)| *own == len).enumerate();
+        alike.filter(|(_, own)| own.1 == buffer.as_ptr() as usize).map(|(nth, _)| Request { len, nth }).last()
+    }
+
+    /// Takes a free place of this size for good, and gives its offset.
     pub(crate) fn reserve(&self, len: usize) -> Option<usize> {
-        self.take(len).map(|nth| self.all[nth].0.start)
+        self.take(|request| request.len == len).map(|place| self.all[place].1)
     }
 
     /// The offset of the place that `buffer` starts in, if it does.
     pub(crate) fn holding(&self, buffer: &Buffer) -> Option<usize> {
-        self.all.iter().map(|(range, _)| range.start).find(|offset| self.start + offset == buffer.as_ptr() as usize)
+        self.all.iter().map(|&(_, offset, _)| offset).find(|offset| self.start + offset == buffer.as_ptr() as usize)
     }
 }
 
@@ -111,10 +138,11 @@ impl Pooled {
         if len < SMALLEST_POOLED {
             return Self { memory: MutableBuffer::from_len_zeroed(len), len, place: None };
         }
-        let take = |places: &Arc<Places>| Some((Arc::clone(places), places.take(len)?));
-        if let place @ Some(_) = OFFERED.with_borrow(|offered| offered.as_ref().and_then(take)) {
-            return Self { memory: MutableBuffer::default(), len, place };
-        }
+        OFFERED
+            .with_borrow(|offered| offered.as_ref().map_or_else(|| Self::from_pool(len), |places| places.answer(len)))
+    }
+
+    fn from_pool(len: usize) -> Self {
         // Four classes to each power of two waste at most a quarter.
         let class = len.next_multiple_of(len.next_power_of_two() / 8);
         let mut pool = POOL.get().lock();
@@ -132,7 +160,7 @@ impl Pooled {
         match &self.place {
             // SAFETY: by the caller of `Places::new`, and this alone has taken the place.
             Some((places, nth)) => unsafe {
-                std::slice::from_raw_parts_mut((places.start + places.all[*nth].0.start) as *mut u8, self.len)
+                std::slice::from_raw_parts_mut((places.start + places.all[*nth].1) as *mut u8, self.len)
             },
             None => &mut self.memory.as_slice_mut()[..self.len],
         }
@@ -159,7 +187,7 @@ impl Pooled {
 impl Drop for Pooled {
     fn drop(&mut self) {
         if let Some((places, nth)) = &self.place {
-            return places.all[*nth].1.store(false, Ordering::Release);
+            return places.all[*nth].2.store(false, Ordering::Release);
         }
         if self.len < SMALLEST_POOLED {
             return;

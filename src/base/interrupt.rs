@@ -32,6 +32,10 @@ pub fn check_cancelled() -> Result<()> {
     if cancelled || SHUTTING_DOWN.load(Ordering::Relaxed) { Err(Error::interrupted()) } else { Ok(()) }
 }
 
+pub(crate) fn is_shutting_down() -> bool {
+    SHUTTING_DOWN.load(Ordering::SeqCst)
+}
+
 /// Cancels all work for good, and gives running tasks a moment to leave the host's code.
 pub fn shut_down(patience: Duration) {
     SHUTTING_DOWN.store(true, Ordering::SeqCst);

@@ -11,9 +11,10 @@ use parking_lot::Mutex;
 use super::driver::{Current, Gpu, Handle, Owned, Place};
 use super::parcel::{Offer, Parcel, aligned};
 use super::pool::{Lease, Pool};
+use super::reaper;
 use super::tensor::DeviceMemory;
 use super::work::{At, Work};
-use crate::base::buffers::is_pooled;
+use crate::base::buffers::{Request, is_pooled};
 use crate::base::error::{Error, Result};
 
 /// Smaller batches wait in their thousands, and a pinned block for each would cost more than one more copy.
@@ -24,7 +25,7 @@ const SMALLEST_PACKED_EARLY: usize = 256 << 10;
 struct Sizes {
     last: Vec<usize>,
     /// Those that the last two had in common.
-    steady: Vec<usize>,
+    steady: Vec<Request>,
     rest: usize,
 }
 
@@ -88,7 +89,7 @@ impl Conveyor {
         let sizes = self.sizes.lock();
         let (steady, rest) = (sizes.steady.clone(), sizes.rest);
         drop(sizes);
-        let is_worthwhile = steady.iter().sum::<usize>() >= SMALLEST_PACKED_EARLY;
+        let is_worthwhile = steady.iter().map(|request| request.len).sum::<usize>() >= SMALLEST_PACKED_EARLY;
         is_worthwhile.then(|| self.gpu.enter(|gpu| Offer::new(&self.pinned, gpu, &steady, rest))).transpose()
     }
 
@@ -101,7 +102,11 @@ impl Conveyor {
         let is_steady = |&(nth, &len): &(usize, &usize)| is_pooled(len) && sizes.last.get(nth) == Some(&len);
         let (steady, rest): (Vec<_>, Vec<_>) = lens.iter().enumerate().partition(is_steady);
         let rest = rest.into_iter().map(|(_, &len)| aligned(len)).sum::<usize>();
-        let steady = steady.into_iter().map(|(_, &len)| len).collect();
+        // A kernel's input may have the size of its result, and is asked for first.
+        let request = |(nth, &len)| {
+            offer.and_then(|offer| offer.places.request_of(&buffers[nth])).unwrap_or(Request { len, nth: 0 })
+        };
+        let steady = steady.into_iter().map(request).collect();
         *sizes = Sizes { steady, rest: rest + rest / 2, last: lens };
         drop(sizes);
         self.parcel(buffers, offer).map(Some)
@@ -206,11 +211,19 @@ impl Queued {
 
 impl Drop for Conveyor {
     fn drop(&mut self) {
+        if self.check_process().is_err() {
+            return;
+        }
+        let (queued, pinned, device) =
+            (std::mem::take(self.queued.get_mut()), self.pinned.clone(), self.device.clone());
+        let close = move || {
+            device.gpu.enter(|gpu| {
+                let finished = gpu.wait_for_stream(&device.stream);
+                drop(queued);
+                finished.and(pinned.close(gpu)).and(device.close(gpu))
+            })
+        };
         // If the GPU has failed, its context is lost with all that is in it.
-        let _ = self.gpu.enter(|gpu| {
-            let finished = gpu.wait_for_stream(&self.stream);
-            drop(std::mem::take(&mut *self.queued.lock()));
-            finished.and(self.pinned.close(gpu)).and(self.device.close(gpu))
-        });
+        reaper::later(|| drop(close()));
     }
 }

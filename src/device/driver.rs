@@ -3,12 +3,15 @@
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use cudarc::driver::result::{self, DriverError};
 use cudarc::driver::sys::{self, CUresult};
 
+use super::reaper;
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::interrupt::is_shutting_down;
 use crate::base::process::generation;
 use crate::base::size::{bytes, counted};
 
@@ -16,9 +19,33 @@ const PTX: &str = concat!(include_str!("kernels.ptx"), "\0");
 const BLOCK_THREADS: u64 = 256;
 /// Enough to fill any GPU. The kernels loop over the rest.
 const MOST_BLOCKS: u64 = 1 << 16;
+const PATIENCE_AT_EXIT: Duration = Duration::from_secs(2);
 const NEVER: u64 = u64::MAX;
 const FORKED: &str = "CUDA was started before this process forked, and cannot be used in the child; \
                       make the loader in the parent, or start processes with \"spawn\"";
+
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
+/// How many threads are using the driver.
+static INSIDE: AtomicUsize = AtomicUsize::new(0);
+
+/// The driver tears itself down at exit, and a call from another thread at that time can crash or hang the process.
+extern "C" fn leave_the_driver() {
+    IS_EXITING.store(true, Ordering::SeqCst);
+    let (began, is_ours) = (Instant::now(), STARTED_IN.load(Ordering::Relaxed) == generation());
+    while is_ours && INSIDE.load(Ordering::SeqCst) > 0 && began.elapsed() < PATIENCE_AT_EXIT {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// Runs `work`, which calls the driver, unless the process is ending. What is left then goes with it.
+fn inside<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    start()?;
+    INSIDE.fetch_add(1, Ordering::SeqCst);
+    let is_ending = IS_EXITING.load(Ordering::SeqCst) || is_shutting_down();
+    let result = if is_ending { Err(Error::interrupted()) } else { work() };
+    INSIDE.fetch_sub(1, Ordering::SeqCst);
+    result
+}
 
 /// The generation of the process that started the driver.
 static STARTED_IN: AtomicU64 = AtomicU64::new(NEVER);
@@ -121,6 +148,11 @@ impl Gpu {
         let device = result::device::get(index as i32).map_err(explained("find the GPU"))?;
         // SAFETY: the driver gave this device.
         let context = unsafe { result::primary_ctx::retain(device) }.map_err(explained("open the GPU"))?;
+        static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
+        if !IS_REGISTERED.swap(true, Ordering::Relaxed) {
+            // SAFETY: the handler only waits. Registered after the driver's own, it runs before them.
+            unsafe { libc::atexit(leave_the_driver) };
+        }
         Ok(Arc::new(Self { index, device, context: Handle::of(context) }))
     }
 
@@ -131,22 +163,21 @@ impl Gpu {
 
     /// Runs `work` with this context current, and then restores the caller's, so that a framework's device stays.
     pub(super) fn enter<T>(self: &Arc<Self>, work: impl FnOnce(&Current) -> Result<T>) -> Result<T> {
-        self.check_process()?;
-        // SAFETY: the context is retained.
-        unsafe { sys::cuCtxPushCurrent_v2(self.context.raw()) }.result().map_err(explained("use the GPU"))?;
-        // Otherwise an allocation here would spoil a CUDA graph that another thread is capturing.
-        let mut current = Current { gpu: self, mode: sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED };
-        current.exchange_mode();
-        work(&current)
+        inside(|| {
+            // SAFETY: the context is retained.
+            unsafe { sys::cuCtxPushCurrent_v2(self.context.raw()) }.result().map_err(explained("use the GPU"))?;
+            // Otherwise an allocation here would spoil a CUDA graph that another thread is capturing.
+            let mut current = Current { gpu: self, mode: sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED };
+            current.exchange_mode();
+            work(&current)
+        })
     }
 }
 
 impl Drop for Gpu {
     fn drop(&mut self) {
-        if self.check_process().is_ok() {
-            // SAFETY: it was retained once, and everything made in it holds this object.
-            let _ = unsafe { result::primary_ctx::release(self.device) };
-        }
+        // SAFETY: it was retained once, and everything made in it holds this object.
+        let _ = inside(|| Ok(unsafe { result::primary_ctx::release(self.device) }));
     }
 }
 
@@ -179,8 +210,7 @@ pub(super) struct Owned {
 
 impl Drop for Owned {
     fn drop(&mut self) {
-        // SAFETY: `destroy` was chosen for this handle, which has no other owner. At exit the driver may be gone
-        // already, and then it only returns an error.
+        // SAFETY: `destroy` was chosen for this handle, which has no other owner.
         let _ = self.gpu.enter(|_| Ok(unsafe { (self.destroy)(self.handle) }));
     }
 }
@@ -216,6 +246,14 @@ impl Current<'_> {
 
     /// `None` if memory is short. It must be dropped only once no work uses it.
     pub(super) fn allocate(&self, place: Place, size: usize) -> Result<Option<Owned>> {
+        if let memory @ Some(_) = self.allocate_now(place, size)? {
+            return Ok(memory);
+        }
+        reaper::catch_up()?;
+        self.allocate_now(place, size)
+    }
+
+    fn allocate_now(&self, place: Place, size: usize) -> Result<Option<Owned>> {
         // SAFETY: `size` is above 0, and each kind of memory is freed by its own call. Pinned memory is zeroed, as it
         // is lent as slices. It is not write-combined, since the host reads it too.
         let made = unsafe {
@@ -286,6 +324,21 @@ impl Current<'_> {
     /// Waits for every stream of the GPU, the framework's too.
     pub(super) fn wait_for_all(&self) -> Result<()> {
         result::ctx::synchronize().map_err(explained("finish its work"))
+    }
+
+    /// The same for every other GPU that this process uses.
+    pub(super) fn wait_for_others(&self) -> Result<()> {
+        for index in (0..visible()?).filter(|&index| index != self.gpu.index) {
+            let (mut flags, mut is_active) = (0, 0);
+            let device = result::device::get(index as i32).map_err(explained("find a GPU"))?;
+            // SAFETY: the call only writes the two numbers.
+            let state = unsafe { sys::cuDevicePrimaryCtxGetState(device, &mut flags, &mut is_active) };
+            state.result().map_err(explained("find a GPU"))?;
+            if is_active != 0 {
+                Gpu::open(Some(index))?.enter(|other| other.wait_for_all())?;
+            }
+        }
+        Ok(())
     }
 
     /// # Safety

@@ -6,6 +6,7 @@ mod driver;
 mod operators;
 mod parcel;
 mod pool;
+mod reaper;
 mod tensor;
 mod work;
 

@@ -78,11 +78,13 @@ impl Work {
     pub(crate) fn images(&mut self, mut pixels: At, rows: usize, passes: &Passes, table: At) -> At {
         let (stride, channels) = (passes.numbers(), passes.channels);
         let ((mut height, mut width), mut first) = (passes.size, 0);
+        let between = &passes.all[..passes.all.len().saturating_sub(passes.normalizing.is_none().into())];
+        let room = between.iter().map(|pass| rows * pass.size.0 * pass.size.1 * channels).max().unwrap_or(0);
+        let spare: Vec<_> = between.iter().take(2).map(|_| self.scratch(room)).collect();
         for (nth, pass) in passes.all.iter().enumerate() {
             let (to_height, to_width) = pass.size;
             let (threads, own) = (rows * to_height * to_width, (table, first * size_of::<f64>()));
-            let is_result = nth + 1 == passes.all.len() && passes.normalizing.is_none();
-            let out = if is_result { self.made(threads * channels) } else { self.scratch(threads * channels) };
+            let out = if nth < between.len() { spare[nth % 2] } else { self.made(threads * channels) };
             let (memory, from) = ([(out, 0), (pixels, 0), own], [stride, height, width, channels]);
             let numbers = |more: &[usize]| [&from[..], &[to_height, to_width], more].concat();
             match pass.kind {

@@ -7,7 +7,7 @@ use arrow::buffer::Buffer;
 
 use super::driver::Current;
 use super::pool::{Lease, Pool};
-use crate::base::buffers::{Places, is_pooled};
+use crate::base::buffers::{Places, Request};
 use crate::base::error::{Error, Result};
 
 /// What DLPack and CUDA's own allocations promise.
@@ -20,24 +20,23 @@ pub(super) fn aligned(len: usize) -> usize {
 /// A block with places for buffers of the sizes that are expected, so that kernels write straight into it.
 pub(crate) struct Offer {
     lease: Arc<Lease>,
-    places: Arc<Places>,
+    pub(super) places: Arc<Places>,
     /// Where the places end.
     end: usize,
 }
 
 impl Offer {
-    /// `steady` are the sizes that batches keep, and `rest` is the room for all else.
-    pub(super) fn new(pool: &Arc<Pool>, gpu: &Current, steady: &[usize], rest: usize) -> Result<Self> {
+    /// `steady` are the requests that gave the columns of earlier batches, and `rest` is the room for all else.
+    pub(super) fn new(pool: &Arc<Pool>, gpu: &Current, steady: &[Request], rest: usize) -> Result<Self> {
         let mut end = 0;
-        let place = |&len: &usize| {
-            let start = end;
-            end += aligned(len);
-            start..start + len
+        let place = |&request: &Request| {
+            end += aligned(request.len);
+            (request, end - aligned(request.len))
         };
-        let ranges: Vec<_> = steady.iter().filter(|&&len| is_pooled(len)).map(place).collect();
+        let all = steady.iter().map(place).collect();
         let lease = Arc::new(pool.take(gpu, end + rest)?);
-        // SAFETY: the ranges are disjoint and lie in the lease's initialised memory, which nothing else uses.
-        let places = Arc::new(unsafe { Places::new(Arc::clone(&lease) as _, lease.start(), ranges) });
+        // SAFETY: the places are disjoint and lie in the lease's initialised memory, which nothing else uses.
+        let places = Arc::new(unsafe { Places::new(Arc::clone(&lease) as _, lease.start(), all) });
         Ok(Self { lease, places, end })
     }
 

@@ -4,12 +4,14 @@
 //! event from each stream that used it. If those streams are not known, it waits until the whole GPU has caught up.
 
 use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
 use super::driver::{Current, Gpu, Handle, Owned, Place};
+use super::reaper;
 use crate::base::error::Result;
 
 const SMALLEST: usize = 64 << 10;
@@ -31,6 +33,25 @@ struct Block {
 }
 
 impl Block {
+    fn release(&mut self, gpu: &Arc<Gpu>, streams: &[Handle]) -> Result<()> {
+        if streams.is_empty() {
+            return Ok(());
+        }
+        gpu.enter(|gpu| {
+            for (nth, &stream) in streams.iter().enumerate() {
+                if nth == self.releases.len() {
+                    self.releases.push(gpu.event()?);
+                }
+                // This may be another thread by now. The legacy stream waits for the default stream of every thread.
+                let stream = if stream == PER_THREAD_STREAM { LEGACY_STREAM } else { stream };
+                // SAFETY: by the caller of `lend`.
+                unsafe { gpu.record(&self.releases[nth], stream) }?;
+            }
+            self.released = streams.len();
+            Ok(())
+        })
+    }
+
     fn free(self, gpu: &Current) -> Result<()> {
         std::iter::once(&self.ready).chain(&self.releases[..self.released]).try_for_each(|event| gpu.wait(event))
     }
@@ -78,7 +99,8 @@ impl Pool {
             unsafe { gpu.order(event, self.stream.handle) }?;
         }
         block.released = 0;
-        Ok(Lease { pool: Arc::clone(self), block: Some(block), streams: Mutex::default(), is_doubtful: false.into() })
+        let (pool, block) = (ManuallyDrop::new(Arc::clone(self)), ManuallyDrop::new(block));
+        Ok(Lease { pool, block, streams: Mutex::default(), is_doubtful: false.into() })
     }
 
     fn reuse(&self, gpu: &Current, size: usize) -> Result<Option<Block>> {
@@ -105,6 +127,10 @@ impl Pool {
         let doubtful = std::mem::take(&mut self.shelf.lock().doubtful);
         if !doubtful.is_empty() {
             gpu.wait_for_all()?;
+            // Pinned memory may be copied to any GPU.
+            if self.place == Place::Pinned {
+                gpu.wait_for_others()?;
+            }
             self.shelf.lock().idle.extend(doubtful);
         }
         Ok(())
@@ -135,28 +161,23 @@ impl Pool {
 
 /// A block, which returns to its pool with this.
 pub(super) struct Lease {
-    pub(super) pool: Arc<Pool>,
-    block: Option<Block>,
+    pub(super) pool: ManuallyDrop<Arc<Pool>>,
+    block: ManuallyDrop<Block>,
     streams: Mutex<Vec<Handle>>,
     is_doubtful: AtomicBool,
 }
 
 impl Lease {
-    #[allow(clippy::expect_used, reason = "only `drop` takes the block")]
-    fn block(&self) -> &Block {
-        self.block.as_ref().expect("a lease has its block")
-    }
-
     pub(super) fn start(&self) -> usize {
-        self.block().memory.handle.0
+        self.block.memory.handle.0
     }
 
     pub(super) fn size(&self) -> usize {
-        self.block().size
+        self.block.size
     }
 
     pub(super) fn ready(&self) -> &Owned {
-        &self.block().ready
+        &self.block.ready
     }
 
     /// Says that all our work on the block has been queued.
@@ -170,11 +191,14 @@ impl Lease {
     /// # Safety
     /// `stream` is one of this GPU's primary context, and lives as long as the lease, unless that is doubtful.
     pub(super) unsafe fn lend(&self, stream: Handle) -> Result<()> {
+        self.pool.gpu.check_process()?;
+        // The columns of a batch share one wait.
+        if stream != PER_THREAD_STREAM && self.streams.lock().contains(&stream) {
+            return Ok(());
+        }
         self.pool.gpu.enter(|gpu| {
             // SAFETY: by the caller.
             unsafe { gpu.order(self.ready(), stream) }?;
-            // The release may come on another thread. The legacy stream waits for the default stream of every thread.
-            let stream = if stream == PER_THREAD_STREAM { LEGACY_STREAM } else { stream };
             let mut streams = self.streams.lock();
             if !streams.contains(&stream) {
                 streams.push(stream);
@@ -187,40 +211,21 @@ impl Lease {
     pub(super) fn doubt(&self) {
         self.is_doubtful.store(true, Ordering::SeqCst);
     }
-
-    fn release(&self, block: &mut Block) -> Result<()> {
-        let streams = self.streams.lock();
-        if streams.is_empty() {
-            return Ok(());
-        }
-        self.pool.gpu.enter(|gpu| {
-            for (nth, &stream) in streams.iter().enumerate() {
-                if nth == block.releases.len() {
-                    block.releases.push(gpu.event()?);
-                }
-                // SAFETY: by the caller of `lend`.
-                unsafe { gpu.record(&block.releases[nth], stream) }?;
-            }
-            block.released = streams.len();
-            Ok(())
-        })
-    }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let Some(mut block) = self.block.take().filter(|_| self.pool.gpu.check_process().is_ok()) else { return };
-        let is_doubtful = *self.is_doubtful.get_mut() || self.release(&mut block).is_err();
-        match is_doubtful {
-            true => self.pool.shelf.lock().doubtful.push(block),
-            false => self.pool.shelf.lock().idle.push_back(block),
-        }
-        if !self.pool.is_closed.load(Ordering::SeqCst) {
+        // SAFETY: neither field is used again. The pool moves on, as its last owner has to call the driver.
+        let (mut block, pool) = unsafe { (ManuallyDrop::take(&mut self.block), ManuallyDrop::take(&mut self.pool)) };
+        if pool.gpu.check_process().is_err() {
             return;
         }
-        let pool = Arc::clone(&self.pool);
-        let empty = move || drop(pool.gpu.enter(|gpu| pool.empty(gpu)));
-        // Such a release may come from within a callback of the driver, where no call to it is allowed.
-        if is_doubtful { drop(std::thread::Builder::new().name("arrowfeed-free".into()).spawn(empty)) } else { empty() }
+        match *self.is_doubtful.get_mut() || block.release(&pool.gpu, self.streams.get_mut()).is_err() {
+            true => pool.shelf.lock().doubtful.push(block),
+            false => pool.shelf.lock().idle.push_back(block),
+        }
+        if pool.is_closed.load(Ordering::SeqCst) {
+            reaper::later(move || drop(pool.gpu.enter(|gpu| pool.empty(gpu))));
+        }
     }
 }

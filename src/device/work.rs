@@ -39,6 +39,15 @@ impl Work {
         At::Sent(self.sent.len() - 1)
     }
 
+    /// Sends `buffer` for the `nth`, which goes too only if a kernel reads it.
+    pub(crate) fn replace(&mut self, nth: usize, buffer: Buffer) -> At {
+        if self.launches.iter().flat_map(|launch| &launch.arguments).any(|(at, _)| *at == At::Sent(nth)) {
+            return self.send(buffer);
+        }
+        self.sent[nth] = buffer;
+        At::Sent(nth)
+    }
+
     pub(super) fn made(&mut self, len: usize) -> At {
         self.made_bytes += aligned(len);
         At::Made(self.made_bytes - aligned(len))

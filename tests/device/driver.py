@@ -71,10 +71,15 @@ class StandIn:
     def faults(self):
         return self._library.stand_in_faults().decode().splitlines()
 
-    def problems(self, patience=20):
-        """The faults so far, and what has leaked. A loader's threads let go of their memory a little after it."""
+    def wait_until(self, has_happened, patience=20):
+        """A loader's memory is freed by another thread, a little after it."""
         deadline = time.monotonic() + patience
-        while self.live() and time.monotonic() < deadline:
-            gc.collect()
+        while not has_happened(self.live()) and time.monotonic() < deadline:
             time.sleep(0.002)
+            if not has_happened(self.live()):
+                gc.collect()
+
+    def problems(self, patience=20):
+        """The faults so far, and what has leaked."""
+        self.wait_until(lambda live: not live, patience)
         return self.faults() + [f"a leak of {count} x {kind}" for kind, count in self.live().items()]

@@ -71,8 +71,22 @@ def test_jax_gets_32_bits_with_a_warning_or_an_error(doubles, preload):
     for values in ([1, 2**31], [0.5, 1e300]):
         with pytest.raises(af.DataError, match=r"does not fit the 32 bits.*jax_enable_x64"):
             loaded(values)
+    assert_same(loaded([1, 2**40], to="float32"), [{f"n{preload}": np.array([1, 2**40], np.float32)}])
     with pytest.raises(af.InvalidError, match="JAX would narrow this again"):
         loaded(np.ones(2, np.uint32), to="int64")
+
+
+@pytest.mark.filterwarnings("ignore:JAX gets")
+def test_jax_gets_each_use_of_a_wide_column(doubles):
+    batches = af.from_dict({"n": [3], "parts": [{"small": 1, "large": 2**40}]}).batch(1).to_device("cuda")
+    batches = batches.unnest("parts").drop("large").map(same="n", real="n").cast(real="float32")
+    expected = {"n": np.int32([3]), "small": np.int32([1]), "same": np.int32([3]), "real": np.float32([3])}
+    assert_same(doubles(batches.loader("jax")), [expected])
+
+
+def test_paddle_is_not_given_what_it_would_misread(doubles):
+    with pytest.raises(af.InvalidError, match="Paddle cannot use uint16; cast"):
+        doubles(BATCHES.cast(x="uint16").to_device("cuda").loader("paddle"))
 
 
 def test_a_transform_gets_the_frameworks_arrays(doubles):

@@ -23,6 +23,7 @@ EXACT = {
     "affine": lambda x: x.affine(angle=20, translate=(3, -2), scale=1.3, shear=(5, 10), interpolation="bilinear"),
     "random_affine": lambda x: x.random_affine(30, translate=(0.2, 0.2), scale=(0.5, 2), shear=15),
     "perspective": lambda x: x.perspective(CORNERS, [(3, 2), (20, 4), (24, 18), (1, 15)]).random_perspective(),
+    "many": lambda x: x.pad(5).rotate(10).crop(1, 2, 9, 9).random_flip().pad(9).random_rotation(50),
     "normalize": lambda x: x.normalize(0.4, 0.3),
     "channels_last": lambda x: x.random_flip().normalize(0.4, 0.3, layout="HWC"),
     "half": lambda x: x.normalize(0.5, 0.001, dtype="float16"),

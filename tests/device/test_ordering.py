@@ -45,6 +45,8 @@ def reads_on_a_stream_that_it_did_not_name(driver, stand_in):
 def reads_after_the_loader_is_gone(driver, stand_in):
     with Consumer(driver) as consumer:
         values = consumer.read_all(loader().batch_at(3))
+        if stand_in:
+            stand_in.wait_until(lambda live: not live["device"])
     assert_same(values, BATCHES[3])
 
 
@@ -55,6 +57,8 @@ def keeps_batches_unread(driver, stand_in):
 
 def drops_a_preloading_loader_first(driver, stand_in):
     kept = loader(preload=True).batch_at(3)
+    if stand_in:
+        stand_in.wait_until(lambda live: live["device"] == 1)
     assert_same(downloaded(driver, [kept]), [BATCHES[3]])
 
 
@@ -72,11 +76,12 @@ def downloads_what_it_wrote(driver, stand_in):
         assert not array.to_numpy().any()
 
 
-def copies_from_pinned_memory_itself(driver, stand_in):
+def copies_from_pinned_memory_itself(driver, stand_in, device=0):
     """As `tensor.to("cuda", non_blocking=True)` does."""
-    with Consumer(driver, LEGACY) as consumer, driver.context():
+    batches = BATCHES.loader(pin_memory=True)
+    with Consumer(driver, LEGACY, device) as consumer, driver.context(device):
         target, seen = driver.made("cuMemAlloc_v2", c_size_t(64 * 100)), np.empty((400, 4), np.int32)
-        for step, batch in enumerate(BATCHES.loader(pin_memory=True)):
+        for step, batch in enumerate(batches):
             source = c_void_p(batch["x"].ctypes.data)
             consumer.call("cuMemcpyHtoDAsync_v2", c_uint64(target + 64 * step), source, c_size_t(64))
         consumer.call("cuMemcpyDtoHAsync_v2", c_void_p(seen.ctypes.data), c_uint64(target), c_size_t(seen.nbytes))
@@ -130,6 +135,10 @@ def test_each_kind_of_stream_with_a_deleter_on_any_thread(driver, stream, on_ano
     assert_same(seen, list(BATCHES))
 
 
+def test_pinned_batches_may_be_copied_to_another_gpu(driver, stand_in):
+    copies_from_pinned_memory_itself(driver, stand_in, device=1)
+
+
 def test_two_streams_on_one_batch(driver):
     with Consumer(driver) as first, Consumer(driver, "other") as second:
         seen = [[consumer.read_all(batch) for consumer in (first, second)] for batch in loader()]
@@ -152,6 +161,7 @@ def test_the_stand_in_notices_a_leak_and_a_use_after_free(driver, stand_in):
         tensor = Tensor(loader().batch_at(0)["x"].__dlpack__())
         assert "a leak of 1 x device" in stand_in.problems(patience=0.2)
         tensor.release()
+        stand_in.wait_until(lambda live: not live["device"])
         with pytest.raises(AssertionError):
             consumer.fill(tensor, 0)
     assert stand_in.faults() == ["use after free: new work on freed memory"]

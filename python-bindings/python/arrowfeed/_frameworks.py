@@ -45,6 +45,8 @@ def device_converter(framework: str) -> Callable[[Array], Any] | None:
         return module.experimental.dlpack.from_dlpack(array.__dlpack__(stream=-1))
 
     def to_other(array: Array) -> Any:
+        if framework == "paddle" and array.dtype in _PADDLE_TYPES:
+            raise InvalidError(f"Paddle cannot use {array.dtype}; cast() such columns to int32 or int64")
         # JAX computes on another stream than it names, and CuPy and Paddle may destroy theirs.
         array.use_on_any_stream()
         return (module.dlpack if framework == "jax" else module).from_dlpack(array)

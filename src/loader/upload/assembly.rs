@@ -13,7 +13,6 @@ use crate::device::{At, Lists, Padding, Work};
 use crate::loader::batch::Dense;
 use crate::loader::columns::{Column, Columns, Tensor, into_column, map_all, offsets_tensor, tensor};
 use crate::plan::batch::{Batching, Side, padding};
-use crate::plan::columns::public_name;
 use crate::plan::device::{ROW_NUMBERS, Value};
 
 pub(super) struct Assembly<'a> {
@@ -37,7 +36,13 @@ impl<'a> Assembly<'a> {
             At::Sent(nth) if !taken.insert(nth) => Ok(self.work.send(self.work.sent[nth].clone())),
             own => Ok(own),
         };
-        let columns = map_all(columns, &mut |tensor| tensor.at(&mut apart))?;
+        let mut columns = map_all(columns, &mut |tensor| tensor.at(&mut apart))?;
+        if self.narrows {
+            let narrow = |(field, column): (FieldRef, Column<At>)| {
+                column.map(&mut |tensor| self.narrow(tensor, field.name())).map(|column| (field, column))
+            };
+            columns = columns.into_iter().map(narrow).collect::<Result<_>>()?;
+        }
         Ok((self.work, columns))
     }
 
@@ -53,24 +58,28 @@ impl<'a> Assembly<'a> {
         Ok((&self.batch.schema_ref().fields()[index], self.batch.column(index)))
     }
 
-    /// `name` is given for what the user sees, which may have to be narrowed.
-    fn send_tensor(&mut self, tensor: Tensor<Buffer>, name: Option<&str>) -> Result<Tensor<At>> {
-        let tensor = if let Some(name) = name.filter(|_| self.narrows) { narrowed(tensor, name)? } else { tensor };
+    fn send_tensor(&mut self, tensor: Tensor<Buffer>) -> Result<Tensor<At>> {
         tensor.at(|buffer| Ok(self.work.send(buffer)))
     }
 
-    fn send(&mut self, name: &'a str, is_the_users: bool) -> Result<Column<At>> {
+    fn send(&mut self, name: &'a str) -> Result<Column<At>> {
         if let Some(known) = self.sent.get(name) {
             return Ok(known.clone());
         }
         let (field, array) = self.host(name)?;
-        let public = is_the_users.then(|| public_name(field).unwrap_or(name));
-        let column = into_column(field, array, true)?.map(&mut |tensor| self.send_tensor(tensor, public))?;
+        let column = into_column(field, array, true)?.map(&mut |tensor| self.send_tensor(tensor))?;
         Ok(self.sent.entry(name).or_insert(column).clone())
     }
 
+    /// What the GPU makes is narrow already.
+    fn narrow(&mut self, tensor: Tensor<At>, column: &str) -> Result<Tensor<At>> {
+        let (At::Sent(nth), Some(8)) = (tensor.memory, tensor.data_type.primitive_width()) else { return Ok(tensor) };
+        let narrow = narrowed(tensor.at(|_| Ok(self.work.sent[nth].clone()))?, column);
+        narrow.map_err(|error| error.in_column(column))?.at(|buffer| Ok(self.work.replace(nth, buffer)))
+    }
+
     fn table(&mut self, name: &'a str) -> Result<At> {
-        Ok(dense(self.send(name, false)?)?.memory)
+        Ok(dense(self.send(name)?)?.memory)
     }
 
     fn column(&mut self, value: &'a Value) -> Result<Column<At>> {
@@ -79,9 +88,9 @@ impl<'a> Assembly<'a> {
             Column::Dense(Tensor { data_type, shape: [&[rows], shape].concat(), memory })
         };
         Ok(match value {
-            Value::Sent(field) => self.send(field.name(), true)?,
+            Value::Sent(field) => self.send(field.name())?,
             Value::Kept(field) => match self.preloaded.table(field)? {
-                table if table.starts.is_some() => self.ragged(table, public_name(field))?,
+                table if table.starts.is_some() => self.ragged(table)?,
                 table => {
                     let numbers = self.table(ROW_NUMBERS)?;
                     made(
@@ -141,7 +150,7 @@ impl<'a> Assembly<'a> {
         Ok(numbers.iter().map(|&row| table.span(row as usize)).collect())
     }
 
-    fn ragged(&mut self, table: &Table, name: Option<&str>) -> Result<Column<At>> {
+    fn ragged(&mut self, table: &Table) -> Result<Column<At>> {
         let (spans, mut offsets) = (self.spans(table)?, vec![0]);
         spans
             .iter()
@@ -149,7 +158,7 @@ impl<'a> Assembly<'a> {
         let shape = [&[offsets[spans.len()] as usize], &table.shape[..]].concat();
         let lists = Lists { values: Some(table.at), value_bytes: table.value_bytes(), spans };
         let values = Tensor { data_type: table.data_type.clone(), shape, memory: self.work.spread(lists, None) };
-        Ok(Column::Ragged(values, self.send_tensor(offsets_tensor(offsets), name)?))
+        Ok(Column::Ragged(values, self.send_tensor(offsets_tensor(offsets))?))
     }
 
     /// With a `value`, the padded lists. Without one, their mask.

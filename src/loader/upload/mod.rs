@@ -55,7 +55,9 @@ impl Uploader {
         let (narrows, ahead) = (target == Target::Device { narrows: true }, split.placement.ahead);
         let conveyor = Conveyor::open(split.placement.index()?, ahead)?;
         split.outputs.iter().filter(|_| narrows).try_for_each(narrowing::refuse_wide_casts)?;
-        let preloaded = split.preloaded.as_ref().map(|rows| preload::load(&conveyor, rows, narrows)).transpose()?;
+        let narrow = if narrows { narrowing::given_as_kept(&split.outputs) } else { Vec::new() };
+        let preloaded =
+            split.preloaded.as_ref().map(|rows| preload::load(&conveyor, rows, narrow.into())).transpose()?;
         let padding = marks_padding.then(|| Arc::new(Field::new(IS_PADDING, DataType::Boolean, true)));
         let outputs = split.outputs.iter().cloned().chain(padding.map(|field| (field.clone(), Value::Sent(field))));
         let (outputs, preloaded) = (outputs.collect(), preloaded.unwrap_or_default());

@@ -17,6 +17,15 @@ pub(super) fn refuse_wide_casts((field, value): &(FieldRef, Value)) -> Result<()
     if is_wide { Err(refusal().in_column(field.name())) } else { Ok(()) }
 }
 
+/// The names of the preloaded columns that JAX gets as they are, rather than through a cast.
+pub(super) fn given_as_kept(outputs: &[(FieldRef, Value)]) -> Vec<String> {
+    let name = |(_, value): &(FieldRef, Value)| match value {
+        Value::Kept(field) | Value::Padded { lists: field, value: Some(_), .. } => Some(field.name().clone()),
+        _ => None,
+    };
+    outputs.iter().filter_map(name).collect()
+}
+
 pub(super) fn narrowed(tensor: Tensor<Buffer>, column: &str) -> Result<Tensor<Buffer>> {
     fn each<W: ArrowNativeType, N: ArrowNativeType>(wide: &Buffer, narrow: impl Fn(W) -> Option<N>) -> Result<Buffer> {
         let unfit = |value: W| Error::data(format!("{value:?} does not fit the 32 bits that JAX uses; {X64}"));

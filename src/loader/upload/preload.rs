@@ -67,7 +67,7 @@ impl Preloaded {
 /// Some rows of a column: their values and, if they are lists, their offsets.
 type Piece = (Tensor<Buffer>, Option<Buffer>);
 
-fn piece(field: &Field, array: &ArrayRef, narrows: bool) -> Result<Piece> {
+fn piece(field: &Field, array: &ArrayRef, narrow: &[String]) -> Result<Piece> {
     let name = public_name(field).unwrap_or(field.name());
     let convert = || {
         let (values, offsets) = match into_column(field, array, true)? {
@@ -75,7 +75,7 @@ fn piece(field: &Field, array: &ArrayRef, narrows: bool) -> Result<Piece> {
             Column::Ragged(values, offsets) => (values, Some(offsets.memory)),
             _ => return Err(Error::internal("this column cannot be preloaded")),
         };
-        Ok((if narrows { narrowed(values, name)? } else { values }, offsets))
+        Ok((if narrow.contains(field.name()) { narrowed(values, name)? } else { values }, offsets))
     };
     convert().map_err(|error| error.in_column(name))
 }
@@ -84,7 +84,7 @@ fn piece(field: &Field, array: &ArrayRef, narrows: bool) -> Result<Piece> {
 fn read(
     plan: &LogicalPlan,
     columns: &[usize],
-    (task_rows, narrows): (u64, bool),
+    (task_rows, narrow): (u64, Arc<[String]>),
     mut visit: impl FnMut(usize, Piece) -> Result<()>,
 ) -> Result<()> {
     let node = exec::lower(plan, columns, Demand::ALL)?;
@@ -94,7 +94,7 @@ fn read(
         let mut rest = &slots[..];
         let pieces = |batch: RecordBatch| {
             let own = rest.split_off(..batch.num_rows()).unwrap_or_default();
-            let each = |(field, array): (&FieldRef, _)| piece(field, array, narrows);
+            let each = |(field, array): (&FieldRef, _)| piece(field, array, &narrow);
             let pieces = batch.schema_ref().fields().iter().zip(batch.columns()).map(each).collect::<Result<Vec<_>>>();
             pieces.map_err(|error| exec::blame(&*node, own, error))
         };
@@ -112,18 +112,20 @@ fn read(
 }
 
 /// Fails with the sizes if the rows do not fit, and does so before any tensor is read.
-pub(super) fn load(conveyor: &Conveyor, plan: &LogicalPlan, narrows: bool) -> Result<Preloaded> {
+///
+/// The columns that `narrow` names are kept in 32 bits.
+pub(super) fn load(conveyor: &Conveyor, plan: &LogicalPlan, narrow: Arc<[String]>) -> Result<Preloaded> {
     let (schema, rows) = (schema_of(plan), exec::lower(plan, &[], Demand::ALL)?.len() as usize);
     let empty = |field: &Arc<Field>| {
-        let (Tensor { data_type, shape, .. }, offsets) = piece(field, &new_empty_array(field.data_type()), narrows)?;
+        let (Tensor { data_type, shape, .. }, offsets) = piece(field, &new_empty_array(field.data_type()), &narrow)?;
         Ok(Table { at: At::Plain(0), data_type, shape: shape[1..].to_vec(), starts: offsets.map(|_| vec![0]) })
     };
     let mut tables = schema.fields().iter().map(empty).collect::<Result<Vec<_>>>()?;
     let guessed = |table: &Table| table.item_bytes() * if table.starts.is_some() { ITEMS_GUESSED } else { 1 };
-    let how = ((TASK_BYTES / tables.iter().map(guessed).sum::<usize>().max(8)).clamp(1, 1 << 16) as u64, narrows);
+    let how = ((TASK_BYTES / tables.iter().map(guessed).sum::<usize>().max(8)).clamp(1, 1 << 16) as u64, narrow);
     let lists: Vec<_> = (0..tables.len()).filter(|&column| tables[column].starts.is_some()).collect();
     if !lists.is_empty() {
-        read(plan, &lists, how, |column, (_, offsets)| {
+        read(plan, &lists, how.clone(), |column, (_, offsets)| {
             if let (Some(starts), Some(offsets)) = (&mut tables[column].starts, offsets) {
                 let before = starts[starts.len() - 1];
                 starts.extend(offsets.typed_data::<i64>()[1..].iter().map(|&end| before + end as usize));

@@ -1,12 +1,15 @@
 // A stand-in for libcuda, for tests only: the calls that arrowfeed and its tests make, as unkind as CUDA allows.
 
+#include <atomic>
 #include <cstdlib>
 
 #include "kernels.h"
 
-// Starts every call. A real driver fails in a forked child in ways that cannot be foreseen, and here it ends it.
+static std::atomic<bool> has_exited;
+
+// Starts every call. In a forked child, or during its own exit, a real driver fails in ways that cannot be foreseen.
 #define STARTED                                           \
-    if (machine.process && machine.process != getpid()) abort(); \
+    if (has_exited || (machine.process && machine.process != getpid())) abort(); \
     std::lock_guard<std::mutex> held(machine.lock);       \
     machine.counts[__func__]++;                           \
     if (!machine.process) return NOT_INITIALIZED
@@ -31,6 +34,8 @@ Status cuInit(unsigned flags) {
     std::lock_guard<std::mutex> held(machine.lock);
     if (machine.process) return machine.process == getpid() ? SUCCESS : NOT_INITIALIZED;
     machine.process = getpid();
+    // The pause gives any thread that is still at work the time to be caught.
+    atexit([] { has_exited = true, usleep(50000); });
     for (Context& context : machine.contexts) context.legacy = new_stream(&context, false);
     return flags ? INVALID_VALUE : SUCCESS;
 }
@@ -61,6 +66,13 @@ Status cuDevicePrimaryCtxRetain(Context** context, int device) {
 Status cuDevicePrimaryCtxRelease_v2(int device) {
     STARTED;
     return machine.contexts[device].retained-- ? SUCCESS : fault(INVALID_CONTEXT, "a context was released too often");
+}
+
+Status cuDevicePrimaryCtxGetState(int device, unsigned* flags, int* is_active) {
+    STARTED;
+    *flags = 0;
+    *is_active = machine.contexts[device].retained > 0;
+    return SUCCESS;
 }
 
 Status cuCtxPushCurrent_v2(Context* context) {
