@@ -55,6 +55,15 @@ pub(crate) fn storage_reads() -> i64 {
     }
 }
 
+/// Has the allocator give its unused pages back to the system, where it can.
+pub(crate) fn return_free_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// The memory that this process and its page cache may use: the machine's, or its cgroup's limit.
 pub(crate) fn memory_limit() -> u64 {
     // SAFETY: `sysconf` only reads settings.

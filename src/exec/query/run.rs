@@ -1,11 +1,11 @@
 //! Running a query within a memory limit, on a runtime of our own, so that the caller needs none.
 
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 
 use arrow::array::RecordBatch;
 use datafusion::error::DataFusionError;
-use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::memory_pool::{FairSpillPool, MemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionContext;
@@ -92,6 +92,21 @@ fn query_memory() -> Result<u64> {
     Ok(size::from_env("ARROWFEED_MEMORY_LIMIT")?.unwrap_or_else(|| memory_limit() / 4))
 }
 
+/// glibc keeps what a spill frees, in pieces too scattered to use again. This returns them until it is dropped.
+fn trim_while_crowded(pool: Arc<FairSpillPool>, crowded: usize) -> Result<SyncSender<()>> {
+    let (alive, ended) = sync_channel(0);
+    std::thread::Builder::new().name("arrowfeed-trim".into()).spawn(move || {
+        let mut is_crowded = false;
+        while ended.recv_timeout(interrupt::POLL) == Err(RecvTimeoutError::Timeout) {
+            is_crowded |= pool.reserved() > crowded;
+            if is_crowded {
+                crate::base::process::return_free_memory();
+            }
+        }
+    })?;
+    Ok(alive)
+}
+
 async fn execute(
     plan: LogicalPlan,
     threads: usize,
@@ -100,11 +115,13 @@ async fn execute(
 ) -> Result<()> {
     let mut delivered = false;
     // A hash join cannot spill, and a merge holds a batch of every run. So a query that does not fit is run
-    // again with joins that sort, and with smaller batches.
-    for (hash_joins, batch_rows) in [(true, 8192), (false, 1024), (false, 64)] {
+    // again with joins that sort, and with smaller batches. DataFusion counts about half of what a query takes, so
+    // only the last attempt may count up to the whole limit.
+    for (hash_joins, batch_rows, counted) in [(true, 8192, limit / 2), (false, 1024, limit / 2), (false, 64, limit)] {
         let mut config = expr::config().with_target_partitions(threads).with_batch_size(batch_rows);
         config.options_mut().optimizer.prefer_hash_join = hash_joins;
-        let pool = Arc::new(FairSpillPool::new(limit as usize));
+        let pool = Arc::new(FairSpillPool::new(counted as usize));
+        let _trimming = trim_while_crowded(Arc::clone(&pool), counted as usize / 2)?;
         let context =
             SessionContext::new_with_config_rt(config, RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc()?);
         let attempt = async {
