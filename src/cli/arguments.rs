@@ -138,6 +138,7 @@ pub(super) struct Previewing {
     #[command(flatten)]
     pub(super) input: Input,
     /// The picture to write: .png or .jpg
+    #[arg(short, long, value_name = "PATH")]
     pub(super) output: PathBuf,
     /// How many samples
     #[arg(short = 'n', long, default_value_t = 16)]
@@ -205,7 +206,7 @@ pub(super) struct Writing {
 
 #[derive(Args)]
 pub(super) struct Reading {
-    /// arrow, parquet, csv, json, text, megatron or raw [default: by content and name]
+    /// arrow, parquet, csv, json, text, megatron, raw, folder, idx or coco [default: by content and name]
     #[arg(long, help_heading = READING)]
     format: Option<Format>,
     /// The encoding of the text, such as cp1251
@@ -223,7 +224,7 @@ pub(super) struct Reading {
     /// The first row of CSV is data
     #[arg(long, conflicts_with = "header", help_heading = READING)]
     no_header: bool,
-    /// Names for the columns of CSV
+    /// Names for the columns of CSV, or the classes of a folder
     #[arg(long, value_delimiter = ',', value_name = "A,B", help_heading = READING)]
     names: Option<Vec<String>>,
     /// Lines above the table in CSV

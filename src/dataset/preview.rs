@@ -3,9 +3,12 @@
 use std::io::Write;
 use std::path::Path;
 
+use arrow::array::AsArray;
+
 use super::Dataset;
 use crate::base::error::{Error, Result};
 use crate::base::interrupt;
+use crate::format::schema::LOCATION;
 use crate::format::write::atomic;
 use crate::ops::image::picture::{Picture, picture, shows_images};
 use crate::plan::expr::index_of;
@@ -79,7 +82,12 @@ impl Dataset {
         let mut pictures = Vec::new();
         for (batch, row) in batches.iter().flat_map(|batch| (0..batch.num_rows()).map(move |row| (batch, row))) {
             interrupt::poll()?;
-            let place = |error: Error| error.in_row(pictures.len() as u64).in_column(schema.field(column).name());
+            let place = |error: Error| {
+                let error = error.in_row(pictures.len() as u64).in_column(schema.field(column).name());
+                let paths = schema.fields().iter().position(|field| field.metadata().contains_key(LOCATION));
+                let paths = paths.and_then(|paths| batch.column(paths).as_string_opt::<i32>());
+                paths.into_iter().fold(error, |error, paths| error.in_file(Path::new(paths.value(row))))
+            };
             pictures.push(picture(batch, column, row, size).map_err(place)?);
         }
         let bytes = encode(&Picture::sheet(&pictures))?;

@@ -87,14 +87,27 @@ fn walk(folder: &Path, depth: usize, found: &mut Vec<Listed>) -> Result<()> {
     }
     let mut items = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>).in_file(folder)?;
     items.sort_by_cached_key(std::fs::DirEntry::file_name);
-    // Hidden files, and markers such as Spark's `_SUCCESS`, are not data.
-    let is_data = |name: &[u8]| !name.starts_with(b".") && (!name.starts_with(b"_") || name.contains(&b'='));
-    for item in items.iter().filter(|item| is_data(item.file_name().as_encoded_bytes())) {
-        let path = item.path();
-        match item.file_type().is_ok_and(|kind| kind.is_file()) || !path.is_dir() {
-            true => found.push(Listed::new(path, true)),
-            false => walk(&path, depth + 1, found)?,
+    for item in &items {
+        let (name, path) = (item.file_name(), item.path());
+        let name = name.as_encoded_bytes();
+        if name.starts_with(b".") || name == b"__MACOSX" {
+            continue;
         }
+        let add = |found: &mut Vec<Listed>| {
+            if !item.file_type().is_ok_and(|kind| kind.is_file()) && path.is_dir() {
+                return walk(&path, depth + 1, found);
+            }
+            found.push(Listed::new(path, true));
+            Ok(())
+        };
+        if !name.starts_with(b"_") || name.contains(&b'=') {
+            add(found)?;
+            continue;
+        }
+        // Spark's `_SUCCESS` and `_temporary` are not data, and may be gone or unreadable. A camera's `_DSC1.jpg` is.
+        let mut marked = Vec::new();
+        add(&mut marked).or_else(|error| if error.kind() == ErrorKind::Interrupted { Err(error) } else { Ok(()) })?;
+        found.extend(marked.into_iter().filter(|file| super::media::folder::kind_of(&file.path).is_some()));
     }
     Ok(())
 }

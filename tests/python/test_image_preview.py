@@ -85,10 +85,12 @@ def test_what_cannot_be_previewed(photos, tmp_path):
 def test_the_command(photos, tmp_path):
     folder, sheet, same = tmp_path / "photos", tmp_path / "sheet.png", tmp_path / "same.png"
     text = "image_random_rotation(image_decode(image), 45)"
-    output_of("preview", folder, sheet, "--rows", 2, "--seed", 3, "--size", 48, "--image", text)
+    output_of("preview", folder, "-o", sheet, "--rows", 2, "--seed", 3, "--size", 48, "--image", text)
     photos.shuffle(3).map(image=text).preview(same, rows=2, size=48)
     assert np.count_nonzero(areas(sheet)) == 2 and sheet.read_bytes() == same.read_bytes()
-    assert "image_blur" in failure("preview", folder, sheet, "--image", "image_blur(image)")
+    assert "image_blur" in failure("preview", folder, "-o", sheet, "--image", "image_blur(image)")
+    (folder / "empty.png").touch()
+    assert "empty.png" in failure("preview", folder, "-o", sheet)
 
 
 def thumbnails(dataset):

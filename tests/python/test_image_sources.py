@@ -266,3 +266,46 @@ def test_a_resized_copy_opens_again(tmp_path):
     copy = af.open(tmp_path / "small.parquet")
     assert copy.label_names("label") == ["cat", "dog"]
     assert_equal_rows(computed(copy, af.image.decode("image")), computed(photos, small))
+
+
+def test_names_that_start_with_an_underscore_count_if_they_are_pictures(tmp_path):
+    kept = pictures(tmp_path, "_background/1.png", "cat/IMG_3.jpg", "cat/_DSC1.jpg")
+    pictures(tmp_path, "__MACOSX/cat/1.jpg", "_SUCCESS", "_logs/1.txt")
+    rows = af.open(tmp_path)
+    assert (column(rows, "path"), rows.label_names("label")) == (list(map(str, kept)), ["_background", "cat"])
+
+
+@pytest.mark.parametrize(
+    ("names", "words"),
+    [(["Train/a/1.png", "Test/a/1.png"], "names of splits"), (["all/a/1.png", "all/b/1.png"], "every file has")],
+)
+def test_labels_that_cannot_be_meant_give_a_warning(tmp_path, names, words):
+    pictures(tmp_path, *names)
+    with pytest.warns(UserWarning, match=words):
+        af.open(tmp_path)
+
+
+def test_texts_named_like_the_pictures_do_not_make_a_corpus(tmp_path):
+    pictures(tmp_path, "1.jpg", "1.txt", "2.jpg", "2.txt", "classes.txt")
+    with pytest.warns(UserWarning, match="skipped 3 files"):
+        assert len(af.open(tmp_path).select("image")) == 2
+
+
+def test_a_heading_of_the_metadata_may_be_spelled_by_a_person(tmp_path):
+    [path] = pictures(tmp_path, "1.png")
+    save(tmp_path / "metadata.csv", b"File Name,n\n1.png,3\n")
+    assert list(af.open(tmp_path).drop("image")) == [{"path": str(path), "n": 3}]
+
+
+def test_a_coco_picture_must_have_the_size_that_was_annotated(tmp_path):
+    images = [{**image, "width": 7.0, "height": 6.0} for image in COCO["images"]]
+    file, paths = coco(tmp_path, "val2017", {"type": "instances", **COCO, "images": images})
+    exif = PIL.Image.Exif()
+    exif[274] = 6
+    save(paths[0], encoded(picture(7, 6), "JPEG", exif=exif))
+    save(paths[1], encoded(picture(12, 14)))
+    rows = af.open(file)
+    with pytest.warns(UserWarning, match="exif=True"):
+        assert rows[0]["width"] == 7
+    with pytest.raises(af.DataError, match=r"10.png, row 1.*14 x 12 pixels, but its annotations are for 7 x 6"):
+        rows[1]

@@ -235,6 +235,7 @@ def test_a_wrong_value_of_a_column_names_its_row(wrong):
         (lambda x: x.perspective(CORNERS[:3], MOVED[:3]), "points"),
         (lambda x: x.random_flip(1.5), "p"),
         (lambda x: x.brightness(-1), "factor"),
+        (lambda x: x.solarize(0.5), "255"),
         (lambda x: x.hue(0.6), "factor"),
         (lambda x: x.color_jitter(hue=0.7), "hue"),
         (lambda x: x.grayscale(2), "num_output_channels"),

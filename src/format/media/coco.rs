@@ -18,12 +18,13 @@ use serde_json::Value;
 
 use super::table::{Columns, Table, column};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
+use crate::base::notice;
 use crate::format::files::Files;
 use crate::format::listing::Listed;
 use crate::format::plain::{self, Copies};
 use crate::format::schema::LABEL_NAMES;
 use crate::format::{Format, OpenOptions, Source};
-use crate::ops::image::{BoxFormat, boxes_field, segmentation_fields};
+use crate::ops::image::{BoxFormat, boxes_field, segmentation_fields, sizes_of};
 
 const MOST_NAMED_CLASSES: i64 = 100_000;
 
@@ -40,8 +41,33 @@ struct Document {
 struct Picture {
     id: Value,
     file_name: String,
-    width: Option<i64>,
-    height: Option<i64>,
+    /// Some tools write `640.0`.
+    width: Option<f64>,
+    height: Option<f64>,
+}
+
+impl Picture {
+    /// The height and the width, unless a 0 stands for an unknown one.
+    fn size(&self) -> Option<[i64; 2]> {
+        Some([self.height? as i64, self.width? as i64]).filter(|size| size.iter().all(|&side| side > 0))
+    }
+}
+
+/// Boxes and polygons are in pixels of the stated size, and would lie in the wrong place on any other.
+fn check_size(stated: Option<[i64; 2]>, content: &[u8]) -> Result<()> {
+    // What is no image fails when it is decoded.
+    let (Some(stated @ [height, width]), Ok([stored, upright])) = (stated, sizes_of(content)) else { return Ok(()) };
+    if stated == upright && stated != stored {
+        notice::warn_once(
+            "some COCO pictures were annotated upright, by their EXIF; decode them with exif=True".into(),
+        );
+    } else if stated != stored {
+        return Err(Error::data(format!(
+            "the picture has {} x {} pixels, but its annotations are for {width} x {height}; use the pictures that were annotated",
+            stored[1], stored[0]
+        )));
+    }
+    Ok(())
 }
 
 #[derive(Deserialize)]
@@ -84,11 +110,15 @@ pub(super) fn is_coco(path: &Path) -> bool {
         .split(|&byte| byte == b'"')
         .nth(1)
         .filter(|_| has_start && start[plain::start_of(&start)..].trim_ascii_start().starts_with(b"{"));
-    first_key.is_some_and(|key| matches!(key, b"info" | b"licenses" | b"images" | b"annotations" | b"categories"))
-        && Files::new(vec![path.to_owned()], None).and_then(|files| files.bytes(0)).is_ok_and(|bytes| {
-            serde_json::from_slice::<Keys>(&bytes[plain::start_of(&bytes)..]).is_ok()
-                && memmem::find(&bytes, b"\"file_name\"").is_some()
-        })
+    first_key.is_some_and(|key| {
+        matches!(
+            key,
+            b"info" | b"licenses" | b"images" | b"annotations" | b"categories" | b"type" | b"version" | b"description"
+        )
+    }) && Files::new(vec![path.to_owned()], None).and_then(|files| files.bytes(0)).is_ok_and(|bytes| {
+        serde_json::from_slice::<Keys>(&bytes[plain::start_of(&bytes)..]).is_ok()
+            && memmem::find(&bytes, b"\"file_name\"").is_some()
+    })
 }
 
 pub(in crate::format) fn open(mut files: Vec<Listed>, options: &OpenOptions) -> Result<Arc<dyn Source>> {
@@ -127,8 +157,8 @@ fn read(path: &Path, options: &OpenOptions) -> Result<Arc<dyn Source>> {
     };
     let mut columns = vec![
         ids,
-        column("width", images.iter().map(|image| image.width).collect::<Int64Array>()),
-        column("height", images.iter().map(|image| image.height).collect::<Int64Array>()),
+        column("width", images.iter().map(|image| Some(image.width? as i64)).collect::<Int64Array>()),
+        column("height", images.iter().map(|image| Some(image.height? as i64)).collect::<Int64Array>()),
     ];
     columns.extend(object_columns(&objects, categories)?);
     if annotations.iter().any(|own| {
@@ -138,7 +168,9 @@ fn read(path: &Path, options: &OpenOptions) -> Result<Arc<dyn Source>> {
     }
     let names: Vec<_> = images.iter().map(|image| image.file_name.replace('\\', "/")).collect();
     let folder = folder_of(path, options, names.first())?;
-    Table::open("COCO", &names.iter().map(|name| folder.join(name)).collect::<Vec<_>>(), columns, "image")
+    let table = Table::new("COCO", &names.iter().map(|name| folder.join(name)).collect::<Vec<_>>(), columns, "image")?;
+    let sizes: Vec<_> = images.iter().map(Picture::size).collect();
+    Ok(Arc::new(table.checking(move |row, content| check_size(sizes[row], content))))
 }
 
 fn lists(lengths: impl Iterator<Item = usize>, items: impl Array + 'static) -> ListArray {
@@ -182,7 +214,7 @@ fn outlines(images: &[Picture], objects: &[Vec<&Annotation>]) -> Result<StructAr
                 (&[][..], unpack(counts).ok_or_else(|| damaged("has damaged counts"))?, Some(*size))
             }
         };
-        if size.zip(image.height.zip(image.width)).is_some_and(|(size, (height, width))| size != [height, width]) {
+        if size.zip(image.size()).is_some_and(|(own, stated)| own != stated) {
             return Err(damaged("has another size than the image"));
         }
         if own.iter().any(|polygon| polygon.len() % 2 == 1) {

@@ -1,5 +1,6 @@
 //! A file for each row, with labels from the subfolders or from a table beside them.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use crate::format::schema::LABEL_NAMES;
 use crate::format::{OpenOptions, Source};
 
 pub(super) const LABEL: &str = "label";
-const SPLITS: [&str; 7] = ["train", "training", "val", "valid", "validation", "test", "dev"];
+const SPLITS: [&str; 9] = ["train", "training", "val", "valid", "validation", "test", "testing", "dev", "eval"];
 
 /// The name of the column, and the extensions of its files.
 const KINDS: [(&str, &str); 3] = [
@@ -30,7 +31,7 @@ const KINDS: [(&str, &str); 3] = [
     ("video", "mp4 m4v mov mkv webm avi mpg mpeg"),
 ];
 
-pub(super) fn kind_of(path: &Path) -> Option<&'static str> {
+pub(in crate::format) fn kind_of(path: &Path) -> Option<&'static str> {
     let extension = path.extension()?;
     let kind = KINDS.iter().find(|(_, known)| known.split(' ').any(|known| extension.eq_ignore_ascii_case(known)));
     kind.map(|(name, _)| *name)
@@ -57,7 +58,7 @@ pub(in crate::format) fn open(files: Vec<Listed>, options: &OpenOptions) -> Resu
     let (files, others): (Vec<_>, Vec<_>) = files.into_iter().partition(is_wanted);
     if !tables.is_empty() {
         let (paths, notes) = metadata::read(&tables, &files, options)?;
-        return Table::open("folder", &paths, notes, commonest_kind(paths.iter()).unwrap_or("image"));
+        return Ok(Arc::new(Table::new("folder", &paths, notes, commonest_kind(paths.iter()).unwrap_or("image"))?));
     }
     OpenOptions { names: None, ..options.clone() }.check(crate::format::Format::Arrow).map_err(|_| {
         Error::invalid("the options of CSV and JSON apply to a folder only if it has a metadata.csv or metadata.jsonl")
@@ -69,11 +70,18 @@ pub(in crate::format) fn open(files: Vec<Listed>, options: &OpenOptions) -> Resu
         return Err(Error::new(ErrorKind::NotFound, "no picture, sound or video is there; check the path"));
     }
     let classes: Vec<_> = files.iter().map(|file| file.subfolder().map(|name| name.to_string_lossy())).collect();
-    if classes.iter().all(|class| class.as_ref().is_some_and(|name| SPLITS.contains(&&**name))) {
-        let example = files[0].path.display();
+    let is_split =
+        |class: &Option<Cow<str>>| class.as_ref().is_some_and(|name| SPLITS.contains(&&*name.to_lowercase()));
+    let (first, last) = (&files[0].path, &files[files.len() - 1].path);
+    if classes.iter().all(is_split) {
+        let example = first.display();
         notice::warn_once(format!(
             "the labels of files such as {example} are the names of splits; open the folder of one"
         ));
+    } else if let Some(only) = classes[0].as_ref().filter(|_| first.parent() != last.parent())
+        && classes.iter().all(|class| *class == classes[0])
+    {
+        notice::warn_once(format!("every file has the label {only:?}; if the classes are within that folder, open it"));
     }
     let has_labels = classes.iter().any(Option::is_some);
     let labels = has_labels.then(|| labels(classes.iter().map(Option::as_deref), options)).transpose();
@@ -81,7 +89,12 @@ pub(in crate::format) fn open(files: Vec<Listed>, options: &OpenOptions) -> Resu
         Some(file) => error.in_file(&files[file].path),
         None => error,
     })?;
-    Table::open("folder", &files.into_iter().map(|file| file.path).collect::<Vec<_>>(), Vec::from_iter(labels), kind)
+    Ok(Arc::new(Table::new(
+        "folder",
+        &files.into_iter().map(|file| file.path).collect::<Vec<_>>(),
+        Vec::from_iter(labels),
+        kind,
+    )?))
 }
 
 /// Numbers the classes in sorted order, unless the options give them one.

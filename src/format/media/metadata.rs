@@ -35,10 +35,11 @@ pub(super) fn read(tables: &[Listed], present: &[Listed], options: &OpenOptions)
         let pieces = if rows == 0 { Vec::new() } else { reader.scan(0..rows)? };
         columns.push((Field::clone(field), arrays::join(field.data_type(), &pieces)?));
     }
-    let place = NAME_COLUMNS.iter().find_map(|name| fields.find(name)).ok_or_else(|| {
-        Error::invalid("this needs a column file_name, with the path of each file from here").in_file(&tables[0])
-    })?;
-    let names = cast_exactly(&columns.remove(place.0).1, &DataType::Utf8View)?;
+    let is_named = |field: &Field, name: &str| field.name().replace(' ', "_").eq_ignore_ascii_case(name);
+    let place = NAME_COLUMNS.iter().find_map(|name| fields.iter().position(|field| is_named(field, name))).ok_or_else(
+        || Error::invalid("this needs a column file_name, with the path of each file from here").in_file(&tables[0]),
+    )?;
+    let names = cast_exactly(&columns.remove(place).1, &DataType::Utf8View)?;
     let found: HashSet<_> = present.iter().map(|file| &file.path).collect();
     let locate = |(row, name): (u64, Option<&str>)| {
         let (origin, name) = (source.origin(row), name.unwrap_or_default());

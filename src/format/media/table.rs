@@ -43,7 +43,11 @@ pub(super) struct Table {
     sizes: Vec<u64>,
     fingerprint: Fingerprint,
     format: &'static str,
+    check: Check,
 }
+
+/// Is shown each file's row and content.
+type Check = Box<dyn Fn(usize, &[u8]) -> Result<()> + Send + Sync>;
 
 fn path_at(paths: &BinaryArray, row: usize) -> &Path {
     Path::new(OsStr::from_bytes(paths.value(row)))
@@ -51,12 +55,7 @@ fn path_at(paths: &BinaryArray, row: usize) -> &Path {
 
 impl Table {
     /// Gives `path`, then `notes`, and then the files' bytes as `content`.
-    pub(super) fn open(
-        format: &'static str,
-        files: &[PathBuf],
-        notes: Columns,
-        content: &str,
-    ) -> Result<Arc<dyn Source>> {
+    pub(super) fn new(format: &'static str, files: &[PathBuf], notes: Columns, content: &str) -> Result<Self> {
         let absolute = files.iter().map(|path| std::path::absolute(path).in_file(path)).collect::<Result<Vec<_>>>()?;
         let paths =
             BinaryArray::from_iter_values(absolute.into_iter().map(|path| path.into_os_string().into_encoded_bytes()));
@@ -85,7 +84,11 @@ impl Table {
         );
         crate::format::schema::check_names(&schema)?;
         let fingerprint = fingerprint.part(notes.fingerprint()).finish();
-        Ok(Arc::new(Self { schema: Arc::new(schema), notes, paths, sizes, fingerprint, format }))
+        Ok(Self { schema: Arc::new(schema), notes, paths, sizes, fingerprint, format, check: Box::new(|_, _| Ok(())) })
+    }
+
+    pub(super) fn checking(self, check: impl Fn(usize, &[u8]) -> Result<()> + Send + Sync + 'static) -> Self {
+        Self { check: Box::new(check), ..self }
     }
 
     fn is_content(&self, column: usize) -> bool {
@@ -154,7 +157,9 @@ impl Reader for Table {
             Ok(file.read_exact(out)?)
         };
         share(jobs, |(row, out)| {
-            read(path_at(&self.paths, row as usize), out).map_err(|error| self.origin(row).blame(error))
+            read(path_at(&self.paths, row as usize), out)
+                .and_then(|()| (self.check)(row as usize, out))
+                .map_err(|error| self.origin(row).blame(error))
         })?;
         Ok(Arc::new(BinaryArray::try_new(OffsetBuffer::from_lengths(sizes()), all.finish(), None)?))
     }

@@ -29,6 +29,9 @@ pub(super) fn check_type(data_type: &DataType) -> Result<()> {
     let remedy = match data_type {
         _ if holds_files(data_type) => return Ok(()),
         _ if data_type.is_string() => "for paths, open their folder, or pass a struct with the field path",
+        DataType::List(item) | DataType::LargeList(item) if holds_files(item.data_type()) => {
+            "explode the list, or take one of its items"
+        }
         _ => "for pixels, use from_array",
     };
     Err(Error::invalid(format!("the bytes of image files are needed here, not {data_type}; {remedy}")))

@@ -22,6 +22,13 @@ pub fn info_with_exif(column: Expr) -> Expr {
     call(Info { exif: true }, vec![column])
 }
 
+/// The height and the width of a file as it is stored, and as it stands upright.
+pub(crate) fn sizes_of(bytes: &[u8]) -> Result<[[i64; 2]; 2]> {
+    let header = codec::header(bytes)?;
+    let stored @ [height, width] = [header.height, header.width].map(|side| side as i64);
+    Ok([stored, if codec::orientation(bytes, &header) >= 5 { [width, height] } else { stored }])
+}
+
 struct Info {
     exif: bool,
 }

@@ -41,6 +41,7 @@ mod steps;
 mod targets;
 
 pub use builder::{Image, decode, from_array};
+pub(crate) use info::sizes_of;
 pub use info::{info, info_with_exif};
 pub use mixing::{Mixing, cutmix, mixup, mixup_or_cutmix, one_hot};
 pub(crate) use segmentation::segmentation_fields;

@@ -150,11 +150,11 @@ class Geometry(Chain):
 
     def affine(
         self,
-        *,
         angle: Number = 0,
         translate: Sequence[Number] = (0, 0),
         scale: Number = 1,
         shear: Numbers = 0,
+        *,
         interpolation: Sampling = "nearest",
         fill: Numbers = 0,
         p: Number = 1.0,

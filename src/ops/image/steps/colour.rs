@@ -79,6 +79,12 @@ pub(super) const STEPS: &[Spec] = &[
     Spec {
         name: "solarize",
         parameters: &[Parameter::number("threshold", 0.0, 256.0)],
+        plan: |step, shape| match step.constant("threshold").map(|threshold| threshold[0]) {
+            Some(share) if share > 0.0 && share < 1.0 => Err(Error::invalid(format!(
+                "threshold of solarize is from 0 to 255, but is {share}; multiply it by 255"
+            ))),
+            _ => needs_colour(step, shape),
+        },
         apply: |sample, call| solarize(&mut sample.image, call.number("threshold") as f32),
         ..COLOUR
     },
