@@ -4,6 +4,7 @@ mod checked;
 mod codes;
 mod conditions;
 mod dictionaries;
+mod memory;
 mod order;
 mod order_key;
 pub(crate) mod relational;

@@ -1,11 +1,10 @@
 //! Running a query within a memory limit, on a runtime of our own, so that the caller needs none.
 
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use arrow::array::RecordBatch;
 use datafusion::error::DataFusionError;
-use datafusion::execution::memory_pool::{FairSpillPool, MemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionContext;
@@ -14,6 +13,7 @@ use futures::channel::oneshot;
 use futures::future::select;
 use parking_lot::Mutex;
 
+use super::memory::QueryPool;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::process::memory_limit;
 use crate::base::workers::Workers;
@@ -25,6 +25,7 @@ use crate::plan::{Query, Step, expr, schema_of};
 
 /// A result up to this size stays in memory.
 const SMALL_BYTES: usize = 16 << 20;
+const LIMIT_PER_BATCH_ROW: usize = 128 << 10;
 
 /// The result of `query`, which is the step at the top of `plan`.
 pub(in crate::exec) fn run(plan: &LogicalPlan, step: &Step, query: &Query) -> Result<Arc<dyn Source>> {
@@ -92,36 +93,24 @@ fn query_memory() -> Result<u64> {
     Ok(size::from_env("ARROWFEED_MEMORY_LIMIT")?.unwrap_or_else(|| memory_limit() / 4))
 }
 
-/// glibc keeps what a spill frees, in pieces too scattered to use again. This returns them until it is dropped.
-fn trim_while_crowded(pool: Arc<FairSpillPool>, crowded: usize) -> Result<SyncSender<()>> {
-    let (alive, ended) = sync_channel(0);
-    std::thread::Builder::new().name("arrowfeed-trim".into()).spawn(move || {
-        let mut is_crowded = false;
-        while ended.recv_timeout(interrupt::POLL) == Err(RecvTimeoutError::Timeout) {
-            is_crowded |= pool.reserved() > crowded;
-            if is_crowded {
-                crate::base::process::return_free_memory();
-            }
-        }
-    })?;
-    Ok(alive)
-}
-
 async fn execute(
     plan: LogicalPlan,
     threads: usize,
     limit: u64,
     out: &SyncSender<Result<Option<RecordBatch>>>,
 ) -> Result<()> {
-    let mut delivered = false;
+    // The batches that are on their way are not counted, so a small limit needs small ones.
+    let (first_rows, mut delivered) = ((limit as usize / threads / LIMIT_PER_BATCH_ROW).clamp(1024, 8192), false);
     // A hash join cannot spill, and a merge holds a batch of every run. So a query that does not fit is run
     // again with joins that sort, and with smaller batches. DataFusion counts about half of what a query takes, so
     // only the last attempt may count up to the whole limit.
-    for (hash_joins, batch_rows, counted) in [(true, 8192, limit / 2), (false, 1024, limit / 2), (false, 64, limit)] {
+    for (hash_joins, batch_rows, counted) in
+        [(true, first_rows, limit / 2), (false, 1024, limit / 2), (false, 64, limit)]
+    {
         let mut config = expr::config().with_target_partitions(threads).with_batch_size(batch_rows);
         config.options_mut().optimizer.prefer_hash_join = hash_joins;
-        let pool = Arc::new(FairSpillPool::new(counted as usize));
-        let _trimming = trim_while_crowded(Arc::clone(&pool), counted as usize / 2)?;
+        let pool = QueryPool::new(counted, limit, threads);
+        let _trimming = Arc::clone(&pool).trim_while_crowded()?;
         let context =
             SessionContext::new_with_config_rt(config, RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc()?);
         let attempt = async {
