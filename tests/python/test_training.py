@@ -148,7 +148,7 @@ with pytest.raises(tf.errors.OpError, match='"text" has a null'):
     list(af.from_dict({"text": ["a", None]}).to_tensorflow())
 
 # The script must also end with this one alive.
-unfinished = iter(rows.repeat(100).batch(2).to_tensorflow().prefetch(2))
+unfinished = iter(rows.repeat(100).batch(2).to_tensorflow().prefetch(50))
 next(unfinished)
 """
 

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
+import sys
+import time
+import traceback
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +26,21 @@ if TYPE_CHECKING:
 _ROWS_AT_A_TIME = 256
 _TEXT = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
 
+_is_exiting = False
+
+
+@atexit.register
+def _let_prefetching_end() -> None:
+    """Python kills a thread of TensorFlow's that is in a generator at exit, and its iterator then waits for ever."""
+    global _is_exiting
+    _is_exiting = True
+    began = last_seen = time.monotonic()
+    while time.monotonic() < min(last_seen + 0.2, began + 10):
+        time.sleep(0.005)
+        frames = (frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top))
+        if any(frame.f_code.co_filename.endswith("script_ops.py") for frame in frames):
+            last_seen = time.monotonic()
+
 
 def dataset(source: Dataset, epoch: int, options: dict[str, Any]) -> Any:
     """The batches, or the rows if there are none, from `epoch` on. The options are a loader's."""
@@ -39,6 +58,8 @@ def dataset(source: Dataset, epoch: int, options: dict[str, Any]) -> Any:
 
     def next_epoch() -> Iterator[dict[str, Any]]:
         for batch in loader:
+            if _is_exiting:
+                return
             yield {name: _value(batch[name], spec, name) for name, spec in signature.items()}
 
     result, count = tf.data.Dataset.from_generator(next_epoch, output_signature=signature), len(loader)
