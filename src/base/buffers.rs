@@ -50,6 +50,11 @@ fn fresh(len: usize) -> MutableBuffer {
     memory
 }
 
+/// Four classes to each power of two waste at most a quarter.
+pub(crate) fn size_class(len: usize) -> usize {
+    len.next_multiple_of(len.next_power_of_two() / 8)
+}
+
 pub(crate) fn is_pooled(len: usize) -> bool {
     len >= SMALLEST_POOLED
 }
@@ -143,8 +148,7 @@ impl Pooled {
     }
 
     fn from_pool(len: usize) -> Self {
-        // Four classes to each power of two waste at most a quarter.
-        let class = len.next_multiple_of(len.next_power_of_two() / 8);
+        let class = size_class(len);
         let mut pool = POOL.get().lock();
         let reused = pool.idle.get_mut(&class).and_then(Vec::pop);
         pool.idle_bytes -= reused.as_ref().map_or(0, MutableBuffer::len);

@@ -12,10 +12,11 @@ use parking_lot::Mutex;
 
 use super::driver::{Current, Gpu, Handle, Owned, Place};
 use super::reaper;
+use crate::base::buffers::size_class;
 use crate::base::error::Result;
 
 const SMALLEST: usize = 64 << 10;
-/// Waiting for the whole GPU is worth it for this many blocks, or for half as many that take this many bytes.
+/// Waiting for the whole GPU is worth it for this many blocks, or for two or more that take this many bytes.
 const MANY_DOUBTFUL: (usize, usize) = (16, 64 << 20);
 /// Idle blocks are freed while they pass both this number and these bytes.
 const MOST_IDLE: (usize, usize) = (8, 1 << 30);
@@ -86,8 +87,7 @@ impl Pool {
 
     /// Pinned memory may be written at once. Device memory may be written by work that is queued on the stream.
     pub(super) fn take(self: &Arc<Self>, gpu: &Current, len: usize) -> Result<Lease> {
-        let len = len.max(SMALLEST);
-        let size = len.next_multiple_of(len.next_power_of_two() / 8);
+        let size = size_class(len.max(SMALLEST));
         let mut found = self.reuse(gpu, size)?;
         if found.is_none() && self.has_many_doubtful() {
             self.settle(gpu)?;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
@@ -15,7 +15,7 @@ use super::skipping::{Skipped, read_good};
 use crate::base::error::Result;
 use crate::base::notice::Progress;
 use crate::base::workers::Workers;
-use crate::format::{Demand, Source};
+use crate::format::{Demand, Source, arrays};
 use crate::order::Slot;
 use crate::plan::rules::{self, Chain};
 use crate::plan::{Operation, Step, Verb, columns, expr, view};
@@ -105,10 +105,7 @@ impl Sieve {
         self.conditions.iter().try_fold(Slot::in_epoch(0, positions), |slots, (condition, skips)| {
             let mut kept = Vec::new();
             read_good(&**condition, &slots, skips.then_some(&*self.skipped), &mut |batch, own| {
-                let verdicts = batch.column(0).as_boolean();
-                let is_true = verdicts
-                    .nulls()
-                    .map_or_else(|| verdicts.values().clone(), |known| verdicts.values() & known.inner());
+                let is_true = arrays::holding(batch.column(0).as_boolean());
                 kept.extend(is_true.set_indices().map(|index| own[index]));
                 Ok(())
             })?;

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayData, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, make_array, new_empty_array};
+use arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, make_array, new_empty_array,
+};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::{concat, interleave};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::error::ArrowError;
@@ -70,6 +73,11 @@ pub(crate) fn join(data_type: &DataType, arrays: &[ArrayRef]) -> Result<ArrayRef
         [only] => Ok(Arc::clone(only)),
         _ => combine(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &concat),
     }
+}
+
+/// The rows for which a condition holds. A null does not.
+pub(crate) fn holding(verdicts: &BooleanArray) -> BooleanBuffer {
+    verdicts.nulls().map_or_else(|| verdicts.values().clone(), |known| verdicts.values() & known.inner())
 }
 
 type Kernel<'a> = &'a dyn Fn(&[&dyn Array]) -> Result<ArrayRef, ArrowError>;

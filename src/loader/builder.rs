@@ -117,7 +117,7 @@ impl LoaderBuilder {
             return Err(Error::invalid(problem));
         }
         let seed = seed.unwrap_or_else(|| rules::default_seed(&plan));
-        let split = match device::split(&plan)?.filter(|_| !stays_on_host) {
+        let split = match if stays_on_host { None } else { device::split(&plan)? } {
             Some(split) => Some((split, Target::Device { narrows })),
             None => pins.then(|| (Split::plain(&plan), Target::Pinned)),
         };

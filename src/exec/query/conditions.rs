@@ -9,6 +9,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use datafusion::physical_expr::PhysicalExpr;
 
 use crate::base::error::Result;
+use crate::format::arrays;
 use crate::plan::expr;
 
 pub(super) struct Conditions {
@@ -63,8 +64,8 @@ impl Conditions {
     pub(super) fn kept(&self, batch: &RecordBatch) -> Result<Option<Vec<u32>>> {
         let (len, mut rows) = (batch.num_rows(), None);
         if let Some(others) = &self.others {
-            let (is_true, known) = others.evaluate(batch)?.into_array(len)?.as_boolean().clone().into_parts();
-            rows = Some(known.map_or(is_true.clone(), |known| &is_true & known.inner()).set_indices_u32().collect());
+            let verdicts = others.evaluate(batch)?.into_array(len)?;
+            rows = Some(arrays::holding(verdicts.as_boolean()).set_indices_u32().collect());
         }
         for &(column, operator, constant) in &self.floats {
             let column = batch.column(column);

@@ -52,13 +52,24 @@ fn is_dense(data_type: &DataType) -> bool {
     if let DataType::FixedSizeList(item, _) = data_type { is_dense(item.data_type()) } else { is_number(data_type) }
 }
 
+fn is_dense_or_ragged(data_type: &DataType) -> bool {
+    is_dense(item_of(data_type).map_or(data_type, |item| item.data_type()))
+}
+
 /// Whether the step gives some of its first input's rows, with all their columns.
 fn passes_columns_on(verb: &Verb) -> bool {
     use Verb::*;
     match verb {
         Batch(batching) => !batching.flatten,
-        Filter(..) | Shuffle { .. } | Slice { .. } | Gather(_) | Split { .. } | Sample { .. } | Repeat(_) => true,
-        _ => matches!(verb, Shard { .. }),
+        Filter(..)
+        | Shuffle { .. }
+        | Slice { .. }
+        | Gather(_)
+        | Split { .. }
+        | Sample { .. }
+        | Repeat(_)
+        | Shard { .. } => true,
+        _ => false,
     }
 }
 
@@ -205,7 +216,7 @@ impl Splitter {
         if !self.preloads || !holds_numbers(own) || randomness::varies(expr, &self.host) {
             return Ok(Value::Sent(field));
         }
-        if is_dense(own) || item_of(own).is_some_and(|item| is_dense(item.data_type())) {
+        if is_dense_or_ragged(own) {
             return Ok(Value::Kept(field));
         }
         let remedy = if is_tensor(&field) { "resize or crop them to one size" } else { "unnest, cast or drop it" };
@@ -283,8 +294,10 @@ impl Splitter {
     fn widened(&mut self, input: &Expr, to: &DataType, column: &str) -> Result<Value> {
         let field = field_of(input, &self.host)?;
         let (from, values) = (field.data_type(), innermost(to));
-        let is_uploaded = is_dense(from) || item_of(from).is_some_and(|item| is_dense(item.data_type()));
-        if !(is_uploaded && widens(innermost(from), values) && with_innermost(from, values).equals_datatype(to)) {
+        if !(is_dense_or_ragged(from)
+            && widens(innermost(from), values)
+            && with_innermost(from, values).equals_datatype(to))
+        {
             let problem = format!("the cast from {from} to {to} cannot run on the GPU, which only widens numbers");
             return Err(self.refusal(Error::invalid(problem), column));
         }
