@@ -58,7 +58,7 @@ pub use exec::query::relational::Join;
 pub use format::write::{Compression, WriteOptions};
 pub use format::{Format, OpenOptions};
 pub use loader::{Batch, Element, Epoch, Loader, LoaderBuilder, State, Stats};
-pub use ops::{Function, image, random, text};
+pub use ops::{Function, audio, image, random, text, video, volume};
 pub use order::Remainder;
 pub use plan::OnError;
 pub use plan::batch::{Batching, Side};
@@ -82,7 +82,8 @@ pub mod host {
     pub use crate::dataset::{glance, source_fingerprint};
     pub use crate::loader::columns::{Column, Columns, Memory, Tensor};
     pub use crate::loader::owned::{owned_batch_at, owned_epoch};
-    pub use crate::ops::image::builder::with_image_step;
+    pub use crate::ops::families::with_step;
     pub use crate::ops::tensor::is_bfloat16;
+    pub use crate::ops::video::offer_ffmpeg;
     pub use crate::plan::expr::{builtin, builtin_aggregate};
 }

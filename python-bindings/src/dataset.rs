@@ -230,7 +230,7 @@ impl Dataset {
     }
 
     #[allow(clippy::too_many_arguments, reason = "they are the keyword arguments of the public verb")]
-    #[pyo3(signature = (size, drop_last, pad, pad_to, pad_multiple, pad_left, masks, flatten = false, by_tokens = None))]
+    #[pyo3(signature = (size, drop_last, pad, pad_to, pad_multiple, pad_left, masks, lengths, flatten = false, by_tokens = None))]
     fn batch(
         &self,
         size: usize,
@@ -240,6 +240,7 @@ impl Dataset {
         pad_multiple: usize,
         pad_left: bool,
         masks: Option<Vec<(String, String)>>,
+        lengths: Option<Vec<(String, String)>>,
         flatten: bool,
         by_tokens: Option<(String, u64)>,
     ) -> PyResult<Self> {
@@ -248,6 +249,7 @@ impl Dataset {
             .map_or(Batching::new(size), |(column, budget)| Batching::by_tokens(column, budget).max_size(size));
         let batching = batching.flatten(flatten).drop_last(drop_last).pad_multiple(pad_multiple).pad_side(side);
         let batching = pad.into_iter().fold(batching, |batching, (column, value)| batching.pad(column, value));
+        let batching = lengths.into_iter().fold(batching, Batching::lengths);
         wrap(self.0.batch(masks.into_iter().fold(pad_to.into_iter().fold(batching, Batching::pad_to), Batching::masks)))
     }
 

@@ -8,7 +8,7 @@ use arrowfeed::datafusion::common::{DFSchema, ScalarValue};
 use arrowfeed::datafusion::logical_expr::{
     BinaryExpr, Case, Expr as Tree, ExprFunctionExt, ExprSchemable, Operator, binary_expr, cast, lit, try_cast, when,
 };
-use arrowfeed::{IntoExpr, image, random, text};
+use arrowfeed::{IntoExpr, audio, image, random, text, video};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -216,14 +216,24 @@ impl Expr {
     }
 
     #[staticmethod]
-    fn image_step(image: Self, name: &str, names: Vec<String>, values: Vec<Setting>) -> PyResult<Self> {
+    fn step(family: &str, input: Self, name: &str, names: Vec<String>, values: Vec<Setting>) -> PyResult<Self> {
         let settings: Vec<_> = names.into_iter().zip(values.into_iter().map(Into::into)).collect();
-        arrowfeed::host::with_image_step(image.0, name, &settings).or_raise().map(Self)
+        arrowfeed::host::with_step(family, input.0, name, &settings).or_raise().map(Self)
     }
 
     #[staticmethod]
     fn image_info(column: Self, exif: bool) -> Self {
         Self(if exif { image::info_with_exif(column.0) } else { image::info(column.0) })
+    }
+
+    #[staticmethod]
+    fn audio_info(column: Self) -> Self {
+        Self(audio::info(column.0))
+    }
+
+    #[staticmethod]
+    fn video_info(column: Self) -> Self {
+        Self(video::info(column.0))
     }
 
     #[staticmethod]

@@ -71,3 +71,8 @@ impl Console for PythonConsole {
 pub(crate) fn install_console() {
     host::set_console(Box::new(PythonConsole));
 }
+
+#[pyfunction]
+pub(crate) fn offer_ffmpeg(folder: std::path::PathBuf) {
+    arrowfeed::host::offer_ffmpeg(folder);
+}

@@ -21,6 +21,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(host::check_cancelled, module)?)?;
     module.add_function(wrap_pyfunction!(host::shut_down, module)?)?;
     module.add_function(wrap_pyfunction!(host::run_command_line, module)?)?;
+    module.add_function(wrap_pyfunction!(host::offer_ffmpeg, module)?)?;
     module.add_function(wrap_pyfunction!(cuda::device_count, module)?)?;
     module.add_class::<cuda::DeviceArray>()?;
     module.add_class::<expr::Tokenizer>()?;

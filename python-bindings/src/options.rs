@@ -49,6 +49,8 @@ pub(crate) fn for_opening(keywords: Keywords) -> PyResult<OpenOptions> {
             "dtype" => options.dtype(value.extract::<String>()?),
             "row_length" => options.row_length(value.extract()?),
             "images" => options.images(value.extract::<std::path::PathBuf>()?),
+            "per_file" => options.per_file(value.extract()?),
+            "arrays" => options.arrays(value.extract::<Vec<String>>()?),
             "field" => options.field(value.extract::<String>()?),
             _ => return Err(unknown(&name)),
         })

@@ -6,8 +6,11 @@ use datafusion::logical_expr::Expr;
 
 use crate::base::error::{Error, Result};
 use crate::ops::Function;
+use crate::ops::audio::Audio;
 use crate::ops::image::{Image, Mixing};
 use crate::ops::text::{Chat, Encode, MaskTokens, Tokenize};
+use crate::ops::video::Video;
+use crate::ops::volume::Volume;
 use crate::plan::expr::parse;
 
 /// The column of exactly this name. Unlike DataFusion's `col`, it keeps case and dots.
@@ -49,7 +52,7 @@ macro_rules! operators {
     )*};
 }
 
-operators!(Chat, Encode, Image, MaskTokens, Mixing, Tokenize);
+operators!(Audio, Chat, Encode, Image, MaskTokens, Mixing, Tokenize, Video, Volume);
 
 /// As the condition of a filter: a function whose output is one boolean column.
 impl IntoExpr for Function {

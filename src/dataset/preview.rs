@@ -10,7 +10,8 @@ use crate::base::error::{Error, Result};
 use crate::base::interrupt;
 use crate::format::schema::LOCATION;
 use crate::format::write::atomic;
-use crate::ops::image::picture::{Picture, picture, shows_images};
+use crate::ops::image::picture::Picture;
+use crate::ops::picture::Medium;
 use crate::plan::expr::index_of;
 
 const MOST_PIXELS: u64 = 1 << 28;
@@ -36,7 +37,7 @@ impl PreviewOptions {
         Self { rows, ..self }
     }
 
-    /// The column of images. The default is the last that holds any.
+    /// The column of images, sounds or videos. The default is the last that holds any.
     pub fn column(self, name: impl Into<String>) -> Self {
         Self { column: Some(name.into()), ..self }
     }
@@ -50,7 +51,8 @@ impl PreviewOptions {
 impl Dataset {
     /// Writes the first samples of epoch 0 as one PNG or JPEG picture, with their boxes and masks.
     ///
-    /// Normalisation is undone. Fails if no column holds images, or one of them cannot be decoded.
+    /// Normalisation is undone. A sound shows as its waveform or its features, and a video as four frames. Fails if
+    /// no column holds such, or one of them cannot be decoded.
     pub fn preview(&self, path: impl AsRef<Path>) -> Result<()> {
         self.preview_with(path, &PreviewOptions::default()).map(drop)
     }
@@ -73,10 +75,11 @@ impl Dataset {
         // A computed column comes after the one that it was made from.
         let mut columns =
             (0..schema.fields().len()).rev().filter(|&column| stated.is_none_or(|stated| stated == column));
-        let column =
-            columns.find(|&column| batches.iter().any(|batch| shows_images(batch, column))).ok_or_else(|| {
-                let none =
-                    Error::invalid("the first rows hold no images to preview; they must be image files or tensors");
+        let (column, medium) =
+            columns.find_map(|column| Some((column, Medium::of(&batches, column)?))).ok_or_else(|| {
+                let none = Error::invalid(
+                    "the first rows hold no images, sounds or videos to preview; they must be files or tensors",
+                );
                 options.column.iter().fold(none, |error, name| error.in_column(name))
             })?;
         let mut pictures = Vec::new();
@@ -88,7 +91,7 @@ impl Dataset {
                 let paths = paths.and_then(|paths| batch.column(paths).as_string_opt::<i32>());
                 paths.into_iter().fold(error, |error, paths| error.in_file(Path::new(paths.value(row))))
             };
-            pictures.push(picture(batch, column, row, size).map_err(place)?);
+            pictures.push(medium.picture(batch, column, row, size).map_err(place)?);
         }
         let bytes = encode(&Picture::sheet(&pictures))?;
         atomic::file(path, |mut file| Ok(file.write_all(&bytes)?))?;

@@ -1,60 +1,23 @@
 //! The node that pads and masks. It is always asked for exactly one batch.
 
-use std::iter::repeat_n;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, Int64Array, ListArray, MutableArrayData, RecordBatch, make_array};
-use arrow::buffer::OffsetBuffer;
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 
 use super::node::{Cost, Node, Staged, Times, Visit, blame};
-use crate::base::error::{Error, Result};
+use super::padding::Unpadded;
+use crate::base::error::Result;
 use crate::base::stopwatch::Stopwatch;
-use crate::format::arrays::{self, Lists};
+use crate::format::arrays;
 use crate::order::Slot;
-use crate::plan::batch::{Batching, Side, padding};
+use crate::plan::batch::Batching;
 
 pub(super) struct Collate {
     pub(super) input: Arc<dyn Node>,
     pub(super) batching: Batching,
     pub(super) schema: SchemaRef,
     pub(super) collating: Stopwatch,
-}
-
-impl Collate {
-    /// With a `value`, the padded lists. Without one, their mask.
-    fn pad(&self, column: &ArrayRef, value: Option<f64>) -> Result<ArrayRef> {
-        let (lists, rows) = (Lists::new(column)?, column.len());
-        if let Some(row) = (0..rows).find(|&row| column.is_null(row)) {
-            return Err(Error::data("a null cannot be padded; filter such rows out").at_element(row, rows));
-        }
-        let width = self.batching.width((0..rows).map(|row| lists.range(row).len()))?;
-        let layouts = (0..rows).map(|row| lists.range(row)).map(|items| match self.batching.pad_side {
-            Side::Left => (width - items.len(), items, 0),
-            Side::Right => (0, items.clone(), width - items.len()),
-        });
-        let items: ArrayRef = match value {
-            Some(value) => {
-                let (own, fill) = (lists.items.to_data(), padding(value, lists.items.data_type(), width)?.to_data());
-                let mut padded = MutableArrayData::new(vec![&own, &fill], false, rows * width);
-                for (before, items, after) in layouts {
-                    padded.try_extend(1, 0, before)?;
-                    padded.try_extend(0, items.start, items.end)?;
-                    padded.try_extend(1, 0, after)?;
-                }
-                make_array(padded.freeze())
-            }
-            None => {
-                let mut mask = Vec::with_capacity(rows * width);
-                for (before, items, after) in layouts {
-                    mask.extend(repeat_n(0, before).chain(repeat_n(1, items.len())).chain(repeat_n(0, after)));
-                }
-                Arc::new(Int64Array::from(mask))
-            }
-        };
-        let item = Arc::new(Field::new_list_field(items.data_type().clone(), true));
-        Ok(Arc::new(ListArray::try_new(item, OffsetBuffer::from_lengths(repeat_n(width, rows)), items, None)?))
-    }
 }
 
 impl Node for Collate {
@@ -85,12 +48,19 @@ impl Node for Collate {
             return Ok(input);
         }
         let output = |field: &Arc<Field>| {
-            let (masked, value) = (self.batching.masked_by(field.name()), self.batching.pad_value(field.name()));
-            let name = masked.unwrap_or(field.name());
-            let mut column = Arc::clone(input.column(input.schema_ref().index_of(name)?));
-            if masked.is_some() || value.is_some() {
-                column = self.pad(&column, value).map_err(|error| blame(self, slots, error).in_column(name))?;
-            }
+            let (batching, own) = (&self.batching, field.name());
+            let name = batching.source_of(own);
+            let index = input.schema_ref().index_of(name)?;
+            let unpadded = || Unpadded::new(batching, input.schema_ref().field(index), input.column(index));
+            let column = match batching.pad_value(own) {
+                Some(value) => unpadded().and_then(|rows| rows.padded(value, field.data_type())),
+                None if batching.masked_by(own).is_some() => unpadded().and_then(|rows| rows.mask()),
+                None if batching.measured_by(own).is_some() => {
+                    unpadded().and_then(|rows| rows.lengths(field.data_type()))
+                }
+                None => Ok(Arc::clone(input.column(index))),
+            };
+            let column = column.map_err(|error| blame(self, slots, error).in_column(name))?;
             Ok((Field::clone(field).with_data_type(column.data_type().clone()), column))
         };
         let (fields, columns): (Vec<_>, _) =

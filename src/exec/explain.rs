@@ -156,7 +156,8 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
             story.work.extend(batching.flatten.then(|| "flatten into one row".to_owned()));
             story.work.extend(names().filter_map(|name| {
                 let padded = batching.pad_value(name).map(|value| format!("pad {name} with {value}"));
-                padded.or_else(|| batching.masked_by(name).map(|column| format!("mask {column} as {name}")))
+                let masked = batching.masked_by(name).map(|column| format!("mask {column} as {name}"));
+                padded.or(masked).or(batching.measured_by(name).map(|column| format!("measure {column} as {name}")))
             }));
         }
     }

@@ -16,6 +16,7 @@ mod node;
 mod numbered;
 mod pack;
 mod pack_index;
+mod padding;
 mod passes;
 pub(crate) mod query;
 mod rearrange;

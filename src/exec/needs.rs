@@ -26,7 +26,7 @@ pub(super) fn columns_below(plan: &LogicalPlan, step: &Step, columns: &[usize]) 
             names.filter(|&name| name != POSITION_IDS).map(source).collect::<Result<_>>()?
         }
         Verb::Batch(batching) if !batching.pad.is_empty() => {
-            names.map(|name| index_of(&input, batching.masked_by(name).unwrap_or(name))).collect::<Result<_>>()?
+            names.map(|name| index_of(&input, batching.source_of(name))).collect::<Result<_>>()?
         }
         _ => return Ok(columns.to_vec()),
     };

@@ -2,6 +2,7 @@
 
 pub(crate) mod arrays;
 mod catalog;
+mod copies;
 mod encoded;
 mod files;
 mod gather;
@@ -10,6 +11,7 @@ mod ipc;
 mod listing;
 mod media;
 mod memory;
+mod numpy;
 mod open;
 mod options;
 mod paging;

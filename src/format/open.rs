@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::files::Files;
 use super::listing::{Listed, list};
-use super::{OpenOptions, Source, ipc, media, parquet, parsed, partitions, plain, text, tokens};
+use super::{OpenOptions, Source, ipc, media, numpy, parquet, parsed, partitions, plain, text, tokens};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::base::{notice, size};
 
@@ -37,6 +37,8 @@ pub enum Format {
     Idx,
     /// A COCO file of objects: a row for each picture, with its `boxes`, `labels` and `segmentation`.
     Coco,
+    /// NumPy's `.npy` and `.npz`: a column for each array, with its rows along the first axis.
+    Numpy,
 }
 
 type Opened = Result<Arc<dyn Source>>;
@@ -57,7 +59,7 @@ struct Known {
     open: Opener,
 }
 
-const FORMATS: [Format; 10] = [
+const FORMATS: [Format; 11] = [
     Format::Arrow,
     Format::Parquet,
     Format::Csv,
@@ -68,8 +70,9 @@ const FORMATS: [Format; 10] = [
     Format::Folder,
     Format::Idx,
     Format::Coco,
+    Format::Numpy,
 ];
-const BINARY: u8 = 3;
+const BINARY: u8 = 4;
 
 impl Format {
     fn known(self) -> Known {
@@ -112,6 +115,14 @@ impl Format {
                 magic: &[tokens::MEGATRON_MAGIC],
                 rank: BINARY,
                 open: Opener::Files(tokens::open_megatron),
+            },
+            Self::Numpy => Known {
+                name: "numpy",
+                extensions: &["npy", "npz"],
+                magic: &[crate::ops::volume::npy::MAGIC],
+                // Beside Arrow or Parquet, arrays are mostly their embeddings or statistics.
+                rank: BINARY - 1,
+                open: Opener::Files(numpy::open),
             },
             Self::Raw => {
                 Known { name: "raw", extensions: &["bin"], magic: &[], rank: 0, open: Opener::Files(tokens::open_raw) }

@@ -33,6 +33,8 @@ pub struct OpenOptions {
     pub(super) dtype: Option<String>,
     pub(super) row_length: Option<u64>,
     pub(super) images: Option<PathBuf>,
+    pub(super) per_file: Option<bool>,
+    pub(super) arrays: Option<Vec<String>>,
 }
 
 impl OpenOptions {
@@ -114,6 +116,16 @@ impl OpenOptions {
         Self { images: Some(folder.into()), ..self }
     }
 
+    /// Whether each NumPy file is one row, with its `path`, and not a row for each place along its first axis.
+    pub fn per_file(self, per_file: bool) -> Self {
+        Self { per_file: Some(per_file), ..self }
+    }
+
+    /// The arrays of `.npz` files to read. The default is all.
+    pub fn arrays(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { arrays: Some(names.into_iter().map(Into::into).collect()), ..self }
+    }
+
     pub(super) fn type_of(&self, name: &str) -> Option<&DataType> {
         self.types.iter().rfind(|field| field.name() == name).map(Field::data_type)
     }
@@ -137,6 +149,8 @@ impl OpenOptions {
             ("dtype", self.dtype.is_some(), format == Format::Raw),
             ("row_length", self.row_length.is_some(), format == Format::Raw),
             ("images", self.images.is_some(), format == Format::Coco),
+            ("per_file", self.per_file.is_some(), format == Format::Numpy),
+            ("arrays", self.arrays.is_some(), format == Format::Numpy),
         ];
         if let Some((name, ..)) = stated_and_applies.iter().find(|(_, stated, applies)| *stated && !applies) {
             return Err(Error::invalid(format!("{name}= does not apply to {format}; leave it out, or state format=")));

@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::base::error::Result;
-use crate::ops::image::picture::{picture, shows_images};
+use crate::ops::picture::Medium;
 use crate::ops::tensor::{self, Stated};
 
 const LONGEST_CELL: usize = 200;
@@ -159,14 +159,11 @@ impl Preview {
 
     /// For each row, a picture, if the column has one that can be decoded.
     fn thumbnails(&self, column: usize) -> Vec<Option<String>> {
-        let is_shown = self.batches.iter().any(|batch| shows_images(batch, column));
-        let rows = self
-            .batches
-            .iter()
-            .filter(|_| is_shown)
-            .flat_map(|batch| (0..batch.num_rows()).map(move |row| (batch, row)));
+        let Some(medium) = Medium::of(&self.batches, column) else { return Vec::new() };
+        let side = if matches!(medium, Medium::Image) { THUMBNAIL_SIDE } else { 2 * THUMBNAIL_SIDE };
+        let rows = self.batches.iter().flat_map(|batch| (0..batch.num_rows()).map(move |row| (batch, row)));
         let tag = |(batch, row)| {
-            let bytes = picture(batch, column, row, THUMBNAIL_SIDE).ok()??.png().ok()?;
+            let bytes = medium.picture(batch, column, row, side).ok()??.png().ok()?;
             Some(format!("<img alt=\"\" src=\"data:image/png;base64,{}\">", BASE64_STANDARD.encode(bytes)))
         };
         rows.map(tag).collect()

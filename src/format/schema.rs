@@ -8,6 +8,7 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 
 use crate::base::error::{Error, Result};
+use crate::ops::audio;
 use crate::ops::tensor::{self, Stated};
 
 /// In the metadata of a column of classes: their names, as a JSON array.
@@ -59,9 +60,20 @@ fn check_tensors(earlier: &Field, later: &Field) -> Result<()> {
     )))
 }
 
+/// The merged column keeps the rate that the earlier one states.
+fn check_sounds(earlier: &Field, later: &Field) -> Result<()> {
+    match earlier.metadata().get(audio::NOTE).zip(later.metadata().get(audio::NOTE)) {
+        Some((own, other)) if own != other => Err(Error::invalid(format!(
+            "the sounds are {other} here but {own} before; give them one rate and the same steps, or decode after combining"
+        ))),
+        _ => Ok(()),
+    }
+}
+
 fn merge_field(earlier: &FieldRef, later: &FieldRef, path: &str) -> Result<FieldRef> {
     use DataType::*;
     check_label_names(earlier, later)?;
+    check_sounds(earlier, later).map_err(|error| error.in_column(path))?;
     check_tensors(earlier, later).map_err(|error| error.in_column(path))?;
     let merged = match (earlier.data_type(), later.data_type()) {
         // Each table may use up a narrow key for values of its own.

@@ -140,7 +140,7 @@ pub(super) fn open_raw(files: Files, options: &OpenOptions) -> Result<Arc<dyn So
         let start = if stated.is_some() { 1024 } else { 0 };
         let problem = match bytes.len() - start {
             _ if bytes.starts_with(b"\x93NUMPY") => {
-                "this is a .npy file, which has a header; write the array with tofile()"
+                "this is a .npy file, which has a header; open it with format=\"numpy\""
             }
             size if size % dtype.width != 0 || stated.is_some_and(|count| count * dtype.width != size) => {
                 "its size does not fit dtype=, so that is wrong or the file is cut short"

@@ -1,13 +1,21 @@
 //! Operators: plain kernels, and the one adapter that makes a kernel a DataFusion UDF.
 
+pub mod audio;
+pub(crate) mod chain;
 pub(crate) mod draws;
+pub(crate) mod families;
+mod files;
 mod function;
+mod header;
 pub mod image;
 pub(crate) mod length;
+pub(crate) mod picture;
 pub mod random;
 pub(crate) mod tensor;
 pub mod text;
 mod udf;
+pub mod video;
+pub mod volume;
 
 pub use function::Function;
 pub(crate) use udf::{FieldKernel, Kernel, call, call_of, has_kernel, kernel_of, renamed};

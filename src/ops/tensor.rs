@@ -24,30 +24,32 @@ fn item(data_type: DataType) -> FieldRef {
     Arc::new(Field::new_list_field(data_type, true))
 }
 
-/// A column of tensors, of fixed shape if all of `shape` is known. `axes` has a letter for each dimension.
+/// A column of tensors, of fixed shape if all of `shape` is known. `axes` is empty, or has a letter for each side.
 pub(crate) fn field(name: &str, values: DataType, shape: &[Option<usize>], axes: &str) -> Result<Field> {
-    let axes: Vec<_> = axes.chars().map(String::from).collect();
-    let (data_type, extension, stated) = match shape.iter().copied().collect::<Option<Vec<_>>>() {
+    let (data_type, extension, mut stated) = match shape.iter().copied().collect::<Option<Vec<_>>>() {
         Some(shape) => {
             let size = shape.iter().try_fold(1_i32, |size, &side| size.checked_mul(side.try_into().ok()?));
             let size = size.ok_or_else(|| Error::invalid(format!("a tensor of the shape {shape:?} is too large")))?;
-            (DataType::FixedSizeList(item(values), size), FIXED, json!({"shape": shape, "dim_names": axes}))
+            (DataType::FixedSizeList(item(values), size), FIXED, json!({"shape": shape}))
         }
         None => {
             let parts = vec![
                 Field::new("data", DataType::List(item(values)), true),
                 Field::new("shape", DataType::FixedSizeList(item(DataType::Int32), shape.len() as i32), true),
             ];
-            (DataType::Struct(parts.into()), VARIABLE, json!({"dim_names": axes, "uniform_shape": shape}))
+            (DataType::Struct(parts.into()), VARIABLE, json!({"uniform_shape": shape}))
         }
     };
+    if !axes.is_empty() {
+        stated["dim_names"] = axes.chars().map(String::from).collect();
+    }
     let mut field = Field::new(name, data_type, true);
     field.metadata_mut().insert("ARROW:extension:name", extension);
     field.metadata_mut().insert("ARROW:extension:metadata", stated.to_string());
     Ok(field)
 }
 
-/// The column for a type that [`field`] made. `shapes` has the dimensions of one row after another.
+/// The column for a type that [`field`] made, or a list. `shapes` has the dimensions of one row after another.
 pub(crate) fn array(
     data_type: &DataType,
     values: Buffer,
@@ -62,6 +64,11 @@ pub(crate) fn array(
     match data_type {
         DataType::FixedSizeList(item, size) => {
             Ok(Arc::new(FixedSizeListArray::try_new_with_length(Arc::clone(item), *size, typed(item)?, nulls, rows)?))
+        }
+        DataType::List(item) => {
+            let values = typed(item)?;
+            i32::try_from(values.len()).map_err(|_| Error::too_large())?;
+            Ok(Arc::new(ListArray::try_new(Arc::clone(item), OffsetBuffer::from_lengths(shapes), values, nulls)?))
         }
         DataType::Struct(parts)
             if let (DataType::List(item), DataType::FixedSizeList(side, rank)) =

@@ -9,9 +9,12 @@ use datafusion::logical_expr::LogicalPlan;
 use super::expr::index_of;
 use super::flatten::{list_of, marked};
 use super::pack::{IGNORED, INPUT_IDS, LABELS, item_of};
+use super::padding::{lengths_field, padded_axes, padded_field, tensors_in};
 use super::{Verb, schema_of, step};
 use crate::base::error::{Error, Result};
 use crate::format::schema::{cast_exactly, check_names};
+use crate::ops::audio;
+use crate::ops::tensor::{is_bfloat16, is_variable};
 
 pub(super) const ATTENTION_MASK: &str = "attention_mask";
 /// Marks a list column whose rows are equally long within each batch.
@@ -37,6 +40,7 @@ pub struct Batching {
     pub(crate) pad_multiple: usize,
     pub(crate) pad_side: Side,
     pub(crate) masks: Option<Vec<(String, String)>>,
+    pub(crate) lengths: Option<Vec<(String, String)>>,
     pub(crate) flatten: bool,
     pub(crate) by_tokens: Option<(String, u64)>,
 }
@@ -52,6 +56,7 @@ impl Batching {
             pad_multiple: 1,
             pad_side: Side::Right,
             masks: None,
+            lengths: None,
             flatten: false,
             by_tokens: None,
         }
@@ -79,7 +84,8 @@ impl Batching {
         Self { drop_last, ..self }
     }
 
-    /// Pads the lists of `column` with `value`, and those of `labels` with -100.
+    /// Pads the lists of `column` with `value`, and those of `labels` with -100. Tensors are padded in time, or else
+    /// along each axis that varies.
     pub fn pad(mut self, column: impl Into<String>, value: impl Into<f64>) -> Self {
         self.pad.push((column.into(), value.into()));
         self
@@ -105,6 +111,12 @@ impl Batching {
         Self { masks: Some(masks.into_iter().map(|(mask, column)| (mask.into(), column.into())).collect()), ..self }
     }
 
+    /// New columns, each with the padded column whose lengths it holds. By default, sounds and tensors get one, named
+    /// like them with `_lengths` added.
+    pub fn lengths(self, lengths: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Self {
+        Self { lengths: Some(lengths.into_iter().map(|(new, column)| (new.into(), column.into())).collect()), ..self }
+    }
+
     pub(crate) fn pad_value(&self, column: &str) -> Option<f64> {
         self.pad.iter().rfind(|(name, _)| name == column).map(|&(_, value)| value)
     }
@@ -112,6 +124,16 @@ impl Batching {
     /// The column that `name` masks, if it is a mask.
     pub(crate) fn masked_by(&self, name: &str) -> Option<&str> {
         self.masks.iter().flatten().find(|(mask, _)| mask == name).map(|(_, column)| column.as_str())
+    }
+
+    /// The column whose lengths `name` holds, if it does.
+    pub(crate) fn measured_by(&self, name: &str) -> Option<&str> {
+        self.lengths.iter().flatten().find(|(new, _)| new == name).map(|(_, column)| column.as_str())
+    }
+
+    /// The column of the rows that a column of the batch is made from.
+    pub(crate) fn source_of<'a>(&'a self, name: &'a str) -> &'a str {
+        self.masked_by(name).or(self.measured_by(name)).unwrap_or(name)
     }
 
     /// The padded length of a batch whose lists have these lengths.
@@ -171,8 +193,10 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
         inputs.push(super::pack::lengths(input, "batch_by_tokens", std::slice::from_ref(column))?);
     }
     if batching.flatten {
-        if !batching.pad.is_empty() || batching.masks.as_ref().is_some_and(|masks| !masks.is_empty()) {
-            return Err(Error::invalid("a flattened batch has no padding; leave out pad and masks, or flatten"));
+        if !batching.pad.is_empty() || batching.masks.iter().chain(&batching.lengths).flatten().next().is_some() {
+            return Err(Error::invalid(
+                "a flattened batch has no padding; leave out pad, masks and lengths, or flatten",
+            ));
         }
         let flat = super::flatten::schema(&schema)?;
         check_names(&flat)?;
@@ -192,9 +216,20 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
     let mut fields = schema.fields().to_vec();
     for (name, value) in &batching.pad {
         let index = index_of(&schema, name)?;
+        if let Some(stated) = tensors_in(schema.field(index))?.filter(|own| own.values.is_numeric()) {
+            if is_bfloat16(schema.field(index)) && *value != 0.0 {
+                return Err(Error::invalid("bfloat16 can only be padded with 0").in_column(name));
+            }
+            padding(*value, &stated.values, 1).map_err(|error| error.in_column(name))?;
+            fields[index] = Arc::new(padded_field(schema.field(index), &stated)?);
+            continue;
+        }
         let item = item_of(schema.field(index)).map(|item| item.data_type());
         let item = item.filter(|item| item.is_numeric() || **item == DataType::Boolean).ok_or_else(|| {
-            Error::invalid(format!("only lists of numbers can be padded, not {}", schema.field(index).data_type()))
+            Error::invalid(format!(
+                "only lists of numbers, or tensors, can be padded, not {}",
+                schema.field(index).data_type()
+            ))
         });
         let item =
             item.and_then(|item| padding(*value, item, 1).map(|_| item)).map_err(|error| error.in_column(name))?;
@@ -206,8 +241,28 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
             return Err(Error::invalid(format!("a mask is a new column for a padded one; add {column:?} to pad"))
                 .in_column(mask));
         }
+        if tensors_in(schema.field_with_name(column)?)?.is_some_and(|stated| padded_axes(&stated).len() > 1) {
+            return Err(Error::invalid("a mask is for one padded axis; take lengths instead").in_column(mask));
+        }
         fields.retain(|field| field.name() != mask);
         fields.push(padded(mask, &DataType::Int64));
+    }
+    let needs_lengths = |name: &&String| {
+        schema.field_with_name(name).is_ok_and(|field| is_variable(field) || field.metadata().contains_key(audio::NOTE))
+    };
+    let usual = batching.pad.iter().map(|(name, _)| name).filter(needs_lengths);
+    let usual: Vec<_> = usual.map(|name| (format!("{name}_lengths"), name.clone())).collect();
+    for (new, column) in batching.lengths.get_or_insert(usual).clone() {
+        let measured = schema.field(index_of(&schema, &column)?);
+        if batching.pad_value(&column).is_none()
+            || batching.pad_value(&new).is_some()
+            || batching.masked_by(&new).is_some()
+        {
+            return Err(Error::invalid(format!("lengths are a new column for a padded one; add {column:?} to pad"))
+                .in_column(&new));
+        }
+        fields.retain(|field| *field.name() != new);
+        fields.push(Arc::new(lengths_field(&new, measured)?));
     }
     let schema = Schema::new_with_metadata(fields, schema.metadata().clone());
     check_names(&schema)?;

@@ -1,13 +1,11 @@
-//! The image operators as SQL functions. Nested calls become one chain.
+//! The image operators that are not steps, as SQL functions.
 
 use datafusion::logical_expr::Expr;
-use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::operators::{Operator, Options, is_space, list_items, text_of};
+use super::operators::{Operator, Options, is_space, list_items};
 use crate::base::error::Result;
-use crate::ops::image::builder::with_image_step;
-use crate::ops::image::{self, Image, Mixing, Setting};
+use crate::ops::image::{self, Image, Mixing};
 
 const MIXING: &[&str] = &["images", "labels", "num_classes", "alpha", "smoothing", "p"];
 
@@ -80,38 +78,4 @@ fn mixing(kind: fn(Expr, Expr, usize) -> Mixing, alpha: &str, options: &Options)
         if alpha == "alpha" { mixing } else { mixing.cutmix_alpha(options.get("cutmix_alpha")?.unwrap_or(1.0)) };
     let mixing = options.get("smoothing")?.into_iter().fold(mixing, Mixing::smoothing);
     options.get("p")?.into_iter().fold(mixing, Mixing::probability).build()
-}
-
-/// `None` for null.
-fn setting(written: &[Token]) -> Option<Setting> {
-    if let Some(items) = list_items(written) {
-        return items.iter().map(|item| setting(item)).collect();
-    }
-    let marks: Vec<_> = written.iter().filter(|token| !is_space(token)).cloned().collect();
-    let number = text_of(&marks).parse::<f64>();
-    Some(match (&marks[..], number) {
-        ([Token::Word(word)], _) if word.keyword == Keyword::NULL => return None,
-        ([Token::Word(word)], _) if matches!(word.keyword, Keyword::TRUE | Keyword::FALSE) => {
-            (word.keyword == Keyword::TRUE).into()
-        }
-        ([Token::SingleQuotedString(word)], _) => word.as_str().into(),
-        ([.., Token::Number(..)], Ok(number)) => number.into(),
-        _ => datafusion::prelude::ident(text_of(written)).into(),
-    })
-}
-
-/// `None` unless `function` is a step. `built` gives the call that some text was rewritten from.
-pub(super) fn step(
-    function: &str,
-    written: Vec<Vec<Token>>,
-    built: &dyn Fn(&str) -> Option<Expr>,
-) -> Option<Result<Expr>> {
-    let name = function.strip_prefix("image_")?;
-    let parameters = [vec!["image"], image::parameters_of(name)?].concat();
-    Some(Options::new(function, &parameters, written).and_then(|options| {
-        let stated = |name: &&str| Some((name.to_string(), setting(options.written(name)?)?));
-        let settings: Vec<_> = parameters[1..].iter().filter_map(stated).collect();
-        let earlier = options.written("image").and_then(|written| built(text_of(written).trim()));
-        with_image_step(earlier.map_or_else(|| options.column("image"), Ok)?, name, &settings)
-    }))
 }

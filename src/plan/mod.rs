@@ -15,9 +15,11 @@ pub(crate) mod labels;
 mod on_error;
 pub(crate) mod operators;
 pub(crate) mod pack;
+pub(crate) mod padding;
 pub(crate) mod randomness;
 pub(crate) mod rules;
 mod step;
+mod step_sql;
 pub(crate) mod subsets;
 pub(crate) mod traps;
 

@@ -13,10 +13,10 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer as Lexer, Word};
 
-use super::image_sql;
+use super::{image_sql, step_sql};
 use crate::base::error::{Error, Result};
 use crate::ops::text::{self, Chat, Encode, Form, MaskTokens, Tokenize, Tokenizer};
-use crate::ops::{kernel_of, random, renamed};
+use crate::ops::{audio, kernel_of, random, renamed, video};
 
 pub(super) struct Operator {
     pub(super) name: &'static str,
@@ -25,7 +25,7 @@ pub(super) struct Operator {
     pub(super) build: fn(&Options) -> Result<Expr>,
 }
 
-const OPERATORS: [Operator; 9] = [
+const OPERATORS: [Operator; 11] = [
     Operator {
         name: "tokenize",
         parameters: &["column", "tokenizer", "special_tokens", "append", "max_length"],
@@ -92,6 +92,16 @@ const OPERATORS: [Operator; 9] = [
         name: "random_normal",
         parameters: &["mean", "std"],
         build: |options| Ok(random::normal(options.column("mean")?, options.column("std")?)),
+    },
+    Operator {
+        name: "audio_info",
+        parameters: &["column"],
+        build: |options| options.column("column").map(audio::info),
+    },
+    Operator {
+        name: "video_info",
+        parameters: &["column"],
+        build: |options| options.column("column").map(video::info),
     },
     Operator { name: "random_coin", parameters: &["p"], build: |options| Ok(random::coin(options.column("p")?)) },
 ];
@@ -203,7 +213,7 @@ pub(crate) fn resolve(sql: &str) -> Result<(String, Vec<Arc<ScalarUDF>>)> {
         let name = value.to_ascii_lowercase();
         let call = match OPERATORS.iter().chain(&image_sql::OPERATORS).find(|known| known.name == name) {
             Some(operator) => Some((operator.build)(&Options::new(&name, operator.parameters, written)?)),
-            None => image_sql::step(&name, written, &|text| built.get(text).cloned()),
+            None => step_sql::step(&name, written, &|text| built.get(text).cloned()),
         };
         let Some(call) = call.transpose()? else { continue };
         let Expr::ScalarFunction(call) = call else { return Err(Error::internal("not a call")) };
@@ -215,9 +225,7 @@ pub(crate) fn resolve(sql: &str) -> Result<(String, Vec<Arc<ScalarUDF>>)> {
         let columns = columns.collect::<Vec<_>>().join(",");
         let rewritten = format!("{}({columns})", register(&call.func, &mut functions));
         tokens.splice(at..=at + len, [Token::make_word(&rewritten, None)]);
-        if name.starts_with("image_") && name != "image_info" {
-            built.insert(rewritten, Expr::ScalarFunction(call));
-        }
+        built.insert(rewritten, Expr::ScalarFunction(call));
     }
     Ok((if functions.is_empty() { sql.to_owned() } else { text_of(&tokens) }, functions))
 }

@@ -17,7 +17,7 @@ for batch in corpus.loader(framework="torch"):
 
 import atexit as _atexit
 
-from . import _native, cuda, image, random, text
+from . import _native, audio, cuda, image, random, text, video, volume
 from ._dataset import Dataset
 from ._errors import (
     ArgumentTypeError,
@@ -61,6 +61,7 @@ __all__ = [
     "RowIndexError",
     "StorageError",
     "TooLargeError",
+    "audio",
     "coalesce",
     "col",
     "concat",
@@ -78,6 +79,8 @@ __all__ = [
     "sql",
     "struct",
     "text",
+    "video",
+    "volume",
     "when",
 ]
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # Arrow counts the items of a list in 32 bits.
 _LONGEST = 2**31 - 1
+_Pairs = list[tuple[str, str]] | None
 
 
 class BatchingVerbs(Base):
@@ -65,6 +66,7 @@ class BatchingVerbs(Base):
         pad_multiple: int = 1,
         pad_side: Literal["right", "left"] = "right",
         masks: Mapping[str, str] | None = None,
+        lengths: Mapping[str, str] | None = None,
         flatten: bool = False,
     ) -> Dataset:
         """Groups rows into batches. After this, `len` and indices count batches.
@@ -73,17 +75,20 @@ class BatchingVerbs(Base):
             size: The rows in each batch, on each rank.
             drop_last: Whether to leave out a last batch that is short.
             pad: List columns to pad, each with its value, as in `{"input_ids": 0}`. `labels` is padded with -100.
+                Tensors are padded in time, or else along each axis that varies.
             pad_to: The length to pad to; by default, the longest in the batch.
             pad_multiple: Rounds that length up to a multiple of this.
             pad_side: Where the padding goes.
             masks: New columns, each with the padded column that it masks. The default is `attention_mask`
                 for `input_ids`.
+            lengths: New columns, each with the padded column whose lengths it holds. By default, padded sounds and
+                tensors get one, as `audio_lengths` for `audio`.
             flatten: Instead of padding, joins each list column into one array of shape `[1, total]`. Adds
                 `position_ids`, `labels`, and FlashAttention's `cu_seq_lens_q/k` and `max_length_q/k`.
         """
         size = _arguments.integer("the batch size", size, least=1)
         drop_last, flatten = _arguments.flag("drop_last", drop_last), _arguments.flag("flatten", flatten)
-        padding = _padding(pad, pad_to, pad_multiple, pad_side, masks)
+        padding = _padding(pad, pad_to, pad_multiple, pad_side, masks, lengths)
         native = self._native.batch(size, drop_last, *padding.native(), flatten)
         return self._then(native, "batch", size, drop_last=drop_last, flatten=flatten, **padding._asdict())
 
@@ -97,6 +102,7 @@ class BatchingVerbs(Base):
         pad_multiple: int = 1,
         pad_side: Literal["right", "left"] = "right",
         masks: Mapping[str, str] | None = None,
+        lengths: Mapping[str, str] | None = None,
         flatten: bool = False,
     ) -> Dataset:
         """Groups rows of like length into batches, which are the same for any number of ranks.
@@ -112,12 +118,15 @@ class BatchingVerbs(Base):
             pad_multiple: As for `batch`.
             pad_side: As for `batch`.
             masks: As for `batch`.
+            lengths: As for `batch`.
             flatten: As for `batch`.
         """
         column, flatten = _arguments.string("column", column), _arguments.flag("flatten", flatten)
         budget = _arguments.integer("budget", budget, least=1, most=_LONGEST)
         size = budget if max_size is None else _arguments.integer("max_size", max_size, least=1)
-        padding = _padding({column: 0} if pad is None and not flatten else pad, None, pad_multiple, pad_side, masks)
+        padding = _padding(
+            {column: 0} if pad is None and not flatten else pad, None, pad_multiple, pad_side, masks, lengths
+        )
         native = self._native.batch(size, False, *padding.native(), flatten, (column, budget))
         options = {name: value for name, value in padding._asdict().items() if name != "pad_to"}
         return self._then(native, "batch_by_tokens", column, budget, max_size=size, flatten=flatten, **options)
@@ -147,22 +156,31 @@ class _Padding(NamedTuple):
     pad_multiple: int
     pad_side: str
     masks: dict[str, str] | None
+    lengths: dict[str, str] | None
 
-    def native(self) -> tuple[list[tuple[str, float]], int | None, int, bool, list[tuple[str, str]] | None]:
-        masks = None if self.masks is None else list(self.masks.items())
-        return list(self.pad.items()), self.pad_to, self.pad_multiple, self.pad_side == "left", masks
+    def native(self) -> tuple[list[tuple[str, float]], int | None, int, bool, _Pairs, _Pairs]:
+        masks, lengths = (None if new is None else list(new.items()) for new in (self.masks, self.lengths))
+        return list(self.pad.items()), self.pad_to, self.pad_multiple, self.pad_side == "left", masks, lengths
 
 
-def _padding(pad: object, pad_to: object, pad_multiple: object, pad_side: object, masks: object) -> _Padding:
+def _padding(
+    pad: object, pad_to: object, pad_multiple: object, pad_side: object, masks: object, lengths: object
+) -> _Padding:
     values = _arguments.by_name("pad", {} if pad is None else pad)
-    masked = None if masks is None else _arguments.by_name("masks", masks)
     return _Padding(
         {name: _pad_value(name, value) for name, value in values.items()},
         None if pad_to is None else _arguments.integer("pad_to", pad_to, least=1, most=_LONGEST),
         _arguments.integer("pad_multiple", pad_multiple, least=1, most=_LONGEST),
         _arguments.choice("pad_side", pad_side, ("right", "left")),
-        None if masked is None else {new: _arguments.string("a masked column", of) for new, of in masked.items()},
+        _new_columns("masks", "a masked column", masks),
+        _new_columns("lengths", "a measured column", lengths),
     )
+
+
+def _new_columns(option: str, what: str, given: object) -> dict[str, str] | None:
+    if given is None:
+        return None
+    return {new: _arguments.string(what, of) for new, of in _arguments.by_name(option, given).items()}
 
 
 def _pad_value(name: str, value: object) -> float:

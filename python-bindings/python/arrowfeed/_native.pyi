@@ -20,6 +20,9 @@ def check_cancelled() -> None:
 def shut_down() -> None:
     """Cancels all work and briefly waits for workers to leave Python. For `atexit`."""
 
+def offer_ffmpeg(folder: str) -> None:
+    """Names a folder of FFmpeg's libraries that is tried before the system's."""
+
 def run_command_line(arguments: list[str]) -> int:
     """Runs the `arrowfeed` command, whose name is the first argument, and gives its exit code."""
 
@@ -117,8 +120,8 @@ class Expr:
         """The kind is "decode" or "from_array"."""
 
     @staticmethod
-    def image_step(image: Expr, name: str, names: list[str], values: list[str | list[float | Expr]]) -> Expr:
-        """Fuses a step into the result of `image_source` or `image_step`, and checks its constants.
+    def step(family: str, input: Expr, name: str, names: list[str], values: list[str | list[float | Expr]]) -> Expr:
+        """Fuses a step into a chain of "image", "audio", "video" or "volume", or starts one, and checks its constants.
 
         A parameter that is left out has its default. A number is a list of one, a flag is [0.0] or [1.0], and points
         are flattened.
@@ -126,6 +129,10 @@ class Expr:
 
     @staticmethod
     def image_info(column: Expr, exif: bool) -> Expr: ...
+    @staticmethod
+    def audio_info(column: Expr) -> Expr: ...
+    @staticmethod
+    def video_info(column: Expr) -> Expr: ...
     @staticmethod
     def one_hot(labels: Expr, num_classes: int, smoothing: float) -> Expr: ...
     @staticmethod
@@ -228,6 +235,7 @@ class Dataset:
         pad_multiple: int,
         pad_left: bool,
         masks: list[tuple[str, str]] | None,
+        lengths: list[tuple[str, str]] | None,
         flatten: bool = False,
         by_tokens: tuple[str, int] | None = None,
     ) -> Dataset:

@@ -34,8 +34,10 @@ def open(
     dtype: Any = None,
     row_length: int | None = None,
     images: PathLike | None = None,
+    per_file: bool | None = None,
+    arrays: Sequence[str] | None = None,
 ) -> Dataset:
-    """Opens Arrow IPC, Parquet, token, CSV, JSON or text files, a folder of pictures, MNIST's idx files, or COCO.
+    """Opens Arrow IPC, Parquet, NumPy, token, CSV, JSON or text files, a folder of media, MNIST's idx files, or COCO.
 
     The rows of Arrow and Parquet are not read. CSV and JSON are parsed now, with types that fit all their rows,
     and large files are kept in the cache. They and text may be compressed with gzip or zstd. What an option would
@@ -48,7 +50,8 @@ def open(
             for each line in the column `text`, or "megatron" or "raw", which give `input_ids`. "folder" gives
             each file's `path`, a `label` from its subfolder or the columns of a `metadata.csv` or `metadata.jsonl`,
             and its bytes as `image`, `audio` or `video`. "idx" gives `image` and `label`. "coco" gives each
-            picture of an annotation file, with its `boxes`, `labels` and `segmentation`.
+            picture of an annotation file, with its `boxes`, `labels` and `segmentation`. "numpy" gives a column
+            for each array of .npz files, or `array` for .npy.
         encoding: The character encoding of CSV, JSON or text, such as "windows-1251".
         separator: The character between the cells of CSV.
         quote: The character that quotes a cell of CSV, or "" for no quoting.
@@ -65,6 +68,8 @@ def open(
         dtype: The type of a raw file's tokens: uint8, uint16, int16, int32, uint32 or int64, by name or from NumPy.
         row_length: The tokens in each row of a raw file; 2,048 by default. `pack` ignores these borders.
         images: The folder of a COCO file's pictures. By default it is looked for in the usual places.
+        per_file: Whether each NumPy file is one row, with its `path`. By default the rows lie along the first axis.
+        arrays: The arrays of .npz files to read; by default all.
 
     Raises:
         NotFoundError: If a source matches no file.
@@ -92,6 +97,8 @@ def open(
         "dtype": (dtype, _token_type),
         "row_length": (row_length, lambda what, value: _arguments.integer(what, value, least=1, most=2**31 - 1)),
         "images": (images, lambda what, value: str(Path(_arguments.path(what, value)).absolute())),
+        "per_file": (per_file, _arguments.flag),
+        "arrays": (arrays, _arguments.names),
     }
     checked = {name: check(name, value) for name, (value, check) in options.items() if value is not None}
     return _open_files(sources, checked, None)

@@ -88,10 +88,12 @@ class Writers(Base):
     def preview(self, path: PathLike, *, rows: int = 16, column: str | None = None, size: int = 256) -> None:
         """Writes a contact sheet of the first images of epoch 0, with their boxes and masks and not normalised.
 
+        A sound shows as its waveform or its features, and a video as four of its frames.
+
         Args:
             path: The file, whose extension chooses PNG or JPEG.
             rows: How many images to show.
-            column: The column of files, pixels or structs with an `image`. By default it is found.
+            column: The column of files, tensors, samples or structs with an `image`. By default it is found.
             size: The side of each image's cell, in pixels.
         """
         self._native.preview(

@@ -22,7 +22,7 @@ pub(super) fn prefetch(address: *const u8) {
 }
 
 /// Writes `spans` one after another into `out`, which is exactly as long as they are together.
-pub(super) fn concatenate(spans: &[&[u8]], out: &mut [u8]) {
+pub(in crate::format) fn concatenate(spans: &[&[u8]], out: &mut [u8]) {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
         #[target_feature(enable = "avx2")]

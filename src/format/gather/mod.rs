@@ -8,6 +8,7 @@ mod kernel;
 
 use arrow::buffer::Buffer;
 use arrow::datatypes::DataType;
+pub(super) use copy::concatenate;
 pub(super) use kernel::{gather, visit_spans};
 
 use super::schema::children;

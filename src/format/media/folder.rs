@@ -28,7 +28,7 @@ const KINDS: [(&str, &str); 3] = [
         "jpg jpeg jpe jfif png apng webp tif tiff bmp dib gif pbm pgm ppm pnm jp2 j2k jpx jpf avif heic heif jxl",
     ),
     ("audio", "wav flac mp3 ogg oga opus m4a aac aif aiff"),
-    ("video", "mp4 m4v mov mkv webm avi mpg mpeg"),
+    ("video", "mp4 m4v mov mkv webm avi mpg mpeg ts m2ts flv wmv ogv 3gp"),
 ];
 
 pub(in crate::format) fn kind_of(path: &Path) -> Option<&'static str> {

@@ -24,6 +24,8 @@ pub(super) fn recognise(files: &[&Listed], options: &OpenOptions) -> Option<Form
         match Format::by_name(path) {
             Some(Format::Arrow | Format::Parquet) => return None,
             Some(Format::Text) if stems.len() > 1 && path.file_stem().is_some_and(|stem| stems.contains(stem)) => {}
+            // Arrays beside sounds or pictures are their features.
+            Some(Format::Numpy) if path.file_stem().is_some_and(|stem| stems.contains(stem)) => {}
             Some(_) => tables += usize::from(!metadata::is_metadata(path) && !super::open::is_a_note(path)),
             None if idx::is_named(path) => arrays += 1,
             None => media += usize::from(folder::kind_of(path).is_some()),

@@ -6,9 +6,9 @@ use datafusion::prelude::ident;
 use super::chain::Chain;
 use super::input::{MOST_PIXELS, Start};
 use super::output::{IMAGE, MASKS};
-use super::setting::Setting;
 use super::targets::BoxFormat;
 use crate::base::error::{Error, Result};
+use crate::ops::chain::{Setting, Written};
 use crate::ops::{call, call_of};
 
 /// Decodes image files, whatever their format, to `uint8` of height, width and channels.
@@ -29,8 +29,7 @@ pub fn from_array(column: Expr) -> Image {
         boxes: None,
         per_box: Vec::new(),
         masks: None,
-        steps: Vec::new(),
-        mistake: None,
+        written: Written::default(),
     }
 }
 
@@ -48,14 +47,15 @@ pub struct Image {
     boxes: Option<Expr>,
     per_box: Vec<String>,
     masks: Option<Expr>,
-    steps: Vec<(String, Vec<(String, Setting)>)>,
-    mistake: Option<String>,
+    pub(super) written: Written,
 }
 
 impl Image {
-    fn decoding(self, option: &str) -> Self {
-        let mistake = self.mode.is_none().then(|| format!("{option} is an option of decode, not of from_array"));
-        Self { mistake: self.mistake.or(mistake), ..self }
+    fn decoding(mut self, option: &str) -> Self {
+        if self.mode.is_none() {
+            self.written.refuse(format!("{option} is an option of decode, not of from_array"));
+        }
+        self
     }
 
     /// What to decode to: `"RGB"`, the default, `"L"` or `"RGBA"`.
@@ -90,19 +90,6 @@ impl Image {
         Self { masks: Some(column), ..self }
     }
 
-    pub(super) fn step<const N: usize>(mut self, name: &str, settings: [(&str, Setting); N]) -> Self {
-        self.steps.push((name.to_owned(), settings.map(|(name, setting)| (name.to_owned(), setting)).into()));
-        self
-    }
-
-    pub(super) fn option(mut self, name: &str, setting: Setting) -> Self {
-        match self.steps.last_mut() {
-            Some((_, settings)) => settings.push((name.to_owned(), setting)),
-            None => _ = self.mistake.get_or_insert(format!("{name} is an option of a step; put it after one")),
-        }
-        self
-    }
-
     /// The chain as an expression. Fails if a parameter is wrong.
     pub fn build(self) -> Result<Expr> {
         let decodes = match self.mode.as_deref().map(str::to_ascii_uppercase).as_deref() {
@@ -129,7 +116,7 @@ impl Image {
             per_box: self.per_box.into_iter().map(|name| (name.clone(), add(ident(name)))).collect(),
             masks: self.masks.map(&mut add),
         });
-        self.steps.iter().try_for_each(|(name, settings)| chain.push(name, settings, &mut arguments))?;
+        self.written.steps()?.iter().try_for_each(|(name, settings)| chain.push(name, settings, &mut arguments))?;
         Ok(call(chain, arguments))
     }
 
@@ -139,16 +126,20 @@ impl Image {
         let twice = (0..names.len()).find(|&at| names[..at].contains(&names[at]));
         let twice = twice.map(|at| format!("the result would have two fields {:?}; rename that column", names[at]));
         let alone = (self.boxes.is_none() && !self.per_box.is_empty()).then(|| "per_box needs boxes".to_owned());
-        self.mistake.clone().or(twice).or(alone).map_or(Ok(()), |mistake| Err(Error::invalid(mistake)))
+        twice.or(alone).map_or(Ok(()), |mistake| Err(Error::invalid(mistake)))
     }
 }
 
 /// `image` with one more step, by its name. A built chain grows; anything else is taken for pixels.
-pub fn with_image_step(image: Expr, name: &str, settings: &[(String, Setting)]) -> Result<Expr> {
+pub(crate) fn with_step(image: Expr, name: &str, settings: &[(String, Setting)]) -> Result<Expr> {
     if let Some((chain, arguments)) = call_of::<Chain>(&image) {
         let (mut chain, mut arguments) = (chain.clone(), arguments.to_vec());
         chain.push(name, settings, &mut arguments)?;
         return Ok(call(chain, arguments));
     }
-    with_image_step(from_array(image).build()?, name, settings)
+    with_step(from_array(image).build()?, name, settings)
+}
+
+pub(crate) fn is_chain(expr: &Expr) -> bool {
+    call_of::<Chain>(expr).is_some()
 }

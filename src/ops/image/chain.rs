@@ -1,20 +1,20 @@
 //! A start, its steps and its end, as one function.
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::datatypes::{Field, FieldRef};
 use datafusion::logical_expr::Expr;
 
 use super::input::{Input, Start};
 use super::normalize::Normalizer;
 use super::output::End;
-use super::parameters::{Call, Step, number_columns};
+use super::parameters::Step;
 use super::sample::{Sample, Shape, check_pixels};
-use super::setting::Setting;
 use super::steps::{self, ENCODE_JPEG, ENCODE_PNG, NORMALIZE, RANDOM_ERASING};
 use crate::base::buffers::Pooled;
 use crate::base::error::{Error, Result};
 use crate::base::workers::share;
 use crate::cache::{Fingerprint, Fingerprinter};
+use crate::ops::chain::{Arguments, Setting, check_numbers};
 use crate::ops::{FieldKernel, tensor};
 
 #[derive(Clone)]
@@ -98,18 +98,13 @@ impl FieldKernel for Chain {
     }
 
     fn output_field(&self, arguments: &[FieldRef]) -> Result<Field> {
-        for step in &self.steps {
-            let mut types = step.arguments().map(|(name, place)| (name, arguments[place].data_type()));
-            if let Some((name, other)) = types.find(|(_, own)| !own.is_numeric() && **own != DataType::Boolean) {
-                return Err(Error::invalid(format!("{name} of {} must be a number, not {other}", step.spec.name)));
-            }
-        }
+        check_numbers(&self.steps, arguments)?;
         self.end.field(&self.start, self.after_steps(self.start.plan(arguments)?)?, arguments)
     }
 
     fn run_on(&self, fields: &[FieldRef], arguments: &[ArrayRef], output: &Field, rows: usize) -> Result<ArrayRef> {
         let input = Input::new(&self.start, fields, arguments)?;
-        let columns = number_columns(&self.steps, arguments)?;
+        let arguments = Arguments::new(&self.steps, fields, arguments)?;
         let row_bytes = self.end.row_bytes_in(output);
         let mut direct = row_bytes.map(|bytes| Pooled::new(rows * bytes));
         if let (Some(mut all), Some(out)) = (input.as_one_image().filter(|all| self.ignores_rows(all)), &mut direct) {
@@ -121,7 +116,7 @@ impl FieldKernel for Chain {
         let jobs = (0..rows).map(|row| (row, places.as_mut().and_then(Iterator::next)));
         let make = |(row, mut out): (usize, Option<&mut [u8]>)| {
             let finished = input.with_row(row, |sample| {
-                self.steps.iter().try_for_each(|step| Call::new(step, arguments, &columns, row).run(sample))?;
+                self.steps.iter().try_for_each(|step| arguments.call(step, row).run(sample))?;
                 self.end.finish(sample, out.as_deref_mut())
             });
             if let (Ok(None), Some(out)) = (&finished, out) {

@@ -4,15 +4,15 @@ use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Field, FieldRef, UInt8Type};
 
 use super::codec;
-use super::encoded::{self, Encoded};
 use super::raster::Raster;
 use super::sample::{Sample, Shape, check_pixels};
 use super::targets::{BoxFormat, Boxes, Masks};
 use crate::base::error::{Error, Result};
+use crate::ops::files::{self, Encoded};
 use crate::ops::tensor::{Stated, Tensors, item_of, unlisted};
 
 /// Where Pillow, too, takes an image for an attack.
-pub(super) const MOST_PIXELS: u64 = 178_956_970;
+pub(crate) const MOST_PIXELS: u64 = 178_956_970;
 /// With fewer values than this, an image takes less time than waking a thread.
 const FEW_VALUES: usize = 16 << 10;
 
@@ -41,7 +41,8 @@ impl Start {
         }
         let shape = Shape { has_boxes: self.boxes.is_some(), has_masks: self.masks.is_some(), ..Shape::default() };
         if self.decodes.is_some() {
-            return encoded::check_type(fields[0].data_type()).map(|()| Shape { channels: self.decodes, ..shape });
+            return files::check_type(fields[0].data_type(), "image")
+                .map(|()| Shape { channels: self.decodes, ..shape });
         }
         let Stated { values, shape: sides, .. } = Stated::of_any(&fields[0])?;
         match sides[..] {
@@ -49,7 +50,7 @@ impl Start {
             [height, width, channels @ (None | Some(1..=4))] if values.is_integer() => {
                 Ok(Shape { size: height.zip(width), channels, ..shape })
             }
-            _ if encoded::holds_files(fields[0].data_type()) => {
+            _ if files::holds_files(fields[0].data_type()) => {
                 Err(Error::invalid("these are image files, not arrays of pixels; use decode"))
             }
             _ => Err(not_pixels(&values, sides.iter().map(|side| side.map_or("?".into(), |side| side.to_string())))),

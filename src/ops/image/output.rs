@@ -13,6 +13,7 @@ use super::sample::{Object, Sample, Shape};
 use super::targets::{Masks, boxes_field};
 use crate::base::buffers::Pooled;
 use crate::base::error::{Error, Result};
+use crate::ops::chain::joined;
 use crate::ops::tensor::{self, BFLOAT16, DTYPE, item_of};
 
 pub(super) const IMAGE: &str = "image";
@@ -39,11 +40,11 @@ pub(super) struct Finished {
 }
 
 impl End {
-    fn is_planar(&self) -> bool {
+    pub(super) fn is_planar(&self) -> bool {
         matches!(self, Self::Normalized(normalizer) if normalizer.is_planar)
     }
 
-    fn in_order<T>(&self, [height, width, channels]: [T; 3]) -> [T; 3] {
+    pub(super) fn in_order<T>(&self, [height, width, channels]: [T; 3]) -> [T; 3] {
         if self.is_planar() { [channels, height, width] } else { [height, width, channels] }
     }
 
@@ -51,7 +52,7 @@ impl End {
         if let Self::Normalized(normalizer) = self { normalizer.data_type() } else { DataType::UInt8 }
     }
 
-    fn value_bytes(&self) -> usize {
+    pub(super) fn value_bytes(&self) -> usize {
         self.value_type().primitive_width().unwrap_or(1)
     }
 
@@ -67,9 +68,15 @@ impl End {
         if matches!(self, Self::Jpeg(_) | Self::Png) {
             return Ok(Field::new(IMAGE, DataType::LargeBinary, true));
         }
+        self.tensor_field(&[], shape)
+    }
+
+    /// `frames` has the count of a clip's frames, and is empty for one image.
+    pub(super) fn tensor_field(&self, frames: &[Option<usize>], shape: Shape) -> Result<Field> {
         let (height, width) = shape.size.unzip();
-        let axes = if self.is_planar() { "CHW" } else { "HWC" };
-        let mut field = tensor::field(IMAGE, self.value_type(), &self.in_order([height, width, shape.channels]), axes)?;
+        let axes = &if self.is_planar() { "TCHW" } else { "THWC" }[1 - frames.len()..];
+        let sides = [frames, &self.in_order([height, width, shape.channels])].concat();
+        let mut field = tensor::field(IMAGE, self.value_type(), &sides, axes)?;
         if let Self::Normalized(normalizer) = self {
             let statistics = serde_json::json!([&*normalizer.mean, &*normalizer.deviation]);
             field.metadata_mut().insert(STATISTICS, statistics.to_string());
@@ -97,7 +104,7 @@ impl End {
         Ok(if parts.len() == 1 { parts.remove(0) } else { Field::new_struct(IMAGE, parts, true) })
     }
 
-    fn write(&self, sample: &mut Sample, out: &mut [u8]) -> Result<()> {
+    pub(super) fn write(&self, sample: &mut Sample, out: &mut [u8]) -> Result<()> {
         let Self::Normalized(normalizer) = self else { return sample.image.copy_to(out) };
         // SAFETY: any bits are a valid `f32` or `u16`. Rows are whole numbers of them in an aligned buffer.
         unsafe {
@@ -190,15 +197,6 @@ pub(super) fn parts_of(field: &Field) -> &[FieldRef] {
         DataType::Struct(parts) if !tensor::is_tensor(field) => parts,
         _ => &[],
     }
-}
-
-fn joined(parts: Vec<&[u8]>) -> Buffer {
-    let (mut all, mut start) = (Pooled::new(parts.iter().map(|part| part.len()).sum()), 0);
-    for part in parts {
-        all.bytes()[start..start + part.len()].copy_from_slice(part);
-        start += part.len();
-    }
-    all.finish()
 }
 
 fn masks(field: &Field, rows: &[Option<Finished>], nulls: Option<NullBuffer>) -> Result<ArrayRef> {

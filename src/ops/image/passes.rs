@@ -9,12 +9,13 @@ use datafusion::logical_expr::{Expr, lit};
 
 use super::chain::Chain;
 use super::output::End;
-use super::parameters::{Call, Step, number_columns};
+use super::parameters::Step;
 use super::raster::Raster;
 use super::sample::Sample;
 use super::steps::{NORMALIZE, TONES};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
+use crate::ops::chain::Arguments;
 use crate::ops::tensor::{self, Stated};
 use crate::ops::{FieldKernel, call, call_of};
 
@@ -232,16 +233,14 @@ impl FieldKernel for Recorder {
         table_field(self.passes.iter().flatten().map(|pass| pass.kind.numbers()).sum())
     }
 
-    fn run_on(&self, _: &[FieldRef], arguments: &[ArrayRef], output: &Field, rows: usize) -> Result<ArrayRef> {
-        let (columns, mut table) = (number_columns(&self.steps, arguments)?, Vec::new());
+    fn run_on(&self, fields: &[FieldRef], arguments: &[ArrayRef], output: &Field, rows: usize) -> Result<ArrayRef> {
+        let (arguments, mut table) = (Arguments::new(&self.steps, fields, arguments)?, Vec::new());
         for row in 0..rows {
             let mut sample = Sample::new(Raster::borrowed(&[], self.size.0, self.size.1, self.channels), u64::MAX);
             for (step, passes) in self.steps.iter().zip(&self.passes) {
                 let mut end = table.len();
                 sample.record = Some(table);
-                Call::new(step, arguments, &columns, row)
-                    .run(&mut sample)
-                    .map_err(|error| error.at_element(row, rows))?;
+                arguments.call(step, row).run(&mut sample).map_err(|error| error.at_element(row, rows))?;
                 table = sample.record.take().unwrap_or_default();
                 for pass in passes {
                     end += pass.kind.numbers();

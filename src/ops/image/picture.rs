@@ -1,10 +1,11 @@
 //! Any column of images as small pictures for a person: normalisation undone, and boxes and masks drawn.
 
+use std::ops::Range;
+
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, Float32Type};
 
 use super::codec::{self, Rect};
-use super::encoded::{Encoded, holds_files};
 use super::input::MOST_PIXELS;
 use super::normalize::STATISTICS;
 use super::output::{IMAGE, MASKS, parts_of};
@@ -13,6 +14,7 @@ use super::sample::{Sample, check_pixels};
 use super::steps::{erase, resample};
 use super::targets::{BoxFormat, Boxes, Masks};
 use crate::base::error::{Error, Result};
+use crate::ops::files::{Encoded, first_files_are};
 use crate::ops::tensor::{self, Stated, Tensors};
 
 const COLOURS: [[u8; 3]; 8] = [
@@ -36,6 +38,22 @@ pub(crate) struct Picture {
 }
 
 impl Picture {
+    /// `colour` is given a row and a column.
+    pub(crate) fn drawn(height: usize, width: usize, colour: impl Fn(usize, usize) -> [u8; 3]) -> Self {
+        Self { pixels: (0..height * width).flat_map(|at| colour(at / width, at % width)).collect(), height, width }
+    }
+
+    /// Resizes an RGB image and its masks, so that the longer side is `side`.
+    pub(super) fn fitted(sample: &mut Sample, side: usize) -> Result<Self> {
+        let from = sample.image.size();
+        let zoom = side as f64 / from.0.max(from.1) as f64;
+        let [height, width] = [from.0, from.1].map(|own| ((own as f64 * zoom).round() as usize).max(1));
+        sample.reshape((height, width), |raster, is_mask| {
+            resample(raster, (height, width), if is_mask || zoom >= 2.0 { "nearest_exact" } else { "bilinear" })
+        })?;
+        Ok(Self { pixels: sample.image.pixels()?.to_vec(), height, width })
+    }
+
     pub(crate) fn png(&self) -> Result<Vec<u8>> {
         codec::encode_png(&self.pixels, self.height, self.width, 3)
     }
@@ -108,11 +126,7 @@ fn unwrapped(batch: &RecordBatch, column: usize) -> (Column<'_>, Vec<Column<'_>>
 /// Whether a column holds images, going by its type and its first files.
 pub(crate) fn shows_images(batch: &RecordBatch, column: usize) -> bool {
     let ((field, array), _) = unwrapped(batch, column);
-    let is_image = |files: Encoded| {
-        (0..array.len().min(16))
-            .any(|row| files.get(row).is_ok_and(|bytes| bytes.is_some_and(|bytes| codec::is_image(&bytes))))
-    };
-    holds_pixels(field) || (holds_files(field.data_type()) && Encoded::new(array).is_ok_and(is_image))
+    holds_pixels(field) || first_files_are(array, codec::is_image)
 }
 
 /// A row of a column that [`shows_images`], with its longer side at `side`.
@@ -125,15 +139,10 @@ pub(crate) fn picture(batch: &RecordBatch, column: usize, row: usize, side: usiz
     let masks = others.iter().find(|(own, _)| own.name() == MASKS && tensor::is_tensor(own) && own != &field);
     let masks = masks.map(|(field, array)| Masks::new(field, array)).transpose()?;
     let mut sample = Sample::new(image, MOST_PIXELS);
-    let from = sample.image.size();
-    let zoom = side as f64 / from.0.max(from.1) as f64;
-    let [height, width] = [from.0, from.1].map(|own| ((own as f64 * zoom).round() as usize).max(1));
+    let longest = sample.image.size().0.max(sample.image.size().1);
     // Masks of another size belong to another column.
     sample.masks = masks.as_ref().and_then(|masks| masks.of_row(0, &sample).ok()).unwrap_or_default();
-    sample.reshape((height, width), |raster, is_mask| {
-        resample(raster, (height, width), if is_mask || zoom >= 2.0 { "nearest_exact" } else { "bilinear" })
-    })?;
-    let mut picture = Picture { pixels: sample.image.pixels()?.to_vec(), height, width };
+    let (mut picture, zoom) = (Picture::fitted(&mut sample, side)?, side as f64 / longest as f64);
     for (nth, mask) in sample.masks.iter_mut().enumerate() {
         for (pixel, &class) in picture.pixels.chunks_exact_mut(3).zip(mask.pixels()?).filter(|(_, class)| **class > 0) {
             let colour = COLOURS[(nth + usize::from(class) - 1) % COLOURS.len()];
@@ -161,14 +170,38 @@ fn decoded(array: &ArrayRef) -> Result<Option<Raster<'static>>> {
 }
 
 fn restored(field: &Field, array: &ArrayRef) -> Result<Option<Raster<'static>>> {
-    let (stated, tensors) = (Stated::of_any(field)?, Tensors::new(field, array)?.cast(&DataType::Float32)?);
+    let tensors = Tensors::new(field, array)?;
+    let restore =
+        |(range, shape): (Range<usize>, _)| restore(field, &tensors.values.slice(range.start, range.len()), shape);
+    tensors.get(0).map(restore).transpose()
+}
+
+/// The frames that `choose` picks from their count, of the one clip in `array`.
+pub(crate) fn frames_of(
+    field: &Field,
+    array: &ArrayRef,
+    choose: fn(usize) -> Vec<usize>,
+    side: usize,
+) -> Result<Option<Vec<Option<Picture>>>> {
+    let tensors = Tensors::new(field, array)?;
     let Some((range, shape)) = tensors.get(0) else { return Ok(None) };
+    let size = shape[1..].iter().product::<usize>();
+    let frame = |nth: usize| {
+        let image = restore(field, &tensors.values.slice(range.start + nth * size, size), &shape[1..])?;
+        Picture::fitted(&mut Sample::new(image, MOST_PIXELS), side).map(Some)
+    };
+    choose(shape[0]).into_iter().map(frame).collect::<Result<_>>().map(Some)
+}
+
+fn restore(field: &Field, values: &ArrayRef, shape: &[usize]) -> Result<Raster<'static>> {
+    let (stated, values) = (Stated::of_any(field)?, arrow::compute::cast(values, &DataType::Float32)?);
     let widen =
         |value: f32| if tensor::is_bfloat16(field) { half::bf16::from_bits(value as u16).to_f32() } else { value };
-    let values: Vec<_> =
-        tensors.values.as_primitive::<Float32Type>().values()[range].iter().copied().map(widen).collect();
+    let values: Vec<_> = values.as_primitive::<Float32Type>().values().iter().copied().map(widen).collect();
     let (height, width, channels, strides) = match *shape {
-        [channels, height, width] if is_planar(&stated.axes, shape) => (height, width, channels, [1, height * width]),
+        [channels, height, width] if is_planar(stated.axes.trim_start_matches('T'), shape) => {
+            (height, width, channels, [1, height * width])
+        }
         [height, width, channels] => (height, width, channels, [channels, 1]),
         [height, width] => (height, width, 1, [1, 0]),
         _ => return Err(Error::internal("not an image")),
@@ -187,5 +220,5 @@ fn restored(field: &Field, array: &ArrayRef) -> Result<Option<Raster<'static>>> 
         let value = values[at / 3 * strides[0] + channel * strides[1]];
         *out = ((value * deviation[channel % deviation.len()] + mean[channel % mean.len()]) * 255.0 + 0.5) as u8;
     }
-    Ok(Some(Raster::owned(pixels, height, width, 3)))
+    Ok(Raster::owned(pixels, height, width, 3))
 }

@@ -7,7 +7,7 @@ use crate::base::error::{Error, Result};
 
 /// What is known of all rows before any is read.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Shape {
+pub(crate) struct Shape {
     pub(super) size: Option<(usize, usize)>,
     pub(super) channels: Option<usize>,
     pub(super) has_boxes: bool,
@@ -37,7 +37,7 @@ pub(super) struct Patch {
     pub(super) key: u64,
 }
 
-pub(super) struct Sample<'a> {
+pub(crate) struct Sample<'a> {
     pub(super) image: Raster<'a>,
     pub(super) objects: Vec<Object>,
     pub(super) masks: Vec<Raster<'a>>,
@@ -49,7 +49,7 @@ pub(super) struct Sample<'a> {
     pub(super) record: Option<Vec<f64>>,
 }
 
-pub(super) fn check_pixels((height, width): (usize, usize), most: u64) -> Result<()> {
+pub(crate) fn check_pixels((height, width): (usize, usize), most: u64) -> Result<()> {
     match (height as u64).saturating_mul(width as u64) {
         0 => Err(Error::data(format!("an image of {width} x {height} pixels is empty"))),
         pixels if pixels > most => Err(Error::data(format!(

@@ -7,11 +7,11 @@ use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Field, Float64Type, UInt8Type};
 
 use super::codec;
-use super::encoded::{Encoded, holds_files};
 use super::raster::{Raster, Scratch};
 use super::sample::{Object, Sample};
 use super::segmentation::{Outlines, holds_outlines};
 use crate::base::error::{Error, Result};
+use crate::ops::files::{Encoded, holds_files};
 use crate::ops::tensor::{Stated, Tensors};
 
 const BOX_FORMAT: &str = "arrowfeed.box_format";

@@ -21,6 +21,7 @@ use crate::plan::batch::Batching;
 use crate::plan::cast::{Cast, innermost, with_innermost};
 use crate::plan::columns::{helper_name, project, select};
 use crate::plan::expr::{compile, pass_through};
+use crate::plan::padding::tensors_in;
 use crate::plan::rules::is_rearranged;
 use crate::plan::{Operation, Step, Verb, randomness, schema_of, step, view};
 
@@ -152,6 +153,9 @@ impl Splitter {
         let before = self.values.clone();
         for (name, column, value) in masks.chain(padded) {
             let padded = match before.get(column).cloned() {
+                Some(Ok(Value::Kept(tensors))) if !matches!(tensors_in(&tensors), Ok(None)) => {
+                    Err(self.refusal(Error::invalid("tensors cannot be padded on the GPU"), column))
+                }
                 Some(Ok(Value::Kept(lists))) => {
                     Ok(Value::Padded { lists, batching: Box::new(batching.clone()), value })
                 }

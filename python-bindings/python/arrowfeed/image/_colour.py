@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ._chain import Chain, Number, Numbers
+from .._chain import Number, Numbers
+from ._steps import Steps
 
 if TYPE_CHECKING:
     from ._image import Image
 
 
-class Colour(Chain):
+class Colour(Steps):
     """The part of `Image` that adjusts colours, blurs, adds noise and erases."""
 
     __slots__ = ()

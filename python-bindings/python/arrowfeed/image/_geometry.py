@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
-from ._chain import Chain, Number, Numbers
+from .._chain import Number, Numbers
+from ._steps import Steps
 
 if TYPE_CHECKING:
     from ._image import Image
@@ -15,7 +16,7 @@ _Resampling = Literal["nearest", "nearest_exact", "bilinear", "bicubic", "lanczo
 _PaddingMode = Literal["constant", "edge", "reflect", "symmetric"]
 
 
-class Geometry(Chain):
+class Geometry(Steps):
     """The part of `Image` that resizes, crops, pads, flips and warps."""
 
     __slots__ = ()

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
+from .._chain import Number, Numbers
 from .._expr import Expr
-from ._chain import Number, Numbers
 from ._colour import Colour
 from ._geometry import Geometry
 from ._policies import Policies

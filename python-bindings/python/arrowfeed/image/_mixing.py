@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from .. import _arguments
+from .._chain import checked, column
 from .._expr import Expr
-from ._chain import checked, column
 
 
 def one_hot(labels: str | Expr, num_classes: int, *, smoothing: float = 0.0) -> Expr:

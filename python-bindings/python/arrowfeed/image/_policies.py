@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal
 
-from ._chain import Chain, Number, Numbers
+from .._chain import Number, Numbers
 from ._geometry import Sampling
+from ._steps import Steps
 
 if TYPE_CHECKING:
     from ._image import Image
 
 
-class Policies(Chain):
+class Policies(Steps):
     """The part of `Image` that augments by a policy. `interpolation` and `fill` are for the steps that warp."""
 
     __slots__ = ()

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from .. import _arguments
+from .. import _arguments, _chain
 from .._expr import Expr
-from . import _chain
 from ._image import Image
 
 _BoxFormat = Literal["xyxy", "xywh", "cxcywh"]

@@ -9,8 +9,6 @@ pub(in crate::ops::image) const NORMALIZE: &str = "normalize";
 pub(in crate::ops::image) const ENCODE_JPEG: &str = "encode_jpeg";
 pub(in crate::ops::image) const ENCODE_PNG: &str = "encode_png";
 
-const END: Spec = Spec { probability: None, ..Spec::PLAIN };
-
 pub(super) const STEPS: &[Spec] = &[
     Spec {
         name: NORMALIZE,
@@ -36,13 +34,13 @@ pub(super) const STEPS: &[Spec] = &[
             sample.patches = Some(Vec::new());
             Ok(())
         },
-        ..END
+        ..Spec::FIXED
     },
     Spec {
         name: ENCODE_JPEG,
         parameters: &[Parameter::whole("quality", 1.0, 100.0).or(&[75.0])],
         plan: super::colour::needs_colour,
-        ..END
+        ..Spec::FIXED
     },
-    Spec { name: ENCODE_PNG, ..END },
+    Spec { name: ENCODE_PNG, ..Spec::FIXED },
 ];

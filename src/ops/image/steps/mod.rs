@@ -36,13 +36,8 @@ const TABLES: [&[Spec]; 9] = [
     ends::STEPS,
 ];
 
-pub(super) fn named(name: &str) -> Option<&'static Spec> {
+pub(crate) fn named(name: &str) -> Option<&'static Spec> {
     TABLES.into_iter().flatten().find(|spec| spec.name == name)
-}
-
-/// The parameters of a step, in their order.
-pub(crate) fn parameters_of(name: &str) -> Option<Vec<&'static str>> {
-    Some(named(name)?.all_parameters().map(|parameter| parameter.name).collect())
 }
 
 /// The height and the width, from one number or two.

@@ -1,4 +1,4 @@
-//! Columns of image files: bytes, or Hugging Face's struct of bytes and path.
+//! Columns of files: bytes, or Hugging Face's struct of bytes and path.
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -17,7 +17,7 @@ fn is_bytes(data_type: &DataType) -> bool {
     }
 }
 
-pub(super) fn holds_files(data_type: &DataType) -> bool {
+pub(crate) fn holds_files(data_type: &DataType) -> bool {
     let DataType::Struct(parts) = data_type else { return is_bytes(data_type) };
     match (parts.find("bytes"), parts.find("path")) {
         (Some((_, bytes)), _) => is_bytes(bytes.data_type()),
@@ -25,26 +25,27 @@ pub(super) fn holds_files(data_type: &DataType) -> bool {
     }
 }
 
-pub(super) fn check_type(data_type: &DataType) -> Result<()> {
+/// `kind` says what the files are, such as "image".
+pub(crate) fn check_type(data_type: &DataType, kind: &str) -> Result<()> {
     let remedy = match data_type {
         _ if holds_files(data_type) => return Ok(()),
         _ if data_type.is_string() => "for paths, open their folder, or pass a struct with the field path",
         DataType::List(item) | DataType::LargeList(item) if holds_files(item.data_type()) => {
             "explode the list, or take one of its items"
         }
-        _ => "for pixels, use from_array",
+        _ => "for what is decoded already, use from_array",
     };
-    Err(Error::invalid(format!("the bytes of image files are needed here, not {data_type}; {remedy}")))
+    Err(Error::invalid(format!("the bytes of {kind} files are needed here, not {data_type}; {remedy}")))
 }
 
-pub(super) struct Encoded {
+pub(crate) struct Encoded {
     bytes: BinaryViewArray,
     paths: Option<StringViewArray>,
     nulls: Option<NullBuffer>,
 }
 
 impl Encoded {
-    pub(super) fn new(array: &ArrayRef) -> Result<Self> {
+    pub(crate) fn new(array: &ArrayRef) -> Result<Self> {
         let (bytes, paths) = match array.as_struct_opt() {
             Some(parts) => (parts.column_by_name("bytes"), parts.column_by_name("path")),
             None => (Some(array), None),
@@ -69,7 +70,7 @@ impl Encoded {
     }
 
     /// The file's content. Where only its path is stored, it is read now.
-    pub(super) fn get(&self, row: usize) -> Result<Option<Cow<'_, [u8]>>> {
+    pub(crate) fn get(&self, row: usize) -> Result<Option<Cow<'_, [u8]>>> {
         if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
             return Ok(None);
         }
@@ -85,10 +86,17 @@ impl Encoded {
     }
 
     /// Adds the stored path to an error about that row.
-    pub(super) fn blame(&self, row: usize, error: Error) -> Error {
+    pub(crate) fn blame(&self, row: usize, error: Error) -> Error {
         match self.path(row) {
-            Some(path) if error.file().is_none() => error.noting(&format!("the image's path is {path:?}")),
+            Some(path) if error.file().is_none() => error.noting(&format!("the file's path is {path:?}")),
             _ => error,
         }
     }
+}
+
+/// Whether the column holds files, and one of the first passes `test`.
+pub(crate) fn first_files_are(array: &ArrayRef, test: fn(&[u8]) -> bool) -> bool {
+    let passes = |files: &Encoded, row| files.get(row).is_ok_and(|bytes| bytes.is_some_and(|bytes| test(&bytes)));
+    holds_files(array.data_type())
+        && Encoded::new(array).is_ok_and(|files| (0..array.len().min(16)).any(|row| passes(&files, row)))
 }

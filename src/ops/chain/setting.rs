@@ -1,4 +1,4 @@
-//! What a parameter of an image step can be given.
+//! What a parameter of a step can be given.
 
 use datafusion::logical_expr::Expr;
 

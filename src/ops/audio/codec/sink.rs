@@ -1,0 +1,84 @@
+//! Where decoders put their samples. It keeps the stretch that is wanted, and mixes it down.
+
+use std::ops::Range;
+
+use super::{Header, check_rate};
+use crate::base::error::{Error, Result};
+use crate::ops::audio::clip::{Clip, check_size};
+
+#[derive(Clone, Copy)]
+pub(in crate::ops::audio) struct Wanted {
+    /// In seconds, as the duration is.
+    pub(in crate::ops::audio) offset: f64,
+    pub(in crate::ops::audio) duration: Option<f64>,
+    pub(in crate::ops::audio) mono: bool,
+    pub(in crate::ops::audio) most: usize,
+}
+
+pub(super) struct Sink {
+    wanted: Wanted,
+    window: Range<i64>,
+    /// Of the file.
+    channels: usize,
+    /// Interleaved.
+    values: Vec<f32>,
+}
+
+impl Sink {
+    pub(super) fn new(wanted: Wanted) -> Self {
+        Self { wanted, window: 0..0, channels: 1, values: Vec::new() }
+    }
+
+    fn kept_channels(&self) -> usize {
+        if self.wanted.mono { 1 } else { self.channels }
+    }
+
+    /// Gives the samples that are wanted. Fails if there are none, or too many.
+    pub(super) fn begin(&mut self, header: &Header) -> Result<Range<i64>> {
+        let (Header { format, rate, channels, samples }, Wanted { offset, duration, most, .. }) =
+            (*header, self.wanted);
+        check_rate(rate)?;
+        let count = |seconds: f64| (seconds * f64::from(rate)).round() as u64;
+        let start = count(offset);
+        if samples == 0 {
+            return Err(Error::data(format!("this {format} file has no samples; restore it, or leave it out")));
+        }
+        if start >= samples {
+            let seconds = samples as f64 / f64::from(rate);
+            return Err(Error::data(format!("the offset {offset} s is past the end at {seconds:.3} s; lower it")));
+        }
+        let length = duration.map_or(u64::MAX, count).min(samples - start) as usize;
+        self.channels = channels;
+        let size = length.saturating_mul(self.kept_channels());
+        check_size(size, most)?;
+        self.values.reserve_exact(size);
+        self.window = start as i64..start as i64 + length as i64;
+        Ok(self.window.clone())
+    }
+
+    /// Takes interleaved samples that begin at `position`. Any that would leave a gap are not taken.
+    pub(super) fn push(&mut self, position: i64, samples: &[f32]) {
+        let (channels, next) = (self.channels, self.window.start + (self.values.len() / self.kept_channels()) as i64);
+        let end = self.window.end.min(position + (samples.len() / channels) as i64);
+        if !(position..end).contains(&next) {
+            return;
+        }
+        let kept = &samples[(next - position) as usize * channels..(end - position) as usize * channels];
+        match channels {
+            _ if channels == self.kept_channels() => self.values.extend_from_slice(kept),
+            2 => self.values.extend(kept.as_chunks().0.iter().map(|[left, right]| (left + right) / 2.0)),
+            _ => self.values.extend(kept.chunks_exact(channels).map(|all| all.iter().sum::<f32>() / channels as f32)),
+        }
+    }
+
+    /// `None` if samples are missing.
+    pub(super) fn finish<'a>(self, header: &Header) -> Option<Clip<'a>> {
+        let (channels, length) = (self.kept_channels(), (self.window.end - self.window.start) as usize);
+        (self.values.len() == channels * length).then_some(())?;
+        let planar = match channels {
+            1 => self.values,
+            _ => (0..channels).flat_map(|channel| self.values[channel..].iter().step_by(channels)).copied().collect(),
+        };
+        Some(Clip::of_samples(planar, channels, header.rate, self.wanted.most))
+    }
+}

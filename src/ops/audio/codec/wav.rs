@@ -1,0 +1,153 @@
+//! WAV with plain samples of any width, in RIFF, RIFX or RF64. Symphonia takes only the commoner kinds.
+
+use super::sink::Sink;
+use super::{Container, Header, packets, refused};
+use crate::base::error::{Error, Result};
+
+const EXTENSIBLE: u64 = 0xfffe;
+/// Some writers count the header as data, or forget a byte of padding.
+const SLACK: u64 = 8;
+const SAMPLES_AT_ONCE: usize = 4096;
+
+fn damaged(why: impl std::fmt::Display) -> Error {
+    Container::Wav.damaged(why)
+}
+
+#[derive(Clone, Copy)]
+struct Fields<'a> {
+    bytes: &'a [u8],
+    is_big_endian: bool,
+}
+
+impl Fields<'_> {
+    fn number(&self, at: usize, width: usize) -> Result<u64> {
+        let bytes = self.bytes.get(at..at + width).ok_or_else(|| damaged("its header is incomplete"))?;
+        let add = |number: u64, byte: &u8| number << 8 | u64::from(*byte);
+        Ok(if self.is_big_endian { bytes.iter().fold(0, add) } else { bytes.iter().rev().fold(0, add) })
+    }
+}
+
+/// The chunks of the format and of the samples.
+fn chunks(bytes: &[u8]) -> Result<(Fields<'_>, &[u8])> {
+    let file = Fields { bytes, is_big_endian: bytes.starts_with(b"RIFX") };
+    let is_name =
+        |at: usize| bytes.get(at..at + 4).is_some_and(|name| name.iter().all(|byte| (32..127).contains(byte)));
+    let (mut at, mut format, mut data, mut long_size) = (12, None, None, None);
+    while at + 8 <= bytes.len() && (format.is_none() || data.is_none()) {
+        let (mut size, body) = (file.number(at + 4, 4)?, at + 8);
+        let left = (bytes.len() - body) as u64;
+        match &bytes[at..at + 4] {
+            b"ds64" => long_size = Some(file.number(body + 8, 8)?),
+            b"fmt " => format = Some(Fields { bytes: &bytes[body..][..size.min(left) as usize], ..file }),
+            b"data" => {
+                size = long_size.filter(|_| size == u64::from(u32::MAX)).unwrap_or(size);
+                // What a writer to a pipe, or one that was stopped, leaves in the field.
+                let is_unknown = match size {
+                    0 => !(is_name(body) && file.number(body + 4, 4).is_ok_and(|next| next + 8 <= left)),
+                    _ => size > left && matches!(size, 0x7fff_0000..=0x8000_0000 | 0xffff_0000..=0xffff_ffff),
+                };
+                if !is_unknown && size > left + body as u64 + SLACK {
+                    return Err(damaged(format!("it states {size} bytes of samples, but has {left}")));
+                }
+                size = if is_unknown { left } else { size.min(left) };
+                data = Some(&bytes[body..][..size as usize]);
+            }
+            _ => {}
+        }
+        at = body + size as usize;
+        // Not every writer pads a chunk of odd size.
+        at += usize::from(size % 2 == 1 && (bytes.get(at) == Some(&0) || !is_name(at)));
+    }
+    format.zip(data).ok_or_else(|| damaged("it lacks its format or its samples"))
+}
+
+type Convert = fn(&[u8], bool, &mut Vec<f32>);
+
+fn each<const N: usize>(bytes: &[u8], is_big_endian: bool, out: &mut Vec<f32>, value: impl Fn([u8; N]) -> f32) {
+    let samples = bytes.as_chunks::<N>().0.iter();
+    match is_big_endian {
+        true => out.extend(samples.map(|sample| value(std::array::from_fn(|nth| sample[N - 1 - nth])))),
+        false => out.extend(samples.copied().map(value)),
+    }
+}
+
+/// Bits that do not fill their bytes lie at the top, so only the width matters.
+fn integers<const N: usize>(bytes: &[u8], is_big_endian: bool, out: &mut Vec<f32>) {
+    each::<N>(bytes, is_big_endian, out, |sample| {
+        let mut wide = [0; 8];
+        wide[8 - N..].copy_from_slice(&sample);
+        match i64::from_le_bytes(wide) {
+            value if N <= 4 => (value >> 32) as i32 as f32 / (1_u64 << 31) as f32,
+            value => value as f32 / (1_u64 << 63) as f32,
+        }
+    });
+}
+
+/// Both laws are those of ITU-T G.711: a sign, three bits of exponent and four of mantissa.
+fn mu_law([byte]: [u8; 1]) -> f32 {
+    let code = i32::from(!byte);
+    let magnitude = ((((code & 15) << 3) + 132) << (code >> 4 & 7)) - 132;
+    (if code & 128 == 0 { magnitude } else { -magnitude }) as f32 / 32_768.0
+}
+
+fn a_law([byte]: [u8; 1]) -> f32 {
+    let code = i32::from(byte ^ 0x55);
+    let (mantissa, exponent) = (((code & 15) << 4) + 8, code >> 4 & 7);
+    let magnitude = if exponent == 0 { mantissa } else { (mantissa + 256) << (exponent - 1) };
+    (if code & 128 == 0 { -magnitude } else { magnitude }) as f32 / 32_768.0
+}
+
+fn converter(tag: u64, width: usize) -> Result<Convert> {
+    Ok(match (tag, width) {
+        (1, 1) => |bytes, order, out| each(bytes, order, out, |[byte]| (f32::from(byte) - 128.0) / 128.0),
+        (1, 2..=8) => {
+            [integers::<2>, integers::<3>, integers::<4>, integers::<5>, integers::<6>, integers::<7>, integers::<8>]
+                [width - 2]
+        }
+        (3, 4) => |bytes, order, out| each(bytes, order, out, f32::from_le_bytes),
+        (3, 8) => |bytes, order, out| each(bytes, order, out, |sample| f64::from_le_bytes(sample) as f32),
+        (6, 1) => |bytes, order, out| each(bytes, order, out, a_law),
+        (7, 1) => |bytes, order, out| each(bytes, order, out, mu_law),
+        (1 | 3 | 6 | 7, _) => return Err(damaged(format!("it states {width} bytes for a sample"))),
+        (0x31, _) => return Err(refused("GSM 6.10 in a WAV file")),
+        (0x40 | 0x45 | 0x64, _) => return Err(refused("G.721 or G.726 ADPCM in a WAV file")),
+        _ => return Err(refused(format!("the codec {tag:#06x} in a WAV file"))),
+    })
+}
+
+pub(super) fn read(bytes: &[u8], sink: Option<&mut Sink>) -> Result<Header> {
+    let (format, data) = chunks(bytes)?;
+    let tag = match format.number(0, 2)? {
+        EXTENSIBLE => format.number(24, 4)?,
+        tag => tag,
+    };
+    match tag {
+        2 | 0x11 => return packets::read(bytes, Container::Wav, sink),
+        0x55 => return packets::read(data, Container::Mp3, sink),
+        _ => {}
+    }
+    let (channels, block, bits) =
+        (format.number(2, 2)? as usize, format.number(12, 2)? as usize, format.number(14, 2)?);
+    let least = bits.div_ceil(8) as usize;
+    let of_block = block.checked_div(channels).ok_or_else(|| damaged("it has no channels"))?;
+    // A sample may lie in a wider slot, but some writers get the size of a block wrong.
+    let width = if least > 2 && (least..least * 2).contains(&of_block) { of_block } else { least };
+    if width > least && format.number(0, 2)? != EXTENSIBLE {
+        return Err(refused(format!(
+            "a WAV file of {bits} bits in {width} bytes that does not say where in them they lie"
+        )));
+    }
+    let (convert, frame) = (converter(tag, width)?, width * channels);
+    let header =
+        Header { format: "wav", rate: format.number(4, 4)? as u32, channels, samples: (data.len() / frame) as u64 };
+    if let Some(sink) = sink {
+        let (window, mut values) = (sink.begin(&header)?, Vec::new());
+        let parts = data[window.start as usize * frame..window.end as usize * frame].chunks(SAMPLES_AT_ONCE * frame);
+        for (position, part) in window.step_by(SAMPLES_AT_ONCE).zip(parts) {
+            values.clear();
+            convert(part, format.is_big_endian, &mut values);
+            sink.push(position, &values);
+        }
+    }
+    Ok(header)
+}

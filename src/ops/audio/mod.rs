@@ -1,0 +1,32 @@
+//! Audio operators, with the meanings and defaults of torchaudio.
+//!
+//! A chain of steps is one function. Time is the last axis: samples are `[time]` or `[channels, time]`, and features
+//! are `[bins, time]` or `[channels, bins, time]`.
+//!
+//! ```no_run
+//! use arrowfeed::{Dataset, audio, col};
+//!
+//! let features = audio::decode(col("audio")).rate(16_000).random_crop(32_000).mel(80).hop_length(160).decibels();
+//! let speech = Dataset::open("speech/")?.map("features", features)?.shuffle(0)?.batch(16)?;
+//! for batch in speech.loader().build()?.epoch(0) {
+//!     let batch = batch?;
+//!     let (values, shape) = batch.tensor::<f32>("features")?;
+//!     assert_eq!(shape[1..], [80, 201]);
+//! }
+//! # Ok::<(), arrowfeed::Error>(())
+//! ```
+
+mod arrays;
+mod builder;
+mod chain;
+mod clip;
+mod codec;
+pub(super) mod picture;
+mod shape;
+mod signal;
+mod steps;
+
+pub use builder::{Audio, clips, decode, from_array, info};
+pub(super) use chain::{is_chain, with_step};
+pub(crate) use shape::NOTE;
+pub(super) use steps::named;

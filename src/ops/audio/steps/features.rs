@@ -1,0 +1,238 @@
+//! Steps that turn samples into features, and features into others.
+
+use std::f32::consts::LOG10_E;
+
+use wide::f32x8;
+
+use super::{Call, LARGE, Spec, Step, on_samples, resample};
+use crate::base::error::{Error, Result};
+use crate::ops::audio::clip::Clip;
+use crate::ops::audio::shape::{Rate, Shape, Stage};
+use crate::ops::audio::signal::mel::{Bank, MelScale};
+use crate::ops::audio::signal::stft::{Framing, Stft};
+use crate::ops::audio::signal::{each, highest, whisper};
+use crate::ops::chain::Parameter;
+
+const LONGEST_FRAME: f64 = 1_048_576.0;
+const MOST_MELS: f64 = 4096.0;
+const LOG_OFFSET: f64 = 1e-6;
+
+/// Those of `mfcc`. `mel` has the ones from `MEL` on, and `spectrogram` the ones in `FRAMING`.
+const ALL: &[Parameter] = &[
+    Parameter::whole("n_mfcc", 1.0, MOST_MELS).or(&[40.0]),
+    Parameter::flag("log_mels"),
+    Parameter::whole("n_mels", 1.0, MOST_MELS).or(&[128.0]),
+    Parameter::whole("n_fft", 2.0, LONGEST_FRAME).or(&[400.0]),
+    Parameter::whole("win_length", 1.0, LONGEST_FRAME).optional(),
+    Parameter::whole("hop_length", 1.0, LARGE).optional(),
+    Parameter::number("power", 0.01, 8.0).or(&[2.0]),
+    Parameter::word("window", &["hann", "hamming", "blackman", "rectangular"]),
+    Parameter::flag("normalized"),
+    Parameter::flag("center").or(&[1.0]),
+    Parameter::word("pad_mode", &["reflect", "constant"]),
+    Parameter::number("f_min", 0.0, LARGE).or(&[0.0]),
+    Parameter::number("f_max", 0.0, LARGE).optional(),
+    Parameter::word("norm", &["none", "slaney"]),
+    Parameter::word("mel_scale", &["htk", "slaney"]),
+];
+const MEL: &[Parameter] = ALL.split_at(2).1;
+const FRAMING: &[Parameter] = MEL.split_at(1).1.split_at(8).0;
+
+pub(super) const STEPS: &[Spec] = &[
+    Spec {
+        name: "spectrogram",
+        parameters: FRAMING,
+        plan: |step, shape| plan_spectrogram(step, on_samples(step, shape)?),
+        apply: |clip, call| {
+            let framing = framing(call.step)?;
+            clip.stage = Stage::Spectrogram(framing.power);
+            clip.remake((framing.bins(), framing.frames(clip.length)?), |from, to| {
+                Stft::new(framing, from).spectrogram(to)
+            })
+        },
+        ..Spec::FIXED
+    },
+    Spec { name: "mel", parameters: MEL, plan: plan_mel, apply: mel, ..Spec::FIXED },
+    Spec { name: "mfcc", parameters: ALL, plan: plan_mfcc, apply: mfcc, ..Spec::FIXED },
+    Spec {
+        name: "decibels",
+        parameters: &[Parameter::number("top_db", 0.0, LARGE).optional()],
+        plan: plan_logarithm,
+        apply: |clip, call| {
+            let power = if let Stage::Spectrogram(power) | Stage::Mel(power) = clip.stage { power } else { 2.0 };
+            decibels(clip, power, call.stated("top_db"));
+            Ok(())
+        },
+        ..Spec::FIXED
+    },
+    Spec {
+        name: "log",
+        parameters: &[Parameter::number("offset", 1e-30, LARGE).or(&[LOG_OFFSET])],
+        plan: plan_logarithm,
+        apply: |clip, call| {
+            logarithm(clip, call.number("offset"));
+            Ok(())
+        },
+        ..Spec::FIXED
+    },
+    Spec {
+        name: "whisper_features",
+        parameters: &[Parameter::whole("n_mels", 1.0, MOST_MELS).or(&[80.0])],
+        plan: |step, shape| {
+            on_samples(step, shape)?.with_a_rate(step.spec.name)?;
+            let (bins, rate) = (whole(step, "n_mels"), Rate::Known(whisper::RATE));
+            Ok(Shape { stage: Stage::LogMel, rate, channels: None, bins, length: Some(whisper::FRAMES) })
+        },
+        apply: |clip, call| {
+            // One second more than is used leaves the resampler all that it looks at.
+            clip.cut(0..clip.length.min(31 * clip.rate as usize), 0.0)?;
+            clip.downmix()?;
+            resample(clip, whisper::RATE)?;
+            clip.stage = Stage::LogMel;
+            clip.remake((call.whole("n_mels"), whisper::FRAMES), whisper::features)
+        },
+        ..Spec::FIXED
+    },
+];
+
+fn whole(step: &Step, name: &str) -> Option<usize> {
+    step.number(name).map(|number| number as usize)
+}
+
+fn framing(step: &Step) -> Result<Framing> {
+    let n_fft = whole(step, "n_fft").unwrap_or_default();
+    let win_length = whole(step, "win_length").unwrap_or(n_fft);
+    if win_length > n_fft {
+        return Err(Error::invalid(format!("win_length of {} must be at most n_fft, {n_fft}", step.spec.name)));
+    }
+    Ok(Framing {
+        n_fft,
+        win_length,
+        hop: whole(step, "hop_length").unwrap_or(win_length / 2).max(1),
+        window: step.word("window"),
+        normalized: step.is_on("normalized"),
+        center: step.is_on("center"),
+        reflects: step.word("pad_mode") == "reflect",
+        power: step.number("power").unwrap_or_default() as f32,
+    })
+}
+
+fn mel_scale(step: &Step, rate: u32, bins: usize) -> Result<MelScale> {
+    let (f_min, f_max) = (step.number("f_min").unwrap_or(0.0), step.number("f_max").unwrap_or((rate / 2).into()));
+    if f_min >= f_max {
+        return Err(Error::invalid(format!("f_min of {} must be below f_max, {f_max}", step.spec.name)));
+    }
+    let (is_slaney, has_equal_areas) = (step.word("mel_scale") == "slaney", step.word("norm") == "slaney");
+    Ok(MelScale {
+        rate,
+        bins,
+        mels: whole(step, "n_mels").unwrap_or_default(),
+        f_min,
+        f_max,
+        is_slaney,
+        has_equal_areas,
+    })
+}
+
+/// An earlier step has settled these, so they would be ignored.
+fn refuse_stated(step: &Step, parameters: &[Parameter], earlier: &str) -> Result<()> {
+    parameters.iter().find(|own| step.is_stated(own.name)).map_or(Ok(()), |own| {
+        Err(Error::invalid(format!("{} of {} does nothing after {earlier}; give it there", own.name, step.spec.name)))
+    })
+}
+
+fn plan_spectrogram(step: &Step, shape: Shape) -> Result<Shape> {
+    let framing = framing(step)?;
+    let length = shape.length.map(|samples| framing.frames(samples)).transpose();
+    let length = length.map_err(|error| Error::invalid(error.reason()))?;
+    Ok(Shape { stage: Stage::Spectrogram(framing.power), bins: Some(framing.bins()), length, ..shape })
+}
+
+fn plan_mel(step: &Step, shape: Shape) -> Result<Shape> {
+    let shape = match shape.with_a_rate(step.spec.name)?.stage {
+        Stage::Samples => plan_spectrogram(step, shape)?,
+        _ => refuse_stated(step, FRAMING, "spectrogram").map(|()| shape)?,
+    };
+    let Stage::Spectrogram(power) = shape.stage else {
+        return Err(Error::invalid(format!("{} takes samples or a spectrogram; move it earlier", step.spec.name)));
+    };
+    mel_scale(step, if let Rate::Known(rate) = shape.rate { rate } else { u32::MAX }, 0)?;
+    Ok(Shape { stage: Stage::Mel(power), bins: whole(step, "n_mels"), ..shape })
+}
+
+fn mel(clip: &mut Clip, call: &mut Call) -> Result<()> {
+    let (framing, is_spectrogram) = (framing(call.step)?, clip.stage != Stage::Samples);
+    let scale = mel_scale(call.step, clip.rate, if is_spectrogram { clip.bins } else { framing.bins() });
+    let (scale, length) = (scale.map_err(Error::blame_data)?, clip.length);
+    let (bank, frames) = (scale.bank(), if is_spectrogram { length } else { framing.frames(length)? });
+    clip.stage = Stage::Mel(if let Stage::Spectrogram(power) = clip.stage { power } else { framing.power });
+    clip.remake((scale.mels, frames), |from, to| {
+        if is_spectrogram {
+            bank.apply(from, to);
+            return Ok(());
+        }
+        bank.apply_to(Stft::new(framing, from), frames, to)
+    })
+}
+
+fn after_logarithm(stage: Stage) -> Stage {
+    match stage {
+        Stage::Spectrogram(_) => Stage::LogSpectrogram,
+        Stage::Mel(_) => Stage::LogMel,
+        other => other,
+    }
+}
+
+fn plan_logarithm(step: &Step, shape: Shape) -> Result<Shape> {
+    match shape.of_features(step.spec.name)?.stage {
+        Stage::LogSpectrogram | Stage::LogMel => {
+            Err(Error::invalid(format!("these features are logarithms already; leave out {}", step.spec.name)))
+        }
+        stage => Ok(Shape { stage: after_logarithm(stage), ..shape }),
+    }
+}
+
+fn decibels(clip: &mut Clip, power: f32, top_db: Option<f64>) {
+    each(&mut clip.values, |values| values.fast_max(f32x8::splat(1e-10)).ln() * (LOG10_E * 20.0 / power));
+    if let Some(top_db) = top_db {
+        let floor = f32x8::splat(highest(&clip.values) - top_db as f32);
+        each(&mut clip.values, |values| values.fast_max(floor));
+    }
+    clip.stage = after_logarithm(clip.stage);
+}
+
+fn logarithm(clip: &mut Clip, offset: f64) {
+    each(&mut clip.values, |values| (values + offset as f32).ln());
+    clip.stage = after_logarithm(clip.stage);
+}
+
+fn plan_mfcc(step: &Step, shape: Shape) -> Result<Shape> {
+    let shape = match shape.stage {
+        Stage::Mel(_) => refuse_stated(step, MEL, "mel").map(|()| shape)?,
+        Stage::LogMel => refuse_stated(step, &ALL[1..], "mel and its logarithm").map(|()| shape)?,
+        _ => plan_mel(step, shape)?,
+    };
+    match (whole(step, "n_mfcc"), shape.bins) {
+        (Some(count), Some(mels)) if count > mels => {
+            Err(Error::invalid(format!("n_mfcc must be at most the number of mel bins, {mels}, not {count}")))
+        }
+        (bins, _) => Ok(Shape { stage: Stage::Features, bins, ..shape }),
+    }
+}
+
+fn mfcc(clip: &mut Clip, call: &mut Call) -> Result<()> {
+    if matches!(clip.stage, Stage::Samples | Stage::Spectrogram(_)) {
+        mel(clip, call)?;
+    }
+    match clip.stage {
+        Stage::LogMel => {}
+        _ if call.step.is_on("log_mels") => logarithm(clip, LOG_OFFSET),
+        _ => decibels(clip, 2.0, Some(80.0)),
+    }
+    let cosines = Bank::cosines(clip.bins, call.whole("n_mfcc"));
+    clip.stage = Stage::Features;
+    clip.remake((call.whole("n_mfcc"), clip.length), |from, to| {
+        cosines.apply(from, to);
+        Ok(())
+    })
+}

@@ -1,0 +1,221 @@
+//! From packets to frames, and from those to RGB.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr::{null, null_mut};
+
+use super::Owned;
+use super::abi::{self, AGAIN, END_OF_FILE};
+use super::library::Ffmpeg;
+use super::stream::Stream;
+use crate::base::buffers::Pooled;
+use crate::base::error::{Error, Result};
+use crate::base::interrupt::check_cancelled;
+use crate::ops::image::frames::{Frame, check_pixels};
+
+const RGB24: c_int = 2;
+const BICUBIC: c_int = 4;
+const FULL_RANGE: i64 = 2;
+const DISPLAY_MATRIX: c_int = 6;
+const SKIP_NON_REFERENCES: i64 = 8;
+const EXPLODE: i64 = 8;
+/// The converter writes whole groups of pixels, also past the end of a row.
+const PIXELS_IN_A_GROUP: usize = 16;
+
+/// The width, the height, the pixel format, the matrix and the range.
+type Kind = (c_int, c_int, c_int, i64, i64);
+
+struct Converter {
+    ffmpeg: &'static Ffmpeg,
+    context: *mut c_void,
+    kind: Kind,
+    pixels: Pooled,
+}
+
+impl Converter {
+    /// With the settings of the `ffmpeg` command, so that the pixels are its.
+    fn new(ffmpeg: &'static Ffmpeg, kind: Kind) -> Result<Self> {
+        let (width, height, format, matrix, range) = kind;
+        let pixels = Pooled::new(((width as usize).next_multiple_of(PIXELS_IN_A_GROUP) * height as usize + 64) * 3);
+        // SAFETY: the arguments are plain numbers, and the tables are static.
+        unsafe {
+            let none = null_mut();
+            let context =
+                (ffmpeg.sws_getContext)(width, height, format, width, height, RGB24, BICUBIC, none, none, none);
+            if context.is_null() {
+                return Err(Error::data("FFmpeg cannot turn the pixels of this video into RGB; convert it"));
+            }
+            let table = (ffmpeg.sws_getCoefficients)(matrix as c_int);
+            (ffmpeg.sws_setColorspaceDetails)(
+                context,
+                table,
+                (range == FULL_RANGE).into(),
+                table,
+                1,
+                0,
+                1 << 16,
+                1 << 16,
+            );
+            Ok(Self { ffmpeg, context, kind, pixels })
+        }
+    }
+}
+
+impl Drop for Converter {
+    fn drop(&mut self) {
+        // SAFETY: this alone owns the context.
+        unsafe { (self.ffmpeg.sws_freeContext)(self.context) }
+    }
+}
+
+/// The EXIF orientation that does what a display matrix asks, if it turns by right angles.
+fn orientation([a, b, _, c, d, ..]: [i32; 9]) -> u8 {
+    match [a, b, c, d].map(i32::signum) {
+        [-1, 0, 0, 1] => 2,
+        [-1, 0, 0, -1] => 3,
+        [1, 0, 0, -1] => 4,
+        [0, 1, 1, 0] => 5,
+        [0, 1, -1, 0] => 6,
+        [0, -1, -1, 0] => 7,
+        [0, -1, 1, 0] => 8,
+        _ => 1,
+    }
+}
+
+pub(in crate::ops::video) struct Decoder {
+    ffmpeg: &'static Ffmpeg,
+    context: Owned<c_void>,
+    frame: Owned<abi::Frame>,
+    converter: Option<Converter>,
+    codec: String,
+    display_matrix: Option<[i32; 9]>,
+    most_pixels: u64,
+    is_used: bool,
+}
+
+/// Is shown each frame, with the number of its packet, and says whether to go on.
+type Visit<'a> = &'a mut dyn FnMut(&mut Decoder, usize) -> Result<bool>;
+
+impl Decoder {
+    pub(in crate::ops::video) fn new(stream: &Stream, most_pixels: u64) -> Result<Self> {
+        let (ffmpeg, codec, display_matrix) = (Ffmpeg::get()?, stream.codec.clone(), stream.display_matrix);
+        // SAFETY: the stream's parameters are alive, and the context is fresh.
+        unsafe {
+            let found = (ffmpeg.avcodec_find_decoder)((*stream.parameters.0).codec_id);
+            if found.is_null() {
+                return Err(Error::data(format!("this FFmpeg cannot decode the codec {codec}; convert the video")));
+            }
+            let context = Owned::new((ffmpeg.avcodec_alloc_context3)(found), ffmpeg.avcodec_free_context)?;
+            let frame = Owned::new((ffmpeg.av_frame_alloc)(), ffmpeg.av_frame_free)?;
+            let own =
+                Self { ffmpeg, context, frame, converter: None, codec, display_matrix, most_pixels, is_used: false };
+            own.check((ffmpeg.avcodec_parameters_to_context)(own.context.0, stream.parameters.0))?;
+            // The rows of a batch run side by side, which wastes less than threads within a clip.
+            own.set(c"threads", 1);
+            own.set(c"err_detect", EXPLODE);
+            // H.264 then holds back as many frames as the standard allows, and never drops one that comes late.
+            own.set(c"strict", (own.codec == "h264").into());
+            // It counts padding too. Our own check, which names the remedy, should be the one that fails.
+            own.set(c"max_pixels", (4 * most_pixels.max(1 << 24)).min(i32::MAX as u64) as i64);
+            own.check((ffmpeg.avcodec_open2)(own.context.0, found, null_mut())).map(|()| own)
+        }
+    }
+
+    fn set(&self, option: &CStr, value: i64) {
+        // SAFETY: the context is alive.
+        unsafe { (self.ffmpeg.av_opt_set_int)(self.context.0, option.as_ptr(), value, 0) };
+    }
+
+    fn get(&self, option: &CStr) -> i64 {
+        let mut value = 0;
+        // SAFETY: the context is alive.
+        unsafe { (self.ffmpeg.av_opt_get_int)(self.context.0, option.as_ptr(), 0, &raw mut value) };
+        value
+    }
+
+    fn damaged(&self, why: &str) -> Error {
+        Error::data(format!("this {} video is damaged ({why}); restore it, or leave it out", self.codec))
+    }
+
+    fn check(&self, code: c_int) -> Result<()> {
+        if code < 0 { Err(self.damaged(&self.ffmpeg.describe(code))) } else { Ok(()) }
+    }
+
+    /// Decodes these packets afresh. Each comes with whether it is needed only if others refer to it.
+    pub(in crate::ops::video) fn run(
+        &mut self,
+        stream: &mut Stream,
+        packets: impl Iterator<Item = (usize, bool)>,
+        visit: Visit,
+    ) -> Result<()> {
+        if std::mem::replace(&mut self.is_used, true) {
+            // SAFETY: the context is open.
+            unsafe { (self.ffmpeg.avcodec_flush_buffers)(self.context.0) };
+        }
+        for (nth, may_skip) in packets {
+            check_cancelled()?;
+            self.set(c"skip_frame", if may_skip { SKIP_NON_REFERENCES } else { 0 });
+            let packet = stream.packets[nth].0.0;
+            // SAFETY: the stream is borrowed, and owns the packet. A frame gets its packet's time, which so tells whose
+            // it is.
+            self.check(unsafe {
+                let time = std::mem::replace(&mut (*packet).pts, nth as i64);
+                let code = (self.ffmpeg.avcodec_send_packet)(self.context.0, packet);
+                (*packet).pts = time;
+                code
+            })?;
+            if !self.receive(visit)? {
+                return Ok(());
+            }
+        }
+        // SAFETY: the context is open, and a null packet ends the stream.
+        self.check(unsafe { (self.ffmpeg.avcodec_send_packet)(self.context.0, null()) })?;
+        self.receive(visit).map(drop)
+    }
+
+    fn receive(&mut self, visit: Visit) -> Result<bool> {
+        loop {
+            // SAFETY: both are alive, and the layout is that of this release.
+            let (code, packet, faults) = unsafe {
+                let code = (self.ffmpeg.avcodec_receive_frame)(self.context.0, self.frame.0);
+                let faults = self.frame.0.byte_add(self.ffmpeg.layout.decode_error_flags).cast::<c_int>();
+                (code, (*self.frame.0).pts as usize, *faults)
+            };
+            if code == AGAIN || code == END_OF_FILE {
+                return Ok(true);
+            }
+            self.check(code)?;
+            if faults != 0 {
+                return Err(self.damaged("a part of a frame is missing"));
+            }
+            if !visit(self, packet)? {
+                return Ok(false);
+            }
+        }
+    }
+
+    /// The frame that is being visited.
+    pub(in crate::ops::video) fn rgb(&mut self) -> Result<Frame<'_>> {
+        // SAFETY: the frame is alive, and side data of this kind is nine numbers.
+        let (frame, matrix) = unsafe {
+            let own = (self.ffmpeg.av_frame_get_side_data)(self.frame.0, DISPLAY_MATRIX).as_ref();
+            (&*self.frame.0, self.display_matrix.or(own.map(|own| *own.data)))
+        };
+        let (height, width) = (frame.height.max(0) as usize, frame.width.max(0) as usize);
+        check_pixels((height, width), self.most_pixels)?;
+        let kind = (frame.width, frame.height, frame.format, self.get(c"colorspace"), self.get(c"color_range"));
+        let converter = self.converter.take().filter(|converter| converter.kind == kind);
+        let converter = self.converter.insert(converter.map_or_else(|| Converter::new(self.ffmpeg, kind), Ok)?);
+        let (stored_width, pixels) = (width.next_multiple_of(PIXELS_IN_A_GROUP), converter.pixels.bytes());
+        let (planes, strides) =
+            ([pixels.as_mut_ptr(), null_mut(), null_mut(), null_mut()], [3 * stored_width as c_int, 0, 0, 0]);
+        // SAFETY: the converter was made for frames of this kind, with room for these rows.
+        let rows = unsafe {
+            let (from, steps) = (frame.data.as_ptr(), frame.linesize.as_ptr());
+            (self.ffmpeg.sws_scale)(converter.context, from, steps, 0, frame.height, planes.as_ptr(), strides.as_ptr())
+        };
+        if rows != frame.height {
+            return Err(Error::data("FFmpeg cannot turn a frame of this video into RGB; convert it"));
+        }
+        Ok(Frame { pixels, height, width, stored_width, channels: 3, orientation: matrix.map_or(1, orientation) })
+    }
+}

@@ -1,0 +1,41 @@
+//! Videos as pictures for a person: four frames of each.
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::Field;
+
+use super::container::is_video;
+use super::reader::Reader;
+use crate::base::error::Result;
+use crate::ops::files::{Encoded, first_files_are};
+use crate::ops::image::frames::MOST_PIXELS;
+use crate::ops::image::picture::{Picture, frames_of};
+use crate::ops::tensor::Stated;
+
+const SHOWN: usize = 4;
+
+fn holds_frames(field: &Field) -> bool {
+    Stated::of(field).ok().flatten().is_some_and(|stated| ["THWC", "TCHW"].contains(&stated.axes.as_str()))
+}
+
+pub(in crate::ops) fn shows(field: &Field, array: &ArrayRef) -> bool {
+    holds_frames(field) || first_files_are(array, is_video)
+}
+
+fn spread(count: usize) -> Vec<usize> {
+    let shown = SHOWN.min(count);
+    (0..shown).map(|nth| nth * (count - 1) / (shown - 1).max(1)).collect()
+}
+
+/// `array` has one row.
+pub(in crate::ops) fn picture(field: &Field, array: &ArrayRef, side: usize) -> Result<Option<Picture>> {
+    let side = side.div_ceil(2);
+    if holds_frames(field) {
+        return Ok(frames_of(field, array, spread, side)?.map(|frames| Picture::sheet(&frames)));
+    }
+    let (files, mut frames) = (Encoded::new(array)?, [const { None }; SHOWN]);
+    let Some(bytes) = files.get(0)? else { return Ok(None) };
+    Reader::open(&bytes, MOST_PIXELS)?.frames(&mut |count| Ok(spread(count)), &mut |nth, frame| {
+        frame.picture(side).map(|picture| frames[nth] = Some(picture))
+    })?;
+    Ok(Some(Picture::sheet(&frames)))
+}

@@ -1,0 +1,129 @@
+//! Any frames of a video file, by their numbers.
+//!
+//! Decoding starts at the key frame before each. Whenever the decoder does not bear out the order that the container
+//! states, the frames are counted from the beginning instead, which is slower but cannot be wrong.
+
+use std::collections::HashSet;
+
+use super::container::cut_from;
+use super::ffmpeg::{Decoder, Stream};
+use super::order::Order;
+use crate::base::error::{Error, Result};
+use crate::ops::image::frames::Frame;
+
+/// From the number of frames in the video, the numbers of those that are wanted.
+type Choose<'a> = &'a mut dyn FnMut(usize) -> Result<Vec<usize>>;
+/// Takes a frame, with its place among the wanted ones. It may be given a place again.
+type Take<'a> = &'a mut dyn FnMut(usize, Frame) -> Result<()>;
+
+pub(super) struct Reader {
+    stream: Stream,
+    order: Order,
+    decoder: Decoder,
+}
+
+/// Pairs of a frame's number and its place, sorted.
+fn places(frames: Vec<usize>) -> Vec<(usize, usize)> {
+    let mut places: Vec<_> = frames.into_iter().zip(0..).collect();
+    places.sort_unstable();
+    places
+}
+
+/// Hands the decoder's frame to the first of `left`, for as long as they want `frame`.
+fn deliver(decoder: &mut Decoder, frame: usize, left: &mut &[(usize, usize)], take: Take) -> Result<()> {
+    let (now, later) = left.split_at(left.iter().take_while(|(wanted, _)| *wanted == frame).count());
+    *left = later;
+    if now.is_empty() {
+        return Ok(());
+    }
+    let pixels = decoder.rgb()?;
+    now.iter().try_for_each(|&(_, place)| take(place, pixels))
+}
+
+impl Reader {
+    pub(super) fn open(bytes: &[u8], most_pixels: u64) -> Result<Self> {
+        let stream = Stream::read(bytes);
+        if let Some(whole) = cut_from(bytes).filter(|_| stream.as_ref().map_or_else(Error::is_about_a_row, |_| true)) {
+            let (codec, len) = (stream.map_or(String::new(), |stream| stream.codec + " "), bytes.len());
+            return Err(Error::data(format!(
+                "this {codec}video is cut short, at {len} of at least {whole} bytes; restore it, or leave it out"
+            )));
+        }
+        let stream = stream?;
+        Ok(Self { order: Order::new(&stream), decoder: Decoder::new(&stream, most_pixels)?, stream })
+    }
+
+    pub(super) fn codec(&self) -> &str {
+        &self.stream.codec
+    }
+
+    /// The mean number of frames in a second, if the file has times.
+    pub(super) fn rate(&self) -> Option<f64> {
+        let packets = || self.order.shown.iter().map(|&nth| &self.stream.packets[nth]);
+        let times: Option<Vec<_>> = packets().map(|packet| packet.time()).collect();
+        let times = times.or_else(|| packets().map(|packet| packet.decoding_time()).collect())?;
+        let span = (*times.iter().max()? as f64 - *times.iter().min()? as f64) * self.stream.seconds_per_tick;
+        Some((times.len() - 1) as f64 / span).filter(|rate| rate.is_normal())
+    }
+
+    pub(super) fn count(&mut self) -> Result<usize> {
+        if self.order.is_known {
+            Ok(self.order.shown.len())
+        } else {
+            self.in_turn(&[(usize::MAX, 0)], &mut |_, _| Ok(()))
+        }
+    }
+
+    pub(super) fn frames(&mut self, choose: Choose, take: Take) -> Result<()> {
+        let mut wanted = places(choose(self.order.shown.len())?);
+        if self.order.is_known && self.by_seeking(&wanted, take).is_ok() {
+            return Ok(());
+        }
+        loop {
+            let count = self.in_turn(&wanted, take)?;
+            if wanted.last().is_none_or(|&(last, _)| last < count) {
+                return Ok(());
+            }
+            wanted = places(choose(count)?);
+        }
+    }
+
+    fn by_seeking(&mut self, mut left: &[(usize, usize)], take: Take) -> Result<()> {
+        let Self { stream, order, decoder } = self;
+        let wanted: Vec<_> = left.iter().map(|&(frame, _)| order.shown[frame]).collect();
+        let (is_wanted, is_shown): (HashSet<_>, HashSet<_>) = (wanted.iter().collect(), order.shown.iter().collect());
+        // In HEVC, a frame that is marked as no reference may still be one for a higher layer.
+        let may_skip = order.is_certain && stream.codec == "h264";
+        let unconfirmed = || Error::internal("the order of the frames is not as stated");
+        for stretch in order.stretches(&wanted) {
+            // Frames that are shown before their key frame refer to what was left out.
+            let packets = stretch.clone().filter(|&nth| order.times[nth] >= order.times[stretch.start]);
+            let (mut missing, mut last) = (packets.clone().filter(|nth| is_shown.contains(nth)).count(), i64::MIN);
+            let packets = packets.map(|nth| (nth, may_skip && !is_wanted.contains(&nth)));
+            decoder.run(stream, packets, &mut |decoder, packet| {
+                let time = order.times.get(packet).filter(|&&time| time > last).ok_or_else(unconfirmed)?;
+                (missing, last) = (missing.wrapping_sub(1), *time);
+                match left.first() {
+                    Some(&(frame, _)) if order.shown[frame] == packet => deliver(decoder, frame, &mut left, take)?,
+                    _ => {}
+                }
+                Ok(true)
+            })?;
+            if missing != 0 && !may_skip {
+                return Err(unconfirmed());
+            }
+        }
+        if left.is_empty() { Ok(()) } else { Err(unconfirmed()) }
+    }
+
+    /// Decodes from the beginning until no frame is left to find, and says how many frames that took.
+    fn in_turn(&mut self, mut left: &[(usize, usize)], take: Take) -> Result<usize> {
+        let first = self.stream.packets.iter().position(|packet| packet.is_key()).unwrap_or(0);
+        let (packets, mut count) = ((first..self.stream.packets.len()).map(|nth| (nth, false)), 0);
+        self.decoder.run(&mut self.stream, packets, &mut |decoder, _| {
+            count += 1;
+            deliver(decoder, count - 1, &mut left, take).map(|()| !left.is_empty())
+        })?;
+        Ok(count)
+    }
+}
