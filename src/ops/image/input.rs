@@ -59,10 +59,11 @@ impl Start {
 }
 
 fn not_pixels(values: &DataType, sides: impl Iterator<Item = String>) -> Error {
-    let (values, sides) = (values.to_string().to_lowercase(), sides.collect::<Vec<_>>().join(", "));
+    let (values, sides) = (values.to_string().to_lowercase(), sides.collect::<Vec<_>>());
+    let remedy = if sides.len() == 4 { "for clips, use video.from_array" } else { "steps go before normalize" };
     Error::invalid(format!(
-        "an image must be uint8 [height, width] or [height, width, 1 to 4 channels], not {values} [{sides}]; \
-         steps go before normalize"
+        "an image must be uint8 [height, width] or [height, width, 1 to 4 channels], not {values} [{}]; {remedy}",
+        sides.join(", ")
     ))
 }
 

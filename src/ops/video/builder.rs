@@ -30,7 +30,7 @@ pub fn info(column: Expr) -> Expr {
     let read = |bytes: &[u8], _| {
         let (mut reader, mut size) = (Reader::open(bytes, MOST_PIXELS)?, [0; 2]);
         let frames = reader.count()?;
-        reader.frames(&mut |_| Ok(vec![0]), &mut |_, frame| {
+        reader.frames(&mut |_| Ok(vec![0]), false, &mut |_, frame| {
             size = if frame.orientation >= 5 { [frame.height, frame.width] } else { [frame.width, frame.height] };
             Ok(())
         })?;

@@ -97,6 +97,7 @@ impl Chain {
                 clip.frames = arguments.call(&self.start, row).checked()?.whole("frames");
                 Reader::open(&bytes, self.most_pixels)?.frames(
                     &mut |count| starts::choose(arguments.call(&self.start, row), count),
+                    self.start.word("start") == "center",
                     &mut |nth, frame| write(&mut clip, nth, frame),
                 )?;
             }

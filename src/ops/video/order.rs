@@ -4,8 +4,10 @@ use std::ops::Range;
 
 use super::ffmpeg::{Packet, Stream};
 
-/// A placeholder of MPEG-4, which gives no frame, is no longer than this.
+/// A placeholder of MPEG-4, which gives no frame, is no longer than this. A B-frame of a still scene may be as short.
 const EMPTY_MPEG4: usize = 8;
+/// The codecs with B-frames, but for MPEG-4, whose order is read from its packets.
+const REORDERING: [&str; 7] = ["h264", "hevc", "vvc", "mpeg1video", "mpeg2video", "vc1", "wmv3"];
 
 pub(super) struct Order {
     /// The packet of each frame, in the order of showing.
@@ -16,6 +18,8 @@ pub(super) struct Order {
     keys: Vec<usize>,
     /// Whether the container is sure to be right. If not, decoding must confirm the order.
     pub(super) is_certain: bool,
+    /// Whether the file has no times, though its codec may show frames in another order than it stores them.
+    pub(super) is_guessed: bool,
     /// False if only decoding from the beginning can tell the frames' numbers.
     pub(super) is_known: bool,
 }
@@ -26,7 +30,7 @@ fn mpeg4_times(packets: &[Packet]) -> Option<Vec<i64>> {
     for (nth, packet) in packets.iter().enumerate() {
         let mut frames = memchr::memmem::find_iter(packet.data(), b"\0\0\x01\xb6");
         let kind = packet.data().get(frames.next()? + 4)? >> 6;
-        (frames.next().is_none() && packet.data().len() > EMPTY_MPEG4).then_some(())?;
+        (frames.next().is_none() && (kind == 2 || packet.data().len() > EMPTY_MPEG4)).then_some(())?;
         times.push(2 * nth as i64);
         match kind {
             2 => times[reference?] = 2 * nth as i64 + 1,
@@ -41,9 +45,13 @@ impl Order {
         let Stream { packets, codec, container, .. } = stream;
         let has_index = ["mov", "matroska"].iter().any(|name| container.starts_with(name));
         let stamps: Option<Vec<_>> = packets.iter().map(Packet::time).collect();
-        let stamps = stamps.filter(|_| has_index || ["mpegts", "flv"].contains(&container.as_str()));
+        // Where recordings were joined, the clock starts again.
+        let is_one_clock = || packets.iter().filter_map(Packet::decoding_time).is_sorted();
+        let stamps =
+            stamps.filter(|_| has_index || (["mpegts", "flv"].contains(&container.as_str()) && is_one_clock()));
         let parsed = (codec == "mpeg4").then(|| mpeg4_times(packets));
         let (is_known, is_stamped) = (!matches!(parsed, Some(None)), parsed.is_none() && stamps.is_some());
+        let is_guessed = !is_stamped && REORDERING.contains(&codec.as_str());
         let times = parsed.flatten().or(stamps).unwrap_or_else(|| (0..packets.len() as i64).collect());
         let keys: Vec<_> = (0..packets.len()).filter(|&nth| packets[nth].is_key()).collect();
         let is_shown = |&nth: &usize| {
@@ -56,7 +64,7 @@ impl Order {
         let is_certain = has_index && is_stamped && !times.is_sorted();
         shown.sort_by_key(|&nth| times[nth]);
         let are_distinct = shown.windows(2).all(|pair| times[pair[0]] < times[pair[1]]);
-        Self { is_known: is_known && are_distinct && !keys.is_empty(), shown, times, keys, is_certain }
+        Self { is_known: is_known && are_distinct && !keys.is_empty(), shown, times, keys, is_certain, is_guessed }
     }
 
     /// The stretches of packets to decode for these ones, each from a key frame. `wanted` is in the order of showing.

@@ -34,7 +34,7 @@ pub(in crate::ops) fn picture(field: &Field, array: &ArrayRef, side: usize) -> R
     }
     let (files, mut frames) = (Encoded::new(array)?, [const { None }; SHOWN]);
     let Some(bytes) = files.get(0)? else { return Ok(None) };
-    Reader::open(&bytes, MOST_PIXELS)?.frames(&mut |count| Ok(spread(count)), &mut |nth, frame| {
+    Reader::open(&bytes, MOST_PIXELS)?.frames(&mut |count| Ok(spread(count)), false, &mut |nth, frame| {
         frame.picture(side).map(|picture| frames[nth] = Some(picture))
     })?;
     Ok(Some(Picture::sheet(&frames)))

@@ -6,10 +6,12 @@
 use std::collections::HashSet;
 
 use super::container::cut_from;
-use super::ffmpeg::{Decoder, Stream};
+use super::ffmpeg::{Decoder, Packet, Stream};
 use super::order::Order;
 use crate::base::error::{Error, Result};
 use crate::ops::image::frames::Frame;
+
+const PROBED: usize = 3;
 
 /// From the number of frames in the video, the numbers of those that are wanted.
 type Choose<'a> = &'a mut dyn FnMut(usize) -> Result<Vec<usize>>;
@@ -40,6 +42,10 @@ fn deliver(decoder: &mut Decoder, frame: usize, left: &mut &[(usize, usize)], ta
     now.iter().try_for_each(|&(_, place)| take(place, pixels))
 }
 
+fn no_frames(codec: &str) -> Error {
+    Error::data(format!("this {codec} video has no frame that can be decoded; restore it, or leave it out"))
+}
+
 impl Reader {
     pub(super) fn open(bytes: &[u8], most_pixels: u64) -> Result<Self> {
         let stream = Stream::read(bytes);
@@ -50,7 +56,11 @@ impl Reader {
             )));
         }
         let stream = stream?;
-        Ok(Self { order: Order::new(&stream), decoder: Decoder::new(&stream, most_pixels)?, stream })
+        let order = Order::new(&stream);
+        if order.shown.is_empty() {
+            return Err(no_frames(&stream.codec));
+        }
+        Ok(Self { order, decoder: Decoder::new(&stream, most_pixels)?, stream })
     }
 
     pub(super) fn codec(&self) -> &str {
@@ -59,25 +69,43 @@ impl Reader {
 
     /// The mean number of frames in a second, if the file has times.
     pub(super) fn rate(&self) -> Option<f64> {
-        let packets = || self.order.shown.iter().map(|&nth| &self.stream.packets[nth]);
-        let times: Option<Vec<_>> = packets().map(|packet| packet.time()).collect();
-        let times = times.or_else(|| packets().map(|packet| packet.decoding_time()).collect())?;
-        let span = (*times.iter().max()? as f64 - *times.iter().min()? as f64) * self.stream.seconds_per_tick;
-        Some((times.len() - 1) as f64 / span).filter(|rate| rate.is_normal())
+        let timed = |time: fn(&Packet) -> Option<i64>, packets: &[usize]| {
+            let times = packets.iter().enumerate();
+            let times: Vec<_> = times.filter_map(|(nth, &own)| Some((nth, time(&self.stream.packets[own])?))).collect();
+            let (first, last) = (times.first()?, times.last()?);
+            let seconds = (last.1 as f64 - first.1 as f64) * self.stream.seconds_per_tick;
+            Some((last.0 - first.0) as f64 / seconds)
+                .filter(|rate| rate.is_normal() && times.is_sorted_by_key(|own| own.1))
+        };
+        let stored = || timed(Packet::decoding_time, &(0..self.stream.packets.len()).collect::<Vec<_>>());
+        timed(Packet::time, &self.order.shown).filter(|_| !self.order.is_guessed).or_else(stored)
+    }
+
+    /// Whether the first frames are where the container says. Fields, and frames that a cut has orphaned, show there.
+    fn starts_as_stated(&mut self) -> bool {
+        let first = self.order.shown[..self.order.shown.len().min(PROBED)].to_vec();
+        self.order.is_known && self.by_seeking(&first, &[], &mut |_, _| Ok(())).is_ok()
+    }
+
+    fn count_by_decoding(&mut self) -> Result<usize> {
+        self.in_turn(&[(usize::MAX, 0)], &mut |_, _| Ok(()))
     }
 
     pub(super) fn count(&mut self) -> Result<usize> {
-        if self.order.is_known {
-            Ok(self.order.shown.len())
-        } else {
-            self.in_turn(&[(usize::MAX, 0)], &mut |_, _| Ok(()))
-        }
+        if self.starts_as_stated() { Ok(self.order.shown.len()) } else { self.count_by_decoding() }
     }
 
-    pub(super) fn frames(&mut self, choose: Choose, take: Take) -> Result<()> {
+    /// Without `needs_count`, `choose` may be told too many frames, and is asked again if it then wants too late a one.
+    pub(super) fn frames(&mut self, choose: Choose, needs_count: bool, take: Take) -> Result<()> {
         let mut wanted = places(choose(self.order.shown.len())?);
-        if self.order.is_known && self.by_seeking(&wanted, take).is_ok() {
-            return Ok(());
+        if self.order.is_known && (!self.order.is_guessed || self.starts_as_stated()) {
+            let packets: Vec<_> = wanted.iter().map(|&(frame, _)| self.order.shown[frame]).collect();
+            if self.by_seeking(&packets, &wanted, take).is_ok() {
+                return Ok(());
+            }
+        }
+        if needs_count {
+            wanted = places(choose(self.count_by_decoding()?)?);
         }
         loop {
             let count = self.in_turn(&wanted, take)?;
@@ -88,14 +116,14 @@ impl Reader {
         }
     }
 
-    fn by_seeking(&mut self, mut left: &[(usize, usize)], take: Take) -> Result<()> {
+    /// Decodes the packets `wanted`, and hands over those of their frames that are in `left`.
+    fn by_seeking(&mut self, wanted: &[usize], mut left: &[(usize, usize)], take: Take) -> Result<()> {
         let Self { stream, order, decoder } = self;
-        let wanted: Vec<_> = left.iter().map(|&(frame, _)| order.shown[frame]).collect();
         let (is_wanted, is_shown): (HashSet<_>, HashSet<_>) = (wanted.iter().collect(), order.shown.iter().collect());
         // In HEVC, a frame that is marked as no reference may still be one for a higher layer.
         let may_skip = order.is_certain && stream.codec == "h264";
         let unconfirmed = || Error::internal("the order of the frames is not as stated");
-        for stretch in order.stretches(&wanted) {
+        for stretch in order.stretches(wanted) {
             // Frames that are shown before their key frame refer to what was left out.
             let packets = stretch.clone().filter(|&nth| order.times[nth] >= order.times[stretch.start]);
             let (mut missing, mut last) = (packets.clone().filter(|nth| is_shown.contains(nth)).count(), i64::MIN);
@@ -124,6 +152,6 @@ impl Reader {
             count += 1;
             deliver(decoder, count - 1, &mut left, take).map(|()| !left.is_empty())
         })?;
-        Ok(count)
+        if count == 0 { Err(no_frames(&self.stream.codec)) } else { Ok(count) }
     }
 }

@@ -18,6 +18,8 @@ const FULL_RANGE: i64 = 2;
 const DISPLAY_MATRIX: c_int = 6;
 const SKIP_NON_REFERENCES: i64 = 8;
 const EXPLODE: i64 = 8;
+/// After a key frame of an open group, H.264 may for this long name earlier frames, only to let go of them.
+const PACKETS_TO_RECOVER: usize = 64;
 /// The converter writes whole groups of pixels, also past the end of a row.
 const PIXELS_IN_A_GROUP: usize = 16;
 
@@ -81,6 +83,21 @@ fn orientation([a, b, _, c, d, ..]: [i32; 9]) -> u8 {
     }
 }
 
+/// Whether a packet of H.264 makes a clean start. Its units follow their lengths, or else start codes.
+fn has_idr_slice(packet: &[u8]) -> bool {
+    let is_idr = |unit: &[u8]| unit.first().is_some_and(|kind| kind & 0x1f == 5);
+    let (mut rest, mut found) = (packet, false);
+    while let Some((length, more)) = rest.split_first_chunk() {
+        let Some((unit, later)) = more.split_at_checked(u32::from_be_bytes(*length) as usize) else { break };
+        (rest, found) = (later, found || is_idr(unit));
+    }
+    if rest.is_empty() {
+        found
+    } else {
+        memchr::memmem::find_iter(packet, b"\0\0\x01").any(|at| is_idr(&packet[at + 3..]))
+    }
+}
+
 pub(in crate::ops::video) struct Decoder {
     ffmpeg: &'static Ffmpeg,
     context: Owned<c_void>,
@@ -89,7 +106,13 @@ pub(in crate::ops::video) struct Decoder {
     codec: String,
     display_matrix: Option<[i32; 9]>,
     most_pixels: u64,
-    is_used: bool,
+    last_run: Option<Run>,
+}
+
+/// How decoding ended.
+enum Run {
+    Finished,
+    Broken,
 }
 
 /// Is shown each frame, with the number of its packet, and says whether to go on.
@@ -102,12 +125,13 @@ impl Decoder {
         unsafe {
             let found = (ffmpeg.avcodec_find_decoder)((*stream.parameters.0).codec_id);
             if found.is_null() {
+                let codec = if codec == "none" { "of this video, which it does not know" } else { &codec };
                 return Err(Error::data(format!("this FFmpeg cannot decode the codec {codec}; convert the video")));
             }
             let context = Owned::new((ffmpeg.avcodec_alloc_context3)(found), ffmpeg.avcodec_free_context)?;
             let frame = Owned::new((ffmpeg.av_frame_alloc)(), ffmpeg.av_frame_free)?;
             let own =
-                Self { ffmpeg, context, frame, converter: None, codec, display_matrix, most_pixels, is_used: false };
+                Self { ffmpeg, context, frame, converter: None, codec, display_matrix, most_pixels, last_run: None };
             own.check((ffmpeg.avcodec_parameters_to_context)(own.context.0, stream.parameters.0))?;
             // The rows of a batch run side by side, which wastes less than threads within a clip.
             own.set(c"threads", 1);
@@ -147,12 +171,22 @@ impl Decoder {
         packets: impl Iterator<Item = (usize, bool)>,
         visit: Visit,
     ) -> Result<()> {
-        if std::mem::replace(&mut self.is_used, true) {
+        match self.last_run {
             // SAFETY: the context is open.
-            unsafe { (self.ffmpeg.avcodec_flush_buffers)(self.context.0) };
+            Some(Run::Finished) => unsafe { (self.ffmpeg.avcodec_flush_buffers)(self.context.0) },
+            // Since FFmpeg 7, a flush leaves the frames that HEVC has ready, and they would pass for the new ones.
+            Some(Run::Broken) => *self = Self::new(stream, self.most_pixels)?,
+            None => {}
         }
-        for (nth, may_skip) in packets {
+        self.last_run = Some(Run::Broken);
+        let mut excused = 0;
+        for (done, (nth, may_skip)) in packets.enumerate() {
             check_cancelled()?;
+            if done == 0 && self.codec == "h264" && !has_idr_slice(stream.packets[nth].data()) {
+                excused = PACKETS_TO_RECOVER;
+            }
+            // Damage to the pixels still shows in the frame's flags.
+            self.set(c"err_detect", if done < excused { 0 } else { EXPLODE });
             self.set(c"skip_frame", if may_skip { SKIP_NON_REFERENCES } else { 0 });
             let packet = stream.packets[nth].0.0;
             // SAFETY: the stream is borrowed, and owns the packet. A frame gets its packet's time, which so tells whose
@@ -169,7 +203,8 @@ impl Decoder {
         }
         // SAFETY: the context is open, and a null packet ends the stream.
         self.check(unsafe { (self.ffmpeg.avcodec_send_packet)(self.context.0, null()) })?;
-        self.receive(visit).map(drop)
+        self.last_run = Some(if self.receive(visit)? { Run::Finished } else { Run::Broken });
+        Ok(())
     }
 
     fn receive(&mut self, visit: Visit) -> Result<bool> {

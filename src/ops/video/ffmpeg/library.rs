@@ -140,9 +140,9 @@ fn load_from(folder: Option<&Path>) -> Result<Ffmpeg, Option<String>> {
 
 fn load() -> Result<Ffmpeg> {
     let missing = |place: String, reason: Option<String>| {
-        let reason = reason.map_or(String::new(), |reason| format!(" ({reason})"));
+        let fate = reason.map_or(format!("were not found{place}"), |why| format!("could not be loaded{place} ({why})"));
         let message = format!(
-            "video needs the libraries of FFmpeg 4.4 to 9, which were not found{place}{reason}; install them with \
+            "video needs the libraries of FFmpeg 4.4 to 9, which {fate}; install them with \
              pip install av, apt install ffmpeg or brew install ffmpeg, or set {VARIABLE} to their folder"
         );
         Error::new(ErrorKind::NotFound, message)
@@ -180,6 +180,10 @@ impl Ffmpeg {
     }
 
     pub(super) fn describe(&self, code: c_int) -> String {
+        // Older code returns -1 for any fault, which would read as a lack of permission.
+        if code == -1 {
+            return "invalid data".to_owned();
+        }
         let mut text = [0_u8; 128];
         // SAFETY: it writes no more than the given length.
         unsafe { (self.av_strerror)(code, text.as_mut_ptr().cast(), text.len()) };

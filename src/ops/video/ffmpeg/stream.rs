@@ -12,7 +12,7 @@ use crate::base::error::{Error, Result};
 use crate::base::interrupt::check_cancelled;
 
 /// Only these are opened. None of them refers to other files, as playlists and concatenation scripts do.
-const CONTAINERS: &CStr = c"mov,matroska,avi,mpegts,mpeg,flv,ivf,ogg,asf,h264,hevc,m4v,mpegvideo,mjpeg";
+const CONTAINERS: &CStr = c"mov,matroska,avi,mpegts,mpeg,flv,ivf,ogg,asf,h264,hevc,m4v,mpegvideo";
 const BUFFER_BYTES: usize = 32 << 10;
 const VIDEO: c_int = 0;
 const COVER_ART: c_int = 0x400;
