@@ -128,7 +128,8 @@ def decode(
         ndim: How many axes each has.
         dtype: The type of the result. An integer type must hold every value exactly.
         key: The array to take from an .npz file that has several.
-        labels: As for `from_array`, or files, which are decoded to uint8 and have no channel axis.
+        labels: As for `from_array`, or files, which are decoded to uint8 and have no channel axis. For another
+            type, pass a `decode` of their own.
         labels_key: The labels' array in an .npz file. Without `labels`, that is the volume's file.
         channel_axis: As for `from_array`.
         max_bytes: A compressed array that would be larger is refused before it is inflated.

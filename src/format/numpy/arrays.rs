@@ -23,17 +23,34 @@ pub(super) struct Array {
     pub(super) header: Header,
 }
 
+impl Array {
+    pub(super) fn bytes(&self) -> usize {
+        self.header.width * self.header.shape.iter().product::<usize>()
+    }
+}
+
 fn name_of(member: &Member) -> &str {
     member.name.as_deref().unwrap_or(UNNAMED)
 }
 
+/// The fields of records count as arrays. The headers in an archive wait, since an unwanted one may be refused.
+fn members(bytes: &[u8]) -> Result<Vec<(Member, Option<Header>)>> {
+    match &npz::members(bytes)?[..] {
+        [whole @ Member { name: None, .. }] => {
+            let field = |(name, header)| (Member { name, ..whole.clone() }, Some(header));
+            Ok(Header::of_fields(bytes, bytes.len())?.into_iter().map(field).collect())
+        }
+        several => Ok(several.iter().map(|member| (member.clone(), None)).collect()),
+    }
+}
+
 fn of_file(bytes: &[u8], names: &[String], needs_all: bool) -> Result<Vec<Array>> {
-    let members = npz::members(bytes)?;
-    let own: Vec<_> = members.iter().map(name_of).collect();
+    let members = members(bytes)?;
+    let own: Vec<_> = members.iter().map(|(member, _)| name_of(member)).collect();
     let differs = || Error::invalid(format!("this file has the arrays {own:?}, not {names:?}; choose with arrays="));
     let array = |name: &String| {
-        let member = members.iter().find(|member| name_of(member) == name).ok_or_else(differs)?;
-        Ok(Array { header: member.header(bytes)?, member: member.clone() })
+        let (member, header) = members.iter().find(|(member, _)| name_of(member) == name).ok_or_else(differs)?;
+        Ok(Array { header: header.clone().map_or_else(|| member.header(bytes), Ok)?, member: member.clone() })
     };
     if needs_all && members.len() != names.len() { Err(differs()) } else { names.iter().map(array).collect() }
 }
@@ -44,7 +61,7 @@ pub(super) fn find(files: &Arc<Files>, stated: Option<&[String]>) -> Result<Vec<
         Some([]) => return Err(Error::invalid("arrays= must name at least one")),
         Some(names) => names.to_vec(),
         None => {
-            npz::members(&files.bytes(0)?).in_file(files.path(0))?.iter().map(|own| name_of(own).to_owned()).collect()
+            members(&files.bytes(0)?).in_file(files.path(0))?.iter().map(|own| name_of(&own.0).to_owned()).collect()
         }
     };
     let (all, files, needs_all) = (0..files.len(), Arc::clone(files), stated.is_none());

@@ -33,7 +33,8 @@ struct Run<'a> {
 impl Run<'_> {
     fn is_plain(&self) -> bool {
         let Array { member, header } = self.array;
-        member.deflated.is_none() && !header.is_swapped && !(header.is_fortran && header.shape.len() > 1)
+        let is_in_order = header.step == header.width && !(header.is_fortran && header.shape.len() > 1);
+        member.deflated.is_none() && !header.is_swapped && is_in_order
     }
 
     /// Where a plain run starts in its file.

@@ -1,4 +1,4 @@
-//! NumPy's `.npy` and `.npz` files, read from their mappings. Each array is a column.
+//! NumPy's `.npy` and `.npz` files, read from their mappings. Each array, or field of records, is a column.
 //!
 //! The rows lie along the first axis, and files follow one another; or each file is one row.
 
@@ -95,7 +95,7 @@ impl Source for Arrays {
     }
 
     fn column_bytes(&self, column: usize) -> u64 {
-        let of_file = |own: &Vec<Array>| self.array_of(column).map_or(64, |array| own[array].member.size as u64);
+        let of_file = |own: &Vec<Array>| self.array_of(column).map_or(64, |array| own[array].bytes() as u64);
         self.arrays.iter().map(of_file).sum()
     }
 

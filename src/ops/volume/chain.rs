@@ -145,10 +145,8 @@ impl FieldKernel for Chain {
                 (labels.transpose()?, || Error::data("the labels of this volume are null; filter it out"));
             let labels = labels.as_ref().map(|labels| labels.get(0)?.ok_or_else(absent)).transpose()?;
             let mut sample = Sample { volume, labels, axes: axes.clone() };
-            axes.meant(&[], 1)?
-                .into_iter()
-                .skip(usize::from(axes.channel.is_none()))
-                .try_for_each(|axis| sample.along(axis, |_, _, _| Ok(())))?;
+            // The labels must fit also along the axes that no step touches.
+            axes.meant(&[], 1)?.into_iter().try_for_each(|axis| sample.along(axis, |_, _, _| Ok(())))?;
             self.steps.iter().try_for_each(|step| arguments.call(step, row).run(&mut sample))?;
             Ok::<_, Error>((finish(Some(sample.volume), place)?, finish(sample.labels, labels_place)?))
         };

@@ -31,8 +31,11 @@ pub(super) fn exactly(values: ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if to.is_floating() || (made.null_count() == 0 && (values.data_type().is_integer() || is_whole()?)) {
         return Ok(made);
     }
+    let labels = if *to == DataType::UInt8 { " (for labels, pass such a decode as labels)" } else { "" };
     let (from, to) = (name_of(values.data_type()), name_of(to));
-    Err(Error::data(format!("this array of {from} has values that {to} cannot hold; decode it with dtype=\"{from}\"")))
+    Err(Error::data(format!(
+        "this array of {from} has values that {to} cannot hold; decode it with dtype=\"{from}\"{labels}"
+    )))
 }
 
 pub(super) fn floats(values: &dyn Array) -> Result<Float64Array> {

@@ -30,6 +30,8 @@ pub(crate) struct Header {
     pub(crate) data_type: DataType,
     /// The bytes of one element.
     pub(crate) width: usize,
+    /// From one element to the next. It is more than `width` for a field of records.
+    pub(crate) step: usize,
     pub(crate) is_swapped: bool,
     pub(crate) is_fortran: bool,
     pub(crate) shape: Vec<usize>,
@@ -59,9 +61,31 @@ fn element(descr: &str) -> Result<(DataType, usize)> {
     }
 }
 
+/// The name and the type of each field in `('a', '<f8'), ('b', '<i4')]`, unless one is more than a single value.
+fn named_types(mut list: &str) -> Option<Vec<(&str, &str)>> {
+    let mut fields = Vec::new();
+    while !list.starts_with(']') {
+        let (name, rest) = list.strip_prefix("('")?.split_once("', '").filter(|(name, _)| !name.contains('\''))?;
+        let (descr, rest) = rest.split_once('\'')?;
+        fields.push((name, descr));
+        list = rest.strip_prefix(')')?.trim_start_matches([',', ' ']);
+    }
+    Some(fields).filter(|fields| !fields.is_empty())
+}
+
 impl Header {
     /// From the first bytes of a file that has `size` in all.
     pub(crate) fn parse(bytes: &[u8], size: usize) -> Result<Self> {
+        match Self::of_fields(bytes, size)?.pop() {
+            Some((None, whole)) => Ok(whole),
+            _ => {
+                Err(Error::data("this NumPy array has named fields; open it as an .npy file, or save each field apart"))
+            }
+        }
+    }
+
+    /// Each field of an array of records as an array. Any other array is one field without a name.
+    pub(crate) fn of_fields(bytes: &[u8], size: usize) -> Result<Vec<(Option<String>, Self)>> {
         let (length, first) = match *bytes.strip_prefix(MAGIC).unwrap_or_default() {
             [1, _, a, b, ..] => (usize::from(u16::from_le_bytes([a, b])), 10),
             [2 | 3, _, a, b, c, d, ..] => (u32::from_le_bytes([a, b, c, d]) as usize, 12),
@@ -72,35 +96,59 @@ impl Header {
             _ => return Err(Error::data("this is not an .npy or .npz file; save the array with numpy.save")),
         };
         let text = bytes.get(first..first + length).filter(|_| length <= LONGEST_HEADER);
-        let text = String::from_utf8_lossy(text.ok_or_else(|| damaged("its header is incomplete"))?).replace('"', "'");
-        let value =
-            |key: &str| Some(text.split_once(&format!("'{key}'"))?.1.trim_start().strip_prefix(':')?.trim_start());
+        let text = text.ok_or_else(|| damaged("its header is incomplete"))?;
+        // Before version 3, it is Latin-1.
+        let text: String = match bytes[MAGIC.len()] {
+            3 => String::from_utf8_lossy(text).into(),
+            _ => text.iter().copied().map(char::from).collect(),
+        };
+        let text = text.replace('"', "'");
+        // A field may be named as a key is, but no colon follows it.
+        let value = |key: &str| {
+            text.match_indices(&format!("'{key}'"))
+                .find_map(|(at, key)| Some(text[at + key.len()..].trim_start().strip_prefix(':')?.trim_start()))
+        };
         let within = |key, open, close| Some(value(key)?.strip_prefix(open)?.split_once(close)?.0);
-        if value("descr").is_some_and(|descr| descr.starts_with('[')) {
-            return Err(Error::data("this NumPy array has named fields; save each as an array of an .npz file"));
-        }
+        let nested = || Error::data("a field of this NumPy array has parts; save each as an array of an .npz file");
+        let types = match value("descr").and_then(|descr| descr.strip_prefix('[')) {
+            Some(list) => Some(
+                named_types(list).ok_or_else(nested)?.into_iter().map(|(name, descr)| (Some(name), descr)).collect(),
+            ),
+            None => within("descr", '\'', '\'').map(|descr| vec![(None, descr)]),
+        };
         // Python 2 wrote an L after long integers.
         let sides = within("shape", '(', ')').map(|all| all.split(',').map(|side| side.trim().trim_end_matches('L')));
-        let shape =
+        let shape: Option<Vec<usize>> =
             sides.and_then(|sides| sides.filter(|side| !side.is_empty()).map(|side| side.parse().ok()).collect());
         let order = value("fortran_order").filter(|order| order.starts_with("True") || order.starts_with("False"));
-        let (Some(descr), Some(shape), Some(order)) = (within("descr", '\'', '\''), shape, order) else {
+        let (Some(types), Some(shape), Some(order)) = (types, shape, order) else {
             return Err(damaged("its header cannot be read"));
         };
-        let ((data_type, width), is_fortran) = (element(descr)?, order.starts_with("True"));
-        let is_swapped = descr.starts_with(if cfg!(target_endian = "little") { '>' } else { '<' });
-        let header = Self { data_type, width, is_swapped, is_fortran, shape, start: first + length };
+        let (mut fields, mut step, is_fortran) = (Vec::new(), 0, order.starts_with("True"));
+        for (name, descr) in types {
+            // Aligned records have nameless gaps.
+            if let (Some(""), Some(Ok(gap))) = (name, descr.strip_prefix("|V").map(str::parse::<u16>)) {
+                step += usize::from(gap);
+                continue;
+            }
+            let ((data_type, width), start) = (element(descr)?, first + length + step);
+            let is_swapped = descr.starts_with(if cfg!(target_endian = "little") { '>' } else { '<' });
+            let header = Self { data_type, width, step: 0, is_swapped, is_fortran, shape: shape.clone(), start };
+            fields.push((name.map(str::to_owned), header));
+            step += width;
+        }
+        fields.iter_mut().for_each(|(_, header)| header.step = step);
         // An axis of 0 must not hide others whose product overflows.
         let most =
-            header.shape.iter().try_fold(width as isize, |all, &side| all.checked_mul(side.max(1).try_into().ok()?));
-        let (needed, has) =
-            (most.map(|_| width * header.shape.iter().product::<usize>()), size.saturating_sub(header.start));
+            shape.iter().try_fold(step.max(1) as isize, |all, &side| all.checked_mul(side.max(1).try_into().ok()?));
+        let (needed, has) = (most.map(|_| step * shape.iter().product::<usize>()), size.saturating_sub(first + length));
         match needed {
-            Some(needed) if needed == has => Ok(header),
+            _ if fields.is_empty() => Err(damaged("its header cannot be read")),
+            Some(needed) if needed == has => Ok(fields),
             Some(needed) if needed < has => Err(Error::data(
                 "more follows this NumPy array, as when several are saved to one file; save them with numpy.savez",
             )),
-            _ => Err(damaged(format!("the shape {:?} needs more than its {has} bytes", header.shape))),
+            _ => Err(damaged(format!("the shape {shape:?} needs more than its {has} bytes"))),
         }
     }
 
@@ -120,6 +168,7 @@ impl Header {
             shape.reverse();
         }
         let mut view = Strided::new(file, self.start, data_type, shape, self.is_swapped && self.is_number());
+        view.spread(self.step);
         if self.is_fortran {
             view.transpose(&(0..rank).rev().collect::<Vec<_>>());
         }

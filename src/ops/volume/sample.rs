@@ -92,7 +92,7 @@ impl Sample<'_> {
             if labels.shape[own] != self.volume.shape[axis] {
                 let (own, other) = (&labels.shape, &self.volume.shape);
                 return Err(Error::data(format!(
-                    "the labels have the shape {own:?}, but the volume {other:?}; match them"
+                    "the labels have the shape {own:?}, but the volume {other:?}; match them, or name the channel_axis"
                 )));
             }
             change(labels, own, true)?;

@@ -82,6 +82,12 @@ impl<'a> Strided<'a> {
         Self::new(Bytes::Shared(values.to_data().buffers()[0].clone()), 0, values.data_type().clone(), shape, false)
     }
 
+    /// For values that lie `step` bytes apart.
+    pub(super) fn spread(&mut self, step: usize) {
+        let width = width_of(&self.stored) as isize;
+        self.strides.iter_mut().for_each(|stride| *stride = *stride / width * step as isize);
+    }
+
     pub(crate) fn crop(&mut self, axis: usize, part: Range<usize>) {
         self.start = self.start.wrapping_add_signed(part.start as isize * self.strides[axis]);
         self.shape[axis] = part.len();
