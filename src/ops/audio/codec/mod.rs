@@ -1,8 +1,12 @@
 //! Audio files: the format is told from the content, and each decoder fills a [`Sink`].
 
+mod ima;
+mod mp3;
+mod ogg;
 mod opus;
 mod packets;
 mod sink;
+mod tags;
 mod wav;
 
 pub(super) use sink::Wanted;
@@ -15,10 +19,12 @@ const HIGHEST_RATE: u32 = 10_000_000;
 const READABLE: &str = "WAV, AIFF, FLAC, MP3, Ogg Vorbis and Opus";
 
 /// Formats that are known but not read, each with where its mark lies.
-const REFUSED: [(usize, &[u8], &str); 14] = [
+const REFUSED: [(usize, &[u8], &str); 16] = [
     (4, b"ftyp", "an MP4 or M4A file, which holds AAC or ALAC"),
     (0, b"\xff\xf1", "AAC"),
     (0, b"\xff\xf9", "AAC"),
+    (0, b"\xff\xfc", "MP2"),
+    (0, b"\xff\xfd", "MP2"),
     (0, b"\x1a\x45\xdf\xa3", "a WebM or Matroska file"),
     (0, b"\x30\x26\xb2\x75", "WMA"),
     (0, b"#!AMR", "AMR"),
@@ -72,18 +78,9 @@ pub(super) fn check_rate(rate: u32) -> Result<()> {
     }
 }
 
-/// Taggers put ID3 in front of any format.
-fn after_tags(mut bytes: &[u8]) -> &[u8] {
-    while let [b'I', b'D', b'3', _, _, flags, a, b, c, d, ..] = *bytes {
-        let size = [a, b, c, d].iter().fold(0, |size, byte| size << 7 | usize::from(byte & 0x7f));
-        bytes = bytes.get(size + if flags & 0x10 == 0 { 10 } else { 20 }..).unwrap_or_default();
-    }
-    bytes
-}
-
 /// The container, and the bytes from its start.
 fn recognise(file: &[u8]) -> Result<(Container, &[u8])> {
-    let bytes = after_tags(file);
+    let bytes = tags::after_leading(file);
     let has = |at: usize, mark: &[u8]| bytes.get(at..).is_some_and(|rest| rest.starts_with(mark));
     if let Some((.., what)) = REFUSED.iter().find(|(at, mark, _)| has(*at, mark)) {
         return Err(refused(what));
@@ -96,8 +93,7 @@ fn recognise(file: &[u8]) -> Result<(Container, &[u8])> {
         Some(b"fLaC") => Container::Flac,
         Some(b"OggS") if has(28, b"OpusHead") => Container::Opus,
         Some(b"OggS") => Container::Ogg,
-        // MP3 has no mark of its own, and a recording of a stream starts anywhere.
-        _ if bytes.len() < file.len() || packets::starts_mp3(&bytes[first_sound..]) => Container::Mp3,
+        _ if bytes.len() < file.len() || mp3::is_near_start(&bytes[first_sound..]) => Container::Mp3,
         _ => {
             let start = bytes[..bytes.len().min(12)].escape_ascii();
             return Err(Error::data(format!("this is none of {READABLE}: it starts with \"{start}\"; check the file")));
@@ -115,8 +111,14 @@ fn read(file: &[u8], sink: Option<&mut Sink>) -> Result<Header> {
     let (container, bytes) = recognise(file)?;
     let read = || match container {
         Container::Wav => wav::read(bytes, sink),
-        Container::Opus => opus::read(bytes, sink),
-        _ => packets::read(bytes, container, sink),
+        Container::Aiff => packets::read(bytes, container, sink),
+        Container::Flac => packets::read(tags::before_trailing(bytes), container, sink),
+        Container::Mp3 => packets::read(&mp3::frames(tags::before_trailing(bytes)), container, sink),
+        Container::Ogg | Container::Opus => match ogg::check_pages(bytes) {
+            Err(why) => Err(container.damaged(why)),
+            Ok(()) if container == Container::Opus => opus::read(bytes, sink),
+            Ok(()) => packets::read(bytes, container, sink),
+        },
     };
     catching(|_| container.damaged("the decoder cannot make sense of it"), read)
 }

@@ -45,9 +45,6 @@ pub(super) fn read(bytes: &[u8], sink: Option<&mut Sink>) -> Result<Header> {
         samples += kept.len() as u64;
         packets.push((packet, kept));
     }
-    if !packets.last().is_some_and(|(last, _)| last.end_of_stream) {
-        return Err(damaged("its last page is missing"));
-    }
     if reader.get_ref().starts_with(b"OggS") {
         return Err(refused("a chain of several Ogg streams"));
     }

@@ -1,4 +1,4 @@
-//! FLAC, Vorbis, MP3, AIFF and ADPCM, through Symphonia.
+//! FLAC, Vorbis, MP3, AIFF and Microsoft's ADPCM, through Symphonia.
 //!
 //! Its readers pass over what is damaged, so the packets are counted against what the file states.
 
@@ -19,6 +19,8 @@ use crate::base::interrupt::check_cancelled;
 
 /// A packet of MP3 or Vorbis depends on those before it, but on no more than this many samples of them.
 const RUN_UP: i64 = 32_768;
+/// A frame of MP3 with fewer bytes is mostly header, and its sound may lie up to 255 frames earlier.
+const TINY_FRAME: usize = 48;
 /// The samples in a frame, or twice those at the lower rates.
 const MP3_FRAME: u64 = 1152;
 
@@ -38,21 +40,8 @@ fn failure(container: Container, failure: Failure) -> Error {
     }
 }
 
-/// Whether several frames of MP3 follow one another near the start.
-pub(super) fn starts_mp3(bytes: &[u8]) -> bool {
-    const KILOBITS: [[usize; 14]; 2] = [
-        [8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160],
-        [32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320],
-    ];
-    let next = |at: usize| {
-        let &[0xff, kind, speed] = bytes.get(at..)?.first_chunk()? else { return None };
-        let (slowing, is_first_version) = ([4, 0, 2, 1][usize::from(kind >> 3 & 3)], kind & 0x18 == 0x18);
-        let rate = [44_100_usize, 48_000, 32_000].get(usize::from(speed >> 2 & 3))?.checked_div(slowing)?;
-        let kilobits = KILOBITS[usize::from(is_first_version)].get(usize::from(speed >> 4).checked_sub(1)?)?;
-        let size = if is_first_version { 144_000 } else { 72_000 } * kilobits / rate + usize::from(speed >> 1 & 1);
-        (kind & 0xe6 == 0xe2).then_some(at + size)
-    };
-    next(0).is_some() || (1..4096).any(|at| next(at).and_then(next).and_then(next).is_some())
+fn end_of(packet: &Packet) -> i64 {
+    packet.pts.get() + packet.dur.get() as i64
 }
 
 impl<'a> File<'a> {
@@ -109,9 +98,19 @@ impl<'a> File<'a> {
         found.map(|(rate, channels)| Header { format, rate, channels, samples })
     }
 
+    fn check_follows(&self, earlier: &Packet, later: &Packet) -> Result<()> {
+        match end_of(earlier) {
+            end if end == later.pts.get() => Ok(()),
+            end => Err(self.container.damaged(format!("a frame is missing at sample {end}"))),
+        }
+    }
+
     /// All packets, the position of the first, and the number of samples.
     fn survey(&mut self) -> Result<(Vec<Packet>, i64, u64)> {
         let packets = std::iter::from_fn(|| self.next().transpose()).collect::<Result<Vec<_>>>()?;
+        if self.container == Container::Flac {
+            packets.windows(2).try_for_each(|pair| self.check_follows(&pair[0], &pair[1]))?;
+        }
         let (delay, padding) = match self.container {
             Container::Mp3 => (self.track.delay.unwrap_or(0), self.track.padding.unwrap_or(0)),
             _ => (0, 0),
@@ -124,6 +123,8 @@ impl<'a> File<'a> {
             Some(stated) if found + slack < stated => {
                 Err(self.container.damaged(format!("it states {stated} samples, but has {found}")))
             }
+            // The count and the padding are those of the first of several files that were joined.
+            Some(stated) if found > stated + slack => Ok((packets, -i64::from(delay), found + u64::from(padding))),
             _ => Ok((packets, -i64::from(delay), found)),
         }
     }
@@ -135,13 +136,10 @@ impl<'a> File<'a> {
             let to = SeekTo::Timestamp { ts: Timestamp::new(window.start), track_id: self.track.id };
             self.reader.seek(SeekMode::Accurate, to).map_err(|error| container.damaged(error))?;
         }
-        let (mut packets, mut end) = (Vec::<Packet>::new(), None);
-        while end.is_none_or(|end| end < window.end) {
+        let mut packets = Vec::new();
+        while packets.last().is_none_or(|last| end_of(last) < window.end) {
             let packet = self.next()?.ok_or_else(|| container.damaged("it ends too early"))?;
-            if let Some(end) = end.filter(|&end| end != packet.pts.get()) {
-                return Err(container.damaged(format!("a frame is missing at sample {end}")));
-            }
-            end = Some(packet.pts.get() + packet.dur.get() as i64);
+            packets.last().map_or(Ok(()), |last| self.check_follows(last, &packet))?;
             packets.push(packet);
         }
         let first = packets[0].pts.get();
@@ -162,13 +160,15 @@ pub(super) fn read(bytes: &[u8], container: Container, sink: Option<&mut Sink>) 
     let options = AudioDecoderOptions::default().gapless(container != Container::Mp3);
     let decoder = symphonia::default::get_codecs().make_audio_decoder(&file.codec, &options);
     let (mut decoder, mut values) = (decoder.map_err(|error| failure(container, error))?, Vec::new());
+    let is_tiny = container == Container::Mp3 && packets.iter().any(|packet| packet.data.len() < TINY_FRAME);
+    let run_up = if is_tiny { 8 * RUN_UP } else { RUN_UP };
     for packet in &packets {
         let start = position;
         position += file.length(packet) as i64;
         if start >= window.end {
             break;
         }
-        if position + RUN_UP <= window.start {
+        if position + run_up <= window.start {
             continue;
         }
         check_cancelled()?;

@@ -1,7 +1,7 @@
 //! WAV with plain samples of any width, in RIFF, RIFX or RF64. Symphonia takes only the commoner kinds.
 
 use super::sink::Sink;
-use super::{Container, Header, packets, refused};
+use super::{Container, Header, ima, mp3, packets, refused};
 use crate::base::error::{Error, Result};
 
 const EXTENSIBLE: u64 = 0xfffe;
@@ -115,6 +115,27 @@ fn converter(tag: u64, width: usize) -> Result<Convert> {
     })
 }
 
+fn read_ima(format: Fields, data: &[u8], sink: Option<&mut Sink>) -> Result<Header> {
+    let (channels, block) = (format.number(2, 2)? as usize, format.number(12, 2)? as usize);
+    if format.number(14, 2)? != 4 || format.is_big_endian {
+        return Err(refused("IMA ADPCM that is big-endian or not of 4 bits"));
+    }
+    if channels == 0 || block < 4 * channels {
+        return Err(damaged(format!("it states {channels} channels in blocks of {block} bytes")));
+    }
+    let each = ima::samples_in(block, channels);
+    let samples = (data.len() / block * each + ima::samples_in(data.len() % block, channels)) as u64;
+    let header = Header { format: "wav", rate: format.number(4, 4)? as u32, channels, samples };
+    if let Some(sink) = sink {
+        let window = sink.begin(&header)?;
+        let blocks = (0..window.end).step_by(each).zip(data.chunks(block));
+        for (position, block) in blocks.skip(window.start as usize / each) {
+            sink.push(position, &ima::decode(block, channels).ok_or_else(|| damaged("a block has no valid step"))?);
+        }
+    }
+    Ok(header)
+}
+
 pub(super) fn read(bytes: &[u8], sink: Option<&mut Sink>) -> Result<Header> {
     let (format, data) = chunks(bytes)?;
     let tag = match format.number(0, 2)? {
@@ -122,8 +143,9 @@ pub(super) fn read(bytes: &[u8], sink: Option<&mut Sink>) -> Result<Header> {
         tag => tag,
     };
     match tag {
-        2 | 0x11 => return packets::read(bytes, Container::Wav, sink),
-        0x55 => return packets::read(data, Container::Mp3, sink),
+        2 => return packets::read(bytes, Container::Wav, sink),
+        0x11 => return read_ima(format, data, sink),
+        0x55 => return packets::read(&mp3::frames(data), Container::Mp3, sink),
         _ => {}
     }
     let (channels, block, bits) =
