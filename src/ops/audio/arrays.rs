@@ -112,6 +112,9 @@ impl Arrays {
 pub(super) fn check_choices(field: &Field) -> Result<()> {
     let Stated { values, shape, axes } = Stated::of_any(field)?;
     scale_of(field, &values)?;
+    if Note::of(field).is_some_and(|note| note.rate.is_none()) {
+        return Err(Error::invalid("the rate of these sounds is not known; give rate to their decode or from_array"));
+    }
     match shape.len() {
         1 | 2 if axes.len() < 2 => Ok(()),
         _ => Err(Error::invalid("the samples of one channel are needed, or a list of such sounds")),
@@ -135,5 +138,6 @@ pub(super) fn choose((field, row): (&Field, ArrayRef), rate: u32, draws: &mut Dr
     let samples = floats.as_primitive::<Float32Type>().values().iter().map(|value| value * scale).collect();
     let own_rate = Note::of(field).and_then(|note| note.rate).filter(|_| rate > 0).unwrap_or(rate);
     let mut clip = Clip::of_samples(samples, 1, own_rate, MOST_SAMPLES);
+    clip.check_finite()?;
     super::steps::resample(&mut clip, rate).map(|()| clip)
 }

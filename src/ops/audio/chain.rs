@@ -128,6 +128,7 @@ impl FieldKernel for Chain {
         let (last, arguments) = (self.after_steps(first)?, Arguments::new(&self.steps, fields, arrays)?);
         let make = |row: usize, place: Option<&mut [u8]>| {
             let Some(clip) = self.start(&input, row, arguments.call(&self.steps[0], row))? else { return Ok(None) };
+            clip.check_finite()?;
             // SAFETY: any bits are a valid `f32`. Rows are whole numbers of them in an aligned buffer.
             let mut clip = Clip { place: place.map(|place| unsafe { place.align_to_mut().1 }), ..clip };
             self.steps.iter().try_for_each(|step| arguments.call(step, row).run(&mut clip))?;

@@ -66,6 +66,15 @@ impl Clip<'_> {
         Self { values: Values::Own(values), channels, bins: 1, length, rate, stage, most, place: None }
     }
 
+    /// A floor under a logarithm would turn what is not a number into silence, unseen.
+    pub(super) fn check_finite(&self) -> Result<()> {
+        // Without an early exit, this is vectorised.
+        match self.stage != Stage::Samples || self.values.iter().fold(true, |all, value| all & value.is_finite()) {
+            true => Ok(()),
+            false => Err(Error::data("this sound has samples that are NaN or infinite; restore it, or leave it out")),
+        }
+    }
+
     /// Each bin of each channel.
     pub(super) fn rows(&mut self) -> ChunksExactMut<'_, f32> {
         self.values.chunks_exact_mut(self.length)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal, TypedDict
 
+from .. import _arguments
 from .._chain import Chain, Number
 
 if TYPE_CHECKING:
@@ -64,6 +65,7 @@ class Features(Chain):
             center: Whether to pad both ends, so that each frame is centred on its time.
             pad_mode: What that padding holds.
         """
+        _arguments.number("power", power)  # To torchaudio, None means complex numbers and not the default.
         sizes = {"n_fft": n_fft, "win_length": win_length, "hop_length": hop_length}
         ends = {"center": center, "pad_mode": pad_mode}
         return self._step("spectrogram", **sizes, power=power, window=window, normalized=normalized, **ends)
