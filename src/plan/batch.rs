@@ -212,7 +212,6 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
     {
         batching.masks = Some(vec![(ATTENTION_MASK.into(), INPUT_IDS.into())]);
     }
-    let padded = |name: &str, item: &DataType| Arc::new(marked(list_of(name, item), PADDED));
     let mut fields = schema.fields().to_vec();
     for (name, value) in &batching.pad {
         let index = index_of(&schema, name)?;
@@ -233,7 +232,11 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
         });
         let item =
             item.and_then(|item| padding(*value, item, 1).map(|_| item)).map_err(|error| error.in_column(name))?;
-        fields[index] = padded(name, item);
+        let mut list = marked(list_of(name, item), PADDED);
+        if let Some(note) = schema.field(index).metadata().get(audio::NOTE) {
+            list.metadata_mut().insert(audio::NOTE, note);
+        }
+        fields[index] = Arc::new(list);
     }
     for (mask, column) in batching.masks.iter().flatten() {
         index_of(&schema, column)?;
@@ -245,13 +248,21 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
             return Err(Error::invalid("a mask is for one padded axis; take lengths instead").in_column(mask));
         }
         fields.retain(|field| field.name() != mask);
-        fields.push(padded(mask, &DataType::Int64));
+        fields.push(Arc::new(marked(list_of(mask, &DataType::Int64), PADDED)));
     }
     let needs_lengths = |name: &&String| {
         schema.field_with_name(name).is_ok_and(|field| is_variable(field) || field.metadata().contains_key(audio::NOTE))
     };
     let usual = batching.pad.iter().map(|(name, _)| name).filter(needs_lengths);
     let usual: Vec<_> = usual.map(|name| (format!("{name}_lengths"), name.clone())).collect();
+    if batching.lengths.is_none()
+        && let Some((taken, _)) = usual.iter().find(|(new, _)| schema.field_with_name(new).is_ok())
+    {
+        return Err(Error::invalid(
+            "padding would replace this column; name the new one in lengths, or leave that empty",
+        )
+        .in_column(taken));
+    }
     for (new, column) in batching.lengths.get_or_insert(usual).clone() {
         let measured = schema.field(index_of(&schema, &column)?);
         if batching.pad_value(&column).is_none()
