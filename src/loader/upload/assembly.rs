@@ -101,6 +101,10 @@ impl<'a> Assembly<'a> {
                 }
             },
             Value::Padded { lists, batching, value } => self.padded(self.preloaded.table(lists)?, batching, *value)?,
+            Value::Lengths(lists) => {
+                let lengths = self.spans(self.preloaded.table(lists)?)?.into_iter().map(|(_, len)| len as i64);
+                Column::Dense(self.send_tensor(offsets_tensor(lengths.collect()))?)
+            }
             Value::Widened(input, to) => {
                 let input = self.column(input)?;
                 let mut widen = |tensor: Tensor<At>| match tensor.data_type == *to {

@@ -164,6 +164,13 @@ impl Splitter {
             };
             self.values.insert(name.clone(), padded);
         }
+        for (name, column) in batching.lengths.iter().flatten() {
+            let lengths = self.values.get(column).cloned().map(|padded| match padded? {
+                Value::Padded { lists, .. } => Ok(Value::Lengths(lists)),
+                _ => Err(Error::internal("lengths of a column that is not padded")),
+            });
+            self.values.extend(lengths.map(|lengths| (name.clone(), lengths)));
+        }
         Self { is_uploaded: true, ..self }
     }
 
@@ -317,7 +324,9 @@ impl Splitter {
         let (mut sent, mut kept) = (Vec::new(), Vec::new());
         for (_, value) in &outputs {
             value.each(&mut |value| match value {
-                Value::Kept(field) | Value::Padded { lists: field, .. } => kept.push(field.name().clone()),
+                Value::Kept(field) | Value::Padded { lists: field, .. } | Value::Lengths(field) => {
+                    kept.push(field.name().clone())
+                }
                 Value::Sent(field)
                 | Value::Images { table: Some(field), .. }
                 | Value::Mixed { table: field, .. }

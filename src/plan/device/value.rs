@@ -22,6 +22,8 @@ pub(crate) enum Value {
         batching: Box<Batching>,
         value: Option<f64>,
     },
+    /// The lengths of preloaded lists.
+    Lengths(FieldRef),
     Widened(Box<Value>, DataType),
     Images {
         pixels: Box<Value>,
@@ -74,7 +76,7 @@ impl Value {
             | Self::Mixed { images: input, .. }
             | Self::Field(input, _) => input.each(visit),
             Self::Fields(fields) => fields.iter().for_each(|(_, value)| value.each(visit)),
-            Self::Sent(_) | Self::Kept(_) | Self::Padded { .. } | Self::SoftLabels { .. } => {}
+            Self::Sent(_) | Self::Kept(_) | Self::Padded { .. } | Self::Lengths(_) | Self::SoftLabels { .. } => {}
         }
     }
 }
@@ -89,6 +91,7 @@ impl fmt::Display for Value {
             Self::Kept(field) => write!(f, "gather preloaded {}", type_of(field.data_type())),
             Self::Padded { value: Some(value), .. } => write!(f, "gather preloaded lists, padded with {value}"),
             Self::Padded { .. } => f.write_str("mask preloaded lists"),
+            Self::Lengths(_) => f.write_str("measure preloaded lists"),
             Self::Widened(input, to) => write!(f, "{input}, then cast to {}", type_of(to)),
             Self::Images { pixels, passes, .. } => {
                 write!(f, "{pixels}").and_then(|()| passes.steps.iter().try_for_each(|step| write!(f, ", then {step}")))
