@@ -1,6 +1,7 @@
 //! Integration tests of the Rust API.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a failure here fails a test")]
 
+mod audio;
 mod chains;
 mod device;
 mod files;
@@ -11,3 +12,4 @@ mod sessions;
 mod split_records;
 mod support;
 mod training;
+mod volumes;
