@@ -1,13 +1,14 @@
 """Runs a workload with arrowfeed and its peers, each in a process of its own and with an empty cache.
 
     pip install datasets pylance polars tokenizers torch torchvision opencv-python-headless nvidia-dali-cuda130
-    pip install .
+    pip install soundfile transformers .
     ARROWFEED_TEST_DATA=... python benches/compare.py text 'arrow shuffled|pyarrow'
 
 text      2 M rows of about 500 bytes, in batches of 1,024
 tokens    500,000 rows of 512 int32, in batches of 64
 pretrain  100 MB of raw documents to shuffled GPT-2 batches of 8 x 1,024 tokens
 images    JPEGs to random 224 crops, flipped and normalised, in batches of 64
+speech    FLAC clips of about 12 s to Whisper's features, in batches of 16
 mnist     digits to normalised, shuffled batches of 32
 
 first     the rate of the first epoch, counted from before the files are opened

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import audio_contenders as audio
 import corpus
 import image_contenders as images
 import numpy as np
@@ -233,6 +234,17 @@ WORKLOADS = {
             "dali cpu": images.dali_photos,
             "dataloader torchvision": partial(images.dataloader_photos, decoder="torchvision"),
             "dataloader pillow": partial(images.dataloader_photos, decoder="pillow"),
+        },
+    ),
+    "speech": Workload(
+        corpus.speech,
+        "clips",
+        {
+            "arrowfeed": audio.arrowfeed_speech,
+            "arrowfeed one thread": partial(audio.arrowfeed_speech, threads=1),
+            "arrowfeed folder": partial(audio.arrowfeed_speech, source="files"),
+            "dali cpu": audio.dali_speech,
+            "dataloader": audio.dataloader_speech,
         },
     ),
     "mnist": Workload(

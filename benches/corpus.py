@@ -91,6 +91,29 @@ def photos() -> Path:
     return once(folder / "files", as_files).parent
 
 
+def speech() -> Path:
+    """2,000 FLAC clips of 8 to 16 s at 16 kHz, joined from LibriSpeech's utterances; also as files."""
+    import soundfile
+
+    def table() -> pa.Table:
+        utterances = [soundfile.read(path, dtype="int16")[0] for path in _found("audio/librispeech/**/*.flac")]
+        random, files = np.random.default_rng(0), [io.BytesIO() for _ in range(200)]
+        for file in files:
+            joined = np.concatenate([utterances[nth] for nth in random.integers(0, len(utterances), 12)])
+            soundfile.write(file, joined[: random.integers(8 * 16_000, 16 * 16_000)], 16_000, format="FLAC")
+        rows = np.arange(int(2000 * SCALE))
+        return pa.table({"audio": pa.array([file.getvalue() for file in files]).take(rows % len(files))})
+
+    def as_files(root: Path) -> None:
+        # DALI reads only what is in the folder of a class.
+        (root / "0").mkdir(parents=True)
+        for number, clip in enumerate(mapped(folder)["audio"]):
+            (root / "0" / f"{number}.flac").write_bytes(clip.as_py())
+
+    folder = _stored("speech", table)
+    return once(folder / "files", as_files).parent
+
+
 def digits() -> Path:
     """60,000 digits: MNIST's test set, six times."""
 
