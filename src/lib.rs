@@ -30,6 +30,7 @@
 //! | `base` | Errors, the keyed hash, buffer pools and threads, all rebuilt after a fork |
 //! | `order` | From a position to a row: permutations and selections |
 //! | `cache` | Fingerprints, atomic publishing, locks and the budget |
+//! | `storage` | Objects in S3 and other stores: listing, ranged reads through the cache, uploads |
 //! | `ops` | Kernels, and the adapter that makes a kernel a DataFusion UDF |
 //! | `device` | Pinned memory, the upload and the GPU's kernels |
 //! | `format` | A source for each format, the gather kernel, and the writers |
@@ -50,6 +51,7 @@ mod loader;
 mod ops;
 mod order;
 mod plan;
+mod storage;
 
 pub use base::error::{Error, ErrorKind, Result};
 pub use datafusion::prelude::{Expr, lit};

@@ -224,9 +224,18 @@ impl Dataset {
         wrap(self.0.repeat(count))
     }
 
-    #[pyo3(signature = (length, shift, mode = "split", pad_id = 0, overflow = "error"))]
-    fn pack(&self, length: usize, shift: bool, mode: &str, pad_id: i64, overflow: &str) -> PyResult<Self> {
-        wrap(self.0.pack(options::for_packing(Packing::new(length).shift(shift).pad_id(pad_id), mode, overflow)?))
+    #[pyo3(signature = (length, shift, mode = "split", pad_id = 0, overflow = "error", counts = None))]
+    fn pack(
+        &self,
+        length: usize,
+        shift: bool,
+        mode: &str,
+        pad_id: i64,
+        overflow: &str,
+        counts: Option<&str>,
+    ) -> PyResult<Self> {
+        let packing = options::for_packing(Packing::new(length).shift(shift).pad_id(pad_id), mode, overflow)?;
+        wrap(counts.map_or_else(|| self.0.pack(packing), |counts| self.0.pack_counted(packing, counts)))
     }
 
     #[allow(clippy::too_many_arguments, reason = "they are the keyword arguments of the public verb")]

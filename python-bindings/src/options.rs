@@ -51,6 +51,11 @@ pub(crate) fn for_opening(keywords: Keywords) -> PyResult<OpenOptions> {
             "images" => options.images(value.extract::<std::path::PathBuf>()?),
             "per_file" => options.per_file(value.extract()?),
             "arrays" => options.arrays(value.extract::<Vec<String>>()?),
+            "mmap" => options.mmap(value.extract()?),
+            "storage_options" => value
+                .extract::<Vec<(String, String)>>()?
+                .into_iter()
+                .fold(options, |all, (name, own)| all.storage_option(name, own)),
             "field" => options.field(value.extract::<String>()?),
             _ => return Err(unknown(&name)),
         })
@@ -64,6 +69,10 @@ pub(crate) fn for_writing(format: &str, keywords: Keywords) -> PyResult<WriteOpt
             "max_file_size" => options.max_file_size(parse_bytes(&value.extract::<String>()?).or_raise()?),
             "separator" => options.separator(character(&name, &value)?),
             "on_error" => options.skip_bad_rows(value.eq("skip")?),
+            "storage_options" => value
+                .extract::<Vec<(String, String)>>()?
+                .into_iter()
+                .fold(options, |all, (name, own)| all.storage_option(name, own)),
             "escape_formulas" => options.escape_formulas(value.extract()?),
             _ => return Err(unknown(&name)),
         })

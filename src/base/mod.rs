@@ -3,6 +3,7 @@
 pub(crate) mod buffers;
 pub(crate) mod error;
 pub(crate) mod hash;
+pub(crate) mod hub;
 pub(crate) mod interrupt;
 pub(crate) mod notice;
 pub(crate) mod process;

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
+use super::blocks::{remove_block, survey_blocks};
 use super::joint::PARTS;
 use super::lock::Exclusive;
 use super::store::{Cache, DRAFT, LOCK, MARKER, TEMPORARY};
@@ -41,7 +42,7 @@ pub(crate) fn survey(cache: &Cache) -> Vec<Stored> {
 }
 
 /// The stated limit, else half of the space that the cache could take on its disk.
-fn limit(cache: &Cache, stored: u64) -> u64 {
+pub(super) fn limit(cache: &Cache, stored: u64) -> u64 {
     cache.limit.unwrap_or_else(|| (cache.folder.ancestors().find_map(free_bytes).unwrap_or(0) + stored) / 2)
 }
 
@@ -81,17 +82,31 @@ pub(super) fn room(cache: &Cache) -> u64 {
 }
 
 /// Evicts until `wanted` more bytes fit, as far as possible. Returns the bytes free, and the limit.
+///
+/// A corpus that streams through must not push out all that took long to compute, so remote blocks give way first,
+/// down to half of the limit.
 pub(super) fn make_room(cache: &Cache, wanted: u64) -> (u64, u64) {
-    let mut stored = survey(cache);
-    let mut total = stored.iter().map(|entry| entry.bytes).sum();
-    let limit = limit(cache, total);
+    let (mut stored, mut blocks) = (survey(cache), survey_blocks(cache));
+    let sum = |all: &[Stored]| all.iter().map(|entry| entry.bytes).sum::<u64>();
+    let (mut of_entries, mut of_blocks) = (sum(&stored), sum(&blocks));
+    let limit = limit(cache, of_entries + of_blocks);
     stored.sort_by_key(|entry| entry.used);
+    blocks.sort_by_key(|block| std::cmp::Reverse(block.used));
+    let mut shrink_blocks = |most: u64| {
+        while let Some(oldest) = blocks.pop_if(|_| of_blocks > most) {
+            remove_block(&oldest.path);
+            of_blocks -= oldest.bytes;
+        }
+        of_blocks
+    };
+    let kept = shrink_blocks(limit.saturating_sub(of_entries + wanted).max(limit / 2));
     for entry in stored {
-        if (entry.used.is_none() || total + wanted > limit) && remove_unless_used(&entry.path) {
-            total -= entry.bytes;
+        if (entry.used.is_none() || of_entries + kept + wanted > limit) && remove_unless_used(&entry.path) {
+            of_entries -= entry.bytes;
         }
     }
-    (limit.saturating_sub(total), limit)
+    let kept = shrink_blocks(limit.saturating_sub(of_entries + wanted));
+    (limit.saturating_sub(of_entries + kept), limit)
 }
 
 /// What one draft may write before it has to look at the whole cache again.

@@ -4,6 +4,7 @@
 //! its readers a shared one, so a killed builder blocks nobody and eviction passes over what is in use.
 
 mod blob;
+mod blocks;
 mod budget;
 mod fingerprint;
 mod joint;
@@ -11,6 +12,7 @@ mod lock;
 mod store;
 
 pub(crate) use blob::{BlobWriter, cached_blob};
+pub(crate) use blocks::{BlockStore, Blocks, remove_block, survey_blocks};
 pub(crate) use budget::{Stored, remove_unless_used, survey};
 pub(crate) use fingerprint::{Fingerprint, Fingerprinter};
 pub(crate) use joint::{Joint, PartLock, Turn, pause};

@@ -44,6 +44,10 @@ impl Cache {
         self.folder.parent().unwrap_or(&self.folder)
     }
 
+    pub(crate) fn stated_limit(&self) -> Option<u64> {
+        self.limit
+    }
+
     pub(super) fn is_published(&self, key: Fingerprint) -> bool {
         self.path(key).join(MARKER).exists()
     }

@@ -209,6 +209,15 @@ pub(super) struct Reading {
     /// arrow, parquet, csv, json, text, megatron, raw, folder, idx or coco [default: by content and name]
     #[arg(long, help_heading = READING)]
     format: Option<Format>,
+    /// A setting of the store of a URL, such as anonymous=true; give secrets through the environment instead
+    #[arg(long, value_name = "NAME=VALUE", value_parser = setting)]
+    storage_option: Vec<(String, String)>,
+    /// Read local files without mapping them, as on a network file system
+    #[arg(long)]
+    no_mmap: bool,
+    /// Take each NumPy file for one row
+    #[arg(long)]
+    per_file: bool,
     /// The encoding of the text, such as cp1251
     #[arg(long, help_heading = READING)]
     encoding: Option<String>,
@@ -304,6 +313,16 @@ impl Reading {
         let options = self.types.iter().fold(options, |options, (name, own)| options.column_type(name, own.clone()));
         let options = self.dtype.iter().fold(options, OpenOptions::dtype);
         let options = self.images.iter().fold(options, OpenOptions::images);
+        let options =
+            self.storage_option.iter().fold(options, |options, (name, value)| options.storage_option(name, value));
+        let options = if self.no_mmap { options.mmap(false) } else { options };
+        let options = if self.per_file { options.per_file(true) } else { options };
         self.field.iter().fold(options, OpenOptions::field)
     }
+}
+
+fn setting(text: &str) -> Result<(String, String), String> {
+    text.split_once('=')
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or("expected NAME=VALUE".to_owned())
 }

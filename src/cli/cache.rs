@@ -6,7 +6,7 @@ use serde_json::json;
 use super::console::Screen;
 use crate::base::error::Result;
 use crate::base::size::bytes;
-use crate::cache::{Cache, Stored, remove_unless_used, survey};
+use crate::cache::{Cache, Stored, remove_block, remove_unless_used, survey, survey_blocks};
 
 fn total(entries: &[Stored]) -> u64 {
     entries.iter().map(|entry| entry.bytes).sum()
@@ -14,6 +14,10 @@ fn total(entries: &[Stored]) -> u64 {
 
 fn summary(entries: &[Stored]) -> String {
     format!("{} {} ({})", entries.len(), if entries.len() == 1 { "entry" } else { "entries" }, bytes(total(entries)))
+}
+
+fn and_remote(size: u64) -> String {
+    if size == 0 { String::new() } else { format!(" and {} of remote files", bytes(size)) }
 }
 
 pub(super) fn list(screen: &mut Screen) -> Result<()> {
@@ -27,18 +31,21 @@ pub(super) fn list(screen: &mut Screen) -> Result<()> {
         lines += &format!("{:20}  {:>9}  {name}\n", used.as_deref().unwrap_or("temporary"), bytes(entry.bytes));
         listed.push(json!({"name": name, "bytes": entry.bytes, "last_used": used}));
     }
+    let remote = total(&survey_blocks(&cache));
     screen.report(
-        json!({"folder": folder, "bytes": total(&entries), "entries": listed}),
-        format!("{lines}{} in {folder}", summary(&entries)),
+        json!({"folder": folder, "bytes": total(&entries) + remote, "remote_bytes": remote, "entries": listed}),
+        format!("{lines}{}{} in {folder}", summary(&entries), and_remote(remote)),
     )
 }
 
 pub(super) fn clear(screen: &mut Screen) -> Result<()> {
     let (removed, kept): (Vec<_>, Vec<_>) =
         survey(&Cache::from_env()?).into_iter().partition(|entry| remove_unless_used(&entry.path));
+    let blocks = survey_blocks(&Cache::from_env()?);
+    blocks.iter().for_each(|block| remove_block(&block.path));
     let rest = if kept.is_empty() { String::new() } else { format!("; kept {} in use", summary(&kept)) };
     screen.report(
-        json!({"removed": removed.len(), "bytes": total(&removed), "in_use": kept.len()}),
-        format!("Removed {}{rest}", summary(&removed)),
+        json!({"removed": removed.len(), "bytes": total(&removed) + total(&blocks), "in_use": kept.len()}),
+        format!("Removed {}{}{rest}", summary(&removed), and_remote(total(&blocks))),
     )
 }

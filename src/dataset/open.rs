@@ -12,7 +12,7 @@ use crate::format::{self, MemorySource, OpenOptions};
 use crate::plan;
 
 impl Dataset {
-    /// Opens a file, or the files of a folder or glob in sorted order. CSV and JSON are parsed now, once.
+    /// Opens a file, or the files of a folder or glob in sorted order, from a disk or a URL. CSV and JSON are parsed now, once.
     ///
     /// Fails if there is no such file, if one is damaged or cut short, or if their columns conflict.
     pub fn open(source: impl AsRef<Path>) -> Result<Self> {

@@ -127,7 +127,15 @@ impl Dataset {
     /// Adds `position_ids`, which restart at each document and row, and `labels`, which are -100 where a
     /// position restarts. Other columns are dropped. Computed lists are cached, as all lengths are needed.
     pub fn pack(&self, packing: impl Into<Packing>) -> Result<Self> {
-        pack::pack(self.rows("pack")?, packing.into()).map(Self::new)
+        pack::pack(self.rows("pack")?, packing.into(), None).map(Self::new)
+    }
+
+    /// Like [`pack`](Self::pack), where the column `counts` holds each row's number of tokens.
+    ///
+    /// Only that column is read in advance, and the lists are read or computed as they are needed. A row whose count
+    /// is wrong fails when it is read, but one that counts 0 is never read.
+    pub fn pack_counted(&self, packing: impl Into<Packing>, counts: &str) -> Result<Self> {
+        pack::pack(self.rows("pack")?, packing.into(), Some(counts)).map(Self::new)
     }
 
     /// Groups rows into batches. Only verbs that change columns, `limit` and `skip` may follow.

@@ -10,7 +10,8 @@ use crate::format::write::{self, WriteOptions};
 impl Dataset {
     /// Writes epoch 0, and gives the number of rows.
     ///
-    /// The file or folder appears whole or not at all, and may replace one that this dataset reads.
+    /// The file or folder appears whole or not at all, and may replace one that this dataset reads. `path` may
+    /// be a URL of S3, Google Cloud Storage or Azure, where a folder must be new.
     pub fn write(&self, path: impl AsRef<Path>, options: &WriteOptions) -> Result<u64> {
         write::write(path.as_ref(), &self.schema(), &mut self.chunks(Some("Writing"), options.skips_bad_rows)?, options)
     }
@@ -33,5 +34,15 @@ impl Dataset {
     /// Writes CSV with a header. Lists and structs are written as JSON.
     pub fn write_csv(&self, path: impl AsRef<Path>) -> Result<()> {
         self.write(path, &WriteOptions::new(Format::Csv)).map(drop)
+    }
+
+    /// Writes TFRecord: an `Example` for each row, or with lists of lists, a `SequenceExample`.
+    pub fn write_tfrecord(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.write(path, &WriteOptions::new(Format::TfRecord)).map(drop)
+    }
+
+    /// Writes a tar file with a member for each value. The keys are the column `__key__`, or else numbers.
+    pub fn write_webdataset(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.write(path, &WriteOptions::new(Format::WebDataset)).map(drop)
     }
 }

@@ -125,7 +125,8 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
             }
         }
         Verb::Cache { .. } => {
-            story.order.push(format!("cache, in one pass ({}):", readiness(plan, step)?));
+            let over = if is_remote(plan) { " that fetches all the rows first" } else { "" };
+            story.order.push(format!("cache, in one pass{over} ({}):", readiness(plan, step)?));
             story.order.extend(indented(std::mem::take(&mut story.work)));
             story.work = names().map(|name| format!("read {name}: mapped from the cache")).collect();
         }
@@ -142,11 +143,13 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
             } else {
                 "placed by an index of the lengths"
             };
+            story.order.extend(tell_counting(&step.inputs[1])?);
             story.order.push(format!("pack into rows of {}, {how}", packing.length));
             story.work.push(format!("cut and join into {}", names().collect::<Vec<_>>().join(", ")));
         }
         Verb::Batch(batching) => {
             let short = if batching.drop_last { ", dropping a short last one" } else { "" };
+            story.order.extend(step.inputs.get(1).map(tell_counting).transpose()?.into_iter().flatten());
             story.order.push(match &batching.by_tokens {
                 Some((column, budget)) => {
                     format!("batch rows of like length in {column}, up to {} at a time", counted(*budget, "token"))
@@ -162,6 +165,30 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
         }
     }
     Ok(story)
+}
+
+/// Whether the rows of `plan` are fetched from a store when they are read.
+fn is_remote(plan: &LogicalPlan) -> bool {
+    let is_stored =
+        |input: &LogicalPlan| matches!(view(input), Ok(Operation::Step(Step { verb: Verb::Cache { .. }, .. })));
+    match view(plan) {
+        Ok(Operation::Scan(source)) => source.is_remote(),
+        _ => plan.inputs().into_iter().any(|input| !is_stored(input) && is_remote(input)),
+    }
+}
+
+/// The passes over remote data that it takes to know every length. Those over local data are too quick to mention.
+fn tell_counting(lengths: &LogicalPlan) -> Result<Vec<String>> {
+    let Ok(Operation::Step(step @ Step { verb: Verb::Lengths, .. })) = view(lengths) else {
+        return Ok(lengths.inputs().into_iter().map(tell_counting).collect::<Result<Vec<_>>>()?.concat());
+    };
+    if !is_remote(lengths) || passes::with_known_lengths(step.input()).is_some() {
+        return Ok(Vec::new());
+    }
+    let mut work = tell(step.input(), &[0], Demand::ALL)?.work;
+    work.retain(|line| line.trim_start().starts_with("read "));
+    let title = format!("count tokens, in one pass that fetches all of this first ({}):", readiness(lengths, step)?);
+    Ok([vec![title], indented(work)].concat())
 }
 
 fn tell_filters(plan: &LogicalPlan, columns: &[usize], demand: Demand, when: &str) -> Result<Story> {

@@ -42,6 +42,7 @@ impl Leaf {
             cost.either(Cost {
                 stage_rows: Some((ahead.share * len as f64) as u64),
                 stage_decodes: ahead.decodes,
+                is_remote: ahead.is_remote,
                 ..plain
             })
         });

@@ -32,10 +32,20 @@ pub(crate) struct Cost {
     pub(crate) stage_decodes: bool,
     /// Whether the rows of one batch are shared out among the threads.
     pub(crate) is_shared: bool,
+    pub(crate) is_remote: bool,
+    /// If remote rows are shuffled within windows, how many positions one has. It is best fetched at once.
+    pub(crate) window: Option<f64>,
 }
 
 impl Cost {
-    pub(super) const LEAST: Self = Self { row_bytes: 1.0, stage_rows: None, stage_decodes: false, is_shared: false };
+    pub(super) const LEAST: Self = Self {
+        row_bytes: 1.0,
+        stage_rows: None,
+        stage_decodes: false,
+        is_shared: false,
+        is_remote: false,
+        window: None,
+    };
 
     /// For a node that reads from one or the other.
     pub(super) fn either(self, other: Self) -> Self {
@@ -44,6 +54,8 @@ impl Cost {
             stage_rows: self.stage_rows.into_iter().chain(other.stage_rows).min(),
             stage_decodes: self.stage_decodes || other.stage_decodes,
             is_shared: self.is_shared || other.is_shared,
+            is_remote: self.is_remote || other.is_remote,
+            window: self.window.into_iter().chain(other.window).reduce(f64::min),
         }
     }
 }

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, AsArray, FixedSizeListArray, Int64Array, RecordBatc
 use arrow::datatypes::{DataType, Field, Int32Type, Int64Type, SchemaRef};
 
 use super::lengths::Bins;
-use super::node::{Cost, Node, Staged, Times, Visit};
+use super::node::{Cost, Node, Staged, Times, Visit, blame};
 use super::pack_index::{PackIndex, Piece, lengths_at};
 use crate::base::buffers::Pooled;
 use crate::base::error::{Error, Result};
@@ -18,6 +18,7 @@ use crate::order::Slot;
 use crate::plan::batch::padding;
 use crate::plan::pack::{IGNORED, LABELS, POSITION_IDS, Packing, item_of, label_source, padded_column};
 
+const COUNTED_WRONG: &str = "a document's length is not its count; correct the column of counts, or clear the cache";
 /// A document this many rows long is read by itself, which needs no copy of the part that is not wanted.
 const LONG: usize = 8;
 
@@ -95,8 +96,12 @@ impl Pack {
             let documents = self.lists.fetch(&group.iter().map(|piece| piece.document).collect::<Vec<_>>(), staged)?;
             for (column, slices) in documents.columns().iter().zip(&mut slices) {
                 let lists = Lists::new(column)?;
-                if group.iter().enumerate().any(|(row, piece)| lists.range(row).len() != piece.document_len) {
-                    return Err(Error::data("a document's length differs from when it was counted; clear the cache"));
+                if let Some(row) = (0..group.len()).find(|&row| lists.range(row).len() != group[row].document_len) {
+                    return Err(blame(
+                        &*self.lists,
+                        &[group[row].document],
+                        Error::data(COUNTED_WRONG).at_element(0, 1),
+                    ));
                 }
                 let place = |(row, piece): (usize, &Piece)| {
                     lists.start(row) + piece.items.start..lists.start(row) + piece.items.end
@@ -215,7 +220,12 @@ impl Node for Pack {
     fn cost(&self) -> Cost {
         let (below, documents_per_row) = (self.lists.cost(), self.lists.len().max(1) as f64 / self.len.max(1) as f64);
         let stage_rows = below.stage_rows.map(|documents| (documents as f64 / documents_per_row) as u64);
-        Cost { row_bytes: (below.row_bytes * documents_per_row).max(self.packing.length as f64), stage_rows, ..below }
+        Cost {
+            row_bytes: (below.row_bytes * documents_per_row).max(self.packing.length as f64),
+            stage_rows,
+            window: below.window.map(|documents| documents / documents_per_row),
+            ..below
+        }
     }
 
     fn fetch(&self, slots: &[Slot], staged: &Staged) -> Result<RecordBatch> {

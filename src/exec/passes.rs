@@ -44,8 +44,8 @@ pub(super) fn count(plan: &LogicalPlan, input: &LogicalPlan) -> Result<Arc<dyn S
     let rows = lower(input, &[], Demand::ALL)?.len();
     let blob = cached_blob(key(plan)?, 4 * rows, |blob| {
         blob.keep_if_costly();
-        match input.inputs().first().and_then(|lists| stored_lists(lists)).and_then(|source| source.list_lengths()) {
-            Some(known) => blob.write(known?.to_byte_slice())?,
+        match with_known_lengths(input) {
+            Some((source, column)) => blob.write(source.list_lengths(column)?.to_byte_slice())?,
             None => stream(input, Some("Counting tokens"))?
                 .try_for_each(|batch| blob.write(batch?.column(0).as_primitive::<UInt32Type>().values().inner()))?,
         }
@@ -55,6 +55,24 @@ pub(super) fn count(plan: &LogicalPlan, input: &LogicalPlan) -> Result<Arc<dyn S
     let (schema, lengths) = (schema_of(plan), UInt32Array::new(blob.into(), None).slice(0, rows as usize));
     let batch = arrays::batch(&schema, vec![Arc::new(lengths)], rows as usize)?;
     Ok(Arc::new(MemorySource::new(schema, vec![batch])?))
+}
+
+/// The source and its column, if `counts` counts the items of one whose lengths are stored.
+pub(super) fn with_known_lengths(counts: &LogicalPlan) -> Option<(&Arc<dyn Source>, usize)> {
+    let Operation::Project(projection) = view(counts).ok()? else { return None };
+    let Expr::ScalarFunction(call) = &projection.expr[0] else { return None };
+    let [Expr::Column(column)] = &call.args[..] else { return None };
+    let (mut plan, mut name) = (&*projection.input, &column.name);
+    loop {
+        let index = schema_of(plan).index_of(name).ok()?;
+        match view(plan).ok()? {
+            Operation::Scan(source) => return source.knows_lengths(index).then_some((source, index)),
+            Operation::Project(own) if let Expr::Column(below) = &own.expr[index] => {
+                (plan, name) = (&own.input, &below.name)
+            }
+            _ => return None,
+        }
+    }
 }
 
 /// The source under `plan`, if that only passes its columns on.

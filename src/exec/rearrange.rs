@@ -99,7 +99,13 @@ impl Node for Rearranged {
     }
 
     fn cost(&self) -> Cost {
-        self.input.cost()
+        let below = self.input.cost();
+        let window = match self.mapping {
+            Mapping::Shuffle { order, .. } => order.window_rows().filter(|_| below.is_remote).map(|rows| rows as f64),
+            Mapping::Shard { count, .. } => below.window.map(|rows| rows / count as f64),
+            _ => below.window,
+        };
+        Cost { window, ..below }
     }
 
     fn fetch(&self, slots: &[Slot], staged: &Staged) -> Result<RecordBatch> {

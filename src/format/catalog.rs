@@ -21,9 +21,11 @@ use crate::base::interrupt;
 use crate::base::notice::Progress;
 use crate::cache::{BlobWriter, Fingerprinter, cached_blob};
 use crate::order::Starts;
+use crate::storage::at_once;
 
 /// With fewer chunks and files, reading the files again is as quick as reading an index.
 const WORTH_KEEPING: usize = 256;
+const REMOTE_FILES_AT_ONCE: usize = 128;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Summary {
@@ -120,11 +122,14 @@ fn without_conflicts(schema: &Schema, other: &Schema, is_empty: impl Fn(&String)
 
 type AddFile = fn(&Buffer, &mut CatalogBuilder) -> Result<()>;
 
+/// Gives a file with at least the bytes that [`AddFile`] looks at.
+type Glance = fn(&Files, usize) -> Result<Buffer>;
+
 impl Catalog {
-    pub(super) fn open(files: impl Into<Arc<Files>>, format: &str, add_file: AddFile) -> Result<Self> {
+    pub(super) fn open(files: impl Into<Arc<Files>>, format: &str, glance: Glance, add_file: AddFile) -> Result<Self> {
         let files = files.into();
         let key = Fingerprinter::new("catalog").bytes(format).part(files.fingerprint()).finish();
-        let blob = cached_blob(key, 0, |blob| build(&files, add_file, blob))?;
+        let blob = cached_blob(key, 0, |blob| build(&files, glance, add_file, blob))?;
         Self::decode(files, &blob).ok_or_else(|| Error::data("a cached index is damaged; clear the cache"))
     }
 
@@ -167,7 +172,7 @@ impl Catalog {
     }
 }
 
-fn build(files: &Files, add_file: AddFile, blob: &mut BlobWriter) -> Result<()> {
+fn build(files: &Files, glance: Glance, add_file: AddFile, blob: &mut BlobWriter) -> Result<()> {
     let mut builder = CatalogBuilder {
         summary: Summary::default(),
         file: 0,
@@ -178,11 +183,15 @@ fn build(files: &Files, add_file: AddFile, blob: &mut BlobWriter) -> Result<()> 
         blob,
     };
     let (mut chunks, progress) = (vec![0], Progress::new("Indexing files", files.len() as u64));
-    for file in 0..files.len() {
-        builder.file = file;
-        catching(Error::data, || add_file(&files.bytes(file)?, &mut builder)).in_file(files.path(file))?;
-        chunks.push(builder.summary.chunks as u64);
-        progress.advance(1);
+    let (all, is_remote) = ((0..files.len()).collect::<Vec<_>>(), files.is_remote());
+    for some in all.chunks(if is_remote { REMOTE_FILES_AT_ONCE } else { 1 }) {
+        let glance = |file: usize| catching(Error::data, || glance(files, file)).in_file(files.path(file));
+        for (&file, bytes) in some.iter().zip(at_once(some.to_vec(), glance)?) {
+            builder.file = file;
+            catching(Error::data, || add_file(&bytes, &mut builder)).in_file(files.path(file))?;
+            chunks.push(builder.summary.chunks as u64);
+            progress.advance(1);
+        }
     }
     let CatalogBuilder { mut summary, schema, rows, blob, .. } = builder;
     let mut tracker = DictionaryTracker::new(false);
@@ -190,7 +199,7 @@ fn build(files: &Files, add_file: AddFile, blob: &mut BlobWriter) -> Result<()> 
     summary.schema =
         IpcSchemaEncoder::new().with_dictionary_tracker(&mut tracker).schema_to_fb(&schema).finished_data().to_vec();
     let json = serde_json::to_vec(&summary).map_err(Error::internal)?;
-    if summary.chunks >= WORTH_KEEPING || files.len() >= WORTH_KEEPING {
+    if is_remote || summary.chunks >= WORTH_KEEPING || files.len() >= WORTH_KEEPING {
         blob.keep();
     }
     blob.write_words(&rows)?;

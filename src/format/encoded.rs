@@ -17,6 +17,7 @@ use crate::base::workers::Workers;
 use crate::base::{interrupt, notice, size};
 use crate::cache::{Cache, Entry, Fingerprint, Fingerprinter};
 use crate::order::Starts;
+use crate::storage::at_once;
 
 /// Less than this is decoded into memory, and leaves nothing in the cache.
 const SMALL: u64 = 16_000_000;
@@ -42,6 +43,19 @@ pub(super) trait Decoder: Send + Sync + 'static {
 
     /// Gives `sink` the values of `ranges` of one chunk, in pieces of modest size. The ranges ascend.
     fn decode(&self, chunk: usize, column: usize, ranges: &[Range<u64>], sink: Sink) -> Result<()>;
+
+    /// The bytes of its file that `decode` will read, if that is not mapped. With `goes_on`, later rows will follow.
+    fn spans(&self, _chunk: usize, _column: usize, _ranges: &[Range<u64>], _goes_on: bool) -> Result<Vec<Range<u64>>> {
+        Ok(Vec::new())
+    }
+
+    fn knows_lengths(&self, _column: usize) -> bool {
+        false
+    }
+
+    fn list_lengths(&self, _column: usize) -> Result<Vec<u32>> {
+        Err(Error::internal("the lengths are not known"))
+    }
 
     /// How many bytes have to be decoded to reach a row, going by `_typical_row`.
     fn unit_bytes(&self, column: usize, _typical_row: u64) -> Result<u64> {
@@ -72,13 +86,36 @@ pub(super) trait Decoder: Send + Sync + 'static {
     }
 }
 
+/// `ranges` of the whole table, as those of each chunk.
+fn by_chunk(catalog: &Catalog, ranges: &[Range<u64>]) -> Vec<(usize, Vec<Range<u64>>)> {
+    let pieces: Vec<_> = ranges.iter().flat_map(|range| catalog.rows.split(range.clone())).collect();
+    pieces
+        .chunk_by(|a, b| a.0 == b.0)
+        .map(|same| (same[0].0, same.iter().map(|piece| piece.1.clone()).collect()))
+        .collect()
+}
+
+/// Fetches all at once what decoding `ranges` of a remote table would fetch bit by bit.
+pub(super) fn fetch_ahead(decoder: &impl Decoder, column: usize, ranges: &[Range<u64>], goes_on: bool) -> Result<()> {
+    let catalog = decoder.catalog();
+    if !catalog.files.is_remote() {
+        return Ok(());
+    }
+    let spans = |(chunk, ranges): (usize, Vec<_>)| {
+        let file = catalog.file_of(chunk).0;
+        let spans = catching(Error::data, || decoder.spans(chunk, column, &ranges, goes_on));
+        let spans = spans
+            .map_err(|error| error.in_column(catalog.schema.field(column).name()))
+            .in_file(catalog.files.path(file))?;
+        Ok(spans.into_iter().map(|span| (file, span)).collect::<Vec<_>>())
+    };
+    catalog.files.prefetch(at_once(by_chunk(catalog, ranges), spans)?.concat())
+}
+
 /// Decodes `ranges` of the whole table, which ascend. Errors and panics name the file and the column.
 pub(super) fn decode(decoder: &impl Decoder, column: usize, ranges: &[Range<u64>], sink: Sink) -> Result<()> {
     let catalog = decoder.catalog();
-    let pieces: Vec<_> = ranges.iter().flat_map(|range| catalog.rows.split(range.clone())).collect();
-    for same_chunk in pieces.chunk_by(|a, b| a.0 == b.0) {
-        let (chunk, ranges): (usize, Vec<_>) =
-            (same_chunk[0].0, same_chunk.iter().map(|piece| piece.1.clone()).collect());
+    for (chunk, ranges) in by_chunk(catalog, ranges) {
         let mut missing: u64 = ranges.iter().map(|range| range.end - range.start).sum();
         let mut counting = |array: ArrayRef| {
             interrupt::check_cancelled()?;
@@ -107,6 +144,8 @@ pub(super) fn decode_all(decoder: &impl Decoder, column: usize, ranges: &[Range<
 enum Method {
     Mapped,
     InOrder,
+    /// Remote data is fetched and decoded a window of this many rows at a time.
+    ByWindow(u64),
     /// A unit for each row, of this many bytes.
     RowByRow(u64),
     IntoMemory,
@@ -173,6 +212,9 @@ impl<D: Decoder> Encoded<D> {
             if demand.access == Access::Sequential {
                 return Ok(Method::InOrder);
             }
+            if let (Access::Windowed(rows), true) = (demand.access, self.is_remote()) {
+                return Ok(Method::ByWindow(rows.min(self.len())));
+            }
             let Some(middle) = self.wanted().middle() else { return Ok(Method::InOrder) };
             let (bytes, unit) = (self.wanted_bytes(column), self.0.unit_bytes(column, middle)?);
             let (row_bytes, few_rows) = (self.row_bytes(column), demand.rows.saturating_mul(unit) < bytes / 2);
@@ -221,7 +263,10 @@ impl<D: Decoder> Encoded<D> {
 
     fn decode_into_memory(&self, column: usize) -> Result<Arc<dyn Reader>> {
         let (decoder, rows) = (Arc::clone(&self.0), self.wanted());
-        let arrays = Workers::new(None)?.run(move || decode_all(&*decoder, column, &rows.ranges))?;
+        let arrays = Workers::new(None)?.run(move || {
+            fetch_ahead(&*decoder, column, &rows.ranges, true)
+                .and_then(|()| decode_all(&*decoder, column, &rows.ranges))
+        })?;
         Ok(self.addressed(Arc::new(MemoryColumn::new(self.schema().field(column).data_type(), arrays))))
     }
 
@@ -234,7 +279,9 @@ impl<D: Decoder> Encoded<D> {
             parts: stored::parts(0..wanted.len(), self.row_bytes(column)),
         };
         let source = stored::build_once(self.cache_key(column), task, move |rows, sink| {
-            decode(&*decoder, column, &wanted.ranges_of(rows), &mut |array| {
+            let ranges = wanted.ranges_of(rows);
+            fetch_ahead(&*decoder, column, &ranges, true)?;
+            decode(&*decoder, column, &ranges, &mut |array| {
                 let len = array.len();
                 sink(arrays::batch(&schema, vec![array], len)?, len as u64)
             })
@@ -285,23 +332,36 @@ impl<D: Decoder> Source for Encoded<D> {
     fn explain(&self, columns: &[usize], demand: Demand) -> Result<Vec<String>> {
         let describe = |(method, &column): (Method, &usize)| {
             let bytes = size::bytes(self.column_bytes(column));
-            match method {
-                Method::Mapped => format!("mapped, {bytes}"),
-                Method::InOrder => format!("in place, in order, {bytes}"),
-                Method::RowByRow(unit) => format!("in place, decoding about {} for each row", size::bytes(unit)),
-                Method::IntoMemory => format!("decoded once into memory, {bytes}"),
-                Method::IntoCache(None) => format!("decoded once into the cache, {bytes} (not there yet)"),
-                Method::IntoCache(Some(_)) => format!("decoded once into the cache, {bytes} (already there)"),
-                Method::Lookahead { share, waste } => format!(
-                    "in place, with a look-ahead of {}, decoding about {waste:.0} times the bytes delivered",
-                    size::counted((share * self.len() as f64) as u64, "row")
-                ),
-                Method::Shortcut(Shortcut { name, bytes_per_row, index_bytes }) => format!(
-                    "in place, by {name}, decoding about {} for each row, with an index of {}",
-                    size::bytes(bytes_per_row),
-                    size::bytes(index_bytes)
-                ),
-            }
+            let fetched = match method {
+                _ if !self.is_remote() => "",
+                Method::IntoMemory | Method::IntoCache(None) => "all fetched first, and ",
+                Method::IntoCache(Some(_)) => "",
+                _ => "fetched in ranges, ",
+            };
+            fetched.to_owned()
+                + &match method {
+                    Method::ByWindow(rows) => {
+                        format!(
+                            "and decoded a window at a time, {} of {bytes}",
+                            size::bytes((rows as f64 * self.row_bytes(column)) as u64)
+                        )
+                    }
+                    Method::Mapped => format!("mapped, {bytes}"),
+                    Method::InOrder => format!("in place, in order, {bytes}"),
+                    Method::RowByRow(unit) => format!("in place, decoding about {} for each row", size::bytes(unit)),
+                    Method::IntoMemory => format!("decoded once into memory, {bytes}"),
+                    Method::IntoCache(None) => format!("decoded once into the cache, {bytes} (not there yet)"),
+                    Method::IntoCache(Some(_)) => format!("decoded once into the cache, {bytes} (already there)"),
+                    Method::Lookahead { share, waste } => format!(
+                        "in place, with a look-ahead of {}, decoding about {waste:.0} times the bytes delivered",
+                        size::counted((share * self.len() as f64) as u64, "row")
+                    ),
+                    Method::Shortcut(Shortcut { name, bytes_per_row, index_bytes }) => format!(
+                        "in place, by {name}, decoding about {} for each row, with an index of {}",
+                        size::bytes(bytes_per_row),
+                        size::bytes(index_bytes)
+                    ),
+                }
         };
         Ok(self.choose(columns, demand)?.into_iter().zip(columns).map(describe).collect())
     }
@@ -309,11 +369,13 @@ impl<D: Decoder> Source for Encoded<D> {
     fn readers(self: Arc<Self>, columns: &[usize], demand: Demand) -> Result<Vec<Arc<dyn Reader>>> {
         let total: u64 = columns.iter().map(|&column| self.column_bytes(column)).sum();
         let modest_share = (demand.prefetch_bytes / 4) as f64 / (total + 32 * self.len()).max(1) as f64;
+        let goes_on = demand.access == Access::Sequential && demand.rows >= self.len() / 2;
         let reader = |(method, &column): (Method, &usize)| {
-            let in_place = |share| Ok(Arc::new(InPlace { decoder: Arc::clone(&self.0), column, share }) as _);
+            let in_place = |share| Ok(Arc::new(InPlace { decoder: Arc::clone(&self.0), column, share, goes_on }) as _);
             match method {
                 Method::Mapped => self.0.own_reader(column, demand),
                 Method::InOrder | Method::RowByRow(_) => in_place(modest_share),
+                Method::ByWindow(rows) => in_place(rows as f64 / self.len().max(1) as f64),
                 Method::IntoMemory => self.decode_into_memory(column),
                 Method::IntoCache(_held) => self.decode_into_cache(column, demand),
                 Method::Lookahead { share, waste } => {
@@ -329,8 +391,20 @@ impl<D: Decoder> Source for Encoded<D> {
         self.choose(columns, demand)?.into_iter().zip(columns).map(reader).collect()
     }
 
+    fn is_remote(&self) -> bool {
+        self.0.catalog().files.is_remote()
+    }
+
+    fn knows_lengths(&self, column: usize) -> bool {
+        self.0.knows_lengths(column)
+    }
+
+    fn list_lengths(&self, column: usize) -> Result<Vec<u32>> {
+        self.0.list_lengths(column)
+    }
+
     fn dictionary_scan(&self, column: usize) -> Option<DictionaryScan> {
-        self.0.dictionary_scan(column)
+        (!self.is_remote()).then(|| self.0.dictionary_scan(column))?
     }
 
     fn within(&self, rows: Vec<Range<u64>>) -> Option<Arc<dyn Source>> {

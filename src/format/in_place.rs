@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use rayon::prelude::*;
 
-use super::encoded::{Decoder, decode_all};
+use super::encoded::{Decoder, decode_all, fetch_ahead};
 use super::memory::MemoryColumn;
 use super::{Lookahead, Reader};
 use crate::base::error::Result;
@@ -17,16 +17,21 @@ pub(super) struct InPlace<D> {
     pub(super) column: usize,
     /// The share of the rows to stage at once.
     pub(super) share: f64,
+    /// Whether most of the rows will be read, in their order.
+    pub(super) goes_on: bool,
+}
+
+fn ranges_of(rows: &[u64]) -> Vec<Range<u64>> {
+    rows.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[0] + run.len() as u64).collect()
 }
 
 impl<D: Decoder> InPlace<D> {
     fn decode(&self, rows: Arc<[u64]>, pieces: usize) -> Result<Decoded> {
         let job = Membership::current();
-        let decode = |rows: &[u64]| {
-            let adjacent = rows.chunk_by(|a, b| a + 1 == *b);
-            let ranges: Vec<Range<u64>> = adjacent.map(|run| run[0]..run[0] + run.len() as u64).collect();
-            job.run(|| decode_all(&*self.decoder, self.column, &ranges))
-        };
+        if self.decoder.catalog().files.is_remote() {
+            fetch_ahead(&*self.decoder, self.column, &ranges_of(&rows), self.goes_on)?;
+        }
+        let decode = |rows: &[u64]| job.run(|| decode_all(&*self.decoder, self.column, &ranges_of(rows)));
         let arrays = match pieces {
             1 => decode(&rows)?,
             _ => rows.par_chunks(rows.len().div_ceil(pieces)).map(decode).collect::<Result<Vec<_>>>()?.concat(),
@@ -45,11 +50,13 @@ impl<D: Decoder> Reader for InPlace<D> {
     }
 
     fn scan(&self, rows: Range<u64>) -> Result<Vec<ArrayRef>> {
-        decode_all(&*self.decoder, self.column, &[rows])
+        let ranges = [rows];
+        fetch_ahead(&*self.decoder, self.column, &ranges, self.goes_on)?;
+        decode_all(&*self.decoder, self.column, &ranges)
     }
 
     fn lookahead(&self) -> Option<Lookahead> {
-        Some(Lookahead { share: self.share, decodes: true })
+        Some(Lookahead { share: self.share, decodes: true, is_remote: self.decoder.catalog().files.is_remote() })
     }
 
     fn stage(self: Arc<Self>, rows: &Arc<[u64]>, pieces: usize) -> Result<Option<Arc<dyn Reader>>> {

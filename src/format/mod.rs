@@ -20,6 +20,7 @@ mod parsed;
 mod partitions;
 mod plain;
 mod preview;
+mod records;
 pub(crate) mod schema;
 mod source;
 pub(crate) mod stored;

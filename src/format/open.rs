@@ -1,17 +1,17 @@
 //! The formats, and how a file's format is recognised.
 
+use std::collections::HashSet;
 use std::fmt;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
 use super::files::Files;
 use super::listing::{Listed, list};
-use super::{OpenOptions, Source, ipc, media, numpy, parquet, parsed, partitions, plain, text, tokens};
+use super::{OpenOptions, Source, ipc, media, numpy, parquet, parsed, partitions, plain, records, text, tokens};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::base::{notice, size};
+use crate::storage::{Storage, shown};
 
 /// A kind of file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +39,18 @@ pub enum Format {
     Coco,
     /// NumPy's `.npy` and `.npz`: a column for each array, with its rows along the first axis.
     Numpy,
+    /// TensorFlow's records: a column for each feature of an `Example` or a `SequenceExample`.
+    TfRecord,
+    /// Tar files of samples: `__key__`, and a column for each ending of the members' names.
+    WebDataset,
+    /// MXNet's records: `id`, `label` and `image`.
+    RecordIo,
+    /// An LMDB database: `key`, and `value` or what Caffe or Caffe2 keep in it.
+    Lmdb,
+    /// MindSpore's records.
+    MindRecord,
+    /// The folder of a MosaicML streaming dataset.
+    Mds,
 }
 
 type Opened = Result<Arc<dyn Source>>;
@@ -59,7 +71,7 @@ struct Known {
     open: Opener,
 }
 
-const FORMATS: [Format; 11] = [
+const FORMATS: [Format; 17] = [
     Format::Arrow,
     Format::Parquet,
     Format::Csv,
@@ -71,13 +83,28 @@ const FORMATS: [Format; 11] = [
     Format::Idx,
     Format::Coco,
     Format::Numpy,
+    Format::TfRecord,
+    Format::WebDataset,
+    Format::RecordIo,
+    Format::Lmdb,
+    Format::MindRecord,
+    Format::Mds,
 ];
-const BINARY: u8 = 4;
+const BINARY: u8 = 5;
 
 impl Format {
     fn known(self) -> Known {
         let listing = |name, open| Known { name, extensions: &[], magic: &[], rank: 0, open: Opener::Listing(open) };
+        let records =
+            |name, extensions, open| Known { name, extensions, magic: &[], rank: BINARY, open: Opener::Files(open) };
         match self {
+            Self::TfRecord => records("tfrecord", &["tfrecord", "tfrecords", "tfrec", "tfr"], records::tfrecord::open),
+            // One archive beside a table is what that was unpacked from.
+            Self::WebDataset => Known { rank: 2, ..records("webdataset", &["tar", "tgz"], records::webdataset::open) },
+            Self::RecordIo => records("recordio", &["rec"], records::recordio::open),
+            Self::Lmdb => records("lmdb", &["mdb", "lmdb"], records::lmdb::open),
+            Self::MindRecord => records("mindrecord", &["mindrecord"], records::mindrecord::open),
+            Self::Mds => listing("mds", records::mds::open),
             Self::Folder => listing("folder", media::folder::open),
             Self::Idx => listing("idx", media::idx::open),
             Self::Coco => listing("coco", media::coco::open),
@@ -99,14 +126,14 @@ impl Format {
                 name: "csv",
                 extensions: &["csv", "tsv", "tab", "psv"],
                 magic: &[],
-                rank: 2,
+                rank: 3,
                 open: Opener::Files(parsed::csv::open),
             },
             Self::Json => Known {
                 name: "json",
                 extensions: &["jsonl", "json", "ndjson"],
                 magic: &[],
-                rank: 2,
+                rank: 3,
                 open: Opener::Files(parsed::json::open),
             },
             Self::Megatron => Known {
@@ -142,7 +169,10 @@ impl Format {
         let name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
         let inner = [".gz", ".gzip", ".zst", ".zstd"].iter().find_map(|suffix| name.strip_suffix(suffix));
         let (_, extension) = inner.unwrap_or(&name).rsplit_once('.')?;
-        FORMATS.into_iter().find(|format| format.known().extensions.contains(&extension))
+        FORMATS
+            .into_iter()
+            .find(|format| format.known().extensions.contains(&extension))
+            .or_else(|| records::by_name(inner.unwrap_or(&name)))
     }
 
     pub(super) fn extension(self) -> &'static str {
@@ -171,45 +201,72 @@ impl FromStr for Format {
 }
 
 fn by_content(file: &Listed, named: Option<Format>) -> Result<Option<Format>> {
-    let mut start = Vec::new();
     let may_be_json = named.is_none() && !file.in_folder;
-    // Opening a pipe would wait for its writer.
-    if file.path.is_file() {
-        let wanted = if may_be_json { 256 << 10 } else { 8 };
-        File::open(&file.path).and_then(|file| file.take(wanted).read_to_end(&mut start)).in_file(&file.path)?;
-    }
+    let start = file.start(if may_be_json { 256 << 10 } else { 4 << 10 })?;
     let marked = FORMATS.into_iter().find(|format| format.known().magic.iter().any(|magic| start.starts_with(magic)));
+    let (of_records, text) = (records::by_content(&start), plain::head(start));
     let is_json = || {
-        let text = plain::head(start);
         let mut marks = text[plain::start_of(&text)..].iter().filter(|byte| !byte.is_ascii_whitespace());
         matches!((marks.next(), marks.next()), (Some(b'{'), Some(b'"')) | (Some(b'['), Some(b'{')))
     };
-    Ok(marked.or(named).or_else(|| (may_be_json && is_json()).then_some(Format::Json)))
+    Ok(marked
+        .or(of_records)
+        .or(records::by_content(&text))
+        .or(named)
+        .or_else(|| (may_be_json && is_json()).then_some(Format::Json)))
 }
 
-fn files_of(source: &Path, stated: Option<Format>) -> Result<Vec<Listed>> {
-    let index_of =
-        |path: &Path| tokens::index_of(path).filter(|_| stated.is_none_or(|format| format == Format::Megatron));
-    let mut listed = list(index_of(source).as_deref().unwrap_or(source))?;
-    // A Megatron corpus is two files, and its index stands for both.
-    listed
-        .iter_mut()
-        .filter(|file| Format::by_name(&file.path) == Some(Format::Raw))
-        .for_each(|file| _ = index_of(&file.path).map(|index| file.path = index));
+fn files_of(source: &Path, stated: Option<Format>, storage: &Storage) -> Result<Vec<Listed>> {
+    let may_be_megatron = stated.is_none_or(|format| format == Format::Megatron);
+    let mut listed = match list(source, storage) {
+        // A Megatron corpus goes by the start that the names of its two files share.
+        Err(error) if error.kind() == ErrorKind::NotFound && may_be_megatron && shown(source) == source => {
+            list(&source.with_added_extension("idx"), storage).map_err(|_| error)?
+        }
+        listed => listed?,
+    };
+    // Its index stands for both.
+    for file in listed.iter_mut().filter(|file| may_be_megatron && Format::by_name(&file.path) == Some(Format::Raw)) {
+        if let Some(index) = tokens::index_of(file) {
+            (file.path, file.object) = (index.path, index.object);
+        }
+    }
     listed.dedup_by(|a, b| a.path == b.path);
+    let paths: HashSet<_> = listed.iter().map(|file| file.path.clone()).collect();
+    listed.retain(|file| paths.len() == 1 || !records::is_sidecar(&file.path, |other| paths.contains(other)));
     Ok(listed)
+}
+
+/// A file's name without its numbers.
+fn pattern_of(file: &Listed) -> Vec<u8> {
+    file.path
+        .file_name()
+        .unwrap_or_default()
+        .as_encoded_bytes()
+        .iter()
+        .copied()
+        .filter(|byte| !byte.is_ascii_digit())
+        .collect()
 }
 
 /// The files of one source that are data, each with its format.
 fn choose(source: &Path, listed: Vec<Listed>, stated: Option<Format>) -> Result<Vec<(Listed, Format)>> {
     let mut seen: Vec<Option<Format>> = Vec::new();
-    for file in &listed {
-        // Content outranks the name, but there may be very many files, so those named like the first follow it.
+    for (nth, file) in listed.iter().enumerate() {
+        // Content outranks the name, but there may be very many files, so those named like an earlier one follow it.
         let named = Format::by_name(&file.path);
         let like_first = seen.first().copied().filter(|_| named.is_some() && named == Format::by_name(&listed[0].path));
-        seen.push(like_first.map_or_else(|| by_content(file, named), Ok)?);
+        let is_alike = |earlier: &usize| pattern_of(&listed[*earlier]) == pattern_of(file) && seen[*earlier].is_some();
+        let alike =
+            (nth.saturating_sub(4)..nth).find(is_alike).filter(|_| file.object.is_some()).map(|earlier| seen[earlier]);
+        seen.push(like_first.or(alike).map_or_else(|| by_content(file, named), Ok)?);
     }
-    let rank = |seen: &Option<Format>| seen.map_or(0, |format| format.known().rank);
+    // The tables beside several archives only describe them.
+    let has_shards = seen.iter().filter(|&&own| own == Some(Format::WebDataset)).count() > 1;
+    let rank = |seen: &Option<Format>| match seen {
+        Some(Format::WebDataset) if has_shards => BINARY + 1,
+        _ => seen.map_or(0, |format| format.known().rank),
+    };
     let (top, has_stated) = (seen.iter().map(rank).max().unwrap_or(0), seen.contains(&stated));
     let (mut chosen, mut skipped) = (Vec::new(), Vec::new());
     for (file, seen) in listed.into_iter().zip(seen) {
@@ -221,7 +278,7 @@ fn choose(source: &Path, listed: Vec<Listed>, stated: Option<Format>) -> Result<
             let unknown = || Error::invalid(format!("the format is not known; pass format= one of {}", names()));
             let format = stated.or(seen).ok_or_else(unknown).in_file(&file.path)?;
             chosen.push((file, format));
-        } else if top < BINARY && !is_a_note(&file.path) {
+        } else if (top < BINARY || (has_shards && rank(&seen) == BINARY)) && !is_a_note(&file.path) {
             skipped.push(file.path);
         }
     }
@@ -244,8 +301,18 @@ pub(super) fn is_a_note(path: &Path) -> bool {
 }
 
 pub(crate) fn open(sources: &[PathBuf], options: &OpenOptions) -> Result<Arc<dyn Source>> {
-    let listings = sources.iter().map(|source| files_of(source, options.format)).collect::<Result<Vec<_>>>()?;
-    let format = options.format.or_else(|| media::recognise(&listings.iter().flatten().collect::<Vec<_>>(), options));
+    let storage = Storage::new(&options.storage)?;
+    let list = |source: &PathBuf| files_of(source, options.format, &storage);
+    let listings = match sources.iter().any(|source| crate::storage::is_url(source)) {
+        true => crate::storage::at_once(sources.iter().collect(), list)?,
+        false if !options.storage.0.is_empty() => {
+            return Err(Error::invalid("storage_options= applies to URLs, and these are paths; leave it out"));
+        }
+        false => sources.iter().map(list).collect::<Result<_>>()?,
+    };
+    let all: Vec<_> = listings.iter().flatten().collect();
+    let format = options.format.or_else(|| records::mds::is_among(&all).then_some(Format::Mds));
+    let format = format.or_else(|| media::recognise(&all, options));
     match format.map(|format| (format, format.known().open)) {
         Some((format, Opener::Listing(open))) => {
             options.check(format)?;
@@ -262,7 +329,7 @@ pub(super) fn tables<'a>(
 ) -> Result<Arc<dyn Source>> {
     let mut chosen = Vec::new();
     for (source, listed) in sources {
-        chosen.extend(choose(source, listed, options.format)?);
+        chosen.extend(choose(&shown(source), listed, options.format)?);
     }
     let &(ref first, format) = chosen.first().ok_or_else(|| Error::invalid("name at least one file to open"))?;
     if let Some((file, other)) = chosen.iter().find(|(_, other)| *other != format) {
@@ -272,10 +339,10 @@ pub(super) fn tables<'a>(
         );
         return Err(Error::invalid(message).in_file(&file.path));
     }
-    let (paths, keys): (Vec<_>, Vec<_>) = chosen.into_iter().map(|(file, _)| (file.path, file.keys)).unzip();
+    let (keys, files): (Vec<_>, Vec<_>) = chosen.into_iter().map(|(file, _)| (file.keys.clone(), file)).unzip();
     let mut of_files = options.clone();
     of_files.types.retain(|field| !keys.iter().flatten().any(|(name, _)| name == field.name()));
     of_files.check(format)?;
     let Opener::Files(open) = format.known().open else { return Err(Error::invalid("name at least one file to open")) };
-    partitions::with_keys(open(Files::new(paths, None)?, &of_files)?, &keys, options)
+    partitions::with_keys(open(Files::listed(files, options)?, &of_files)?, &keys, options)
 }

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use arrow::datatypes::{DataType, Field};
 
-use super::Format;
+use super::Format::{self, Lmdb, Mds, MindRecord, RecordIo, TfRecord, WebDataset};
 use crate::base::error::{Error, Result};
+use crate::storage::StorageOptions;
 
 /// The options of [`Dataset::open_with`](crate::Dataset::open_with). Whatever is not stated is found from the files.
 ///
@@ -35,6 +36,8 @@ pub struct OpenOptions {
     pub(super) images: Option<PathBuf>,
     pub(super) per_file: Option<bool>,
     pub(super) arrays: Option<Vec<String>>,
+    pub(super) mmap: Option<bool>,
+    pub(super) storage: StorageOptions,
 }
 
 impl OpenOptions {
@@ -90,13 +93,13 @@ impl OpenOptions {
         Self { null_values: Some(markers.into_iter().map(Into::into).collect()), ..self }
     }
 
-    /// The type of a column of CSV or JSON, or of a partition key. In JSON, `"a.b"` is the field `b` of `a`.
+    /// The type of a column of CSV, JSON or a record format, or of a partition key. In JSON, `"a.b"` is the field `b` of `a`.
     pub fn column_type(mut self, name: impl Into<String>, data_type: DataType) -> Self {
         self.types.push(Field::new(name, data_type, true));
         self
     }
 
-    /// The key under which a JSON file's one object holds the array of rows.
+    /// The key under which a JSON file's one object holds the array of rows, or the name of a database in LMDB.
     pub fn field(self, key: impl Into<String>) -> Self {
         Self { field: Some(key.into()), ..self }
     }
@@ -126,6 +129,17 @@ impl OpenOptions {
         Self { arrays: Some(names.into_iter().map(Into::into).collect()), ..self }
     }
 
+    /// With `false`, local files are read and never mapped: for network file systems, and files that others may cut.
+    pub fn mmap(self, mmap: bool) -> Self {
+        Self { mmap: Some(mmap), ..self }
+    }
+
+    /// A setting of the store of a URL, such as `"endpoint_url"`, `"region"`, `"profile"` or `"anonymous"`.
+    pub fn storage_option(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.storage.0.push((name.into(), value.into()));
+        self
+    }
+
     pub(super) fn type_of(&self, name: &str) -> Option<&DataType> {
         self.types.iter().rfind(|field| field.name() == name).map(Field::data_type)
     }
@@ -134,6 +148,7 @@ impl OpenOptions {
     pub(super) fn check(&self, format: Format) -> Result<()> {
         // A folder hands them on to its metadata.
         let [csv, json] = [Format::Csv, Format::Json].map(|own| format == own || format == Format::Folder);
+        let has_records = [TfRecord, WebDataset, RecordIo, Lmdb, MindRecord, Mds].contains(&format);
         let stated_and_applies = [
             ("encoding", self.encoding.is_some(), csv || json || matches!(format, Format::Text | Format::Coco)),
             ("separator", self.separator.is_some(), csv),
@@ -144,8 +159,8 @@ impl OpenOptions {
             ("decimal", self.decimal.is_some(), csv),
             ("day_first", self.day_first.is_some(), csv),
             ("null_values", self.null_values.is_some(), csv),
-            ("types", !self.types.is_empty(), csv || json),
-            ("field", self.field.is_some(), json),
+            ("types", !self.types.is_empty(), csv || json || has_records),
+            ("field", self.field.is_some(), json || format == Lmdb),
             ("dtype", self.dtype.is_some(), format == Format::Raw),
             ("row_length", self.row_length.is_some(), format == Format::Raw),
             ("images", self.images.is_some(), format == Format::Coco),

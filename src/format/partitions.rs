@@ -181,6 +181,18 @@ impl Source for Partitioned {
         self.for_each(columns, |own| Arc::clone(&self.source).readers(own, demand), key)
     }
 
+    fn is_remote(&self) -> bool {
+        self.source.is_remote()
+    }
+
+    fn knows_lengths(&self, column: usize) -> bool {
+        self.key(column).is_none() && self.source.knows_lengths(column)
+    }
+
+    fn list_lengths(&self, column: usize) -> Result<Vec<u32>> {
+        self.source.list_lengths(column)
+    }
+
     fn pruned(&self, predicate: &PruningPredicate) -> Option<Arc<dyn Source>> {
         let may_match = Some(self.may_match(predicate)).filter(|files| files.contains(&false))?;
         let rows = (0..may_match.len()).filter(|&file| may_match[file]).map(|file| self.rows.range(file));

@@ -90,9 +90,18 @@ pub(crate) trait Source: Send + Sync {
     /// A reader for each of `columns`, after building whatever it needs.
     fn readers(self: Arc<Self>, columns: &[usize], demand: Demand) -> Result<Vec<Arc<dyn Reader>>>;
 
-    /// For a table of one list column: the length of each row, if that is known without reading the items.
-    fn list_lengths(&self) -> Option<Result<Vec<u32>>> {
-        None
+    /// Whether reading it has to fetch from a store.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    /// Whether the lengths of a column's lists can be had without reading the items.
+    fn knows_lengths(&self, _column: usize) -> bool {
+        false
+    }
+
+    fn list_lengths(&self, _column: usize) -> Result<Vec<u32>> {
+        Err(Error::internal("the lengths are not known"))
     }
 
     /// For strings that are stored as a small dictionary.
@@ -128,6 +137,7 @@ pub(crate) struct Lookahead {
     pub(crate) share: f64,
     /// Whether the rows are decoded into memory, rather than only brought into the page cache.
     pub(crate) decodes: bool,
+    pub(crate) is_remote: bool,
 }
 
 /// Reads one column.

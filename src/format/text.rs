@@ -24,7 +24,7 @@ struct Text(Catalog);
 
 pub(super) fn open(files: Files, options: &OpenOptions) -> Result<Arc<dyn Source>> {
     let files = plain::as_utf8(Arc::new(files), options.encoding.as_deref(), Copies::Kept)?;
-    Ok(Encoded::source(Text(Catalog::open(files, Text::NAME, add_file)?)))
+    Ok(Encoded::source(Text(Catalog::open(files, Text::NAME, Files::bytes, add_file)?)))
 }
 
 fn add_file(bytes: &Buffer, catalog: &mut CatalogBuilder) -> Result<()> {

@@ -1,21 +1,21 @@
 //! Corpora that are tokenised already: Megatron's `.bin` and `.idx`, and flat files of ids. Both are read from the
 //! mapping, and widened to `int32` on the way into a batch.
 
-use std::io::Read;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int32Array, ListArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
-use super::files::Files;
-use super::{Demand, OpenOptions, Origin, Reader, Source};
+use super::files::{FileRange, Files};
+use super::listing::Listed;
+use super::{Demand, Lookahead, OpenOptions, Origin, Reader, Source};
 use crate::base::buffers::Pooled;
 use crate::base::error::{Error, InFile, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::order::Starts;
+use crate::storage::at_once;
 
 pub(super) const MEGATRON_MAGIC: &[u8] = b"MMIDIDX\0";
 const COLUMN: &str = "input_ids";
@@ -76,16 +76,11 @@ struct Tokens {
     identity: Fingerprint,
 }
 
-/// The Megatron index that belongs to a `.bin` or to a prefix, if there is one.
-pub(super) fn index_of(path: &Path) -> Option<PathBuf> {
-    let is_tokens = path.extension().is_some_and(|extension| extension == "bin");
-    let index = if is_tokens { path.with_extension("idx") } else { path.with_added_extension("idx") };
-    let has_magic = || {
-        let mut magic = [0; 8];
-        std::fs::File::open(&index).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == MEGATRON_MAGIC
-    };
-    // A prefix can mean nothing else, so there a damaged index is reported as such.
-    (index.is_file() && if is_tokens { has_magic() } else { !path.exists() }).then_some(index)
+/// The Megatron index that belongs to a `.bin`, if there is one.
+pub(super) fn index_of(tokens: &Listed) -> Option<Listed> {
+    let name = tokens.path.extension().filter(|&own| own == "bin").map(|_| tokens.path.with_extension("idx"))?;
+    let index = tokens.beside(name.file_name()?.to_str()?).ok()??;
+    (index.start(MEGATRON_MAGIC.len() as u64).ok()? == MEGATRON_MAGIC).then_some(index)
 }
 
 fn word(bytes: &[u8], at: usize) -> Option<u64> {
@@ -97,8 +92,7 @@ fn damaged() -> Error {
 }
 
 pub(super) fn open_megatron(indices: Files, _: &OpenOptions) -> Result<Arc<dyn Source>> {
-    let (count, paths) = (indices.len(), (0..indices.len()).map(|file| indices.path(file).to_owned()));
-    let files = Files::new(paths.clone().map(|path| path.with_extension("bin")).chain(paths).collect(), None)?;
+    let (count, files) = (indices.len(), indices.after_siblings("bin")?);
     let layout = |index: usize| {
         let bytes = files.bytes(index)?;
         let found = (|| {
@@ -117,7 +111,7 @@ pub(super) fn open_megatron(indices: Files, _: &OpenOptions) -> Result<Arc<dyn S
             .in_file(files.path(index))?;
         Ok(((dtype, Rows::Indexed { index, sequences }), documents))
     };
-    let (layouts, rows): (_, Vec<_>) = (count..2 * count).map(layout).collect::<Result<_>>()?;
+    let (layouts, rows): (_, Vec<_>) = at_once((count..2 * count).collect(), layout)?.into_iter().unzip();
     let tokens = Tokens::new(files, layouts, rows, "Megatron", "");
     // A .bin that was cut short shows in its last document.
     (0..count).filter_map(|file| tokens.rows.range(file).last()).try_for_each(|last| tokens.span(last).map(drop))?;
@@ -132,13 +126,13 @@ pub(super) fn open_raw(files: Files, options: &OpenOptions) -> Result<Arc<dyn So
     let length = Some(options.row_length.unwrap_or(DEFAULT_ROW_LENGTH)).filter(|length| (1..=1 << 28).contains(length));
     let length = length.ok_or_else(|| Error::invalid("row_length must be from 1 to 268,435,456"))?;
     let layout = |file: usize| {
-        let bytes = files.bytes(file)?;
+        let bytes = files.read(file, 0..files.size(file).min(1024))?;
         // The files of llm.c start with 256 numbers: a magic one, a version, and the count of the tokens.
         let header = bytes.get(..1024).map(|header| [0, 2].map(|nth| u32::from_le_bytes(header.as_chunks().0[nth])));
         let stated =
             header.filter(|[magic, _]| matches!(magic, 20_240_520 | 20_240_801)).map(|[_, count]| count as usize);
         let start = if stated.is_some() { 1024 } else { 0 };
-        let problem = match bytes.len() - start {
+        let problem = match files.size(file) as usize - start {
             _ if bytes.starts_with(b"\x93NUMPY") => {
                 "this is a .npy file, which has a header; open it with format=\"numpy\""
             }
@@ -149,7 +143,7 @@ pub(super) fn open_raw(files: Files, options: &OpenOptions) -> Result<Arc<dyn So
         };
         Err(Error::data(problem).in_file(files.path(file)))
     };
-    let (layouts, rows): (_, Vec<_>) = (0..files.len()).map(layout).collect::<Result<_>>()?;
+    let (layouts, rows): (_, Vec<_>) = at_once((0..files.len()).collect(), layout)?.into_iter().unzip();
     Ok(Arc::new(Tokens::new(files, layouts, rows, "raw tokens", &format!("{} {length}", dtype.name))))
 }
 
@@ -193,15 +187,28 @@ impl Tokens {
     }
 }
 
+fn in_files(spans: &[(usize, Range<usize>)]) -> Vec<FileRange> {
+    spans.iter().map(|(file, bytes)| (*file, bytes.start as u64..bytes.end as u64)).collect()
+}
+
 impl Reader for Tokens {
+    fn lookahead(&self) -> Option<Lookahead> {
+        self.files.lookahead(self.stored_bytes()).filter(|ahead| ahead.is_remote)
+    }
+
+    fn stage(self: Arc<Self>, rows: &Arc<[u64]>, _: usize) -> Result<Option<Arc<dyn Reader>>> {
+        let spans = rows.iter().map(|&row| self.span(row)).collect::<Result<Vec<_>>>()?;
+        self.files.prefetch(in_files(&spans)).map(|()| None)
+    }
+
     fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
         let spans = rows.iter().map(|&row| self.span(row)).collect::<Result<Vec<_>>>()?;
         let total: usize = spans.iter().map(|span| self.count(span)).sum();
         let mut buffer = Pooled::of::<i32>(i32::try_from(total).map_err(|_| Error::too_large())? as usize);
         let mut rest = buffer.values::<i32>();
-        for (span, &row) in spans.iter().zip(rows) {
+        for ((span, bytes), &row) in spans.iter().zip(self.files.read_all(&in_files(&spans))?).zip(rows) {
             let (ids, later) = rest.split_at_mut(self.count(span));
-            if !(self.layouts[span.0].0.widen)(&self.files.bytes(span.0)?[span.1.clone()], ids) {
+            if !(self.layouts[span.0].0.widen)(&bytes, ids) {
                 return Err(self
                     .origin(row)
                     .blame(Error::data("an id does not fit int32; check dtype=").in_column(COLUMN)));
@@ -249,19 +256,23 @@ impl Source for Tokens {
     }
 
     fn explain(&self, columns: &[usize], _: Demand) -> Result<Vec<String>> {
-        Ok(vec!["mapped, and widened to int32".to_owned(); columns.len()])
+        Ok(vec![format!("{}, and widened to int32", self.files.way()); columns.len()])
     }
 
     fn readers(self: Arc<Self>, columns: &[usize], _: Demand) -> Result<Vec<Arc<dyn Reader>>> {
         Ok(vec![self; columns.len()])
     }
 
-    fn list_lengths(&self) -> Option<Result<Vec<u32>>> {
-        Some(
-            (0..self.len())
-                .map(|row| u32::try_from(self.count(&self.span(row)?)).map_err(|_| Error::too_large()))
-                .collect(),
-        )
+    fn is_remote(&self) -> bool {
+        self.files.is_remote()
+    }
+
+    fn knows_lengths(&self, _: usize) -> bool {
+        true
+    }
+
+    fn list_lengths(&self, _: usize) -> Result<Vec<u32>> {
+        (0..self.len()).map(|row| u32::try_from(self.count(&self.span(row)?)).map_err(|_| Error::too_large())).collect()
     }
 
     fn is_one_stream(&self) -> bool {

@@ -11,6 +11,9 @@ use crate::base::workers::{Workers, is_worker};
 use crate::exec::{self, Staged};
 use crate::order::Steps;
 
+/// Bounds the memory for the positions of a shuffle's window.
+const MOST_ROWS: u64 = 4 << 20;
+
 /// What was read ahead for the steps up to `end`.
 pub(super) struct Window {
     pub(super) end: u64,
@@ -28,22 +31,26 @@ pub(super) fn start(
     let cost = loader.node.cost();
     // A loader inside a user's function would wait for the very threads that it occupies.
     let Some(rows) = cost.stage_rows.filter(|_| !is_worker()) else { return Ok(None) };
-    // Decoded windows take memory, so only one waits. The others only mark how far the reads have got.
-    let (sender, windows) = sync_channel(if cost.stage_decodes { 0 } else { 2 });
+    // Decoded windows take memory and remote ones the cache, so only one waits. The others only mark how far the reads have got.
+    let (sender, windows) = sync_channel(if cost.stage_decodes || cost.is_remote { 0 } else { 2 });
     let size = loader.buckets.as_ref().map_or(steps.size, |buckets| loader.node.len() / buckets.len().max(1));
     let (loader, count, most) = (Arc::clone(loader), steps.count(), (rows / size.max(1)).max(1));
+    let window = cost.window.filter(|_| loader.buckets.is_none());
     let run = move || -> Result<()> {
         let (mut start, mut size, mut reads_seen) = (0, if cost.stage_decodes { most } else { 1 }, None);
         while start < count {
             job.run(check_cancelled)?;
-            let end = count.min(start + size);
+            let end = count.min(match window {
+                Some(rows) => steps.to_end_of(start, rows).min(start + (MOST_ROWS / steps.size).max(1)),
+                None => start + size,
+            });
             let slots = || (start..end).flat_map(|step| loader.slots(&steps, step, epoch).0).collect::<Vec<_>>();
             let stage = || job.run(|| exec::stage(&*loader.node, &slots(), workers.threads()));
             let reads = Some(storage_reads());
             let staged = match cost.stage_decodes {
                 true => workers.install(stage),
                 // While nothing comes from storage, the data is in the page cache and advice is wasted.
-                false if std::mem::replace(&mut reads_seen, reads) == reads => Ok(Staged::default()),
+                false if !cost.is_remote && std::mem::replace(&mut reads_seen, reads) == reads => Ok(Staged::default()),
                 false => stage(),
             };
             // After a failure the batches read for themselves, so that only the damaged ones fail.

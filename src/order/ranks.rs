@@ -65,6 +65,12 @@ impl Steps {
         self.start.saturating_add(steps.saturating_mul(self.stride())).min(self.len)
     }
 
+    /// How many steps it takes to finish the stretch of `rows` rows in which this many steps end.
+    pub(crate) fn to_end_of(&self, steps: u64, rows: f64) -> u64 {
+        let border = (((self.reached(steps) as f64 / rows).floor() + 1.0) * rows) as u64;
+        border.saturating_sub(self.start).div_ceil(self.stride()).max(steps + 1)
+    }
+
     pub(crate) fn share(&self, step: u64) -> Share {
         let (first, rows) = (self.reached(step), self.reached(step + 1) - self.reached(step));
         let (each, extra) =

@@ -24,6 +24,11 @@ impl Shuffle {
         Self { len, seed, window }
     }
 
+    /// `None` if the shuffle is exact.
+    pub(crate) fn window_rows(&self) -> Option<u64> {
+        self.window.map(|(_, rows)| rows)
+    }
+
     pub(crate) fn block_rows(window_rows: u64) -> u64 {
         (window_rows / BLOCKS_PER_WINDOW).max(1)
     }

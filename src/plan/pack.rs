@@ -84,7 +84,8 @@ pub(crate) fn label_source(lists: &Schema) -> Option<usize> {
     item_of(lists.field(index)).filter(|item| item.data_type().is_integer()).map(|_| index)
 }
 
-pub(crate) fn pack(input: &LogicalPlan, packing: Packing) -> Result<LogicalPlan> {
+/// `counts` names a column that holds each row's length, so that the lists need not be read or computed in advance.
+pub(crate) fn pack(input: &LogicalPlan, packing: Packing, counts: Option<&str>) -> Result<LogicalPlan> {
     let size = i32::try_from(packing.length).ok().filter(|&size| size > 0);
     let size = size.ok_or_else(|| Error::invalid(format!("pack needs a length from 1 to {}", i32::MAX)))?;
     refuse_drawn_rows(input, "pack", "pack first")?;
@@ -106,11 +107,13 @@ pub(crate) fn pack(input: &LogicalPlan, packing: Packing) -> Result<LogicalPlan>
     }
     let lists = columns::select(input, &names)?;
     super::randomness::refuse_any("pack", &lists)?;
-    let tokens = beneath_order(&lists, "pack", &mut |lists| match names.iter().any(|name| is_computed(lists, name)) {
+    let tokens = beneath_order(&lists, "pack", &mut |lists| match counts.is_none()
+        && names.iter().any(|name| is_computed(lists, name))
+    {
         true => step(Verb::Cache { key: None, skips: false }, vec![lists.clone()], None),
         false => Ok(lists.clone()),
     })?;
-    let lengths = lengths(&tokens, "pack", &names)?;
+    let lengths = counts.map_or_else(|| lengths(&tokens, "pack", &names), |counts| stated_lengths(input, counts))?;
     let lists = schema_of(&tokens);
     let packed = |name: &str, item: &DataType| {
         Field::new_fixed_size_list(name, Field::new_list_field(item.clone(), true), size, true)
@@ -138,11 +141,49 @@ pub(crate) fn padded_column(lists: &Schema) -> usize {
 
 /// The length of each row's lists in the columns `names`, from an index.
 pub(super) fn lengths(plan: &LogicalPlan, verb: &str, names: &[String]) -> Result<LogicalPlan> {
-    beneath_order(plan, verb, &mut |lists| {
-        let count = call(CountItems(names.to_vec()), names.iter().map(ident).collect());
+    indexed(plan, verb, &call(CountItems(names.to_vec()), names.iter().map(ident).collect()))
+}
+
+fn stated_lengths(plan: &LogicalPlan, counts: &str) -> Result<LogicalPlan> {
+    let own = schema_of(plan).field(index_of(&schema_of(plan), counts)?).data_type().clone();
+    if !own.is_integer() {
+        return Err(Error::invalid(format!("counts must be whole numbers, not {own}; cast them")).in_column(counts));
+    }
+    super::randomness::refuse("pack", &ident(counts), plan)?;
+    indexed(plan, "pack", &call(StatedCount, vec![ident(counts)]))
+}
+
+fn indexed(plan: &LogicalPlan, verb: &str, count: &Expr) -> Result<LogicalPlan> {
+    beneath_order(plan, verb, &mut |rows| {
         let field = Arc::new(Field::new("(length)", DataType::UInt32, true));
-        step(Verb::Lengths, vec![columns::project(lists, vec![(field, count)])?], None)
+        step(Verb::Lengths, vec![columns::project(rows, vec![(field, count.clone())])?], None)
     })
+}
+
+/// A count that the user has stored.
+struct StatedCount;
+
+impl Kernel for StatedCount {
+    fn name(&self) -> &str {
+        "stated_count"
+    }
+
+    fn fingerprint(&self) -> Fingerprint {
+        Fingerprinter::new(self.name()).finish()
+    }
+
+    fn output_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(DataType::UInt32)
+    }
+
+    fn run(&self, arguments: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
+        let counts = arrow::compute::cast(&arguments[0], &DataType::UInt32)?;
+        match (0..rows).find(|&row| counts.is_null(row)) {
+            Some(row) => Err(Error::data("this count is null, negative or too large; correct it, or filter it out")
+                .at_element(row, rows)),
+            None => Ok(counts),
+        }
+    }
 }
 
 /// Whether reading the column evaluates an expression, rather than only moving stored values.

@@ -175,3 +175,19 @@ def indices(values: Any, length: Callable[[], int]) -> pa.RecordBatch:
         array[array < 0] += count
     # `astype` copies, so that the caller may go on to change its array.
     return pa.record_batch({"index": array.astype(np.uint64)})
+
+
+def storage_options(what: str, value: Any) -> list[tuple[str, str]]:
+    """Settings as pairs of texts. No message shows a value, as it may be a secret."""
+    if not isinstance(value, Mapping):
+        raise ArgumentTypeError(f"{what} must be a dict, not {type(value).__name__}")
+    pairs: list[tuple[str, str]] = []
+    for name, own in value.items():
+        # Where s3fs takes the endpoint and the region.
+        if name == "client_kwargs":
+            pairs += storage_options(what, own)
+        elif isinstance(own, str | int | float):
+            pairs.append((string(f"a name in {what}", name), str(own).lower() if isinstance(own, bool) else str(own)))
+        elif own is not None:
+            raise ArgumentTypeError(f"{name!r} in {what} must be text, a number or a flag, not {type(own).__name__}")
+    return pairs

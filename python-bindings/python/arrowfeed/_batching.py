@@ -32,6 +32,7 @@ class BatchingVerbs(Base):
         pad_id: int = 0,
         shift: bool = False,
         overflow: Literal["error", "truncate", "drop"] = "error",
+        counts: str | None = None,
     ) -> Dataset:
         """Packs the list columns, in step, into rows of `length`.
 
@@ -45,6 +46,8 @@ class BatchingVerbs(Base):
             pad_id: The token that fills a short row. "split" never leaves one.
             shift: Whether `labels` are the next tokens, for a model that does not shift them itself.
             overflow: What "fit" does with a document that is longer than `length`.
+            counts: A column with each row's number of tokens. Then only that is read in advance, and the lists are
+                read or computed as they are needed. A wrong count fails at its row, but a row of 0 is never read.
         """
         length = _arguments.integer("length", length, least=1, most=_LONGEST)
         _arguments.choice("mode", mode, ("split", "fit"))
@@ -53,8 +56,10 @@ class BatchingVerbs(Base):
         _arguments.choice("overflow", overflow, ("error", "truncate", "drop"))
         if mode == "split" and overflow != "error":
             raise InvalidError('overflow= is only for mode="fit": "split" goes on with a long document in the next row')
-        native = self._native.pack(length, shift, mode, pad_id, overflow)
-        return self._then(native, "pack", length, mode=mode, pad_id=pad_id, shift=shift, overflow=overflow)
+        counts = None if counts is None else _arguments.string("counts", counts)
+        native = self._native.pack(length, shift, mode, pad_id, overflow, counts)
+        options = {"mode": mode, "pad_id": pad_id, "shift": shift, "overflow": overflow, "counts": counts}
+        return self._then(native, "pack", length, **options)
 
     def batch(
         self,

@@ -224,7 +224,13 @@ class Dataset:
     def repeat(self, count: int) -> Dataset: ...
     def shard(self, index: int, count: int) -> Dataset: ...
     def pack(
-        self, length: int, shift: bool, mode: str = "split", pad_id: int = 0, overflow: str = "error"
+        self,
+        length: int,
+        shift: bool,
+        mode: str = "split",
+        pad_id: int = 0,
+        overflow: str = "error",
+        counts: str | None = None,
     ) -> Dataset: ...
     def batch(
         self,
@@ -270,6 +276,7 @@ class Dataset:
         max_file_size: str | None = None,
         separator: str | None = None,
         escape_formulas: bool = False,
+        storage_options: dict[str, str] | None = None,
         on_error: str | None = None,
     ) -> None:
         """The format is "parquet", "arrow", "json" (JSON Lines) or "csv"."""

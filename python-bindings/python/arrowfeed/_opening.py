@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -36,8 +37,10 @@ def open(
     images: PathLike | None = None,
     per_file: bool | None = None,
     arrays: Sequence[str] | None = None,
+    mmap: bool | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
-    """Opens Arrow IPC, Parquet, NumPy, token, CSV, JSON or text files, a folder of media, MNIST's idx files, or COCO.
+    """Opens files of Arrow, Parquet, NumPy, tokens, records, CSV, JSON or text, or of media, from a disk or a store.
 
     The rows of Arrow and Parquet are not read. CSV and JSON are parsed now, with types that fit all their rows,
     and large files are kept in the cache. They and text may be compressed with gzip or zstd. What an option would
@@ -46,12 +49,14 @@ def open(
 
     Args:
         source: A file, folder or glob, or a list of those. Files of a folder or glob are taken in sorted order.
+            `{000..099}` stands for those numbers. A URL starts with s3://, gs://, az://, https:// or hf://.
         format: "arrow", "parquet", "csv" (also TSV), "json" (lines or an array), "text", which gives one row
             for each line in the column `text`, or "megatron" or "raw", which give `input_ids`. "folder" gives
             each file's `path`, a `label` from its subfolder or the columns of a `metadata.csv` or `metadata.jsonl`,
             and its bytes as `image`, `audio` or `video`. "idx" gives `image` and `label`. "coco" gives each
             picture of an annotation file, with its `boxes`, `labels` and `segmentation`. "numpy" gives a column
-            for each array of .npz files, or `array` for .npy.
+            for each array of .npz files, or `array` for .npy. "tfrecord", "webdataset", "recordio", "lmdb",
+            "mindrecord" and "mds" are indexed once, and then read in place.
         encoding: The character encoding of CSV, JSON or text, such as "windows-1251".
         separator: The character between the cells of CSV.
         quote: The character that quotes a cell of CSV, or "" for no quoting.
@@ -63,13 +68,17 @@ def open(
         day_first: Whether 01/02/2024 in CSV is the first of February.
         null_values: The cells of CSV that mean null, in any column. By default, "NA", "null" and the like do,
             but not in a column of text.
-        types: The types of some columns of CSV or JSON, or of partition keys, as in `{"zip": "string"}`.
-        field: The key that holds the rows, in JSON that is one object.
+        types: The types of some columns of CSV, JSON or records, or of partition keys, as in `{"zip": "string"}`.
+        field: The key that holds the rows, in JSON that is one object; or the name of a database in LMDB.
         dtype: The type of a raw file's tokens: uint8, uint16, int16, int32, uint32 or int64, by name or from NumPy.
         row_length: The tokens in each row of a raw file; 2,048 by default. `pack` ignores these borders.
         images: The folder of a COCO file's pictures. By default it is looked for in the usual places.
         per_file: Whether each NumPy file is one row, with its `path`. By default the rows lie along the first axis.
         arrays: The arrays of .npz files to read; by default all.
+        mmap: With False, local files are read and never mapped: for network file systems, and files that others
+            may cut.
+        storage_options: Settings of the store of a URL, such as `endpoint_url`, `region`, `profile`, `anonymous`,
+            `access_key_id` and `secret_access_key`. They outrank the environment. A pickled dataset has them in it.
 
     Raises:
         NotFoundError: If a source matches no file.
@@ -97,6 +106,8 @@ def open(
         "dtype": (dtype, _token_type),
         "row_length": (row_length, lambda what, value: _arguments.integer(what, value, least=1, most=2**31 - 1)),
         "images": (images, lambda what, value: str(Path(_arguments.path(what, value)).absolute())),
+        "mmap": (mmap, _arguments.flag),
+        "storage_options": (storage_options, _arguments.storage_options),
         "per_file": (per_file, _arguments.flag),
         "arrays": (arrays, _arguments.names),
     }
@@ -133,8 +144,10 @@ def _open_files(sources: list[str], options: dict[str, Any], expected_fingerprin
     fingerprint = native.source_fingerprint()
     if expected_fingerprint not in (None, fingerprint):
         others = f" or one of {len(sources) - 1} other sources" if len(sources) > 1 else ""
+        # A URL's query or password may be a secret.
+        first = re.sub(r"//[^/]*:[^/]*@", "//", sources[0].split("?")[0]) if "://" in sources[0] else sources[0]
         raise DataError(
-            f"{sources[0]}{others} has changed since the pickled dataset was opened; open it again",
-            file=None if others else sources[0],
+            f"{first}{others} has changed since the pickled dataset was opened; open it again",
+            file=None if others else first,
         )
     return Dataset(native, Recipe(_open_files, (sources, options, fingerprint)))

@@ -1,13 +1,14 @@
 """Writing a dataset to files."""
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 from . import _arguments
 from ._arguments import PathLike
 from ._base import Base
 
 _OnError = Literal["raise", "skip"]
+_Storage = Mapping[str, Any] | None
 _PARQUET_CODECS = ("snappy", "zstd", "lz4", "gzip", "brotli", "none")
 _TEXT_CODECS = ("gzip", "zstd", "none")
 
@@ -24,6 +25,7 @@ class Writers(Base):
         compression: str | None = "snappy",
         max_file_size: str | int | None = None,
         on_error: _OnError = "raise",
+        storage_options: _Storage = None,
     ) -> None:
         """Writes epoch 0 as Parquet that is cheap to shuffle. The file appears whole or not at all.
 
@@ -33,15 +35,21 @@ class Writers(Base):
             max_file_size: A size such as "500MB". Makes `path` a folder of files `part-00000.parquet` and so on,
                 each of at most about that size. It replaces only a folder that holds nothing but such parts.
             on_error: "skip" leaves out the rows that cannot be computed, and warns with their number and places.
+            storage_options: For a `path` in s3://, gs:// or az://, as in `open`. There, a folder must be new.
         """
         codec = _codec("none" if compression is None else compression, _PARQUET_CODECS)
-        self._write(path, "parquet", codec, max_file_size, on_error)
+        self._write(path, "parquet", codec, max_file_size, on_error, storage_options)
 
     def write_arrow(
-        self, path: PathLike, *, max_file_size: str | int | None = None, on_error: _OnError = "raise"
+        self,
+        path: PathLike,
+        *,
+        max_file_size: str | int | None = None,
+        on_error: _OnError = "raise",
+        storage_options: _Storage = None,
     ) -> None:
         """Writes epoch 0 as uncompressed Arrow IPC. The arguments are those of `write_parquet`."""
-        self._write(path, "arrow", None, max_file_size, on_error)
+        self._write(path, "arrow", None, max_file_size, on_error, storage_options)
 
     def write_jsonl(
         self,
@@ -50,6 +58,7 @@ class Writers(Base):
         compression: str | None = None,
         max_file_size: str | int | None = None,
         on_error: _OnError = "raise",
+        storage_options: _Storage = None,
     ) -> None:
         """Writes epoch 0 as JSON Lines. NaN and infinities are written as Python's `json` does, and bytes as hex.
 
@@ -58,8 +67,9 @@ class Writers(Base):
             compression: "gzip", "zstd" or "none". By default, what `.gz` or `.zst` at the end of `path` says.
             max_file_size: Makes `path` a folder of parts, as in `write_parquet`.
             on_error: As in `write_parquet`.
+            storage_options: Likewise.
         """
-        self._write(path, "json", _codec(compression, _TEXT_CODECS), max_file_size, on_error)
+        self._write(path, "json", _codec(compression, _TEXT_CODECS), max_file_size, on_error, storage_options)
 
     def write_csv(
         self,
@@ -70,6 +80,7 @@ class Writers(Base):
         compression: str | None = None,
         max_file_size: str | int | None = None,
         on_error: _OnError = "raise",
+        storage_options: _Storage = None,
     ) -> None:
         """Writes epoch 0 as CSV with a header. A null is an empty cell, and a list or struct is JSON text.
 
@@ -80,10 +91,44 @@ class Writers(Base):
             compression: "gzip", "zstd" or "none". By default, what `.gz` or `.zst` at the end of `path` says.
             max_file_size: Makes `path` a folder of parts, as in `write_parquet`.
             on_error: As in `write_parquet`.
+            storage_options: Likewise.
         """
         separator = None if separator is None else _arguments.string("separator", separator)
         escape = _arguments.flag("escape_formulas", escape_formulas)
-        self._write(path, "csv", _codec(compression, _TEXT_CODECS), max_file_size, on_error, separator, escape)
+        codec = _codec(compression, _TEXT_CODECS)
+        self._write(path, "csv", codec, max_file_size, on_error, storage_options, separator, escape)
+
+    def write_tfrecord(
+        self,
+        path: PathLike,
+        *,
+        compression: str | None = None,
+        max_file_size: str | int | None = None,
+        on_error: _OnError = "raise",
+        storage_options: _Storage = None,
+    ) -> None:
+        """Writes epoch 0 as TFRecord, with an `Example` for each row. The arguments are those of `write_jsonl`.
+
+        Integers and booleans become int64, and tensors flat lists. Lists of lists make it a `SequenceExample`. A null
+        is left out. float64 is refused, as the format would round it. `compression` may be "gzip".
+        """
+        self._write(path, "tfrecord", _codec(compression, _TEXT_CODECS), max_file_size, on_error, storage_options)
+
+    def write_webdataset(
+        self,
+        path: PathLike,
+        *,
+        compression: str | None = None,
+        max_file_size: str | int | None = None,
+        on_error: _OnError = "raise",
+        storage_options: _Storage = None,
+    ) -> None:
+        """Writes epoch 0 as a tar file, with a member for each value. The arguments are those of `write_jsonl`.
+
+        The keys are the column `__key__`, or else the rows' numbers. A member ends in its column's name, and where that
+        would not tell a reader the type, also in .txt for text, .cls for integers, .npy for tensors, or .json.
+        """
+        self._write(path, "webdataset", _codec(compression, _TEXT_CODECS), max_file_size, on_error, storage_options)
 
     def preview(self, path: PathLike, *, rows: int = 16, column: str | None = None, size: int = 256) -> None:
         """Writes a contact sheet of the first images of epoch 0, with their boxes and masks and not normalised.
@@ -110,6 +155,7 @@ class Writers(Base):
         codec: str | None,
         max_file_size: object,
         on_error: object,
+        storage_options: object,
         separator: str | None = None,
         escape_formulas: bool = False,
     ) -> None:
@@ -121,6 +167,9 @@ class Writers(Base):
             separator=separator,
             escape_formulas=escape_formulas,
             on_error=_arguments.raise_or_skip(on_error),
+            storage_options=None
+            if storage_options is None
+            else _arguments.storage_options("storage_options", storage_options),
         )
 
 

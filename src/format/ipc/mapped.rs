@@ -118,7 +118,11 @@ impl Reader for Mapped {
         let catalog = &self.ipc.catalog;
         // A row costs at least a page.
         let bytes = catalog.column_bytes(self.column).max(catalog.rows.total().saturating_mul(4096));
-        self.extent.map(|_| Lookahead { share: READ_AHEAD_BYTES / bytes.max(1) as f64, decodes: false })
+        self.extent.map(|_| Lookahead {
+            share: READ_AHEAD_BYTES / bytes.max(1) as f64,
+            decodes: false,
+            is_remote: false,
+        })
     }
 
     fn stage(self: Arc<Self>, rows: &Arc<[u64]>, _: usize) -> Result<Option<Arc<dyn Reader>>> {

@@ -9,7 +9,7 @@ use arrow::ipc::{self as flat, MessageHeader};
 
 use crate::base::error::{Error, Result};
 
-const MAGIC: &[u8] = b"ARROW1";
+pub(super) const MAGIC: &[u8] = b"ARROW1";
 const CONTINUATION: [u8; 4] = [0xff; 4];
 /// Above the ratio that Zstandard reaches on a run of one byte.
 const HIGHEST_RATIO: u64 = 1 << 16;
@@ -18,15 +18,22 @@ pub(super) fn damaged() -> Error {
     Error::data("this is not Arrow IPC, or it is damaged or cut short; restore the file or write it again")
 }
 
+/// Where the header of the message at `offset` ends, going by its first eight bytes.
+pub(super) fn header_end(file: &[u8], offset: usize) -> Option<usize> {
+    let rest = file.get(offset..)?;
+    let (len, rest) = rest.strip_prefix(&CONTINUATION).unwrap_or(rest).split_first_chunk::<4>()?;
+    Some(file.len() - rest.len() + u32::from_le_bytes(*len) as usize).filter(|&end| end <= file.len())
+}
+
 pub(super) struct Message<'a> {
     pub(super) header: flat::Message<'a>,
-    body: Range<usize>,
+    pub(super) body: Range<usize>,
     file: &'a [u8],
 }
 
 impl<'a> Message<'a> {
     /// `None` at the end of a stream.
-    fn read(file: &'a [u8], offset: usize) -> Result<Option<Self>> {
+    pub(super) fn read(file: &'a [u8], offset: usize) -> Result<Option<Self>> {
         let rest = file.get(offset..).ok_or_else(damaged)?;
         if rest.is_empty() {
             return Ok(None);
@@ -59,7 +66,9 @@ impl<'a> Message<'a> {
             let end = start.checked_add(usize::try_from(buffer.length()).ok()?).filter(|&end| end <= self.body.end)?;
             let stored = (end - start) as u64;
             let claimed = batch.compression().and(self.file[start..end].first_chunk::<8>());
-            let decoded = claimed.and_then(|bytes| u64::try_from(i64::from_le_bytes(*bytes)).ok()).unwrap_or(stored);
+            let decoded = claimed.and_then(|bytes| u64::try_from(i64::from_le_bytes(*bytes)).ok());
+            // It is 0 where only the headers have been read.
+            let decoded = decoded.filter(|&size| size > 0).unwrap_or(stored);
             (decoded <= stored.saturating_mul(HIGHEST_RATIO)).then_some((start..end, decoded))
         };
         batch.buffers().into_iter().flatten().map(|buffer| locate(buffer).ok_or_else(damaged)).collect()

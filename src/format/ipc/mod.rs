@@ -3,6 +3,7 @@
 mod index;
 mod mapped;
 mod messages;
+mod ranged;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -39,17 +40,21 @@ struct Context {
 }
 
 pub(super) fn open(files: Files) -> Result<Arc<dyn Source>> {
-    let catalog = Catalog::open(files, Ipc::NAME, |bytes, catalog| {
-        super::paging::sparsely(bytes, || index::add_file(bytes, catalog))
-    })?;
+    let catalog = Catalog::open(
+        files,
+        Ipc::NAME,
+        |files, file| ranged::glance(files, file, false),
+        |bytes, catalog| super::paging::sparsely(bytes, || index::add_file(bytes, catalog)),
+    )?;
     Ok(Encoded::source(Ipc { catalog, contexts: Mutex::default() }))
 }
 
 impl Ipc {
-    fn context(&self, file: usize, bytes: &Buffer) -> Result<Arc<Context>> {
+    fn context(&self, file: usize) -> Result<Arc<Context>> {
         if let Some(context) = self.contexts.lock().get(&file) {
             return Ok(Arc::clone(context));
         }
+        let bytes = &ranged::glance(&self.catalog.files, file, true)?;
         let layout = Layout::read(bytes)?;
         let mut dictionaries = vec![HashMap::new()];
         let mut current = HashMap::new();
@@ -69,17 +74,30 @@ impl Ipc {
         Ok(context)
     }
 
+    /// The file of a chunk, with at least what it takes to decode these rows.
+    fn bytes(&self, chunk: usize, column: usize, ranges: &[Range<u64>]) -> Result<Buffer> {
+        let (files, file) = (&self.catalog.files, self.catalog.record(chunk)[index::FILE] as usize);
+        if files.is_ranged(file) {
+            files.partly(file, self.bytes_for(chunk, column, ranges)?)
+        } else {
+            files.bytes(file)
+        }
+    }
+
     /// A whole column of a chunk, by Arrow's decoder. `validated` is a bit that remembers a first, checked read.
     fn load(&self, chunk: usize, column: usize, validated: Option<(&AtomicU64, u64)>) -> Result<ArrayRef> {
         let record = self.catalog.record(chunk);
-        let bytes = self.catalog.files.bytes(record[index::FILE] as usize)?;
-        let context = self.context(record[index::FILE] as usize, &bytes)?;
+        let (bytes, context) = (self.bytes(chunk, column, &[])?, self.context(record[index::FILE] as usize)?);
         let (field, rows) = (self.catalog.schema.field(column), self.catalog.rows.range(chunk));
         let rows = (rows.end - rows.start) as usize;
         let Ok(own_column) = context.schema.index_of(field.name()) else { return conform_or_null(None, field, rows) };
 
         let message = Message::expect(&bytes, record[index::MESSAGE] as usize)?;
         let batch = message.header.header_as_record_batch().ok_or_else(messages::damaged)?;
+        if self.catalog.files.are_ranged() {
+            // The sizes that compressed buffers claim were not at hand when the file was indexed.
+            message.buffers(&batch)?;
+        }
         let dictionaries = context.dictionaries.get(record[index::DICTIONARIES] as usize);
         let dictionaries = dictionaries.ok_or_else(|| Error::data("a dictionary is missing"))?;
         let (body, version, projection) = (message.body(&bytes), message.header.version(), [own_column]);
@@ -101,6 +119,9 @@ impl Decoder for Ipc {
     }
 
     fn decode(&self, chunk: usize, column: usize, ranges: &[Range<u64>], sink: Sink) -> Result<()> {
+        if self.reaches_rows(column) {
+            return sink(self.rows_of(chunk, column, ranges, self.bytes(chunk, column, ranges)?)?);
+        }
         let array = self.load(chunk, column, None)?;
         if matches!(ranges, [whole] if whole.end - whole.start == array.len() as u64) {
             return sink(array);
@@ -110,8 +131,26 @@ impl Decoder for Ipc {
         sink(arrow::compute::take(&array, &arrow::array::UInt64Array::from(rows), None)?)
     }
 
+    fn spans(&self, chunk: usize, column: usize, ranges: &[Range<u64>], _: bool) -> Result<Vec<Range<u64>>> {
+        self.bytes_for(chunk, column, ranges)
+    }
+
+    fn knows_lengths(&self, column: usize) -> bool {
+        self.catalog.files.are_ranged() && self.has_offsets(column)
+    }
+
+    fn list_lengths(&self, column: usize) -> Result<Vec<u32>> {
+        self.lengths_from_offsets(column)
+    }
+
+    fn unit_bytes(&self, column: usize, _: u64) -> Result<u64> {
+        let units =
+            if self.reaches_rows(column) { self.catalog.rows.total() } else { self.catalog.rows.parts() as u64 };
+        Ok(self.catalog.column_bytes(column) / units.max(1))
+    }
+
     fn is_mapped(&self) -> bool {
-        !self.catalog.summary.compressed && !self.catalog.summary.schemas_differ
+        !self.catalog.summary.compressed && !self.catalog.summary.schemas_differ && !self.catalog.files.are_ranged()
     }
 
     fn own_reader(self: &Arc<Self>, column: usize, demand: Demand) -> Result<Arc<dyn Reader>> {

@@ -122,6 +122,9 @@ pub(super) fn is_coco(path: &Path) -> bool {
 }
 
 pub(in crate::format) fn open(mut files: Vec<Listed>, options: &OpenOptions) -> Result<Arc<dyn Source>> {
+    if files.iter().any(|file| file.object.is_some()) {
+        return Err(Error::invalid("COCO is read from a disk only; download it, or write it to the store as Parquet"));
+    }
     files.retain(|file| !file.in_folder || (Format::by_name(&file.path) == Some(Format::Json) && is_coco(&file.path)));
     let [Listed { path, .. }] = &files[..] else {
         let count = files.len();
@@ -168,7 +171,12 @@ fn read(path: &Path, options: &OpenOptions) -> Result<Arc<dyn Source>> {
     }
     let names: Vec<_> = images.iter().map(|image| image.file_name.replace('\\', "/")).collect();
     let folder = folder_of(path, options, names.first())?;
-    let table = Table::new("COCO", &names.iter().map(|name| folder.join(name)).collect::<Vec<_>>(), columns, "image")?;
+    let table = Table::new(
+        "COCO",
+        &names.iter().map(|name| Listed::new(folder.join(name), false)).collect::<Vec<_>>(),
+        columns,
+        "image",
+    )?;
     let sizes: Vec<_> = images.iter().map(Picture::size).collect();
     Ok(Arc::new(table.checking(move |row, content| check_size(sizes[row], content))))
 }

@@ -57,8 +57,13 @@ pub(in crate::format) fn open(files: Vec<Listed>, options: &OpenOptions) -> Resu
     let is_wanted = |file: &Listed| if kind.is_some() { kind_of(&file.path) == kind } else { !is_a_note(&file.path) };
     let (files, others): (Vec<_>, Vec<_>) = files.into_iter().partition(is_wanted);
     if !tables.is_empty() {
-        let (paths, notes) = metadata::read(&tables, &files, options)?;
-        return Ok(Arc::new(Table::new("folder", &paths, notes, commonest_kind(paths.iter()).unwrap_or("image"))?));
+        let (listed, notes) = metadata::read(&tables, &files, options)?;
+        return Ok(Arc::new(Table::new(
+            "folder",
+            &listed,
+            notes,
+            commonest_kind(listed.iter().map(|file| &file.path)).unwrap_or("image"),
+        )?));
     }
     OpenOptions { names: None, ..options.clone() }.check(crate::format::Format::Arrow).map_err(|_| {
         Error::invalid("the options of CSV and JSON apply to a folder only if it has a metadata.csv or metadata.jsonl")
@@ -89,12 +94,7 @@ pub(in crate::format) fn open(files: Vec<Listed>, options: &OpenOptions) -> Resu
         Some(file) => error.in_file(&files[file].path),
         None => error,
     })?;
-    Ok(Arc::new(Table::new(
-        "folder",
-        &files.into_iter().map(|file| file.path).collect::<Vec<_>>(),
-        Vec::from_iter(labels),
-        kind,
-    )?))
+    Ok(Arc::new(Table::new("folder", &files, Vec::from_iter(labels), kind)?))
 }
 
 /// Numbers the classes in sorted order, unless the options give them one.

@@ -1,7 +1,7 @@
 //! The IDX files of MNIST and its kin. They are small, so they are read into memory.
 
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::Int64Array;
@@ -23,8 +23,8 @@ pub(super) fn is_named(path: &Path) -> bool {
 }
 
 /// The shape, and the values.
-fn read(path: &Path) -> Result<(Vec<usize>, Buffer)> {
-    let mut bytes = std::fs::read(path)?;
+fn read(file: &Listed) -> Result<(Vec<usize>, Buffer)> {
+    let mut bytes = file.read()?;
     if bytes.starts_with(&[0x1f, 0x8b]) {
         let packed = std::mem::take(&mut bytes);
         flate2::read::MultiGzDecoder::new(&packed[..]).read_to_end(&mut bytes).map_err(|error| {
@@ -50,11 +50,13 @@ fn read(path: &Path) -> Result<(Vec<usize>, Buffer)> {
     Ok((shape, Buffer::from(bytes).slice(4 + 4 * rank)))
 }
 
-fn labels_beside(images: &Path) -> Option<PathBuf> {
-    let name = name_of(images);
+fn labels_beside(images: &Listed) -> Result<Option<Listed>> {
+    let name = name_of(&images.path);
     let plain = name.trim_end_matches(".gz").replace("images", "labels").replace("idx3", "idx1");
-    let candidates = [images.with_file_name(&plain), images.with_file_name(format!("{plain}.gz"))];
-    candidates.into_iter().find(|path| path.is_file() && name.trim_end_matches(".gz") != plain)
+    if name.trim_end_matches(".gz") == plain {
+        return Ok(None);
+    }
+    images.beside(&plain)?.map_or_else(|| images.beside(&format!("{plain}.gz")), |labels| Ok(Some(labels)))
 }
 
 pub(in crate::format) fn open(files: Vec<Listed>, _: &OpenOptions) -> Result<Arc<dyn Source>> {
@@ -75,7 +77,8 @@ pub(in crate::format) fn open(files: Vec<Listed>, _: &OpenOptions) -> Result<Arc
     };
     let classes =
         |values: &Buffer| column("label", values.iter().map(|&class| i64::from(class)).collect::<Int64Array>());
-    let (shape, values) = read(path).in_file(path)?;
+    let file = files.iter().find(|file| file.path == *path).unwrap_or(&files[0]);
+    let (shape, values) = read(file).in_file(path)?;
     let rows = shape[0];
     let mut columns = Vec::new();
     if let [_, height, width, ..] = shape[..] {
@@ -83,12 +86,12 @@ pub(in crate::format) fn open(files: Vec<Listed>, _: &OpenOptions) -> Result<Arc
         let field = tensor::field("image", DataType::UInt8, &sides, "HWC").in_file(path)?;
         let images = tensor::array(field.data_type(), values, rows, std::iter::empty(), None)?;
         columns.push((field, images));
-        if let Some(beside) = labels_beside(path) {
-            let (shape, labels) = read(&beside).in_file(&beside)?;
+        if let Some(beside) = labels_beside(file)? {
+            let (shape, labels) = read(&beside).in_file(&beside.path)?;
             if shape != [rows] {
                 let message =
                     format!("these labels have the shape {shape:?}, but there are {rows} images; fetch both again");
-                return Err(Error::data(message).in_file(&beside));
+                return Err(Error::data(message).in_file(&beside.path));
             }
             columns.push(classes(&labels));
         }

@@ -1,6 +1,6 @@
 //! The `metadata.csv` or `metadata.jsonl` of a folder, which lists its files with more columns.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -24,9 +24,12 @@ pub(super) fn is_metadata(path: &Path) -> bool {
 }
 
 /// The files that `tables` list, in sorted order, and their other columns.
-pub(super) fn read(tables: &[Listed], present: &[Listed], options: &OpenOptions) -> Result<(Vec<PathBuf>, Columns)> {
+pub(super) fn read(tables: &[Listed], present: &[Listed], options: &OpenOptions) -> Result<(Vec<Listed>, Columns)> {
+    let alone = |table: &Listed| {
+        table.object.as_ref().map_or(Listed::new(table.path.clone(), false), |own| Listed::remote(own, false))
+    };
+    let listed = tables.iter().map(|table| (&table.path, vec![alone(table)]));
     let tables: Vec<_> = tables.iter().map(|table| table.path.clone()).collect();
-    let listed = tables.iter().map(|path| (path, vec![Listed::new(path.clone(), false)]));
     let source = crate::format::open::tables(listed, &OpenOptions { format: None, names: None, ..options.clone() })?;
     let (fields, rows) = (source.schema().fields().clone(), source.len());
     let readers = Arc::clone(&source).readers(&(0..fields.len()).collect::<Vec<_>>(), Demand::ALL)?;
@@ -40,7 +43,7 @@ pub(super) fn read(tables: &[Listed], present: &[Listed], options: &OpenOptions)
         || Error::invalid("this needs a column file_name, with the path of each file from here").in_file(&tables[0]),
     )?;
     let names = cast_exactly(&columns.remove(place).1, &DataType::Utf8View)?;
-    let found: HashSet<_> = present.iter().map(|file| &file.path).collect();
+    let found: HashMap<_, _> = present.iter().map(|file| (&file.path, file)).collect();
     let locate = |(row, name): (u64, Option<&str>)| {
         let (origin, name) = (source.origin(row), name.unwrap_or_default());
         // A table made on Windows has backslashes.
@@ -49,7 +52,7 @@ pub(super) fn read(tables: &[Listed], present: &[Listed], options: &OpenOptions)
         let missing = || {
             Error::new(ErrorKind::NotFound, format!("there is no file {name:?} beside it; correct or remove the row"))
         };
-        let path = paths.into_iter().find(|path| found.contains(path) || path.is_file());
+        let path = paths.into_iter().find(|path| found.contains_key(path) || path.is_file());
         path.map(|path| (path.components().collect(), row)).ok_or_else(|| origin.blame(missing()))
     };
     let mut listed: Vec<(PathBuf, u64)> = (0..).zip(names.as_string_view()).map(locate).collect::<Result<_>>()?;
@@ -67,5 +70,9 @@ pub(super) fn read(tables: &[Listed], present: &[Listed], options: &OpenOptions)
             *column = labels(classes.as_string_view().iter(), options).map_err(|error| error.in_file(&tables[0]))?;
         }
     }
-    Ok((listed.into_iter().map(|(path, _)| path).collect(), columns))
+    let file = |(path, _): (PathBuf, _)| match found.get(&path).filter(|file| file.object.is_some()) {
+        Some(&remote) => remote.clone(),
+        None => Listed::new(path, false),
+    };
+    Ok((listed.into_iter().map(file).collect(), columns))
 }

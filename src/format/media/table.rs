@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BinaryArray, RecordBatch, StringArray};
@@ -17,8 +17,10 @@ use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::base::size;
 use crate::base::workers::{Workers, share};
 use crate::cache::{Fingerprint, Fingerprinter};
+use crate::format::listing::Listed;
 use crate::format::schema::LOCATION;
 use crate::format::{Demand, Lookahead, MemorySource, Origin, Reader, Source, arrays};
+use crate::storage::{self, Object};
 
 const FILES_PER_TASK: usize = 1024;
 const FILES_READ_AHEAD: f64 = 512.0;
@@ -41,6 +43,8 @@ pub(super) struct Table {
     /// There may be millions, so they lie in one buffer.
     paths: BinaryArray,
     sizes: Vec<u64>,
+    /// One for each row, or none if the files are local.
+    objects: Vec<Arc<Object>>,
     fingerprint: Fingerprint,
     format: &'static str,
     check: Check,
@@ -55,8 +59,15 @@ fn path_at(paths: &BinaryArray, row: usize) -> &Path {
 
 impl Table {
     /// Gives `path`, then `notes`, and then the files' bytes as `content`.
-    pub(super) fn new(format: &'static str, files: &[PathBuf], notes: Columns, content: &str) -> Result<Self> {
-        let absolute = files.iter().map(|path| std::path::absolute(path).in_file(path)).collect::<Result<Vec<_>>>()?;
+    pub(super) fn new(format: &'static str, files: &[Listed], notes: Columns, content: &str) -> Result<Self> {
+        let objects: Vec<_> = files.iter().filter_map(|file| file.object.clone()).collect();
+        if ![0, files.len()].contains(&objects.len()) {
+            return Err(Error::invalid("some of these files are remote and some local; open them apart, and concat"));
+        }
+        let absolute = |Listed { path, .. }: &Listed| {
+            if objects.is_empty() { std::path::absolute(path).in_file(path) } else { Ok(path.clone()) }
+        };
+        let absolute = files.iter().map(absolute).collect::<Result<Vec<_>>>()?;
         let paths =
             BinaryArray::from_iter_values(absolute.into_iter().map(|path| path.into_os_string().into_encoded_bytes()));
         let (mut sizes, mut fingerprint, listed) = (Vec::new(), Fingerprinter::new(format), paths.clone());
@@ -70,10 +81,14 @@ impl Table {
             };
             (start..listed.len().min(start + FILES_PER_TASK)).map(stamp).collect::<Result<Vec<_>>>()
         };
-        for stamps in Workers::new(None)?.map((0..paths.len()).step_by(FILES_PER_TASK), look) {
+        for stamps in Workers::new(None)?.map((objects.len()..paths.len()).step_by(FILES_PER_TASK), look) {
             let stamps = stamps?;
             sizes.extend(stamps.iter().map(|stamp| stamp.0));
             fingerprint.debug(stamps);
+        }
+        for object in &objects {
+            sizes.push(object.size);
+            fingerprint.part(object.fingerprint);
         }
         let lossy = |_| paths.iter().map(|path| path.map(String::from_utf8_lossy)).collect();
         let mut first = column("path", StringArray::try_from_binary(paths.clone()).unwrap_or_else(lossy));
@@ -84,7 +99,16 @@ impl Table {
         );
         crate::format::schema::check_names(&schema)?;
         let fingerprint = fingerprint.part(notes.fingerprint()).finish();
-        Ok(Self { schema: Arc::new(schema), notes, paths, sizes, fingerprint, format, check: Box::new(|_, _| Ok(())) })
+        Ok(Self {
+            schema: Arc::new(schema),
+            notes,
+            paths,
+            sizes,
+            objects,
+            fingerprint,
+            format,
+            check: Box::new(|_, _| Ok(())),
+        })
     }
 
     pub(super) fn checking(self, check: impl Fn(usize, &[u8]) -> Result<()> + Send + Sync + 'static) -> Self {
@@ -125,6 +149,10 @@ impl Source for Table {
         Origin { file: Some(path_at(&self.paths, row as usize)), row }
     }
 
+    fn is_remote(&self) -> bool {
+        !self.objects.is_empty()
+    }
+
     fn explain(&self, columns: &[usize], _: Demand) -> Result<Vec<String>> {
         let way = |&column: &usize| if self.is_content(column) { "read from a file for each row" } else { "in memory" };
         Ok(columns.iter().map(way).map(str::to_owned).collect())
@@ -156,23 +184,33 @@ impl Reader for Table {
             }
             Ok(file.read_exact(out)?)
         };
-        share(jobs, |(row, out)| {
+        let local = |(row, out): (u64, &mut [u8])| {
             read(path_at(&self.paths, row as usize), out)
                 .and_then(|()| (self.check)(row as usize, out))
                 .map_err(|error| self.origin(row).blame(error))
-        })?;
+        };
+        match self.is_remote() {
+            true => {
+                storage::fill(&mut jobs.map(|(row, out)| (&self.objects[row as usize], 0, out)).collect::<Vec<_>>())?
+            }
+            false => drop(share(jobs, local)?),
+        }
         Ok(Arc::new(BinaryArray::try_new(OffsetBuffer::from_lengths(sizes()), all.finish(), None)?))
     }
 
     fn lookahead(&self) -> Option<Lookahead> {
-        cfg!(target_os = "linux")
-            .then(|| Lookahead { share: (FILES_READ_AHEAD / self.len() as f64).min(1.0), decodes: false })
+        let share = (FILES_READ_AHEAD / self.len() as f64).min(1.0);
+        Some(Lookahead { share, decodes: false, is_remote: self.is_remote() })
     }
 
-    #[cfg(target_os = "linux")]
     fn stage(self: Arc<Self>, rows: &Arc<[u64]>, _: usize) -> Result<Option<Arc<dyn Reader>>> {
-        use std::os::fd::AsRawFd;
+        if self.is_remote() {
+            let objects = rows.iter().map(|&row| &self.objects[row as usize]);
+            return storage::prefetch(objects.map(|own| (Arc::clone(own), 0..own.size)).collect()).map(|()| None);
+        }
+        #[cfg(target_os = "linux")]
         for file in rows.iter().filter_map(|&row| File::open(path_at(&self.paths, row as usize)).ok()) {
+            use std::os::fd::AsRawFd;
             crate::base::interrupt::check_cancelled()?;
             // SAFETY: the descriptor is open, and advice changes no data.
             unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_WILLNEED) };

@@ -89,7 +89,7 @@ fn build(parquet: &Arc<Parquet>, column: usize, blob: &mut BlobWriter) -> Result
     let (mut entries, mut words) = (Vec::<PageEntry>::new(), 0);
     for chunk in (0..catalog.rows.parts()).filter(|&chunk| !catalog.rows.range(chunk).is_empty()) {
         let (first_row, file) = (catalog.rows.range(chunk).start, catalog.file_of(chunk).0);
-        let found = catching(Error::data, || parquet.chunk(chunk, column)).in_file(catalog.files.path(file))?;
+        let found = catching(Error::data, || parquet.chunk(chunk, column, &[])).in_file(catalog.files.path(file))?;
         let Some(leaf) = found.and_then(|mut chunk| chunk.leaves.pop()) else {
             entries.push([first_row, file as u64, 0, 0, 0, 0]);
             continue;
@@ -120,7 +120,7 @@ pub(super) fn reader(parquet: &Arc<Parquet>, column: usize) -> Result<Arc<dyn Re
     let long = ScalarBuffer::<u64>::from(blob.clone());
     let len = long.last().map_or(0, |&pages| pages as usize * 6);
     let entries = long.slice(long.len().checked_sub(len + 1).ok_or_else(damaged)?, len);
-    let whole_pages = InPlace { decoder: Arc::clone(parquet), column, share: 0.0 };
+    let whole_pages = InPlace { decoder: Arc::clone(parquet), column, share: 0.0, goes_on: false };
     Ok(Arc::new(Blocks { whole_pages, entries, words: blob.into() }))
 }
 

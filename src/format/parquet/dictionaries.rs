@@ -29,7 +29,7 @@ impl Decoder for Coded {
     }
 
     fn decode(&self, chunk: usize, column: usize, ranges: &[Range<u64>], sink: Sink) -> Result<()> {
-        let mut chunk = self.0.chunk(chunk, column)?;
+        let mut chunk = self.0.chunk(chunk, column, ranges)?;
         if let Some(chunk) = &mut chunk {
             let mut fields = chunk.fields.to_vec();
             fields[chunk.root] = coded(&fields[chunk.root]).map_or(Arc::clone(&fields[chunk.root]), Arc::new);

@@ -7,6 +7,7 @@ mod levels;
 mod page_reader;
 mod pages;
 mod pruning;
+mod ranged;
 mod snappy;
 mod thrift;
 
@@ -51,6 +52,10 @@ struct Parquet {
 struct Remembered<K, V, const MOST: usize>(Mutex<HashMap<K, V>>);
 
 impl<K: Hash + Eq, V: Clone, const MOST: usize> Remembered<K, V, MOST> {
+    fn has(&self, key: &K) -> bool {
+        self.0.lock().contains_key(key)
+    }
+
     fn get(&self, key: K, make: impl FnOnce() -> Result<V>) -> Result<V> {
         if let Some(value) = self.0.lock().get(&key) {
             return Ok(value.clone());
@@ -65,7 +70,7 @@ impl<K: Hash + Eq, V: Clone, const MOST: usize> Remembered<K, V, MOST> {
 }
 
 pub(super) fn open(files: Files) -> Result<Arc<dyn Source>> {
-    let catalog = Catalog::open(files, Parquet::NAME, add_file)?;
+    let catalog = Catalog::open(files, Parquet::NAME, ranged::with_footer, add_file)?;
     let (footers, pages) = (Remembered(Mutex::default()), Remembered(Mutex::default()));
     Ok(Encoded::source(Parquet { catalog, footers, pages }))
 }
@@ -130,33 +135,42 @@ struct Chunk {
 
 impl Parquet {
     fn footer(&self, file: usize) -> Result<ArrowReaderMetadata> {
-        self.footers.get(file, || footer::read(&self.catalog.files.bytes(file)?))
+        self.footers.get(file, || footer::read(&ranged::with_footer(&self.catalog.files, file)?))
     }
 
-    /// `None` if the file lacks the column.
-    fn chunk(&self, chunk: usize, column: usize) -> Result<Option<Chunk>> {
+    fn page_index(&self, chunk: usize, leaf: usize, row_group: &RowGroupMetaData) -> Result<Arc<PageIndex>> {
+        self.pages.get((chunk, leaf), || {
+            let (files, mut key) = (&self.catalog.files, Fingerprinter::new("Parquet pages"));
+            key.part(files.fingerprint()).number(chunk as u64).number(leaf as u64);
+            let (file, rows) = (self.catalog.file_of(chunk).0, row_group.num_rows() as u64);
+            PageIndex::load(key.finish(), (files, file), row_group.column(leaf), rows).map(Arc::new)
+        })
+    }
+
+    /// `None` if the file lacks the column. Only `rows` can be read from it.
+    fn chunk(&self, chunk: usize, column: usize, rows: &[Range<u64>]) -> Result<Option<Chunk>> {
         let (file, group) = self.catalog.file_of(chunk);
-        let (bytes, footer) = (Bytes::from(self.catalog.files.bytes(file)?), self.footer(file)?);
+        let footer = self.footer(file)?;
         let Ok(root) = footer.schema().index_of(self.catalog.schema.field(column).name()) else { return Ok(None) };
         let row_group = footer.metadata().row_group(group);
         let leaf = |leaf: usize| {
-            let column = row_group.column(leaf);
-            footer::check_readable(&footer, column)?;
-            let index = self.pages.get((chunk, leaf), || {
-                let mut key = Fingerprinter::new("Parquet pages");
-                key.part(self.catalog.files.fingerprint()).number(chunk as u64).number(leaf as u64);
-                PageIndex::load(key.finish(), &bytes, column, row_group.num_rows() as u64).map(Arc::new)
-            })?;
-            Ok(Leaf::new(leaf, bytes.clone(), column.clone(), index))
+            footer::check_readable(&footer, row_group.column(leaf))?;
+            Ok((leaf, row_group.column(leaf), self.page_index(chunk, leaf, row_group)?))
         };
-        let leaves = leaves(footer.parquet_schema(), root).map(leaf).collect::<Result<_>>()?;
+        let leaves = leaves(footer.parquet_schema(), root).map(leaf).collect::<Result<Vec<_>>>()?;
+        let spans = leaves.iter().flat_map(|(_, column, index)| ranged::pages_for(index, column, rows));
+        let bytes = Bytes::from(self.catalog.files.partly(file, spans)?);
+        let leaves = leaves
+            .into_iter()
+            .map(|(leaf, column, index)| Leaf::new(leaf, bytes.clone(), column.clone(), index))
+            .collect();
         Ok(Some(Chunk { fields: footer.schema().fields().clone(), footer, group, root, leaves }))
     }
 
     /// The row group of `row`, which stands for all when costs are estimated.
     fn sample(&self, column: usize, row: u64) -> Result<Option<Chunk>> {
         let (chunk, _) = self.catalog.rows.find(row);
-        catching(Error::data, || self.chunk(chunk, column))
+        catching(Error::data, || self.chunk(chunk, column, &[]))
             .in_file(self.catalog.files.path(self.catalog.file_of(chunk).0))
     }
 }
@@ -222,7 +236,11 @@ impl Decoder for Parquet {
     }
 
     fn decode(&self, chunk: usize, column: usize, ranges: &[Range<u64>], sink: Sink) -> Result<()> {
-        decode_as(self.chunk(chunk, column)?, self.catalog.schema.field(column), ranges, sink)
+        decode_as(self.chunk(chunk, column, ranges)?, self.catalog.schema.field(column), ranges, sink)
+    }
+
+    fn spans(&self, chunk: usize, column: usize, ranges: &[Range<u64>], goes_on: bool) -> Result<Vec<Range<u64>>> {
+        self.bytes_for(chunk, column, ranges, goes_on)
     }
 
     fn dictionary_scan(self: &Arc<Self>, column: usize) -> Option<DictionaryScan> {
@@ -236,7 +254,8 @@ impl Decoder for Parquet {
     fn shortcut(&self, column: usize) -> Option<Shortcut> {
         use DataType::{Binary, LargeBinary, LargeUtf8, Utf8};
         let is_bytes = matches!(self.catalog.schema.field(column).data_type(), Utf8 | LargeUtf8 | Binary | LargeBinary);
-        let chunk = self.sample(column, self.catalog.rows.total() / 2).ok().flatten().filter(|_| is_bytes)?;
+        (is_bytes && !self.catalog.files.are_ranged()).then_some(())?;
+        let chunk = self.sample(column, self.catalog.rows.total() / 2).ok().flatten()?;
         let leaf = chunk.leaves.first().filter(|leaf| leaf.column.compression() == Compression::SNAPPY)?;
         let shortcut = blocks::estimate(self.catalog.rows.total(), self.catalog.column_bytes(column));
         (leaf.page_bytes() > 2 * shortcut.bytes_per_row && blocks::suits(leaf)).then_some(shortcut)
@@ -247,7 +266,15 @@ impl Decoder for Parquet {
     }
 
     fn may_match(&self, predicate: &PruningPredicate) -> Result<Vec<bool>> {
-        let mut verdicts = Vec::new();
+        let (files, mut verdicts) = (&self.catalog.files, Vec::new());
+        if files.is_remote() {
+            files.prefetch(
+                (0..files.len())
+                    .filter(|file| !self.footers.has(file))
+                    .map(|file| (file, ranged::tail(files, file)))
+                    .collect(),
+            )?;
+        }
         for file in 0..self.catalog.files.len() {
             crate::base::interrupt::poll()?;
             verdicts.extend(pruning::may_match(&self.footer(file).in_file(self.catalog.files.path(file))?, predicate));

@@ -16,9 +16,12 @@ use super::{damaged, levels, thrift};
 use crate::base::error::Result;
 use crate::base::interrupt;
 use crate::cache::{Fingerprint, cached_blob};
+use crate::format::files::Files;
 
 pub(super) const PLAIN: i64 = 0;
 pub(super) const RLE: i64 = 3;
+/// Of a longer column chunk that is not mapped, only the pages' headers are read to find them.
+const LONGEST_READ_WHOLE: u64 = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Header {
@@ -67,17 +70,36 @@ impl Header {
 pub(super) struct PageIndex(ScalarBuffer<u64>);
 
 impl PageIndex {
-    pub(super) fn load(key: Fingerprint, file: &Bytes, column: &ColumnChunkMetaData, rows: u64) -> Result<Self> {
-        let (start, len) = column.byte_range();
-        let end = start.checked_add(len).filter(|&end| end <= file.len() as u64).ok_or_else(damaged)?;
-        if let Some(words) = from_offset_index(file, column, start..end, rows) {
+    pub(super) fn load(
+        key: Fingerprint,
+        (files, file): (&Files, usize),
+        column: &ColumnChunkMetaData,
+        rows: u64,
+    ) -> Result<Self> {
+        let bytes = bytes_of(column, files.size(file))?;
+        let stated = offset_index_of(column).map(|index| files.partly(file, [index])).transpose()?;
+        if let Some(words) = stated.and_then(|stated| from_offset_index(&stated, column, bytes.clone(), rows)) {
             return Ok(Self(words.into()));
         }
-        let walk = || from_headers(file, column, start as usize..end as usize, rows);
+        let (len, is_remote) = (bytes.end - bytes.start, files.is_remote());
+        // The rows in a page of lists are known only from its body.
+        let needs_all = len < LONGEST_READ_WHOLE || column.column_descr().max_rep_level() > 0;
+        let walk = || {
+            let whole = (needs_all || !files.is_ranged(file))
+                .then(|| files.partly(file, [bytes.clone()]).map(Bytes::from))
+                .transpose()?;
+            let around =
+                |part: Range<u64>| whole.clone().map_or_else(|| files.partly(file, [part]).map(Bytes::from), Ok);
+            from_headers(&around, column, bytes.start as usize..bytes.end as usize, rows)
+        };
         Ok(Self(match len < 1 << 20 {
             true => walk()?.into(),
             false => cached_blob(key, 0, |blob| {
-                blob.keep_if_costly();
+                if is_remote {
+                    blob.keep()
+                } else {
+                    blob.keep_if_costly()
+                }
                 blob.write_words(&walk()?)
             })?
             .into(),
@@ -119,6 +141,16 @@ impl PageIndex {
     }
 }
 
+pub(super) fn bytes_of(column: &ColumnChunkMetaData, file_bytes: u64) -> Result<Range<u64>> {
+    let (start, len) = column.byte_range();
+    Ok(start..start.checked_add(len).filter(|&end| end <= file_bytes).ok_or_else(damaged)?)
+}
+
+pub(super) fn offset_index_of(column: &ColumnChunkMetaData) -> Option<Range<u64>> {
+    let start = u64::try_from(column.offset_index_offset()?).ok()?;
+    Some(start..start + u64::try_from(column.offset_index_length()?).ok()?)
+}
+
 /// `None` if the file has no offset index, or one that cannot be right.
 fn from_offset_index(file: &[u8], column: &ColumnChunkMetaData, bytes: Range<u64>, rows: u64) -> Option<Vec<u64>> {
     let mut index = file.get(usize::try_from(column.offset_index_offset()?).ok()?..)?;
@@ -133,16 +165,28 @@ fn from_offset_index(file: &[u8], column: &ColumnChunkMetaData, bytes: Range<u64
     (sound && entries.is_sorted_by(|a, b| a[0] < b[0] && a[1] < b[1])).then(|| entries.concat())
 }
 
-fn from_headers(file: &Bytes, column: &ColumnChunkMetaData, bytes: Range<usize>, rows: u64) -> Result<Vec<u64>> {
+/// `around` gives the file with at least some bytes of it.
+fn from_headers(
+    around: &dyn Fn(Range<u64>) -> Result<Bytes>,
+    column: &ColumnChunkMetaData,
+    bytes: Range<usize>,
+    rows: u64,
+) -> Result<Vec<u64>> {
     let (mut words, mut offset, mut started) = (Vec::new(), bytes.start, 0);
     while offset < bytes.end {
         interrupt::check_cancelled()?;
-        let header = Header::read(&file[..bytes.end], offset).ok_or_else(damaged)?;
+        let within = |len: usize| {
+            let file = around(offset as u64..(offset + len).min(bytes.end) as u64)?;
+            let header = Header::read(&file[..bytes.end], offset).filter(|header| header.body.start <= offset + len);
+            Ok::<_, crate::Error>(header.map(|header| (header, file)))
+        };
+        // A header with statistics may be long.
+        let (header, file) = within(4 << 10)?.map_or_else(|| within(16 << 20)?.ok_or_else(damaged), Ok)?;
         if header.has_values() {
             let (starts, opens_with_tail) = match column.column_descr().max_rep_level() {
                 0 => (header.values, false),
                 _ if header.is_version_2() => (header.rows, false),
-                _ => count_rows(file, column, offset, &header).ok_or_else(damaged)?,
+                _ => count_rows(&file, column, offset, &header).ok_or_else(damaged)?,
             };
             words.extend([offset as u64, started, u64::from(opens_with_tail)]);
             started += starts;

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use crate::base::error::{Error, Result};
 use crate::base::interrupt::check_cancelled;
 
-pub(super) fn is_compressed(bytes: &[u8]) -> Result<bool> {
+pub(in crate::format) fn is_compressed(bytes: &[u8]) -> Result<bool> {
     let other = match bytes {
         // A zstd file may start with a frame that is to be skipped.
         [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => return Ok(true),
@@ -29,7 +29,7 @@ fn reader(bytes: &[u8]) -> Result<Box<dyn Read + '_>> {
     Ok(Box::new(decoder))
 }
 
-pub(super) fn unpack(bytes: &[u8], out: &mut dyn Write) -> Result<()> {
+pub(in crate::format) fn unpack(bytes: &[u8], out: &mut dyn Write) -> Result<()> {
     let (mut reader, mut buffer) = (reader(bytes)?, vec![0; 256 << 10]);
     loop {
         check_cancelled()?;

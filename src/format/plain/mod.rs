@@ -6,7 +6,7 @@ mod encoding;
 use std::io::Write;
 use std::sync::Arc;
 
-pub(super) use compression::head;
+pub(super) use compression::{head, is_compressed, unpack};
 
 pub(super) use super::copies::Copies;
 use super::copies::rewrite;

@@ -39,10 +39,13 @@ pub(crate) fn file(path: &Path, write: impl FnOnce(&File) -> Result<()>) -> Resu
     draft.persist(&target).map(drop).map_err(|failed| failed.error).in_file(path)
 }
 
+pub(super) fn is_named_as_a_part(name: &str) -> bool {
+    let number = name.strip_prefix("part-").and_then(|rest| rest.split_once('.')).map(|name| name.0);
+    number.is_some_and(|number| number.parse::<u32>().is_ok()) && Format::by_name(Path::new(name)).is_some()
+}
+
 fn is_a_part(path: &Path) -> bool {
-    let number =
-        path.file_name().and_then(|name| name.to_str()?.strip_prefix("part-")?.split_once('.')).map(|name| name.0);
-    path.is_file() && number.is_some_and(|number| number.parse::<u32>().is_ok()) && Format::by_name(path).is_some()
+    path.is_file() && path.file_name().and_then(|name| name.to_str()).is_some_and(is_named_as_a_part)
 }
 
 /// Replaces only a folder that holds nothing but parts.

@@ -13,7 +13,8 @@ use parquet::basic::Compression as Codec;
 use parquet::file::properties::WriterProperties;
 
 use super::dictionaries::Dictionaries;
-use super::{Compression, Lines};
+use super::samples::{self, Samples};
+use super::{Compression, Lines, examples};
 use crate::base::error::Result;
 use crate::format::arrays::batch_bytes;
 
@@ -24,7 +25,14 @@ const ROW_GROUP_BYTES: usize = 64 << 20;
 pub(super) enum Encoder {
     Parquet(Box<ArrowWriter<File>>),
     Arrow(Box<FileWriter<BufWriter<File>>>, Dictionaries),
-    Lines(Lines, Box<Stream>),
+    Rows(Rows, Box<Stream>),
+}
+
+/// The formats that are one row after another.
+pub(super) enum Rows {
+    Lines(Lines),
+    Examples,
+    Samples(Samples),
 }
 
 pub(super) enum Stream {
@@ -69,7 +77,7 @@ impl Encoder {
         ))
     }
 
-    pub(super) fn lines(file: File, schema: &SchemaRef, lines: Lines, compression: Compression) -> Result<Self> {
+    pub(super) fn rows(file: File, schema: &SchemaRef, rows: Rows, compression: Compression) -> Result<Self> {
         let mut stream = match compression {
             Compression::Gzip => Stream::Gzip(GzEncoder::new(file, flate2::Compression::default())),
             Compression::Zstd => {
@@ -79,8 +87,10 @@ impl Encoder {
             }
             _ => Stream::Plain(file),
         };
-        stream.writer().write_all(&lines.header(schema))?;
-        Ok(Self::Lines(lines, Box::new(stream)))
+        if let Rows::Lines(lines) = rows {
+            stream.writer().write_all(&lines.header(schema))?;
+        }
+        Ok(Self::Rows(rows, Box::new(stream)))
     }
 
     pub(super) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
@@ -96,7 +106,11 @@ impl Encoder {
                 }
             }
             Self::Arrow(writer, dictionaries) => writer.write(&dictionaries.unify(batch)?)?,
-            Self::Lines(lines, stream) => stream.writer().write_all(&lines.rows(batch)?)?,
+            Self::Rows(rows, stream) => stream.writer().write_all(&match rows {
+                Rows::Lines(lines) => lines.rows(batch),
+                Rows::Examples => examples::records(batch),
+                Rows::Samples(samples) => samples.members(batch),
+            }?)?,
         }
         Ok(())
     }
@@ -106,16 +120,19 @@ impl Encoder {
         match self {
             Self::Parquet(writer) => return Ok((writer.bytes_written() + writer.in_progress_size()) as u64),
             Self::Arrow(writer, _) => writer.flush()?,
-            Self::Lines(_, stream) => stream.writer().flush()?,
+            Self::Rows(_, stream) => stream.writer().flush()?,
         }
         Ok(file.stream_position()?)
     }
 
-    pub(super) fn finish(self) -> Result<()> {
+    pub(super) fn finish(mut self) -> Result<()> {
+        if let Self::Rows(Rows::Samples(_), stream) = &mut self {
+            stream.writer().write_all(&samples::END)?;
+        }
         match self {
             Self::Parquet(writer) => drop(writer.close()?),
             Self::Arrow(writer, _) => writer.into_inner()?.flush()?,
-            Self::Lines(_, stream) => match *stream {
+            Self::Rows(_, stream) => match *stream {
                 Stream::Plain(_) => {}
                 Stream::Gzip(encoder) => drop(encoder.finish()?),
                 Stream::Zstd(encoder) => drop(encoder.finish()?),

@@ -3,11 +3,14 @@
 pub(crate) mod atomic;
 mod dictionaries;
 mod encoders;
+mod examples;
 mod lines;
 mod options;
+mod samples;
+mod target;
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -15,7 +18,9 @@ use arrow::datatypes::SchemaRef;
 pub(crate) use lines::Lines;
 pub use options::{Compression, WriteOptions};
 
-use self::encoders::Encoder;
+use self::encoders::{Encoder, Rows};
+use self::samples::Samples;
+use self::target::Folder;
 use super::Format;
 use super::arrays::{Coalescer, batch_bytes};
 use crate::base::error::{Error, Result};
@@ -25,14 +30,23 @@ type Batches<'a> = &'a mut dyn Iterator<Item = Result<RecordBatch>>;
 /// Gives the number of rows written.
 pub(crate) fn write(path: &Path, schema: &SchemaRef, batches: Batches, options: &WriteOptions) -> Result<u64> {
     let (compression, separator) = options.settle(path)?;
-    let start = |file: &File| match (file.try_clone()?, options.format) {
+    match options.format {
+        Format::TfRecord => examples::check(schema)?,
+        Format::WebDataset => samples::check(schema)?,
+        _ => {}
+    }
+    let start = |file: &File, rows_before: u64| match (file.try_clone()?, options.format) {
         (file, Format::Parquet) => Encoder::parquet(file, schema, compression),
         (file, Format::Arrow) => Encoder::arrow(file, schema),
-        (file, Format::Json) => Encoder::lines(file, schema, Lines::Json, compression),
-        (file, _) => Encoder::lines(
+        (file, Format::Json) => Encoder::rows(file, schema, Rows::Lines(Lines::Json), compression),
+        (file, Format::TfRecord) => Encoder::rows(file, schema, Rows::Examples, compression),
+        (file, Format::WebDataset) => {
+            Encoder::rows(file, schema, Rows::Samples(Samples::after(rows_before)), compression)
+        }
+        (file, _) => Encoder::rows(
             file,
             schema,
-            Lines::Csv { separator, escape_formulas: options.escape_formulas },
+            Rows::Lines(Lines::Csv { separator, escape_formulas: options.escape_formulas }),
             compression,
         ),
     };
@@ -46,20 +60,21 @@ pub(crate) fn write(path: &Path, schema: &SchemaRef, batches: Batches, options: 
         coalescer.flush()?.iter().try_for_each(write)
     };
     match options.max_file_size {
-        None => atomic::file(path, |file| {
-            let mut encoder = start(file)?;
+        None => target::file(path, &options.storage, |file| {
+            let mut encoder = start(file, 0)?;
             each_batch(&mut |batch| encoder.write(batch))?;
             encoder.finish()
         })?,
-        Some(most_bytes) => atomic::folder(path, |folder| {
+        Some(most_bytes) => target::folder(path, &options.storage, |folder| {
             let extension = if separator == b'\t' { "tsv" } else { options.format.extension() };
             let suffix = match (options.format, compression) {
-                (Format::Json | Format::Csv, Compression::Gzip) => ".gz",
-                (Format::Json | Format::Csv, Compression::Zstd) => ".zst",
+                (Format::Parquet, _) => "",
+                (_, Compression::Gzip) => ".gz",
+                (_, Compression::Zstd) => ".zst",
                 _ => "",
             };
-            let name = |number: usize| folder.join(format!("part-{number:05}.{extension}{suffix}"));
-            let mut parts = Parts { name: &name, start: &start, most_bytes, count: 0, current: None };
+            let name = |number: usize| format!("part-{number:05}.{extension}{suffix}");
+            let mut parts = Parts { folder, name: &name, start: &start, most_bytes, count: 0, rows: 0, current: None };
             parts.begin()?;
             each_batch(&mut |batch| parts.write(batch))?;
             parts.end()
@@ -69,10 +84,12 @@ pub(crate) fn write(path: &Path, schema: &SchemaRef, batches: Batches, options: 
 }
 
 struct Parts<'a> {
-    name: &'a dyn Fn(usize) -> PathBuf,
-    start: &'a dyn Fn(&File) -> Result<Encoder>,
+    folder: Folder<'a>,
+    name: &'a dyn Fn(usize) -> String,
+    start: &'a dyn Fn(&File, u64) -> Result<Encoder>,
     most_bytes: u64,
     count: usize,
+    rows: u64,
     current: Option<Part>,
 }
 
@@ -92,13 +109,16 @@ impl Parts<'_> {
         if self.count == Self::MOST {
             return Err(Error::invalid("this would make more than 100,000 files; raise max_file_size"));
         }
-        let file = File::create((self.name)(self.count))?;
-        (self.current, self.count) = (Some(Part { encoder: (self.start)(&file)?, file, given: 0 }), self.count + 1);
+        let file = self.folder.create(&(self.name)(self.count))?;
+        (self.current, self.count) =
+            (Some(Part { encoder: (self.start)(&file, self.rows)?, file, given: 0 }), self.count + 1);
         Ok(())
     }
 
     fn end(&mut self) -> Result<()> {
-        self.current.take().map_or(Ok(()), |part| part.encoder.finish().and_then(|()| Ok(part.file.sync_data()?)))
+        self.current.take().map_or(Ok(()), |part| {
+            part.encoder.finish().and_then(|()| self.folder.finish(&(self.name)(self.count - 1), &part.file))
+        })
     }
 
     /// Halves the batch until a half is likely to fit in what is left of the file.
@@ -111,7 +131,7 @@ impl Parts<'_> {
         // The rest is for a footer.
         let room = 0.97 * most - size;
         if expected <= room || (rows == 1 && part.given == 0) {
-            part.given += bytes;
+            (part.given, self.rows) = (part.given + bytes, self.rows + rows as u64);
             return part.encoder.write(batch);
         }
         if part.given > 0 && (rows == 1 || room < most / 32.0) {

@@ -5,8 +5,9 @@ use std::str::FromStr;
 
 use crate::base::error::{Error, Result};
 use crate::format::Format;
+use crate::storage::StorageOptions;
 
-/// How Parquet pages, or whole files of JSON Lines or CSV, are compressed.
+/// How Parquet pages, or whole files of other formats, are compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Compression {
@@ -51,7 +52,7 @@ impl FromStr for Compression {
 /// Dataset::open("corpus.parquet")?.write("shards", &shards)?;
 /// # Ok::<(), arrowfeed::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct WriteOptions {
     pub(super) format: Format,
     compression: Option<Compression>,
@@ -59,10 +60,11 @@ pub struct WriteOptions {
     separator: Option<char>,
     pub(super) escape_formulas: bool,
     pub(crate) skips_bad_rows: bool,
+    pub(super) storage: StorageOptions,
 }
 
 impl WriteOptions {
-    /// Parquet, Arrow, CSV, or JSON Lines.
+    /// Parquet, Arrow, CSV, JSON Lines, TFRecord or WebDataset.
     pub fn new(format: Format) -> Self {
         Self {
             format,
@@ -71,10 +73,11 @@ impl WriteOptions {
             separator: None,
             escape_formulas: false,
             skips_bad_rows: false,
+            storage: StorageOptions::default(),
         }
     }
 
-    /// The default is Snappy for Parquet, and what the name ends in (`.gz`, `.zst`) for JSON Lines and CSV.
+    /// The default is Snappy for Parquet, and what the name ends in (`.gz`, `.zst`) for the other formats.
     pub fn compression(self, compression: Compression) -> Self {
         Self { compression: Some(compression), ..self }
     }
@@ -99,15 +102,32 @@ impl WriteOptions {
         Self { skips_bad_rows, ..self }
     }
 
+    /// A setting of the store of a URL, as for [`OpenOptions`](crate::OpenOptions::storage_option).
+    pub fn storage_option(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.storage.0.push((name.into(), value.into()));
+        self
+    }
+
     /// The compression and the separator for `path`, or why the options do not go together.
     pub(super) fn settle(&self, path: &Path) -> Result<(Compression, u8)> {
         use Compression::{Gzip, Snappy, Zstd};
+        use Format::{Arrow, Csv, Json, Parquet, TfRecord, WebDataset};
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
         let has = |extensions: [&str; 2]| name.split('.').skip(1).any(|part| extensions.contains(&part));
-        let named = if has(["gz", "gzip"]) { Some(Gzip) } else { has(["zst", "zstd"]).then_some(Zstd) };
+        let named = if has(["gz", "gzip"]) || name.ends_with(".tgz") {
+            Some(Gzip)
+        } else {
+            has(["zst", "zstd"]).then_some(Zstd)
+        };
         let problem = match (self.format, self.compression, self.separator) {
-            (Format::Text | Format::Megatron | Format::Raw | Format::Folder | Format::Idx | Format::Coco, ..) => {
-                "only Parquet, Arrow, JSON Lines and CSV can be written"
+            (format, ..) if ![Parquet, Arrow, Json, Csv, TfRecord, WebDataset].contains(&format) => {
+                "only Parquet, Arrow, JSON Lines, CSV, TFRecord and WebDataset can be written"
+            }
+            _ if !self.storage.0.is_empty() && !crate::storage::is_url(path) => {
+                "storage_options= applies to URLs, and this is a path; leave it out"
+            }
+            (TfRecord, stated, _) if stated.or(named) == Some(Zstd) => {
+                "TensorFlow does not read zstd; use gzip, or none"
             }
             _ if self.max_file_size == Some(0) => "max_file_size must be more than 0 bytes",
             (format, ..) if format != Format::Csv && (self.separator.is_some() || self.escape_formulas) => {
@@ -123,7 +143,7 @@ impl WriteOptions {
                 let separator = separator.map_or(if has(["tsv", "tab"]) { b'\t' } else { b',' }, |mark| mark as u8);
                 return Ok((stated.or(named).unwrap_or(Compression::None), separator));
             }
-            _ => "JSON Lines and CSV can be compressed with gzip or zstd, or none",
+            _ => "this format can be compressed with gzip or zstd, or none",
         };
         Err(Error::invalid(problem))
     }

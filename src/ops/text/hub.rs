@@ -8,6 +8,7 @@ use std::time::Duration;
 use ureq::tls::{RootCerts, TlsConfig};
 
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::hub::{endpoint, home, setting, stored_token};
 use crate::base::interrupt;
 use crate::cache::{Cache, Claim, Fingerprinter};
 
@@ -22,15 +23,6 @@ pub(super) fn is_name(text: &str) -> bool {
     text.split('/').count() <= 2 && text.split('/').all(is_part) && !text.ends_with(".json")
 }
 
-fn setting(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-fn home() -> Option<PathBuf> {
-    let caches = || setting("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(dirs::home_dir()?.join(".cache")));
-    setting("HF_HOME").map(PathBuf::from).or_else(|| Some(caches()?.join("huggingface")))
-}
-
 /// The copy that Hugging Face's own libraries last fetched, so that both use the same file.
 fn from_their_cache(name: &str, file: &str) -> Option<String> {
     let hub = setting("HF_HUB_CACHE").map(PathBuf::from).or_else(|| Some(home()?.join("hub")))?;
@@ -43,8 +35,7 @@ pub(super) fn fetch(name: &str, file: &str) -> Result<String> {
     if let Some(json) = from_their_cache(name, file) {
         return Ok(json);
     }
-    let endpoint = setting("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
-    let url = format!("{}/{name}/resolve/main/{file}", endpoint.trim_end_matches('/'));
+    let url = format!("{}/{name}/resolve/main/{file}", endpoint());
     let (cache, key) = (Cache::from_env()?, Fingerprinter::new("download").bytes(&url).finish());
     if let Some(json) =
         cache.find(key).ok().flatten().and_then(|entry| std::fs::read_to_string(entry.folder().join(file)).ok())
@@ -94,7 +85,7 @@ fn download(url: &str) -> Result<String, ureq::Error> {
         .timeout_connect(Some(Duration::from_secs(30)))
         .timeout_global(Some(Duration::from_secs(600)));
     let mut request = config.build().new_agent().get(url);
-    if let Some(token) = setting("HF_TOKEN").or_else(|| std::fs::read_to_string(home()?.join("token")).ok()) {
+    if let Some(token) = stored_token() {
         request = request.header("Authorization", format!("Bearer {}", token.trim()));
     }
     request.call()?.body_mut().with_config().limit(LARGEST).read_to_string()

@@ -1,16 +1,25 @@
-//! From files, folders and globs to a sorted list of files.
+//! From files, folders, globs and URLs to a sorted list of files.
 
+mod braces;
+mod remote;
+
+use std::io::Read;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use super::partitions::{Keys, keys_of};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::base::interrupt;
+use crate::storage::{Object, Storage, at_once, is_url, shown};
 
 /// Deeper than any dataset; it ends a loop of symbolic links.
 const DEEPEST: usize = 32;
 
+#[derive(Clone)]
 pub(super) struct Listed {
     pub(super) path: PathBuf,
+    /// `None` for a local file.
+    pub(super) object: Option<Arc<Object>>,
     /// Found in a folder, where other things lie beside the data, rather than asked for.
     pub(super) in_folder: bool,
     pub(super) keys: Keys,
@@ -24,7 +33,41 @@ fn is_named(part: &Component) -> bool {
 
 impl Listed {
     pub(super) fn new(path: PathBuf, in_folder: bool) -> Self {
-        Self { path, in_folder, keys: Keys::new(), root: 0 }
+        Self { path, object: None, in_folder, keys: Keys::new(), root: 0 }
+    }
+
+    pub(super) fn remote(object: &Arc<Object>, in_folder: bool) -> Self {
+        Self { object: Some(Arc::clone(object)), ..Self::new(object.name.clone(), in_folder) }
+    }
+
+    /// Its first bytes.
+    pub(super) fn start(&self, most: u64) -> Result<Vec<u8>> {
+        let mut start = Vec::new();
+        match &self.object {
+            Some(object) => return object.read(0..object.size.min(most)),
+            // Opening a pipe would wait for its writer.
+            None if !self.path.is_file() => {}
+            None => {
+                _ = std::fs::File::open(&self.path)
+                    .and_then(|file| file.take(most).read_to_end(&mut start))
+                    .in_file(&self.path)?
+            }
+        }
+        Ok(start)
+    }
+
+    pub(super) fn read(&self) -> Result<Vec<u8>> {
+        self.start(u64::MAX)
+    }
+
+    /// The file at this path from its folder, if there is one.
+    pub(super) fn beside(&self, path: &str) -> Result<Option<Self>> {
+        Ok(match &self.object {
+            Some(object) => object.beside(path)?.map(|object| Self::remote(&object, false)),
+            None => {
+                Some(self.path.with_file_name(path)).filter(|path| path.is_file()).map(|path| Self::new(path, false))
+            }
+        })
     }
 
     /// The topmost folder that it is in, below the one that the user named.
@@ -33,13 +76,10 @@ impl Listed {
     }
 }
 
-pub(super) fn list(source: &Path) -> Result<Vec<Listed>> {
+fn local(source: &Path) -> Result<Vec<Listed>> {
     let pattern = source.to_str().filter(|text| text.contains(['*', '?', '[']));
     let mut named = match pattern {
         _ if source.exists() => vec![source.to_owned()],
-        _ if source.to_string_lossy().contains("://") => {
-            return Err(Error::invalid("URLs cannot be opened; download the files first").in_file(source));
-        }
         Some(pattern) => expand(pattern).in_file(source)?,
         None => source.metadata().map(|_| vec![source.to_owned()]).in_file(source)?,
     };
@@ -51,17 +91,43 @@ pub(super) fn list(source: &Path) -> Result<Vec<Listed>> {
             false => found.push(Listed::new(path, false)),
         }
     }
-    if found.is_empty() {
-        return Err(Error::new(ErrorKind::NotFound, "no file is there; check the path or pattern").in_file(source));
-    }
+    Ok(found)
+}
+
+pub(super) fn list(source: &Path, storage: &Storage) -> Result<Vec<Listed>> {
+    let (text, source) = (source.to_str().filter(|_| !source.exists()), &*shown(source));
+    let one = |name: &str| {
+        let found = if is_url(Path::new(name)) { remote::list(name, storage) } else { local(Path::new(name)) };
+        found.and_then(some).in_file(&shown(Path::new(name)))
+    };
+    let mut found = match text {
+        Some(text) => {
+            at_once(braces::expand(text)?.unwrap_or_else(|| vec![text.to_owned()]), |name| one(&name))?.concat()
+        }
+        None => local(source)?,
+    };
+    found = some(found).in_file(source)?;
     let is_literal =
-        |part: &Component| source.exists() || !part.as_os_str().to_string_lossy().contains(['*', '?', '[']);
+        |part: &Component| source.exists() || !part.as_os_str().to_string_lossy().contains(['*', '?', '[', '{']);
     let root = source.components().filter(is_named).take_while(is_literal).count();
     for file in &mut found {
         file.root = root;
         file.keys = keys_of(&file.path.components().filter(is_named).skip(root).collect::<PathBuf>());
     }
     Ok(found)
+}
+
+fn some(found: Vec<Listed>) -> Result<Vec<Listed>> {
+    if found.is_empty() {
+        Err(Error::new(ErrorKind::NotFound, "no file is there; check the path or pattern"))
+    } else {
+        Ok(found)
+    }
+}
+
+/// Whether a name is of the kind that Spark gives to what is not data.
+fn is_marked(name: &[u8]) -> bool {
+    name.starts_with(b"_") && !name.contains(&b'=')
 }
 
 fn expand(pattern: &str) -> Result<Vec<PathBuf>> {
@@ -81,7 +147,7 @@ fn walk(folder: &Path, depth: usize, found: &mut Vec<Listed>) -> Result<()> {
         return Err(Error::invalid("the folders nest too deep; look for a symbolic link that loops").in_file(folder));
     }
     interrupt::poll()?;
-    if let Some(names) = hugging_face_files(folder)? {
+    if let Some(names) = saved_files(folder, |name| std::fs::read(folder.join(name)).ok())? {
         found.extend(names.into_iter().map(|name| Listed::new(folder.join(name), false)));
         return Ok(());
     }
@@ -100,7 +166,7 @@ fn walk(folder: &Path, depth: usize, found: &mut Vec<Listed>) -> Result<()> {
             found.push(Listed::new(path, true));
             Ok(())
         };
-        if !name.starts_with(b"_") || name.contains(&b'=') {
+        if !is_marked(name) {
             add(found)?;
             continue;
         }
@@ -112,9 +178,9 @@ fn walk(folder: &Path, depth: usize, found: &mut Vec<Listed>) -> Result<()> {
     Ok(())
 }
 
-/// The data files of a folder that `save_to_disk` wrote. The results of later maps lie beside them.
-fn hugging_face_files(folder: &Path) -> Result<Option<Vec<String>>> {
-    let read = |name: &str| serde_json::from_slice::<serde_json::Value>(&std::fs::read(folder.join(name)).ok()?).ok();
+/// The data files of a folder that Hugging Face's `save_to_disk` wrote. The results of later maps lie beside them.
+fn saved_files(folder: &Path, read: impl Fn(&str) -> Option<Vec<u8>>) -> Result<Option<Vec<String>>> {
+    let read = |name: &str| serde_json::from_slice::<serde_json::Value>(&read(name)?).ok();
     if let Some(splits) =
         read("dataset_dict.json").and_then(|mut dict| dict.get_mut("splits").map(serde_json::Value::take))
     {

@@ -1,0 +1,315 @@
+//! The files of one source: their identity, and their mappings. No descriptor stays open.
+
+mod ranges;
+
+use std::fs::{File, Metadata};
+use std::ops::Deref;
+use std::os::unix::fs::MetadataExt;
+use std::panic::{AssertUnwindSafe, RefUnwindSafe};
+use std::path::{Path, PathBuf};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use arrow::buffer::Buffer;
+use memmap2::Mmap;
+
+pub(super) use ranges::{FileRange, Sparse};
+
+use super::OpenOptions;
+use super::listing::Listed;
+use crate::base::error::{Error, ErrorKind, InFile, Result};
+use crate::base::size;
+use crate::cache::{Cache, Claim, Entry, Fingerprint, Fingerprinter};
+use crate::storage::{Object, at_once};
+
+/// Linux allows a process 65,530 mappings. Sources beyond this share map each file only while reading it.
+const MOST_RESIDENT: usize = 16_384;
+/// So few files are mapped at once, and then stay readable if they are replaced or removed.
+const MAPPED_AT_OPEN: usize = 64;
+/// Unmapped files that are wanted whole are held in memory if all are smaller than this, and else in the cache.
+const SMALL_IN_ALL: u64 = 16 << 20;
+const COPY: &str = "copy";
+static RESIDENT: AtomicUsize = AtomicUsize::new(0);
+
+/// What changes when a file's content does. The change time also catches a copy that keeps the other time.
+#[derive(Clone, Default, PartialEq)]
+struct Stamp {
+    size: u64,
+    inode: u64,
+    modified: (i64, i64),
+    changed: (i64, i64),
+}
+
+impl From<Metadata> for Stamp {
+    fn from(file: Metadata) -> Self {
+        let (modified, changed) = ((file.mtime(), file.mtime_nsec()), (file.ctime(), file.ctime_nsec()));
+        Self { size: file.len(), inode: file.ino(), modified, changed }
+    }
+}
+
+#[derive(Clone)]
+enum Reach {
+    Mapped,
+    /// Through reads, which fail where a mapping would crash.
+    Unmapped,
+    Remote(Arc<Object>),
+}
+
+#[derive(Clone)]
+struct Member {
+    /// As the user wrote it, for messages.
+    name: PathBuf,
+    absolute: PathBuf,
+    stamp: Stamp,
+    reach: Reach,
+    mapping: OnceLock<Buffer>,
+}
+
+pub(super) struct Files {
+    members: Vec<Member>,
+    resident: bool,
+    has_unmapped: bool,
+    fingerprint: Fingerprint,
+    /// Whether the files are being read and mapped in bulk.
+    loading: AtomicBool,
+    /// Keeps cached files from being evicted.
+    entries: Vec<Entry>,
+    /// The size of the files that the user named, whatever copies are read in their place.
+    stored_bytes: u64,
+}
+
+impl Files {
+    /// Local files that nobody cuts, such as those of the cache.
+    pub(super) fn new(paths: Vec<PathBuf>, entry: Option<Entry>) -> Result<Self> {
+        Self::of(paths.into_iter().map(|path| Member::local(path, Reach::Mapped)).collect::<Result<_>>()?, entry)
+    }
+
+    pub(super) fn listed(files: Vec<Listed>, options: &OpenOptions) -> Result<Self> {
+        let reach = if options.mmap == Some(false) { Reach::Unmapped } else { Reach::Mapped };
+        Self::of(files.into_iter().map(|file| Member::new(file, reach.clone())).collect::<Result<_>>()?, None)
+    }
+
+    fn of(members: Vec<Member>, entry: Option<Entry>) -> Result<Self> {
+        let mut fingerprint = Fingerprinter::new("files");
+        members.iter().for_each(|member| _ = member.identify(&mut fingerprint));
+        let stored_bytes = members.iter().map(|member| member.stamp.size).sum();
+        Self::assemble(members, fingerprint.finish(), Vec::from_iter(entry), stored_bytes)
+    }
+
+    /// The file at this path from the folder of another, if there is one.
+    pub(super) fn beside(&self, file: usize, path: &str) -> Result<Option<Listed>> {
+        match &self.members[file].reach {
+            Reach::Remote(object) => Listed::remote(object, false),
+            _ => Listed::new(self.path(file).to_owned(), false),
+        }
+        .beside(path)
+    }
+
+    /// For each file, the one with this other extension, and then the files themselves.
+    pub(super) fn after_siblings(&self, extension: &str) -> Result<Self> {
+        let sibling = |file: usize| {
+            let path = self.path(file).with_extension(extension);
+            let found = self.beside(file, &path.file_name().unwrap_or_default().to_string_lossy())?;
+            let found = found.ok_or(std::io::Error::from(std::io::ErrorKind::NotFound)).in_file(&path)?;
+            Member::new(found, self.members[file].reach.clone())
+        };
+        Self::of([at_once((0..self.len()).collect(), sibling)?, self.members.clone()].concat(), None)
+    }
+
+    /// The same files, with each of `changed` read from the file of that number in `entry`.
+    pub(super) fn with_copies(&self, changed: &[usize], entry: Entry, fingerprint: Fingerprint) -> Result<Self> {
+        let mut members = self.members.clone();
+        for &file in changed {
+            let absolute = entry.folder().join(file.to_string());
+            let (name, stamp) = (members[file].name.clone(), absolute.metadata().in_file(&absolute)?.into());
+            members[file] = Member { name, absolute, stamp, reach: Reach::Mapped, mapping: OnceLock::new() };
+        }
+        Self::assemble(members, fingerprint, [&self.entries[..], &[entry]].concat(), self.stored_bytes)
+    }
+
+    /// The same files, with other bytes for some of them.
+    pub(super) fn with_contents(&self, contents: Vec<(usize, Buffer)>, fingerprint: Fingerprint) -> Result<Self> {
+        let mut members = self.members.clone();
+        for (file, bytes) in contents {
+            (members[file].stamp.size, members[file].mapping) = (bytes.len() as u64, bytes.into());
+        }
+        Self::assemble(members, fingerprint, self.entries.clone(), self.stored_bytes)
+    }
+
+    fn assemble(
+        members: Vec<Member>,
+        fingerprint: Fingerprint,
+        entries: Vec<Entry>,
+        stored_bytes: u64,
+    ) -> Result<Self> {
+        let reserve = |taken| Some(taken + members.len()).filter(|&sum| sum <= MOST_RESIDENT);
+        let resident = RESIDENT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, reserve).is_ok();
+        let has_unmapped = members.iter().any(|member| !matches!(member.reach, Reach::Mapped));
+        let files = Self { members, resident, has_unmapped, fingerprint, loading: false.into(), entries, stored_bytes };
+        if files.len() <= MAPPED_AT_OPEN {
+            (0..files.len()).filter(|&file| !files.is_ranged(file)).try_for_each(|file| files.bytes(file).map(drop))?;
+        }
+        Ok(files)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.members.len()
+    }
+
+    pub(super) fn path(&self, file: usize) -> &Path {
+        &self.members[file].name
+    }
+
+    pub(super) fn size(&self, file: usize) -> u64 {
+        self.members[file].stamp.size
+    }
+
+    pub(super) fn fingerprint(&self) -> Fingerprint {
+        self.fingerprint
+    }
+
+    pub(super) fn total_bytes(&self) -> u64 {
+        self.stored_bytes
+    }
+
+    pub(super) fn describe(&self, format: &str) -> String {
+        let bytes = size::bytes(self.total_bytes());
+        match &self.members[..] {
+            [only] => format!("{} ({format}, {bytes})", only.name.display()),
+            _ => format!("{} ({format}, {bytes})", size::counted(self.len() as u64, "file")),
+        }
+    }
+
+    /// Whether a file stays mapped once it has been read.
+    pub(super) fn are_resident(&self) -> bool {
+        self.resident
+    }
+
+    #[inline]
+    pub(super) fn mapped(&self, file: usize) -> Option<&Buffer> {
+        self.members[file].mapping.get()
+    }
+
+    /// A file that is not mapped, for a format that needs all of it.
+    fn copy(&self, file: usize) -> Result<Buffer> {
+        let (member, cache) = (&self.members[file], Cache::from_env()?);
+        if self.stored_bytes <= SMALL_IN_ALL || member.stamp.size == 0 {
+            return self.read(file, 0..member.stamp.size);
+        }
+        let entry = match cache.claim(member.identify(&mut Fingerprinter::new(COPY)).finish())? {
+            Claim::Ready(entry) => entry,
+            Claim::Build(draft) => {
+                let mut out = draft.create(COPY)?;
+                match &member.reach {
+                    Reach::Remote(object) => object.download(&mut out)?,
+                    _ => crate::order::cut(0..member.stamp.size, SMALL_IN_ALL).try_for_each(|part| {
+                        crate::base::interrupt::poll().and_then(|()| out.append(&self.read(file, part)?))
+                    })?,
+                }
+                out.finish().and_then(|()| draft.publish())?
+            }
+        };
+        // SAFETY: published files are never written again.
+        Ok(owned(Cached {
+            map: unsafe { Mmap::map(&File::open(entry.folder().join(COPY))?) }?,
+            _held: AssertUnwindSafe(entry),
+        }))
+    }
+
+    /// All of a file. A remote one is downloaded.
+    pub(super) fn bytes(&self, file: usize) -> Result<Buffer> {
+        let member = &self.members[file];
+        if let Some(bytes) = member.mapping.get() {
+            return Ok(bytes.clone());
+        }
+        let bytes =
+            if let Reach::Mapped = member.reach { map(member) } else { self.copy(file) }.in_file(&member.name)?;
+        Ok(if self.resident { member.mapping.get_or_init(|| bytes).clone() } else { bytes })
+    }
+
+    /// Whether this call is the first to ask for loading in bulk.
+    pub(super) fn begin_loading(&self) -> bool {
+        self.resident && !self.loading.swap(true, Ordering::Relaxed)
+    }
+}
+
+impl Drop for Files {
+    fn drop(&mut self) {
+        if self.resident {
+            RESIDENT.fetch_sub(self.members.len(), Ordering::Relaxed);
+        }
+    }
+}
+
+fn changed() -> Error {
+    Error::new(ErrorKind::Io, "the file has changed since it was opened; open the dataset again")
+}
+
+impl Member {
+    /// `reach` is for a local file.
+    fn new(file: Listed, reach: Reach) -> Result<Self> {
+        let Some(object) = file.object else { return Self::local(file.path, reach) };
+        let (name, stamp) = (file.path, Stamp { size: object.size, ..Stamp::default() });
+        Ok(Self { absolute: name.clone(), name, stamp, reach: Reach::Remote(object), mapping: OnceLock::new() })
+    }
+
+    fn local(name: PathBuf, reach: Reach) -> Result<Self> {
+        let (absolute, metadata) = (std::path::absolute(&name).in_file(&name)?, name.metadata().in_file(&name)?);
+        if !metadata.is_file() {
+            return Err(Error::invalid("this is not a regular file; save the data to one first").in_file(&name));
+        }
+        Ok(Self { name, absolute, stamp: metadata.into(), reach, mapping: OnceLock::new() })
+    }
+
+    fn identify<'a>(&self, fingerprint: &'a mut Fingerprinter) -> &'a mut Fingerprinter {
+        if let Reach::Remote(object) = &self.reach {
+            return fingerprint.part(object.fingerprint);
+        }
+        let Stamp { size, inode, modified, changed } = self.stamp;
+        fingerprint
+            .number(size)
+            .number(inode)
+            .debug((modified, changed))
+            .bytes(self.absolute.as_os_str().as_encoded_bytes())
+    }
+
+    fn open(&self) -> Result<File> {
+        let file = File::open(&self.absolute)?;
+        let (now, then) = (Stamp::from(file.metadata()?), &self.stamp);
+        if (now.size, now.inode, now.modified) == (then.size, then.inode, then.modified) {
+            Ok(file)
+        } else {
+            Err(changed())
+        }
+    }
+}
+
+struct Cached {
+    map: Mmap,
+    _held: AssertUnwindSafe<Entry>,
+}
+
+impl Deref for Cached {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.map
+    }
+}
+
+fn owned(mapping: impl Deref<Target = [u8]> + Send + Sync + RefUnwindSafe + 'static) -> Buffer {
+    let owner = Arc::new(mapping);
+    let (start, len) = (NonNull::from(&**owner).cast(), owner.len());
+    // SAFETY: the owner keeps the `len` bytes at `start` mapped.
+    unsafe { Buffer::from_custom_allocation(start, len, owner) }
+}
+
+fn map(member: &Member) -> Result<Buffer> {
+    let file = member.open()?;
+    if member.stamp.size == 0 {
+        return Ok(Buffer::default());
+    }
+    // SAFETY: the docs require that a file is not written in place while it is open. Our writers rename.
+    Ok(owned(unsafe { Mmap::map(&file) }?))
+}

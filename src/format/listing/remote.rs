@@ -1,0 +1,32 @@
+//! The files at a URL, by the same rules as those on a disk.
+
+use std::path::Path;
+
+use super::{Listed, is_marked, saved_files};
+use crate::base::error::Result;
+use crate::storage::Storage;
+
+pub(super) fn list(url: &str, storage: &Storage) -> Result<Vec<Listed>> {
+    let mut found = storage.list(url)?;
+    found.retain(|own| {
+        let parts = || own.within.split('/');
+        !parts().any(|part| part.starts_with('.') || part == "__MACOSX")
+            && (!parts().any(|part| is_marked(part.as_bytes()))
+                || crate::format::media::folder::kind_of(&own.object.name).is_some())
+    });
+    let mut listed: Vec<_> = found.iter().map(|own| Listed::remote(&own.object, !own.within.is_empty())).collect();
+    let is_a_state = |file: &&Listed| {
+        file.in_folder && (file.path.ends_with("state.json") || file.path.ends_with("dataset_dict.json"))
+    };
+    let folders: Vec<_> =
+        listed.iter().filter(is_a_state).filter_map(|file| file.path.parent().map(Path::to_owned)).collect();
+    for folder in folders {
+        let read = |name: &str| listed.iter().find(|file| file.path == folder.join(name))?.read().ok();
+        if let Some(names) = saved_files(&folder, read)? {
+            listed.retain(|file| {
+                !file.path.starts_with(&folder) || names.iter().any(|name| file.path == folder.join(name))
+            });
+        }
+    }
+    Ok(listed)
+}

@@ -1,0 +1,210 @@
+//! Indexed records as a table.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+
+use super::cells::{self, Cell};
+use super::index::{Index, Place};
+use super::{Records, Seen};
+use crate::base::error::{Error, InFile, Result};
+use crate::base::size;
+use crate::cache::{Fingerprint, Fingerprinter};
+use crate::format::files::Files;
+use crate::format::schema::cast_exactly;
+use crate::format::{Demand, Lookahead, OpenOptions, Origin, Reader, Source};
+use crate::order::Starts;
+
+struct Column {
+    seen: Seen,
+    /// What is read, before any cast to the type that the user states.
+    natural: Field,
+    /// For each file, its place among that file's columns.
+    places: Vec<Option<u16>>,
+}
+
+struct Table<R> {
+    format: R,
+    files: Arc<Files>,
+    index: Index,
+    rows: Starts,
+    columns: Vec<Column>,
+    schema: SchemaRef,
+    identity: Fingerprint,
+}
+
+/// Those of all files, in the order in which they first come.
+fn merged(files: &Files, index: &Index) -> Result<Vec<(Seen, Vec<Option<u16>>)>> {
+    let (mut all, mut by_name) = (Vec::<(Seen, Vec<_>)>::new(), HashMap::new());
+    for (file, summary) in index.files.iter().enumerate() {
+        for (nth, own) in summary.columns.iter().enumerate() {
+            let column = *by_name.entry(&own.name).or_insert(all.len());
+            match all.get_mut(column) {
+                Some((known, _)) => known.add(own).in_file(files.path(file))?,
+                None => all.push((own.clone(), vec![None; files.len()])),
+            }
+            if all[column].1[file].replace(nth as u16).is_some() {
+                return Err(Error::data("two columns have this name; rename one")
+                    .in_column(&own.name)
+                    .in_file(files.path(file)));
+            }
+        }
+    }
+    Ok(all)
+}
+
+pub(super) fn open<R: Records>(format: R, files: Arc<Files>, options: &OpenOptions) -> Result<Arc<dyn Source>> {
+    let key = Fingerprinter::new(R::NAME).bytes(format.variant()).part(files.fingerprint()).finish();
+    let (index, mut columns, mut fields) = (Index::load(&format, &files, key)?, Vec::new(), Vec::new());
+    for (seen, places) in merged(&files, &index)? {
+        let stated = options.type_of(&seen.name);
+        let natural = seen.field(stated).map_err(|error| error.in_column(&seen.name))?;
+        fields.push(match stated.filter(|stated| *stated != natural.data_type()) {
+            Some(stated)
+                if arrow::compute::can_cast_types(natural.data_type(), stated)
+                    && !(stated.is_integer() && natural.data_type().is_floating()) =>
+            {
+                Field::new(&seen.name, stated.clone(), true)
+            }
+            Some(stated) => {
+                let message =
+                    format!("this is {}, which cannot be read as {stated}; correct types=", natural.data_type());
+                return Err(Error::invalid(message).in_column(&seen.name));
+            }
+            None => natural.clone(),
+        });
+        columns.push(Column { seen, natural, places });
+    }
+    if let Some(unknown) = options.types.iter().find(|stated| fields.iter().all(|own| own.name() != stated.name())) {
+        return Err(Error::no_column(unknown.name(), fields.iter().map(Field::name)));
+    }
+    let (rows, identity) = (
+        Starts::from_lengths(index.files.iter().map(|file| file.rows)),
+        Fingerprinter::new("records").part(key).debug(&fields).finish(),
+    );
+    Ok(Arc::new(Table { format, files, index, rows, columns, schema: Arc::new(Schema::new(fields)), identity }))
+}
+
+impl<R: Records> Table<R> {
+    /// The file of a row, the column as that has it, and where its part lies.
+    fn find(&self, column: usize, row: u64) -> Option<(usize, &Seen, Place<'_>)> {
+        let (file, row) = self.rows.find(row);
+        let own = &self.index.files[file].columns[usize::from(self.columns[column].places[file]?)];
+        Some((file, own, self.index.place(file, row, own.part)))
+    }
+
+    fn spans(&self, column: usize, rows: &[u64]) -> Vec<(usize, Range<u64>)> {
+        let span = |&row: &u64| {
+            if let (file, _, Place::InFile(span)) = self.find(column, row)? { Some((file, span)) } else { None }
+        };
+        rows.iter().filter_map(span).collect()
+    }
+
+    fn blame(&self, column: usize, row: u64, error: Error) -> Error {
+        let span = self.spans(column, &[row]).pop();
+        let error = span.into_iter().fold(error, |error, (_, span)| error.noting(&format!("at byte {}", span.start)));
+        self.origin(row).blame(error.in_column(self.schema.field(column).name()))
+    }
+}
+
+struct ColumnReader<R>(Arc<Table<R>>, usize);
+
+impl<R: Records> Reader for ColumnReader<R> {
+    fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
+        let Self(table, column) = self;
+        let (natural, parts) = (&table.columns[*column].natural, table.files.read_all(&table.spans(*column, rows))?);
+        let mut parts = parts.iter();
+        let cell = |&row: &u64| {
+            let (own, part) = match table.find(*column, row) {
+                None | Some((.., Place::Absent)) => return Ok(Cell::Null),
+                Some((_, own, Place::Inline(part))) => (own, part),
+                Some((_, own, Place::InFile(_))) => (own, parts.next().map_or(&[][..], |part| part)),
+            };
+            table.format.cell(own, natural.data_type(), part).map_err(|error| table.blame(*column, row, error))
+        };
+        let array = cells::build(natural, rows.iter().map(cell).collect::<Result<_>>()?);
+        let array = array.map_err(|error| match error.element_of(rows.len()) {
+            Some(nth) => table.blame(*column, rows[nth], error),
+            None => error,
+        })?;
+        let stated = table.schema.field(*column).data_type();
+        cast_exactly(&array, stated).map_err(|error| {
+            let odd = (0..rows.len()).find(|&nth| cast_exactly(&array.slice(nth, 1), stated).is_err());
+            table.blame(*column, rows[odd.unwrap_or(0)], error.blame_data())
+        })
+    }
+
+    fn lookahead(&self) -> Option<Lookahead> {
+        self.0.files.lookahead(self.0.stored_bytes())
+    }
+
+    fn stage(self: Arc<Self>, rows: &Arc<[u64]>, _: usize) -> Result<Option<Arc<dyn Reader>>> {
+        self.0.files.prefetch(self.0.spans(self.1, rows)).map(|()| None)
+    }
+}
+
+impl<R: Records> Source for Table<R> {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn len(&self) -> u64 {
+        self.rows.total()
+    }
+
+    fn rows_by_file(&self) -> Starts {
+        self.rows.clone()
+    }
+
+    fn fingerprint(&self) -> Fingerprint {
+        self.identity
+    }
+
+    fn describe(&self) -> String {
+        self.files.describe(R::NAME)
+    }
+
+    /// A database's file may be mostly empty.
+    fn stored_bytes(&self) -> u64 {
+        self.index.files.iter().map(|file| file.bytes).sum()
+    }
+
+    fn column_bytes(&self, column: usize) -> u64 {
+        self.columns[column].seen.bytes
+    }
+
+    fn origin(&self, row: u64) -> Origin<'_> {
+        let (file, row) = self.rows.find(row);
+        Origin { file: Some(self.files.path(file)), row }
+    }
+
+    fn is_remote(&self) -> bool {
+        self.files.is_remote()
+    }
+
+    fn explain(&self, columns: &[usize], _: Demand) -> Result<Vec<String>> {
+        let how = |&column: &usize| {
+            format!("{}, by an index of the records, {}", self.files.way(), size::bytes(self.column_bytes(column)))
+        };
+        Ok(columns.iter().map(how).collect())
+    }
+
+    fn readers(self: Arc<Self>, columns: &[usize], _: Demand) -> Result<Vec<Arc<dyn Reader>>> {
+        Ok(columns.iter().map(|&column| Arc::new(ColumnReader(Arc::clone(&self), column)) as _).collect())
+    }
+
+    fn knows_lengths(&self, column: usize) -> bool {
+        matches!(self.schema.field(column).data_type(), DataType::FixedSizeList(..))
+            && self.columns[column].seen.rows == self.len()
+    }
+
+    fn list_lengths(&self, column: usize) -> Result<Vec<u32>> {
+        let DataType::FixedSizeList(_, len) = self.schema.field(column).data_type() else {
+            return Err(Error::internal("no lengths"));
+        };
+        Ok(vec![*len as u32; self.len() as usize])
+    }
+}

@@ -1,0 +1,154 @@
+//! One object, as it was when it was opened, and the requests for its bytes.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::StreamExt;
+use object_store::path::Path as Key;
+use object_store::{GetOptions, ObjectMeta};
+
+use super::failure::Failure;
+use super::runtime::wait;
+use super::store::{Kind, Store};
+use crate::base::error::{Error, ErrorKind, InFile, Result};
+use crate::cache::{Blocks, Fingerprint, Fingerprinter};
+
+/// What a server without ranges sends is held in memory.
+const LARGEST_WHOLE: u64 = 1 << 30;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Version {
+    /// What every answer must state again: its tag, or else its time.
+    Stated(String),
+    /// Of an object that cannot change.
+    Pinned(String),
+    Unknown,
+}
+
+impl Version {
+    pub(super) fn of(meta: &ObjectMeta) -> Self {
+        match (&meta.e_tag, meta.last_modified.timestamp()) {
+            (Some(tag), _) => Self::Stated(tag.trim_start_matches("W/").trim_matches('"').to_owned()),
+            (None, 0) => Self::Unknown,
+            (None, time) => Self::Stated(time.to_string()),
+        }
+    }
+}
+
+pub(crate) struct Object {
+    /// Its URL, without secrets.
+    pub(crate) name: PathBuf,
+    pub(crate) size: u64,
+    pub(crate) fingerprint: Fingerprint,
+    pub(super) store: Arc<Store>,
+    pub(super) key: Key,
+    pub(super) has_ranges: bool,
+    pub(super) blocks: Blocks,
+    version: Version,
+}
+
+pub(super) fn key_of(text: &str) -> Result<Key> {
+    Key::parse(text).map_err(|_| Error::invalid("a part of this path is empty or is . or .., which a key cannot have"))
+}
+
+impl Object {
+    pub(super) fn new(
+        store: &Arc<Store>,
+        key: &str,
+        size: u64,
+        version: Version,
+        has_ranges: bool,
+    ) -> Result<Arc<Self>> {
+        let name = format!("{}/{key}", store.name);
+        let fingerprint = match &version {
+            // Nothing would show that it has changed.
+            Version::Unknown => Fingerprint::unique(),
+            // A query may choose the content, or be a signature that is new each time. The version tells them apart.
+            version => Fingerprinter::new("object").bytes(&name).number(size).debug(version).finish(),
+        };
+        let (blocks, key, store) = (store.blocks.of(fingerprint), key_of(key)?, Arc::clone(store));
+        Ok(Arc::new(Self { name: name.into(), size, fingerprint, store, key, has_ranges, blocks, version }))
+    }
+
+    pub(super) fn find(store: &Arc<Store>, key: &str) -> Result<Arc<Self>> {
+        let (own, path) = (Arc::clone(store), key_of(key)?);
+        let (meta, has_ranges) = wait(async move {
+            let path = &path;
+            let ask = |options: GetOptions| {
+                own.ask(move |client| {
+                    let options = options.clone();
+                    async move { client.get_opts(path, options).await.map(|answer| answer.meta) }
+                })
+            };
+            // A signed URL allows only GET.
+            let is_web = matches!(own.kind, Kind::Web | Kind::Hub);
+            match ask(GetOptions { head: !is_web, range: is_web.then(|| (0..1).into()), ..Default::default() }).await {
+                Err(failure) if failure.lacks_ranges => Ok((ask(GetOptions::default()).await?, false)),
+                found => Ok((found?, true)),
+            }
+        })?;
+        if !has_ranges && meta.size > LARGEST_WHOLE {
+            return Err(Error::invalid(
+                "this server sends only whole files, and this is over 1 GiB; download it first",
+            ));
+        }
+        let version = if store.kind == Kind::Hub { Version::Pinned(store.root.clone()) } else { Version::of(&meta) };
+        Self::new(store, key, meta.size, version, has_ranges)
+    }
+
+    /// The object at this path from its folder, if there is one.
+    pub(crate) fn beside(&self, path: &str) -> Result<Option<Arc<Self>>> {
+        let key = self.key.as_ref().rsplit_once('/').map_or(path.to_owned(), |(folder, _)| format!("{folder}/{path}"));
+        match Self::find(&self.store, &key) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            found => found.map(Some).in_file(&self.name.with_file_name(path)),
+        }
+    }
+
+    /// Adds to `parts` what one request brings of `left`, and takes that off it.
+    async fn receive(&self, left: &mut Range<u64>, parts: &mut Vec<Bytes>) -> Result<(), Failure> {
+        let options = GetOptions { range: self.has_ranges.then(|| left.clone().into()), ..Default::default() };
+        let answer = self.store.ask(|client| {
+            let options = options.clone();
+            async move { client.get_opts(&self.key, options).await }
+        });
+        let changed =
+            || Error::new(ErrorKind::Io, "the object has changed since it was opened; open the dataset again");
+        let answer = match answer.await {
+            Err(failure) if failure.lacks_ranges || failure.error.kind() == ErrorKind::NotFound => Err(changed())?,
+            answer => answer?,
+        };
+        if answer.meta.size != self.size
+            || (matches!(self.version, Version::Stated(_)) && Version::of(&answer.meta) != self.version)
+        {
+            return Err(changed().into());
+        }
+        let (mut at, mut body) = (answer.range.start, answer.into_stream());
+        while let Some(part) = body.next().await {
+            let part = part?;
+            let within = |place: u64| place.saturating_sub(at).min(part.len() as u64) as usize;
+            let wanted = part.slice(within(left.start)..within(left.end));
+            (at, left.start) = (at + part.len() as u64, left.start + wanted.len() as u64);
+            parts.push(wanted);
+        }
+        if left.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::new(ErrorKind::Io, "the transfer keeps ending early; check the network").into())
+        }
+    }
+
+    /// The bytes, in the pieces that they came in. A transfer that breaks goes on from its last byte.
+    pub(super) async fn get(&self, mut left: Range<u64>) -> Result<Vec<Bytes>> {
+        let (mut parts, mut retries) = (Vec::new(), 0);
+        loop {
+            let before = left.start;
+            match self.receive(&mut left, &mut parts).await {
+                Err(_) if left.start > before && !left.is_empty() && retries < self.store.retries => retries += 1,
+                outcome => return outcome.map(|()| parts).in_file(&self.name),
+            }
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! The I/O runtime, and how threads outside it wait for it.
+
+use std::sync::mpsc::channel;
+
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::Semaphore;
+
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::interrupt::{self, Job};
+use crate::base::process::PerProcess;
+
+/// Each holds a socket and a lock, and the usual limit on macOS is 256 descriptors.
+const MOST_REQUESTS: usize = 64;
+const MOST_THREADS: usize = 8;
+const MOST_WAITING_THREADS: usize = 32;
+
+static RUNTIME: PerProcess<std::io::Result<Runtime>> = PerProcess::new(|| {
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_THREADS));
+    Builder::new_multi_thread()
+        .worker_threads(threads)
+        .max_blocking_threads(MOST_THREADS)
+        .thread_name("arrowfeed-io")
+        .enable_all()
+        .build()
+});
+pub(super) static REQUESTS: PerProcess<Semaphore> = PerProcess::new(|| Semaphore::new(MOST_REQUESTS));
+
+/// Runs `work` on the runtime. If the wait is interrupted, the work is dropped.
+pub(super) fn wait<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    let runtime = RUNTIME.get().as_ref().map_err(|error| Error::new(ErrorKind::Io, error))?;
+    let (sender, receiver) = channel();
+    let task = runtime.spawn(async move { drop(sender.send(work.await)) });
+    let received = interrupt::receive(&receiver).inspect_err(|_| task.abort())?;
+    received.unwrap_or_else(|| Err(Error::internal("a request was lost")))
+}
+
+/// For what takes the processor or the disk, and so must not hold up the runtime's threads.
+pub(super) async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::internal)
+}
+
+/// Applies `work`, which mostly waits for a store, to many items at a time. The results are in order.
+pub(crate) fn at_once<I: Send, T: Send>(items: Vec<I>, work: impl Fn(I) -> Result<T> + Sync) -> Result<Vec<T>> {
+    if items.len() <= 1 {
+        return items.into_iter().map(work).collect();
+    }
+    let (count, (sender, receiver)) = (items.len(), channel());
+    let waiting = Mutex::new(items.into_iter().enumerate());
+    let next = || waiting.lock().next();
+    std::thread::scope(|scope| {
+        // Leaving early drops the job, which ends the threads' waits.
+        let (job, work, next, mut done) = (Job::default(), &work, &next, Vec::with_capacity(count));
+        for sender in std::iter::repeat_n(sender, count.min(MOST_WAITING_THREADS)) {
+            let member = job.membership();
+            std::thread::Builder::new().name("arrowfeed-wait".into()).spawn_scoped(scope, move || {
+                while let Some((nth, item)) = next() {
+                    let _ = sender.send((nth, member.run(|| work(item))));
+                }
+            })?;
+        }
+        while let Some((nth, result)) = interrupt::receive(&receiver)? {
+            interrupt::poll()?;
+            done.push((nth, result?));
+        }
+        done.sort_unstable_by_key(|(nth, _)| *nth);
+        Ok(done.into_iter().map(|(_, value)| value).collect())
+    })
+}

@@ -1,0 +1,136 @@
+//! Writing to a store. An object appears whole. A folder cannot, so it has a marker in it until it is.
+
+use std::fs::File;
+use std::io::{Read, Seek};
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt};
+use object_store::path::Path as Key;
+use object_store::{ObjectStoreExt, PutPayload};
+use tokio::sync::Mutex;
+
+use super::failure::Failure;
+use super::listing::under;
+use super::object::key_of;
+use super::runtime::wait;
+use super::store::{Kind, Storage, Store};
+use crate::base::error::{Error, Result};
+
+pub(super) const UNFINISHED: &str = "_UNFINISHED";
+const SMALLEST_PART: u64 = 8 << 20;
+/// S3 takes no more.
+const MOST_PARTS: u64 = 10_000;
+const PARTS_AT_ONCE: usize = 8;
+
+/// An object or a folder to write.
+pub(crate) struct Destination {
+    store: Arc<Store>,
+    key: Key,
+}
+
+impl Destination {
+    pub(crate) fn new(storage: &Storage, url: &str) -> Result<Self> {
+        let refusal =
+            || Error::invalid("only s3://, gs:// and az:// can be written to; write elsewhere, and upload that");
+        let (store, key) = if url.starts_with("hf://") { Err(refusal()) } else { storage.locate(url) }?;
+        match store.kind {
+            Kind::Web => Err(refusal()),
+            _ if key.is_empty() => Err(Error::invalid("this is a whole bucket; name a file or a folder in it")),
+            _ => {
+                let own = Self { store, key: key_of(&key)? };
+                // Wrong settings should show before the work, not after it.
+                let store = Arc::clone(&own.store);
+                wait(async move { Ok(store.ask(|_| async { Ok(()) }).await?) }).map(|()| own)
+            }
+        }
+    }
+
+    pub(crate) fn child(&self, name: &str) -> Self {
+        Self { store: Arc::clone(&self.store), key: self.key.clone().join(name) }
+    }
+
+    fn put_bytes(&self, bytes: Vec<u8>) -> Result<()> {
+        let (store, key, payload) = (Arc::clone(&self.store), self.key.clone(), PutPayload::from(bytes));
+        wait(async move {
+            let (key, payload) = (&key, &payload);
+            store.ask(|client| async move { client.put(key, payload.clone()).await }).await?;
+            Ok(())
+        })
+    }
+
+    pub(crate) fn put(&self, mut file: &File) -> Result<()> {
+        let size = file.metadata()?.len();
+        let part_bytes = SMALLEST_PART.max(size.div_ceil(MOST_PARTS));
+        file.rewind()?;
+        let next_part = || {
+            let mut part = Vec::new();
+            file.take(part_bytes).read_to_end(&mut part).map(|_| part)
+        };
+        if size <= part_bytes {
+            return self.put_bytes(next_part()?);
+        }
+        let (store, key) = (Arc::clone(&self.store), self.key.clone());
+        let upload = wait(async move {
+            let key = &key;
+            Ok(Arc::new(Mutex::new(store.ask(|client| async move { client.put_multipart(key).await }).await?)))
+        })?;
+        let send = || loop {
+            let parts = std::iter::repeat_with(next_part).take(PARTS_AT_ONCE).collect::<Result<Vec<_>, _>>()?;
+            let (upload, is_last) = (Arc::clone(&upload), parts.iter().any(Vec::is_empty));
+            wait(async move {
+                let mut upload = upload.lock().await;
+                let sent: Vec<_> = parts
+                    .into_iter()
+                    .filter(|part| !part.is_empty())
+                    .map(|part| upload.put_part(part.into()))
+                    .collect();
+                futures::future::try_join_all(sent).await.map_err(Failure::from)?;
+                if is_last {
+                    upload.complete().await.map_err(Failure::from)?;
+                }
+                Ok(())
+            })?;
+            if is_last {
+                return Ok(());
+            }
+        };
+        // Parts that are left behind cost money, but never show as an object.
+        send().inspect_err(|_: &Error| drop(wait(async move { Ok(upload.lock_owned().await.abort().await) })))
+    }
+
+    fn delete(&self, keys: Vec<Key>) -> Result<()> {
+        let store = Arc::clone(&self.store);
+        wait(async move {
+            let delete = |client: super::store::Client| {
+                client.delete_stream(futures::stream::iter(keys.clone()).map(Ok).boxed()).try_collect::<Vec<_>>()
+            };
+            Ok(store.ask(delete).await.map(drop)?)
+        })
+    }
+
+    /// Removes what an unfinished write left, and gives whether anything else is there.
+    fn clear(&self, is_part: fn(&str) -> bool) -> Result<bool> {
+        let mut keys: Vec<_> = under(&self.store, self.key.as_ref())?.iter().map(|object| object.key.clone()).collect();
+        let (marker, count) = (self.child(UNFINISHED).key, keys.len());
+        keys.retain(|key| *key != marker);
+        let are_ours = keys.len() < count
+            && keys.iter().all(|key| key.filename().is_some_and(|name| is_part(name) && *key == self.child(name).key));
+        if are_ours { self.delete(keys).map(|()| false) } else { Ok(count > 0) }
+    }
+
+    /// `write` puts the parts. Nothing that was whole is replaced, as a failure could not bring it back.
+    pub(crate) fn folder(&self, is_part: fn(&str) -> bool, write: impl FnOnce() -> Result<()>) -> Result<()> {
+        if self.clear(is_part)? {
+            return Err(Error::invalid(
+                "this folder exists, and a store cannot replace one at once; name a new folder",
+            ));
+        }
+        let marker = self.child(UNFINISHED);
+        marker.put_bytes(b"This folder is being written.\n".to_vec())?;
+        let written = write();
+        if written.is_err() && self.clear(is_part).is_err() {
+            return written;
+        }
+        written.and(self.delete(vec![marker.key]))
+    }
+}
