@@ -36,8 +36,11 @@ impl Input {
 impl Writing {
     fn options(&self, path: &Path, escape_formulas: bool) -> Result<WriteOptions> {
         let format = self.to.or_else(|| Format::by_name(path));
-        let format = format
-            .ok_or_else(|| Error::invalid("the name does not show a format; pass --to parquet, arrow, json or csv"));
+        let format = format.ok_or_else(|| {
+            Error::invalid(
+                "the name does not show a format; pass --to parquet, arrow, json, csv, tfrecord or webdataset",
+            )
+        });
         let options = WriteOptions::new(format.in_file(path)?).escape_formulas(escape_formulas);
         let options = self.compression.into_iter().fold(options, WriteOptions::compression);
         Ok(self.max_file_size.into_iter().fold(options, WriteOptions::max_file_size))

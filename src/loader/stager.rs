@@ -41,7 +41,7 @@ pub(super) fn start(
         while start < count {
             job.run(check_cancelled)?;
             let end = count.min(match window {
-                Some(rows) => steps.to_end_of(start, rows).min(start + (MOST_ROWS / steps.size).max(1)),
+                Some(rows) => steps.until_end_of(start, rows).min(start + (MOST_ROWS / steps.size).max(1)),
                 None => start + size,
             });
             let slots = || (start..end).flat_map(|step| loader.slots(&steps, step, epoch).0).collect::<Vec<_>>();

@@ -66,7 +66,7 @@ impl Steps {
     }
 
     /// How many steps it takes to finish the stretch of `rows` rows in which this many steps end.
-    pub(crate) fn to_end_of(&self, steps: u64, rows: f64) -> u64 {
+    pub(crate) fn until_end_of(&self, steps: u64, rows: f64) -> u64 {
         let border = (((self.reached(steps) as f64 / rows).floor() + 1.0) * rows) as u64;
         border.saturating_sub(self.start).div_ceil(self.stride()).max(steps + 1)
     }

@@ -130,7 +130,7 @@ pub(crate) fn fill(jobs: &mut [(&Arc<Object>, u64, &mut [u8])]) -> Result<()> {
                 let (from, to) = (gap.start.max(*at), gap.end.min(at + bytes.len() as u64));
                 out[(from - *start) as usize..(to - *start) as usize]
                     .copy_from_slice(&bytes[(from - at) as usize..(to - at) as usize]);
-                gaps.extend((gap.start < from).then(|| (job, gap.start..from)));
+                gaps.extend((gap.start < from).then_some((job, gap.start..from)));
                 gap.start = to;
             }
             gaps.extend((!gap.is_empty()).then_some((job, gap)));

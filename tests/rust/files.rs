@@ -27,7 +27,7 @@ fn parts_of_every_format_read_back_in_order() -> Result<()> {
     for options in [Format::Parquet, Format::Arrow, Format::Csv].map(WriteOptions::new).into_iter().chain([gzip]) {
         let folder = tempfile::tempdir()?;
         let parts = folder.path().join("parts");
-        assert_eq!(numbers(20_000).write(&parts, &options.max_file_size(20_000))?, 20_000);
+        assert_eq!(numbers(20_000).write(&parts, &options.clone().max_file_size(20_000))?, 20_000);
         assert!(parts.read_dir()?.count() > 1, "{options:?}");
         assert_eq!(integers(&Dataset::open(&parts)?.to_arrow()?, "n"), Vec::from_iter(0..20_000));
     }

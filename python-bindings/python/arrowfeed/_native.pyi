@@ -276,10 +276,10 @@ class Dataset:
         max_file_size: str | None = None,
         separator: str | None = None,
         escape_formulas: bool = False,
-        storage_options: dict[str, str] | None = None,
+        storage_options: list[tuple[str, str]] | None = None,
         on_error: str | None = None,
     ) -> None:
-        """The format is "parquet", "arrow", "json" (JSON Lines) or "csv"."""
+        """The format is "parquet", "arrow", "json" (JSON Lines), "csv", "tfrecord" or "webdataset"."""
 
     def preview(self, path: str, rows: int, column: str | None, size: int) -> None: ...
     def loader(

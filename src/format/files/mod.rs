@@ -211,10 +211,8 @@ impl Files {
             }
         };
         // SAFETY: published files are never written again.
-        Ok(owned(Cached {
-            map: unsafe { Mmap::map(&File::open(entry.folder().join(COPY))?) }?,
-            _held: AssertUnwindSafe(entry),
-        }))
+        let map = unsafe { Mmap::map(&File::open(entry.folder().join(COPY))?) }?;
+        Ok(owned(Cached { map, _held: AssertUnwindSafe(entry) }))
     }
 
     /// All of a file. A remote one is downloaded.

@@ -85,12 +85,16 @@ impl Nodes<'_> {
             items.start.saturating_mul(by)..items.end.saturating_mul(by)
         });
         out.push(part(Role::Validity, bits.clone()));
+        let values = match data_type {
+            DataType::Boolean => Some(bits),
+            DataType::FixedSizeBinary(width) => Some(scaled(*width as u64)),
+            _ => data_type.primitive_width().map(|width| scaled(width as u64)),
+        };
+        if let Some(values) = values {
+            out.push(part(Role::First, values));
+            return Ok(());
+        }
         let inner = match data_type {
-            DataType::Boolean => return Ok(out.push(part(Role::First, bits))),
-            DataType::FixedSizeBinary(width) => return Ok(out.push(part(Role::First, scaled(*width as u64)))),
-            _ if let Some(width) = data_type.primitive_width() => {
-                return Ok(out.push(part(Role::First, scaled(width as u64))));
-            }
             DataType::Struct(_) => items,
             DataType::FixedSizeList(_, len) => scaled(*len as u64),
             _ => {

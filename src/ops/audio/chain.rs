@@ -44,6 +44,7 @@ pub(in crate::ops) fn with_step(input: Expr, name: &str, settings: &[(String, Se
     Ok(call(chain, arguments))
 }
 
+#[expect(clippy::large_enum_variant, reason = "there is one for a batch")]
 enum Input {
     Files(Encoded),
     Arrays(Box<Arrays>),

@@ -40,6 +40,7 @@ pub(super) fn plan(field: &Field, decoding: Option<Decoding>) -> Result<Part> {
     }
 }
 
+#[expect(clippy::large_enum_variant, reason = "there is one for a batch")]
 pub(super) enum Input<'a> {
     Files(Encoded, Decoding<'a>),
     Arrays(Tensors),
