@@ -1,4 +1,4 @@
-"""Fixtures: a private cache for every test, the access modes, and the public data."""
+"""Fixtures: a private cache for every test, the access modes, the public data, and stores on loopback."""
 
 import os
 import runpy
@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import storage_support
 
 pytest.register_assert_rewrite("support")
 
@@ -48,3 +49,30 @@ def run_here(monkeypatch, capsys):
         return capsys.readouterr().out
 
     return run_main
+
+
+@pytest.fixture
+def no_credentials(tmp_path_factory, monkeypatch):
+    """Hides the user's settings for stores, and gives the empty folder that stands in for their home."""
+    home = tmp_path_factory.mktemp("home")
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "HF_TOKEN")) or name.upper().endswith("_PROXY"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(home / "config"))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(home / "credentials"))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    return home
+
+
+@pytest.fixture(scope="session")
+def moto():
+    """The port of an S3 server, and a client for it."""
+    with storage_support.moto() as port:
+        yield port, storage_support.direct_client(port)
+
+
+@pytest.fixture
+def s3(moto, no_credentials):
+    """An empty bucket, behind a proxy that logs requests and can spoil them."""
+    with storage_support.S3(*moto) as proxy:
+        yield proxy
