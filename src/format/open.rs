@@ -1,6 +1,6 @@
 //! The formats, and how a file's format is recognised.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -260,6 +260,17 @@ fn choose(source: &Path, listed: Vec<Listed>, stated: Option<Format>) -> Result<
         let alike =
             (nth.saturating_sub(4)..nth).find(is_alike).filter(|_| file.object.is_some()).map(|earlier| seen[earlier]);
         seen.push(like_first.or(alike).map_or_else(|| by_content(file, named), Ok)?);
+    }
+    // A shard that only its content would show is not skipped because its start is damaged.
+    let is_of_records =
+        |own: &Format| [Format::TfRecord, Format::WebDataset, Format::RecordIo, Format::MindRecord].contains(own);
+    let shards = listed
+        .iter()
+        .zip(&seen)
+        .filter_map(|(file, seen)| seen.filter(is_of_records).map(|own| (pattern_of(file), own)));
+    let shards: HashMap<_, _> = shards.collect();
+    for (file, seen) in listed.iter().zip(&mut seen) {
+        *seen = seen.or_else(|| shards.get(&pattern_of(file)).copied());
     }
     // The tables beside several archives only describe them.
     let has_shards = seen.iter().filter(|&&own| own == Some(Format::WebDataset)).count() > 1;

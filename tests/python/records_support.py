@@ -1,9 +1,11 @@
 """Small datasets in every record format: by the format's own package where that is light, else from its layout."""
 
 import gzip
+import io
 import json
 import random
 import struct
+import tarfile
 from itertools import accumulate
 from pathlib import Path
 
@@ -61,6 +63,16 @@ def write_webdataset(path, samples):
     with open(path, "wb") as file, webdataset.TarWriter(file, compress=path.suffix == ".gz", mtime=0) as writer:
         for sample in samples:
             writer.write(sample)
+
+
+def write_tar(path, members, layout=tarfile.GNU_FORMAT):
+    """Pairs of any name and its bytes."""
+    with tarfile.open(path, "w", format=layout) as archive:
+        for name, content in members:
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return path
 
 
 def recordio_record(label, number, data):

@@ -31,13 +31,16 @@ fn reader(bytes: &[u8]) -> Result<Box<dyn Read + '_>> {
 
 pub(in crate::format) fn unpack(bytes: &[u8], out: &mut dyn Write) -> Result<()> {
     let (mut reader, mut buffer) = (reader(bytes)?, vec![0; 256 << 10]);
+    let mut done = 0;
     loop {
         check_cancelled()?;
-        let damaged =
-            |error| Error::data(format!("the compressed data is damaged or cut short ({error}); fetch it again"));
+        let damaged = |error| {
+            let place = format!("after byte {done} of its content");
+            Error::data(format!("the compressed data is damaged or cut short ({error}, {place}); fetch it again"))
+        };
         match reader.read(&mut buffer).map_err(damaged)? {
             0 => return Ok(()),
-            count => out.write_all(&buffer[..count])?,
+            count => out.write_all(&buffer[..count]).map(|()| done += count)?,
         }
     }
 }

@@ -119,9 +119,11 @@ fn unpack(mut rest: &[u8], width: usize) -> Option<Vec<u8>> {
 
 fn from_blob<'a>(column: &Seen, mut rest: &'a [u8]) -> Option<Cell<'a>> {
     let ([nth, count, is_packed], mut own) = (*column.code.first_chunk()?, rest);
-    for _ in (0..=nth).filter(|_| count > 1) {
+    // The sizes must add up, as nothing else shows that one is wrong.
+    for field in (0..count).filter(|_| count > 1) {
         let len = big_endian(rest.split_off(..8)?);
-        own = rest.split_off(..len)?;
+        let value = rest.split_off(..len).filter(|_| field + 1 < count || rest.is_empty())?;
+        own = if field == nth { value } else { own };
     }
     let values: std::borrow::Cow<[u8]> =
         if is_packed == 1 { unpack(own, column.item.width())?.into() } else { own.into() };
@@ -147,6 +149,7 @@ fn from_scalars<'a>(column: &Seen, mut part: &'a [u8]) -> Option<Cell<'a>> {
 
 impl Records for MindRecord {
     const NAME: &'static str = "MindRecord";
+    const FRAMING: u64 = 8;
 
     fn index(&self, file: &mut Scanner) -> Result<Shard> {
         let wrong = || damaged("this is not MindRecord, or it is encrypted, or its header at byte 0 is damaged");

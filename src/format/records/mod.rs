@@ -35,6 +35,8 @@ use seen::Seen;
 
 trait Records: Send + Sync + 'static {
     const NAME: &'static str;
+    /// How far before a part its record starts, for messages.
+    const FRAMING: u64 = 0;
 
     /// The options that change the index.
     fn variant(&self) -> String {
@@ -76,7 +78,7 @@ pub(super) fn by_content(start: &[u8]) -> Option<Format> {
         (tfrecord::length(start).is_some(), Format::TfRecord),
         (has(257, b"ustar\0") || has(257, b"ustar  \0"), Format::WebDataset),
         (has(0, &recordio::MAGIC), Format::RecordIo),
-        (has(16, &lmdb::MAGIC), Format::Lmdb),
+        (lmdb::Layout::of(start).is_some(), Format::Lmdb),
         (has(8, b"{\"header_size\""), Format::MindRecord),
     ];
     tests.into_iter().find(|own| own.0).map(|own| own.1)

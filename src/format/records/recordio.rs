@@ -100,6 +100,13 @@ fn listed(file: &Scanner) -> Result<Option<Vec<Span>>> {
         text.split_ascii_whitespace().skip(1).step_by(2).map(|start| start.parse().ok()).collect();
     let mut starts = starts.unwrap_or_default();
     starts.sort_unstable();
+    if let Some(last) = starts.last().filter(|&&last| last >= file.size) {
+        return Err(Error::data(format!(
+            "its .idx has a record at byte {last}, but the file ends at {}: it is cut short; restore it, or remove an \
+             .idx that is out of date",
+            file.size
+        )));
+    }
     starts.push(file.size);
     let is_sound = starts[0] == 0 && starts.is_sorted_by(|a, b| a < b);
     Ok(is_sound.then(|| starts.windows(2).map(|pair| [pair[0], pair[1] - pair[0]]).collect()))
@@ -124,7 +131,7 @@ impl Records for RecordIo {
             have_headers &= seen.is_some_and(|seen| label.add(&seen).is_ok());
         };
         // On a disk, the records themselves are as quick to ask, and cannot be out of date.
-        let mut spans = if file.files.is_remote() { listed(file)? } else { None };
+        let mut spans = listed(file)?.filter(|_| file.files.is_remote());
         let sampled = spans.iter().flat_map(|all| all.iter().take(SAMPLED).chain(all.iter().rev().take(SAMPLED)));
         let sampled = sampled.map(|&[start, len]| file.only(start, len.min(1 << 26))).collect::<Result<Vec<_>>>()?;
         spans.take_if(|_| !sampled.iter().all(|part| joined(part).is_some()));
@@ -139,7 +146,7 @@ impl Records for RecordIo {
                 Seen { rows, bytes: 8 * rows, ..label },
                 column("image", Item::Bytes, file.size),
             ],
-            false => vec![column(RAW, Item::Bytes, file.size)],
+            false => vec![Seen { is_raw: true, ..column(RAW, Item::Bytes, file.size) }],
         };
         Ok(Shard::of(spans, columns))
     }
@@ -147,7 +154,7 @@ impl Records for RecordIo {
     fn cell<'a>(&self, column: &Seen, wanted: &DataType, part: &'a [u8]) -> Result<Cell<'a>> {
         let record =
             joined(part).ok_or_else(|| damaged("this is not one whole record, so the file or its .idx is damaged"))?;
-        if column.name == RAW {
+        if column.is_raw {
             return Ok(Cell::Bytes(record));
         }
         let differs = |what: &str, remedy: &str| {

@@ -65,6 +65,8 @@ pub(super) struct Seen {
     /// Whether a row is a list of such values.
     pub(super) is_sequence: bool,
     pub(super) is_text: bool,
+    /// Whether it is whole records, which were not of the kind that has columns.
+    pub(super) is_raw: bool,
     /// Whether all values are whole numbers, though they are stored as floats or as text.
     pub(super) is_whole: bool,
     /// How many have a value, and the size of those.

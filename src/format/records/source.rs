@@ -56,9 +56,25 @@ fn merged(files: &Files, index: &Index) -> Result<Vec<(Seen, Vec<Option<u16>>)>>
     Ok(all)
 }
 
+/// A file whose records were not understood would otherwise give nulls beside the others.
+fn check_alike(files: &Files, index: &Index) -> Result<()> {
+    let raw = |file: usize| index.files[file].columns.iter().find(|own| own.is_raw);
+    let parsed = (0..files.len()).find(|&file| raw(file).is_none() && !index.files[file].columns.is_empty());
+    let Some((parsed, (file, raw))) = parsed.zip((0..files.len()).find_map(|file| Some((file, raw(file)?)))) else {
+        return Ok(());
+    };
+    let message = format!(
+        "a record here is damaged, or not of the kind in {}; to read all as bytes, pass types={{{:?}: \"binary\"}}",
+        files.path(parsed).display(),
+        raw.name
+    );
+    Err(Error::data(message).in_file(files.path(file)))
+}
+
 pub(super) fn open<R: Records>(format: R, files: Arc<Files>, options: &OpenOptions) -> Result<Arc<dyn Source>> {
     let key = Fingerprinter::new(R::NAME).bytes(format.variant()).part(files.fingerprint()).finish();
     let (index, mut columns, mut fields) = (Index::load(&format, &files, key)?, Vec::new(), Vec::new());
+    check_alike(&files, &index)?;
     for (seen, places) in merged(&files, &index)? {
         let stated = options.type_of(&seen.name);
         let natural = seen.field(stated).map_err(|error| error.in_column(&seen.name))?;
@@ -104,8 +120,8 @@ impl<R: Records> Table<R> {
     }
 
     fn blame(&self, column: usize, row: u64, error: Error) -> Error {
-        let span = self.spans(column, &[row]).pop();
-        let error = span.into_iter().fold(error, |error, (_, span)| error.noting(&format!("at byte {}", span.start)));
+        let start = self.spans(column, &[row]).pop().map(|(_, span)| span.start - R::FRAMING);
+        let error = start.into_iter().fold(error, |error, start| error.noting(&format!("at byte {start}")));
         self.origin(row).blame(error.in_column(self.schema.field(column).name()))
     }
 }

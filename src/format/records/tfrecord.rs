@@ -3,11 +3,13 @@
 //! A record is its length, a checksum of that, its bytes, and a checksum of those.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 
-use super::protobuf::fields;
+use super::index::Span;
+use super::protobuf::{fields, put_nested};
 use super::seen::{Evidence, Item, is_text};
 use super::{Cell, Records, Scanner, Seen, Shard, damaged, number};
 use crate::base::error::{Error, Result};
@@ -17,6 +19,9 @@ use crate::format::{Format, OpenOptions, Source};
 const RAW: &str = "record";
 const HEADER: u64 = 12;
 const CHECKSUM: usize = 4;
+const LONGEST_SMALL: usize = 64;
+/// Small features are kept in the index if the file is at least this many times their size.
+const LEAST_SAVING: u64 = 64;
 
 struct TfRecord {
     is_raw: bool,
@@ -113,8 +118,46 @@ fn observe(record: &[u8]) -> Option<Result<Vec<Seen>>> {
     Some(conflict.map_or(Ok(all), Err))
 }
 
+/// For each record, another with only its small features. A label is then read without its picture, which would have
+/// to be fetched and summed too.
+#[derive(Default)]
+struct Digests {
+    shard: Shard,
+    large: HashSet<Vec<u8>>,
+}
+
+impl Digests {
+    /// A `record` that is damaged stands for itself, so that all its columns fail.
+    fn add(&mut self, record: Option<&[u8]>, span: Span) {
+        let mut digest = Vec::new();
+        let mut visit = |name: &[u8], feature: &[u8], is_sequence: bool| {
+            if feature.len() <= LONGEST_SMALL {
+                put_nested(1 + u64::from(is_sequence), &mut digest, |out| {
+                    put_nested(1, out, |out| {
+                        put_nested(1, out, |out| out.extend_from_slice(name));
+                        put_nested(2, out, |out| out.extend_from_slice(feature));
+                    });
+                });
+            } else if !self.large.contains(name) {
+                self.large.insert(name.to_vec());
+            }
+            Some(())
+        };
+        let is_sound = record.and_then(|record| features(record, &mut visit)).is_some();
+        digest.extend(checksum(&digest));
+        let small = if is_sound { self.shard.keep(&digest) } else { span };
+        self.shard.spans.extend([span, small]);
+    }
+
+    fn finish(self, mut columns: Vec<Seen>) -> Shard {
+        columns.iter_mut().for_each(|own| own.part = usize::from(!self.large.contains(own.name.as_bytes())));
+        Shard { parts: 2, columns, ..self.shard }
+    }
+}
+
 impl Records for TfRecord {
     const NAME: &'static str = "TFRecord";
+    const FRAMING: u64 = HEADER;
 
     fn variant(&self) -> String {
         self.is_raw.to_string()
@@ -123,6 +166,7 @@ impl Records for TfRecord {
     fn index(&self, file: &mut Scanner) -> Result<Shard> {
         let (mut at, mut spans, mut evidence) = (0, Vec::new(), Evidence::default());
         let (mut first_other, mut has_examples, mut is_sound) = (None, false, false);
+        let (mut digests, room) = ((!self.is_raw).then(Digests::default), file.size / LEAST_SAVING);
         while at < file.size {
             let wrong = || {
                 damaged(format!("the length of the record at byte {at} has a wrong checksum, or this is not TFRecord"))
@@ -140,23 +184,28 @@ impl Records for TfRecord {
                 Some(None) => _ = first_other.get_or_insert(at),
                 None => {}
             }
+            digests.iter_mut().for_each(|own| own.add(record, [at + HEADER, len]));
+            digests.take_if(|own| own.shard.inline.len() as u64 > room);
             spans.push([at + HEADER, len]);
             at += HEADER + len;
         }
-        let raw = Seen { code: vec![0], rows: spans.len() as u64, bytes: file.size, ..Seen::new(RAW, Item::Bytes) };
+        let raw = Seen { is_raw: true, rows: spans.len() as u64, bytes: file.size, ..Seen::new(RAW, Item::Bytes) };
         match first_other {
             _ if !is_sound && !spans.is_empty() => Err(damaged("every record has a wrong checksum, from byte 0 on")),
             Some(at) if has_examples => Err(Error::data(format!(
                 "the record at byte {at} is no Example, but others are; to read all as bytes, pass types={{\"{RAW}\": \"binary\"}}"
             ))),
             Some(_) => Ok(Shard::of(spans, vec![raw])),
-            None => Ok(Shard::of(spans, evidence.finish())),
+            None => Ok(match digests {
+                Some(digests) => digests.finish(evidence.finish()),
+                None => Shard::of(spans, evidence.finish()),
+            }),
         }
     }
 
     fn cell<'a>(&self, column: &Seen, _: &DataType, part: &'a [u8]) -> Result<Cell<'a>> {
         let record = checked(part).ok_or_else(|| damaged("this record has a wrong checksum"))?;
-        if !column.code.is_empty() {
+        if column.is_raw {
             return Ok(record.into());
         }
         // Of two with one name, the last counts.

@@ -27,7 +27,8 @@ fn ending(field: &Field) -> String {
     let fitting: &[&str] = match own {
         _ if is_tensor(field) => &["npy"],
         _ if own.is_binary() => return name,
-        _ if own.is_string() => &[&TEXTS[..], &CLASSES].concat(),
+        // Text that ended like a class would be read back as a number, or not at all.
+        _ if own.is_string() => &TEXTS,
         _ if own.is_integer() => &CLASSES,
         _ => &["json"],
     };
@@ -39,7 +40,7 @@ fn ending(field: &Field) -> String {
 }
 
 pub(super) fn check(schema: &Schema) -> Result<()> {
-    let mut endings = HashSet::new();
+    let mut endings = HashSet::from([KEY.to_owned()]);
     for field in schema.fields().iter().filter(|field| field.name() != KEY) {
         let own = ending(field);
         if own.is_empty()
@@ -53,7 +54,7 @@ pub(super) fn check(schema: &Schema) -> Result<()> {
                 .in_column(field.name()));
         }
     }
-    if endings.is_empty() { Err(Error::invalid("a sample needs a column besides its key; add one")) } else { Ok(()) }
+    if endings.len() == 1 { Err(Error::invalid("a sample needs a column besides its key; add one")) } else { Ok(()) }
 }
 
 fn npy(tensors: &Tensors, row: usize) -> Result<Option<Vec<u8>>> {

@@ -21,7 +21,9 @@ fn array(encoding: u64, mut item: Item, mut rest: &[u8]) -> Option<(Item, Vec<us
     let rank_and_width = *rest.split_off_first()?;
     let (rank, width) = (usize::from(rank_and_width >> 2), 1 << (rank_and_width & 3));
     let side = |bytes: &[u8]| bytes.iter().rev().fold(0, |side, &byte| side << 8 | usize::from(byte));
-    Some((item, rest.split_off(..rank * width)?.chunks(width).map(side).collect(), rest))
+    let shape: Vec<_> = rest.split_off(..rank * width)?.chunks(width).map(side).collect();
+    let size = shape.iter().try_fold(item.width(), |size, &side| size.checked_mul(side))?;
+    (size == rest.len()).then_some((item, shape, rest))
 }
 
 /// `seen`, with what the encoding says. `first` gives a value of the column, for what only the values say.

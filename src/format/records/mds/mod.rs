@@ -115,11 +115,15 @@ pub(in crate::format) fn open(files: Vec<Listed>, options: &OpenOptions) -> Resu
     super::source::open(Mds(stated), super::unpack(Files::listed(shards, options)?, packed)?, options)
 }
 
-/// The bytes of a column. Its code is its encoding, then the place of its size or none, the fixed bytes before it,
-/// the sizes before it, and the number of sizes.
+/// The bytes of a column. Its code is its encoding, its fixed size or none, the fixed bytes and the number of sizes
+/// before it, and those two for all columns.
 fn value<'a>(column: &Seen, sample: &'a [u8]) -> Option<&'a [u8]> {
-    let &[_, fixed_size, fixed_before, sizes_before, sizes, ..] = &column.code[..] else { return None };
+    let &[_, fixed_size, fixed_before, sizes_before, fixed, sizes] = &column.code[..] else { return None };
     let size = |nth: u64| number::<4>(sample, 4 * nth as usize);
+    // The sizes must add up, as nothing else shows that one is wrong.
+    if 4 * sizes + fixed + (0..sizes).map(size).sum::<Option<u64>>()? != sample.len() as u64 {
+        return None;
+    }
     let start = 4 * sizes + fixed_before + (0..sizes_before).map(size).sum::<Option<u64>>()?;
     let len = if fixed_size == u64::MAX { size(sizes_before)? } else { fixed_size };
     sample.get(start as usize..(start + len) as usize)
@@ -152,11 +156,11 @@ impl Records for Mds {
         }
         let spans: Vec<_> = words[1..].windows(2).map(|pair| [pair[0], pair[1] - pair[0]]).collect();
         let varying = |sizes: &[Option<u32>]| sizes.iter().filter(|size| size.is_none()).count() as u64;
+        let fixed = |sizes: &[Option<u32>]| sizes.iter().flatten().map(|&size| u64::from(size)).sum();
         let column = |(nth, name): (usize, &String)| {
             let (sizes, before) = (&stated.column_sizes, &stated.column_sizes[..nth]);
-            let (fixed_before, own) =
-                (before.iter().flatten().map(|&size| u64::from(size)).sum(), sizes[nth].map(u64::from));
-            let code = vec![0, own.unwrap_or(u64::MAX), fixed_before, varying(before), varying(sizes)];
+            let own = sizes[nth].map(u64::from);
+            let code = vec![0, own.unwrap_or(u64::MAX), fixed(before), varying(before), fixed(sizes), varying(sizes)];
             let bytes = own.map_or_else(|| size / varying(sizes), |own| own * stated.samples);
             let seen = Seen { code, rows: stated.samples, bytes, ..Seen::new(name, Default::default()) };
             let first = || spans.first().map(|&[start, len]| file.only(start, len)).transpose();
