@@ -92,7 +92,8 @@ def test_a_wrong_checksum_names_its_record_which_can_be_left_out(tmp_path, paddi
     with pytest.warns(UserWarning, match="1 bad row"):
         assert dataset.cache(on_error="skip")["id"].to_pylist() == [0, 1, 3]
     loader = dataset.batch(4).loader("arrow", on_error="replace")
-    assert [batch.num_rows for batch in loader] == [4]
+    with pytest.warns(UserWarning, match="being replaced"):
+        assert [batch.num_rows for batch in loader] == [4]
     assert loader.errors()["row"].to_pylist() == [2]
     overwrite(path, size, b"\x01")
     assert f"record at byte {size} has a wrong checksum" in str(failure(path, mmap=mmap))
