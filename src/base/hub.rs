@@ -15,6 +15,10 @@ pub(crate) fn endpoint() -> String {
     setting("HF_ENDPOINT").map_or("https://huggingface.co".into(), |stated| stated.trim_end_matches('/').to_owned())
 }
 
+pub(crate) fn is_offline() -> bool {
+    setting("HF_HUB_OFFLINE").is_some_and(|value| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase()))
+}
+
 pub(crate) fn stored_token() -> Option<String> {
     setting("HF_TOKEN").or_else(|| std::fs::read_to_string(home()?.join("token")).ok())
 }

@@ -211,7 +211,7 @@ pub(super) struct Reading {
     format: Option<Format>,
     /// A setting of the store of a URL, such as anonymous=true; give secrets through the environment instead
     #[arg(long, value_name = "NAME=VALUE", value_parser = setting)]
-    storage_option: Vec<(String, String)>,
+    pub(super) storage_option: Vec<(String, String)>,
     /// Read local files without mapping them, as on a network file system
     #[arg(long)]
     no_mmap: bool,

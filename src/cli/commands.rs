@@ -9,7 +9,7 @@ use std::time::Instant;
 use arrow::datatypes::Schema;
 use serde_json::json;
 
-use super::arguments::{Input, Output, Previewing, Query, Tokenizing, Writing};
+use super::arguments::{Input, Output, Previewing, Query, Reading, Tokenizing, Writing};
 use super::console::Screen;
 use crate::base::error::{Error, InFile, Result};
 use crate::base::size::{bytes, counted};
@@ -34,7 +34,7 @@ impl Input {
 }
 
 impl Writing {
-    fn options(&self, path: &Path, escape_formulas: bool) -> Result<WriteOptions> {
+    fn options(&self, path: &Path, escape_formulas: bool, reading: &Reading) -> Result<WriteOptions> {
         let format = self.to.or_else(|| Format::by_name(path));
         let format = format.ok_or_else(|| {
             Error::invalid(
@@ -42,6 +42,8 @@ impl Writing {
             )
         });
         let options = WriteOptions::new(format.in_file(path)?).escape_formulas(escape_formulas);
+        let options =
+            reading.storage_option.iter().fold(options, |options, (name, value)| options.storage_option(name, value));
         let options = self.compression.into_iter().fold(options, WriteOptions::compression);
         Ok(self.max_file_size.into_iter().fold(options, WriteOptions::max_file_size))
     }
@@ -67,8 +69,11 @@ pub(super) fn info(screen: &mut Screen, input: &Input) -> Result<()> {
 }
 
 pub(super) fn sql(screen: &mut Screen, query: &Query) -> Result<()> {
-    let options =
-        query.output.as_ref().map(|path| query.writing.options(path, query.printing.escape_formulas)).transpose()?;
+    let options = query
+        .output
+        .as_ref()
+        .map(|path| query.writing.options(path, query.printing.escape_formulas, &query.reading))
+        .transpose()?;
     let mut sources = BTreeMap::<&str, Vec<&str>>::new();
     for table in &query.tables {
         // A folder such as `lang=en` is a path.
@@ -87,14 +92,15 @@ pub(super) fn sql(screen: &mut Screen, query: &Query) -> Result<()> {
 }
 
 pub(super) fn convert(screen: &mut Screen, input: &Input, condition: Option<&str>, output: &Output) -> Result<()> {
-    let (options, whole) = (output.writing.options(&output.output, output.escape_formulas)?, input.whole()?);
+    let (options, whole) =
+        (output.writing.options(&output.output, output.escape_formulas, &input.reading)?, input.whole()?);
     let kept = condition.map_or(Ok(whole.clone()), |condition| whole.filter(condition))?;
     write(screen, &input.narrow(kept)?, &output.output, &options)
 }
 
 pub(super) fn tokenize(screen: &mut Screen, job: &Tokenizing) -> Result<()> {
     const IDS: &str = "input_ids";
-    let options = job.output.writing.options(&job.output.output, job.output.escape_formulas)?;
+    let options = job.output.writing.options(&job.output.output, job.output.escape_formulas, &job.input.reading)?;
     let call =
         text::tokenize(col(&job.column), &Tokenizer::load(&job.tokenizer)?).special_tokens(!job.no_special_tokens);
     let call = job.max_length.into_iter().fold(job.append.iter().fold(call, Tokenize::append), Tokenize::max_length);

@@ -11,23 +11,37 @@ use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::http::HttpBuilder;
 use object_store::{BackoffConfig, ClientConfigKey, ClientOptions, RetryConfig};
 
-use super::failure::innermost;
+use super::failure::{NO_CREDENTIALS, innermost};
 use super::runtime::aside;
 use super::store::{Client, Kind, Store};
 use super::{hub, profile};
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::hub::setting;
 
 /// The options that are read here, and not by `object_store`.
-const OURS: [&str; 3] = ["retries", "timeout", "profile"];
-/// Our names, and those of fsspec.
-const ALIASES: [(&str, &str); 6] = [
-    ("anonymous", "skip_signature"),
-    ("anon", "skip_signature"),
-    ("key", "access_key_id"),
-    ("secret", "secret_access_key"),
-    ("region_name", "region"),
-    ("requester_pays", "request_payer"),
-];
+const OURS: [&str; 2] = ["retries", "timeout"];
+const LONGEST_CONNECTING: Duration = Duration::from_secs(30);
+
+/// What `object_store` calls an option that has our name, or that of fsspec or of a store's own command. `None` if it
+/// is read here.
+fn translated(kind: Kind, name: &str) -> Option<&str> {
+    Some(match (kind, name) {
+        _ if OURS.contains(&name) => return None,
+        (Kind::S3, "profile") | (Kind::Web | Kind::Hub, "token" | "anonymous" | "anon") => return None,
+        (_, "anonymous" | "anon") => "skip_signature",
+        (Kind::S3, "key") => "access_key_id",
+        (Kind::S3, "secret") => "secret_access_key",
+        (Kind::S3, "region_name") => "region",
+        (Kind::S3, "requester_pays") => "request_payer",
+        (Kind::Google, "endpoint_url") => "base_url",
+        (Kind::Google, "token") => "bearer_token",
+        (Kind::Azure, "endpoint_url" | "blobendpoint") => "endpoint",
+        (Kind::Azure, "azure_storage_account" | "accountname") => "account_name",
+        (Kind::Azure, "azure_storage_key" | "accountkey") => "account_key",
+        (Kind::Azure, "sharedaccesssignature") => "sas_token",
+        _ => name,
+    })
+}
 
 /// rustls is built without a default.
 #[allow(deprecated, reason = "the other provider adds minutes to every first build")]
@@ -35,15 +49,51 @@ pub(super) fn choose_cryptography() {
     let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
+/// An Azure connection string stands for the settings in it.
+fn unpacked(kind: Kind, name: &str, value: &str) -> Vec<(String, String)> {
+    let name = name.to_ascii_lowercase();
+    if kind != Kind::Azure || !name.ends_with("connection_string") {
+        return vec![(name, value.trim().to_owned())];
+    }
+    let all = value.split(';').filter_map(|pair| pair.split_once('='));
+    let all = all.flat_map(|(name, value)| unpacked(kind, name.trim(), value));
+    all.filter(|(name, _)| translated(kind, name) != Some(name)).collect()
+}
+
 fn stated<K: FromStr>(store: &Store) -> Result<Vec<(K, String)>> {
-    let is_ours = |name: &str| OURS.contains(&name) || (name == "token" && matches!(store.kind, Kind::Web | Kind::Hub));
-    let all = store.options.0.iter().map(|(name, value)| (name.to_ascii_lowercase(), value));
-    let parse = |(name, value): (String, &String)| {
-        let known = ALIASES.iter().find(|(alias, _)| *alias == name).map_or(&*name, |(_, known)| known);
+    let parse = |(name, value): (String, String)| {
         let unknown = |_| Error::invalid(format!("{name:?} in storage_options is no option of {}", store.name));
-        Ok((known.parse().map_err(unknown)?, value.clone()))
+        Some(translated(store.kind, &name)?.parse().map(|key| (key, value)).map_err(unknown))
     };
-    all.filter(|(name, _)| !is_ours(name)).map(parse).collect()
+    store.options.0.iter().flat_map(|(name, value)| unpacked(store.kind, name, value)).filter_map(parse).collect()
+}
+
+/// The environment, then the options. The parts of one identity must not be mixed with those of another.
+fn settings<K: FromStr>(store: &Store, prefix: &str, is_identity: fn(&K) -> bool) -> Result<Vec<(K, String)>> {
+    let options = stated::<K>(store)?;
+    let has_identity = options.iter().any(|(key, _)| is_identity(key));
+    let variables = environment(store.kind, prefix).filter(|(key, _)| !(has_identity && is_identity(key)));
+    Ok(variables.chain(options).collect())
+}
+
+/// Plain HTTP is allowed where the user has spelt it out.
+fn connections_to<K>(store: &Store, all: &[(K, String)], is_endpoint: fn(&K) -> bool) -> Result<ClientOptions> {
+    let mut is_plain = false;
+    for (_, endpoint) in all.iter().filter(|(key, _)| is_endpoint(key)) {
+        let is_fit =
+            |url: &url::Url| ["http", "https"].contains(&url.scheme()) && endpoint.parse::<http::Uri>().is_ok();
+        let unfit = || Error::invalid("the store's endpoint must be a URL that starts with https:// or http://");
+        is_plain |= url::Url::parse(endpoint).ok().filter(is_fit).ok_or_else(unfit)?.scheme() == "http";
+    }
+    Ok(connections(store).with_allow_http(is_plain))
+}
+
+/// `object_store` would panic on these.
+fn check_headers<K>(all: &[(K, String)], is_sent: fn(&K) -> bool) -> Result<()> {
+    match all.iter().any(|(key, value)| is_sent(key) && !value.bytes().all(|byte| byte.is_ascii_graphic())) {
+        true => Err(Error::invalid("a key, token or region has characters that a request cannot; check it")),
+        false => Ok(()),
+    }
 }
 
 fn retrying(store: &Store) -> RetryConfig {
@@ -54,19 +104,24 @@ fn retrying(store: &Store) -> RetryConfig {
 
 /// A transfer may take any time, for as long as it moves.
 fn connections(store: &Store) -> ClientOptions {
-    ClientOptions::new().with_timeout_disabled().with_read_timeout(store.patience).with_connect_timeout(store.patience)
+    let options = ClientOptions::new().with_timeout_disabled().with_read_timeout(store.patience);
+    options.with_connect_timeout(store.patience.min(LONGEST_CONNECTING))
 }
 
-fn environment<K: FromStr>(prefix: &str) -> impl Iterator<Item = (K, String)> {
+/// In the order of their names, so that `AWS_REGION` outranks `AWS_DEFAULT_REGION`.
+fn environment<K: FromStr>(kind: Kind, prefix: &str) -> impl Iterator<Item = (K, String)> {
     let all = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    let own = all.filter(move |(name, value)| name.starts_with(prefix) && !value.is_empty());
-    own.filter_map(|(name, value)| Some((name.to_ascii_lowercase().parse().ok()?, value)))
+    let mut own: Vec<_> = all.filter(|(name, value)| name.starts_with(prefix) && !value.is_empty()).collect();
+    own.sort();
+    let own = own.into_iter().flat_map(move |(name, value)| unpacked(kind, &name, &value));
+    own.filter_map(move |(name, value)| Some((translated(kind, &name)?.parse().ok()?, value)))
 }
 
 fn s3(store: &Store) -> Result<AmazonS3Builder> {
-    let (options, mut variables) = (stated::<S3Key>(store)?, environment::<S3Key>("AWS_").collect::<Vec<_>>());
+    let (options, mut variables) = (stated::<S3Key>(store)?, environment(Kind::S3, "AWS_").collect::<Vec<_>>());
     let has = |settings: &[(S3Key, String)], key| settings.iter().any(|(own, value)| *own == key && value != "false");
-    let (named, needs_none) = (store.options.get("profile"), has(&options, S3Key::SkipSignature));
+    let named = store.options.get("profile");
+    let needs_none = has(&options, S3Key::SkipSignature) || has(&variables, S3Key::SkipSignature);
     // The parts of one identity must not be mixed with those of another.
     if named.is_some() || has(&options, S3Key::AccessKeyId) {
         variables.retain(|(key, _)| !matches!(key, S3Key::AccessKeyId | S3Key::SecretAccessKey | S3Key::Token));
@@ -76,14 +131,28 @@ fn s3(store: &Store) -> Result<AmazonS3Builder> {
     }
     let needs_keys = !(needs_none || has(&options, S3Key::AccessKeyId) || has(&variables, S3Key::AccessKeyId));
     let all: Vec<_> = profile::settings(named, needs_keys)?.into_iter().chain(variables).chain(options).collect();
-    let is_plain = all.iter().any(|(_, value)| value.starts_with("http://"));
-    let start = AmazonS3Builder::new().with_client_options(connections(store).with_allow_http(is_plain));
-    let builder = all.into_iter().fold(start, |builder, (key, value)| builder.with_config(key, value));
+    check_headers(&all, |key| matches!(key, S3Key::AccessKeyId | S3Key::Token | S3Key::Region | S3Key::DefaultRegion))?;
+    let sources = [
+        S3Key::AccessKeyId,
+        S3Key::WebIdentityTokenFile,
+        S3Key::ContainerCredentialsRelativeUri,
+        S3Key::ContainerCredentialsFullUri,
+    ];
+    let may_ask_instance = !setting("AWS_EC2_METADATA_DISABLED").is_some_and(|flag| flag.eq_ignore_ascii_case("true"));
+    if needs_keys && !may_ask_instance && !sources.into_iter().any(|key| has(&all, key)) {
+        return Err(Error::new(ErrorKind::Io, NO_CREDENTIALS));
+    }
+    let connections = connections_to(store, &all, |key| matches!(key, S3Key::Endpoint | S3Key::S3Endpoint))?;
+    let builder =
+        all.into_iter().fold(AmazonS3Builder::new().with_client_options(connections), |builder, (key, value)| {
+            // Of several default regions the builder would keep the first, which ranks lowest.
+            builder.with_config(if key == S3Key::DefaultRegion { S3Key::Region } else { key }, value)
+        });
     Ok(builder.with_url(&store.root).with_retry(retrying(store)))
 }
 
 async fn with_region(builder: AmazonS3Builder, store: &Store) -> AmazonS3Builder {
-    let says_where = [S3Key::Region, S3Key::DefaultRegion, S3Key::Endpoint, S3Key::S3Endpoint];
+    let says_where = [S3Key::Region, S3Key::Endpoint, S3Key::S3Endpoint];
     if says_where.iter().any(|key| builder.get_config_value(key).is_some()) {
         return builder;
     }
@@ -92,16 +161,26 @@ async fn with_region(builder: AmazonS3Builder, store: &Store) -> AmazonS3Builder
 }
 
 fn google(store: &Store) -> Result<GoogleCloudStorageBuilder> {
-    let start = GoogleCloudStorageBuilder::new().with_client_options(connections(store));
-    let all = environment::<GoogleConfigKey>("GOOGLE_").chain(stated(store)?);
-    let builder = all.fold(start, |builder, (key, value)| builder.with_config(key, value));
+    use GoogleConfigKey::{ApplicationCredentials, BaseUrl, BearerToken, ServiceAccount, ServiceAccountKey};
+    let all = settings(store, "GOOGLE_", |key| {
+        matches!(key, ServiceAccount | ServiceAccountKey | ApplicationCredentials | BearerToken)
+    })?;
+    check_headers(&all, |key| *key == BearerToken)?;
+    let start =
+        GoogleCloudStorageBuilder::new().with_client_options(connections_to(store, &all, |key| *key == BaseUrl)?);
+    let builder = all.into_iter().fold(start, |builder, (key, value)| builder.with_config(key, value));
     Ok(builder.with_url(&store.root).with_retry(retrying(store)))
 }
 
 fn azure(store: &Store) -> Result<MicrosoftAzureBuilder> {
-    let all: Vec<_> = environment::<AzureConfigKey>("AZURE_").chain(stated(store)?).collect();
-    let is_plain = all.iter().any(|(_, value)| value.starts_with("http://"));
-    let start = MicrosoftAzureBuilder::new().with_client_options(connections(store).with_allow_http(is_plain));
+    use AzureConfigKey::{
+        AccessKey, AccountName, ClientSecret, Endpoint, FederatedTokenFile, SasKey, Token, UseAzureCli,
+    };
+    let all = settings(store, "AZURE_", |key| {
+        matches!(key, AccessKey | SasKey | Token | ClientSecret | FederatedTokenFile | UseAzureCli)
+    })?;
+    check_headers(&all, |key| matches!(key, Token | AccountName))?;
+    let start = MicrosoftAzureBuilder::new().with_client_options(connections_to(store, &all, |key| *key == Endpoint)?);
     let builder = all.into_iter().fold(start, |builder, (key, value)| builder.with_config(key, value));
     Ok(builder.with_url(&store.root).with_retry(retrying(store)))
 }

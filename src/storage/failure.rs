@@ -4,12 +4,17 @@ use regex::Regex;
 
 use crate::base::error::{Error, ErrorKind};
 
+pub(super) const NO_CREDENTIALS: &str =
+    "no credentials were found; set them, or for public data pass anonymous in storage_options";
+
 pub(super) struct Failure {
     pub(super) error: Error,
     /// Whether fresh credentials might help.
     pub(super) is_denial: bool,
     /// Whether the server sends only whole objects.
     pub(super) lacks_ranges: bool,
+    /// Whether an answer broke off, and the client has not asked again.
+    pub(super) is_cut: bool,
 }
 
 fn found(pattern: &str, text: &str) -> Option<String> {
@@ -26,6 +31,8 @@ pub(super) fn innermost(error: &(dyn std::error::Error + 'static)) -> String {
 
 pub(super) fn by_status(status: u16, code: Option<String>) -> Failure {
     let is_denial = matches!(status, 401 | 403) || code.as_ref().is_some_and(|code| code.contains("Token"));
+    // The answer to a HEAD has no body to say that a token has expired.
+    let may_have_expired = status == 400 && code.is_none();
     let answer = format!("HTTP {status}{}", code.map_or(String::new(), |code| format!(", {code}")));
     let (kind, message) = match status {
         404 => (ErrorKind::NotFound, format!("no such object or bucket ({answer}); check the URL")),
@@ -35,15 +42,17 @@ pub(super) fn by_status(status: u16, code: Option<String>) -> Failure {
                 "access was denied ({answer}); check the credentials, or for public data pass anonymous in storage_options"
             ),
         ),
-        301 | 307 | 400 => {
-            (ErrorKind::Io, format!("the request was refused ({answer}); check the region and the endpoint"))
-        }
+        300..500 if !matches!(status, 408 | 429) => (
+            ErrorKind::Io,
+            format!("the request was refused ({answer}); check the region, the endpoint and the credentials"),
+        ),
         _ => (
             ErrorKind::Io,
             format!("the store keeps failing ({answer}); try later, or raise retries in storage_options"),
         ),
     };
-    Failure { error: Error::new(kind, message), is_denial, lacks_ranges: status == 416 }
+    let is_denial = is_denial || may_have_expired;
+    Failure { is_denial, lacks_ranges: status == 416, ..Error::new(kind, message).into() }
 }
 
 impl From<object_store::Error> for Failure {
@@ -58,17 +67,20 @@ impl From<object_store::Error> for Failure {
             object_store::Error::NotFound { .. } => return by_status(404, code),
             _ if text.contains("redirect") => return by_status(301, code),
             _ if ["169.254.169.254", "metadata.google.internal"].iter().any(|host| text.contains(host)) => {
-                "no credentials were found; set them, or for public data pass anonymous in storage_options".to_owned()
+                NO_CREDENTIALS.to_owned()
+            }
+            _ if text.contains("Content-Length") => {
+                "the server does not say how long the file is; download it first".to_owned()
             }
             _ => format!("the transfer keeps failing ({cause}); check the network and the endpoint"),
         };
-        Self { error: Error::new(ErrorKind::Io, message), is_denial: false, lacks_ranges }
+        Self { lacks_ranges, is_cut: text.contains("response body"), ..Error::new(ErrorKind::Io, message).into() }
     }
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { error, is_denial: false, lacks_ranges: false }
+        Self { error, is_denial: false, lacks_ranges: false, is_cut: false }
     }
 }
 

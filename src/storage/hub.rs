@@ -15,12 +15,17 @@ use super::object::{Object, Version};
 use super::runtime::wait;
 use super::store::{Kind, Storage, StorageOptions};
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::hub::{endpoint, stored_token};
-
-const TRIES: u32 = 5;
+use crate::base::hub::{endpoint, is_offline, stored_token};
 
 pub(super) fn token(options: &StorageOptions) -> Option<String> {
-    options.get("token").map(str::to_owned).or_else(stored_token)
+    let is_anonymous = ["anonymous", "anon"].iter().any(|name| options.get(name) == Some("true"));
+    // As in `huggingface_hub`, a flag says whether to use the stored one.
+    match options.get("token") {
+        _ if is_anonymous => None,
+        Some("false") => None,
+        None | Some("true") => stored_token(),
+        Some(token) => Some(token.to_owned()),
+    }
 }
 
 #[derive(Deserialize)]
@@ -38,7 +43,7 @@ struct Item {
 }
 
 /// The answer, and the URL of its next page.
-fn get<T: DeserializeOwned>(client: &reqwest::Client, url: String) -> Result<(T, Option<String>)> {
+fn get<T: DeserializeOwned>(client: &reqwest::Client, url: String, retries: usize) -> Result<(T, Option<String>)> {
     let client = client.clone();
     let (link, body) = wait(async move {
         let failed = |error: reqwest::Error| match error.status().map(|status| status.as_u16()) {
@@ -57,13 +62,13 @@ fn get<T: DeserializeOwned>(client: &reqwest::Client, url: String) -> Result<(T,
                 response.bytes().await?,
             ))
         };
-        let mut tries = 1;
+        let mut tries = 0;
         loop {
             match once().await.map_err(failed) {
-                Err(error) if error.kind() == ErrorKind::Io && tries < TRIES => tries += 1,
+                Err(error) if error.kind() == ErrorKind::Io && tries < retries => tries += 1,
                 outcome => return outcome,
             }
-            tokio::time::sleep(Duration::from_millis(50 << tries)).await;
+            tokio::time::sleep(Duration::from_millis(100 << tries.min(7))).await;
         }
     })?;
     let next = link.iter().flat_map(|links| links.split(',')).find(|link| link.contains("rel=\"next\""));
@@ -74,13 +79,27 @@ fn get<T: DeserializeOwned>(client: &reqwest::Client, url: String) -> Result<(T,
 
 /// The files of the repository that may match the rest of `url`, and that rest.
 pub(super) fn candidates(storage: &Storage, url: &str) -> Result<(Vec<Arc<Object>>, String)> {
+    if is_offline() {
+        return Err(Error::new(
+            ErrorKind::Io,
+            "the Hub is needed to list the files, but HF_HUB_OFFLINE is set; unset it",
+        ));
+    }
     let rest = url.split_once("://").unwrap_or_default().1;
     let kind = ["datasets", "spaces"].into_iter().find(|kind| rest.split('/').next() == Some(kind));
     let mut parts = rest.splitn(3 + usize::from(kind.is_some()), '/').skip(kind.is_some().into());
     let (Some(owner), Some(named), path) = (parts.next(), parts.next(), parts.next().unwrap_or_default()) else {
         return Err(Error::invalid("a repository is named as in hf://datasets/owner/name/path"));
     };
-    let (name, revision) = named.split_once('@').unwrap_or((named, "main"));
+    // The Hub's own branches, `refs/convert/parquet` and `refs/pr/1`, may be written with their slashes.
+    let (named, path) = match path.splitn(3, '/').collect::<Vec<_>>()[..] {
+        [group @ ("convert" | "pr"), branch, ref rest @ ..] if named.ends_with("@refs") => {
+            (format!("{named}/{group}/{branch}"), rest.first().copied().unwrap_or_default())
+        }
+        _ => (named.to_owned(), path),
+    };
+    let (name, revision) = named.split_once('@').unwrap_or((&named, "main"));
+    let (path, retries) = (path.trim_end_matches('/'), storage.options.retries()?);
     let encoded = |text: &str| {
         utf8_percent_encode(text, NON_ALPHANUMERIC)
             .to_string()
@@ -95,27 +114,33 @@ pub(super) fn candidates(storage: &Storage, url: &str) -> Result<(Vec<Arc<Object
         kind.map_or(String::new(), |kind| format!("{kind}/")),
     );
     choose_cryptography();
-    let client =
-        reqwest::Client::builder().default_headers(bearer(token(&storage.options))?).timeout(Duration::from_secs(60));
+    let client = reqwest::Client::builder()
+        .default_headers(bearer(token(&storage.options))?)
+        .read_timeout(storage.options.patience()?);
     let client = client.build().map_err(|error| Error::new(ErrorKind::Io, innermost(&error)))?;
-    let commit = encoded(&get::<Revision>(&client, format!("{api}/revision/{revision}"))?.0.sha);
+    let commit = encoded(&get::<Revision>(&client, format!("{api}/revision/{revision}"), retries)?.0.sha);
     let root = format!("{hub}/{prefix}{repository}/resolve/{commit}");
     let store = storage.store(Kind::Hub, root, format!("hf://{prefix}{owner}/{named}"))?;
-    // The path may be a file, so its parent is listed.
-    let folder =
-        super::listing::literal_start(path.trim_end_matches('/')).rsplit_once('/').map_or("", |(folder, _)| folder);
-    let folder: String =
-        folder.split('/').filter(|part| !part.is_empty()).map(|part| format!("/{}", encoded(part))).collect();
-    let (mut next, mut found) = (Some(format!("{api}/tree/{commit}{folder}?recursive=true")), Vec::new());
-    while let Some(page) = next {
-        let (items, later) = get::<Vec<Item>>(&client, page)?;
+    let first_page = |folder: &str, is_recursive: bool| {
+        let folder: String =
+            folder.split('/').filter(|part| !part.is_empty()).map(|part| format!("/{}", encoded(part))).collect();
+        get::<Vec<Item>>(&client, format!("{api}/tree/{commit}{folder}?recursive={is_recursive}"), retries)
+    };
+    let start = super::listing::literal_start(path);
+    let parent = start.rsplit_once('/').map_or("", |(folder, _)| folder);
+    let first = match first_page(if start == path { path } else { parent }, true) {
+        // It may be a file, which is listed with its neighbours.
+        Err(error) if start == path && error.kind() == ErrorKind::NotFound => first_page(parent, false)?,
+        page => page?,
+    };
+    let (mut page, mut found) = (Some(first), Vec::new());
+    while let Some((items, later)) = page {
         for item in items.into_iter().filter(|item| item.r#type == "file") {
             found.push(Object::new(&store, &item.path, item.size, Version::Pinned(item.oid), true)?);
         }
         // The token goes to the Hub alone.
-        next =
-            later.map(|later| later.split_once("/api/").map_or(later.clone(), |(_, rest)| format!("{hub}/api/{rest}")));
-        next = next.filter(|later| later.starts_with(&hub));
+        let next = later.and_then(|later| Some(format!("{hub}/api/{}", later.split_once("/api/")?.1)));
+        page = next.map(|next| get(&client, next, retries)).transpose()?;
     }
-    Ok((found, path.trim_end_matches('/').to_owned()))
+    Ok((found, path.to_owned()))
 }

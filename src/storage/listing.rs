@@ -3,15 +3,18 @@
 use std::sync::Arc;
 
 use futures::TryStreamExt;
+use object_store::ObjectMeta;
 
 use super::hub;
 use super::object::{Object, Version, key_of};
-use super::runtime::wait;
+use super::runtime::{at_once, wait};
 use super::store::{Kind, Storage, Store};
 use super::upload::UNFINISHED;
 use crate::base::error::{Error, ErrorKind, Result};
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
+const AS_ON_A_DISK: glob::MatchOptions =
+    glob::MatchOptions { require_literal_separator: true, require_literal_leading_dot: true, case_sensitive: true };
 
 pub(crate) struct Found {
     pub(crate) object: Arc<Object>,
@@ -27,14 +30,53 @@ pub(super) fn literal_start(pattern: &str) -> &str {
 pub(super) fn under(store: &Arc<Store>, folder: &str) -> Result<Vec<Arc<Object>>> {
     let (own, folder) = (Arc::clone(store), key_of(folder)?);
     let all: Vec<_> = wait(async move { Ok(own.ask(|client| client.list(Some(&folder)).try_collect()).await?) })?;
+    objects(store, &all)
+}
+
+fn objects(store: &Arc<Store>, all: &[ObjectMeta]) -> Result<Vec<Arc<Object>>> {
     all.iter().map(|meta| Object::new(store, meta.location.as_ref(), meta.size, Version::of(meta), true)).collect()
+}
+
+/// What may match a pattern with wildcards. Folders that its first such part rules out are not listed.
+fn near(store: &Arc<Store>, pattern: &str) -> Result<Vec<Arc<Object>>> {
+    let start = literal_start(pattern).rfind('/').map_or(0, |end| end + 1);
+    let (folder, part) = (&pattern[..start], pattern[start..].split('/').next().unwrap_or_default());
+    let Some(glob) = glob::Pattern::new(part).ok().filter(|_| !["*", "**"].contains(&part)) else {
+        return under(store, folder);
+    };
+    let (own, key) = (Arc::clone(store), key_of(folder)?);
+    let top = wait(async move {
+        let key = &key;
+        Ok(own.ask(|client| async move { client.list_with_delimiter(Some(key)).await }).await?)
+    })?;
+    let is_wanted = |name: &str| name == part || glob.matches_with(name, AS_ON_A_DISK);
+    let wanted: Vec<_> = top.common_prefixes.iter().filter(|own| own.filename().is_some_and(is_wanted)).collect();
+    if wanted.len() > 1 && wanted.len() == top.common_prefixes.len() {
+        return under(store, folder);
+    }
+    Ok([objects(store, &top.objects)?, at_once(wanted, |own| under(store, own.as_ref()))?.concat()].concat())
+}
+
+/// The object with this key, or else what may match it as a folder or a pattern.
+fn candidates(store: &Arc<Store>, pattern: &str) -> Result<Vec<Arc<Object>>> {
+    if pattern.contains(WILDCARDS) {
+        return near(store, pattern);
+    }
+    match (!pattern.is_empty()).then(|| Object::find(store, pattern)) {
+        Some(Ok(object)) if object.size > 0 => Ok(vec![object]),
+        Some(Ok(empty)) => Ok([vec![empty], under(store, pattern)?].concat()),
+        // Whoever may list only some folders is denied a key that is not there, such as a folder's own.
+        Some(Err(failure)) if failure.is_denial => {
+            under(store, pattern).and_then(|all| if all.is_empty() { Err(failure.error) } else { Ok(all) })
+        }
+        Some(Err(failure)) if failure.error.kind() != ErrorKind::NotFound => Err(failure.error),
+        _ => under(store, pattern),
+    }
 }
 
 /// What is left of `key` after the file or folder that `pattern` names, if it is in one.
 fn matching<'a>(key: &'a str, pattern: &str, glob: Option<&glob::Pattern>) -> Option<&'a str> {
-    let options =
-        glob::MatchOptions { require_literal_separator: true, require_literal_leading_dot: true, case_sensitive: true };
-    let is_named = |start: &str| start == pattern || glob.is_some_and(|glob| glob.matches_with(start, options));
+    let is_named = |start: &str| start == pattern || glob.is_some_and(|glob| glob.matches_with(start, AS_ON_A_DISK));
     let mut ends = [key.len()]
         .into_iter()
         .chain(key.rmatch_indices('/').map(|(end, _)| end))
@@ -49,39 +91,40 @@ impl Storage {
             hub::candidates(self, url)?
         } else {
             let (store, pattern) = self.locate(url)?;
-            let (start, is_web) = (literal_start(&pattern), store.kind == Kind::Web);
-            if is_web && pattern.contains('*') {
+            if store.kind != Kind::Web {
+                (candidates(&store, &pattern)?, pattern)
+            } else if pattern.contains('*') {
                 return Err(Error::invalid(
                     "a web server cannot be listed; name the files, as in shard-{000..099}.tar",
                 ));
-            }
-            let is_literal = start == pattern;
-            match (is_web || (is_literal && !pattern.is_empty())).then(|| Object::find(&store, &pattern)) {
-                Some(Ok(object)) if is_web || object.size > 0 => {
-                    return Ok(vec![Found { object, within: String::new() }]);
-                }
-                Some(Err(error)) if is_web || error.kind() != ErrorKind::NotFound => return Err(error),
-                _ => (
-                    under(&store, if is_literal { start } else { start.rsplit_once('/').map_or("", |own| own.0) })?,
-                    pattern,
-                ),
+            } else {
+                return Ok(vec![Found { object: Object::find(&store, &pattern)?, within: String::new() }]);
             }
         };
-        if let Some(marker) = all.iter().find(|object| object.key.filename() == Some(UNFINISHED)) {
-            let message = "a write to this folder has not finished; wait for it, or write it again";
-            return Err(Error::data(message).in_file(marker.name.parent().unwrap_or(&marker.name)));
-        }
         all.sort_by(|a, b| a.name.cmp(&b.name));
-        let glob =
-            pattern.contains(WILDCARDS).then(|| glob::Pattern::new(&pattern).map_err(Error::invalid)).transpose()?;
-        // Consoles make a folder as an empty object.
+        // As on a disk, a name that exists is no pattern.
+        let is_glob =
+            pattern.contains(WILDCARDS) && !all.iter().any(|own| matching(own.key.as_ref(), &pattern, None).is_some());
+        let glob = is_glob.then(|| glob::Pattern::new(&pattern).map_err(Error::invalid)).transpose()?;
+        // Consoles make a folder as an empty object, and the client drops the slash at its end.
         let is_folder = |nth: usize| {
-            all[nth].size == 0 && all.get(nth + 1).is_some_and(|next| next.name.starts_with(&all[nth].name))
+            let (own, next) = (&all[nth], all.get(nth + 1));
+            let is_bare = own.key.extension().is_none() && own.key.filename() != Some(UNFINISHED);
+            own.size == 0 && (is_bare || next.is_some_and(|next| next.name.starts_with(&own.name)))
         };
         let found = |nth: usize| {
             let within = matching(all[nth].key.as_ref(), &pattern, glob.as_ref())?.to_owned();
             Some(Found { object: Arc::clone(&all[nth]), within })
         };
-        Ok((0..all.len()).filter(|&nth| !is_folder(nth)).filter_map(found).collect())
+        let found: Vec<_> = (0..all.len()).filter(|&nth| !is_folder(nth)).filter_map(found).collect();
+        let markers = all.iter().filter(|object| object.key.filename() == Some(UNFINISHED));
+        let is_read = |folder: &&std::path::Path| found.iter().any(|own| own.object.name.starts_with(folder));
+        match markers.filter_map(|marker| marker.name.parent()).find(is_read) {
+            Some(folder) => {
+                Err(Error::data("a write to this folder has not finished; wait for it, or write it again")
+                    .in_file(folder))
+            }
+            None => Ok(found),
+        }
     }
 }

@@ -61,18 +61,19 @@ impl Object {
         version: Version,
         has_ranges: bool,
     ) -> Result<Arc<Self>> {
-        let name = format!("{}/{key}", store.name);
+        let name = if key.is_empty() { store.name.clone() } else { format!("{}/{key}", store.name) };
         let fingerprint = match &version {
             // Nothing would show that it has changed.
             Version::Unknown => Fingerprint::unique(),
-            // A query may choose the content, or be a signature that is new each time. The version tells them apart.
-            version => Fingerprinter::new("object").bytes(&name).number(size).debug(version).finish(),
+            version => {
+                Fingerprinter::new("object").bytes(&name).number(size).debug((version, store.selectors())).finish()
+            }
         };
         let (blocks, key, store) = (store.blocks.of(fingerprint), key_of(key)?, Arc::clone(store));
         Ok(Arc::new(Self { name: name.into(), size, fingerprint, store, key, has_ranges, blocks, version }))
     }
 
-    pub(super) fn find(store: &Arc<Store>, key: &str) -> Result<Arc<Self>> {
+    pub(super) fn find(store: &Arc<Store>, key: &str) -> Result<Arc<Self>, Failure> {
         let (own, path) = (Arc::clone(store), key_of(key)?);
         let (meta, has_ranges) = wait(async move {
             let path = &path;
@@ -85,25 +86,28 @@ impl Object {
             // A signed URL allows only GET.
             let is_web = matches!(own.kind, Kind::Web | Kind::Hub);
             match ask(GetOptions { head: !is_web, range: is_web.then(|| (0..1).into()), ..Default::default() }).await {
-                Err(failure) if failure.lacks_ranges => Ok((ask(GetOptions::default()).await?, false)),
-                found => Ok((found?, true)),
+                Err(failure) if failure.lacks_ranges => Ok(ask(GetOptions::default()).await.map(|meta| (meta, false))),
+                found => Ok(found.map(|meta| (meta, true))),
             }
-        })?;
+        })??;
         if !has_ranges && meta.size > LARGEST_WHOLE {
             return Err(Error::invalid(
                 "this server sends only whole files, and this is over 1 GiB; download it first",
-            ));
+            )
+            .into());
         }
         let version = if store.kind == Kind::Hub { Version::Pinned(store.root.clone()) } else { Version::of(&meta) };
-        Self::new(store, key, meta.size, version, has_ranges)
+        Ok(Self::new(store, key, meta.size, version, has_ranges)?)
     }
 
     /// The object at this path from its folder, if there is one.
     pub(crate) fn beside(&self, path: &str) -> Result<Option<Arc<Self>>> {
         let key = self.key.as_ref().rsplit_once('/').map_or(path.to_owned(), |(folder, _)| format!("{folder}/{path}"));
         match Self::find(&self.store, &key) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            found => found.map(Some).in_file(&self.name.with_file_name(path)),
+            Err(failure) if failure.error.kind() == ErrorKind::NotFound => Ok(None),
+            // A signature is for one object, and a bucket that hides its listing denies what it lacks.
+            Err(failure) if failure.is_denial && self.store.kind == Kind::Web => Ok(None),
+            found => found.map(Some).map_err(Error::from).in_file(&self.name.with_file_name(path)),
         }
     }
 
@@ -125,9 +129,11 @@ impl Object {
         {
             return Err(changed().into());
         }
+        // The client goes on by itself where it has a tag to check, and a range to ask for.
+        let is_cut = !(self.has_ranges && answer.meta.e_tag.is_some());
         let (mut at, mut body) = (answer.range.start, answer.into_stream());
         while let Some(part) = body.next().await {
-            let part = part?;
+            let part = part.map_err(|error| Failure { is_cut, ..error.into() })?;
             let within = |place: u64| place.saturating_sub(at).min(part.len() as u64) as usize;
             let wanted = part.slice(within(left.start)..within(left.end));
             (at, left.start) = (at + part.len() as u64, left.start + wanted.len() as u64);
@@ -146,8 +152,9 @@ impl Object {
         loop {
             let before = left.start;
             match self.receive(&mut left, &mut parts).await {
-                Err(_) if left.start > before && !left.is_empty() && retries < self.store.retries => retries += 1,
-                outcome => return outcome.map(|()| parts).in_file(&self.name),
+                Err(_) if left.is_empty() && left.start > before => return Ok(parts),
+                Err(failure) if (left.start > before || failure.is_cut) && retries < self.store.retries => retries += 1,
+                outcome => return outcome.map(|()| parts).map_err(Error::from).in_file(&self.name),
             }
         }
     }

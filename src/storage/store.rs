@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use object_store::ObjectStore;
 use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
+use url::Url;
 
 use super::clients;
 use super::failure::Failure;
@@ -18,6 +20,11 @@ use crate::cache::{BlockStore, Cache};
 const SCHEMES: &str = "s3://, gs://, az://, abfss://, https://, http:// and hf://";
 /// A denial is tried again this often, each time with credentials that are read afresh.
 const RENEWALS: u32 = 2;
+/// The wait for an answer includes the sending of the request, which in a write may be many megabytes.
+const WRITING_TIMEOUT: &str = "240";
+/// The parameters of a signed URL, which say who may read and not what is read.
+const SIGNATURE: &str = "signature expires policy key-pair-id awsaccesskeyid googleaccessid token access_token \
+                         sig se st sp sv sr spr sip si ss srt skoid sktid skt ske sks skv";
 
 /// The user's settings. They hold secrets, so they print as nothing.
 #[derive(Clone, Default)]
@@ -32,6 +39,14 @@ impl std::fmt::Debug for StorageOptions {
 impl StorageOptions {
     pub(super) fn get(&self, name: &str) -> Option<&str> {
         self.0.iter().rfind(|(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
+    }
+
+    pub(super) fn retries(&self) -> Result<usize> {
+        Ok(self.number("retries", 6.0)? as usize)
+    }
+
+    pub(super) fn patience(&self) -> Result<Duration> {
+        Ok(Duration::from_secs_f64(self.number("timeout", 30.0)?.max(0.001)))
     }
 
     fn number(&self, name: &str, usual: f64) -> Result<f64> {
@@ -55,12 +70,28 @@ pub(crate) fn shown(source: &Path) -> PathBuf {
     let is_web = scheme.to_ascii_lowercase().starts_with("http");
     let host = host.rsplit_once('@').filter(|(user, _)| is_web || user.contains(':')).map_or(host, |(_, host)| host);
     let whole = format!("{scheme}://{host}{path}");
-    // Elsewhere, a question mark is a wildcard.
-    whole
-        .split_once('?')
-        .filter(|(_, query)| is_web || query.contains('='))
-        .map_or(&*whole, |(before, _)| before)
-        .into()
+    // Elsewhere, a question mark is a wildcard, unless a parameter follows it.
+    let is_query = |rest: &str| rest.split_once('=').is_some_and(|(name, _)| !name.is_empty() && !name.contains('/'));
+    let query = whole.match_indices('?').find(|(at, _)| is_web || is_query(&whole[at + 1..]));
+    whole[..query.map_or(whole.len(), |(at, _)| at)].into()
+}
+
+/// Splits off the end of the path that the client would spell as it is spelt here. `%2F` and `%2B` must stay escaped.
+fn split_web_path(mut url: Url) -> (Url, String) {
+    let (path, mut key) = (url.path().to_owned(), Vec::new());
+    let mut start = path.as_str();
+    while let Some((before, part)) = start.rsplit_once('/') {
+        let decoded = percent_decode_str(part).decode_utf8_lossy();
+        url.set_path("");
+        let _ = url.path_segments_mut().map(|mut all| _ = all.push(&decoded));
+        if url.path()[1..] != *part || part.is_empty() || decoded.contains(|own: char| own == '/' || own.is_control()) {
+            break;
+        }
+        key.insert(0, decoded);
+        start = before;
+    }
+    url.set_path(start);
+    (url, key.join("/"))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -93,6 +124,16 @@ type Slot = Arc<tokio::sync::Mutex<Option<Client>>>;
 static CLIENTS: PerProcess<Mutex<HashMap<u64, Slot>>> = PerProcess::new(Mutex::default);
 
 impl Store {
+    /// What a web URL's query says about the content. A signature is left out, as it is secret and new each time.
+    pub(super) fn selectors(&self) -> Vec<(String, String)> {
+        let signs = |name: String| {
+            name.starts_with("x-amz-") || name.starts_with("x-goog-") || SIGNATURE.split(' ').any(|own| own == name)
+        };
+        let url = (self.kind == Kind::Web && self.root.contains('?')).then(|| Url::parse(&self.root).ok()).flatten();
+        let pairs = url.iter().flat_map(|url| url.query_pairs().into_owned());
+        pairs.filter(|(name, _)| !signs(name.to_ascii_lowercase())).collect()
+    }
+
     /// A new one, if the present one is `stale`.
     async fn client(self: &Arc<Self>, stale: Option<Client>) -> Result<Client> {
         let slot = Arc::clone(CLIENTS.get().lock().entry(self.id).or_default());
@@ -103,19 +144,21 @@ impl Store {
         }
     }
 
-    /// The client retries what the network or the server fails at. This renews credentials that have expired.
+    /// The client retries what the network or the server fails at. This renews credentials that have expired, and
+    /// asks again if a listing breaks off.
     pub(super) async fn ask<T, F>(self: &Arc<Self>, request: impl Fn(Client) -> F) -> Result<T, Failure>
     where
         F: Future<Output = object_store::Result<T>>,
     {
-        let (mut stale, mut renewals) = (None, 0);
+        let (mut stale, mut renewals, mut retries) = (None, 0, 0);
         loop {
             let client = self.client(stale).await?;
             match request(Arc::clone(&client)).await.map_err(Failure::from) {
                 Err(failure) if failure.is_denial && renewals < RENEWALS => renewals += 1,
+                Err(failure) if failure.is_cut && retries < self.retries => retries += 1,
                 outcome => return outcome,
             }
-            tokio::time::sleep(Duration::from_millis(100) * renewals).await;
+            tokio::time::sleep(Duration::from_millis(100) * renewals.max(1)).await;
             stale = Some(client);
         }
     }
@@ -140,9 +183,14 @@ impl Storage {
         Ok(Self { options: options.clone(), blocks, stores: Mutex::default() })
     }
 
+    pub(crate) fn for_writing(options: &StorageOptions) -> Result<Self> {
+        let usual = ("timeout".to_owned(), WRITING_TIMEOUT.to_owned());
+        Self::new(&StorageOptions([&[usual], &options.0[..]].concat()))
+    }
+
     pub(super) fn store(&self, kind: Kind, root: String, name: String) -> Result<Arc<Store>> {
         static MADE: AtomicU64 = AtomicU64::new(0);
-        let (retries, patience) = (self.options.number("retries", 6.0)?, self.options.number("timeout", 30.0)?);
+        let (retries, patience) = (self.options.retries()?, self.options.patience()?);
         let mut stores = self.stores.lock();
         Ok(Arc::clone(stores.entry(root.clone()).or_insert_with(|| {
             Arc::new(Store {
@@ -151,8 +199,8 @@ impl Storage {
                 root,
                 name,
                 options: self.options.clone(),
-                retries: retries as usize,
-                patience: Duration::from_secs_f64(patience.max(0.001)),
+                retries,
+                patience,
                 blocks: Arc::clone(&self.blocks),
             })
         })))
@@ -169,16 +217,19 @@ impl Storage {
             _ => return Err(Error::invalid(format!("{scheme}:// is not known; a URL may start with {SCHEMES}"))),
         };
         if kind == Kind::Web {
-            let mut root = url::Url::parse(url).map_err(|error| Error::invalid(format!("this is no URL: {error}")))?;
-            let key =
-                percent_encoding::percent_decode_str(root.path()).decode_utf8_lossy().trim_matches('/').to_owned();
-            root.set_path("");
-            return Ok((self.store(kind, root.to_string(), root.origin().ascii_serialization())?, key));
+            let url = Url::parse(url).map_err(|error| Error::invalid(format!("this is no URL: {error}")))?;
+            let (root, key) = split_web_path(url);
+            let start = percent_decode_str(root.path().trim_end_matches('/')).decode_utf8_lossy();
+            let name = format!("{}{start}", root.origin().ascii_serialization());
+            return Ok((self.store(kind, root.to_string(), name)?, key));
         }
         if shown(Path::new(url)) != Path::new(url) {
             return Err(Error::invalid("credentials and settings go in storage_options, not in the URL"));
         }
         let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+        if bucket.is_empty() || !bucket.chars().all(|own| own.is_ascii_alphanumeric() || "-._@".contains(own)) {
+            return Err(Error::invalid(format!("this names no bucket; write it as {scheme}://bucket/path")));
+        }
         let name = format!("{scheme}://{bucket}");
         let root = if kind == Kind::Google { format!("gs://{bucket}") } else { name.clone() };
         Ok((self.store(kind, root, name)?, key.trim_end_matches('/').to_owned()))

@@ -11,10 +11,10 @@ use tokio::sync::Mutex;
 
 use super::failure::Failure;
 use super::listing::under;
-use super::object::key_of;
+use super::object::{Object, key_of};
 use super::runtime::wait;
 use super::store::{Kind, Storage, Store};
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 
 pub(super) const UNFINISHED: &str = "_UNFINISHED";
 const SMALLEST_PART: u64 = 8 << 20;
@@ -39,8 +39,15 @@ impl Destination {
             _ => {
                 let own = Self { store, key: key_of(&key)? };
                 // Wrong settings should show before the work, not after it.
-                let store = Arc::clone(&own.store);
-                wait(async move { Ok(store.ask(|_| async { Ok(()) }).await?) }).map(|()| own)
+                let (store, key) = (Arc::clone(&own.store), own.key.clone());
+                wait(async move {
+                    let key = &key;
+                    match store.ask(|client| async move { client.list(Some(key)).try_next().await }).await {
+                        // The right to write may come without the right to list.
+                        Err(failure) if !failure.is_denial => Err(failure.error),
+                        _ => Ok(own),
+                    }
+                })
             }
         }
     }
@@ -111,6 +118,8 @@ impl Destination {
     /// Removes what an unfinished write left, and gives whether anything else is there.
     fn clear(&self, is_part: fn(&str) -> bool) -> Result<bool> {
         let mut keys: Vec<_> = under(&self.store, self.key.as_ref())?.iter().map(|object| object.key.clone()).collect();
+        // A console's empty folder.
+        keys.retain(|key| *key != self.key);
         let (marker, count) = (self.child(UNFINISHED).key, keys.len());
         keys.retain(|key| *key != marker);
         let are_ours = keys.len() < count
@@ -120,6 +129,12 @@ impl Destination {
 
     /// `write` puts the parts. Nothing that was whole is replaced, as a failure could not bring it back.
     pub(crate) fn folder(&self, is_part: fn(&str) -> bool, write: impl FnOnce() -> Result<()>) -> Result<()> {
+        // A reader would find the object, and never the folder.
+        match Object::find(&self.store, self.key.as_ref()) {
+            Ok(object) if object.size > 0 => return Err(Error::invalid("a file has this name; name a new folder")),
+            Err(failure) if failure.error.kind() == ErrorKind::Interrupted => return Err(failure.error),
+            _ => {}
+        }
         if self.clear(is_part)? {
             return Err(Error::invalid(
                 "this folder exists, and a store cannot replace one at once; name a new folder",

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import http.client
 import http.server
+import os
 import re
 import subprocess
 import sys
@@ -15,6 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 KEY, SECRET = "DUMMYKEYID", "dummy-secret-key"
+# The keys in a page of a listing. S3 has 1,000, which would take moto long to store.
+PAGE = 50
 
 # It ends when its input closes, so it cannot outlive the tests.
 MOTO = """
@@ -172,8 +175,9 @@ class Web(Server):
 @contextlib.contextmanager
 def moto():
     """Gives the port of a new S3 server."""
+    environment = os.environ | {"MOTO_S3_DEFAULT_MAX_KEYS": str(PAGE)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", MOTO], **pipes) as process:
+    with subprocess.Popen([sys.executable, "-c", MOTO], env=environment, **pipes) as process:
         try:
             yield int(process.stdout.readline())
         finally:
@@ -193,7 +197,7 @@ class S3(Server):
 
     def __init__(self, port, client):
         super().__init__()
-        self.port, self.client, self.bucket = port, client, f"bucket-{uuid.uuid4().hex[:12]}"
+        self.port, self.client, self.bucket = port, client, f"bucket{uuid.uuid4().hex[:12]}"
         self.prefix = f"/{self.bucket}"
         self.options = {"endpoint_url": self.endpoint, "access_key_id": KEY, "secret_access_key": SECRET}
         client.create_bucket(Bucket=self.bucket)

@@ -52,7 +52,9 @@ pub(super) fn read(tables: &[Listed], present: &[Listed], options: &OpenOptions)
         let missing = || {
             Error::new(ErrorKind::NotFound, format!("there is no file {name:?} beside it; correct or remove the row"))
         };
-        let path = paths.into_iter().find(|path| found.contains_key(path) || path.is_file());
+        // A table in a store must not name the files of this machine.
+        let is_local = !crate::storage::is_url(origin.file.unwrap_or(&tables[0]));
+        let path = paths.into_iter().find(|path| found.contains_key(path) || (is_local && path.is_file()));
         path.map(|path| (path.components().collect(), row)).ok_or_else(|| origin.blame(missing()))
     };
     let mut listed: Vec<(PathBuf, u64)> = (0..).zip(names.as_string_view()).map(locate).collect::<Result<_>>()?;

@@ -32,7 +32,7 @@ pub(super) fn recognise(files: &[&Listed], options: &OpenOptions) -> Option<Form
         }
     }
     match files {
-        [only] if tables == 1 && options.field.is_none() && coco::is_coco(&only.path) => Some(Format::Coco),
+        [only] if tables == 1 && options.field.is_none() && coco::is_coco(only) => Some(Format::Coco),
         _ if arrays > 0 && arrays >= media.max(tables) => Some(Format::Idx),
         // One picture beside one table is a figure. Many, each with a caption, are the data.
         _ if media >= tables && media > tables.min(1) => Some(Format::Folder),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use ureq::tls::{RootCerts, TlsConfig};
 
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::hub::{endpoint, home, setting, stored_token};
+use crate::base::hub::{endpoint, home, is_offline, setting, stored_token};
 use crate::base::interrupt;
 use crate::cache::{Cache, Claim, Fingerprinter};
 
@@ -42,7 +42,7 @@ pub(super) fn fetch(name: &str, file: &str) -> Result<String> {
     {
         return Ok(json);
     }
-    if setting("HF_HUB_OFFLINE").is_some_and(|value| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase())) {
+    if is_offline() {
         return Err(Error::new(
             ErrorKind::NotFound,
             format!("{name:?} is no file, is not cached, and HF_HUB_OFFLINE is set"),
