@@ -20,6 +20,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 use super::budget::{self, Stored};
 use super::{Cache, Fingerprint};
 use crate::base::process::generation;
+use crate::base::workers::local_ranks;
 use crate::base::{notice, size};
 
 const FOLDER: &str = "blocks";
@@ -81,8 +82,9 @@ impl BlockStore {
         if allowance.0 < bytes || allowance.1 != generation() {
             let limit = budget::limit(&self.cache, 0);
             // Room for many writes is made at once, and only a share is taken, as other ranks are writing too.
-            let free = if bytes > limit / 2 { 0 } else { budget::make_room(&self.cache, bytes + limit / 16).0 };
-            *allowance = ((free / 8).max(bytes).min(free), generation());
+            let free = if bytes > limit / 2 { 0 } else { budget::make_room(&self.cache, bytes + limit / 8).0 };
+            let share = (free / 2 / local_ranks() as u64).min(limit / 16);
+            *allowance = (share.max(bytes).min(free), generation());
         }
         allowance.0.checked_sub(bytes).map(|left| allowance.0 = left).is_some()
     }

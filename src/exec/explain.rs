@@ -195,7 +195,11 @@ fn tell_filters(plan: &LogicalPlan, columns: &[usize], demand: Demand, when: &st
     let chain = rules::chain(plan)?;
     let mut story = tell(&super::stream::maps_over_pruned(&chain)?, columns, demand)?;
     for (condition, input, _) in &chain.conditions {
-        story.order.push(format!("filter {} ({when}):", sql(condition)));
+        let how = match is_remote(input) && when.starts_with("not done") {
+            true => ", in one pass that fetches all of this that statistics do not rule out",
+            false => "",
+        };
+        story.order.push(format!("filter {}{how} ({when}):", sql(condition)));
         story.order.extend(indented(tell(input, &columns_read([condition], &schema_of(input))?, Demand::ALL)?.work));
     }
     Ok(story)

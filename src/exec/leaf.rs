@@ -53,10 +53,13 @@ impl Leaf {
         Self { upstream, ..self }
     }
 
-    pub(super) fn stage(&self, mut rows: Vec<u64>, pieces: usize) -> Result<Vec<Arc<dyn Reader>>> {
-        rows.sort_unstable();
-        rows.dedup();
-        let rows: Arc<[u64]> = rows.into();
+    pub(super) fn prefetch(&self, rows: Vec<u64>) -> Result<()> {
+        let rows = distinct(rows);
+        self.readers.iter().try_for_each(|reader| reader.prefetch(&rows))
+    }
+
+    pub(super) fn stage(&self, rows: Vec<u64>, pieces: usize) -> Result<Vec<Arc<dyn Reader>>> {
+        let rows: Arc<[u64]> = distinct(rows).into();
         let stage = |reader: &Arc<dyn Reader>| {
             let wanted = !rows.is_empty() && reader.lookahead().is_some();
             let staged = if wanted { Arc::clone(reader).stage(&rows, pieces)? } else { None };
@@ -97,6 +100,12 @@ impl Leaf {
         });
         blamed.unwrap_or(error)
     }
+}
+
+fn distinct(mut rows: Vec<u64>) -> Vec<u64> {
+    rows.sort_unstable();
+    rows.dedup();
+    rows
 }
 
 fn positions(slots: &[Slot]) -> Vec<u64> {

@@ -31,5 +31,5 @@ pub(crate) use identity::{Identity, identity};
 pub(crate) use lengths::buckets;
 pub(crate) use lower::{check_indices, lower, seeded};
 pub(crate) use needs::all_columns;
-pub(crate) use node::{Node, Staged, blame, read_all, stage};
+pub(crate) use node::{Node, Staged, blame, prefetch, read_all, stage};
 pub(crate) use stream::{Batches, stream, stream_good};

@@ -102,6 +102,11 @@ impl Staged {
     }
 }
 
+/// Fetches the remote bytes that [`stage`] will decode for `slots`.
+pub(crate) fn prefetch(node: &dyn Node, slots: &[Slot]) -> Result<()> {
+    node.trace(slots, &mut |leaf, rows| leaf.prefetch(rows))
+}
+
 /// Reads ahead for `slots`. The result serves fetches of those slots only.
 pub(crate) fn stage(node: &dyn Node, slots: &[Slot], pieces: usize) -> Result<Staged> {
     let mut staged = Staged::default();

@@ -28,9 +28,7 @@ fn ranges_of(rows: &[u64]) -> Vec<Range<u64>> {
 impl<D: Decoder> InPlace<D> {
     fn decode(&self, rows: Arc<[u64]>, pieces: usize) -> Result<Decoded> {
         let job = Membership::current();
-        if self.decoder.catalog().files.is_remote() {
-            fetch_ahead(&*self.decoder, self.column, &ranges_of(&rows), self.goes_on)?;
-        }
+        self.prefetch(&rows)?;
         let decode = |rows: &[u64]| job.run(|| decode_all(&*self.decoder, self.column, &ranges_of(rows)));
         let arrays = match pieces {
             1 => decode(&rows)?,
@@ -57,6 +55,13 @@ impl<D: Decoder> Reader for InPlace<D> {
 
     fn lookahead(&self) -> Option<Lookahead> {
         Some(Lookahead { share: self.share, decodes: true, is_remote: self.decoder.catalog().files.is_remote() })
+    }
+
+    fn prefetch(&self, rows: &[u64]) -> Result<()> {
+        match self.decoder.catalog().files.is_remote() {
+            true => fetch_ahead(&*self.decoder, self.column, &ranges_of(rows), self.goes_on),
+            false => Ok(()),
+        }
     }
 
     fn stage(self: Arc<Self>, rows: &Arc<[u64]>, pieces: usize) -> Result<Option<Arc<dyn Reader>>> {

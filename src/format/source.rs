@@ -155,6 +155,11 @@ pub(crate) trait Reader: Send + Sync {
         None
     }
 
+    /// Fetches the remote bytes that [`stage`](Self::stage) will decode for these rows.
+    fn prefetch(&self, _rows: &[u64]) -> Result<()> {
+        Ok(())
+    }
+
     /// Prepares many rows at once, which are ascending and distinct. May give a reader that holds them.
     /// The work may be split into `pieces` for the current thread pool.
     fn stage(self: Arc<Self>, _rows: &Arc<[u64]>, _pieces: usize) -> Result<Option<Arc<dyn Reader>>> {

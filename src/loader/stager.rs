@@ -31,30 +31,49 @@ pub(super) fn start(
     let cost = loader.node.cost();
     // A loader inside a user's function would wait for the very threads that it occupies.
     let Some(rows) = cost.stage_rows.filter(|_| !is_worker()) else { return Ok(None) };
-    // Decoded windows take memory and remote ones the cache, so only one waits. The others only mark how far the reads have got.
+    // Decoded windows take memory and remote ones the cache, so only one waits.
+    // The others only mark how far the reads have got.
     let (sender, windows) = sync_channel(if cost.stage_decodes || cost.is_remote { 0 } else { 2 });
     let size = loader.buckets.as_ref().map_or(steps.size, |buckets| loader.node.len() / buckets.len().max(1));
     let (loader, count, most) = (Arc::clone(loader), steps.count(), (rows / size.max(1)).max(1));
     let window = cost.window.filter(|_| loader.buckets.is_none());
+    let end_of = move |start: u64, size: u64| {
+        count.min(match window {
+            Some(rows) => steps.until_end_of(start, rows).min(start + (MOST_ROWS / steps.size).max(1)),
+            None => start + size,
+        })
+    };
     let run = move || -> Result<()> {
+        let slots = |start, end| (start..end).flat_map(|step| loader.slots(&steps, step, epoch).0).collect::<Vec<_>>();
+        // Whatever fails here fails again when it is staged.
+        let prefetch = |start, end| drop(job.run(|| exec::prefetch(&*loader.node, &slots(start, end))));
+        let overlaps = cost.is_remote && cost.stage_decodes;
         let (mut start, mut size, mut reads_seen) = (0, if cost.stage_decodes { most } else { 1 }, None);
+        if overlaps {
+            prefetch(0, end_of(0, size));
+        }
         while start < count {
             job.run(check_cancelled)?;
-            let end = count.min(match window {
-                Some(rows) => steps.until_end_of(start, rows).min(start + (MOST_ROWS / steps.size).max(1)),
-                None => start + size,
-            });
-            let slots = || (start..end).flat_map(|step| loader.slots(&steps, step, epoch).0).collect::<Vec<_>>();
-            let stage = || job.run(|| exec::stage(&*loader.node, &slots(), workers.threads()));
+            let end = end_of(start, size);
+            let stage = || job.run(|| exec::stage(&*loader.node, &slots(start, end), workers.threads()));
             let reads = Some(storage_reads());
-            let staged = match cost.stage_decodes {
-                true => workers.install(stage),
-                // While nothing comes from storage, the data is in the page cache and advice is wasted.
-                false if !cost.is_remote && std::mem::replace(&mut reads_seen, reads) == reads => Ok(Staged::default()),
-                false => stage(),
-            };
-            // After a failure the batches read for themselves, so that only the damaged ones fail.
-            if sender.send(Window { end, staged: Arc::new(staged.unwrap_or_default()) }).is_err() {
+            // While nothing comes from storage, the data is in the page cache and advice is wasted.
+            let is_at_hand = !cost.is_remote && std::mem::replace(&mut reads_seen, reads) == reads;
+            let is_taken = std::thread::scope(|scope| {
+                if overlaps && end < count {
+                    // The network works on the next window while the processors decode this one.
+                    let next = end_of(end, size);
+                    let _ = std::thread::Builder::new().spawn_scoped(scope, move || prefetch(end, next));
+                }
+                let staged = match cost.stage_decodes {
+                    true => workers.install(stage),
+                    false if is_at_hand => Ok(Staged::default()),
+                    false => stage(),
+                };
+                // After a failure the batches read for themselves, so that only the damaged ones fail.
+                sender.send(Window { end, staged: Arc::new(staged.unwrap_or_default()) }).is_ok()
+            });
+            if !is_taken {
                 break;
             }
             (start, size) = (end, (size * 2).min(most));

@@ -13,10 +13,10 @@ use super::object::Object;
 use super::runtime::{REQUESTS, aside, wait};
 use crate::base::error::{Error, ErrorKind, Result};
 
-/// Ranges are widened to multiples of this, so that neighbours come along.
+/// Shorter ranges are widened to multiples of this, so that neighbours come along.
 const GRAIN: u64 = 16 << 10;
-/// Fetching this much that nobody wants costs less than another request.
-const GAP: u64 = 48 << 10;
+/// Ranges this close share a request. More would add much to the blocks of a small window.
+const GAP: u64 = 16 << 10;
 const SHORTEST_CUT: u64 = 1 << 20;
 const LONGEST_REQUEST: u64 = 4 << 20;
 const WORTH_SPREADING_OVER: u64 = 16;
@@ -32,7 +32,9 @@ fn merged(mut wanted: Vec<Request>) -> Vec<Request> {
     wanted.retain(|(_, range)| !range.is_empty());
     for (object, range) in &mut wanted {
         let grain = if object.has_ranges { GRAIN } else { object.size };
-        *range = range.start / grain * grain..range.end.next_multiple_of(grain).min(object.size);
+        if range.end - range.start < grain {
+            *range = range.start / grain * grain..range.end.next_multiple_of(grain).min(object.size);
+        }
     }
     wanted.sort_unstable_by_key(|(object, range)| (Arc::as_ptr(object), range.start));
     wanted.dedup_by(|(object, next), (same, last)| {
@@ -53,7 +55,9 @@ fn cut(wanted: Vec<Request>) -> impl Iterator<Item = Request> {
 
 /// Fetches and stores what nobody on this machine has, or is fetching.
 async fn fetch_missing((object, range): Request) -> Result<Fetched> {
-    let (_turn, began) = (REQUESTS.get().acquire().await.map_err(Error::internal)?, Instant::now());
+    // A long request takes two turns, which bounds the memory of all bodies.
+    let turns = if range.end - range.start > LONGEST_REQUEST / 2 { 2 } else { 1 };
+    let (_turn, began) = (REQUESTS.get().acquire_many(turns).await.map_err(Error::internal)?, Instant::now());
     let (claim, missing) = loop {
         let (own, range, insists) = (Arc::clone(&object), range.clone(), began.elapsed() > LONGEST_WAIT);
         match aside(move || own.blocks.claim(range, insists)).await? {

@@ -11,9 +11,9 @@ use crate::base::interrupt::{self, Job};
 use crate::base::process::PerProcess;
 
 /// Each holds a socket and a lock, and the usual limit on macOS is 256 descriptors.
-const MOST_REQUESTS: usize = 64;
+const MOST_REQUESTS: usize = if cfg!(target_os = "macos") { 64 } else { 128 };
 const MOST_THREADS: usize = 8;
-const MOST_WAITING_THREADS: usize = 32;
+const MOST_WAITING_THREADS: usize = 96;
 
 static RUNTIME: PerProcess<std::io::Result<Runtime>> = PerProcess::new(|| {
     let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_THREADS));
