@@ -1,11 +1,14 @@
 """Small datasets in every record format: by the format's own package where that is light, else from its layout."""
 
+import functools
 import gzip
 import io
 import json
+import multiprocessing
 import random
 import struct
 import tarfile
+from concurrent.futures import ProcessPoolExecutor
 from itertools import accumulate
 from pathlib import Path
 
@@ -30,31 +33,79 @@ def tfrecord_header(length):
     return stated + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-def feature(value):
-    import tensorflow as tf
+@functools.cache
+def helper_process():
+    return ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn"))
 
+
+def call_here(name, *arguments):
+    return globals()[name].__wrapped__(*arguments)
+
+
+def in_helper_process(function):
+    """TensorFlow dislikes forks, which other tests make, and is too slow to import for each call."""
+
+    @functools.wraps(function)
+    def call(*arguments):
+        return helper_process().submit(call_here, function.__name__, *arguments).result()
+
+    return call
+
+
+def feature(tf, value):
+    """None has no kind, and an empty list is of integers."""
     values = value if isinstance(value, list) else [value]
+    if value is None:
+        return tf.train.Feature()
+    if all(isinstance(own, int) for own in values):
+        return tf.train.Feature(int64_list={"value": values})
     if isinstance(values[0], float):
-        return tf.train.Feature(float_list=tf.train.FloatList(value=values))
-    if isinstance(values[0], int):
-        return tf.train.Feature(int64_list=tf.train.Int64List(value=values))
-    return tf.train.Feature(
-        bytes_list=tf.train.BytesList(value=[own.encode() if isinstance(own, str) else own for own in values])
-    )
+        return tf.train.Feature(float_list={"value": values})
+    return tf.train.Feature(bytes_list={"value": [own.encode() if isinstance(own, str) else own for own in values]})
 
 
+@in_helper_process
 def write_tfrecord(path, records, compression=""):
-    """A record is bytes, a message, or a dict of values or features, which becomes an Example."""
+    """A record is bytes, or a dict of features. A tuple among those is the steps of a SequenceExample."""
     import tensorflow as tf
+
+    def serialised(row):
+        steps = {name: own for name, own in row.items() if isinstance(own, tuple)}
+        context = {"feature": {name: feature(tf, own) for name, own in row.items() if name not in steps}}
+        lists = {name: {"feature": [feature(tf, step) for step in own]} for name, own in steps.items()}
+        if lists:
+            return tf.train.SequenceExample(context=context, feature_lists={"feature_list": lists}).SerializeToString()
+        return tf.train.Example(features=context).SerializeToString(deterministic=True)
 
     with tf.io.TFRecordWriter(str(path), compression) as writer:
         for record in records:
-            if isinstance(record, dict):
-                features = {
-                    name: own if isinstance(own, tf.train.Feature) else feature(own) for name, own in record.items()
-                }
-                record = tf.train.Example(features=tf.train.Features(feature=features))
-            writer.write(record if isinstance(record, bytes) else record.SerializeToString(deterministic=True))
+            writer.write(record if isinstance(record, bytes) else serialised(record))
+
+
+@in_helper_process
+def read_tfrecord(paths):
+    """A dict for each record, with a list for a feature and a tuple of those for steps."""
+    import tensorflow as tf
+
+    def values(feature):
+        kind = feature.WhichOneof("kind")
+        return kind and list(getattr(feature, kind).value)
+
+    def row(record):
+        example = tf.train.SequenceExample.FromString(record)
+        steps = {name: tuple(map(values, own.feature)) for name, own in example.feature_lists.feature_list.items()}
+        return {name: values(own) for name, own in example.context.feature.items()} | steps
+
+    records = tf.data.TFRecordDataset([str(path) for path in paths], "GZIP" if paths[0].suffix == ".gz" else "")
+    return [row(record) for batch in records.batch(1000).as_numpy_iterator() for record in batch]
+
+
+@in_helper_process
+def parse_floats(path, name, shape):
+    import tensorflow as tf
+
+    (records,) = tf.data.TFRecordDataset(str(path)).batch(1000)
+    return tf.io.parse_example(records, {name: tf.io.FixedLenFeature(shape, tf.float32)})[name].numpy()
 
 
 def write_webdataset(path, samples):

@@ -16,12 +16,11 @@ import lmdb
 import numpy as np
 import pyarrow as pa
 import pytest
-import tensorflow as tf
 import webdataset
 from PIL import Image
 from records_support import (
-    feature,
     message,
+    read_tfrecord,
     recordio_record,
     varint,
     write_lmdb,
@@ -70,25 +69,19 @@ def listed(value):
     return None if value is None else [own.encode() if isinstance(own, str) else own for own in values]
 
 
-def values_of(feature):
-    kind = feature.WhichOneof("kind")
-    return kind and list(getattr(feature, kind).value)
-
-
-@both_ways
 @pytest.mark.parametrize("name", public_files("records/tfrecord/**/*.tfrecord", "records/tfrecord/**/*.gz"))
-def test_public_tfrecord_equals_tensorflow(data, name, mmap):
-    records = tf.data.TFRecordDataset(str(data / name), "GZIP" if name.endswith(".gz") else "")
-    records = next(iter(records.batch(10**6))).numpy()
-    table = af.open(data / name, mmap=mmap).to_arrow()
-    assert table.num_rows == len(records)
-    for nth in range(0, len(records), 1 + len(records) // 300):
-        example, row = tf.train.SequenceExample.FromString(records[nth]), table.slice(nth, 1).to_pylist()[0]
-        for column, own in example.context.feature.items():
-            assert listed(row.pop(column)) == values_of(own), column
-        for column, steps in example.feature_lists.feature_list.items():
-            assert [listed(step) for step in row.pop(column)] == [values_of(own) for own in steps.feature], column
-        assert all(value is None for value in row.values())
+def test_public_tfrecord_equals_tensorflow(data, name):
+    table, expected = af.open(data / name).to_arrow(), read_tfrecord([data / name])
+    assert set(table.column_names) == {column for record in expected for column in record}
+    for column in table.column_names:
+        wanted, actual = [record.get(column) for record in expected], table[column].to_pylist()
+        has_steps = any(isinstance(own, tuple) for own in wanted)
+        assert_lists(
+            [tuple(map(listed, own)) if has_steps and own is not None else listed(own) for own in actual],
+            wanted,
+            column,
+        )
+    assert af.open(data / name, mmap=False).to_arrow().equals(table)
 
 
 @both_ways
@@ -197,9 +190,8 @@ def test_a_conflict_names_file_and_column(tmp_path, format):
 
 
 def test_tfrecord_types_fit_every_record(tmp_path):
-    empty = tf.train.Feature(int64_list=tf.train.Int64List())
-    first = {"ids": 1, "pair": [0.5, 1.5], "blob": "text", "late": tf.train.Feature(), "few": 1, "words": "a"}
-    second = {"ids": [-1, 2**63 - 1], "pair": [2.5, 3.5], "blob": b"\xff", "late": 7, "few": empty, "words": ["b", "c"]}
+    first = {"ids": 1, "pair": [0.5, 1.5], "blob": "text", "late": None, "few": 1, "words": "a"}
+    second = {"ids": [-1, 2**63 - 1], "pair": [2.5, 3.5], "blob": b"\xff", "late": 7, "few": [], "words": ["b", "c"]}
     for nth, records in enumerate([[], [first] * 300, [second, {}]]):
         write_tfrecord(tmp_path / f"train.tfrecord-0000{nth}-of-00003", records)
     dataset = af.open(tmp_path)
@@ -224,12 +216,8 @@ def test_small_features_beside_large_ones_are_read_from_the_index(tmp_path):
 
 
 def test_sequences_and_numbers_that_are_not_packed(tmp_path):
-    def example(steps):
-        lists = {name: tf.train.FeatureList(feature=map(feature, own)) for name, own in steps.items()}
-        return tf.train.SequenceExample(feature_lists=tf.train.FeatureLists(feature_list=lists))
-
     steps = [{"ids": [], "words": ["a", "b"]}, {"ids": [[1], [2, 3]], "words": []}]
-    write_tfrecord(tmp_path / "steps.tfrecord", map(example, steps))
+    write_tfrecord(tmp_path / "steps.tfrecord", [{name: tuple(own) for name, own in row.items()} for row in steps])
     assert list(af.open(tmp_path / "steps.tfrecord")) == steps
     floats = b"".join(b"\x0d" + struct.pack("<f", own) for own in (0.5, 2))
     pairs = [

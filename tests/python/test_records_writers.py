@@ -6,21 +6,9 @@ import arrowfeed as af
 import numpy as np
 import pyarrow as pa
 import pytest
-import tensorflow as tf
 import webdataset
-from records_support import write_shards
+from records_support import parse_floats, read_tfrecord, write_shards
 from support import assert_lists
-
-
-def examples(paths, compression=""):
-    def values(feature):
-        kind = feature.WhichOneof("kind")
-        return kind and list(getattr(feature, kind).value)
-
-    for record in tf.data.TFRecordDataset([str(path) for path in paths], compression).as_numpy_iterator():
-        example = tf.train.SequenceExample.FromString(record)
-        steps = {name: list(map(values, own.feature)) for name, own in example.feature_lists.feature_list.items()}
-        yield {name: values(own) for name, own in example.context.feature.items()} | steps
 
 
 def samples(paths):
@@ -35,8 +23,8 @@ def sliced(columns):
     return af.from_arrow(pa.table(columns).slice(1))
 
 
-@pytest.mark.parametrize(("name", "compression"), [("out.tfrecord", ""), ("out.tfrecord.gz", "GZIP")])
-def test_tensorflow_reads_every_type(tmp_path, name, compression):
+@pytest.mark.parametrize("name", ["out.tfrecord", "out.tfrecord.gz"])
+def test_tensorflow_reads_every_type(tmp_path, name):
     columns = {
         "int": [0, -(2**63), None, 2**63 - 1],
         "small": pa.array([0, 255, 1, None], pa.uint8()),
@@ -54,9 +42,9 @@ def test_tensorflow_reads_every_type(tmp_path, name, compression):
     sliced(columns).write_tfrecord(tmp_path / name)
     first = {"int": [-(2**63)], "small": [255], "flag": [1], "half": [0.5], "text": ["é".encode() * 200]}
     first |= {"coded": [b"b"], "bytes": [b"\0\xff"], "ids": [1, -2], "words": [b"a", b""]}
-    assert list(examples([tmp_path / name], compression)) == [
-        first | {"steps": [[1], [], None, [2, 3]]},
-        {"small": [1], "flag": [0], "half": [-2], "text": [b""], "ids": [], "pair": [1, 2], "steps": []},
+    assert read_tfrecord([tmp_path / name]) == [
+        first | {"steps": ([1], [], None, [2, 3])},
+        {"small": [1], "flag": [0], "half": [-2], "text": [b""], "ids": [], "pair": [1, 2], "steps": ()},
         {"int": [2**63 - 1], "half": [np.inf], "coded": [b"b"], "bytes": [b"ab"], "pair": [3, 4], "words": []},
     ]
     for column in ("int", "text", "coded", "bytes", "ids", "pair", "words", "steps"):
@@ -66,9 +54,7 @@ def test_tensorflow_reads_every_type(tmp_path, name, compression):
 def test_tensorflow_parses_tensors_by_their_shape(tmp_path):
     grids = np.arange(24, dtype="float32").reshape(4, 2, 3)
     af.from_dict({"grid": grids}).write_tfrecord(tmp_path / "out.tfrecord")
-    records = next(iter(tf.data.TFRecordDataset(str(tmp_path / "out.tfrecord")).batch(4)))
-    parsed = tf.io.parse_example(records, {"grid": tf.io.FixedLenFeature([2, 3], tf.float32)})
-    np.testing.assert_array_equal(parsed["grid"], grids)
+    np.testing.assert_array_equal(parse_floats(tmp_path / "out.tfrecord", "grid", [2, 3]), grids)
 
 
 @pytest.mark.parametrize(
@@ -158,7 +144,7 @@ def test_parts_hold_every_row_once(tmp_path):
     assert min(len(records), len(tars)) >= 3
     assert max(path.stat().st_size for path in records + tars) < 250_000
     assert_lists(list(af.open(tmp_path / "records")), rows)
-    assert_lists([own["image"][0] for own in examples(records)], [row["image"] for row in rows])
+    assert_lists([own["image"][0] for own in read_tfrecord(records)], [row["image"] for row in rows])
     expected = [
         {"__key__": f"{nth:09}", "image": row["image"], "label.cls": nth, "name.txt": row["name"]}
         for nth, row in enumerate(rows)
@@ -178,7 +164,7 @@ def test_no_rows(tmp_path):
     empty = af.from_dict({"a": [1]}).limit(0)
     empty.write_tfrecord(tmp_path / "out.tfrecord")
     empty.write_webdataset(tmp_path / "out.tar")
-    assert list(examples([tmp_path / "out.tfrecord"])) == []
+    assert read_tfrecord([tmp_path / "out.tfrecord"]) == []
     with tarfile.open(tmp_path / "out.tar") as archive:
         assert archive.getnames() == []
     assert [list(af.open(tmp_path / name)) for name in ("out.tfrecord", "out.tar")] == [[], []]
