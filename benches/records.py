@@ -58,7 +58,7 @@ def by_webdataset(paths: list[str]) -> Readers:
     def batches(collate: Any) -> Any:
         return webdataset.WebDataset(paths, shardshuffle=SHARDS).shuffle(BUFFER).batched(BATCH, collation_fn=collate)
 
-    def in_workers(collate: Any) -> Iterable[Any]:
+    def in_workers(collate: Any) -> Any:
         return torch.utils.data.DataLoader(batches(collate), None, num_workers=THREADS, persistent_workers=True)
 
     return {
