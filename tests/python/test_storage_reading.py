@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import pickle
 import struct
 
@@ -97,6 +98,7 @@ def test_every_format_reads_as_it_does_locally(s3, tmp_path, name):
     url = str(source).replace(str(folder), s3.upload(folder))
     local, remote = af.open(source, **options), s3.open(url, **options)
     assert remote.schema == local.schema
+    assert rows_of(af.open(source, mmap=False, **options).shuffle(1)) == rows_of(local.shuffle(1))
     if "path" in local.schema.names:
         paths = [path.replace(str(folder), s3.url("data")) for path in local["path"].to_pylist()]
         assert remote["path"].to_pylist() == paths
@@ -122,6 +124,16 @@ def test_filters_and_sql(s3, tmp_path, access, name):
     assert ids(remote.filter("id % 7 = 0 and score > 110")) == list(range(441, 1200, 7))
     assert rows_of(af.sql("select sum(id) as total from t where score < 150", t=remote)) == [{"total": 179_700}]
     assert remote[[1199, 0, 450]]["id"].to_pylist() == [1199, 0, 450]
+
+
+@pytest.mark.parametrize("name", ["parquet", "arrow", "megatron", "raw"])
+def test_an_unmapped_file_that_is_cut_is_an_error(tmp_path, name):
+    source, options = SOURCES[name](tmp_path)
+    rows = af.open(source, mmap=False, **options)
+    for path in tmp_path.iterdir():
+        os.truncate(path, 10)
+    with pytest.raises(af.StorageError, match="has changed since it was opened"):
+        rows.to_arrow()
 
 
 def test_a_state_moves_from_a_disk_to_a_store(s3, tmp_path):
