@@ -11,6 +11,7 @@ mod records;
 mod resume;
 mod sessions;
 mod split_records;
+mod storage;
 mod support;
 mod training;
 mod volumes;
