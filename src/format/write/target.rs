@@ -31,7 +31,8 @@ impl Folder<'_> {
 }
 
 fn remotely(path: &Path, options: &StorageOptions, write: impl FnOnce(Destination) -> Result<()>) -> Result<()> {
-    let destination = Destination::new(&Storage::for_writing(options)?, &path.to_string_lossy()).in_file(&shown(path))?;
+    let destination =
+        Destination::new(&Storage::for_writing(options)?, &path.to_string_lossy()).in_file(&shown(path))?;
     catching(Error::invalid, || write(destination))
         .map_err(|error| if error.row().is_some() { error } else { error.in_file(&shown(path)) })
 }
