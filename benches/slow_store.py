@@ -1,18 +1,33 @@
 """Serves a folder as an S3 bucket on loopback, with a delay before every answer. It prints its port.
 
+Its arguments are the folder, the delay in seconds, and the bytes a second that all answers share.
+
 It costs almost no CPU, which a full server would take from the clients that are being measured. `GET /sent` gives
 the bytes of objects sent so far.
 """
 
 import contextlib
 import sys
+import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
-ROOT, DELAY = Path(sys.argv[1]), float(sys.argv[2])
+ROOT, DELAY, BANDWIDTH = Path(sys.argv[1]), float(sys.argv[2]), float(sys.argv[3])
 sent: list[int] = []
+
+
+class Link:
+    lock, free_at = threading.Lock(), 0.0
+
+    @classmethod
+    def wait_to_carry(cls, size: int) -> None:
+        with cls.lock:
+            now = time.monotonic()
+            until = cls.free_at = max(now, cls.free_at) + size / BANDWIDTH
+        if until > now:
+            time.sleep(until - now)
 
 
 class Bucket(BaseHTTPRequestHandler):
@@ -51,6 +66,7 @@ class Bucket(BaseHTTPRequestHandler):
         self.begin(206 if wanted else 200, end - start, ETag="1", Last_Modified="Wed, 01 Jan 2020 00:00:00 GMT", **part)
         if self.command == "GET":
             sent.append(end - start)
+            Link.wait_to_carry(end - start)
             with path.open("rb") as file, contextlib.suppress(ConnectionError):
                 self.connection.sendfile(file, start, end - start)
 

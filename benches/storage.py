@@ -117,11 +117,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--shards", type=int, default=16, help="of 128 MB each")
     parser.add_argument("--window", type=int, default=256_000_000, help="in bytes")
+    parser.add_argument("--gbits", type=float, default=float("inf"), help="a limit on the link, in Gbit/s")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         write_corpus(Path(folder), arguments.shards)
         os.sync()
-        command = [sys.executable, str(Path(__file__).with_name("slow_store.py")), folder, str(DELAY)]
+        script = str(Path(__file__).with_name("slow_store.py"))
+        command = [sys.executable, script, folder, str(DELAY), str(arguments.gbits * 1e9 / 8)]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
             try:
                 assert server.stdout

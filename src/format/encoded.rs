@@ -49,6 +49,11 @@ pub(super) trait Decoder: Send + Sync + 'static {
         Ok(Vec::new())
     }
 
+    /// Whether a remote chunk has to be fetched whole before any of its rows can be found.
+    fn fetches_whole_chunks(&self, _column: usize) -> bool {
+        false
+    }
+
     fn knows_lengths(&self, _column: usize) -> bool {
         false
     }
@@ -336,6 +341,9 @@ impl<D: Decoder> Source for Encoded<D> {
                 _ if !self.is_remote() => "",
                 Method::IntoMemory | Method::IntoCache(None) => "all fetched first, and ",
                 Method::IntoCache(Some(_)) => "",
+                Method::ByWindow(_) if self.0.fetches_whole_chunks(column) => {
+                    "has no page index, so each row group is first fetched whole, 256 at a time; then in ranges, "
+                }
                 _ => "fetched in ranges, ",
             };
             fetched.to_owned()

@@ -187,3 +187,13 @@ def test_a_wrong_count_is_an_error(web):
 def test_explain_tells_of_a_full_pass_without_starting_it(web, needs_all):
     assert "fetches all" in needs_all(both(web, "parquet")[0]).explain()
     assert web.bytes_read() < WINDOW / 4
+
+
+def test_explain_tells_when_lists_lack_a_page_index(tmp_path, no_credentials):
+    table = pa.table({"input_ids": [[number] * 50 for number in range(4_000)]})
+    with Corpus(tmp_path) as web:
+        for has_index in (False, True):
+            pq.write_table(table, tmp_path / f"{has_index}.parquet", write_page_index=has_index)
+            rows = af.open(f"{web.endpoint}/{has_index}.parquet").shuffle(window=1_000)
+            assert ("has no page index" in rows.explain()) != has_index
+            assert sorted(own[0] for own in rows.to_arrow()["input_ids"].to_pylist()) == list(range(4_000))

@@ -16,6 +16,8 @@ use crate::storage;
 
 const REMOTE_BYTES_AHEAD: u64 = 64 << 20;
 const LOCAL_BYTES_AHEAD: u64 = 16 << 20;
+#[cfg(target_os = "linux")]
+const WORTH_POPULATING: u64 = 32 << 10;
 
 /// A file's number, and some of its bytes.
 pub(in crate::format) type FileRange = (usize, Range<u64>);
@@ -180,6 +182,12 @@ impl Sparse<'_> {
             ranges.into_iter().map(|own| own.start..own.end.min(size)).filter(|own| !own.is_empty()).collect();
         ranges.sort_unstable_by_key(|range| range.start);
         ranges.dedup_by(|next, last| (next.start <= last.end).then(|| last.end = last.end.max(next.end)).is_some());
+        // One call costs less than a fault for each page. An old kernel refuses it, which does no harm.
+        #[cfg(target_os = "linux")]
+        for range in ranges.iter().filter(|range| range.end - range.start >= WORTH_POPULATING) {
+            let len = (range.end - range.start) as usize;
+            let _ = self.memory.advise_range(memmap2::Advice::PopulateWrite, range.start as usize, len);
+        }
         let mut rest = &mut self.memory[..];
         let jobs = ranges.into_iter().rev().map(|range| {
             let tail = rest.split_off_mut(range.start as usize..).unwrap_or_default();

@@ -243,6 +243,10 @@ impl Decoder for Parquet {
         self.bytes_for(chunk, column, ranges, goes_on)
     }
 
+    fn fetches_whole_chunks(&self, column: usize) -> bool {
+        self.hides_pages(column).unwrap_or(false)
+    }
+
     fn dictionary_scan(self: &Arc<Self>, column: usize) -> Option<DictionaryScan> {
         dictionaries::scan(self, column)
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow::buffer::ScalarBuffer;
 use bytes::Bytes;
+use parking_lot::Mutex;
 use parquet::basic::Compression;
 use parquet::column::page::PageReader;
 use parquet::file::metadata::ColumnChunkMetaData;
@@ -14,7 +15,9 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use super::snappy::Inflater;
 use super::{damaged, levels, thrift};
 use crate::base::error::Result;
+use crate::base::hash::keyed;
 use crate::base::interrupt;
+use crate::base::process::PerProcess;
 use crate::cache::{Fingerprint, cached_blob};
 use crate::format::files::Files;
 
@@ -22,6 +25,9 @@ pub(super) const PLAIN: i64 = 0;
 pub(super) const RLE: i64 = 3;
 /// Of a longer column chunk that is not mapped, only the pages' headers are read to find them.
 const LONGEST_READ_WHOLE: u64 = 1 << 20;
+
+/// Many threads look for pages at once, and only so many may hold a whole remote chunk.
+static WHOLE_READS: PerProcess<[Mutex<()>; 4]> = PerProcess::new(Default::default);
 
 #[derive(Default)]
 pub(super) struct Header {
@@ -85,6 +91,9 @@ impl PageIndex {
         // The rows in a page of lists are known only from its body.
         let needs_all = len < LONGEST_READ_WHOLE || column.column_descr().max_rep_level() > 0;
         let walk = || {
+            let turns = WHOLE_READS.get();
+            let is_large = needs_all && len >= LONGEST_READ_WHOLE && is_remote;
+            let _turn = is_large.then(|| turns[keyed(file as u64, bytes.start) as usize % turns.len()].lock());
             let whole = (needs_all || !files.is_ranged(file))
                 .then(|| files.partly(file, [bytes.clone()]).map(Bytes::from))
                 .transpose()?;

@@ -41,6 +41,20 @@ pub(super) fn pages_for(index: &PageIndex, column: &ColumnChunkMetaData, rows: &
 }
 
 impl Parquet {
+    /// Whether this holds lists without an offset index, going by the first row group.
+    pub(super) fn hides_pages(&self, column: usize) -> Result<bool> {
+        if self.catalog.rows.parts() == 0 {
+            return Ok(false);
+        }
+        let (file, group) = self.catalog.file_of(0);
+        let footer = self.footer(file)?;
+        let Ok(root) = footer.schema().index_of(self.catalog.schema.field(column).name()) else { return Ok(false) };
+        let row_group = footer.metadata().row_group(group);
+        Ok(leaves(footer.parquet_schema(), root)
+            .map(|leaf| row_group.column(leaf))
+            .any(|own| own.column_descr().max_rep_level() > 0 && offset_index_of(own).is_none()))
+    }
+
     /// With `goes_on`, the rest of the row group will be wanted too.
     pub(super) fn bytes_for(
         &self,

@@ -45,7 +45,7 @@ impl<'a> Scanner<'a> {
             let range = match (files.is_ranged(self.file), files.is_remote()) {
                 (false, _) => 0..self.size,
                 (true, false) => at..end.max(at + LOCAL_BYTES).min(self.size),
-                (true, true) => at..end.max(at + REMOTE_BYTES / files.len().clamp(4, 32) as u64).min(self.size),
+                (true, true) => at..end.max(at + REMOTE_BYTES / files.len().clamp(4, 96) as u64).min(self.size),
             };
             if files.is_remote() && files.total_bytes() >= LONG_PASS && self.held.is_empty() {
                 notice::warn_once(format!(
