@@ -69,7 +69,7 @@ impl BlockStore {
         if bytes > limit / 5 * 2 && limit > 0 {
             notice::warn_once(format!(
                 "the cache of {} is too small to read remote data ahead, so this will be slow; \
-                 raise ARROWFEED_CACHE_LIMIT to three times the shuffle's window, or make that smaller",
+                 raise ARROWFEED_CACHE_LIMIT to four times the shuffle's window, or make that smaller",
                 size::bytes(limit)
             ));
         }

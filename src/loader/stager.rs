@@ -45,13 +45,10 @@ pub(super) fn start(
     };
     let run = move || -> Result<()> {
         let slots = |start, end| (start..end).flat_map(|step| loader.slots(&steps, step, epoch).0).collect::<Vec<_>>();
-        // Whatever fails here fails again when it is staged.
-        let prefetch = |start, end| drop(job.run(|| exec::prefetch(&*loader.node, &slots(start, end))));
+        let prefetch = |start, end| job.run(|| exec::prefetch(&*loader.node, &slots(start, end))).is_ok();
         let overlaps = cost.is_remote && cost.stage_decodes;
         let (mut start, mut size, mut reads_seen) = (0, if cost.stage_decodes { most } else { 1 }, None);
-        if overlaps {
-            prefetch(0, end_of(0, size));
-        }
+        let mut is_fetched = !overlaps || prefetch(0, end_of(0, size));
         while start < count {
             job.run(check_cancelled)?;
             let end = end_of(start, size);
@@ -60,18 +57,19 @@ pub(super) fn start(
             // While nothing comes from storage, the data is in the page cache and advice is wasted.
             let is_at_hand = !cost.is_remote && std::mem::replace(&mut reads_seen, reads) == reads;
             let is_taken = std::thread::scope(|scope| {
-                if overlaps && end < count {
-                    // The network works on the next window while the processors decode this one.
-                    let next = end_of(end, size);
-                    let _ = std::thread::Builder::new().spawn_scoped(scope, move || prefetch(end, next));
-                }
+                // The network works on the next window while the processors decode this one.
+                let fetch_next = move || prefetch(end, end_of(end, size));
+                let next =
+                    (overlaps && end < count).then(|| std::thread::Builder::new().spawn_scoped(scope, fetch_next));
                 let staged = match cost.stage_decodes {
-                    true => workers.install(stage),
-                    false if is_at_hand => Ok(Staged::default()),
-                    false => stage(),
+                    true if is_fetched => workers.install(stage),
+                    false if !is_at_hand => stage(),
+                    _ => Ok(Staged::default()),
                 };
                 // After a failure the batches read for themselves, so that only the damaged ones fail.
-                sender.send(Window { end, staged: Arc::new(staged.unwrap_or_default()) }).is_ok()
+                let is_taken = sender.send(Window { end, staged: Arc::new(staged.unwrap_or_default()) }).is_ok();
+                is_fetched = next.and_then(std::io::Result::ok).is_none_or(|thread| thread.join().unwrap_or(false));
+                is_taken
             });
             if !is_taken {
                 break;

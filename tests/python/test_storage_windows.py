@@ -1,6 +1,7 @@
 """Remote corpora that are larger than the cache: what a windowed shuffle and `pack` fetch, and when."""
 
 import dataclasses
+import shutil
 from itertools import islice
 
 import arrowfeed as af
@@ -12,7 +13,7 @@ import storage_support
 from support import bytes_under, started, write_ipc
 
 SHARDS, ROWS, TOKENS = 8, 4_096, 8_000
-WINDOW, LIMIT = 18_000_000, 64_000_000
+WINDOW, LIMIT = 18_000_000, 72_000_000
 FORMATS = ("arrow", "parquet", "raw", "tfrecord", "webdataset")
 
 
@@ -78,11 +79,13 @@ def assert_same(remote, local):
 @pytest.mark.parametrize("format", FORMATS)
 def test_an_epoch_fetches_each_byte_about_once_and_stays_within_the_cache(web, cache, format):
     (remote, local), size = both(web, format), bytes_under(web.folder / format)
+    # What indexing fetched would flatter the epoch.
+    shutil.rmtree(cache / "blocks", ignore_errors=True)
     web.requests.clear()
     assert_same(batches(remote), batches(local))
-    assert 0.5 * size < web.bytes_read() < 1.3 * size
+    assert 0.9 * size < web.bytes_read() < 1.15 * size
     assert len(web.reads()) < 1.1 * 256 * size / WINDOW
-    assert bytes_under(cache) <= LIMIT < size / 2
+    assert bytes_under(cache) <= LIMIT < 0.6 * size
 
 
 @pytest.mark.parametrize("format", ["arrow", "parquet", "raw"])
