@@ -1,4 +1,4 @@
-"""Fixtures: a private cache for every test, the access modes, the public data, and stores on loopback."""
+"""Fixtures: a private cache for every test, the access modes, the public data, and servers on loopback."""
 
 import os
 import runpy
@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import ray_support
 import storage_support
 
 pytest.register_assert_rewrite("support")
@@ -76,3 +77,21 @@ def s3(moto, no_credentials):
     """An empty bucket, behind a proxy that logs requests and can spoil them."""
     with storage_support.S3(*moto) as proxy:
         yield proxy
+
+
+@pytest.fixture(scope="module")
+def ray_nodes(tmp_path_factory):
+    """A Ray cluster for one module, so that the driver's threads and variables are gone before other tests fork."""
+    with ray_support.cluster(cache=tmp_path_factory.mktemp("ray-cache")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def ray_cluster(ray_nodes, cache, monkeypatch):
+    """The module's Ray cluster, with two nodes of one CPU whatever earlier tests killed or added.
+
+    The test shares the nodes' cache, `ray_cluster.cache`, which keeps what the module's earlier tests left there.
+    """
+    monkeypatch.setenv("ARROWFEED_CACHE", str(ray_nodes.cache))
+    ray_nodes.resize(2)
+    return ray_nodes
