@@ -45,3 +45,16 @@ install_package() (
     python -m pip install --quiet --force-reinstall --no-deps "$wheel"
     python -m pip install --quiet "$wheel${2:+[$2]}"
 )
+
+# install_triton: puts NVIDIA's Triton server, where it can run, in the folder "triton" of the virtual environment.
+# Its Python back end needs NumPy 1, which the tests' own packages refuse. The pyarrow is the oldest that is supported.
+install_triton() (
+    folder=$VIRTUAL_ENV/triton
+    pins=(nvidia-pytriton==0.7.0 numpy==1.26.4 pyarrow==18.1.0)
+    [[ $(cat "$folder/pins" 2>/dev/null) != "${pins[*]}" ]] || return 0
+    PYTHONPATH=$root/tests/python python -c 'import triton_support; exit(bool(triton_support.obstacle()))' || return 0
+    say "Installing the Triton server"
+    rm -rf "$folder"
+    python -m pip install --quiet --no-deps --only-binary :all: --target "$folder" "${pins[@]}"
+    echo "${pins[*]}" >"$folder/pins"
+)
