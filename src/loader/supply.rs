@@ -50,8 +50,6 @@ struct Running<T> {
     threads: usize,
     windows: Option<Receiver<Window>>,
     window: Window,
-    /// Whether the windows are those of a shuffle of remote data.
-    streams: bool,
     steps_per_task: u64,
     most_tasks: usize,
 }
@@ -75,16 +73,16 @@ impl<T: Send + 'static> Supply<T> {
         let window = Window { end: if windows.is_some() { 0 } else { self.count }, staged: Arc::default() };
         // A first batch that can use every thread comes soonest if it has them to itself.
         let most_tasks = if loader.node.cost().is_shared { 1 } else { threads };
-        let streams = loader.node.cost().window.is_some();
-        Ok(Running { queue, threads, windows, window, streams, steps_per_task: 1, most_tasks })
+        Ok(Running { queue, threads, windows, window, steps_per_task: 1, most_tasks })
     }
 
     /// Hands out tasks until the queue is full. It waits for a window only if there is nothing else to deliver.
     fn supply(&mut self, running: &mut Running<T>) -> Result<()> {
         while running.queue.len() < running.most_tasks && self.next_step < self.count {
             if let Some(windows) = running.windows.as_ref().filter(|_| self.next_step == running.window.end) {
-                // Taking a window starts the fetch of the next, which must not evict one that is still to be read.
-                if running.streams && running.queue.len() > QUICK_TASKS_PER_THREAD * running.threads {
+                // Taking a remote window starts the fetch of the next, which must not evict one still to be read.
+                let is_behind = running.queue.len() > QUICK_TASKS_PER_THREAD * running.threads;
+                if is_behind && self.loader.node.cost().window.is_some() {
                     break;
                 }
                 running.window.staged = Arc::default();

@@ -123,6 +123,14 @@ fn add_file(file: &Buffer, catalog: &mut CatalogBuilder) -> Result<()> {
     Ok(())
 }
 
+/// Where a column of a chunk is, as its own file numbers them.
+struct Located {
+    file: usize,
+    footer: ArrowReaderMetadata,
+    group: usize,
+    root: usize,
+}
+
 /// One field of one row group.
 struct Chunk {
     footer: ArrowReaderMetadata,
@@ -147,11 +155,17 @@ impl Parquet {
         })
     }
 
-    /// `None` if the file lacks the column. Only `rows` can be read from it.
-    fn chunk(&self, chunk: usize, column: usize, rows: &[Range<u64>]) -> Result<Option<Chunk>> {
+    /// `None` if the file lacks the column.
+    fn locate(&self, chunk: usize, column: usize) -> Result<Option<Located>> {
         let (file, group) = self.catalog.file_of(chunk);
         let footer = self.footer(file)?;
-        let Ok(root) = footer.schema().index_of(self.catalog.schema.field(column).name()) else { return Ok(None) };
+        let root = footer.schema().index_of(self.catalog.schema.field(column).name()).ok();
+        Ok(root.map(|root| Located { file, footer, group, root }))
+    }
+
+    /// `None` if the file lacks the column. Only `rows` can be read from it.
+    fn chunk(&self, chunk: usize, column: usize, rows: &[Range<u64>]) -> Result<Option<Chunk>> {
+        let Some(Located { file, footer, group, root }) = self.locate(chunk, column)? else { return Ok(None) };
         let row_group = footer.metadata().row_group(group);
         let leaf = |leaf: usize| {
             footer::check_readable(&footer, row_group.column(leaf))?;

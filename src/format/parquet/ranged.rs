@@ -6,7 +6,7 @@ use arrow::buffer::Buffer;
 use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::pages::{PageIndex, bytes_of, offset_index_of};
-use super::{Parquet, leaves};
+use super::{Located, Parquet, leaves};
 use crate::base::error::Result;
 use crate::format::files::Files;
 
@@ -46,9 +46,7 @@ impl Parquet {
         if self.catalog.rows.parts() == 0 {
             return Ok(false);
         }
-        let (file, group) = self.catalog.file_of(0);
-        let footer = self.footer(file)?;
-        let Ok(root) = footer.schema().index_of(self.catalog.schema.field(column).name()) else { return Ok(false) };
+        let Some(Located { footer, group, root, .. }) = self.locate(0, column)? else { return Ok(false) };
         let row_group = footer.metadata().row_group(group);
         Ok(leaves(footer.parquet_schema(), root)
             .map(|leaf| row_group.column(leaf))
@@ -63,9 +61,8 @@ impl Parquet {
         rows: &[Range<u64>],
         goes_on: bool,
     ) -> Result<Vec<Range<u64>>> {
-        let (file, group) = self.catalog.file_of(chunk);
-        let (footer, mut spans) = (self.footer(file)?, Vec::new());
-        let Ok(root) = footer.schema().index_of(self.catalog.schema.field(column).name()) else { return Ok(spans) };
+        let mut spans = Vec::new();
+        let Some(Located { file, footer, group, root }) = self.locate(chunk, column)? else { return Ok(spans) };
         let row_group = footer.metadata().row_group(group);
         let is_whole = matches!(rows, [only] if *only == (0..row_group.num_rows() as u64));
         for leaf in leaves(footer.parquet_schema(), root) {
