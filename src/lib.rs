@@ -55,7 +55,7 @@ mod storage;
 
 pub use base::error::{Error, ErrorKind, Result};
 pub use datafusion::prelude::{Expr, lit};
-pub use dataset::{Dataset, GroupBy, IntoExpr, PreviewOptions, col};
+pub use dataset::{Compiled, Dataset, GroupBy, IntoExpr, PreviewOptions, col};
 pub use exec::query::relational::Join;
 pub use format::write::{Compression, WriteOptions};
 pub use format::{Format, OpenOptions};
@@ -81,9 +81,11 @@ pub mod host {
     pub use crate::base::notice::{Console, set_console};
     pub use crate::base::size::parse_bytes;
     pub use crate::cli::run_command_line;
-    pub use crate::dataset::{glance, source_fingerprint};
+    pub use crate::dataset::{
+        compiled_from_json, compiled_to_json, glance, plan_from_json, plan_to_json, source_fingerprint,
+    };
     pub use crate::loader::columns::{Column, Columns, Memory, Tensor};
-    pub use crate::loader::owned::{owned_batch_at, owned_epoch};
+    pub use crate::loader::owned::{into_columns, owned_batch_at, owned_epoch};
     pub use crate::ops::families::with_step;
     pub use crate::ops::tensor::is_bfloat16;
     pub use crate::ops::video::offer_ffmpeg;

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use arrowfeed::arrow::array::{AsArray, RecordBatchReader};
 use arrowfeed::arrow::datatypes::{DataType, Field, Schema, UInt64Type};
-use arrowfeed::host::{glance, parse_bytes, source_fingerprint};
-use arrowfeed::{Batching, Error, ErrorKind, Function, IntoExpr, Packing, PreviewOptions, Sampling, Side};
+use arrowfeed::host::{glance, parse_bytes, plan_from_json, plan_to_json, source_fingerprint};
+use arrowfeed::{Batching, Error, ErrorKind, Function, IntoExpr, Packing, PreviewOptions, Sampling};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator};
@@ -71,6 +71,28 @@ impl Dataset {
         };
         let dataset = wait(py, || arrowfeed::Dataset::from_batches(std::iter::from_fn(next)));
         raised.map_or(dataset.map(Self), Err)
+    }
+
+    #[staticmethod]
+    fn load_plan(py: Python<'_>, path: PathBuf, storage_options: Option<Vec<(String, String)>>) -> PyResult<Self> {
+        let load = || match storage_options {
+            Some(options) => arrowfeed::Dataset::load_plan_with(path, options),
+            None => arrowfeed::Dataset::load_plan(path),
+        };
+        wait(py, load).map(Self)
+    }
+
+    #[staticmethod]
+    fn plan_from_json(py: Python<'_>, json: &str, storage_options: Option<Vec<(String, String)>>) -> PyResult<Self> {
+        wait(py, || plan_from_json(json, storage_options.as_deref())).map(Self)
+    }
+
+    fn save_plan(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        wait(py, || self.0.save_plan(path))
+    }
+
+    fn plan_to_json(&self, py: Python<'_>) -> PyResult<String> {
+        wait(py, || plan_to_json(&self.0))
     }
 
     #[staticmethod]
@@ -238,28 +260,18 @@ impl Dataset {
         wrap(counts.map_or_else(|| self.0.pack(packing), |counts| self.0.pack_counted(packing, counts)))
     }
 
-    #[allow(clippy::too_many_arguments, reason = "they are the keyword arguments of the public verb")]
-    #[pyo3(signature = (size, drop_last, pad, pad_to, pad_multiple, pad_left, masks, lengths, flatten = false, by_tokens = None))]
+    #[pyo3(signature = (size, drop_last, padding, flatten = false, by_tokens = None))]
     fn batch(
         &self,
         size: usize,
         drop_last: bool,
-        pad: Vec<(String, f64)>,
-        pad_to: Option<usize>,
-        pad_multiple: usize,
-        pad_left: bool,
-        masks: Option<Vec<(String, String)>>,
-        lengths: Option<Vec<(String, String)>>,
+        padding: options::Padding,
         flatten: bool,
         by_tokens: Option<(String, u64)>,
     ) -> PyResult<Self> {
-        let side = if pad_left { Side::Left } else { Side::Right };
         let batching = by_tokens
             .map_or(Batching::new(size), |(column, budget)| Batching::by_tokens(column, budget).max_size(size));
-        let batching = batching.flatten(flatten).drop_last(drop_last).pad_multiple(pad_multiple).pad_side(side);
-        let batching = pad.into_iter().fold(batching, |batching, (column, value)| batching.pad(column, value));
-        let batching = lengths.into_iter().fold(batching, Batching::lengths);
-        wrap(self.0.batch(masks.into_iter().fold(pad_to.into_iter().fold(batching, Batching::pad_to), Batching::masks)))
+        wrap(self.0.batch(padding.of(batching.flatten(flatten).drop_last(drop_last))))
     }
 
     #[pyo3(signature = (key, on_error = "raise"))]

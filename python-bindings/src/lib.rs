@@ -1,6 +1,7 @@
 //! The private native module of the Python package. `_native.pyi` describes it; the logic is in the crate.
 
 mod arrays;
+mod compiled;
 mod cuda;
 mod dataset;
 mod dlpack;
@@ -27,6 +28,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<expr::Tokenizer>()?;
     module.add_class::<expr::Expr>()?;
     module.add_class::<dataset::Dataset>()?;
+    module.add_class::<compiled::Compiled>()?;
     module.add_class::<loader::Scan>()?;
     module.add_class::<loader::Loader>()?;
     module.add_class::<loader::ArrayEpoch>()

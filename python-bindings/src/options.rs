@@ -1,7 +1,7 @@
 //! Keyword arguments as the crate's options.
 
 use arrowfeed::host::parse_bytes;
-use arrowfeed::{Error, ErrorKind, LoaderBuilder, OpenOptions, Overflow, Packing, WriteOptions};
+use arrowfeed::{Batching, Error, ErrorKind, LoaderBuilder, OpenOptions, Overflow, Packing, Side, WriteOptions};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -101,6 +101,22 @@ pub(crate) fn for_loading(builder: LoaderBuilder, keywords: Keywords) -> PyResul
         (None, None) => Ok(builder),
         (Some(rank), Some(world_size)) => Ok(builder.rank(rank, world_size)),
         _ => Err(Error::new(ErrorKind::Invalid, "pass both rank and world_size, or neither")).or_raise(),
+    }
+}
+
+type NewColumns = Option<Vec<(String, String)>>;
+
+/// The values to pad with, the length, its multiple, whether on the left, the masks and the lengths.
+#[derive(FromPyObject)]
+pub(crate) struct Padding(Vec<(String, f64)>, Option<usize>, usize, bool, NewColumns, NewColumns);
+
+impl Padding {
+    pub(crate) fn of(self, batching: Batching) -> Batching {
+        let Self(pad, pad_to, multiple, is_left, masks, lengths) = self;
+        let batching = batching.pad_multiple(multiple).pad_side(if is_left { Side::Left } else { Side::Right });
+        let batching = pad.into_iter().fold(batching, |batching, (column, value)| batching.pad(column, value));
+        let batching = lengths.into_iter().fold(batching, Batching::lengths);
+        masks.into_iter().fold(pad_to.into_iter().fold(batching, Batching::pad_to), Batching::masks)
     }
 }
 

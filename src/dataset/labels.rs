@@ -3,8 +3,8 @@
 use arrow::array::AsArray;
 use arrow::datatypes::DataType;
 
-use super::Dataset;
 use super::verbs::strings;
+use super::{Call, Dataset};
 use crate::base::error::Result;
 use crate::format::schema::cast_exactly;
 use crate::plan::{labels, rules};
@@ -17,7 +17,7 @@ impl Dataset {
         // Later epochs of a sample or a mix have other rows.
         if rules::draws_rows(&self.plan).is_some() {
             rules::beneath_order(&all.remove(0).plan, "encode_labels", &mut |rows| {
-                all.push(Self::new(rows.clone()).select([column])?);
+                all.push(Self::of_plan(rows.clone()).select([column])?);
                 Ok(rows.clone())
             })?;
         }
@@ -31,7 +31,9 @@ impl Dataset {
 
     /// Like [`encode_labels`](Self::encode_labels), with the names given. Any other fails when its row is read.
     pub fn encode_labels_as(&self, column: &str, names: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
-        labels::encode(&self.plan, column, strings(names)).map(Self::new)
+        let names = strings(names);
+        let plan = labels::encode(&self.plan, column, names.clone())?;
+        Ok(self.after(plan, Call::EncodeLabels { column: column.to_owned(), names }))
     }
 
     /// The name of each class of an encoded column, or of a Hugging Face `ClassLabel`. Fails for other columns.

@@ -1,5 +1,6 @@
 //! The public, lazy API.
 
+mod compiled;
 mod describe;
 mod expression;
 mod labels;
@@ -8,6 +9,7 @@ mod preview;
 mod query;
 mod read;
 mod relational;
+mod saved;
 mod show;
 mod subsets;
 mod training;
@@ -18,15 +20,19 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+pub use compiled::{Compiled, compiled_from_json, compiled_to_json};
 use datafusion::logical_expr::LogicalPlan;
 pub use expression::{IntoExpr, col};
 pub use preview::PreviewOptions;
 pub use relational::GroupBy;
+pub use saved::{plan_from_json, plan_to_json};
 pub use show::glance;
 
 use self::read::PointReads;
+use self::saved::{Call, Recipe};
 use crate::base::error::{Error, Result};
 use crate::cache::Fingerprinter;
+use crate::format::Source;
 use crate::plan::{self, Operation};
 
 /// An immutable, lazy table. Each verb gives a new dataset, and reads nothing.
@@ -36,12 +42,28 @@ use crate::plan::{self, Operation};
 #[derive(Clone)]
 pub struct Dataset {
     plan: LogicalPlan,
+    recipe: Arc<Recipe>,
     point_reads: Arc<PointReads>,
 }
 
 impl Dataset {
-    fn new(plan: LogicalPlan) -> Self {
-        Self { plan, point_reads: Arc::default() }
+    fn new(plan: LogicalPlan, recipe: Recipe) -> Self {
+        Self { plan, recipe: Arc::new(recipe), point_reads: Arc::default() }
+    }
+
+    /// Rows that no file of the user's holds.
+    fn of_rows(source: Arc<dyn Source>) -> Result<Self> {
+        plan::scan(source).map(Self::of_plan)
+    }
+
+    /// A saved plan would hold these rows, and not how they were made.
+    fn of_plan(plan: LogicalPlan) -> Self {
+        Self::new(plan.clone(), Recipe::source(Call::Table, &plan))
+    }
+
+    /// The dataset that `call` makes of this one.
+    fn after(&self, plan: LogicalPlan, call: Call) -> Self {
+        Self::new(plan, Recipe::new(call, [self]))
     }
 
     /// The names and types of the columns.
@@ -76,15 +98,10 @@ impl fmt::Debug for Dataset {
     }
 }
 
-/// A text that changes when one of the dataset's sources does.
+/// A text that changes when one of the dataset's files does.
 pub fn source_fingerprint(dataset: &Dataset) -> String {
-    let (mut hasher, mut pending) = (Fingerprinter::new("sources"), vec![&dataset.plan]);
-    while let Some(plan) = pending.pop() {
-        if let Ok(Operation::Scan(source)) = plan::view(plan) {
-            hasher.part(source.fingerprint());
-        }
-        pending.extend(plan.inputs());
-    }
+    let mut hasher = Fingerprinter::new("sources");
+    dataset.recipe.add_files(&mut hasher);
     hasher.finish().to_string()
 }
 

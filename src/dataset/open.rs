@@ -6,10 +6,22 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 
-use super::Dataset;
+use super::{Call, Dataset, Recipe};
 use crate::base::error::Result;
 use crate::format::{self, MemorySource, OpenOptions};
 use crate::plan;
+use crate::storage::is_url;
+
+/// A source that means the same from any working folder.
+fn anchored(source: &Path) -> PathBuf {
+    let Some(folder) = std::env::current_dir().ok().filter(|_| !is_url(source)) else { return source.to_owned() };
+    match folder.to_str() {
+        Some(text) if !source.exists() && source.to_string_lossy().contains(['*', '?', '[']) => {
+            Path::new(&glob::Pattern::escape(text)).join(source)
+        }
+        _ => folder.join(source),
+    }
+}
 
 impl Dataset {
     /// Opens a file, or the files of a folder or glob in sorted order, from a disk or a URL. CSV and JSON are parsed now, once.
@@ -22,12 +34,16 @@ impl Dataset {
     /// Like [`open`](Self::open), for several sources and with options.
     pub fn open_with(sources: impl IntoIterator<Item = impl AsRef<Path>>, options: &OpenOptions) -> Result<Self> {
         let sources: Vec<PathBuf> = sources.into_iter().map(|source| source.as_ref().to_owned()).collect();
-        plan::scan(format::open(&sources, options)?).map(Self::new)
+        let (plan, mut options) = (plan::scan(format::open(&sources, options)?)?, Box::new(options.clone()));
+        options.images = options.images.as_deref().map(anchored);
+        let storage_options = std::mem::take(&mut options.storage.0).into_iter().map(|(name, _)| name).collect();
+        let sources = sources.iter().map(|source| anchored(source)).collect();
+        Ok(Self::new(plan.clone(), Recipe::source(Call::Open { sources, options, storage_options }, &plan)))
     }
 
     /// Uses record batches without a copy. Fails if one does not have `schema`.
     pub fn from_arrow(schema: SchemaRef, batches: impl IntoIterator<Item = RecordBatch>) -> Result<Self> {
-        plan::scan(Arc::new(MemorySource::new(schema, batches.into_iter().collect())?)).map(Self::new)
+        Self::of_rows(Arc::new(MemorySource::new(schema, batches.into_iter().collect())?))
     }
 
     /// Uses named arrays without a copy. Fails if their lengths differ.
@@ -41,14 +57,15 @@ impl Dataset {
     ///
     /// Their columns match by name, as in [`concat`](Self::concat). Fails with the first error among them.
     pub fn from_batches(batches: impl IntoIterator<Item = Result<RecordBatch>>) -> Result<Self> {
-        plan::scan(format::stored::from_batches(batches.into_iter())?).map(Self::new)
+        Self::of_rows(format::stored::from_batches(batches.into_iter())?)
     }
 
     /// One dataset after another. Columns match by name, and are null where a dataset lacks them.
     ///
     /// Fails if no type can hold a column's values from all of them.
     pub fn concat<'a>(datasets: impl IntoIterator<Item = &'a Self>) -> Result<Self> {
-        let plans = datasets.into_iter().map(|dataset| dataset.rows("concat").cloned()).collect::<Result<Vec<_>>>()?;
-        plan::concat::combine(plan::Verb::Concat, &plans).map(Self::new)
+        let datasets: Vec<_> = datasets.into_iter().collect();
+        let plans = datasets.iter().map(|dataset| dataset.rows("concat").cloned()).collect::<Result<Vec<_>>>()?;
+        Ok(Self::new(plan::concat::combine(plan::Verb::Concat, &plans)?, Recipe::new(Call::Concat, datasets)))
     }
 }

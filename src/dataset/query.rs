@@ -5,9 +5,10 @@ use std::sync::Arc;
 use datafusion::catalog::TableProvider;
 use datafusion::prelude::DataFrame;
 
-use super::Dataset;
+use super::{Call, Dataset, Recipe};
 use crate::base::error::Result;
 use crate::exec::query::{self, DatasetTable};
+use crate::plan::operators::Tokenizers;
 
 impl Dataset {
     /// The result of a DataFusion SQL query over epoch 0 of named datasets. It runs once, on first use.
@@ -24,13 +25,21 @@ impl Dataset {
     /// # Ok::<(), arrowfeed::Error>(())
     /// ```
     pub fn sql<'a>(query: &str, tables: impl IntoIterator<Item = (&'a str, &'a Self)>) -> Result<Self> {
-        let tables = tables.into_iter().map(|(name, table)| Ok((name.to_owned(), table.rows("sql")?.clone())));
-        query::from_sql(query, tables.collect::<Result<_>>()?).map(Self::new)
+        Self::sql_with(query, tables.into_iter().collect(), Tokenizers::new())
+    }
+
+    pub(super) fn sql_with(query: &str, tables: Vec<(&str, &Self)>, mut tokenizers: Tokenizers) -> Result<Self> {
+        let plans = tables.iter().map(|&(name, table)| Ok((name.to_owned(), table.rows("sql")?.clone())));
+        let plan = query::from_sql(query, plans.collect::<Result<_>>()?, &mut tokenizers)?;
+        let (names, inputs): (_, Vec<_>) = tables.into_iter().map(|(name, table)| (name.to_owned(), table)).unzip();
+        let call = Call::Sql { query: query.to_owned(), tables: names };
+        Ok(Self::new(plan, Recipe::new(call, inputs).tokenizers(tokenizers)))
     }
 
     /// The result of a DataFusion frame, run once on first use. Rows of other tables than ours go by their values.
     pub fn from_dataframe(frame: DataFrame) -> Result<Self> {
-        query::from_plan(frame.into_unoptimized_plan()).map(Self::new)
+        let recipe = Recipe::new(Call::Code("a DataFusion frame".into()), []);
+        Ok(Self::new(query::from_plan(frame.into_unoptimized_plan())?, recipe))
     }
 
     /// Epoch 0 as a table, for `SessionContext::register_table`. Fails after `batch`.

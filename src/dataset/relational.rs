@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::logical_expr::{LogicalPlan, SortExpr};
 
 use super::verbs::strings;
-use super::{Dataset, IntoExpr};
+use super::{Call, Dataset, IntoExpr, Recipe};
 use crate::base::error::Result;
 use crate::exec::query::relational::{self, Join};
 use crate::format::schema::check_names;
@@ -15,17 +15,23 @@ use crate::plan::{Verb, columns, rules, step};
 impl Dataset {
     /// Sorts by keys such as `col("score").sort(false, false)`. Ties go to the earlier row.
     pub fn sort(&self, keys: impl IntoIterator<Item = SortExpr>) -> Result<Self> {
-        relational::sort(self.rows("sort")?, keys.into_iter().collect()).map(Self::new)
+        let keys: Vec<_> = keys.into_iter().collect();
+        let (exprs, ways) = keys.iter().map(|key| (key.expr.clone(), (key.asc, key.nulls_first))).unzip();
+        Ok(Self::new(
+            relational::sort(self.rows("sort")?, keys)?,
+            Recipe::new(Call::Sort(ways), [self]).expressions(exprs),
+        ))
     }
 
     /// Keeps the first of equal rows.
     pub fn distinct(&self) -> Result<Self> {
-        relational::distinct(self.rows("distinct")?, None).and_then(|made| self.reordered(made))
+        self.reordered(relational::distinct(self.rows("distinct")?, None)?, Call::Distinct(None))
     }
 
     /// Keeps the first of the rows that are equal in these columns.
     pub fn distinct_on(&self, names: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
-        relational::distinct(self.rows("distinct")?, Some(&strings(names))).and_then(|made| self.reordered(made))
+        let names = strings(names);
+        self.reordered(relational::distinct(self.rows("distinct")?, Some(&names))?, Call::Distinct(Some(names)))
     }
 
     /// Matches rows on pairs of a left and a right column. Nulls match nothing.
@@ -38,7 +44,8 @@ impl Dataset {
         how: Join,
     ) -> Result<Self> {
         let on: Vec<_> = on.into_iter().map(|(left, right)| (left.into(), right.into())).collect();
-        relational::join(self.rows("join")?, right.rows("join")?, &on, how).and_then(|made| self.reordered(made))
+        let made = relational::join(self.rows("join")?, right.rows("join")?, &on, how)?;
+        Ok(Self::new(rules::reshuffled(made, &self.plan)?, Recipe::new(Call::Join { on, how }, [self, right])))
     }
 
     /// Groups the rows that are equal in these columns. Without any, all rows are one group.
@@ -48,7 +55,7 @@ impl Dataset {
 
     /// A row for each item of a list column, with the other columns. An empty or null list gives no row.
     pub fn explode(&self, name: &str) -> Result<Self> {
-        relational::explode(self.unmixed("explode")?, name).and_then(|made| self.reordered(made))
+        self.reordered(relational::explode(self.unmixed("explode")?, name)?, Call::Explode(name.to_owned()))
     }
 
     /// Any number of rows for each row of epoch 0. They have only the columns that `function` gives.
@@ -57,14 +64,13 @@ impl Dataset {
             crate::plan::randomness::refuse("flat_map", &super::col(self.schema().field(input).name()), &self.plan)?;
         }
         check_names(function.output())?;
-        let schema = Some(Arc::clone(function.output()));
-        step(Verb::FlatMap(function), vec![self.unmixed("flat_map")?.clone()], schema)
-            .and_then(|made| self.reordered(made))
+        let (schema, call) = (Some(Arc::clone(function.output())), Call::Code(format!("the function {function:?}")));
+        self.reordered(step(Verb::FlatMap(function), vec![self.unmixed("flat_map")?.clone()], schema)?, call)
     }
 
     /// For rows that were made once from this dataset: a shuffle before them goes on in later epochs.
-    fn reordered(&self, made: LogicalPlan) -> Result<Self> {
-        rules::reshuffled(made, &self.plan).map(Self::new)
+    fn reordered(&self, made: LogicalPlan, call: Call) -> Result<Self> {
+        Ok(self.after(rules::reshuffled(made, &self.plan)?, call))
     }
 
     /// One epoch of a mix may leave out most of a source for good.
@@ -77,7 +83,8 @@ impl Dataset {
 
     /// Replaces a struct column by its fields, with `prefix` before their names.
     pub fn unnest(&self, name: &str, prefix: &str) -> Result<Self> {
-        columns::unnest(&self.plan, name, prefix).map(Self::new)
+        let call = Call::Unnest { column: name.to_owned(), prefix: prefix.to_owned() };
+        Ok(self.after(columns::unnest(&self.plan, name, prefix)?, call))
     }
 }
 
@@ -91,7 +98,12 @@ pub struct GroupBy<'a> {
 impl GroupBy<'_> {
     /// A row for each group, in the order of their first rows, with aggregates such as `("n", "count(*)")`.
     pub fn agg(self, columns: impl IntoIterator<Item = (impl Into<String>, impl IntoExpr)>) -> Result<Dataset> {
-        relational::aggregate(self.dataset.rows("group_by")?, &self.keys, self.dataset.named_exprs(columns)?)
-            .map(Dataset::new)
+        let (rows, columns) = (self.dataset.rows("group_by")?, self.dataset.named_exprs(columns)?);
+        let (names, exprs) = columns.iter().cloned().unzip();
+        let plan = relational::aggregate(rows, &self.keys, columns)?;
+        Ok(Dataset::new(
+            plan,
+            Recipe::new(Call::Aggregate { keys: self.keys, names }, [self.dataset]).expressions(exprs),
+        ))
     }
 }

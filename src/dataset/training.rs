@@ -2,11 +2,11 @@
 
 use datafusion::logical_expr::LogicalPlan;
 
-use super::Dataset;
+use super::{Call, Dataset, Recipe};
 use crate::Loader;
 use crate::base::error::{Error, Result};
 use crate::base::notice::warn_once;
-use crate::plan::{self, Operation, Verb, step};
+use crate::plan::{self, Operation, Verb};
 
 fn is_an_unshuffled_mix(plan: &LogicalPlan) -> bool {
     match plan::view(plan) {
@@ -22,16 +22,16 @@ impl Dataset {
     /// An epoch has `rows` rows, or as many as all datasets together. Each one goes on where it stopped, into its own
     /// next epoch. Fails if a weight is negative, or none is above 0.
     pub fn mix<'a>(weighted: impl IntoIterator<Item = (&'a Self, f64)>, rows: Option<u64>) -> Result<Self> {
-        let own = weighted.into_iter().map(|(dataset, weight)| Ok((dataset.rows("mix")?.clone(), weight)));
-        let (plans, weights): (Vec<_>, Vec<_>) = own.collect::<Result<_>>()?;
+        let (datasets, weights): (Vec<_>, Vec<_>) = weighted.into_iter().unzip();
+        let plans = datasets.iter().map(|dataset| dataset.rows("mix").cloned()).collect::<Result<Vec<_>>>()?;
         let total: f64 = weights.iter().sum();
         if !(weights.iter().all(|&weight| weight >= 0.0) && total.is_normal()) {
             return Err(Error::invalid(format!(
                 "the weights of mix must be finite and 0 or more, and one above 0, not {weights:?}"
             )));
         }
-        let weights = weights.iter().map(|weight| weight / total).collect();
-        plan::concat::combine(Verb::Mix { weights, rows }, &plans).map(Self::new)
+        let verb = Verb::Mix { weights: weights.iter().map(|weight| weight / total).collect(), rows };
+        Ok(Self::new(plan::concat::combine(verb, &plans)?, Recipe::new(Call::Mix { weights, rows }, datasets)))
     }
 
     /// Every `count`th row of each epoch, from the row `index`. A loader of it must be given its rank.
@@ -42,18 +42,18 @@ impl Dataset {
         if count > 1 && is_an_unshuffled_mix(&self.plan) {
             warn_once("a shard takes every n-th row, so one of a mix may get a single dataset; shuffle the mix, shard its datasets, or use the loader's ranks".into());
         }
-        step(Verb::Shard { index, count }, vec![self.rows("shard")?.clone()], None).map(Self::new)
+        self.then("shard", Verb::Shard { index, count }, Call::Shard { index, count })
     }
 }
 
 impl Loader {
     /// The `step`, `rank`, `file` and `row` of every source row in an unbroken epoch, for all ranks. It reads no data.
     pub fn lineage(&self, epoch: u64) -> Result<Dataset> {
-        plan::scan(self.rows_used(epoch)?).map(Dataset::new)
+        Dataset::of_rows(self.rows_used(epoch)?)
     }
 
     /// The `file`, `row` and `reason` of each bad row that has been replaced so far.
     pub fn errors(&self) -> Result<Dataset> {
-        plan::scan(self.bad_rows()?).map(Dataset::new)
+        Dataset::of_rows(self.bad_rows()?)
     }
 }

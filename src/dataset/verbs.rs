@@ -1,9 +1,9 @@
 //! The verbs.
 
 use arrow::datatypes::Field;
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use super::{Dataset, IntoExpr};
+use super::{Call, Dataset, IntoExpr, Recipe};
 use crate::base::error::{Error, Result};
 use crate::ops::Function;
 use crate::plan::batch::{self, Batching};
@@ -24,7 +24,9 @@ impl Dataset {
 
     /// Like [`filter`](Self::filter). With [`OnError::Skip`], rows on which the condition fails are left out too.
     pub fn filter_on_error(&self, condition: impl IntoExpr, on_error: OnError) -> Result<Self> {
-        rules::filter(self.rows("filter")?, condition.into_expr(&self.schema())?, on_error.skips()?).map(Self::new)
+        let (rows, condition) = (self.rows("filter")?, condition.into_expr(&self.schema())?);
+        let plan = rules::filter(rows, condition.clone(), on_error.skips()?)?;
+        Ok(Self::new(plan, Recipe::new(Call::Filter { on_error }, [self]).expressions(vec![condition])))
     }
 
     /// Like [`filter`](Self::filter), for a function whose output is one boolean column.
@@ -39,7 +41,9 @@ impl Dataset {
 
     /// Like [`map`](Self::map), for several columns. Every expression sees the columns as they were before.
     pub fn map_all(&self, columns: impl IntoIterator<Item = (impl Into<String>, impl IntoExpr)>) -> Result<Self> {
-        columns::map(&self.plan, self.named_exprs(columns)?).map(Self::new)
+        let columns = self.named_exprs(columns)?;
+        let (names, exprs) = columns.iter().cloned().unzip();
+        Ok(Self::new(columns::map(&self.plan, columns)?, Recipe::new(Call::Map(names), [self]).expressions(exprs)))
     }
 
     pub(super) fn named_exprs(
@@ -52,33 +56,37 @@ impl Dataset {
 
     /// Adds or replaces the columns that `function` gives.
     pub fn map_with(&self, function: Function) -> Result<Self> {
-        columns::map_with(&self.plan, function).map(Self::new)
+        let call = Call::Code(format!("the function {function:?}"));
+        Ok(self.after(columns::map_with(&self.plan, function)?, call))
     }
 
     /// Keeps these columns, in this order.
     pub fn select(&self, names: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
-        columns::select(&self.plan, &strings(names)).map(Self::new)
+        let names = strings(names);
+        Ok(self.after(columns::select(&self.plan, &names)?, Call::Select(names)))
     }
 
     /// Removes these columns.
     pub fn drop(&self, names: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
-        columns::drop(&self.plan, &strings(names)).map(Self::new)
+        let names = strings(names);
+        Ok(self.after(columns::drop(&self.plan, &names)?, Call::Drop(names)))
     }
 
     /// Renames columns, from pairs of the old and the new name.
     pub fn rename(&self, pairs: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Result<Self> {
-        columns::rename(&self.plan, pairs.into_iter().map(|(old, new)| (old.into(), new.into())).collect())
-            .map(Self::new)
+        let pairs: Vec<_> = pairs.into_iter().map(|(old, new)| (old.into(), new.into())).collect();
+        Ok(self.after(columns::rename(&self.plan, pairs.clone())?, Call::Rename(pairs)))
     }
 
     /// Gives columns the types of `fields`. A value that does not fit fails when it is read.
     pub fn cast(&self, fields: impl IntoIterator<Item = Field>) -> Result<Self> {
-        cast::cast(&self.plan, fields.into_iter().collect()).map(Self::new)
+        let fields: Vec<_> = fields.into_iter().collect();
+        Ok(self.after(cast::cast(&self.plan, fields.clone())?, Call::Cast(fields)))
     }
 
     /// An exact permutation of all rows, new in each epoch. It takes no memory.
     pub fn shuffle(&self, seed: u64) -> Result<Self> {
-        self.then("shuffle", Verb::Shuffle { seed, window: None, after_first: false })
+        self.shuffled(seed, None)
     }
 
     /// Shuffles blocks, then rows within a window of this many stored bytes: for storage where seeks are dear.
@@ -86,22 +94,26 @@ impl Dataset {
         if window_bytes == 0 {
             return Err(Error::invalid("the window must be larger than 0 bytes"));
         }
-        self.then("shuffle", Verb::Shuffle { seed, window: Some(window_bytes), after_first: false })
+        self.shuffled(seed, Some(window_bytes))
+    }
+
+    fn shuffled(&self, seed: u64, window: Option<u64>) -> Result<Self> {
+        self.then("shuffle", Verb::Shuffle { seed, window, after_first: false }, Call::Shuffle { seed, window })
     }
 
     /// The first `count` rows of epoch 0, or batches after `batch`. After a shuffle, later epochs reorder them.
     pub fn limit(&self, count: u64) -> Result<Self> {
-        self.slice(0, count)
+        Ok(self.after(self.slice(0, count)?, Call::Limit(count)))
     }
 
     /// Exactly what [`limit`](Self::limit) leaves out.
     pub fn skip(&self, count: u64) -> Result<Self> {
-        self.slice(count, u64::MAX)
+        Ok(self.after(self.slice(count, u64::MAX)?, Call::Skip(count)))
     }
 
-    fn slice(&self, skip: u64, limit: u64) -> Result<Self> {
+    fn slice(&self, skip: u64, limit: u64) -> Result<LogicalPlan> {
         let Some(size) = self.batch_size() else {
-            return rules::pick(&self.plan, Verb::Slice { skip, limit }).map(Self::new);
+            return rules::pick(&self.plan, Verb::Slice { skip, limit });
         };
         if rules::batching(&self.plan).is_some_and(|batching| batching.by_tokens.is_some()) {
             return Err(Error::invalid(
@@ -109,17 +121,18 @@ impl Dataset {
             ));
         }
         let verb = Verb::Slice { skip: skip.saturating_mul(size as u64), limit: limit.saturating_mul(size as u64) };
-        rules::beneath_batch(&self.plan, &mut |rows| rules::pick(rows, verb.clone())).map(Self::new)
+        rules::beneath_batch(&self.plan, &mut |rows| rules::pick(rows, verb.clone()))
     }
 
     /// The rows at these positions of epoch 0. One that is out of range fails when the dataset is read.
     pub fn gather(&self, indices: impl IntoIterator<Item = u64>) -> Result<Self> {
-        rules::pick(self.rows("gather")?, Verb::Gather(indices.into_iter().collect())).map(Self::new)
+        let indices: Vec<_> = indices.into_iter().collect();
+        Ok(self.after(rules::pick(self.rows("gather")?, Verb::Gather(indices.clone().into()))?, Call::Gather(indices)))
     }
 
     /// `count` copies, one after another. In epoch `e`, copy `k` reads the input's epoch `e * count + k`.
     pub fn repeat(&self, count: u64) -> Result<Self> {
-        self.then("repeat", Verb::Repeat(count))
+        self.then("repeat", Verb::Repeat(count), Call::Repeat(count))
     }
 
     /// Joins the list columns in step and cuts them into rows of one length, dropping the last part-row.
@@ -127,7 +140,7 @@ impl Dataset {
     /// Adds `position_ids`, which restart at each document and row, and `labels`, which are -100 where a
     /// position restarts. Other columns are dropped. Computed lists are cached, as all lengths are needed.
     pub fn pack(&self, packing: impl Into<Packing>) -> Result<Self> {
-        pack::pack(self.rows("pack")?, packing.into(), None).map(Self::new)
+        self.packed(packing.into(), None)
     }
 
     /// Like [`pack`](Self::pack), where the column `counts` holds each row's number of tokens.
@@ -135,12 +148,18 @@ impl Dataset {
     /// Only that column is read in advance, and the lists are read or computed as they are needed. A row whose count
     /// is wrong fails when it is read, but one that counts 0 is never read.
     pub fn pack_counted(&self, packing: impl Into<Packing>, counts: &str) -> Result<Self> {
-        pack::pack(self.rows("pack")?, packing.into(), Some(counts)).map(Self::new)
+        self.packed(packing.into(), Some(counts))
+    }
+
+    fn packed(&self, packing: Packing, counts: Option<&str>) -> Result<Self> {
+        let plan = pack::pack(self.rows("pack")?, packing, counts)?;
+        Ok(self.after(plan, Call::Pack { packing, counts: counts.map(str::to_owned) }))
     }
 
     /// Groups rows into batches. Only verbs that change columns, `limit` and `skip` may follow.
     pub fn batch(&self, batching: impl Into<Batching>) -> Result<Self> {
-        batch::batch(self.rows("batch")?, batching.into()).map(Self::new)
+        let batching = batching.into();
+        Ok(self.after(batch::batch(self.rows("batch")?, batching.clone())?, Call::Batch(batching)))
     }
 
     /// Has a loader put each batch on a GPU: `"cuda"`, `"cuda:1"`, or a [`Placement`]. `"cpu"` changes nothing.
@@ -157,7 +176,8 @@ impl Dataset {
     /// # Ok::<(), arrowfeed::Error>(())
     /// ```
     pub fn to_device(&self, placement: impl Into<Placement>) -> Result<Self> {
-        device::upload(&self.plan, placement.into()).map(Self::new)
+        let placement = placement.into();
+        Ok(self.after(device::upload(&self.plan, placement.clone())?, Call::ToDevice(placement)))
     }
 
     /// Computes the rows once, on first use, and maps the result. After a shuffle, it acts as if written before it.
@@ -174,10 +194,11 @@ impl Dataset {
 
     /// Like [`cache`](Self::cache) or [`cache_as`](Self::cache_as). With [`OnError::Skip`], bad rows are left out.
     pub fn cache_on_error(&self, key: Option<&str>, on_error: OnError) -> Result<Self> {
-        rules::cache(self.rows("cache")?, key, on_error.skips()?).map(Self::new)
+        let plan = rules::cache(self.rows("cache")?, key, on_error.skips()?)?;
+        Ok(self.after(plan, Call::Cache { key: key.map(str::to_owned), on_error }))
     }
 
-    fn then(&self, name: &str, verb: Verb) -> Result<Self> {
-        step(verb, vec![self.rows(name)?.clone()], None).map(Self::new)
+    pub(super) fn then(&self, name: &str, verb: Verb, call: Call) -> Result<Self> {
+        Ok(self.after(step(verb, vec![self.rows(name)?.clone()], None)?, call))
     }
 }

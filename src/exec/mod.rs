@@ -3,6 +3,7 @@
 //! A plan is lowered to a tree of [`Node`]s for just the columns that are wanted. Rows are pulled from the
 //! top, each node turning positions into those of its input, so a map only ever sees delivered rows.
 
+mod applied;
 mod collate;
 mod explain;
 mod flatten;
@@ -25,6 +26,7 @@ mod skipping;
 mod stream;
 mod subsets;
 
+pub(crate) use applied::Applied;
 pub(crate) use explain::explain;
 pub(crate) use flatten::one_list;
 pub(crate) use identity::{Identity, identity};

@@ -94,6 +94,16 @@ pub(crate) trait Node: Send + Sync {
 pub(crate) struct Staged(Vec<(usize, Vec<Arc<dyn Reader>>)>);
 
 impl Staged {
+    /// Has the one leaf under `node` read its columns from `readers`.
+    pub(super) fn instead(node: &dyn Node, mut readers: Vec<Arc<dyn Reader>>) -> Result<Self> {
+        let mut staged = Self::default();
+        node.trace(&[], &mut |leaf, _| {
+            staged.0.push((std::ptr::from_ref(leaf) as usize, std::mem::take(&mut readers)));
+            Ok(())
+        })?;
+        Ok(staged)
+    }
+
     pub(super) fn readers_of(&self, leaf: &Leaf) -> Option<&[Arc<dyn Reader>]> {
         self.0
             .iter()

@@ -3,6 +3,7 @@
 pub(crate) mod arrays;
 mod catalog;
 mod copies;
+pub(crate) mod embedded;
 mod encoded;
 mod files;
 mod gather;
@@ -27,6 +28,7 @@ pub(crate) mod stored;
 mod subset;
 mod text;
 mod tokens;
+pub(crate) mod wire;
 pub(crate) mod write;
 
 pub(crate) use memory::MemorySource;

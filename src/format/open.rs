@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::files::Files;
 use super::listing::{Listed, list};
 use super::{OpenOptions, Source, ipc, media, numpy, parquet, parsed, partitions, plain, records, text, tokens};
@@ -14,7 +16,8 @@ use crate::base::{notice, size};
 use crate::storage::{Storage, shown};
 
 /// A kind of file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Format {
     /// Arrow IPC, in the file or the stream layout.

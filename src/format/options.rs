@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use arrow::datatypes::{DataType, Field};
+use serde::{Deserialize, Serialize};
 
 use super::Format::{self, Lmdb, Mds, MindRecord, RecordIo, TfRecord, WebDataset};
 use crate::base::error::{Error, Result};
@@ -17,11 +18,13 @@ use crate::storage::StorageOptions;
 /// let sales = Dataset::open_with(["sales.csv"], &options)?;
 /// # Ok::<(), arrowfeed::Error>(())
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct OpenOptions {
     pub(super) format: Option<Format>,
     pub(super) encoding: Option<String>,
     pub(super) separator: Option<char>,
+    #[serde(deserialize_with = "stated", skip_serializing_if = "Option::is_none")]
     pub(super) quote: Option<Option<char>>,
     pub(super) header: Option<bool>,
     pub(super) names: Option<Vec<String>>,
@@ -29,15 +32,22 @@ pub struct OpenOptions {
     pub(super) decimal: Option<char>,
     pub(super) day_first: Option<bool>,
     pub(super) null_values: Option<Vec<String>>,
+    #[serde(with = "super::embedded::fields", skip_serializing_if = "Vec::is_empty")]
     pub(super) types: Vec<Field>,
     pub(super) field: Option<String>,
     pub(super) dtype: Option<String>,
     pub(super) row_length: Option<u64>,
-    pub(super) images: Option<PathBuf>,
+    pub(crate) images: Option<PathBuf>,
     pub(super) per_file: Option<bool>,
     pub(super) arrays: Option<Vec<String>>,
     pub(super) mmap: Option<bool>,
-    pub(super) storage: StorageOptions,
+    #[serde(skip)]
+    pub(crate) storage: StorageOptions,
+}
+
+/// Tells a stated null from an option that was left out.
+fn stated<'a, D: serde::Deserializer<'a>>(input: D) -> Result<Option<Option<char>>, D::Error> {
+    Option::deserialize(input).map(Some)
 }
 
 impl OpenOptions {

@@ -54,6 +54,10 @@ fn not_uploaded() -> Error {
 }
 
 impl Batch {
+    pub(crate) fn on_host(arrow: RecordBatch) -> Self {
+        Self { arrow, placed: None }
+    }
+
     /// The batch as Arrow arrays. After `to_device`, it has only the columns that stay on the host, such as strings.
     pub fn arrow(&self) -> &RecordBatch {
         &self.arrow

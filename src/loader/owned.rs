@@ -15,7 +15,8 @@ pub fn owned_batch_at(loader: &Loader, step: u64, epoch: u64) -> Result<Columns>
     loader.one(step, epoch, into_columns)
 }
 
-fn into_columns(Batch { arrow, placed }: Batch) -> Result<Columns> {
+/// The columns of a batch, each in a buffer of its own.
+pub fn into_columns(Batch { arrow, placed }: Batch) -> Result<Columns> {
     if let Some(columns) = placed {
         return Ok(columns);
     }

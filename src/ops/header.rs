@@ -5,11 +5,13 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, StructArray, new_empty_array};
 use arrow::datatypes::{DataType, Field, Fields};
 use datafusion::common::ScalarValue;
+use datafusion::logical_expr::Expr;
 
 use super::Kernel;
 use super::files::{Encoded, check_type};
 use crate::base::error::{Error, Result, catching};
 use crate::cache::{Fingerprint, Fingerprinter};
+use crate::ops::spelling::Spelling;
 
 pub(super) struct Header {
     pub(super) name: &'static str,
@@ -31,6 +33,10 @@ impl Header {
 impl Kernel for Header {
     fn name(&self) -> &str {
         self.name
+    }
+
+    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
+        Some(Spelling::new(self.name, arguments).with("exif", self.variant))
     }
 
     fn fingerprint(&self) -> Fingerprint {

@@ -10,6 +10,7 @@ use datafusion::logical_expr::Expr;
 use super::{Kernel, call};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
+use crate::ops::spelling::Spelling;
 
 pub(crate) fn applies(data_type: &DataType) -> bool {
     use DataType::*;
@@ -28,6 +29,10 @@ struct Length;
 impl Kernel for Length {
     fn name(&self) -> &str {
         "length"
+    }
+
+    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
+        Some(Spelling::new(self.name(), arguments))
     }
 
     fn fingerprint(&self) -> Fingerprint {

@@ -11,6 +11,7 @@ pub mod image;
 pub(crate) mod length;
 pub(crate) mod picture;
 pub mod random;
+pub(crate) mod spelling;
 pub(crate) mod tensor;
 pub mod text;
 mod udf;

@@ -22,6 +22,7 @@ use super::draws::{Draws, key};
 use super::{Kernel, call};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
+use crate::ops::spelling::Spelling;
 
 /// A `float64` from `low` up to `high`.
 pub fn uniform(low: Expr, high: Expr) -> Expr {
@@ -66,6 +67,10 @@ impl Kernel for Distribution {
             Self::Normal => "random_normal",
             Self::Coin => "random_coin",
         }
+    }
+
+    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
+        Some(Spelling::keyed(self.name(), arguments))
     }
 
     fn fingerprint(&self) -> Fingerprint {
@@ -118,6 +123,10 @@ fn item_type(lists: &DataType) -> Result<&DataType> {
 impl Kernel for Choice {
     fn name(&self) -> &str {
         "random_choice"
+    }
+
+    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
+        Some(Spelling::keyed(self.name(), arguments))
     }
 
     fn fingerprint(&self) -> Fingerprint {

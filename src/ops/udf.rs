@@ -13,6 +13,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
+use super::spelling::Spelling;
 use crate::base::error::{Error, Result, catching};
 use crate::cache::Fingerprint;
 
@@ -27,6 +28,11 @@ pub(crate) trait Kernel: Send + Sync + 'static {
     fn output_type(&self, arguments: &[DataType]) -> Result<DataType>;
 
     fn run(&self, arguments: &[ArrayRef], rows: usize) -> Result<ArrayRef>;
+
+    /// How a saved plan holds it, if one can.
+    fn spelling(&self, _arguments: &[Expr]) -> Option<Spelling> {
+        None
+    }
 
     /// Whether it may run for a few rows just to print a dataset. The user's own code may not.
     fn is_light(&self) -> bool {
@@ -47,6 +53,10 @@ pub(crate) trait FieldKernel: Any + Send + Sync {
     fn output_field(&self, arguments: &[FieldRef]) -> Result<Field>;
 
     fn run_on(&self, fields: &[FieldRef], arguments: &[ArrayRef], output: &Field, rows: usize) -> Result<ArrayRef>;
+
+    fn spelling(&self, _arguments: &[Expr]) -> Option<Spelling> {
+        None
+    }
 
     fn is_light(&self) -> bool {
         true
@@ -83,6 +93,10 @@ impl<K: Kernel> FieldKernel for K {
 
     fn run_on(&self, _: &[FieldRef], arguments: &[ArrayRef], _: &Field, rows: usize) -> Result<ArrayRef> {
         self.run(arguments, rows)
+    }
+
+    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
+        Kernel::spelling(self, arguments)
     }
 
     fn is_light(&self) -> bool {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Float64Array};
 use arrow::datatypes::{DataType, Float64Type, Schema};
 use datafusion::logical_expr::LogicalPlan;
+use serde::{Deserialize, Serialize};
 
 use super::expr::index_of;
 use super::flatten::{list_of, marked};
@@ -21,7 +22,8 @@ pub(super) const ATTENTION_MASK: &str = "attention_mask";
 pub(crate) const PADDED: &str = "arrowfeed.padded";
 
 /// The end of a list at which padding goes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Side {
     /// Before the items, as generation needs.
     Left,
@@ -31,10 +33,12 @@ pub enum Side {
 }
 
 /// The options of [`Dataset::batch`](crate::Dataset::batch). A plain size converts to it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Batching {
     pub(crate) size: usize,
     pub(crate) drop_last: bool,
+    #[serde(with = "crate::format::embedded::named_floats")]
     pub(crate) pad: Vec<(String, f64)>,
     pub(crate) pad_to: Option<usize>,
     pub(crate) pad_multiple: usize,

@@ -66,7 +66,7 @@ pub(crate) fn parse(sql: &str, schema: &SchemaRef) -> Result<Expr> {
         parser.expect_token(&Token::EOF)
     });
     whole.map_err(|error| Error::invalid(format!("{sql:?} is not one SQL expression: {error}")))?;
-    let (mut state, (sql, functions)) = (Cow::Borrowed(session()), operators::resolve(sql)?);
+    let (mut state, (sql, functions)) = (Cow::Borrowed(session()), operators::resolve(sql, &mut Default::default())?);
     for function in functions {
         state.to_mut().register_udf(function)?;
     }

@@ -18,6 +18,7 @@ pub(crate) mod pack;
 pub(crate) mod padding;
 pub(crate) mod randomness;
 pub(crate) mod rules;
+pub(crate) mod saved;
 mod step;
 mod step_sql;
 pub(crate) mod subsets;

@@ -3,7 +3,7 @@
 //! An operator's options choose its kernel and its result type, so they must be known before planning. Each call is
 //! therefore rewritten to a function of its own, which takes only the columns.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -17,6 +17,9 @@ use super::{image_sql, step_sql};
 use crate::base::error::{Error, Result};
 use crate::ops::text::{self, Chat, Encode, Form, MaskTokens, Tokenize, Tokenizer};
 use crate::ops::{audio, kernel_of, random, renamed, video};
+
+/// By the names that SQL calls them. One that is not there yet is loaded.
+pub(crate) type Tokenizers = BTreeMap<String, Tokenizer>;
 
 pub(super) struct Operator {
     pub(super) name: &'static str,
@@ -110,6 +113,7 @@ pub(super) struct Options {
     operator: String,
     /// Each argument as it was written.
     values: HashMap<&'static str, Vec<Token>>,
+    tokenizer: Option<Tokenizer>,
 }
 
 pub(super) fn is_space(token: &Token) -> bool {
@@ -137,7 +141,13 @@ impl Options {
                 return Err(usage());
             }
         }
-        Ok(Self { operator: operator.to_owned(), values })
+        Ok(Self { operator: operator.to_owned(), values, tokenizer: None })
+    }
+
+    fn with_tokenizer(self, known: &mut Tokenizers) -> Result<Self> {
+        let Some(name) = self.get::<String>("tokenizer")? else { return Ok(self) };
+        let tokenizer = known.get(&name).cloned().map_or_else(|| Tokenizer::load(&name), Ok)?;
+        Ok(Self { tokenizer: Some(known.entry(name).or_insert(tokenizer).clone()), ..self })
     }
 
     pub(super) fn written(&self, name: &str) -> Option<&[Token]> {
@@ -168,7 +178,7 @@ impl Options {
     }
 
     fn tokenizer(&self) -> Result<Tokenizer> {
-        Tokenizer::load(self.required::<String>("tokenizer")?)
+        self.tokenizer.clone().ok_or_else(|| self.missing("tokenizer"))
     }
 
     /// Stands for an argument that is evaluated for each row: a column whose name is its SQL text.
@@ -202,7 +212,7 @@ fn enclosed(tokens: &[Token], opening: &Token, closing: &Token) -> Option<(Vec<V
 /// `sql` with its calls of operators rewritten, and the functions that it now calls.
 ///
 /// This works on tokens, as a visitor of the syntax tree takes many minutes to compile.
-pub(crate) fn resolve(sql: &str) -> Result<(String, Vec<Arc<ScalarUDF>>)> {
+pub(crate) fn resolve(sql: &str, tokenizers: &mut Tokenizers) -> Result<(String, Vec<Arc<ScalarUDF>>)> {
     // What does not tokenise is left for the parser to report.
     let mut tokens = Lexer::new(&GenericDialect {}, sql).with_unescape(false).tokenize().unwrap_or_default();
     let (mut functions, mut built) = (Vec::new(), HashMap::new());
@@ -212,7 +222,9 @@ pub(crate) fn resolve(sql: &str) -> Result<(String, Vec<Arc<ScalarUDF>>)> {
         let Some((written, len)) = enclosed(&tokens[at + 1..], &Token::LParen, &Token::RParen) else { continue };
         let name = value.to_ascii_lowercase();
         let call = match OPERATORS.iter().chain(&image_sql::OPERATORS).find(|known| known.name == name) {
-            Some(operator) => Some((operator.build)(&Options::new(&name, operator.parameters, written)?)),
+            Some(operator) => {
+                Some((operator.build)(&Options::new(&name, operator.parameters, written)?.with_tokenizer(tokenizers)?))
+            }
             None => step_sql::step(&name, written, &|text| built.get(text).cloned()),
         };
         let Some(call) = call.transpose()? else { continue };

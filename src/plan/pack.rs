@@ -6,6 +6,7 @@ use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::prelude::ident;
+use serde::{Deserialize, Serialize};
 
 use super::batch::ATTENTION_MASK;
 use super::expr::index_of;
@@ -23,7 +24,8 @@ pub(crate) const LABELS: &str = "labels";
 pub(crate) const IGNORED: i64 = -100;
 
 /// The options of [`Dataset::pack`](crate::Dataset::pack). A plain length converts to it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Packing {
     pub(crate) length: usize,
     pub(crate) shift: bool,
@@ -32,7 +34,8 @@ pub struct Packing {
 }
 
 /// What [`Packing::fit`] does with a document that is longer than a row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Overflow {
     /// It is an error.

@@ -69,10 +69,14 @@ pub(crate) fn refuse(verb: &str, expr: &Expr, plan: &LogicalPlan) -> Result<()> 
     }
 }
 
+pub(crate) fn first_random(plan: &LogicalPlan) -> Option<String> {
+    plan.schema().fields().iter().map(|field| field.name()).find(|name| is_random(plan, name)).cloned()
+}
+
 /// Fails if any column of `plan` is random.
 pub(crate) fn refuse_any(verb: &str, plan: &LogicalPlan) -> Result<()> {
     if places_taken(plan) == 0 {
         return Ok(());
     }
-    plan.schema().fields().iter().try_for_each(|field| refuse(verb, &datafusion::prelude::ident(field.name()), plan))
+    first_random(plan).map_or(Ok(()), |name| refuse(verb, &datafusion::prelude::ident(name), plan))
 }

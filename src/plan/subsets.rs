@@ -42,10 +42,10 @@ pub(crate) fn split(
 /// The options of [`Dataset::sample`](crate::Dataset::sample). A plain number of rows converts to it.
 #[derive(Clone, Debug)]
 pub struct Sampling {
-    count: u64,
-    weights: Option<Expr>,
-    replace: bool,
-    seed: u64,
+    pub(crate) count: u64,
+    pub(crate) weights: Option<Expr>,
+    pub(crate) replace: bool,
+    pub(crate) seed: u64,
 }
 
 impl Sampling {

@@ -18,6 +18,7 @@ for batch in corpus.loader(framework="torch"):
 import atexit as _atexit
 
 from . import _native, audio, cuda, image, random, text, video, volume
+from ._compiled import Compiled, compile, load_compiled
 from ._dataset import Dataset
 from ._errors import (
     ArgumentTypeError,
@@ -38,7 +39,9 @@ from ._expr import Expr, coalesce, col, concat_str, len, lit, struct, when
 from ._loader import Loader
 from ._mixing import mix
 from ._opening import open
+from ._plans import load_plan
 from ._ragged import Ragged
+from ._ray_data import from_ray
 from ._sources import concat, from_arrow, from_dict, from_iter, sql
 
 __version__: str = _native.__version__
@@ -47,6 +50,7 @@ __all__ = [
     "ArgumentTypeError",
     "CancelledError",
     "ColumnError",
+    "Compiled",
     "DataError",
     "Dataset",
     "DeviceError",
@@ -64,15 +68,19 @@ __all__ = [
     "audio",
     "coalesce",
     "col",
+    "compile",
     "concat",
     "concat_str",
     "cuda",
     "from_arrow",
     "from_dict",
     "from_iter",
+    "from_ray",
     "image",
     "len",
     "lit",
+    "load_compiled",
+    "load_plan",
     "mix",
     "open",
     "random",

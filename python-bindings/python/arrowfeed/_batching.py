@@ -93,8 +93,8 @@ class BatchingVerbs(Base):
         """
         size = _arguments.integer("the batch size", size, least=1)
         drop_last, flatten = _arguments.flag("drop_last", drop_last), _arguments.flag("flatten", flatten)
-        padding = _padding(pad, pad_to, pad_multiple, pad_side, masks, lengths)
-        native = self._native.batch(size, drop_last, *padding.native(), flatten)
+        padding = checked_padding(pad, pad_to, pad_multiple, pad_side, masks, lengths)
+        native = self._native.batch(size, drop_last, padding.native(), flatten)
         return self._then(native, "batch", size, drop_last=drop_last, flatten=flatten, **padding._asdict())
 
     def batch_by_tokens(
@@ -129,10 +129,10 @@ class BatchingVerbs(Base):
         column, flatten = _arguments.string("column", column), _arguments.flag("flatten", flatten)
         budget = _arguments.integer("budget", budget, least=1, most=_LONGEST)
         size = budget if max_size is None else _arguments.integer("max_size", max_size, least=1)
-        padding = _padding(
+        padding = checked_padding(
             {column: 0} if pad is None and not flatten else pad, None, pad_multiple, pad_side, masks, lengths
         )
-        native = self._native.batch(size, False, *padding.native(), flatten, (column, budget))
+        native = self._native.batch(size, False, padding.native(), flatten, (column, budget))
         options = {name: value for name, value in padding._asdict().items() if name != "pad_to"}
         return self._then(native, "batch_by_tokens", column, budget, max_size=size, flatten=flatten, **options)
 
@@ -168,9 +168,10 @@ class _Padding(NamedTuple):
         return list(self.pad.items()), self.pad_to, self.pad_multiple, self.pad_side == "left", masks, lengths
 
 
-def _padding(
+def checked_padding(
     pad: object, pad_to: object, pad_multiple: object, pad_side: object, masks: object, lengths: object
 ) -> _Padding:
+    """Fails on the first option that is wrong."""
     values = _arguments.by_name("pad", {} if pad is None else pad)
     return _Padding(
         {name: _pad_value(name, value) for name, value in values.items()},

@@ -101,22 +101,8 @@ class MappingVerbs(Base):
             return self._apply("map", function, **keywords)
         if not keywords:
             raise InvalidError("map() needs a function, or columns such as map(y='x + 1')")
-        for name, value in keywords.items():
-            if callable(value):
-                raise InvalidError(
-                    f"{name}= takes an expression; for a function, use map(lambda row: {{{name!r}: ...}})"
-                )
-            if _is_many(value):
-                raise InvalidError(
-                    f"{name}= takes an expression, not a value for each row: give such a column to from_dict(). "
-                    f"To put this whole {type(value).__name__} in every row, write {name}=af.lit(...)"
-                )
-        columns = {name: value if isinstance(value, str) else as_expr(value) for name, value in keywords.items()}
-        # A random expression that several columns share is built once, which makes it one draw.
-        done: dict[object, _native.Expr] = {}
-        native = self._native.map(
-            [(name, value if isinstance(value, str) else value._build(done=done)) for name, value in columns.items()]
-        )
+        columns = checked_columns(keywords)
+        native = self._native.map(built_columns(columns))
         return self._then(native, "map", **columns)
 
     def flat_map(
@@ -180,6 +166,25 @@ class MappingVerbs(Base):
         names = list(dict.fromkeys(_arguments.names("inputs", schema.names if inputs is None else inputs)))
         _arguments.require_columns(names, schema)
         return names
+
+
+def checked_columns(columns: Mapping[str, Any]) -> dict[str, Expr | str]:
+    """Each column as an expression or a SQL string."""
+    for name, value in columns.items():
+        if callable(value):
+            raise InvalidError(f"{name}= takes an expression; for a function, use map(lambda row: {{{name!r}: ...}})")
+        if _is_many(value):
+            raise InvalidError(
+                f"{name}= takes an expression, not a value for each row: give such a column to from_dict(). "
+                f"To put this whole {type(value).__name__} in every row, write {name}=af.lit(...)"
+            )
+    return {name: value if isinstance(value, str) else as_expr(value) for name, value in columns.items()}
+
+
+def built_columns(columns: Mapping[str, Expr | str]) -> list[tuple[str, _native.Expr | str]]:
+    """A random expression that several columns share is built once, which makes it one draw."""
+    done: dict[object, _native.Expr] = {}
+    return [(name, value if isinstance(value, str) else value._build(done=done)) for name, value in columns.items()]
 
 
 def _is_many(value: object) -> bool:

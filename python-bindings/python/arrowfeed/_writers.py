@@ -130,6 +130,14 @@ class Writers(Base):
         """
         self._write(path, "webdataset", _codec(compression, _TEXT_CODECS), max_file_size, on_error, storage_options)
 
+    def save_plan(self, path: PathLike) -> None:
+        """Saves the sources, verbs, operators and tokenizers as one JSON file, for `load_plan` in Python or Rust.
+
+        Files are saved by their absolute paths, and rows in memory as they are. `storage_options` are left out. The
+        file holds no code, so a dataset with a Python function is refused: pickle that instead.
+        """
+        self._native.save_plan(_arguments.path("path", path))
+
     def preview(self, path: PathLike, *, rows: int = 16, column: str | None = None, size: int = 256) -> None:
         """Writes a contact sheet of the first images of epoch 0, with their boxes and masks and not normalised.
 

@@ -31,7 +31,11 @@ use crate::ops::kernel_of;
 use crate::plan::{Query, Verb, expr, operators, step};
 
 /// The plan of a query over named datasets. Nothing is read.
-pub(crate) fn from_sql(sql: &str, tables: Vec<(String, LogicalPlan)>) -> Result<LogicalPlan> {
+pub(crate) fn from_sql(
+    sql: &str,
+    tables: Vec<(String, LogicalPlan)>,
+    tokenizers: &mut operators::Tokenizers,
+) -> Result<LogicalPlan> {
     let (context, mut identity) = (SessionContext::new_with_config(expr::config()), Fingerprinter::new("SQL"));
     for (name, plan) in &tables {
         context.register_table(TableReference::bare(name.as_str()), Arc::new(DatasetTable::new(plan.clone())))?;
@@ -39,7 +43,7 @@ pub(crate) fn from_sql(sql: &str, tables: Vec<(String, LogicalPlan)>) -> Result<
     }
     let mut state = context.state();
     state.register_udf(expr::builtin("length")?)?;
-    let (resolved, functions) = operators::resolve(sql)?;
+    let (resolved, functions) = operators::resolve(sql, tokenizers)?;
     for function in functions {
         if kernel_of(&function).is_some_and(|kernel| kernel.as_key().is_some()) {
             return Err(Error::invalid(

@@ -11,6 +11,7 @@ use datafusion::functions::core::expr_fn::coalesce;
 use datafusion::logical_expr::utils::find_aggregate_exprs;
 use datafusion::logical_expr::{Expr, ExprSchemable, JoinType, LogicalPlan, LogicalPlanBuilder as Builder, SortExpr};
 use datafusion::prelude::ident;
+use serde::{Deserialize, Serialize};
 
 use super::{DatasetTable, as_step, is_repeatable};
 use crate::base::error::{Error, Result};
@@ -21,7 +22,8 @@ use crate::plan::traps::with_positive_nan;
 use crate::plan::{add_expr, randomness, schema_of};
 
 /// Which rows a join keeps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Join {
     /// Each pair of rows that match.

@@ -15,6 +15,7 @@ use crate::base::workers::share;
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::ops::chain::{Arguments, DECODE, FROM_ARRAY, Made, Setting, TensorColumn, check_numbers, is_start};
 use crate::ops::files::{self, Encoded};
+use crate::ops::spelling::Spelling;
 use crate::ops::{FieldKernel, call, call_of};
 
 #[derive(Clone, Default)]
@@ -101,6 +102,10 @@ fn finish(clip: Clip, shape: &Shape) -> Result<Made> {
 impl FieldKernel for Chain {
     fn name(&self) -> &str {
         &self.name
+    }
+
+    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
+        Spelling::new("audio", &arguments[..1]).with_chain(&self.steps, arguments)
     }
 
     fn fingerprint(&self) -> Fingerprint {

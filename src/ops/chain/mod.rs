@@ -10,6 +10,7 @@ mod written;
 pub(crate) use call::{Arguments, Call, check_numbers};
 pub(crate) use column::{Made, TensorColumn, joined};
 pub(crate) use parameters::{Numbers, Parameter};
+pub(crate) use setting::Part;
 pub use setting::Setting;
 pub(crate) use step::{Medium, Spec, Step};
 pub(crate) use written::{Written, option_methods, step_methods};

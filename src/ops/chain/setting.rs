@@ -9,10 +9,16 @@ use datafusion::logical_expr::Expr;
 pub struct Setting(pub(super) Vec<Part>);
 
 #[derive(Clone, Debug)]
-pub(super) enum Part {
+pub(crate) enum Part {
     Number(f64),
     Expr(Box<Expr>),
     Word(String),
+}
+
+impl Setting {
+    pub(crate) fn parts(&self) -> &[Part] {
+        &self.0
+    }
 }
 
 macro_rules! numbers {

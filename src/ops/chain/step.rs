@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayData, ArrayRef};
 use arrow::datatypes::{Field, FieldRef};
-use datafusion::logical_expr::Expr;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{Expr, lit};
 
 use super::call::Call;
 use super::parameters::{Fallback, Numbers, PROBABILITY, Parameter, Takes};
@@ -12,6 +13,7 @@ use super::setting::{Part, Setting};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::ops::draws;
+use crate::ops::spelling::Settings;
 
 /// What the steps of one family work on.
 pub(crate) trait Medium: Sized + 'static {
@@ -195,6 +197,26 @@ impl<M: Medium> Step<M> {
     /// The places of its numbers and its key.
     pub(crate) fn places(&self) -> impl Iterator<Item = usize> {
         self.arguments().map(|(_, place)| place).chain(self.key)
+    }
+
+    /// Its name and the settings that were stated. `arguments` are those of the function.
+    pub(crate) fn spelling(&self, arguments: &[Expr]) -> Option<(String, Settings)> {
+        let number = |number: &Number| match *number {
+            Number::Constant(value) => Setting::from(value),
+            Number::Argument(place) => arguments[place].clone().into(),
+        };
+        let setting = |bound: &Bound| {
+            let setting = match &bound.other {
+                Other::Text(text) => text.as_str().into(),
+                Other::Column(place) => arguments[*place].clone().into(),
+                Other::Held(_, array, _) => lit(ScalarValue::try_from_array(array, 0).ok()?).into(),
+                Other::None if bound.word.is_empty() => bound.numbers.iter().map(number).collect(),
+                Other::None => bound.word.into(),
+            };
+            Some((bound.parameter.name.to_owned(), setting))
+        };
+        let stated = self.bound.iter().filter(|bound| bound.is_stated);
+        Some((self.spec.name.to_owned(), stated.map(setting).collect::<Option<_>>()?))
     }
 
     pub(crate) fn identity(&self) -> impl std::fmt::Debug {

@@ -4,8 +4,7 @@ use datafusion::logical_expr::Expr;
 
 use super::Setting;
 use crate::base::error::{Error, Result};
-
-type Settings = Vec<(String, Setting)>;
+use crate::ops::spelling::Settings;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Written {

@@ -4,7 +4,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::prelude::ident;
 
 use super::chain::Chain;
-use super::input::{MOST_PIXELS, Start};
+use super::input::{MODES, MOST_PIXELS, Start};
 use super::output::{IMAGE, MASKS};
 use super::targets::BoxFormat;
 use crate::base::error::{Error, Result};
@@ -92,15 +92,11 @@ impl Image {
 
     /// The chain as an expression. Fails if a parameter is wrong.
     pub fn build(self) -> Result<Expr> {
-        let decodes = match self.mode.as_deref().map(str::to_ascii_uppercase).as_deref() {
-            None => None,
-            Some("L") => Some(1),
-            Some("RGB") => Some(3),
-            Some("RGBA") => Some(4),
-            Some(other) => {
-                return Err(Error::invalid(format!("mode must be \"RGB\", \"L\" or \"RGBA\", not {other:?}")));
-            }
+        let channels = |mode: &String| {
+            let known = MODES.iter().find(|(known, _)| known.eq_ignore_ascii_case(mode)).map(|(_, channels)| *channels);
+            known.ok_or_else(|| Error::invalid(format!("mode must be \"RGB\", \"L\" or \"RGBA\", not {mode:?}")))
         };
+        let decodes = self.mode.as_ref().map(channels).transpose()?;
         self.check()?;
         let mut arguments = vec![self.column];
         let mut add = |argument| {

@@ -15,6 +15,7 @@ use crate::base::error::{Error, Result};
 use crate::base::workers::share;
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::ops::chain::{Arguments, Setting, check_numbers};
+use crate::ops::spelling::Spelling;
 use crate::ops::{FieldKernel, tensor};
 
 #[derive(Clone)]
@@ -86,6 +87,10 @@ impl Chain {
 impl FieldKernel for Chain {
     fn name(&self) -> &str {
         &self.name
+    }
+
+    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
+        self.start.spelling(arguments).with_chain(&self.steps, arguments)
     }
 
     fn fingerprint(&self) -> Fingerprint {

@@ -2,13 +2,16 @@
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Field, FieldRef, UInt8Type};
+use datafusion::logical_expr::Expr;
 
 use super::codec;
 use super::raster::Raster;
 use super::sample::{Sample, Shape, check_pixels};
 use super::targets::{BoxFormat, Boxes, Masks};
 use crate::base::error::{Error, Result};
+use crate::ops::chain::{DECODE, FROM_ARRAY, Setting};
 use crate::ops::files::{self, Encoded};
+use crate::ops::spelling::Spelling;
 use crate::ops::tensor::{Stated, Tensors, item_of, unlisted};
 
 /// Where Pillow, too, takes an image for an attack.
@@ -29,7 +32,22 @@ pub(super) struct Start {
     pub(super) masks: Option<usize>,
 }
 
+pub(super) const MODES: [(&str, usize); 3] = [("L", 1), ("RGB", 3), ("RGBA", 4)];
+
 impl Start {
+    pub(super) fn spelling(&self, arguments: &[Expr]) -> Spelling {
+        let mode = MODES.iter().find(|(_, channels)| Some(*channels) == self.decodes).map(|(mode, _)| *mode);
+        Spelling::new("image", &arguments[..1])
+            .with("start", if self.decodes.is_some() { DECODE } else { FROM_ARRAY })
+            .with_any("mode", mode)
+            .with("exif", self.exif)
+            .with("max_pixels", self.most_pixels)
+            .with("box_format", self.box_format.name().as_str())
+            .with_any("boxes", self.boxes.map(|place| arguments[place].clone()))
+            .with("per_box", self.per_box.iter().map(|(name, _)| name.as_str()).collect::<Setting>())
+            .with_any("masks", self.masks.map(|place| arguments[place].clone()))
+    }
+
     pub(super) fn plan(&self, fields: &[FieldRef]) -> Result<Shape> {
         self.boxes.map(|place| Boxes::check_type(&fields[place], self.box_format)).transpose()?;
         if let Some((name, place)) =

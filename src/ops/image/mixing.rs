@@ -16,6 +16,7 @@ use crate::base::buffers::Pooled;
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::ops::draws::{Draws, key};
+use crate::ops::spelling::Spelling;
 use crate::ops::tensor::{self, Stated};
 use crate::ops::{FieldKernel, call, call_of};
 
@@ -150,6 +151,10 @@ impl FieldKernel for OneHot {
         "one_hot"
     }
 
+    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
+        Some(Spelling::new(self.name(), arguments).with("num_classes", self.classes).with("smoothing", self.smoothing))
+    }
+
     fn fingerprint(&self) -> Fingerprint {
         Fingerprinter::new(self.name()).debug(self).finish()
     }
@@ -235,6 +240,12 @@ impl FieldKernel for Mixer {
             (None, _) => "cutmix",
             _ => "mixup_or_cutmix",
         }
+    }
+
+    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
+        let spelling = Spelling::keyed("mix_images", arguments).with("p", self.probability);
+        let spelling = spelling.with("num_classes", self.labels.classes).with("smoothing", self.labels.smoothing);
+        Some(spelling.with_any("mixup_alpha", self.blend).with_any("cutmix_alpha", self.cut))
     }
 
     fn fingerprint(&self) -> Fingerprint {

@@ -41,7 +41,7 @@ impl FromStr for BoxFormat {
 }
 
 impl BoxFormat {
-    fn name(self) -> String {
+    pub(super) fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }
 

@@ -14,6 +14,8 @@ use unicode_normalization::char::is_combining_mark;
 use super::columns::{check_text, texts};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
+use crate::ops::chain::Setting;
+use crate::ops::spelling::Spelling;
 use crate::ops::{Kernel, call};
 
 /// Articles, pronouns, auxiliaries and the commonest connectives. Negations stay, as they change the meaning.
@@ -99,6 +101,17 @@ impl Kernel for Clean {
             Self::Normalize(_) => "normalize",
             Self::Remove(_) => "remove_stop_words",
         }
+    }
+
+    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
+        let spelling = Spelling::new(self.name(), arguments);
+        Some(match self {
+            Self::Normalize(form) => spelling.with("form", format!("{form:?}").to_uppercase().as_str()),
+            Self::Remove(words) => spelling.with(
+                "words",
+                words.iter().map(String::as_str).collect::<BTreeSet<_>>().into_iter().collect::<Setting>(),
+            ),
+        })
     }
 
     fn fingerprint(&self) -> Fingerprint {

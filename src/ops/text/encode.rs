@@ -15,6 +15,7 @@ use super::tokenizer::failed;
 use crate::base::error::{Error, Result, catching};
 use crate::base::interrupt::check_cancelled;
 use crate::cache::{Fingerprint, Fingerprinter};
+use crate::ops::spelling::Spelling;
 use crate::ops::{Kernel, call};
 
 /// Which text of a pair is cut to reach `max_length`.
@@ -30,16 +31,22 @@ pub enum Truncation {
     OnlySecond,
 }
 
+impl Truncation {
+    fn name(self) -> &'static str {
+        match self {
+            Self::LongestFirst => "longest_first",
+            Self::OnlyFirst => "only_first",
+            Self::OnlySecond => "only_second",
+        }
+    }
+}
+
 impl FromStr for Truncation {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "longest_first" => Ok(Self::LongestFirst),
-            "only_first" => Ok(Self::OnlyFirst),
-            "only_second" => Ok(Self::OnlySecond),
-            _ => Err(Error::invalid(format!("{name:?} is not one of longest_first, only_first and only_second"))),
-        }
+        let known = [Self::LongestFirst, Self::OnlyFirst, Self::OnlySecond].into_iter().find(|own| own.name() == name);
+        known.ok_or_else(|| Error::invalid(format!("{name:?} is not one of longest_first, only_first and only_second")))
     }
 }
 
@@ -140,8 +147,10 @@ impl Encode {
             .part(tokenizer.fingerprint())
             .debug((max_length, truncation, stride, offsets))
             .finish();
+        let spelling = Spelling::text("encode_text", &tokenizer).with("truncation", truncation.name());
+        let spelling = spelling.with_any("max_length", max_length).with_any("stride", stride).with("offsets", offsets);
         Ok(call(
-            EncodeKernel { bare, engine, identity, windows: stride.is_some(), offsets },
+            EncodeKernel { bare, engine, identity, spelling, windows: stride.is_some(), offsets },
             [text].into_iter().chain(pair).collect(),
         ))
     }
@@ -152,6 +161,7 @@ struct EncodeKernel {
     bare: tokenizers_classic::Tokenizer,
     engine: tokenizers_classic::Tokenizer,
     identity: Fingerprint,
+    spelling: Spelling,
     windows: bool,
     offsets: bool,
 }
@@ -211,6 +221,10 @@ impl EncodeKernel {
 impl Kernel for EncodeKernel {
     fn name(&self) -> &str {
         "encode_text"
+    }
+
+    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
+        Some(self.spelling.of(arguments))
     }
 
     fn fingerprint(&self) -> Fingerprint {

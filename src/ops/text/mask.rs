@@ -11,6 +11,7 @@ use super::columns::{IGNORED, Labelled, is_text, texts};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::ops::draws::{Draws, key};
+use crate::ops::spelling::Spelling;
 use crate::ops::{Kernel, call};
 
 /// A struct of `input_ids` and `labels` for each text or list of ids, with other tokens chosen in each epoch.
@@ -126,6 +127,11 @@ impl MaskKernel {
 impl Kernel for MaskKernel {
     fn name(&self) -> &str {
         "mask_tokens"
+    }
+
+    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
+        let spelling = Spelling::text(self.name(), &self.tokenizer).of(&arguments[..1]);
+        Some(spelling.with("probability", self.probability).with("whole_word", self.whole_word))
     }
 
     fn fingerprint(&self) -> Fingerprint {

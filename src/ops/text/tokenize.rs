@@ -12,6 +12,7 @@ use super::columns::check_text;
 use crate::base::error::{Error, Result};
 use crate::base::interrupt::check_cancelled;
 use crate::cache::{Fingerprint, Fingerprinter};
+use crate::ops::spelling::Spelling;
 use crate::ops::{Kernel, call};
 
 /// Turns each text into a list of `int32` ids, and a null into a null. Pass it to [`map`](crate::Dataset::map).
@@ -58,6 +59,8 @@ impl Tokenize {
     /// The expression. Fails if the appended token is unknown, or `max_length` leaves no room for text.
     pub fn build(self) -> Result<Expr> {
         let Self { text, tokenizer, special_tokens, append, max_length } = self;
+        let spelling = Spelling::text("tokenize", &tokenizer).with("special_tokens", special_tokens);
+        let spelling = spelling.with_any("append", append.as_deref()).with_any("max_length", max_length);
         let unknown = |token| Error::invalid(format!("append={token:?} is not a token of this tokenizer"));
         let append = append.map(|token| tokenizer.id_of(&token).ok_or_else(|| unknown(token))).transpose()?;
         let (before, after) = if special_tokens { tokenizer.frame() } else { (0, 0) };
@@ -66,7 +69,7 @@ impl Tokenize {
             return Err(Error::invalid(format!("max_length must be above {fixed}, the number of special tokens")));
         }
         let longest = max_length.map_or(usize::MAX, |most| most - usize::from(append.is_some()));
-        Ok(call(TokenizeKernel { tokenizer, special_tokens, append, longest, after }, vec![text]))
+        Ok(call(TokenizeKernel { tokenizer, special_tokens, append, longest, after, spelling }, vec![text]))
     }
 }
 
@@ -78,6 +81,7 @@ struct TokenizeKernel {
     longest: usize,
     /// Special tokens at the end, which a cut keeps.
     after: usize,
+    spelling: Spelling,
 }
 
 fn item() -> FieldRef {
@@ -108,6 +112,10 @@ impl TokenizeKernel {
 impl Kernel for TokenizeKernel {
     fn name(&self) -> &str {
         "tokenize"
+    }
+
+    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
+        Some(self.spelling.of(arguments))
     }
 
     fn fingerprint(&self) -> Fingerprint {

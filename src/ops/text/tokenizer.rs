@@ -84,6 +84,11 @@ impl Tokenizer {
         self.settings().map(Value::to_string)
     }
 
+    /// [`settings_json`](Self::settings_json), if those have been read or given.
+    pub(crate) fn settings_in_use(&self) -> Option<String> {
+        self.settings.get().map(Value::to_string)
+    }
+
     pub(super) fn settings(&self) -> Result<&Value> {
         self.settings.get().map_or_else(|| self.home.settings().map(|found| self.settings.get_or_init(|| found)), Ok)
     }

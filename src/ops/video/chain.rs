@@ -14,6 +14,7 @@ use crate::ops::chain::{Arguments, DECODE, FROM_ARRAY, Made, Setting, TensorColu
 use crate::ops::files::{self, Encoded};
 use crate::ops::image::frames::{Frame, FrameSteps};
 use crate::ops::image::parameters::Step;
+use crate::ops::spelling::Spelling;
 use crate::ops::tensor::{Stated, Tensors};
 use crate::ops::{FieldKernel, call, call_of};
 
@@ -126,6 +127,10 @@ const SHAPE: &str = "it must be uint8 [frames, height, width, 1 to 4 channels]";
 impl FieldKernel for Chain {
     fn name(&self) -> &str {
         &self.name
+    }
+
+    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
+        Spelling::new("video", &arguments[..1]).with_chain(&self.all_steps(), arguments)
     }
 
     fn fingerprint(&self) -> Fingerprint {

@@ -16,6 +16,7 @@ use crate::base::workers::share;
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::ops::chain::{Arguments, DECODE, FROM_ARRAY, Made, Setting, TensorColumn, check_numbers, is_start};
 use crate::ops::files::holds_files;
+use crate::ops::spelling::Spelling;
 use crate::ops::{FieldKernel, call, call_of, tensor};
 
 #[derive(Clone, Default)]
@@ -112,6 +113,10 @@ fn finish(array: Option<Strided>, place: Option<&mut [u8]>) -> Result<Option<Mad
 impl FieldKernel for Chain {
     fn name(&self) -> &str {
         &self.name
+    }
+
+    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
+        Spelling::new("volume", &arguments[..1]).with_chain(&self.steps, arguments)
     }
 
     fn fingerprint(&self) -> Fingerprint {

@@ -9,13 +9,16 @@ pub(crate) use splitter::ROW_NUMBERS;
 pub(crate) use value::{Value, holds_numbers};
 
 use self::splitter::Splitter;
+use serde::{Deserialize, Serialize};
+
 use super::{Operation, Step, Verb, rules, schema_of, step, view};
 use crate::base::error::{Error, Result};
 
 const MOST_AHEAD: usize = 1024;
 
 /// The options of [`Dataset::to_device`](crate::Dataset::to_device). A device's name converts to it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Placement {
     pub(crate) device: String,
     pub(crate) preload: bool,

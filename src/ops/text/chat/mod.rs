@@ -22,6 +22,7 @@ use super::tokenizer::failed;
 use crate::base::error::{Error, Result, catching};
 use crate::base::interrupt::check_cancelled;
 use crate::cache::{Fingerprint, Fingerprinter};
+use crate::ops::spelling::Spelling;
 use crate::ops::{Kernel, call};
 
 /// Which tokens of a conversation get labels.
@@ -109,6 +110,9 @@ impl Chat {
     /// The expression. Fails if there is no template, or it is not valid.
     pub fn build(self) -> Result<Expr> {
         let Self { messages, tokenizer, template, tools, train_on, max_length } = self;
+        let spelling =
+            Spelling::text("chat", &tokenizer).with("train_on", format!("{train_on:?}").to_lowercase().as_str());
+        let spelling = spelling.with_any("template", template.as_deref()).with_any("max_length", max_length);
         let settings = tokenizer.settings()?;
         let named = |name: &str| match &settings[TEMPLATE] {
             serde_json::Value::Array(all) => all.iter().find(|one| one["name"] == name)?["template"].as_str(),
@@ -140,6 +144,7 @@ impl Chat {
             .debug((train_on, max_length, today));
         let kernel = ChatKernel {
             identity: identity.finish(),
+            spelling,
             template,
             train_on,
             longest: max_length.unwrap_or(usize::MAX),
@@ -155,6 +160,7 @@ struct ChatKernel {
     train_on: TrainOn,
     longest: usize,
     identity: Fingerprint,
+    spelling: Spelling,
 }
 
 impl ChatKernel {
@@ -221,6 +227,10 @@ impl ChatKernel {
 impl Kernel for ChatKernel {
     fn name(&self) -> &str {
         "chat"
+    }
+
+    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
+        Some(self.spelling.of(arguments))
     }
 
     fn fingerprint(&self) -> Fingerprint {

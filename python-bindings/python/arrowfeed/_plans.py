@@ -1,0 +1,43 @@
+"""Loading saved plans."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from . import _arguments, _native
+from ._arguments import PathLike
+from ._dataset import Dataset
+from ._errors import DataError
+from ._recipe import Recipe
+
+_Options = list[tuple[str, str]] | None
+
+
+def load_plan(path: PathLike, *, storage_options: Mapping[str, Any] | None = None) -> Dataset:
+    """The dataset that `Dataset.save_plan` saved, in Python or in Rust, over its sources as they are now.
+
+    Unlike unpickling, it runs no code from the file.
+
+    Args:
+        path: The file.
+        storage_options: For the plan's URLs, as in `open`. They are never saved, as they may be secrets.
+    """
+    options = None if storage_options is None else _arguments.storage_options("storage_options", storage_options)
+    native = _native.Dataset.load_plan(_arguments.path("path", path), options)
+    return Dataset(native, Recipe(_unpickled, (_PickledAsJson(native), options, native.source_fingerprint())))
+
+
+class _PickledAsJson:
+    """The file may be gone, or on another machine, on arrival."""
+
+    def __init__(self, native: _native.Dataset) -> None:
+        self._native = native
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (self._native.plan_to_json(),)
+
+
+def _unpickled(json: str, options: _Options, fingerprint: str) -> Dataset:
+    native = _native.Dataset.plan_from_json(json, options)
+    if native.source_fingerprint() != fingerprint:
+        raise DataError("a source has changed since the pickled dataset's plan was loaded; load it again")
+    return Dataset(native, Recipe(_unpickled, (json, options, fingerprint)))

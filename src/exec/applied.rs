@@ -1,0 +1,103 @@
+//! The maps of a plan, applied to a caller's batch. They are the very nodes that a loader runs.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
+use arrow::datatypes::{DataType, Field, SchemaRef};
+use datafusion::logical_expr::LogicalPlan;
+
+use super::{Node, Staged, all_columns, lower, seeded};
+use crate::base::error::{Error, Result};
+use crate::base::workers::Workers;
+use crate::format::{Demand, Reader, schema};
+use crate::ops::tensor::Stated;
+use crate::order::Slot;
+use crate::plan::expr::index_of;
+
+pub(crate) struct Applied {
+    node: Arc<dyn Node>,
+    input: SchemaRef,
+    shares_rows: bool,
+}
+
+/// Stands in for a stored column.
+struct Given(ArrayRef);
+
+impl Reader for Given {
+    fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
+        match rows.iter().copied().eq(0..self.0.len() as u64) {
+            true => Ok(Arc::clone(&self.0)),
+            false => Ok(arrow::compute::take(&self.0, &UInt64Array::from(rows.to_vec()), None)?),
+        }
+    }
+}
+
+/// Whether a cast would keep the meaning of the values. Arrow would also cut 5.7 to 5, and print numbers as text.
+fn is_like(given: &DataType, wanted: &DataType) -> bool {
+    use DataType::*;
+    match (given, wanted) {
+        (Null, _) => true,
+        (Dictionary(_, values), _) => is_like(values, wanted),
+        (_, Dictionary(_, values)) => is_like(given, values),
+        (List(own) | LargeList(own) | FixedSizeList(own, _), List(item) | LargeList(item) | FixedSizeList(item, _)) => {
+            is_like(own.data_type(), item.data_type())
+        }
+        (Struct(own), Struct(fields)) => fields
+            .iter()
+            .all(|field| own.find(field.name()).is_none_or(|(_, own)| is_like(own.data_type(), field.data_type()))),
+        _ if wanted.is_floating() => given.is_numeric(),
+        _ if wanted.is_integer() => given.is_integer(),
+        _ if wanted.is_string() => given.is_string(),
+        _ if wanted.is_binary() => given.is_binary(),
+        _ => given == wanted,
+    }
+}
+
+fn fitted(given: &Field, values: &ArrayRef, wanted: &Field) -> Result<ArrayRef> {
+    let shape = |field| Ok::<_, Error>(Stated::of(field)?.map(|tensors| tensors.shape));
+    if given.extension_type_metadata().is_some() && wanted.extension_type_metadata().is_some() {
+        let (own, stated) = (shape(given)?.unwrap_or_default(), shape(wanted)?.unwrap_or_default());
+        if own.len() != stated.len() || own.iter().zip(&stated).any(|(own, side)| side.is_some() && own != side) {
+            return Err(Error::invalid("these tensors do not have the shape that the function was compiled for"));
+        }
+    }
+    if !is_like(given.data_type(), wanted.data_type()) {
+        let (given, wanted) = (given.data_type(), wanted.data_type());
+        return Err(Error::invalid(format!("this is {given}, but the function was compiled for {wanted}; convert it")));
+    }
+    schema::conform(values, wanted.data_type())
+}
+
+impl Applied {
+    /// `plan` has one source, and verbs that move no row.
+    pub(crate) fn new(plan: &LogicalPlan, seed: u64) -> Result<Self> {
+        let (node, mut input) = (seeded(plan, lower(plan, &all_columns(plan), Demand::ALL)?, seed), None);
+        node.trace(&[], &mut |leaf, _| {
+            input = Some(Arc::clone(leaf.schema()));
+            Ok(())
+        })?;
+        let input = input.ok_or_else(|| Error::internal("a function has no input"))?;
+        Ok(Self { shares_rows: node.cost().is_shared, node, input })
+    }
+
+    pub(crate) fn input_schema(&self) -> &SchemaRef {
+        &self.input
+    }
+
+    pub(crate) fn run(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let column = |wanted: &Arc<Field>| {
+            let place = index_of(batch.schema_ref(), wanted.name())?;
+            let values = fitted(batch.schema_ref().field(place), batch.column(place), wanted);
+            Ok(Arc::new(Given(values.map_err(|error| error.in_column(wanted.name()))?)) as Arc<dyn Reader>)
+        };
+        let readers = self.input.fields().iter().map(column).collect::<Result<_>>()?;
+        let (node, rows) = (Arc::clone(&self.node), batch.num_rows() as u64);
+        if rows == 0 {
+            return Ok(RecordBatch::new_empty(Arc::clone(node.schema())));
+        }
+        let staged = Staged::instead(&*node, readers)?;
+        let fetch = move || node.fetch(&Slot::in_epoch(0, 0..rows), &staged);
+        // Waking a thread would cost a single row more than it saves.
+        if self.shares_rows && rows > 1 { Workers::new(None)?.run(fetch) } else { fetch() }
+    }
+}

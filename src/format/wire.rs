@@ -1,0 +1,36 @@
+//! Record batches as the bytes of one Arrow stream, to keep in a saved plan or to send to another process.
+
+use std::io::Write;
+
+use arrow::array::RecordBatch;
+use arrow::buffer::Buffer;
+use arrow::datatypes::{Schema, SchemaRef};
+use arrow::ipc::reader::StreamDecoder;
+use arrow::ipc::writer::StreamWriter;
+
+use super::arrays::batch_bytes;
+use crate::base::error::{Error, Result, catching};
+
+pub(crate) fn write(out: impl Write, schema: &Schema, batches: &[RecordBatch]) -> Result<()> {
+    let mut writer = StreamWriter::try_new(out, schema)?;
+    batches.iter().try_for_each(|batch| writer.write(batch))?;
+    Ok(writer.finish()?)
+}
+
+pub(crate) fn encode(schema: &Schema, batches: &[RecordBatch]) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(batches.iter().map(batch_bytes).sum::<usize>() + 4096);
+    write(&mut bytes, schema, batches).map(|()| bytes)
+}
+
+/// The batches share `bytes` where those are aligned.
+pub(crate) fn decode(mut bytes: Buffer) -> Result<(SchemaRef, Vec<RecordBatch>)> {
+    let damaged = |why: String| Error::data(format!("an Arrow table is damaged ({why})"));
+    let (mut decoder, mut batches) = (StreamDecoder::new(), Vec::new());
+    catching(damaged, || {
+        while !bytes.is_empty() {
+            batches.extend(decoder.decode(&mut bytes).map_err(|error| damaged(error.to_string()))?);
+        }
+        decoder.finish().map_err(|error| damaged(error.to_string()))
+    })?;
+    Ok((decoder.schema().ok_or_else(|| damaged("it has no schema".into()))?, batches))
+}
