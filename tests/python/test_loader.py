@@ -2,6 +2,7 @@
 
 import gc
 import os
+import subprocess
 import threading
 import time
 
@@ -9,7 +10,8 @@ import arrowfeed as af
 import numpy as np
 import pyarrow as pa
 import pytest
-from support import epoch_ids, linux_only, numbers, write
+from crash_support import can_mount, mounting, with_own_mounts
+from support import HANG, command, epoch_ids, linux_only, numbers, write
 
 FLAG = pa.schema([("flag", pa.bool_())])
 
@@ -132,6 +134,31 @@ def test_threads_follow_affinity():
         assert threads_used() == 1
     finally:
         os.sched_setaffinity(0, allowed)
+
+
+@pytest.mark.skipif(not can_mount() or len(os.sched_getaffinity(0)) < 2, reason="needs to mount, and two cores")
+@pytest.mark.parametrize("cores", [1, 2])
+def test_threads_follow_the_cgroup_quota(cores):
+    """The child sees made-up files in place of the cgroups', in both versions' layouts. No real limit changes."""
+    script = f"""
+        import pathlib, subprocess, threading, time
+        import arrowfeed as af
+
+        subprocess.run({mounting("/sys/fs/cgroup")}, check=True)
+        files = {{"cgroup.controllers": "cpu", "cpu.max": "{cores}000 1000"}}
+        files |= {{"cpu.cfs_quota_us": "{cores}000", "cpu.cfs_period_us": "1000"}}
+        for line in pathlib.Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            folder = pathlib.Path("/sys/fs/cgroup", "cpu" if controllers else "", group[1:])
+            folder.mkdir(parents=True, exist_ok=True)
+            for name, text in files.items():
+                (folder / name).write_text(text)
+        used = set()
+        note = lambda row: used.add(threading.get_native_id()) or time.sleep(0.002) or row
+        list(af.from_dict(dict(id=range(200))).map(note, schema=dict(id="int64")).batch(1).loader())
+        print(len(used))
+    """
+    assert int(subprocess.check_output(with_own_mounts(command(script)), timeout=HANG)) == cores
 
 
 @pytest.mark.parametrize("framework", ["numpy", "torch", "arrow"])
