@@ -88,6 +88,18 @@ def test_a_length_field_is_checked_against_the_file(suffix, at, tmp_path):
         af.open(path)
 
 
+def test_a_panic_in_the_parquet_reader_names_its_file(tmp_path):
+    """It panics on a column of negative size. The footer has the size twice, as a zigzag number after its tag."""
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"id": [1]}), path, compression="none", use_dictionary=False, write_statistics=False)
+    size = 2 * pq.read_metadata(path).row_group(0).column(0).total_compressed_size
+    path.write_bytes(path.read_bytes().replace(bytes([0x16, size, 0x16, size]), bytes([0x16, size, 0x16, size + 1])))
+    assert pq.read_metadata(path).row_group(0).column(0).total_compressed_size < 0
+    with pytest.raises(af.DataError) as raised:
+        af.open(path).to_arrow()
+    assert raised.value.file == str(path)
+
+
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_values_are_validated_on_first_use_not_at_open(shuffle, tmp_path):
     path = write(tmp_path / "a.arrow", {"id": range(4), "text": ["one", "two", "three", "MARK"]}, rows=2)

@@ -309,3 +309,10 @@ def test_a_coco_picture_must_have_the_size_that_was_annotated(tmp_path):
         assert rows[0]["width"] == 7
     with pytest.raises(af.DataError, match=r"10.png, row 1.*14 x 12 pixels, but its annotations are for 7 x 6"):
         rows[1]
+
+
+def test_the_format_of_a_picture_comes_from_its_content_not_its_name(tmp_path):
+    pixels = picture(6, 7)
+    for name, format in {"a.jpg": "PNG", "b.png": "BMP", "c.gif": "TIFF"}.items():
+        save(tmp_path / name, encoded(pixels, format))
+    assert_equal_rows(computed(af.open(tmp_path), af.image.decode("image")), [pixels] * 3)

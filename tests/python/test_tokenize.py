@@ -10,7 +10,7 @@ import arrowfeed as af
 import pyarrow as pa
 import pytest
 from support import assert_lists, entries
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 GPT2, BERT = "openai-community/gpt2", "google-bert/bert-base-uncased"
 NAMES = [GPT2, BERT, "google-t5/t5-small", "FacebookAI/xlm-roberta-base", "HuggingFaceTB/SmolLM2-135M-Instruct"]
@@ -183,3 +183,15 @@ def test_the_newest_layout_is_refused_rather_than_misread(tmp_path):
     (tmp_path / "tokenizer.json").write_text(reference(BERT).to_str().replace('"version":"1.0"', '"version":"2.0"'))
     with pytest.raises(af.Error, match="original tokenizer"):
         af.text.tokenize("text", tmp_path)
+
+
+def test_a_panic_in_the_tokenizer_names_its_row(tmp_path):
+    """The engine panics when a pattern backtracks too often."""
+    tokenizer = word_tokenizer("b")
+    tokenizer.normalizer = normalizers.Replace(Regex("(a+)+$"), "b")
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    rows = af.from_dict({"text": ["b", "a" * 40 + "!", "a"]}).map(ids=af.text.tokenize("text", tmp_path))
+    with pytest.raises(af.DataError, match="retry-limit") as raised:
+        rows.to_arrow()
+    assert raised.value.row == 1
+    assert rows[2]["ids"] == [1]
