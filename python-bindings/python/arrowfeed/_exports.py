@@ -55,10 +55,24 @@ class Exports(Base):
         options = {"seed": seed, "threads": threads, "prefetch": prefetch, "on_error": on_error}
         return dataset(cast("Dataset", self), _arguments.integer("epoch", epoch), ranks | options)
 
+    def to_ray(self) -> Any:
+        """A lazy Ray Dataset of epoch 0, in order, for Ray Data's sorts, joins and group-bys. `from_ray` leads back.
 
-def require(what: str, module: str) -> None:
+        Ray's workers read and compute the rows, so each node needs arrowfeed and the same files. This process only
+        counts the rows, which runs any filter, and computes the first few to estimate their size. Dictionaries and
+        views become plain types, and bfloat16 becomes float32.
+        """
+        if self._native.batch_size() is not None:
+            raise InvalidError("a Ray Dataset holds rows, not batches; call to_ray() before batch()")
+        require("to_ray()", "ray.data", '"ray[data]"')
+        from ._ray_data_source import read
+
+        return read(cast("Dataset", self))
+
+
+def require(what: str, module: str, package: str | None = None) -> None:
     """Imports a framework, or says how to get it."""
     try:
         importlib.import_module(module)
     except ImportError as error:
-        raise InvalidError(f"{what} cannot import {module} ({error}): pip install {module}") from error
+        raise InvalidError(f"{what} cannot import {module} ({error}): pip install {package or module}") from error
