@@ -38,11 +38,13 @@
 //! | `exec` | Index passes, SQL queries, and the nodes that fetch any rows of any epoch |
 //! | `loader` | Ordered prefetch, and batches as tensors |
 //! | `dataset` | The public verbs |
+//! | `cluster` | Writing and caching as tasks that any machine can run, in any order |
 //! | `cli` | The `arrowfeed` command |
 
 mod base;
 mod cache;
 mod cli;
+mod cluster;
 mod dataset;
 mod device;
 mod exec;
@@ -81,11 +83,13 @@ pub mod host {
     pub use crate::base::notice::{Console, set_console};
     pub use crate::base::size::parse_bytes;
     pub use crate::cli::run_command_line;
+    pub use crate::cluster::{Job, Worker, with_shared_caches};
     pub use crate::dataset::{
         compiled_from_json, compiled_to_json, glance, plan_from_json, plan_to_json, source_fingerprint,
     };
     pub use crate::loader::columns::{Column, Columns, Memory, Tensor};
     pub use crate::loader::owned::{into_columns, owned_batch_at, owned_epoch};
+    pub use crate::loader::remote::{Ask, Role, answer, ask_elsewhere};
     pub use crate::ops::families::with_step;
     pub use crate::ops::tensor::is_bfloat16;
     pub use crate::ops::video::offer_ffmpeg;

@@ -87,6 +87,10 @@ impl Dataset {
         wait(py, || plan_from_json(json, storage_options.as_deref())).map(Self)
     }
 
+    fn with_shared_caches(&self, py: Python<'_>, results: &str, storage: Vec<(String, String)>) -> PyResult<Self> {
+        wait(py, || arrowfeed::host::with_shared_caches(&self.0, results, storage)).map(Self)
+    }
+
     fn save_plan(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
         wait(py, || self.0.save_plan(path))
     }

@@ -24,7 +24,22 @@ impl fmt::Display for Raised {
 
 impl std::error::Error for Raised {}
 
+/// What another process raised, to be raised here as it is.
+#[derive(Debug)]
+pub(crate) struct Relayed(pub(crate) PyErr);
+
+impl fmt::Display for Relayed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("another process failed")
+    }
+}
+
+impl std::error::Error for Relayed {}
+
 pub(crate) fn to_python(py: Python<'_>, error: &Error) -> PyErr {
+    if let Some(Relayed(exception)) = error.source().and_then(|cause| cause.downcast_ref()) {
+        return exception.clone_ref(py);
+    }
     let arguments = (format!("{:?}", error.kind()), error.to_string(), error.file(), error.row(), error.column());
     let made = py.import(MODULE).and_then(|errors| errors.call_method1("from_native", arguments));
     let exception = made.map_or_else(|failure| failure, PyErr::from_value);

@@ -1,6 +1,7 @@
 //! The private native module of the Python package. `_native.pyi` describes it; the logic is in the crate.
 
 mod arrays;
+mod cluster;
 mod compiled;
 mod cuda;
 mod dataset;
@@ -28,6 +29,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<expr::Tokenizer>()?;
     module.add_class::<expr::Expr>()?;
     module.add_class::<dataset::Dataset>()?;
+    module.add_class::<cluster::Job>()?;
+    module.add_class::<cluster::Worker>()?;
     module.add_class::<compiled::Compiled>()?;
     module.add_class::<loader::Scan>()?;
     module.add_class::<loader::Loader>()?;

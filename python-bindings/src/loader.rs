@@ -1,8 +1,9 @@
 //! Iterators over batches.
 
 use arrowfeed::arrow::array::RecordBatch;
-use arrowfeed::host::{Columns, owned_batch_at, owned_epoch};
+use arrowfeed::host::{Columns, answer, ask_elsewhere, owned_batch_at, owned_epoch};
 use arrowfeed::{Batch, Epoch, Error, ErrorKind, Result};
+use numpy::PyArray1;
 use parking_lot::{Mutex, MutexGuard};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -153,6 +154,14 @@ impl Loader {
         convert: Option<Py<PyAny>>,
     ) -> PyResult<Bound<'py, PyDict>> {
         Converters { convert, ragged, other }.to_dict(py, wait(py, || owned_batch_at(&self.0, step, epoch))?)
+    }
+
+    fn ask_elsewhere(&self, ask: Py<PyAny>, processes: usize, threads: usize) {
+        ask_elsewhere(&self.0, crate::cluster::asking(ask), processes, threads);
+    }
+
+    fn answer<'py>(&self, py: Python<'py>, question: [u64; 3]) -> PyResult<(Bound<'py, PyArray1<u8>>, String)> {
+        wait(py, || answer(&self.0, question)).map(|(batch, replaced)| (PyArray1::from_vec(py, batch), replaced))
     }
 
     fn key_at(&self, step: u64, epoch: u64) -> u64 {

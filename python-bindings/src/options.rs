@@ -1,6 +1,6 @@
 //! Keyword arguments as the crate's options.
 
-use arrowfeed::host::parse_bytes;
+use arrowfeed::host::{Role, parse_bytes};
 use arrowfeed::{Batching, Error, ErrorKind, LoaderBuilder, OpenOptions, Overflow, Packing, Side, WriteOptions};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
@@ -93,6 +93,7 @@ pub(crate) fn for_loading(builder: LoaderBuilder, keywords: Keywords) -> PyResul
             "narrow" | "on_host" if !value.extract::<bool>()? => builder,
             "narrow" => builder.narrow(),
             "on_host" => builder.on_host(),
+            "role" => builder.role(if value.eq("asks")? { Role::Asks } else { Role::Answers }),
             "on_error" => builder.on_error(value.extract::<String>()?.parse().or_raise()?),
             _ => return Err(unknown(&name)),
         })

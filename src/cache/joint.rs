@@ -58,6 +58,11 @@ impl Joint {
         Ok(Self { allowance: Arc::new(Allowance::new(cache.clone())), cache, key, folder, presence })
     }
 
+    /// It is safe from eviction while this lives.
+    pub(crate) fn folder(&self) -> &std::path::Path {
+        &self.folder
+    }
+
     /// Keeps others from publishing, which moves the folder, while `work` looks at it.
     fn guarded<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let path = self.cache.path(self.key).with_extension("gate");

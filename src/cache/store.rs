@@ -148,6 +148,12 @@ impl Draft {
         DraftFile::create(self.folder.join(name), &self.allowance)
     }
 
+    /// Moves in a finished file from the cache's own disk.
+    pub(crate) fn adopt(&self, file: &Path, name: &str) -> Result<()> {
+        self.allowance.spend(file.metadata().in_file(file)?.len())?;
+        fs::rename(file, self.folder.join(name)).in_file(file)
+    }
+
     pub(crate) fn publish(&self) -> Result<Entry> {
         publish(&self.cache, self.key, &self.folder)
     }

@@ -66,6 +66,15 @@ impl Dataset {
         Self::new(plan, Recipe::new(call, [self]))
     }
 
+    pub(crate) fn plan(&self) -> &LogicalPlan {
+        &self.plan
+    }
+
+    /// The same rows from another plan.
+    pub(crate) fn with_plan(&self, plan: LogicalPlan) -> Self {
+        Self { plan, recipe: Arc::clone(&self.recipe), point_reads: Arc::default() }
+    }
+
     /// The names and types of the columns.
     pub fn schema(&self) -> SchemaRef {
         plan::schema_of(&self.plan)

@@ -60,7 +60,7 @@ impl Dataset {
     pub fn take_in_epoch(&self, indices: &[u64], epoch: u64) -> Result<Vec<RecordBatch>> {
         exec::check_indices(indices, self.len()?)?;
         if self.batch_size().is_some() {
-            let loader = self.loader().on_host().rank(0, 1).build()?;
+            let loader = self.all_batches(false)?;
             return indices.iter().map(|&step| Ok(loader.batch_at(step, epoch)?.arrow().clone())).collect();
         }
         let lower = |demand| {
@@ -82,12 +82,17 @@ impl Dataset {
         self.chunks(None, false)
     }
 
+    /// A loader for those who read a batched dataset, and do not train on it.
+    pub(crate) fn all_batches(&self, skips: bool) -> Result<crate::loader::Loader> {
+        if skips {
+            return Err(Error::invalid("bad rows cannot be skipped in batches; write before batch"));
+        }
+        self.loader().on_host().rank(0, 1).build()
+    }
+
     pub(super) fn chunks(&self, progress: Option<&str>, skips: bool) -> Result<exec::Batches> {
         match self.batch_size() {
-            Some(_) if skips => Err(Error::invalid("bad rows cannot be skipped in batches; write before batch")),
-            Some(_) => Ok(Box::new(
-                self.loader().on_host().rank(0, 1).build()?.epoch(0).map(|batch| Ok(batch?.arrow().clone())),
-            )),
+            Some(_) => Ok(Box::new(self.all_batches(skips)?.epoch(0).map(|batch| Ok(batch?.arrow().clone())))),
             None => exec::stream_good(&self.plan, progress, skips),
         }
     }

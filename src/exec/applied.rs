@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
-use arrow::datatypes::{DataType, Field, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::logical_expr::LogicalPlan;
 
 use super::{Node, Staged, all_columns, lower, seeded};
 use crate::base::error::{Error, Result};
 use crate::base::workers::Workers;
-use crate::format::{Demand, Reader, schema};
+use crate::format::{Demand, Reader, arrays, schema};
 use crate::ops::tensor::Stated;
 use crate::order::Slot;
 use crate::plan::expr::index_of;
@@ -82,6 +82,17 @@ impl Applied {
 
     pub(crate) fn input_schema(&self) -> &SchemaRef {
         &self.input
+    }
+
+    /// `batch` with the results in place of their namesakes.
+    pub(crate) fn run_over(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let (made, (schema, mut columns, rows)) = (self.run(batch)?, batch.clone().into_parts());
+        let mut fields = schema.fields().to_vec();
+        for (field, column) in made.schema_ref().fields().iter().zip(made.columns()) {
+            let place = index_of(&schema, field.name())?;
+            (fields[place], columns[place]) = (Arc::clone(field), Arc::clone(column));
+        }
+        arrays::batch(&Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())), columns, rows)
     }
 
     pub(crate) fn run(&self, batch: &RecordBatch) -> Result<RecordBatch> {

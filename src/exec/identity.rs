@@ -36,7 +36,7 @@ pub(crate) struct Identity {
 }
 
 /// From the first position to the last.
-fn spread(len: u64, count: u64) -> Vec<u64> {
+pub(super) fn spread(len: u64, count: u64) -> Vec<u64> {
     let count = count.min(len);
     (0..count).map(|nth| (u128::from(nth) * u128::from(len - 1) / u128::from(count.max(2) - 1)) as u64).collect()
 }

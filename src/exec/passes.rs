@@ -2,24 +2,22 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, UInt32Array, UInt64Array};
-use arrow::datatypes::{DataType, Field, Schema, ToByteSlice, UInt32Type};
+use arrow::array::{AsArray, UInt32Array};
+use arrow::datatypes::{ToByteSlice, UInt32Type};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::lower::lower;
-use super::needs::all_columns;
-use super::node::blame;
-use super::skipping::read_good;
-use super::stream::{Sieve, morsel_rows, stream};
+use super::ranged::Ranged;
+use super::stream::{Sieve, stream};
 use crate::base::error::Result;
 use crate::cache::{Cache, Fingerprint, Fingerprinter, cached_blob};
 use crate::format::{Demand, MemorySource, Source, arrays, stored};
 use crate::ops::Function;
-use crate::order::{Selection, SelectionEncoder, cut};
+use crate::order::{Selection, SelectionEncoder};
 use crate::plan::{Operation, fingerprint, rules, schema_of, view};
 
 /// The name of what the step at the top of `plan` leaves in the cache.
-pub(super) fn key(plan: &LogicalPlan) -> Result<Fingerprint> {
+pub(crate) fn key(plan: &LogicalPlan) -> Result<Fingerprint> {
     Ok(Fingerprinter::new("pass").part(fingerprint(plan)?).finish())
 }
 
@@ -58,7 +56,7 @@ pub(super) fn count(plan: &LogicalPlan, input: &LogicalPlan) -> Result<Arc<dyn S
 }
 
 /// The source and its column, if `counts` counts the items of one whose lengths are stored.
-pub(super) fn with_known_lengths(counts: &LogicalPlan) -> Option<(&Arc<dyn Source>, usize)> {
+pub(crate) fn with_known_lengths(counts: &LogicalPlan) -> Option<(&Arc<dyn Source>, usize)> {
     let Operation::Project(projection) = view(counts).ok()? else { return None };
     let Expr::ScalarFunction(call) = &projection.expr[0] else { return None };
     let [Expr::Column(column)] = &call.args[..] else { return None };
@@ -86,9 +84,7 @@ pub(super) fn stored_lists(plan: &LogicalPlan) -> Option<&Arc<dyn Source>> {
     }
 }
 
-/// All of `input` in the cache, or what `expand` makes of it. Its filters and maps run in the one pass that writes it.
-///
-/// If rows may be left out, a last column says where each came from.
+/// All of `input` in the cache, or what `expand` makes of it.
 pub(super) fn cache(
     plan: &LogicalPlan,
     input: &LogicalPlan,
@@ -99,33 +95,9 @@ pub(super) fn cache(
     if let Some(entry) = Cache::from_env()?.find(key)? {
         return stored::open(entry);
     }
-    let (chain, mut fields) = (rules::chain(input)?, schema_of(plan).fields().to_vec());
-    let columns = expand.map_or_else(|| Ok(all_columns(input)), |function| function.inputs_in(&schema_of(input)))?;
-    let (sieve, data) = (Sieve::new(&chain, &[])?.skipping(skips), lower(&chain.unfiltered, &columns, Demand::ALL)?);
-    let (cost, skipped, expand) = (sieve.cost(Some(&data)), Arc::clone(&sieve.skipped), expand.cloned());
-    let names: Vec<_> = fields.iter().take(3).map(|field| field.name().as_str()).collect();
-    let (label, has_positions) =
-        (format!("Caching {}", names.join(", ")), expand.is_none() && (skips || !sieve.keeps_all()));
-    fields.extend(has_positions.then(|| Arc::new(Field::new("(position)", DataType::UInt64, false))));
-    let schema = Arc::new(Schema::new_with_metadata(fields, schema_of(plan).metadata().clone()));
-    let task = stored::Task { label, schema: Arc::clone(&schema), parts: stored::parts(0..data.len(), cost.row_bytes) };
-    let source = stored::build_once(key, task, move |part, sink| {
-        let candidates = sieve.ranges.iter().map(|range| range.start.max(part.start)..range.end.min(part.end));
-        let mut unaccounted = part.end - part.start;
-        for morsel in candidates.flat_map(|range| cut(range, morsel_rows(cost))) {
-            read_good(&*data, &sieve.survivors(morsel)?, skips.then_some(&*sieve.skipped), &mut |batch, slots| {
-                let made = expand.as_ref().map_or_else(|| Ok(batch.clone()), |function| function.expand(&batch));
-                let (_, mut columns, rows) = made.map_err(|error| blame(&*data, slots, error))?.into_parts();
-                columns.extend(
-                    has_positions
-                        .then(|| Arc::new(UInt64Array::from_iter_values(slots.iter().map(|slot| slot.position))) as _),
-                );
-                unaccounted -= slots.len() as u64;
-                sink(arrays::batch(&schema, columns, rows)?, slots.len() as u64)
-            })?;
-        }
-        sink(arrow::array::RecordBatch::new_empty(Arc::clone(&schema)), unaccounted)
-    })?;
+    let Ranged { label, schema, len, row_bytes, skipped, make } = Ranged::cached(plan, input, expand, skips)?;
+    let source =
+        stored::build_once(key, stored::Task { label, schema, parts: stored::parts(0..len, row_bytes) }, make)?;
     skipped.report();
     Ok(source)
 }

@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 
 use super::node::{Node, blame, read};
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::{notice, size};
 use crate::order::Slot;
 
@@ -12,22 +12,28 @@ const MOST_NAMED: usize = 5;
 
 /// How many rows a pass has left out, and why the first few failed.
 #[derive(Default)]
-pub(super) struct Skipped(Mutex<(u64, Vec<String>)>);
+pub(crate) struct Skipped(Mutex<Tally>);
+
+pub(crate) type Tally = (u64, Vec<String>);
 
 impl Skipped {
     /// Warns of the rows skipped since the last call.
-    pub(super) fn report(&self) {
-        let (count, named) = std::mem::take(&mut *self.0.lock());
+    pub(crate) fn report(&self) {
+        let (count, named) = self.take();
         if count > 0 {
             let more = if count > named.len() as u64 { "\n  ..." } else { "" };
             notice::warn(&format!("skipped {}:\n  {}{more}", size::counted(count, "bad row"), named.join("\n  ")));
         }
     }
 
-    fn note(&self, error: &Error) {
+    pub(crate) fn take(&self) -> Tally {
+        std::mem::take(&mut *self.0.lock())
+    }
+
+    pub(crate) fn add(&self, (more, reasons): Tally) {
         let (count, named) = &mut *self.0.lock();
-        *count += 1;
-        named.extend((named.len() < MOST_NAMED).then(|| error.to_string()));
+        *count += more;
+        named.extend(reasons.into_iter().take(MOST_NAMED - named.len()));
     }
 }
 
@@ -48,7 +54,7 @@ pub(super) fn read_good(node: &dyn Node, slots: &[Slot], skipped: Option<&Skippe
             (Err(error), Some(skipped)) if error.is_about_a_row() && !sink_failed => {
                 // Ever shorter attempts close in on the bad row, and longer ones move away from it again.
                 if attempt.len() == 1 {
-                    skipped.note(&blame(node, attempt, error.at_element(0, 1)));
+                    skipped.add((1, vec![blame(node, attempt, error.at_element(0, 1)).to_string()]));
                     done += 1;
                 }
                 stride = (attempt.len() / 4).clamp(1, 256);

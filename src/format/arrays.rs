@@ -186,9 +186,14 @@ impl Coalescer {
             return Ok(None);
         }
         let joined = join_batches(&self.schema, &std::mem::take(&mut self.pending))?;
-        let columns = joined.columns().iter().map(|column| compact(column.to_data()).map(make_array));
-        batch(&self.schema, columns.collect::<Result<_, Error>>()?, joined.num_rows()).map(Some)
+        batch(&self.schema, compacted(&joined)?.columns().to_vec(), joined.num_rows()).map(Some)
     }
+}
+
+/// Without the bytes of other rows that its views keep, which would be written along with it.
+pub(crate) fn compacted(rows: &RecordBatch) -> Result<RecordBatch> {
+    let columns = rows.columns().iter().map(|column| compact(column.to_data()).map(make_array));
+    batch(rows.schema_ref(), columns.collect::<Result<_, Error>>()?, rows.num_rows())
 }
 
 /// Any kind of list array, as its items and the range of each row.

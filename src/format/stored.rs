@@ -96,6 +96,10 @@ fn suffix(parts: usize) -> String {
     format!("-of-{parts}.arrow")
 }
 
+pub(crate) fn part_name(index: usize, parts: usize) -> String {
+    format!("{index:08}{}", suffix(parts))
+}
+
 /// Builds the table alone, in a draft that may hold other files too.
 pub(crate) fn build<F>(mut task: Task, draft: &Draft, produce: F) -> Result<Entry>
 where
@@ -115,11 +119,8 @@ impl Task {
         let progress = Progress::new(&self.label, self.parts.iter().map(|rows| rows.end - rows.start).sum());
         // Even a table of no rows has a file, for its schema.
         self.parts.resize(self.parts.len().max(1), 0..0);
-        let suffix = suffix(self.parts.len());
-        (
-            self.parts.drain(..).enumerate().map(|(index, rows)| (format!("{index:08}{suffix}"), rows)).collect(),
-            progress,
-        )
+        let count = self.parts.len();
+        (self.parts.drain(..).enumerate().map(|(index, rows)| (part_name(index, count), rows)).collect(), progress)
     }
 }
 

@@ -1,7 +1,5 @@
 //! Record batches as the bytes of one Arrow stream, to keep in a saved plan or to send to another process.
 
-use std::io::Write;
-
 use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
 use arrow::datatypes::{Schema, SchemaRef};
@@ -11,15 +9,11 @@ use arrow::ipc::writer::StreamWriter;
 use super::arrays::batch_bytes;
 use crate::base::error::{Error, Result, catching};
 
-pub(crate) fn write(out: impl Write, schema: &Schema, batches: &[RecordBatch]) -> Result<()> {
-    let mut writer = StreamWriter::try_new(out, schema)?;
-    batches.iter().try_for_each(|batch| writer.write(batch))?;
-    Ok(writer.finish()?)
-}
-
 pub(crate) fn encode(schema: &Schema, batches: &[RecordBatch]) -> Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(batches.iter().map(batch_bytes).sum::<usize>() + 4096);
-    write(&mut bytes, schema, batches).map(|()| bytes)
+    let bytes = Vec::with_capacity(batches.iter().map(batch_bytes).sum::<usize>() + 4096);
+    let mut writer = StreamWriter::try_new(bytes, schema)?;
+    batches.iter().try_for_each(|batch| writer.write(batch))?;
+    Ok(writer.into_inner()?)
 }
 
 /// The batches share `bytes` where those are aligned.

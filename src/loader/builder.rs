@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
 
+use super::remote::Role;
 use super::upload::{Target, Uploader};
 use super::{Loader, Shared};
 use crate::base::error::{Error, Result};
@@ -11,7 +12,7 @@ use crate::exec;
 use crate::format::{DEFAULT_PREFETCH_BYTES, Demand};
 use crate::order::{Remainder, Steps};
 use crate::plan::device::{self, Split};
-use crate::plan::{OnError, rules};
+use crate::plan::{OnError, deferred, rules};
 
 /// The options of a [`Loader`].
 #[derive(Clone)]
@@ -26,6 +27,7 @@ pub struct LoaderBuilder {
     pins: bool,
     narrows: bool,
     stays_on_host: bool,
+    role: Role,
 }
 
 impl LoaderBuilder {
@@ -42,6 +44,7 @@ impl LoaderBuilder {
             pins: false,
             narrows: false,
             stays_on_host: false,
+            role: Role::Alone,
         }
     }
 
@@ -92,11 +95,28 @@ impl LoaderBuilder {
         Self { stays_on_host: true, ..self }
     }
 
+    /// Its part in making batches on other machines.
+    #[doc(hidden)]
+    pub fn role(self, role: Role) -> Self {
+        Self { role, ..self }
+    }
+
     /// Builds whatever indices and caches the dataset needs, and opens its GPU. Fails if it has no `batch`, or if that
     /// work fails.
     pub fn build(self) -> Result<Loader> {
-        let Self { plan, threads, prefetch_bytes, ranks, remainder, seed, on_error, pins, narrows, stays_on_host } =
-            self;
+        let Self {
+            plan,
+            threads,
+            prefetch_bytes,
+            ranks,
+            remainder,
+            seed,
+            on_error,
+            pins,
+            narrows,
+            stays_on_host,
+            role,
+        } = self;
         let batching =
             rules::batching(&plan).ok_or_else(|| Error::invalid("a loader needs batches; call batch first"))?;
         let (rank, world_size) = ranks.map_or_else(|| ranks_from_environment(&plan), Ok)?;
@@ -121,16 +141,25 @@ impl LoaderBuilder {
             Some(split) => Some((split, Target::Device { narrows })),
             None => pins.then(|| (Split::plain(&plan), Target::Pinned)),
         };
-        let uploader = split.as_ref().map(|(split, target)| Uploader::new(split, *target, remainder == Remainder::Pad));
+        let uploader = split
+            .as_ref()
+            .filter(|_| role != Role::Answers)
+            .map(|(split, target)| Uploader::new(split, *target, remainder == Remainder::Pad));
         let (uploader, host) =
             (uploader.transpose()?.map(Arc::new), split.as_ref().map_or(&plan, |(split, _)| &split.host));
-        let node = exec::lower(host, &exec::all_columns(host), Demand { prefetch_bytes, ..Demand::ALL })?;
+        let deferred = if role == Role::Alone { None } else { deferred::split(host)? };
+        let (host, demand) =
+            (deferred.as_ref().map_or(host, |(sent, _)| sent), Demand { prefetch_bytes, ..Demand::ALL });
+        // One that only asks reads no rows, so nothing should be decoded into the cache for it.
+        let node =
+            exec::lower(host, &exec::all_columns(host), if role == Role::Asks { demand.at_most(1) } else { demand })?;
+        let deferred = deferred.map(|(_, rest)| exec::Applied::new(&rest, seed)).transpose()?;
         let node = exec::seeded(&plan, node, seed);
         let buckets = exec::buckets(&plan)?;
         let (len, size) = buckets.as_ref().map_or((node.len(), batching.size as u64), |buckets| (buckets.len(), 1));
         let steps = Steps { start: 0, len, size, drop_last: batching.drop_last, rank, world_size, remainder };
         let (is_flat, replaces) = (batching.flatten, on_error == OnError::Replace);
-        let (cursor, identity, record) = Default::default();
+        let (cursor, identity, record, remote) = Default::default();
         Ok(Loader(Arc::new(Shared {
             plan,
             node,
@@ -145,6 +174,8 @@ impl LoaderBuilder {
             identity,
             record,
             uploader,
+            deferred,
+            remote,
         })))
     }
 }

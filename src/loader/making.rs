@@ -5,11 +5,12 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema};
 
+use super::record::BadRow;
 use super::upload::{Prepared, Uploader};
 use super::{Batch, Finish, IS_PADDING, Shared};
 use crate::base::error::Result;
 use crate::base::hash::keyed;
-use crate::base::{interrupt, notice};
+use crate::base::interrupt;
 use crate::device::Offer;
 use crate::exec::{self, Staged};
 use crate::format::arrays;
@@ -59,19 +60,17 @@ impl Shared {
 
     fn make<T>(
         &self,
-        Turn { steps, step, epoch, staged }: Turn,
+        turn: Turn,
         offer: Option<&Offer>,
         finish: impl FnOnce(RecordBatch) -> Result<T>,
     ) -> Result<(T, u64)> {
+        let Turn { steps, step, epoch, .. } = turn;
         let (mut slots, real) = self.slots(steps, step, epoch);
-        let fetch = || self.node.fetch(&slots, staged);
-        let mut batch = match offer.map_or_else(fetch, |offer| offer.during(fetch)) {
-            Err(error) if self.replaces && error.is_about_a_row() => {
-                slots = slots.into_iter().map(|slot| self.readable(slot, staged)).collect::<Result<_>>()?;
-                self.node.fetch(&slots, &Staged::default())?
-            }
-            fetched => fetched?,
+        let (mut batch, replaced) = match self.remote.get() {
+            Some(remote) => self.asked(remote, &turn, offer)?,
+            None => self.fetched(&mut slots, turn.staged, offer)?,
         };
+        replaced.into_iter().for_each(|bad| self.record.note(bad));
         if steps.remainder == Remainder::Pad {
             batch = self.with_padding_marked(batch, real, slots.len())?;
         }
@@ -80,8 +79,28 @@ impl Shared {
         Ok((finished.map_err(|error| exec::blame(&*self.node, &slots, error))?, bytes))
     }
 
+    /// The rows at `slots`, and those among them that were bad. Their stand-ins take their places in `slots`.
+    pub(super) fn fetched(
+        &self,
+        slots: &mut [Slot],
+        staged: &Staged,
+        offer: Option<&Offer>,
+    ) -> Result<(RecordBatch, Vec<BadRow>)> {
+        let (fetch, mut replaced) = (|| self.node.fetch(slots, staged), Vec::new());
+        let batch = match offer.map_or_else(fetch, |offer| offer.during(fetch)) {
+            Err(error) if self.replaces && error.is_about_a_row() => {
+                for slot in &mut *slots {
+                    *slot = self.readable(*slot, staged, &mut replaced)?;
+                }
+                self.node.fetch(slots, &Staged::default())?
+            }
+            fetched => fetched?,
+        };
+        Ok((batch, replaced))
+    }
+
     /// `slot`, or its stand-in, which depends on nothing but the slot.
-    fn readable(&self, slot: Slot, staged: &Staged) -> Result<Slot> {
+    fn readable(&self, slot: Slot, staged: &Staged, replaced: &mut Vec<BadRow>) -> Result<Slot> {
         let fault = |slot: Slot, staged: &Staged| match interrupt::check_cancelled()
             .and_then(|()| self.node.fetch(&[slot], staged))
         {
@@ -97,9 +116,7 @@ impl Shared {
             };
             let stand_in = Slot { position: position % self.node.len(), ..slot };
             if fault(stand_in, &Staged::default())?.is_none() {
-                if self.record.note(&error) {
-                    notice::warn(&format!("bad rows are being replaced, and errors() lists them; the first: {error}"));
-                }
+                replaced.push(BadRow::from(&error));
                 return Ok(stand_in);
             }
         }

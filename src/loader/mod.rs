@@ -7,6 +7,7 @@ mod epoch;
 mod making;
 pub(crate) mod owned;
 mod record;
+pub(crate) mod remote;
 mod stager;
 mod state;
 mod supply;
@@ -24,12 +25,13 @@ pub use state::State;
 
 use self::making::Turn;
 use self::record::Record;
+use self::remote::Remote;
 use self::state::Position;
 use self::upload::Uploader;
 use crate::base::error::{Error, Result};
 use crate::base::hash::keyed;
 use crate::base::workers::Workers;
-use crate::exec::{self, Identity, Node, Staged};
+use crate::exec::{self, Applied, Identity, Node, Staged};
 use crate::order::{Buckets, Steps};
 
 const IS_PADDING: &str = "is_padding";
@@ -69,6 +71,9 @@ struct Shared {
     identity: OnceLock<Identity>,
     record: Record,
     uploader: Option<Arc<Uploader>>,
+    /// What is done here to batches from other processes.
+    deferred: Option<Applied>,
+    remote: OnceLock<Remote>,
 }
 
 #[derive(Default)]
@@ -179,7 +184,7 @@ impl Loader {
 
 impl Shared {
     fn workers(&self) -> Result<Workers> {
-        Workers::new(self.threads)
+        Workers::new(self.remote.get().map(|remote| remote.at_once).or(self.threads))
     }
 
     fn move_to(&self, position: Position) {

@@ -7,30 +7,51 @@ use std::time::Duration;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, StringBuilder};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::{Loader, Shared};
 use crate::base::error::{Error, Result};
-use crate::base::notice::Progress;
+use crate::base::notice::{self, Progress};
 use crate::base::stopwatch::Stopwatch;
 use crate::format::{MemorySource, Source, stored};
 use crate::order::{Steps, cut};
 
-/// The file, the row and the reason.
-type BadRow = (Option<String>, Option<u64>, String);
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct BadRow {
+    file: Option<String>,
+    row: Option<u64>,
+    reason: String,
+    message: String,
+}
+
+impl From<&Error> for BadRow {
+    fn from(error: &Error) -> Self {
+        Self {
+            file: error.file().map(str::to_owned),
+            row: error.row(),
+            reason: error.reason(),
+            message: error.to_string(),
+        }
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Record {
     pub(super) batches: AtomicU64,
     pub(super) waiting: Stopwatch,
     pub(super) converting: Stopwatch,
+    pub(super) asking: Stopwatch,
     bad_rows: Mutex<BTreeSet<BadRow>>,
 }
 
 impl Record {
-    /// Whether this is the first bad row.
-    pub(super) fn note(&self, error: &Error) -> bool {
-        let mut known = self.bad_rows.lock();
-        known.insert((error.file().map(str::to_owned), error.row(), error.reason())) && known.len() == 1
+    /// Warns of the first.
+    pub(super) fn note(&self, bad: BadRow) {
+        let (message, mut known) = (bad.message.clone(), self.bad_rows.lock());
+        if known.insert(bad) && known.len() == 1 {
+            drop(known);
+            notice::warn(&format!("bad rows are being replaced, and errors() lists them; the first: {message}"));
+        }
     }
 }
 
@@ -60,6 +81,7 @@ impl Loader {
         let Shared { record, node, uploader, .. } = &*self.0;
         let mut stages = vec![("convert".to_owned(), record.converting.total())];
         stages.extend(uploader.as_ref().map(|uploader| ("upload".to_owned(), uploader.uploading.total())));
+        stages.extend(self.0.remote.get().map(|_| ("remote".to_owned(), record.asking.total())));
         node.times(&mut |stage, time| match stages.iter_mut().find(|(known, _)| known == stage) {
             Some((_, total)) => *total += time,
             None => stages.push((stage.to_owned(), time)),
@@ -73,9 +95,9 @@ impl Loader {
     pub(crate) fn bad_rows(&self) -> Result<Arc<dyn Source>> {
         let known = self.0.record.bad_rows.lock().clone();
         let batch = table([
-            ("file", Arc::new(StringArray::from_iter(known.iter().map(|bad| bad.0.as_deref())))),
-            ("row", Arc::new(Int64Array::from_iter(known.iter().map(|bad| bad.1.map(|row| row as i64))))),
-            ("reason", Arc::new(StringArray::from_iter_values(known.iter().map(|bad| &bad.2)))),
+            ("file", Arc::new(StringArray::from_iter(known.iter().map(|bad| bad.file.as_deref())))),
+            ("row", Arc::new(Int64Array::from_iter(known.iter().map(|bad| bad.row.map(|row| row as i64))))),
+            ("reason", Arc::new(StringArray::from_iter_values(known.iter().map(|bad| &bad.reason)))),
         ])?;
         Ok(Arc::new(MemorySource::new(batch.schema(), vec![batch])?))
     }

@@ -30,7 +30,7 @@ pub(super) fn start(
 ) -> Result<Option<Receiver<Window>>> {
     let cost = loader.node.cost();
     // A loader inside a user's function would wait for the very threads that it occupies.
-    let Some(rows) = cost.stage_rows.filter(|_| !is_worker()) else { return Ok(None) };
+    let Some(rows) = cost.stage_rows.filter(|_| !is_worker() && loader.remote.get().is_none()) else { return Ok(None) };
     // Decoded windows take memory and remote ones the cache, so only one waits.
     // The others only mark how far the reads have got.
     let (sender, windows) = sync_channel(if cost.stage_decodes || cost.is_remote { 0 } else { 2 });

@@ -72,7 +72,7 @@ impl<T: Send + 'static> Supply<T> {
         let windows = stager::start(loader, self.steps, self.epoch, workers, queue.membership())?;
         let window = Window { end: if windows.is_some() { 0 } else { self.count }, staged: Arc::default() };
         // A first batch that can use every thread comes soonest if it has them to itself.
-        let most_tasks = if loader.node.cost().is_shared { 1 } else { threads };
+        let most_tasks = if loader.node.cost().is_shared && loader.remote.get().is_none() { 1 } else { threads };
         Ok(Running { queue, threads, windows, window, steps_per_task: 1, most_tasks })
     }
 
@@ -131,8 +131,10 @@ impl<T: Send + 'static> Supply<T> {
         running.steps_per_task =
             ((TASK_TIME.as_secs_f64() / each) as u64).min(task_bytes / bytes).clamp(1, 4 * running.steps_per_task);
         let per_thread = if each > TASK_TIME.as_secs_f64() { SLOW_TASKS_PER_THREAD } else { QUICK_TASKS_PER_THREAD };
+        // Each thread waits for another machine, which would be idle without it.
+        let fewest = if self.loader.remote.get().is_some() { running.threads } else { 1 };
         running.most_tasks =
-            (budget.div_ceil(bytes * running.steps_per_task) as usize).clamp(1, per_thread * running.threads);
+            (budget.div_ceil(bytes * running.steps_per_task) as usize).clamp(fewest, per_thread * running.threads);
         self.ready.extend(made.batches);
         self.supply(running)
     }

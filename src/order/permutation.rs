@@ -34,7 +34,17 @@ impl Permutation {
 
     /// Replaces each position, which must be below `len`, by its image.
     pub(super) fn apply(&self, positions: &mut [u64]) {
-        self.encrypt(positions);
+        self.walk(positions, Self::encrypt);
+    }
+
+    /// Undoes [`apply`](Self::apply).
+    pub(super) fn invert(&self, images: &mut [u64]) {
+        self.walk(images, Self::decrypt);
+    }
+
+    #[inline(always)]
+    fn walk(&self, positions: &mut [u64], step: impl Fn(&Self, &mut [u64])) {
+        step(self, positions);
         // Walking all stragglers together keeps the rounds vectorised and free of branches.
         let mut outside: Vec<usize> = (0..positions.len()).collect();
         let mut values = positions.to_vec();
@@ -50,7 +60,18 @@ impl Permutation {
                 return;
             }
             values.truncate(kept);
-            self.encrypt(&mut values);
+            step(self, &mut values);
+        }
+    }
+
+    fn decrypt(&self, values: &mut [u64]) {
+        for value in values {
+            let (mut high, mut low) = ((*value >> self.low_bits) as u32, *value as u32 & self.low_mask);
+            for [first, second] in self.keys.iter().rev() {
+                low = low.wrapping_sub(mix(high ^ second)) & self.low_mask;
+                high = high.wrapping_sub(mix(low ^ first)) & self.high_mask;
+            }
+            *value = u64::from(high) << self.low_bits | u64::from(low);
         }
     }
 
@@ -108,6 +129,15 @@ mod tests {
         let mut positions: Vec<u64> = (0..len).collect();
         Permutation::new(len, key).apply(&mut positions);
         positions
+    }
+
+    #[test]
+    fn is_undone_by_its_inverse() {
+        for len in [1, 2, 255, 257, 16_385, 100_003] {
+            let mut positions = whole(len, len);
+            Permutation::new(len, len).invert(&mut positions);
+            assert!(positions.into_iter().eq(0..len), "{len}");
+        }
     }
 
     #[test]

@@ -47,6 +47,11 @@ impl Shuffle {
         places.into_iter().zip(sorted).for_each(|(place, slot)| slots[place] = slot);
     }
 
+    /// Replaces each row by its position in epoch 0 of an exact shuffle.
+    pub(crate) fn positions_in_first_epoch(len: u64, seed: u64, rows: &mut [u64]) {
+        Permutation::new(len, keyed(seed, 0)).invert(rows);
+    }
+
     fn in_epoch(&self, epoch: u64, positions: &mut [u64]) {
         let key = keyed(self.seed, epoch);
         let Some((block, window)) = self.window else {

@@ -6,6 +6,7 @@ pub(crate) mod batch;
 pub(crate) mod cast;
 pub(crate) mod columns;
 pub(crate) mod concat;
+pub(crate) mod deferred;
 pub(crate) mod device;
 pub(crate) mod expr;
 mod fingerprint;

@@ -109,6 +109,8 @@ pub(crate) struct Step {
     schema: DFSchemaRef,
     /// What was built for this step, shared by every dataset derived from it. Also the step's identity.
     built: Arc<OnceLock<Arc<dyn Any + Send + Sync>>>,
+    /// Whether a cluster has built it, where all its nodes can read it.
+    pub(crate) is_shared: bool,
 }
 
 impl Step {
@@ -136,6 +138,12 @@ impl Step {
         Ok(LogicalPlan::Extension(Extension { node: Arc::new(node) }))
     }
 
+    /// The same step over these inputs, with nothing built.
+    pub(crate) fn unbuilt(&self, inputs: Vec<LogicalPlan>, is_shared: bool) -> LogicalPlan {
+        let node = Self { inputs, built: Arc::default(), is_shared, ..self.clone() };
+        LogicalPlan::Extension(Extension { node: Arc::new(node) })
+    }
+
     fn identity(&self) -> usize {
         Arc::as_ptr(&self.built) as usize
     }
@@ -144,7 +152,9 @@ impl Step {
 /// A step with the schema of its first input, unless another is given.
 pub(crate) fn step(verb: Verb, inputs: Vec<LogicalPlan>, schema: Option<SchemaRef>) -> Result<LogicalPlan> {
     let schema = Arc::new(DFSchema::try_from(schema.unwrap_or_else(|| schema_of(&inputs[0])))?);
-    Ok(LogicalPlan::Extension(Extension { node: Arc::new(Step { verb, inputs, schema, built: Arc::default() }) }))
+    Ok(LogicalPlan::Extension(Extension {
+        node: Arc::new(Step { verb, inputs, schema, built: Arc::default(), is_shared: false }),
+    }))
 }
 
 struct Table(Arc<dyn Source>);
@@ -233,6 +243,6 @@ impl UserDefinedLogicalNodeCore for Step {
         let verb = exprs
             .pop()
             .map_or_else(|| self.verb.clone(), |expr| Verb::Filter(expr, matches!(self.verb, Verb::Filter(_, true))));
-        Ok(Self { verb, inputs, schema: Arc::clone(&self.schema), built: Arc::default() })
+        Ok(Self { verb, inputs, schema: Arc::clone(&self.schema), built: Arc::default(), is_shared: false })
     }
 }

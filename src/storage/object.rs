@@ -146,6 +146,13 @@ impl Object {
         }
     }
 
+    /// Fills `out` from `start` on, and keeps nothing in the cache.
+    pub(crate) fn read_uncached(self: &Arc<Self>, start: u64, mut out: &mut [u8]) -> Result<()> {
+        let (own, range) = (Arc::clone(self), start..start + out.len() as u64);
+        let parts = if range.is_empty() { Vec::new() } else { wait(async move { own.get(range).await })? };
+        parts.iter().try_for_each(|part| Ok(std::io::Write::write_all(&mut out, part)?))
+    }
+
     /// The bytes, in the pieces that they came in. A transfer that breaks goes on from its last byte.
     pub(super) async fn get(&self, mut left: Range<u64>) -> Result<Vec<Bytes>> {
         let (mut parts, mut retries) = (Vec::new(), 0);

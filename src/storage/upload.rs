@@ -23,6 +23,7 @@ const MOST_PARTS: u64 = 10_000;
 const PARTS_AT_ONCE: usize = 8;
 
 /// An object or a folder to write.
+#[derive(Clone)]
 pub(crate) struct Destination {
     store: Arc<Store>,
     key: Key,
@@ -54,6 +55,18 @@ impl Destination {
 
     pub(crate) fn child(&self, name: &str) -> Self {
         Self { store: Arc::clone(&self.store), key: self.key.clone().join(name) }
+    }
+
+    pub(crate) fn object(&self) -> Result<Arc<Object>> {
+        Ok(Object::find(&self.store, self.key.as_ref())?)
+    }
+
+    /// The path of each object within this folder.
+    pub(crate) fn contents(&self) -> Result<Vec<String>> {
+        let within = |object: &Arc<Object>| {
+            Some(object.key.as_ref().strip_prefix(self.key.as_ref())?.strip_prefix('/')?.to_owned())
+        };
+        Ok(under(&self.store, self.key.as_ref())?.iter().filter_map(within).collect())
     }
 
     fn put_bytes(&self, bytes: Vec<u8>) -> Result<()> {
@@ -105,7 +118,11 @@ impl Destination {
         send().inspect_err(|_: &Error| drop(wait(async move { Ok(upload.lock_owned().await.abort().await) })))
     }
 
-    fn delete(&self, keys: Vec<Key>) -> Result<()> {
+    fn delete(&self, names: impl IntoIterator<Item = String>) -> Result<()> {
+        let keys = names.into_iter().map(|name| key_of(&format!("{}/{name}", self.key))).collect::<Result<Vec<_>>>()?;
+        if keys.is_empty() {
+            return Ok(());
+        }
         let store = Arc::clone(&self.store);
         wait(async move {
             let delete = |client: super::store::Client| {
@@ -116,36 +133,47 @@ impl Destination {
     }
 
     /// Removes what an unfinished write left, and gives whether anything else is there.
-    fn clear(&self, is_part: fn(&str) -> bool) -> Result<bool> {
-        let mut keys: Vec<_> = under(&self.store, self.key.as_ref())?.iter().map(|object| object.key.clone()).collect();
-        // A console's empty folder.
-        keys.retain(|key| *key != self.key);
-        let (marker, count) = (self.child(UNFINISHED).key, keys.len());
-        keys.retain(|key| *key != marker);
-        let are_ours = keys.len() < count
-            && keys.iter().all(|key| key.filename().is_some_and(|name| is_part(name) && *key == self.child(name).key));
-        if are_ours { self.delete(keys).map(|()| false) } else { Ok(count > 0) }
+    fn clear(&self, is_ours: fn(&str) -> bool) -> Result<bool> {
+        let (markers, others): (Vec<_>, Vec<_>) = self.contents()?.into_iter().partition(|name| name == UNFINISHED);
+        match !markers.is_empty() && others.iter().all(|name| is_ours(name)) {
+            true => self.delete(others).map(|()| false),
+            false => Ok(markers.len() + others.len() > 0),
+        }
     }
 
-    /// `write` puts the parts. Nothing that was whole is replaced, as a failure could not bring it back.
-    pub(crate) fn folder(&self, is_part: fn(&str) -> bool, write: impl FnOnce() -> Result<()>) -> Result<()> {
+    /// Marks a folder as unfinished. Nothing that was whole is replaced, as a failure could not bring it back.
+    pub(crate) fn begin_folder(&self, is_ours: fn(&str) -> bool) -> Result<()> {
         // A reader would find the object, and never the folder.
-        match Object::find(&self.store, self.key.as_ref()) {
+        match self.object() {
             Ok(object) if object.size > 0 => return Err(Error::invalid("a file has this name; name a new folder")),
-            Err(failure) if failure.error.kind() == ErrorKind::Interrupted => return Err(failure.error),
+            Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
             _ => {}
         }
-        if self.clear(is_part)? {
+        if self.clear(is_ours)? {
             return Err(Error::invalid(
                 "this folder exists, and a store cannot replace one at once; name a new folder",
             ));
         }
-        let marker = self.child(UNFINISHED);
-        marker.put_bytes(b"This folder is being written.\n".to_vec())?;
+        self.child(UNFINISHED).put_bytes(b"This folder is being written.\n".to_vec())
+    }
+
+    /// Removes what `is_left_over`, and then the mark.
+    pub(crate) fn end_folder(&self, is_left_over: impl Fn(&str) -> bool) -> Result<()> {
+        self.delete(self.contents()?.into_iter().filter(|name| is_left_over(name)))?;
+        self.unmark()
+    }
+
+    fn unmark(&self) -> Result<()> {
+        self.delete([UNFINISHED.to_owned()])
+    }
+
+    /// `write` puts the parts.
+    pub(crate) fn folder(&self, is_ours: fn(&str) -> bool, write: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.begin_folder(is_ours)?;
         let written = write();
-        if written.is_err() && self.clear(is_part).is_err() {
+        if written.is_err() && self.clear(is_ours).is_err() {
             return written;
         }
-        written.and(self.delete(vec![marker.key]))
+        written.and(self.unmark())
     }
 }

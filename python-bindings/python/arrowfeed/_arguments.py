@@ -1,6 +1,7 @@
 """Checks of arguments, so that a mistake is reported at the call and in the caller's words."""
 
 import contextlib
+import importlib.util
 import math
 import numbers
 import operator
@@ -77,6 +78,15 @@ def choice(what: str, value: object, known: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in known:
         raise InvalidError(f"{what} must be one of {', '.join(map(repr, known))}, not {value!r}")
     return value
+
+
+def is_ray(engine: object) -> bool:
+    """Whether the argument `engine` names Ray. If so, Ray is there."""
+    if choice("engine", engine, ("local", "ray")) == "local":
+        return False
+    if importlib.util.find_spec("ray") is None:
+        raise InvalidError('engine="ray" needs Ray: pip install "arrowfeed[ray]"')
+    return True
 
 
 def raise_or_skip(on_error: object) -> str:

@@ -117,7 +117,9 @@ class Compiled:
 
     def _as_arrow(self, batch: object) -> pa.RecordBatch:
         if isinstance(batch, pa.Table):
-            return pa.RecordBatch.from_arrays([column.combine_chunks() for column in batch.columns], schema=batch.schema)
+            return pa.RecordBatch.from_arrays(
+                [column.combine_chunks() for column in batch.columns], schema=batch.schema
+            )
         if not isinstance(batch, Mapping):
             raise _arguments.wrong_type("the batch", "a dict of columns, or a pyarrow RecordBatch or Table", batch)
         if not self._conformers:
@@ -160,7 +162,9 @@ def compile(
     for name, value in columns.items():
         if callable(value):
             raise InvalidError(f"{name}= takes an expression; a function of your own cannot be compiled or saved")
-    return Compiled(_native.Compiled(_arguments.schema("schema", schema), seed, built_columns(checked_columns(columns))))
+    return Compiled(
+        _native.Compiled(_arguments.schema("schema", schema), seed, built_columns(checked_columns(columns)))
+    )
 
 
 def load_compiled(path: PathLike) -> Compiled:

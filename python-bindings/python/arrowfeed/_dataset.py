@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from . import _arguments, _recipe
 from ._batching import BatchingVerbs
+from ._errors import InvalidError
 from ._exports import Exports
 from ._finishing import Transform
 from ._loader import Loader, checked
@@ -93,7 +94,15 @@ class Dataset(MappingVerbs, BatchingVerbs, RelationalVerbs, StatisticalVerbs, Re
         index = _arguments.integer(f"index, with a count of {count},", index, most=count - 1)
         return self._then(self._native.shard(index, count), "shard", index=index, count=count)
 
-    def cache(self, *, key: str | None = None, on_error: Literal["raise", "skip"] = "raise") -> Dataset:
+    def cache(
+        self,
+        *,
+        key: str | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+        engine: Literal["local", "ray"] = "local",
+        storage: _arguments.PathLike | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> Dataset:
         """Computes the rows once, on first use, and maps the result from `$ARROWFEED_CACHE`.
 
         Other processes and later runs find it again, until a source, an option, a function or something that
@@ -105,10 +114,29 @@ class Dataset(MappingVerbs, BatchingVerbs, RelationalVerbs, StatisticalVerbs, Re
             key: Names the result where a function cannot be fingerprinted, which would otherwise keep it to
                 this process. Change the key when you change that function.
             on_error: "skip" leaves out the rows that cannot be computed, and warns with their number and places.
+            engine: "ray" computes the rows now, on a Ray cluster whose nodes all see `$ARROWFEED_CACHE` or `storage`.
+                After a failure, the same call does only the missing parts.
+            storage: With Ray, a shared folder or a URL to keep the result in. Nothing there is ever evicted.
+            storage_options: For such a URL, as in `open`.
         """
         key = None if key is None else _arguments.string("key", key)
         native = self._native.cache(key, _arguments.raise_or_skip(on_error))
-        return self._then(native, "cache", key=key, on_error=on_error)
+        lazy = self._then(native, "cache", key=key, on_error=on_error)
+        if not _arguments.is_ray(engine):
+            if storage is not None or storage_options is not None:
+                raise InvalidError('storage= is for engine="ray"; on one machine, set ARROWFEED_CACHE')
+            return lazy
+        from . import _ray_jobs
+
+        secrets = _arguments.storage_options("storage_options", storage_options or {})
+        native, results = _ray_jobs.cache(
+            lazy, None if storage is None else _arguments.path("storage", storage), secrets
+        )
+        return lazy._then(native, "_with_shared_caches", results, secrets)
+
+    def _with_shared_caches(self, results: str, secrets: list[tuple[str, str]]) -> Dataset:
+        """After pickling, reads what Ray has cached, and does not ask Ray again."""
+        return self._then(self._native.with_shared_caches(results, secrets), "_with_shared_caches", results, secrets)
 
     def loader(
         self,
@@ -123,6 +151,7 @@ class Dataset(MappingVerbs, BatchingVerbs, RelationalVerbs, StatisticalVerbs, Re
         pin_memory: bool = False,
         on_error: Literal["raise", "replace"] = "raise",
         transform: Transform | None = None,
+        engine: Literal["local", "ray"] = "local",
     ) -> Loader:
         """This rank's batches, prepared ahead on a pool of threads. Their order does not depend on the threads.
 
@@ -142,6 +171,8 @@ class Dataset(MappingVerbs, BatchingVerbs, RelationalVerbs, StatisticalVerbs, Re
             pin_memory: Puts the arrays in page-locked memory, for your own copies to a GPU. `to_device` needs none.
             on_error: "replace" lets a fixed other row stand in for a bad one; see `Loader.errors`.
             transform: `transform(batch, rng)` runs last, on the caller's thread, and returns what is yielded.
+            engine: "ray" has actors on the other nodes of a Ray cluster make the same batches. `threads` is then
+                their total for this rank, by default its share of those nodes' CPUs.
         """
         options = checked(
             framework,
@@ -154,6 +185,7 @@ class Dataset(MappingVerbs, BatchingVerbs, RelationalVerbs, StatisticalVerbs, Re
             pin_memory=pin_memory,
             on_error=on_error,
             transform=transform,
+            engine=engine,
         )
         return Loader(self, options)
 

@@ -12,7 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _arguments, _collate, _frameworks, _native, _ranks, _reading
-from ._errors import InvalidError, RowIndexError
+from ._errors import DataError, InvalidError, RowIndexError
 from ._finishing import FinishedEpoch, Finisher, Transform, Undelivered
 from ._ragged import Ragged
 from ._recipe import Recipe
@@ -35,6 +35,7 @@ class Options(NamedTuple):
     pin_memory: bool = False
     # Whether to take no notice of `to_device`.
     on_host: bool = False
+    on_ray: bool = False
 
 
 def checked(
@@ -49,6 +50,7 @@ def checked(
     pin_memory: bool = False,
     on_error: str = "raise",
     transform: Transform | None = None,
+    engine: str = "local",
 ) -> Options:
     """Fails on the first argument that is wrong."""
     if transform is not None and not callable(transform):
@@ -63,6 +65,7 @@ def checked(
         on_error=_arguments.choice("on_error", on_error, ("raise", "replace")),
         transform=transform,
         pin_memory=_arguments.flag("pin_memory", pin_memory),
+        on_ray=_arguments.is_ray(engine),
     )
 
 
@@ -91,7 +94,7 @@ class Loader:
         self._is_bare = not (self._finish.is_needed or may_refuse)
         self._undelivered = Undelivered()
         self._unasked: weakref.WeakSet[_Unasked] = weakref.WeakSet()
-        self._group = None if options.ranks else _ranks.of_torch()
+        self._group = None if options.ranks else _ranks.of_group()
         make = partial(_native_loader, dataset, options)
         self._native = make(options.ranks) if options.ranks else _ranks.implied(make, self._group)
 
@@ -187,7 +190,7 @@ class Loader:
         """
         native, epoch = self._current(), _arguments.integer("epoch", epoch)
         options = self._options._replace(
-            framework="arrow", ranks=native.ranks(), transform=None, pin_memory=False, on_host=True
+            framework="arrow", ranks=native.ranks(), transform=None, pin_memory=False, on_host=True, on_ray=False
         )
         return type(self._dataset)(native.lineage(epoch), Recipe(_lineage, (self._dataset, options, epoch)))
 
@@ -235,7 +238,7 @@ class Loader:
 
     def _current(self) -> _native.Loader:
         """The native loader. A process group may have begun since it was made, and then each rank would read all."""
-        if self._options.ranks is None and (group := _ranks.of_torch()) not in (None, self._group):
+        if self._options.ranks is None and (group := _ranks.of_group()) not in (None, self._group):
             if group != self._native.ranks():
                 native = _native_loader(self._dataset, self._options, group)
                 native.load_state(self._state())
@@ -277,6 +280,30 @@ class _Unasked:
 
 
 def _native_loader(dataset: Dataset, options: Options, ranks: _ranks.Ranks | None) -> _native.Loader:
+    if not options.on_ray:
+        return _built(dataset, options, ranks, None)
+    from . import _ray_loader
+
+    loader = _built(dataset, options, ranks, "asks")
+    # The framework only matters after the upload, and the other nodes may lack it.
+    theirs = options._replace(framework="numpy", transform=None, pin_memory=False, ranks=loader.ranks())
+    _ray_loader.attach(loader, pickle.dumps(partial(_answering, dataset, theirs, loader.state())), options.threads)
+    return loader
+
+
+def _answering(dataset: Dataset, options: Options, state: str, threads: int) -> _native.Loader:
+    loader = _built(dataset, options._replace(threads=threads), options.ranks, "answers")
+    try:
+        loader.load_state(state)
+    except InvalidError as error:
+        raise DataError(
+            f"a Ray node has other rows than this machine ({error}); if a filter or a query can give "
+            'different results, store them first with cache(engine="ray")'
+        ) from None
+    return loader
+
+
+def _built(dataset: Dataset, options: Options, ranks: _ranks.Ranks | None, role: str | None) -> _native.Loader:
     rank, world_size = ranks or (None, None)
     return dataset._native.loader(
         options.threads,
@@ -289,6 +316,7 @@ def _native_loader(dataset: Dataset, options: Options, ranks: _ranks.Ranks | Non
         pin_memory=options.pin_memory,
         narrow=_frameworks.narrows(options.framework),
         on_host=options.on_host,
+        role=role,
     )
 
 

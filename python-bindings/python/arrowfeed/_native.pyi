@@ -252,6 +252,7 @@ class Dataset:
     def load_plan(path: str, storage_options: _Pairs) -> Dataset: ...
     @staticmethod
     def plan_from_json(json: str, storage_options: _Pairs) -> Dataset: ...
+    def with_shared_caches(self, results: str, storage: list[tuple[str, str]]) -> Dataset: ...
     def save_plan(self, path: str) -> None: ...
     def plan_to_json(self) -> str: ...
     def source_fingerprint(self) -> str:
@@ -298,6 +299,7 @@ class Dataset:
         on_error: str | None = None,
         pin_memory: bool = False,
         narrow: bool = False,
+        role: str | None = None,
         on_host: bool = False,
     ) -> Loader:
         """Without `rank` and `world_size`, RANK and WORLD_SIZE count.
@@ -307,6 +309,26 @@ class Dataset:
 
     def to_device(self, device: str, preload: bool, ahead: int) -> Dataset: ...
     def device(self) -> str | None: ...
+
+@final
+class Job:
+    @staticmethod
+    def write(dataset: Dataset, path: str, format: str, **options: Any) -> Job: ...
+    @staticmethod
+    def cache(dataset: Dataset, folder: str | None, storage: list[tuple[str, str]]) -> Job: ...
+    def next_stage(self) -> tuple[str, list[int]] | None:
+        """Ends a stage whose parts are done. Gives the next one's brief and missing parts, or publishes."""
+
+    def advance(self) -> None: ...
+    def finish(self, dataset: Dataset) -> tuple[Dataset, str]:
+        """The dataset with its caches, and the `results` for `Dataset.with_shared_caches`."""
+
+    def close(self) -> None: ...
+
+@final
+class Worker:
+    def __new__(cls, dataset: Dataset, path: str, format: str, **options: Any) -> Worker: ...
+    def run(self, brief: str, part: int) -> None: ...
 
 @final
 class Compiled:
@@ -373,6 +395,12 @@ class Loader:
         epoch: int = 0,
         convert: Callable[[Any], Any] | None = None,
     ) -> dict[str, Any]: ...
+    def ask_elsewhere(self, ask: Callable[[list[int]], Any], processes: int, threads: int) -> None:
+        """For the role "asks". `ask` gives what `answer` gives, and is called on several threads."""
+
+    def answer(self, question: list[int]) -> tuple[Any, str]:
+        """For the role "answers": the bytes of a batch, and its bad rows."""
+
     def key_at(self, step: int, epoch: int) -> int:
         """Seeds the generator of `transform`."""
 

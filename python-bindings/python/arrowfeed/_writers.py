@@ -8,6 +8,7 @@ from ._arguments import PathLike
 from ._base import Base
 
 _OnError = Literal["raise", "skip"]
+_Engine = Literal["local", "ray"]
 _Storage = Mapping[str, Any] | None
 _PARQUET_CODECS = ("snappy", "zstd", "lz4", "gzip", "brotli", "none")
 _TEXT_CODECS = ("gzip", "zstd", "none")
@@ -26,6 +27,7 @@ class Writers(Base):
         max_file_size: str | int | None = None,
         on_error: _OnError = "raise",
         storage_options: _Storage = None,
+        engine: _Engine = "local",
     ) -> None:
         """Writes epoch 0 as Parquet that is cheap to shuffle. The file appears whole or not at all.
 
@@ -36,9 +38,12 @@ class Writers(Base):
                 each of at most about that size. It replaces only a folder that holds nothing but such parts.
             on_error: "skip" leaves out the rows that cannot be computed, and warns with their number and places.
             storage_options: For a `path` in s3://, gs:// or az://, as in `open`. There, a folder must be new.
+            engine: "ray" does the work on a Ray cluster, whose nodes must all reach the sources and `path`. That
+                is then always a folder of parts, with a `_manifest.json`. After a failure, the same call does only
+                the missing parts.
         """
         codec = _codec("none" if compression is None else compression, _PARQUET_CODECS)
-        self._write(path, "parquet", codec, max_file_size, on_error, storage_options)
+        self._write(path, "parquet", codec, max_file_size, on_error, storage_options, engine)
 
     def write_arrow(
         self,
@@ -47,9 +52,10 @@ class Writers(Base):
         max_file_size: str | int | None = None,
         on_error: _OnError = "raise",
         storage_options: _Storage = None,
+        engine: _Engine = "local",
     ) -> None:
         """Writes epoch 0 as uncompressed Arrow IPC. The arguments are those of `write_parquet`."""
-        self._write(path, "arrow", None, max_file_size, on_error, storage_options)
+        self._write(path, "arrow", None, max_file_size, on_error, storage_options, engine)
 
     def write_jsonl(
         self,
@@ -59,6 +65,7 @@ class Writers(Base):
         max_file_size: str | int | None = None,
         on_error: _OnError = "raise",
         storage_options: _Storage = None,
+        engine: _Engine = "local",
     ) -> None:
         """Writes epoch 0 as JSON Lines. NaN and infinities are written as Python's `json` does, and bytes as hex.
 
@@ -68,8 +75,9 @@ class Writers(Base):
             max_file_size: Makes `path` a folder of parts, as in `write_parquet`.
             on_error: As in `write_parquet`.
             storage_options: Likewise.
+            engine: Likewise.
         """
-        self._write(path, "json", _codec(compression, _TEXT_CODECS), max_file_size, on_error, storage_options)
+        self._write(path, "json", _codec(compression, _TEXT_CODECS), max_file_size, on_error, storage_options, engine)
 
     def write_csv(
         self,
@@ -81,6 +89,7 @@ class Writers(Base):
         max_file_size: str | int | None = None,
         on_error: _OnError = "raise",
         storage_options: _Storage = None,
+        engine: _Engine = "local",
     ) -> None:
         """Writes epoch 0 as CSV with a header. A null is an empty cell, and a list or struct is JSON text.
 
@@ -92,11 +101,12 @@ class Writers(Base):
             max_file_size: Makes `path` a folder of parts, as in `write_parquet`.
             on_error: As in `write_parquet`.
             storage_options: Likewise.
+            engine: Likewise.
         """
         separator = None if separator is None else _arguments.string("separator", separator)
         escape = _arguments.flag("escape_formulas", escape_formulas)
         codec = _codec(compression, _TEXT_CODECS)
-        self._write(path, "csv", codec, max_file_size, on_error, storage_options, separator, escape)
+        self._write(path, "csv", codec, max_file_size, on_error, storage_options, engine, separator, escape)
 
     def write_tfrecord(
         self,
@@ -106,13 +116,16 @@ class Writers(Base):
         max_file_size: str | int | None = None,
         on_error: _OnError = "raise",
         storage_options: _Storage = None,
+        engine: _Engine = "local",
     ) -> None:
         """Writes epoch 0 as TFRecord, with an `Example` for each row. The arguments are those of `write_jsonl`.
 
         Integers and booleans become int64, and tensors flat lists. Lists of lists make it a `SequenceExample`. A null
         is left out. float64 is refused, as the format would round it. `compression` may be "gzip".
         """
-        self._write(path, "tfrecord", _codec(compression, _TEXT_CODECS), max_file_size, on_error, storage_options)
+        self._write(
+            path, "tfrecord", _codec(compression, _TEXT_CODECS), max_file_size, on_error, storage_options, engine
+        )
 
     def write_webdataset(
         self,
@@ -122,13 +135,16 @@ class Writers(Base):
         max_file_size: str | int | None = None,
         on_error: _OnError = "raise",
         storage_options: _Storage = None,
+        engine: _Engine = "local",
     ) -> None:
         """Writes epoch 0 as a tar file, with a member for each value. The arguments are those of `write_jsonl`.
 
         The keys are the column `__key__`, or else the rows' numbers. A member ends in its column's name, and where that
         would not tell a reader the type, also in .txt for text, .cls for integers, .npy for tensors, or .json.
         """
-        self._write(path, "webdataset", _codec(compression, _TEXT_CODECS), max_file_size, on_error, storage_options)
+        self._write(
+            path, "webdataset", _codec(compression, _TEXT_CODECS), max_file_size, on_error, storage_options, engine
+        )
 
     def save_plan(self, path: PathLike) -> None:
         """Saves the sources, verbs, operators and tokenizers as one JSON file, for `load_plan` in Python or Rust.
@@ -164,21 +180,26 @@ class Writers(Base):
         max_file_size: object,
         on_error: object,
         storage_options: object,
+        engine: object,
         separator: str | None = None,
         escape_formulas: bool = False,
     ) -> None:
-        self._native.write(
-            _arguments.path("path", path),
-            format,
-            compression=codec,
-            max_file_size=_arguments.size("max_file_size", max_file_size),
-            separator=separator,
-            escape_formulas=escape_formulas,
-            on_error=_arguments.raise_or_skip(on_error),
-            storage_options=None
-            if storage_options is None
-            else _arguments.storage_options("storage_options", storage_options),
-        )
+        if storage_options is not None:
+            storage_options = _arguments.storage_options("storage_options", storage_options)
+        options: dict[str, Any] = {
+            "compression": codec,
+            "max_file_size": _arguments.size("max_file_size", max_file_size),
+            "separator": separator,
+            "escape_formulas": escape_formulas,
+            "on_error": _arguments.raise_or_skip(on_error),
+            "storage_options": storage_options,
+        }
+        if _arguments.is_ray(engine):
+            from . import _ray_jobs
+
+            _ray_jobs.write(self, _arguments.path("path", path), format, options)
+        else:
+            self._native.write(_arguments.path("path", path), format, **options)
 
 
 def _codec(compression: object, known: Sequence[str]) -> str | None:

@@ -7,8 +7,13 @@ use std::path::{Path, PathBuf};
 use crate::base::error::{Error, InFile, Result, catching};
 use crate::format::Format;
 
+/// Lists the parts of a folder that a cluster wrote.
+pub(crate) const MANIFEST: &str = "_manifest.json";
+/// In a store, a cluster keeps its unfinished work in this folder of the output.
+pub(crate) const WORK: &str = "_work";
+
 /// What `path` stands for, and the folder that it is in. Through a symbolic link, its target is replaced.
-fn resolve(path: &Path) -> Result<(PathBuf, PathBuf)> {
+pub(crate) fn resolve(path: &Path) -> Result<(PathBuf, PathBuf)> {
     let target = path.canonicalize().or_else(|_| std::path::absolute(path)).in_file(path)?;
     let folder = target.parent().unwrap_or(&target).to_owned();
     fs::create_dir_all(&folder).in_file(&folder)?;
@@ -21,8 +26,12 @@ fn aside(mode: Permissions) -> tempfile::Builder<'static, 'static> {
     builder
 }
 
-fn naming(path: &Path, write: impl FnOnce() -> Result<()>) -> Result<()> {
+pub(super) fn naming(path: &Path, write: impl FnOnce() -> Result<()>) -> Result<()> {
     catching(Error::invalid, write).map_err(|error| if error.row().is_some() { error } else { error.in_file(path) })
+}
+
+pub(super) fn draft_in(folder: &Path) -> Result<tempfile::NamedTempFile> {
+    fs::create_dir_all(folder).and_then(|()| aside(Permissions::from_mode(0o666)).tempfile_in(folder)).in_file(folder)
 }
 
 pub(crate) fn file(path: &Path, write: impl FnOnce(&File) -> Result<()>) -> Result<()> {
@@ -39,31 +48,36 @@ pub(crate) fn file(path: &Path, write: impl FnOnce(&File) -> Result<()>) -> Resu
     draft.persist(&target).map(drop).map_err(|failed| failed.error).in_file(path)
 }
 
-pub(super) fn is_named_as_a_part(name: &str) -> bool {
-    let number = name.strip_prefix("part-").and_then(|rest| rest.split_once('.')).map(|name| name.0);
-    number.is_some_and(|number| number.parse::<u32>().is_ok()) && Format::by_name(Path::new(name)).is_some()
+/// Whether a writer would give a file this path within its folder.
+pub(crate) fn is_ours(name: &str) -> bool {
+    let numbers = name.strip_prefix("part-").and_then(|rest| rest.split_once('.')).map(|name| name.0);
+    let is_a_part = numbers.is_some_and(|numbers| numbers.split('-').all(|number| number.parse::<u32>().is_ok()));
+    match name.split_once('/') {
+        Some((folder, _)) => folder == WORK,
+        None => name == MANIFEST || (is_a_part && Format::by_name(Path::new(name)).is_some()),
+    }
 }
 
-fn is_a_part(path: &Path) -> bool {
-    path.is_file() && path.file_name().and_then(|name| name.to_str()).is_some_and(is_named_as_a_part)
+/// Fails unless [`folder`] may put one at `path`.
+pub(crate) fn check_folder(path: &Path) -> Result<()> {
+    let is_a_part = |item: fs::DirEntry| item.path().is_file() && item.file_name().to_str().is_some_and(is_ours);
+    match path.read_dir().map(|mut items| items.all(|item| item.is_ok_and(is_a_part))) {
+        Ok(true) => Ok(()),
+        _ if !path.exists() => Ok(()),
+        _ => Err(Error::invalid("this exists and is not a folder of parts alone; name a new folder").in_file(path)),
+    }
 }
 
 /// Replaces only a folder that holds nothing but parts.
-pub(super) fn folder(path: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+pub(crate) fn folder(path: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let (target, parent) = resolve(path)?;
-    let check =
-        || match target.read_dir().map(|mut items| items.all(|item| item.is_ok_and(|item| is_a_part(&item.path())))) {
-            Ok(true) => Ok(()),
-            _ if !target.exists() => Ok(()),
-            _ => Err(Error::invalid("this exists and is not a folder of parts alone; name a new folder").in_file(path)),
-        };
-    check()?;
+    check_folder(path)?;
     let (holder, mode) =
         (aside(Permissions::from_mode(0o777)).tempdir_in(parent).in_file(path)?, target.metadata().ok());
     let (new, old) = (holder.path().join("new"), holder.path().join("old"));
     fs::create_dir(&new).in_file(path)?;
     naming(path, || write(&new))?;
-    check()?;
+    check_folder(path)?;
     if let Some(existing) = mode {
         fs::set_permissions(&new, existing.permissions()).and_then(|()| fs::rename(&target, &old)).in_file(path)?;
     }

@@ -6,8 +6,8 @@ mod encoders;
 mod examples;
 mod lines;
 mod options;
+mod place;
 mod samples;
-mod target;
 
 use std::fs::File;
 use std::path::Path;
@@ -17,84 +17,121 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 pub(crate) use lines::Lines;
 pub use options::{Compression, WriteOptions};
+pub(crate) use place::Place;
+use serde::{Deserialize, Serialize};
 
 use self::encoders::{Encoder, Rows};
+use self::place::Draft;
 use self::samples::Samples;
-use self::target::Folder;
 use super::Format;
 use super::arrays::{Coalescer, batch_bytes};
 use crate::base::error::{Error, Result};
 
-type Batches<'a> = &'a mut dyn Iterator<Item = Result<RecordBatch>>;
+/// Takes the rows to write.
+pub(crate) type Sink<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
+pub(crate) type Feed<'a> = &'a mut dyn FnMut(Sink) -> Result<()>;
+
+/// A finished file of a folder, as a manifest lists it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Written {
+    pub(crate) name: String,
+    pub(crate) rows: u64,
+    pub(crate) bytes: u64,
+}
+
+/// Options that have been checked against the columns and the name of the output.
+pub(crate) struct Writer {
+    schema: SchemaRef,
+    options: WriteOptions,
+    compression: Compression,
+    separator: u8,
+}
 
 /// Gives the number of rows written.
-pub(crate) fn write(path: &Path, schema: &SchemaRef, batches: Batches, options: &WriteOptions) -> Result<u64> {
-    let (compression, separator) = options.settle(path)?;
-    match options.format {
-        Format::TfRecord => examples::check(schema)?,
-        Format::WebDataset => samples::check(schema)?,
-        _ => {}
-    }
-    let start = |file: &File, rows_before: u64| match (file.try_clone()?, options.format) {
-        (file, Format::Parquet) => Encoder::parquet(file, schema, compression),
-        (file, Format::Arrow) => Encoder::arrow(file, schema),
-        (file, Format::Json) => Encoder::rows(file, schema, Rows::Lines(Lines::Json), compression),
-        (file, Format::TfRecord) => Encoder::rows(file, schema, Rows::Examples, compression),
-        (file, Format::WebDataset) => {
-            Encoder::rows(file, schema, Rows::Samples(Samples::after(rows_before)), compression)
-        }
-        (file, _) => Encoder::rows(
-            file,
-            schema,
-            Rows::Lines(Lines::Csv { separator, escape_formulas: options.escape_formulas }),
-            compression,
-        ),
-    };
-    let (mut coalescer, mut rows) = (Coalescer::new(Arc::clone(schema)), 0);
-    let mut each_batch = |write: &mut dyn FnMut(&RecordBatch) -> Result<()>| {
-        for batch in &mut *batches {
-            let batch = batch?;
+pub(crate) fn write(path: &Path, schema: SchemaRef, options: &WriteOptions, feed: Feed) -> Result<u64> {
+    let (writer, mut rows) = (Writer::new(path, schema, options)?, 0);
+    let mut counted = |sink: Sink| {
+        feed(&mut |batch| {
             rows += batch.num_rows() as u64;
-            coalescer.push(batch)?.iter().try_for_each(&mut *write)?;
-        }
-        coalescer.flush()?.iter().try_for_each(write)
+            sink(batch)
+        })
     };
     match options.max_file_size {
-        None => target::file(path, &options.storage, |file| {
-            let mut encoder = start(file, 0)?;
-            each_batch(&mut |batch| encoder.write(batch))?;
-            encoder.finish()
-        })?,
-        Some(most_bytes) => target::folder(path, &options.storage, |folder| {
-            let extension = if separator == b'\t' { "tsv" } else { options.format.extension() };
-            let suffix = match (options.format, compression) {
-                (Format::Parquet, _) => "",
-                (_, Compression::Gzip) => ".gz",
-                (_, Compression::Zstd) => ".zst",
-                _ => "",
-            };
-            let name = |number: usize| format!("part-{number:05}.{extension}{suffix}");
-            let mut parts = Parts { folder, name: &name, start: &start, most_bytes, count: 0, rows: 0, current: None };
-            parts.begin()?;
-            each_batch(&mut |batch| parts.write(batch))?;
-            parts.end()
-        })?,
-    }
+        None => place::file(path, &options.storage, |file| writer.file(file, &mut counted)),
+        Some(_) => {
+            place::folder(path, &options.storage, |folder| writer.parts(folder, "part", 0, &mut counted).map(drop))
+        }
+    }?;
     Ok(rows)
 }
 
+impl Writer {
+    pub(crate) fn new(path: &Path, schema: SchemaRef, options: &WriteOptions) -> Result<Self> {
+        let (compression, separator) = options.settle(path)?;
+        match options.format {
+            Format::TfRecord => examples::check(&schema)?,
+            Format::WebDataset => samples::check(&schema)?,
+            _ => {}
+        }
+        Ok(Self { schema, options: options.clone(), compression, separator })
+    }
+
+    fn start(&self, file: &File, rows_before: u64) -> Result<Encoder> {
+        let (file, &Self { ref schema, compression, separator, .. }) = (file.try_clone()?, self);
+        let rows = match self.options.format {
+            Format::Parquet => return Encoder::parquet(file, schema, compression),
+            Format::Arrow => return Encoder::arrow(file, schema),
+            Format::Json => Rows::Lines(Lines::Json),
+            Format::TfRecord => Rows::Examples,
+            Format::WebDataset => Rows::Samples(Samples::after(rows_before)),
+            _ => Rows::Lines(Lines::Csv { separator, escape_formulas: self.options.escape_formulas }),
+        };
+        Encoder::rows(file, schema, rows, compression)
+    }
+
+    fn coalesced(&self, feed: Feed, write: &mut dyn FnMut(&RecordBatch) -> Result<()>) -> Result<()> {
+        let mut coalescer = Coalescer::new(Arc::clone(&self.schema));
+        feed(&mut |batch| coalescer.push(batch)?.iter().try_for_each(&mut *write))?;
+        coalescer.flush()?.iter().try_for_each(write)
+    }
+
+    pub(crate) fn file(&self, file: &File, feed: Feed) -> Result<()> {
+        let mut encoder = self.start(file, 0)?;
+        self.coalesced(feed, &mut |batch| encoder.write(batch))?;
+        encoder.finish()
+    }
+
+    /// One file or more, whose names are `stem`, a number and the format's extension.
+    pub(crate) fn parts(&self, folder: &Place, stem: &str, rows_before: u64, feed: Feed) -> Result<Vec<Written>> {
+        let mut parts = Parts { writer: self, folder, stem, rows: rows_before, written: Vec::new(), current: None };
+        parts.begin()?;
+        self.coalesced(feed, &mut |batch| parts.write(batch))?;
+        parts.end().map(|()| parts.written)
+    }
+
+    fn extension(&self) -> String {
+        let own = if self.separator == b'\t' { "tsv" } else { self.options.format.extension() };
+        match (self.options.format, self.compression) {
+            (Format::Parquet, _) => own.to_owned(),
+            (_, Compression::Gzip) => format!("{own}.gz"),
+            (_, Compression::Zstd) => format!("{own}.zst"),
+            _ => own.to_owned(),
+        }
+    }
+}
+
 struct Parts<'a> {
-    folder: Folder<'a>,
-    name: &'a dyn Fn(usize) -> String,
-    start: &'a dyn Fn(&File, u64) -> Result<Encoder>,
-    most_bytes: u64,
-    count: usize,
+    writer: &'a Writer,
+    folder: &'a Place,
+    stem: &'a str,
     rows: u64,
+    written: Vec<Written>,
     current: Option<Part>,
 }
 
 struct Part {
-    file: File,
+    draft: Draft,
+    rows_before: u64,
     encoder: Encoder,
     /// The size of its rows in memory.
     given: usize,
@@ -106,28 +143,31 @@ impl Parts<'_> {
 
     fn begin(&mut self) -> Result<()> {
         self.end()?;
-        if self.count == Self::MOST {
+        if self.written.len() == Self::MOST {
             return Err(Error::invalid("this would make more than 100,000 files; raise max_file_size"));
         }
-        let file = self.folder.create(&(self.name)(self.count))?;
-        (self.current, self.count) =
-            (Some(Part { encoder: (self.start)(&file, self.rows)?, file, given: 0 }), self.count + 1);
+        let draft = self.folder.create()?;
+        self.current =
+            Some(Part { encoder: self.writer.start(&draft.file, self.rows)?, draft, rows_before: self.rows, given: 0 });
         Ok(())
     }
 
     fn end(&mut self) -> Result<()> {
-        self.current.take().map_or(Ok(()), |part| {
-            part.encoder.finish().and_then(|()| self.folder.finish(&(self.name)(self.count - 1), &part.file))
-        })
+        let Some(Part { draft, encoder, rows_before, .. }) = self.current.take() else { return Ok(()) };
+        let name = format!("{}-{:05}.{}", self.stem, self.written.len(), self.writer.extension());
+        let bytes = encoder.finish().and_then(|()| self.folder.finish(draft, &name))?;
+        self.written.push(Written { name, rows: self.rows - rows_before, bytes });
+        Ok(())
     }
 
     /// Halves the batch until a half is likely to fit in what is left of the file.
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let part = self.current.as_mut().ok_or_else(|| Error::internal("no file is open"))?;
-        let (size, bytes, rows) = (part.encoder.size(&part.file)? as f64, batch_bytes(batch).max(1), batch.num_rows());
+        let (size, bytes, rows) =
+            (part.encoder.size(&part.draft.file)? as f64, batch_bytes(batch).max(1), batch.num_rows());
         // Until rows have shown how they are encoded, assume that they grow as small numbers do in JSON.
         let growth = if part.given == 0 { 16.0 } else { 1.5 * size / part.given as f64 };
-        let (expected, most) = (bytes as f64 * growth, self.most_bytes as f64);
+        let (expected, most) = (bytes as f64 * growth, self.writer.options.max_file_size.unwrap_or(u64::MAX) as f64);
         // The rest is for a footer.
         let room = 0.97 * most - size;
         if expected <= room || (rows == 1 && part.given == 0) {

@@ -60,7 +60,7 @@ pub struct WriteOptions {
     separator: Option<char>,
     pub(super) escape_formulas: bool,
     pub(crate) skips_bad_rows: bool,
-    pub(super) storage: StorageOptions,
+    pub(crate) storage: StorageOptions,
 }
 
 impl WriteOptions {

@@ -136,6 +136,15 @@ pub(crate) fn with_step(image: Expr, name: &str, settings: &[(String, Setting)])
     with_step(from_array(image).build()?, name, settings)
 }
 
+/// A chain of plain images without the `normalize` that ends it, and that step alone on `pixels`.
+pub(crate) fn before_normalize(image: &Expr, pixels: Expr) -> Option<(Expr, Expr)> {
+    let (chain, arguments) = call_of::<Chain>(image)?;
+    let (last, rest) = chain.steps.split_last()?;
+    let is_alone = chain.start.boxes.is_none() && chain.start.masks.is_none() && last.places().next().is_none();
+    let (name, settings) = last.spelling(arguments).filter(|(name, _)| name == super::steps::NORMALIZE && is_alone)?;
+    Some((call(chain.head(rest.len()), arguments.to_vec()), with_step(pixels, &name, &settings).ok()?))
+}
+
 pub(crate) fn is_chain(expr: &Expr) -> bool {
     call_of::<Chain>(expr).is_some()
 }

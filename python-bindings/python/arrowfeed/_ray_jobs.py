@@ -1,0 +1,66 @@
+"""Hands the tasks of a write or a cache to Ray. What they are, and which are missing, is the native module's affair."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import pickle
+from typing import Any
+
+import ray
+
+from . import _native, _ray
+from ._base import Base
+
+# Enough to fill a large cluster, and few enough to cancel at once.
+_MOST_IN_FLIGHT = 8192
+
+
+def write(dataset: Base, path: str, format: str, options: dict[str, Any]) -> None:
+    """Writes a folder of parts. The arguments are those of the native writer."""
+    pickled = pickle.dumps(dataset)
+    _ray.connect()
+    with contextlib.closing(_native.Job.write(dataset._native, path, format, **options)) as job:
+        _run(job, (pickled, path, format, options))
+
+
+def cache(dataset: Base, folder: str | None, storage_options: list[tuple[str, str]]) -> tuple[_native.Dataset, str]:
+    """Computes the cache that `dataset` ends in. Gives it with its results, and where other processes find those."""
+    pickled = pickle.dumps(dataset)
+    _ray.connect()
+    with contextlib.closing(_native.Job.cache(dataset._native, folder, storage_options)) as job:
+        _run(job, (pickled, "", "arrow", {"storage_options": storage_options}))
+        return job.finish(dataset._native)
+
+
+def _run(job: _native.Job, worker_arguments: tuple[Any, ...]) -> None:
+    # In a list, a reference stays one, so a worker fetches it for its first task only.
+    shared = [ray.put(worker_arguments)]
+    while (stage := job.next_stage()) is not None:
+        brief, missing = stage
+        missing.reverse()
+        pending: list[Any] = []
+        try:
+            while missing or pending:
+                while missing and len(pending) < _MOST_IN_FLIGHT:
+                    pending.append(_task.remote(shared, brief, missing.pop()))
+                done, pending = ray.wait(pending, timeout=0.5)
+                for reference in done:
+                    _ray.result(reference)
+                    job.advance()
+        finally:
+            for reference in pending:
+                ray.cancel(reference)
+
+
+@functools.lru_cache(maxsize=1)
+def _worker(arguments: Any) -> _native.Worker:
+    pickled, path, format, options = ray.get(arguments)
+    return _native.Worker(pickle.loads(pickled)._native, path, format, **options)
+
+
+def _do_part(shared: list[Any], brief: str, part: int) -> _ray.Failure | None:
+    return _ray.guarded(lambda: _worker(shared[0]).run(brief, part))
+
+
+_task = ray.remote(num_cpus=1, max_retries=_ray.RETRIES, name="arrowfeed")(_do_part)

@@ -1,0 +1,171 @@
+//! Where a writer's files go: to a disk, or through a local file to a store.
+
+use std::fs::{self, File};
+use std::io::ErrorKind::NotFound;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::buffer::{Buffer, MutableBuffer};
+use tempfile::TempPath;
+
+use super::atomic;
+use crate::base::error::{Error, InFile, Result};
+use crate::cache::Cache;
+use crate::storage::{Destination, Object, Storage, StorageOptions, is_url, shown};
+
+/// A folder, in which each file appears whole or not at all.
+#[derive(Clone)]
+pub(crate) struct Place {
+    path: PathBuf,
+    remote: Option<Destination>,
+}
+
+/// A file that has no name yet.
+pub(super) struct Draft {
+    pub(super) file: File,
+    aside: Option<TempPath>,
+}
+
+/// A finished file. It is read past the cache, as nothing in it is wanted twice.
+pub(crate) enum Stored {
+    Local(File, PathBuf),
+    Remote(Arc<Object>),
+}
+
+/// It has no name, so nothing is left if the process dies. The cache's disk is the one that is meant for bulk.
+fn scratch() -> Result<File> {
+    let cache = Cache::from_env()?;
+    let beside = fs::create_dir_all(cache.root()).and_then(|()| tempfile::tempfile_in(cache.root()));
+    Ok(beside.or_else(|_| tempfile::tempfile())?)
+}
+
+fn destination(url: &Path, options: &StorageOptions) -> Result<Destination> {
+    Destination::new(&Storage::for_writing(options)?, &url.to_string_lossy()).in_file(&shown(url))
+}
+
+impl Place {
+    pub(crate) fn new(path: &Path, options: &StorageOptions) -> Result<Self> {
+        match is_url(path) {
+            true => Ok(Self { path: path.to_owned(), remote: Some(destination(path, options)?) }),
+            false => Ok(Self { path: std::path::absolute(path).in_file(path)?, remote: None }),
+        }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn remote(&self) -> Option<&Destination> {
+        self.remote.as_ref()
+    }
+
+    pub(crate) fn child(&self, name: &str) -> Self {
+        Self { path: self.path.join(name), remote: self.remote.as_ref().map(|folder| folder.child(name)) }
+    }
+
+    pub(super) fn create(&self) -> Result<Draft> {
+        if self.remote.is_some() {
+            return Ok(Draft { file: scratch()?, aside: None });
+        }
+        let (file, aside) = atomic::draft_in(&self.path)?.into_parts();
+        Ok(Draft { file, aside: Some(aside) })
+    }
+
+    /// Gives the size of the file.
+    pub(super) fn finish(&self, Draft { file, aside }: Draft, name: &str) -> Result<u64> {
+        let path = shown(&self.path.join(name));
+        match (&self.remote, aside) {
+            (Some(folder), _) => folder.child(name).put(&file).in_file(&path)?,
+            (None, aside) => {
+                file.sync_data().in_file(&path)?;
+                aside.map(|aside| aside.persist(&path).map_err(|failed| failed.error)).transpose().in_file(&path)?;
+            }
+        }
+        Ok(file.metadata()?.len())
+    }
+
+    /// Gives the size of the file.
+    pub(crate) fn put(&self, name: &str, write: impl FnOnce(&File) -> Result<()>) -> Result<u64> {
+        let draft = self.create()?;
+        atomic::naming(&shown(&self.path.join(name)), || write(&draft.file))?;
+        self.finish(draft, name)
+    }
+
+    /// Of the files directly in it. A folder that does not exist has none.
+    pub(crate) fn names(&self) -> Result<Vec<String>> {
+        if let Some(folder) = &self.remote {
+            let all = folder.contents().in_file(&shown(&self.path))?;
+            return Ok(all.into_iter().filter(|name| !name.contains('/')).collect());
+        }
+        let items = match self.path.read_dir() {
+            Err(error) if error.kind() == NotFound => return Ok(Vec::new()),
+            items => items.and_then(Iterator::collect::<Result<Vec<_>, _>>).in_file(&self.path)?,
+        };
+        let files = items.iter().filter(|item| item.file_type().is_ok_and(|kind| kind.is_file()));
+        Ok(files.map(|item| item.file_name().to_string_lossy().into_owned()).collect())
+    }
+
+    pub(crate) fn open(&self, name: &str) -> Result<Stored> {
+        let path = shown(&self.path.join(name));
+        match &self.remote {
+            Some(folder) => folder.child(name).object().in_file(&path).map(Stored::Remote),
+            None => Ok(Stored::Local(File::open(&path).in_file(&path)?, path)),
+        }
+    }
+}
+
+impl Stored {
+    pub(crate) fn read(&self, range: Range<u64>) -> Result<Buffer> {
+        let (size, path) = (self.size()?, self.path());
+        if range.start > range.end || range.end > size {
+            return Err(Error::data("this file is cut short; remove it, and run the job again").in_file(path));
+        }
+        let mut bytes = MutableBuffer::from_len_zeroed((range.end - range.start) as usize);
+        match self {
+            Self::Local(file, _) => file.read_exact_at(&mut bytes, range.start).in_file(path)?,
+            Self::Remote(object) => object.read_uncached(range.start, &mut bytes)?,
+        }
+        Ok(bytes.into())
+    }
+
+    pub(crate) fn size(&self) -> Result<u64> {
+        match self {
+            Self::Local(file, path) => Ok(file.metadata().in_file(path)?.len()),
+            Self::Remote(object) => Ok(object.size),
+        }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        match self {
+            Self::Local(_, path) => path,
+            Self::Remote(object) => &object.name,
+        }
+    }
+}
+
+fn remotely(path: &Path, options: &StorageOptions, write: impl FnOnce(Destination) -> Result<()>) -> Result<()> {
+    let destination = destination(path, options)?;
+    atomic::naming(&shown(path), || write(destination))
+}
+
+pub(super) fn file(path: &Path, options: &StorageOptions, write: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+    if !is_url(path) {
+        return atomic::file(path, write);
+    }
+    remotely(path, options, |destination| {
+        let file = scratch()?;
+        write(&file).and_then(|()| destination.put(&file))
+    })
+}
+
+pub(super) fn folder(path: &Path, options: &StorageOptions, write: impl FnOnce(&Place) -> Result<()>) -> Result<()> {
+    if !is_url(path) {
+        return atomic::folder(path, |folder| write(&Place::new(folder, options)?));
+    }
+    remotely(path, options, |destination| {
+        let place = Place { path: path.to_owned(), remote: Some(destination.clone()) };
+        destination.folder(atomic::is_ours, || write(&place))
+    })
+}
