@@ -1,5 +1,7 @@
 """Finds out which of the data-parallel processes this is."""
 
+import contextlib
+import os
 import sys
 from collections.abc import Callable
 
@@ -19,7 +21,14 @@ def given(rank: object, world_size: object) -> Ranks | None:
     return _arguments.integer(f"rank, with a world_size of {size},", rank, most=size - 1), size
 
 
-def of_torch() -> Ranks | None:
+def of_group() -> Ranks | None:
+    """Those of `torch.distributed`, else of Ray Train. RANK and WORLD_SIZE, read natively, come between the two."""
+    if (ranks := _of_torch()) or os.environ.get("RANK") or os.environ.get("WORLD_SIZE"):
+        return ranks
+    return _of_ray_train()
+
+
+def _of_torch() -> Ranks | None:
     """Those of an initialised `torch.distributed`. A process that has not imported it cannot have any."""
     distributed = sys.modules.get("torch.distributed")
     if distributed is None or not (distributed.is_available() and distributed.is_initialized()):
@@ -27,16 +36,31 @@ def of_torch() -> Ranks | None:
     return distributed.get_rank(), distributed.get_world_size()
 
 
-def implied(make: Callable[[Ranks | None], _native.Loader], of_group: Ranks | None) -> _native.Loader:
+def _of_ray_train() -> Ranks | None:
+    """Those of a Ray Train worker, which has imported one of these modules."""
+    # Not `ray.train.get_context`: with Ray Train V1 it warns outside a worker, and makes up a rank.
+    if get_context := getattr(sys.modules.get("ray.train.v2.api.train_fn_utils"), "get_context", None):
+        with contextlib.suppress(RuntimeError):
+            context = get_context()
+            return context.get_world_rank(), context.get_world_size()
+    get_session = getattr(sys.modules.get("ray.train._internal.session"), "get_session", None)
+    session = get_session() if get_session else None
+    # A trial of Ray Tune has a session too, but no ranks.
+    if session is None or session.world_rank is None or session.world_size is None:
+        return None
+    return session.world_rank, session.world_size
+
+
+def implied(make: Callable[[Ranks | None], _native.Loader], group: Ranks | None) -> _native.Loader:
     """The loader for ranks that were not given: the process group's, else the environment's."""
-    if of_group is None:
+    if group is None:
         return make(None)
     # After `shard` no ranks may be implied, and only a loader that is given none can tell.
     try:
         loader = make(None)
-        if loader.ranks() == of_group:
+        if loader.ranks() == group:
             return loader
     except InvalidError as error:
         if "shard" in str(error):
             raise
-    return make(of_group)
+    return make(group)
