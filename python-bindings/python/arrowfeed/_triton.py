@@ -1,0 +1,121 @@
+"""Writes compiled expressions as a model in a repository of Triton Inference Server."""
+
+from __future__ import annotations
+
+import importlib.resources
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from . import _arguments, _triton_config, _triton_ensemble, _triton_tensors
+from ._errors import Error, InvalidError, StorageError
+
+if TYPE_CHECKING:
+    from ._compiled import Compiled
+
+_CONFIG, _CODE, _SAVED = "config.pbtxt", "1/model.py", "1/compiled.json"
+# An ensemble needs a version's folder with nothing in it, which git and object stores would drop.
+_PLACEHOLDER = "1/.keep"
+
+
+def export(
+    compiled: Compiled,
+    repository: _arguments.PathLike,
+    name: str = "preprocess",
+    *,
+    max_batch_size: int = 64,
+    model: str | None = None,
+    ensemble: str | None = None,
+) -> None:
+    """Writes the model `name`, and the `ensemble` that feeds `model` with it. All is checked before any is written."""
+    place = _arguments.path("repository", repository)
+    if "://" in place:
+        raise InvalidError("the repository must be a local folder; export there, and then upload it")
+    if model is None and ensemble is not None:
+        raise InvalidError("ensemble= needs model=, the name of your model in the repository")
+    own = _triton_config.Model(
+        _model_name("name", name),
+        _arguments.integer("max_batch_size", max_batch_size, most=2**31 - 1),
+        _triton_tensors.of_schema(compiled.input_schema, "input"),
+        _triton_tensors.of_schema(compiled.schema, "output"),
+    )
+    folder = Path(place)
+    try:
+        others = {}
+        if model is not None:
+            model = _model_name("model", model)
+            ensemble = _model_name("ensemble", f"{model}_ensemble" if ensemble is None else ensemble)
+            # Some file systems take no notice of case.
+            if len({each.casefold() for each in (name, model, ensemble)}) < 3:
+                raise InvalidError(f"name, model and ensemble must differ, but are {name!r}, {model!r}, {ensemble!r}")
+            theirs = _triton_ensemble.read(folder / model)
+            own = _triton_ensemble.fitted(own, theirs)
+            others[ensemble] = {_CONFIG: _triton_config.of_ensemble(ensemble, own, theirs), _PLACEHOLDER: ""}
+        code = importlib.resources.files(__package__).joinpath("_triton_model.py").read_text("utf-8")
+        _publish(folder, {name: {_CONFIG: _triton_config.of_model(own), _CODE: code}, **others}, compiled)
+    except Error:
+        raise
+    except OSError as error:
+        raise StorageError(f"cannot export to {folder}: {error}", file=place) from error
+
+
+def _model_name(what: str, value: object) -> str:
+    name = _arguments.string(what, value)
+    if not name.strip() or name.startswith(".") or not name.isprintable() or any(sign in name for sign in "/\\:"):
+        raise InvalidError(
+            f"{what} must be the name of one folder in the repository, with no leading dot and none of / \\ :, "
+            f"not {name!r}"
+        )
+    return name
+
+
+def _publish(repository: Path, models: dict[str, dict[str, str]], compiled: Compiled) -> None:
+    """Puts the models' folders in place by renaming, so that a server never sees part of one."""
+    for name in models:
+        _require_replaceable(repository / name)
+    repository.mkdir(parents=True, exist_ok=True)
+    # Within the repository, which may be a mount of its own.
+    draft = Path(tempfile.mkdtemp(prefix=".arrowfeed-", dir=repository))
+    try:
+        (draft / "old").mkdir()
+        for name, files in models.items():
+            (draft / "new" / name / "1").mkdir(parents=True)
+            for file, text in files.items():
+                (draft / "new" / name / file).write_bytes(text.encode())
+            if _CODE in files:
+                compiled.save(draft / "new" / name / _SAVED)
+        moves = [(repository / name, draft / "old" / name) for name in models if (repository / name).exists()]
+        _move_all([*moves, *((draft / "new" / name, repository / name) for name in models)])
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _move_all(moves: list[tuple[Path, Path]]) -> None:
+    """Makes all the moves, or none."""
+    if moves:
+        (source, target), *rest = moves
+        source.rename(target)
+        try:
+            _move_all(rest)
+        except BaseException:
+            target.rename(source)
+            raise
+
+
+def _require_replaceable(folder: Path) -> None:
+    if not os.path.lexists(folder):
+        return
+    remedy = "choose another name, or remove it"
+    if folder.is_symlink() or not folder.is_dir():
+        raise InvalidError(f"{folder} exists, and is not a folder that was exported; {remedy}", file=str(folder))
+    files = {path.relative_to(folder) for path in folder.rglob("*") if path.is_symlink() or not path.is_dir()}
+    config = folder / _CONFIG
+    if files and not (config.is_file() and _triton_config.MARK.encode() in config.read_bytes()):
+        raise InvalidError(f"{folder} exists, and is not a folder that was exported; {remedy}", file=str(folder))
+    # The server's interpreter leaves bytecode there.
+    added = {file.as_posix() for file in files if "__pycache__" not in file.parts}
+    if added := added - {_CONFIG, _CODE, _SAVED, _PLACEHOLDER}:
+        message = f"{folder} has {min(added)}, which was not exported and would be lost; move that away, or choose"
+        raise InvalidError(f"{message} another name", file=str(folder))
