@@ -1,5 +1,6 @@
 """After a kill or a full disk, an output or a cache is as it was or is whole, and the next run succeeds."""
 
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from crash_support import can_mount, with_own_mounts
-from support import HANG, command, linux_only, run, write, write_ipc
+from support import HANG, command, ids, linux_only, run, write, write_ipc
 
 pytestmark = linux_only
 needs_mounts = pytest.mark.skipif(not can_mount(), reason="cannot mount a small tmpfs in a private namespace")
@@ -209,3 +210,14 @@ def test_a_build_after_a_killed_one_gives_the_right_rows_and_clears_up(kind, sou
 def test_a_build_on_a_full_disk_does_without_it_or_says_so(kind, sources):
     name, dataset = BUILDS[kind]
     run_with_own_mounts(BUILDING + FULL_BUILDER, sources / name, dataset)
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+@pytest.mark.parametrize("nth", [1, 2, 3])
+def test_a_kill_at_any_rename_leaves_a_folder(nth, tmp_path):
+    script = "import sys, arrowfeed as af; af.from_dict(dict(id=[1])).write_arrow(sys.argv[1], max_file_size='1MB')"
+    run(script, tmp_path / "rows")
+    calls = "rename,renameat,renameat2"
+    tracer = ["strace", "-f", "-e", f"trace={calls}", "-e", f"inject={calls}:error=EIO:signal=KILL:when={nth}"]
+    subprocess.run([*tracer, *command(script, tmp_path / "rows")], capture_output=True, timeout=HANG)
+    assert ids(af.open(tmp_path / "rows")) == [1]

@@ -195,3 +195,13 @@ def test_a_panic_in_the_tokenizer_names_its_row(tmp_path):
         rows.to_arrow()
     assert raised.value.row == 1
     assert rows[2]["ids"] == [1]
+
+
+@pytest.mark.parametrize("pattern", ["[0-9][0-9][0-9]", r"\p{N}{1,3}", r" ?[^(\s|[.,!?])]+"])
+def test_a_split_pattern_that_the_fast_engine_lacks(pattern):
+    tokenizer = Tokenizer(models.BPE({mark: nth for nth, mark in enumerate(pre_tokenizers.ByteLevel.alphabet())}, []))
+    split = pre_tokenizers.Split(Regex(pattern), "isolated")
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, pre_tokenizers.ByteLevel(False, use_regex=False)])
+    text = "Hello, wörld 12345!"
+    rows = af.from_dict({"text": [text]}).map(ids=af.text.tokenize("text", tokenizer))
+    assert rows[0]["ids"] == tokenizer.encode(text).ids

@@ -22,6 +22,12 @@ def is_number(type_: pa.DataType) -> bool:
     return bool(pa.types.is_integer(type_) or pa.types.is_floating(type_))
 
 
+def numpy_type(type_: pa.DataType) -> np.dtype[Any]:
+    """That of a type of numbers. In older pyarrow, `to_pandas_dtype` needs pandas."""
+    dtype: np.dtype[Any] = pa.array([], type_).to_numpy(zero_copy_only=False).dtype
+    return dtype
+
+
 def is_tensor(type_: pa.DataType) -> bool:
     """Whether this is a tensor of fixed shape."""
     return isinstance(type_, pa.FixedShapeTensorType)

@@ -14,7 +14,17 @@ import numpy as np
 import pyarrow as pa
 
 from . import _bfloat16
-from ._arrays import holds_tensor, is_list, is_number, is_tensor, is_varying, storage_type, to_array, to_values
+from ._arrays import (
+    holds_tensor,
+    is_list,
+    is_number,
+    is_tensor,
+    is_varying,
+    numpy_type,
+    storage_type,
+    to_array,
+    to_values,
+)
 from ._errors import InvalidError, RowFailure
 
 # Returns the value in a form that pyarrow converts faithfully, or raises.
@@ -204,7 +214,7 @@ def _temporal(type_: pa.DataType) -> _Check:
 
 def _list(item_type: pa.DataType) -> _Check:
     item, usual = _check_for(item_type), {_usual_class(item_type), type(None)}
-    dtype = np.dtype(item_type.to_pandas_dtype()) if is_number(item_type) else None
+    dtype = numpy_type(item_type) if is_number(item_type) else None
 
     def check(value: Any) -> Any:
         if isinstance(value, np.ndarray):

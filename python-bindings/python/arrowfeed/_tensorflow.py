@@ -14,7 +14,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from . import _bfloat16, _collate
-from ._arrays import is_list, is_number, is_varying, nested_lengths, storage_type
+from ._arrays import is_list, is_number, is_varying, nested_lengths, numpy_type, storage_type
 from ._errors import DataError, InvalidError
 from ._loader import on_host
 from ._ragged import Ragged
@@ -92,7 +92,7 @@ def _spec(value: Any, field: pa.Field, column: str) -> Any:
     type_ = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
     if is_varying(type_):
         data, shape = (part.type for part in storage_type(type_))
-        dtype = tf.bfloat16 if _bfloat16.is_marked(field) else tf.as_dtype(data.value_type.to_pandas_dtype())
+        dtype = tf.bfloat16 if _bfloat16.is_marked(field) else tf.as_dtype(numpy_type(data.value_type))
         return tf.RaggedTensorSpec([None] * (shape.list_size + 1), dtype, shape.list_size)
     if _bfloat16.is_marked(field):
         return tf.TensorSpec([None, *value.shape[1:]], tf.bfloat16)

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from . import _chain
+from ._arrays import numpy_type
 from ._chain import Chain, Number, Numbers
 from ._expr import Expr
 
@@ -156,6 +157,6 @@ def _labels(labels: object) -> Expr | None:
 
 def _type_name(dtype: Any) -> str:
     try:
-        return str(np.dtype(dtype.to_pandas_dtype() if isinstance(dtype, pa.DataType) else dtype).name)
+        return str(np.dtype(numpy_type(dtype) if isinstance(dtype, pa.DataType) else dtype).name)
     except (TypeError, ValueError, NotImplementedError):
         return str(dtype).removeprefix("torch.")

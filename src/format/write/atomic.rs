@@ -1,6 +1,8 @@
 //! A file or a folder appears whole or not at all: it is written aside and renamed.
 
+use std::ffi::CString;
 use std::fs::{self, File, Permissions};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -68,6 +70,22 @@ pub(crate) fn check_folder(path: &Path) -> Result<()> {
     }
 }
 
+/// Swaps two folders in one step, if the file system can. Between two renames, a kill would leave neither in place.
+fn exchanged(one: &Path, other: &Path) -> bool {
+    let [Ok(one), Ok(other)] = [one, other].map(|path| CString::new(path.as_os_str().as_bytes())) else { return false };
+    let (one, other) = (one.as_ptr(), other.as_ptr());
+    // SAFETY: both paths end in a zero, and live until the call returns.
+    unsafe {
+        cfg_select! {
+            target_os = "linux" => {
+                libc::syscall(libc::SYS_renameat2, libc::AT_FDCWD, one, libc::AT_FDCWD, other, libc::RENAME_EXCHANGE) == 0
+            }
+            target_os = "macos" => libc::renamex_np(one, other, libc::RENAME_SWAP) == 0,
+            _ => false,
+        }
+    }
+}
+
 /// Replaces only a folder that holds nothing but parts.
 pub(crate) fn folder(path: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let (target, parent) = resolve(path)?;
@@ -79,7 +97,11 @@ pub(crate) fn folder(path: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Re
     naming(path, || write(&new))?;
     check_folder(path)?;
     if let Some(existing) = mode {
-        fs::set_permissions(&new, existing.permissions()).and_then(|()| fs::rename(&target, &old)).in_file(path)?;
+        fs::set_permissions(&new, existing.permissions()).in_file(path)?;
+        if exchanged(&new, &target) {
+            return Ok(());
+        }
+        fs::rename(&target, &old).in_file(path)?;
     }
     fs::rename(&new, &target).inspect_err(|_| drop(fs::rename(&old, &target))).in_file(path)
 }

@@ -43,7 +43,10 @@ pub(super) fn fast(mut file: Value) -> Option<Fast> {
     let first_stand_in = add_missing_bytes(&mut file).unwrap_or(u32::MAX);
     let engine = catching(refused, || {
         tokenizers::canonicalize_value(&mut file).map_err(refused)?;
-        tokenizers::from_json(&file.to_string()).map_err(refused)
+        let engine: PipelineTokenizer = tokenizers::from_json(&file.to_string()).map_err(refused)?;
+        // It finds out that it cannot split by a pattern only when it meets a text.
+        engine.encode_into("a 1", &Default::default(), &mut Vec::new()).map_err(refused)?;
+        Ok(engine)
     });
     Some(Fast { engine: engine.ok()?, first_stand_in })
 }
