@@ -34,7 +34,8 @@ pub(crate) fn split(plan: &LogicalPlan) -> Result<Option<(LogicalPlan, LogicalPl
 /// `plan` with pixels in its column `name`, and what normalises them once they are called `last_name`.
 fn as_pixels(plan: &LogicalPlan, name: &str, last_name: &str) -> Result<Option<(LogicalPlan, Expr)>> {
     let mut fields = schema_of(plan).fields().to_vec();
-    let place = index_of(&schema_of(plan), name)?;
+    // `batch` may have added it.
+    let Ok(place) = index_of(&schema_of(plan), name) else { return Ok(None) };
     let retyped = |below: &LogicalPlan, own: &str| -> Result<FieldRef> {
         Ok(Arc::new(schema_of(below).field_with_name(own)?.clone().with_name(name)))
     };

@@ -5,6 +5,7 @@ import os
 import secrets
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 from unittest import mock
@@ -26,6 +27,8 @@ ENVIRONMENT = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
+    # By default, any other busy program starves the workers.
+    "RAY_worker_niceness": "0",
 }
 
 SYSTEM_CONFIG = {
@@ -166,3 +169,24 @@ def cluster(nodes=2, cpus=1, *, store_bytes=150 * MIB, cache=None):
                 yield started
             finally:
                 started._stop()
+
+
+@contextlib.contextmanager
+def killing_the_node_in(file, started):
+    """Kills the node whose id appears in `file`, and fails at the end if none did."""
+    is_over, killed = threading.Event(), []
+
+    def watch():
+        while not is_over.wait(0.05):
+            if file.exists():
+                started.kill_node(file.read_text())
+                return killed.append(True)
+
+    thread = threading.Thread(target=watch)
+    thread.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        thread.join()
+    assert killed, "no node was killed"

@@ -51,6 +51,9 @@ def _run(job: _native.Job, worker_arguments: tuple[Any, ...]) -> None:
         finally:
             for reference in pending:
                 ray.cancel(reference)
+            # They should not put a file after another job has taken over the folder.
+            if pending:
+                ray.wait(pending, num_returns=len(pending), timeout=0.5)
 
 
 @functools.lru_cache(maxsize=1)
