@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from functools import partial
 from typing import Any, Literal
 
@@ -55,7 +55,8 @@ class Compiled:
             batch: The rows. A single one is a batch of one, as in `{"text": ["hello"]}`.
             framework: The form of the results, as in `Dataset.loader`.
         """
-        run = self._runners.get(framework) or self._runners.setdefault(framework, self._runner(framework))
+        run = self._runners.get(framework) if isinstance(framework, str) else None
+        run = run or self._runners.setdefault(framework, self._runner(_arguments.string("framework", framework)))
         return run(batch if isinstance(batch, pa.RecordBatch) else self._as_arrow(batch))
 
     def unnest(self, column: str, *, prefix: str = "") -> Compiled:
@@ -123,7 +124,7 @@ class Compiled:
         if not isinstance(batch, Mapping):
             raise _arguments.wrong_type("the batch", "a dict of columns, or a pyarrow RecordBatch or Table", batch)
         if not self._conformers:
-            return pa.record_batch(dict(batch))
+            return _only_rows(batch)
         columns = [self._column(name, batch) for name in self._conformers]
         if len(columns) > 1 and len({len(column) for column in columns}) > 1:
             lengths = dict(zip(self._conformers, map(len, columns), strict=True))
@@ -133,9 +134,7 @@ class Compiled:
     def _column(self, name: str, batch: Mapping[str, Any]) -> pa.Array:
         if name not in batch:
             raise ColumnError(f'the batch has no column "{name}"; it needs {self._input_schema.names}', column=name)
-        values = batch[name]
-        if type(values) is not list and (isinstance(values, str | bytes | Mapping) or not hasattr(values, "__len__")):
-            raise _arguments.wrong_type(f'column "{name}"', "a list or an array, even for one row", values)
+        values = _sequence(name, batch[name])
         try:
             return self._conformers[name](values)
         except RowFailure as failure:
@@ -144,6 +143,24 @@ class Compiled:
             problem, row = f'column "{name}" ({error})', None
         type_ = self._input_schema.field(name).type
         raise InvalidError(f"{problem} does not fit {type_}; convert it, or compile for its type", row=row, column=name)
+
+
+def _sequence(name: str, values: Any) -> Any:
+    if type(values) is not list and (
+        isinstance(values, str | bytes | bytearray | Mapping | Set)
+        or not hasattr(values, "__len__")
+        or getattr(values, "ndim", 1) == 0
+    ):
+        raise _arguments.wrong_type(f'column "{name}"', "a list or an array, even for one row", values)
+    return values
+
+
+def _only_rows(batch: Mapping[str, Any]) -> pa.RecordBatch:
+    """For a function that reads no column, and needs only their length."""
+    lengths = {name: len(_sequence(name, values)) for name, values in batch.items()}
+    if len(set(lengths.values())) != 1:
+        raise InvalidError(f"the batch needs columns of the same length, but has {lengths}")
+    return pa.record_batch({"rows": pa.nulls(max(lengths.values()))})
 
 
 def compile(
