@@ -49,6 +49,11 @@ impl Dataset {
         Ok(self.len()? == 0)
     }
 
+    /// The first `count` rows of epoch 0, in chunks. It does not wait for the index of an unshuffled filter.
+    pub fn head(&self, count: u64) -> Result<Vec<RecordBatch>> {
+        self.limit(count)?.to_arrow()
+    }
+
     /// The rows at these positions of epoch 0, in chunks. After `batch`, one record batch for each position.
     ///
     /// Fails if a position is out of range.

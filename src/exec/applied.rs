@@ -103,9 +103,6 @@ impl Applied {
         };
         let readers = self.input.fields().iter().map(column).collect::<Result<_>>()?;
         let (node, rows) = (Arc::clone(&self.node), batch.num_rows() as u64);
-        if rows == 0 {
-            return Ok(RecordBatch::new_empty(Arc::clone(node.schema())));
-        }
         let staged = Staged::instead(&*node, readers)?;
         let fetch = move || node.fetch(&Slot::in_epoch(0, 0..rows), &staged);
         // Waking a thread would cost a single row more than it saves.

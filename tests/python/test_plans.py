@@ -560,3 +560,12 @@ def test_seeded_damage_gives_a_result_or_an_error_of_ours(tokenizer):
     compiled = [shutil.copy(STORED / "compiled-v1.json", f"compiled {nth}") for nth in range(12)]
     errors = run(SWEEP, Path(__file__).parent, *datasets, *compiled, **FRUGAL).stderr
     assert [line for line in errors.splitlines() if "panicked at" in line and "/registry/" not in line] == []
+
+
+def test_steps_that_double_each_other_are_refused(tmp_path):
+    af.from_dict({"id": [1]}).save_plan(tmp_path / "plan.json")
+    plan = json.loads((tmp_path / "plan.json").read_text())
+    plan["steps"] += [{"verb": "concat", "inputs": [nth, nth]} for nth in range(60)]
+    (tmp_path / "plan.json").write_text(json.dumps(plan))
+    with pytest.raises(af.DataError, match="over a million times"):
+        af.load_plan(tmp_path / "plan.json")

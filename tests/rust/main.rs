@@ -7,6 +7,7 @@ mod device;
 mod files;
 mod images;
 mod laziness;
+mod plans;
 mod records;
 mod resume;
 mod sessions;

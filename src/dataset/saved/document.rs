@@ -21,6 +21,8 @@ use crate::{exec, plan};
 
 /// Raise this when a file could mean something else to an older release, and keep reading the older ones.
 const VERSION: u64 = 1;
+/// A step that is used twice is walked twice, so a few dozen could otherwise take for ever.
+const MOST_USES: usize = 1 << 20;
 const MOST_TABLE_BYTES: usize = 256 << 20;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -192,11 +194,15 @@ impl Document {
     }
 
     fn replay(self, secrets: Secrets) -> Result<Dataset> {
-        let (mut expressions, mut made) = (Loading::new(self.expressions)?, Vec::<(Dataset, usize)>::new());
+        let (mut expressions, mut made) = (Loading::new(self.expressions)?, Vec::<(Dataset, usize, usize)>::new());
         for Step { verb, inputs, nodes, tokenizers, rows } in self.steps {
-            let inputs = inputs.iter().map(|&place| made.get(place).filter(|(_, depth)| *depth < MOST_DEPTH));
+            let inputs = inputs.iter().map(|&place| made.get(place).filter(|(_, depth, _)| *depth < MOST_DEPTH));
             let inputs: Vec<_> = inputs.collect::<Option<_>>().ok_or_else(|| Error::data("a step lacks its input"))?;
-            let depth = inputs.iter().map(|(_, depth)| depth + 1).max().unwrap_or(1);
+            let depth = inputs.iter().map(|(_, depth, _)| depth + 1).max().unwrap_or(1);
+            let uses = 1 + inputs.iter().map(|(.., uses)| uses).sum::<usize>();
+            if uses > MOST_USES {
+                return Err(Error::data("this uses its steps over a million times, and could never be read"));
+            }
             let dataset = match (verb, rows) {
                 (Call::Open { sources, options, storage_options }, _) => {
                     open(&sources, *options, &storage_options, secrets)
@@ -208,14 +214,14 @@ impl Document {
                     let named = tokenizers.into_iter().map(|(name, place)| Ok((name, expressions.tokenizer(place)?)));
                     let tokenizers = named.collect::<Result<Tokenizers>>()?;
                     verb.apply(
-                        &inputs.iter().map(|(input, _)| input).collect::<Vec<_>>(),
+                        &inputs.iter().map(|(input, ..)| input).collect::<Vec<_>>(),
                         expressions.all(&nodes)?,
                         tokenizers,
                     )
                 }
             };
-            made.push((dataset?, depth));
+            made.push((dataset?, depth, uses));
         }
-        made.pop().map(|(dataset, _)| dataset).ok_or_else(|| Error::data("this has no steps"))
+        made.pop().map(|(dataset, ..)| dataset).ok_or_else(|| Error::data("this has no steps"))
     }
 }
