@@ -20,6 +20,19 @@
 //! # Ok::<(), arrowfeed::Error>(())
 //! ```
 //!
+//! # Features
+//!
+//! All are on by default, and none needs another. With `default-features = false`, what remains is tables, text,
+//! volumes and SQL, on local files.
+//!
+//! - `image`: the modules `image` and `video`, COCO annotations, and previews.
+//! - `audio`: the module `audio`.
+//! - `cuda`: the module `cuda`, and what `to_device` and `pin_memory` do.
+//! - `cloud`: data at any URL, such as `s3://`, `https://` and `hf://`. Tokenizers load from the Hub without it.
+//! - `cli`: the `arrowfeed` command.
+//!
+//! Asking for what was left out, as in SQL, a saved plan or a URL, fails with an error that names the feature.
+//!
 //! # Architecture
 //!
 //! A batch is a pure function of the plan, the epoch and the position, so nothing has to be read to learn
@@ -41,11 +54,18 @@
 //! | `cluster` | Writing and caching as tasks that any machine can run, in any order |
 //! | `cli` | The `arrowfeed` command |
 
+#![cfg_attr(
+    not(all(feature = "audio", feature = "cli", feature = "cloud", feature = "cuda", feature = "image")),
+    allow(dead_code, unused_imports, reason = "shared code may serve only a feature that is off")
+)]
+
 mod base;
 mod cache;
+#[cfg(feature = "cli")]
 mod cli;
 mod cluster;
 mod dataset;
+#[cfg_attr(not(feature = "cuda"), path = "device/absent.rs")]
 mod device;
 mod exec;
 mod format;
@@ -57,12 +77,18 @@ mod storage;
 
 pub use base::error::{Error, ErrorKind, Result};
 pub use datafusion::prelude::{Expr, lit};
-pub use dataset::{Compiled, Dataset, GroupBy, IntoExpr, PreviewOptions, col};
+#[cfg(feature = "image")]
+pub use dataset::PreviewOptions;
+pub use dataset::{Compiled, Dataset, GroupBy, IntoExpr, col};
 pub use exec::query::relational::Join;
 pub use format::write::{Compression, WriteOptions};
 pub use format::{Format, OpenOptions};
 pub use loader::{Batch, Element, Epoch, Loader, LoaderBuilder, State, Stats};
-pub use ops::{Function, audio, image, random, text, video, volume};
+#[cfg(feature = "audio")]
+pub use ops::audio;
+pub use ops::{Function, random, text, volume};
+#[cfg(feature = "image")]
+pub use ops::{image, video};
 pub use order::Remainder;
 pub use plan::OnError;
 pub use plan::batch::{Batching, Side};
@@ -72,6 +98,7 @@ pub use plan::subsets::Sampling;
 pub use {arrow, datafusion};
 
 /// NVIDIA GPUs. See [`Dataset::to_device`].
+#[cfg(feature = "cuda")]
 pub mod cuda {
     pub use crate::device::{DeviceMemory, DeviceTensor, RawEvent, RawStream, device_count, is_available};
 }
@@ -82,6 +109,7 @@ pub mod host {
     pub use crate::base::interrupt::{check_cancelled, interruptible, shut_down};
     pub use crate::base::notice::{Console, set_console};
     pub use crate::base::size::parse_bytes;
+    #[cfg(feature = "cli")]
     pub use crate::cli::run_command_line;
     pub use crate::cluster::{Job, Worker, with_shared_caches};
     pub use crate::dataset::{
@@ -92,6 +120,7 @@ pub mod host {
     pub use crate::loader::remote::{Ask, Role, answer, ask_elsewhere};
     pub use crate::ops::families::with_step;
     pub use crate::ops::tensor::is_bfloat16;
+    #[cfg(feature = "image")]
     pub use crate::ops::video::offer_ffmpeg;
     pub use crate::plan::expr::{builtin, builtin_aggregate};
 }

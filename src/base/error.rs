@@ -143,6 +143,13 @@ impl Error {
         Self::new(ErrorKind::Internal, format!("{message} (this is a bug in arrowfeed: please report it)"))
     }
 
+    /// `what` was asked of a build without this Cargo feature.
+    pub(crate) fn needs_feature(feature: &str, what: &str) -> Self {
+        Self::invalid(format!(
+            "this build of arrowfeed has no {feature} feature, which {what} needs; turn it on in Cargo.toml"
+        ))
+    }
+
     pub(crate) fn interrupted() -> Self {
         Self::new(ErrorKind::Interrupted, "interrupted")
     }

@@ -17,7 +17,7 @@ use crate::dataset::stored;
 use crate::format::arrays::Lists;
 use crate::format::column_type_name;
 use crate::text::{self, Tokenize, Tokenizer};
-use crate::{Dataset, Format, Function, PreviewOptions, WriteOptions, col};
+use crate::{Dataset, Format, Function, WriteOptions, col};
 
 impl Input {
     fn whole(&self) -> Result<Dataset> {
@@ -120,8 +120,10 @@ pub(super) fn tokenize(screen: &mut Screen, job: &Tokenizing) -> Result<()> {
     screen.report(json!({"output": output, "rows": rows, "tokens": tokens}), text)
 }
 
+#[cfg(feature = "image")]
 pub(super) fn preview(screen: &mut Screen, job: &Previewing) -> Result<()> {
-    let (mut dataset, mut options) = (job.input.open()?, PreviewOptions::default().rows(job.rows).size(job.size));
+    let (mut dataset, mut options) =
+        (job.input.open()?, crate::PreviewOptions::default().rows(job.rows).size(job.size));
     if let Some(image) = &job.image {
         // The stored boxes would not fit what the expression makes of the image.
         (dataset, options) = (dataset.map("image", image.as_str())?.select(["image"])?, options.column("image"));
@@ -129,6 +131,11 @@ pub(super) fn preview(screen: &mut Screen, job: &Previewing) -> Result<()> {
     let dataset = job.seed.map_or(Ok(dataset.clone()), |seed| dataset.shuffle(seed))?;
     let (rows, output) = (dataset.preview_with(&job.output, &options)?, job.output.to_string_lossy());
     screen.report(json!({"output": output, "rows": rows}), format!("Drew {} in {output}", counted(rows, "sample")))
+}
+
+#[cfg(not(feature = "image"))]
+pub(super) fn preview(_: &mut Screen, _: &Previewing) -> Result<()> {
+    Err(Error::needs_feature("image", "preview"))
 }
 
 pub(super) fn index(screen: &mut Screen, input: &Input) -> Result<()> {

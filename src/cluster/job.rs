@@ -38,6 +38,7 @@ pub struct Job {
     current: Option<(Brief, Arc<Progress>)>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "a job has only one")]
 enum Goal {
     Write(Target),
     /// The results of these steps become entries of the cache, unless the user has named a folder for them.

@@ -6,10 +6,7 @@ use datafusion::logical_expr::Expr;
 
 use crate::base::error::{Error, Result};
 use crate::ops::Function;
-use crate::ops::audio::Audio;
-use crate::ops::image::{Image, Mixing};
 use crate::ops::text::{Chat, Encode, MaskTokens, Tokenize};
-use crate::ops::video::Video;
 use crate::ops::volume::Volume;
 use crate::plan::expr::parse;
 
@@ -52,7 +49,11 @@ macro_rules! operators {
     )*};
 }
 
-operators!(Audio, Chat, Encode, Image, MaskTokens, Mixing, Tokenize, Video, Volume);
+operators!(Chat, Encode, MaskTokens, Tokenize, Volume);
+#[cfg(feature = "audio")]
+operators!(crate::ops::audio::Audio);
+#[cfg(feature = "image")]
+operators!(crate::ops::image::Image, crate::ops::image::Mixing, crate::ops::video::Video);
 
 /// As the condition of a filter: a function whose output is one boolean column.
 impl IntoExpr for Function {

@@ -5,6 +5,7 @@ mod describe;
 mod expression;
 mod labels;
 mod open;
+#[cfg(feature = "image")]
 mod preview;
 mod query;
 mod read;
@@ -23,6 +24,7 @@ use arrow::datatypes::SchemaRef;
 pub use compiled::{Compiled, compiled_from_json, compiled_to_json};
 use datafusion::logical_expr::LogicalPlan;
 pub use expression::{IntoExpr, col};
+#[cfg(feature = "image")]
 pub use preview::PreviewOptions;
 pub use relational::GroupBy;
 pub use saved::{plan_from_json, plan_to_json};

@@ -4,8 +4,7 @@ use arrow::buffer::Buffer;
 use arrow::datatypes::DataType;
 
 use super::work::{At, Work};
-use crate::ops::image::mixing::Blend;
-use crate::ops::image::passes::{Kind, Normalizing, Passes};
+use crate::ops::image::gpu::{Blend, Kind, Normalizing, Passes};
 
 /// `Number` in the kernels. bfloat16 is stored as `uint16`.
 fn code(data_type: &DataType, is_bfloat16: bool) -> usize {

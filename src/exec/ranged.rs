@@ -21,6 +21,8 @@ use crate::plan::{rules, schema_of};
 
 const ROWS_WEIGHED: u64 = 16;
 
+type Make = dyn Fn(Range<u64>, Sink) -> Result<()> + Send + Sync;
+
 pub(crate) struct Ranged {
     pub(crate) label: String,
     pub(crate) schema: SchemaRef,
@@ -29,7 +31,7 @@ pub(crate) struct Ranged {
     /// The stored bytes that a position reads.
     pub(crate) row_bytes: f64,
     pub(crate) skipped: Arc<Skipped>,
-    pub(crate) make: Box<dyn Fn(Range<u64>, Sink) -> Result<()> + Send + Sync>,
+    pub(crate) make: Box<Make>,
 }
 
 /// `schema` with a last column that says where each row came from.

@@ -5,11 +5,9 @@ use std::fmt::{self, Write};
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::base::error::Result;
-use crate::ops::picture::Medium;
 use crate::ops::tensor::{self, Stated};
 
 const LONGEST_CELL: usize = 200;
@@ -158,7 +156,12 @@ impl Preview {
     }
 
     /// For each row, a picture, if the column has one that can be decoded.
+    #[cfg(feature = "image")]
     fn thumbnails(&self, column: usize) -> Vec<Option<String>> {
+        use base64::prelude::{BASE64_STANDARD, Engine};
+
+        use crate::ops::picture::Medium;
+
         let Some(medium) = Medium::of(&self.batches, column) else { return Vec::new() };
         let side = if matches!(medium, Medium::Image) { THUMBNAIL_SIDE } else { 2 * THUMBNAIL_SIDE };
         let rows = self.batches.iter().flat_map(|batch| (0..batch.num_rows()).map(move |row| (batch, row)));
@@ -167,6 +170,11 @@ impl Preview {
             Some(format!("<img alt=\"\" src=\"data:image/png;base64,{}\">", BASE64_STANDARD.encode(bytes)))
         };
         rows.map(tag).collect()
+    }
+
+    #[cfg(not(feature = "image"))]
+    fn thumbnails(&self, _: usize) -> Vec<Option<String>> {
+        Vec::new()
     }
 
     pub(crate) fn html(&self) -> String {

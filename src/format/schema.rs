@@ -8,7 +8,6 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 
 use crate::base::error::{Error, Result};
-use crate::ops::audio;
 use crate::ops::tensor::{self, Stated};
 
 /// In the metadata of a column of classes: their names, as a JSON array.
@@ -62,7 +61,7 @@ fn check_tensors(earlier: &Field, later: &Field) -> Result<()> {
 
 /// The merged column keeps the rate that the earlier one states.
 fn check_sounds(earlier: &Field, later: &Field) -> Result<()> {
-    match earlier.metadata().get(audio::NOTE).zip(later.metadata().get(audio::NOTE)) {
+    match earlier.metadata().get(tensor::AUDIO_NOTE).zip(later.metadata().get(tensor::AUDIO_NOTE)) {
         Some((own, other)) if own != other => Err(Error::invalid(format!(
             "the sounds are {other} here but {own} before; give them one rate and the same steps, or decode after combining"
         ))),

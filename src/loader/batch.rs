@@ -7,7 +7,6 @@ use arrow::datatypes::{ArrowNativeType, DataType, Field};
 
 use super::columns::{Column, Columns, Memory, Tensor};
 use crate::base::error::{Error, Result};
-use crate::device::DeviceTensor;
 use crate::format::arrays::Lists;
 use crate::ops::tensor::{self, Stated, Tensors};
 use crate::plan::batch::PADDED;
@@ -36,21 +35,9 @@ pub struct Batch {
     pub(super) placed: Option<Columns>,
 }
 
-fn check_type<T: Element>(found: &DataType, name: &str) -> Result<()> {
+pub(super) fn check_type<T: Element>(found: &DataType, name: &str) -> Result<()> {
     let wrong = || Error::invalid(format!("the values are {found}, not {}; ask for that, or cast", T::DATA_TYPE));
     if *found == T::DATA_TYPE { Ok(()) } else { Err(wrong().in_column(name)) }
-}
-
-fn on_device<T: Element>(tensor: &Tensor, name: &str) -> Result<DeviceTensor<T>> {
-    check_type::<T>(&tensor.data_type, name)?;
-    match &tensor.memory {
-        Memory::Device(memory) => Ok(DeviceTensor::new(memory.clone(), tensor.shape.clone())),
-        Memory::Host(_) => Err(not_uploaded()),
-    }
-}
-
-fn not_uploaded() -> Error {
-    Error::invalid("this batch is on the host; call to_device after batch, or use tensor()")
 }
 
 impl Batch {
@@ -63,7 +50,7 @@ impl Batch {
         &self.arrow
     }
 
-    fn placed(&self, name: &str) -> Result<Option<&Column>> {
+    pub(super) fn placed(&self, name: &str) -> Result<Option<&Column>> {
         let Some(columns) = &self.placed else { return Ok(None) };
         let found = columns.iter().find(|(field, _)| field.name() == name).map(|(_, column)| Some(column));
         found.ok_or_else(|| Error::no_column(name, columns.iter().map(|(field, _)| field.name())))
@@ -96,27 +83,6 @@ impl Batch {
         let values = &data.buffer::<T>(0)[..values.len()];
         // SAFETY: `dense` only slices the column, so these values lie in buffers that `self` keeps alive.
         Ok((unsafe { std::slice::from_raw_parts(values.as_ptr(), values.len()) }, shape))
-    }
-
-    /// Like [`tensor`](Self::tensor), after [`to_device`](crate::Dataset::to_device). Booleans are `u8`.
-    pub fn device_tensor<T: Element>(&self, name: &str) -> Result<DeviceTensor<T>> {
-        match self.placed(name)?.ok_or_else(not_uploaded)? {
-            Column::Dense(tensor) if tensor.data_type == DataType::Boolean => {
-                on_device(&Tensor { data_type: DataType::UInt8, ..tensor.clone() }, name)
-            }
-            Column::Dense(tensor) => on_device(tensor, name),
-            _ => {
-                Err(Error::invalid("this is not a tensor; use device_lists() or arrow(), or unnest it").in_column(name))
-            }
-        }
-    }
-
-    /// Unpadded lists on the GPU: their items, and the offset of each row among them, with the end last.
-    pub fn device_lists<T: Element>(&self, name: &str) -> Result<(DeviceTensor<T>, DeviceTensor<i64>)> {
-        match self.placed(name)?.ok_or_else(not_uploaded)? {
-            Column::Ragged(values, offsets) => Ok((on_device(values, name)?, on_device(offsets, name)?)),
-            _ => Err(Error::invalid("these are not unpadded lists of numbers; use device_tensor()").in_column(name)),
-        }
     }
 }
 

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::supply::Supply;
-use super::upload::Courier;
 use super::{Batch, Finish, Position, Shared};
 use crate::base::error::Result;
 use crate::base::workers::is_worker;
@@ -41,10 +40,11 @@ impl<T: Send + 'static> Epoch<T> {
             (Steps { start: start.position, ..loader.steps }, start.epoch, Arc::clone(&loader));
         let feed: Box<dyn Feed<T>> = match loader.uploader.clone() {
             // Inside a user's function, another thread would wait for the very workers that this one occupies.
+            #[cfg(feature = "cuda")]
             Some(uploader) if !is_worker() => {
                 let own = Arc::clone(&uploader);
                 let supply = Supply::new(shared, steps, epoch, move |loader, turn| loader.prepared(&own, turn));
-                Box::new(Courier::new(uploader, supply, finish))
+                Box::new(super::upload::Courier::new(uploader, supply, finish))
             }
             _ => Box::new(Supply::new(shared, steps, epoch, move |loader, turn| loader.finished(turn, finish))),
         };

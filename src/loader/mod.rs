@@ -11,6 +11,7 @@ pub(crate) mod remote;
 mod stager;
 mod state;
 mod supply;
+#[cfg_attr(not(feature = "cuda"), path = "upload/absent.rs")]
 mod upload;
 
 use std::sync::{Arc, OnceLock};

@@ -3,11 +3,13 @@
 use arrow::array::RecordBatch;
 
 use super::image::picture::Picture;
-use super::{audio, image, video};
+use super::tensor::AUDIO_NOTE;
+use super::{image, video};
 use crate::base::error::Result;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Medium {
+    #[cfg(feature = "audio")]
     Audio,
     Video,
     Image,
@@ -20,10 +22,12 @@ impl Medium {
             let (field, array) = (batch.schema_ref().field(column), batch.column(column));
             let is_image = || image::picture::shows_images(batch, column);
             // The bytes of an image could pass for MP3, and the features of a sound for an image.
-            match field.metadata().contains_key(audio::NOTE) {
+            match field.metadata().contains_key(AUDIO_NOTE) {
                 false if is_image() => Some(Self::Image),
                 _ if video::picture::shows(field, array) => Some(Self::Video),
-                _ => audio::picture::shows(field, array).then_some(Self::Audio),
+                #[cfg(feature = "audio")]
+                _ if super::audio::picture::shows(field, array) => Some(Self::Audio),
+                _ => None,
             }
         })
     }
@@ -38,7 +42,8 @@ impl Medium {
     ) -> Result<Option<Picture>> {
         let (field, array) = (batch.schema_ref().field(column), batch.column(column).slice(row, 1));
         match self {
-            Self::Audio => audio::picture::picture(field, &array, side),
+            #[cfg(feature = "audio")]
+            Self::Audio => super::audio::picture::picture(field, &array, side),
             Self::Video => video::picture::picture(field, &array, side),
             Self::Image => image::picture::picture(batch, column, row, side),
         }

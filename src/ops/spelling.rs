@@ -1,13 +1,16 @@
 //! An operator as it was asked for, which is how saved plans hold it. The names here are part of the stored format.
 
+#[cfg(feature = "image")]
+mod images;
+
 use std::str::FromStr;
 
 use datafusion::logical_expr::Expr;
 
-use super::chain::{DECODE, FROM_ARRAY, Medium, Part, Setting, Step};
-use super::families::with_step;
+use super::chain::{Medium, Part, Setting, Step};
+use super::families::{check_feature, with_step};
+use super::random;
 use super::text::{self, Chat, Encode, Tokenize, Tokenizer};
-use super::{audio, image, random, video};
 use crate::base::error::{Error, Result};
 
 pub(crate) type Settings = Vec<(String, Setting)>;
@@ -102,6 +105,7 @@ impl Spelling {
     }
 
     pub(crate) fn build(&self) -> Result<Expr> {
+        check_feature(&self.name)?;
         let (first, second) = (self.argument(0)?, self.arguments.get(1).cloned());
         let max_length = self.count("max_length");
         match self.name.as_str() {
@@ -132,42 +136,16 @@ impl Spelling {
             "random_coin" => Ok(random::coin(first)),
             "random_choice" => Ok(random::choice(first, second)),
             "length" => Ok(super::length::length(first)),
-            "audio_info" => Ok(audio::info(first)),
-            "video_info" => Ok(video::info(first)),
-            "image_info" if self.flag("exif")? => Ok(image::info_with_exif(first)),
-            "image_info" => Ok(image::info(first)),
-            "one_hot" => image::one_hot(first, self.number("num_classes")? as usize, self.number("smoothing")?),
-            "mix_images" => self.mixing(first)?.build(),
-            "image" => self.with_steps(self.image_start(first)?.build()?),
+            #[cfg(feature = "audio")]
+            "audio_info" => Ok(super::audio::info(first)),
             "audio" | "video" | "volume" => self.with_steps(first),
+            #[cfg(feature = "image")]
+            _ if let Some(built) = self.of_images(first.clone())? => Ok(built),
             other => Err(Error::data(format!("there is no operator {other:?}; upgrade arrowfeed"))),
         }
     }
 
     fn with_steps(&self, input: Expr) -> Result<Expr> {
         self.steps.iter().try_fold(input, |chain, (step, settings)| with_step(&self.name, chain, step, settings))
-    }
-
-    fn image_start(&self, column: Expr) -> Result<image::Image> {
-        let start = match self.words("start").first().map(String::as_str) {
-            Some(DECODE) => self.words("mode").into_iter().fold(image::decode(column), image::Image::mode),
-            Some(FROM_ARRAY) => image::from_array(column),
-            _ => return Err(self.lacks("start")),
-        };
-        let start = if self.flag("exif")? { start.exif(true) } else { start };
-        let start = start.max_pixels(self.number("max_pixels")? as u64).per_box(self.words("per_box"));
-        let format = self.choice("box_format")?;
-        let start = self.column("boxes").into_iter().fold(start, |start, boxes| start.boxes(boxes, format));
-        Ok(self.column("masks").into_iter().fold(start, image::Image::masks))
-    }
-
-    fn mixing(&self, images: Expr) -> Result<image::Mixing> {
-        let (labels, classes) = (self.argument(1)?, self.number("num_classes")? as usize);
-        let mixing = match (self.any_number("mixup_alpha"), self.any_number("cutmix_alpha")) {
-            (Some(blend), Some(cut)) => image::mixup_or_cutmix(images, labels, classes).alpha(blend).cutmix_alpha(cut),
-            (Some(blend), None) => image::mixup(images, labels, classes).alpha(blend),
-            (None, _) => image::cutmix(images, labels, classes).alpha(self.number("cutmix_alpha")?),
-        };
-        Ok(mixing.smoothing(self.number("smoothing")?).probability(self.number("p")?))
     }
 }

@@ -19,6 +19,8 @@ const VARIABLE: &str = "arrow.variable_shape_tensor";
 /// Arrow has no bfloat16, so such values are `uint16` in a field with this key.
 pub(crate) const DTYPE: &str = "arrowfeed.dtype";
 pub(crate) const BFLOAT16: &str = "bfloat16";
+/// The key of a field's metadata that says what is known of its sounds.
+pub(crate) const AUDIO_NOTE: &str = "arrowfeed.audio";
 
 fn item(data_type: DataType) -> FieldRef {
     Arc::new(Field::new_list_field(data_type, true))

@@ -14,8 +14,7 @@ use super::padding::{lengths_field, padded_axes, padded_field, tensors_in};
 use super::{Verb, schema_of, step};
 use crate::base::error::{Error, Result};
 use crate::format::schema::{cast_exactly, check_names};
-use crate::ops::audio;
-use crate::ops::tensor::{is_bfloat16, is_variable};
+use crate::ops::tensor::{AUDIO_NOTE, is_bfloat16, is_variable};
 
 pub(super) const ATTENTION_MASK: &str = "attention_mask";
 /// Marks a list column whose rows are equally long within each batch.
@@ -237,8 +236,8 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
         let item =
             item.and_then(|item| padding(*value, item, 1).map(|_| item)).map_err(|error| error.in_column(name))?;
         let mut list = marked(list_of(name, item), PADDED);
-        if let Some(note) = schema.field(index).metadata().get(audio::NOTE) {
-            list.metadata_mut().insert(audio::NOTE, note);
+        if let Some(note) = schema.field(index).metadata().get(AUDIO_NOTE) {
+            list.metadata_mut().insert(AUDIO_NOTE, note);
         }
         fields[index] = Arc::new(list);
     }
@@ -255,7 +254,7 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
         fields.push(Arc::new(marked(list_of(mask, &DataType::Int64), PADDED)));
     }
     let needs_lengths = |name: &&String| {
-        schema.field_with_name(name).is_ok_and(|field| is_variable(field) || field.metadata().contains_key(audio::NOTE))
+        schema.field_with_name(name).is_ok_and(|field| is_variable(field) || field.metadata().contains_key(AUDIO_NOTE))
     };
     let usual = batching.pad.iter().map(|(name, _)| name).filter(needs_lengths);
     let usual: Vec<_> = usual.map(|name| (format!("{name}_lengths"), name.clone())).collect();

@@ -10,7 +10,7 @@ use super::expr::{bind, index_of};
 use super::{Operation, Verb, columns, scan, schema_of, view};
 use crate::base::error::Result;
 use crate::format::MemorySource;
-use crate::ops::image::builder::before_normalize;
+use crate::ops::image::before_normalize;
 
 /// A plan with the same rows as `plan`, and one that makes of its columns those that differ. `None` if none does.
 pub(crate) fn split(plan: &LogicalPlan) -> Result<Option<(LogicalPlan, LogicalPlan)>> {

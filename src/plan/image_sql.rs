@@ -1,4 +1,4 @@
-//! The image operators that are not steps, as SQL functions.
+//! The image and video operators that are not steps, as SQL functions.
 
 use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -6,10 +6,11 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use super::operators::{Operator, Options, is_space, list_items};
 use crate::base::error::Result;
 use crate::ops::image::{self, Image, Mixing};
+use crate::ops::video;
 
 const MIXING: &[&str] = &["images", "labels", "num_classes", "alpha", "smoothing", "p"];
 
-pub(super) const OPERATORS: [Operator; 7] = [
+pub(super) const OPERATORS: [Operator; 8] = [
     Operator {
         name: "image_decode",
         parameters: &["column", "mode", "exif", "boxes", "box_format", "per_box", "masks", "max_pixels"],
@@ -32,6 +33,11 @@ pub(super) const OPERATORS: [Operator; 7] = [
             let info = if options.get("exif")? == Some(true) { image::info_with_exif } else { image::info };
             options.column("column").map(info)
         },
+    },
+    Operator {
+        name: "video_info",
+        parameters: &["column"],
+        build: |options| options.column("column").map(video::info),
     },
     Operator {
         name: "one_hot",

@@ -11,6 +11,7 @@ pub(crate) mod device;
 pub(crate) mod expr;
 mod fingerprint;
 pub(crate) mod flatten;
+#[cfg(feature = "image")]
 mod image_sql;
 pub(crate) mod labels;
 mod on_error;

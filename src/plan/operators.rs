@@ -13,10 +13,11 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer as Lexer, Word};
 
-use super::{image_sql, step_sql};
+use super::step_sql;
 use crate::base::error::{Error, Result};
+use crate::ops::families::check_feature;
 use crate::ops::text::{self, Chat, Encode, Form, MaskTokens, Tokenize, Tokenizer};
-use crate::ops::{audio, kernel_of, random, renamed, video};
+use crate::ops::{kernel_of, random, renamed};
 
 /// By the names that SQL calls them. One that is not there yet is loaded.
 pub(crate) type Tokenizers = BTreeMap<String, Tokenizer>;
@@ -28,7 +29,13 @@ pub(super) struct Operator {
     pub(super) build: fn(&Options) -> Result<Expr>,
 }
 
-const OPERATORS: [Operator; 11] = [
+const TABLES: &[&[Operator]] = &[
+    OPERATORS,
+    #[cfg(feature = "image")]
+    &super::image_sql::OPERATORS,
+];
+
+const OPERATORS: &[Operator] = &[
     Operator {
         name: "tokenize",
         parameters: &["column", "tokenizer", "special_tokens", "append", "max_length"],
@@ -96,15 +103,11 @@ const OPERATORS: [Operator; 11] = [
         parameters: &["mean", "std"],
         build: |options| Ok(random::normal(options.column("mean")?, options.column("std")?)),
     },
+    #[cfg(feature = "audio")]
     Operator {
         name: "audio_info",
         parameters: &["column"],
-        build: |options| options.column("column").map(audio::info),
-    },
-    Operator {
-        name: "video_info",
-        parameters: &["column"],
-        build: |options| options.column("column").map(video::info),
+        build: |options| options.column("column").map(crate::ops::audio::info),
     },
     Operator { name: "random_coin", parameters: &["p"], build: |options| Ok(random::coin(options.column("p")?)) },
 ];
@@ -221,7 +224,8 @@ pub(crate) fn resolve(sql: &str, tokenizers: &mut Tokenizers) -> Result<(String,
         let Token::Word(Word { value, quote_style: None, .. }) = &tokens[at] else { continue };
         let Some((written, len)) = enclosed(&tokens[at + 1..], &Token::LParen, &Token::RParen) else { continue };
         let name = value.to_ascii_lowercase();
-        let call = match OPERATORS.iter().chain(&image_sql::OPERATORS).find(|known| known.name == name) {
+        check_feature(&name)?;
+        let call = match TABLES.iter().copied().flatten().find(|known| known.name == name) {
             Some(operator) => {
                 Some((operator.build)(&Options::new(&name, operator.parameters, written)?.with_tokenizer(tokenizers)?))
             }

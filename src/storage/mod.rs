@@ -2,11 +2,14 @@
 //!
 //! Callers block, and only waiting is done on the I/O runtime. What was fetched is kept in the cache.
 
+#[cfg_attr(not(feature = "cloud"), path = "absent/clients.rs")]
 mod clients;
 mod failure;
+#[cfg_attr(not(feature = "cloud"), path = "absent/hub.rs")]
 mod hub;
 mod listing;
 mod object;
+#[cfg(feature = "cloud")]
 mod profile;
 mod reading;
 mod runtime;

@@ -216,6 +216,10 @@ impl Storage {
             "http" | "https" => Kind::Web,
             _ => return Err(Error::invalid(format!("{scheme}:// is not known; a URL may start with {SCHEMES}"))),
         };
+        // The first request would fail too, but a writer makes it only after much work.
+        if cfg!(not(feature = "cloud")) {
+            return Err(Error::needs_feature("cloud", &format!("{scheme}://")));
+        }
         if kind == Kind::Web {
             let url = Url::parse(url).map_err(|error| Error::invalid(format!("this is no URL: {error}")))?;
             let (root, key) = split_web_path(url);

@@ -10,7 +10,6 @@ use arrow::array::{
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::Field;
-use memchr::memmem;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -93,38 +92,11 @@ enum Outline {
     Packed { counts: String, size: [i64; 2] },
 }
 
-/// Whether a file is one JSON object with COCO's keys.
-pub(super) fn is_coco(file: &Listed) -> bool {
-    #[derive(Deserialize)]
-    #[allow(dead_code, reason = "only their presence matters")]
-    struct Keys {
-        images: Vec<serde::de::IgnoredAny>,
-        categories: Vec<serde::de::IgnoredAny>,
-    }
-    let is_json = file.path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
-    let Some(Ok(start)) = is_json.then(|| file.start(64)) else { return false };
-    let first_key = start
-        .split(|&byte| byte == b'"')
-        .nth(1)
-        .filter(|_| start[plain::start_of(&start)..].trim_ascii_start().starts_with(b"{"));
-    first_key.is_some_and(|key| {
-        matches!(
-            key,
-            b"info" | b"licenses" | b"images" | b"annotations" | b"categories" | b"type" | b"version" | b"description"
-        )
-    }) && Files::listed(vec![file.clone()], &OpenOptions::default()).and_then(|files| files.bytes(0)).is_ok_and(
-        |bytes| {
-            serde_json::from_slice::<Keys>(&bytes[plain::start_of(&bytes)..]).is_ok()
-                && memmem::find(&bytes, b"\"file_name\"").is_some()
-        },
-    )
-}
-
 pub(in crate::format) fn open(mut files: Vec<Listed>, options: &OpenOptions) -> Result<Arc<dyn Source>> {
     if files.iter().any(|file| file.object.is_some()) {
         return Err(Error::invalid("COCO is read from a disk only; download it, or write it to the store as Parquet"));
     }
-    files.retain(|file| !file.in_folder || (Format::by_name(&file.path) == Some(Format::Json) && is_coco(file)));
+    files.retain(|file| !file.in_folder || (Format::by_name(&file.path) == Some(Format::Json) && super::is_coco(file)));
     let [Listed { path, .. }] = &files[..] else {
         let count = files.len();
         return Err(Error::invalid(format!("coco needs one file of annotations, but there are {count}; name the one")));

@@ -4,6 +4,7 @@ mod assembly;
 mod courier;
 mod narrowing;
 mod preload;
+mod tensors;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;

@@ -21,6 +21,7 @@ mod builder;
 mod chain;
 mod clip;
 mod codec;
+#[cfg(feature = "image")]
 pub(super) mod picture;
 mod shape;
 mod signal;
@@ -28,5 +29,4 @@ mod steps;
 
 pub use builder::{Audio, clips, decode, from_array, info};
 pub(super) use chain::{is_chain, with_step};
-pub(crate) use shape::NOTE;
 pub(super) use steps::named;

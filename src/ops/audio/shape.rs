@@ -6,9 +6,6 @@ use serde::{Deserialize, Serialize};
 use crate::base::error::{Error, Result};
 use crate::ops::tensor;
 
-/// The key of a field's metadata that holds its [`Note`].
-pub(crate) const NOTE: &str = "arrowfeed.audio";
-
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Stage {
@@ -37,7 +34,7 @@ pub(super) struct Note {
 
 impl Note {
     pub(super) fn of(field: &Field) -> Option<Self> {
-        serde_json::from_str(field.metadata().get(NOTE)?).ok()
+        serde_json::from_str(field.metadata().get(tensor::AUDIO_NOTE)?).ok()
     }
 }
 
@@ -97,7 +94,7 @@ impl Shape {
         };
         let rate = if let Rate::Known(rate) = self.rate { Some(rate) } else { None };
         let note = serde_json::to_string(&Note { stage: self.stage, rate }).map_err(Error::internal)?;
-        field.metadata_mut().insert(NOTE, note);
+        field.metadata_mut().insert(tensor::AUDIO_NOTE, note);
         Ok(field)
     }
 }

@@ -9,8 +9,9 @@ use arrow::datatypes::{ArrowNativeType, DataType, Field, FieldRef, Int64Type};
 use datafusion::logical_expr::Expr;
 use half::{bf16, f16};
 
+use super::gpu::{Blend, FieldOf, Mixed};
 use super::output::{IMAGE, parts_of};
-use super::passes::{FieldOf, table_field};
+use super::passes::table_field;
 use super::picture::is_planar;
 use crate::base::buffers::Pooled;
 use crate::base::error::{Error, Result};
@@ -179,17 +180,6 @@ struct Mixer {
     probability: f64,
 }
 
-/// How the values of an image lie.
-#[derive(Clone, Debug)]
-pub(crate) struct Blend {
-    pub(crate) planes: usize,
-    pub(crate) height: usize,
-    pub(crate) width: usize,
-    /// The values of a pixel within a plane.
-    pub(crate) depth: usize,
-    pub(crate) data_type: DataType,
-}
-
 impl Blend {
     fn of(stated: &Stated) -> Self {
         let sides: Vec<_> = stated.shape.iter().copied().flatten().collect();
@@ -323,16 +313,6 @@ fn pasted(own: &[u8], &Blend { planes, height, width, .. }: &Blend, rows: usize,
         }
     }
     all.finish()
-}
-
-/// Mixup, CutMix or `one_hot`, taken apart for the GPU.
-pub(crate) struct Mixed {
-    /// `one_hot` has none.
-    pub(crate) images: Option<(Expr, Blend)>,
-    pub(crate) classes: usize,
-    pub(crate) least: f32,
-    /// The draws and the labels, which the host works out.
-    pub(crate) table: Expr,
 }
 
 pub(crate) fn mixed(expr: &Expr, field_of: FieldOf) -> Result<Option<Mixed>> {

@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::logical_expr::{Expr, lit};
 
 use super::chain::Chain;
+use super::gpu::{Cut, FieldOf, Kind, Normalizing, Pass, Passes, Size, Tail};
 use super::output::End;
 use super::parameters::Step;
 use super::raster::Raster;
@@ -23,34 +24,6 @@ use crate::ops::{FieldKernel, call, call_of};
 const EDGES: [&str; 4] = ["constant", "edge", "reflect", "symmetric"];
 const FILTERS: [&str; 5] = ["bilinear", "nearest", "nearest_exact", "bicubic", "lanczos"];
 
-pub(crate) type FieldOf<'a> = &'a dyn Fn(&Expr) -> Result<FieldRef>;
-type Size = (usize, usize);
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Kind {
-    Frame { edge: usize },
-    Resize { filter: usize, is_across: bool },
-    Warp { is_smooth: bool },
-    Tone { needs_mean: bool },
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Pass {
-    pub(crate) kind: Kind,
-    /// That of its result.
-    pub(crate) size: Size,
-}
-
-impl Kind {
-    pub(crate) fn numbers(self) -> usize {
-        match self {
-            Self::Frame { .. } => 8,
-            Self::Warp { .. } => 13,
-            Self::Resize { .. } | Self::Tone { .. } => 2,
-        }
-    }
-}
-
 impl Pass {
     /// The numbers with which it leaves an image as it is.
     fn record_nothing(&self, record: &mut Vec<f64>) {
@@ -64,40 +37,6 @@ impl Pass {
             Kind::Tone { .. } => {}
         }
         record.resize(end, 0.0);
-    }
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Normalizing {
-    /// Four scales and four shifts.
-    pub(crate) terms: [f32; 8],
-    pub(crate) is_planar: bool,
-    pub(crate) data_type: DataType,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Passes {
-    /// That of the images that go in.
-    pub(crate) size: Size,
-    pub(crate) channels: usize,
-    pub(crate) all: Vec<Pass>,
-    pub(crate) normalizing: Option<Normalizing>,
-    pub(crate) steps: Vec<&'static str>,
-}
-
-impl Passes {
-    /// How many the table has for each image.
-    pub(crate) fn numbers(&self) -> usize {
-        self.all.iter().map(|pass| pass.kind.numbers()).sum()
-    }
-
-    /// The type and the shape of a resulting image.
-    pub(crate) fn result(&self) -> (DataType, [usize; 3]) {
-        let (height, width) = self.all.last().map_or(self.size, |pass| pass.size);
-        match &self.normalizing {
-            Some(how) if how.is_planar => (how.data_type.clone(), [self.channels, height, width]),
-            how => (how.as_ref().map_or(DataType::UInt8, |how| how.data_type.clone()), [height, width, self.channels]),
-        }
     }
 }
 
@@ -134,23 +73,6 @@ fn passes_of(step: &Step, before: Size, after: Option<Size>) -> Result<Vec<Pass>
     let after = after.ok_or_else(uneven)?;
     let size = |kind| if let Kind::Resize { is_across: false, .. } = kind { (after.0, before.1) } else { after };
     Ok(kinds.into_iter().map(|kind| Pass { kind, size: size(kind) }).collect())
-}
-
-/// Which steps move to the GPU.
-#[derive(Clone, Copy)]
-pub(crate) enum Cut<'a> {
-    All,
-    LastNormalize,
-    /// From the first step with an argument that passes the test.
-    FromFirst(&'a dyn Fn(&Expr) -> bool),
-}
-
-/// A chain, taken apart.
-pub(crate) struct Tail {
-    /// Gives the `uint8` images that go into the passes.
-    pub(crate) head: Expr,
-    pub(crate) passes: Passes,
-    pub(crate) table: Option<Expr>,
 }
 
 /// `None` unless `expr` is a chain. Fails if the steps that `cut` names cannot run on the GPU.

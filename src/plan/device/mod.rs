@@ -75,6 +75,9 @@ pub(crate) fn upload(plan: &LogicalPlan, placement: Placement) -> Result<Logical
         return Ok(plan.clone());
     }
     placement.index()?;
+    if cfg!(not(feature = "cuda")) {
+        return Err(Error::needs_feature("cuda", "to_device"));
+    }
     let plan = step(Verb::Upload(placement), vec![plan.clone()], None)?;
     split(&plan).map(|_| plan)
 }

@@ -5,8 +5,7 @@ use std::fmt;
 use arrow::datatypes::{DataType, FieldRef};
 
 use crate::format::schema::children;
-use crate::ops::image::mixing::Blend;
-use crate::ops::image::passes::Passes;
+use crate::ops::image::gpu::{Blend, Passes};
 use crate::plan::batch::Batching;
 
 /// A `table` is a column of the host's plan, with the draws for each row.
