@@ -1,10 +1,9 @@
 //! A job as its driver sees it.
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
-
-use datafusion::logical_expr::LogicalPlan;
 
 use super::TOKEN;
 use super::receipts::{self, Receipt};
@@ -12,14 +11,15 @@ use super::stage::{self, Brief, Layout, Stage};
 use super::target::Target;
 use super::tree::{self, Finished, Route};
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::notice::Progress;
+use crate::base::notice::{self, Progress};
 use crate::cache::{Cache, Claim, Entry, Fingerprinter, Joint};
 use crate::dataset::Dataset;
 use crate::exec::ranged::bytes_in_memory;
 use crate::exec::{Skipped, passes};
-use crate::format::write::{Place, WriteOptions, Writer, Written};
+use crate::format::manifest::Manifest;
+use crate::format::write::{Place, WriteOptions, Writer};
 use crate::format::{Demand, stored};
-use crate::plan::{Operation, Verb, fingerprint, view};
+use crate::plan::{Verb, fingerprint};
 use crate::storage::{StorageOptions, is_url, shown};
 
 const USUAL_PARTS: f64 = 1024.0;
@@ -55,27 +55,18 @@ struct Entries {
     held: Vec<Entry>,
 }
 
-/// The routes of the caches that no other cache lies above.
-fn top_caches(plan: &LogicalPlan) -> Result<Vec<Route>> {
-    match view(plan)? {
-        Operation::Step(step) if matches!(step.verb, Verb::Cache { .. }) => Ok(vec![Route::new()]),
-        _ => plan.inputs().into_iter().enumerate().try_fold(Vec::new(), |mut all, (nth, input)| {
-            all.extend(top_caches(input)?.into_iter().map(|route| [&[nth], &route[..]].concat()));
-            Ok(all)
-        }),
-    }
-}
-
 impl Job {
     /// One that writes epoch 0 as a folder of parts with a manifest.
     pub fn write(dataset: &Dataset, path: &Path, options: &WriteOptions) -> Result<Self> {
         Writer::new(path, dataset.schema(), options)?;
-        let (plan, skips) = (dataset.plan(), options.skips_bad_rows);
-        let mut stages = stage::passes(plan, skips, &[])?;
-        stages.extend(stage::unshuffled(plan)?.map_or(vec![Stage::Write], |_| vec![Stage::Scatter, Stage::Gather]));
-        let key = Fingerprinter::new("write").part(fingerprint(plan)?).debug(options).finish();
+        dataset.check_skipping(options.skips_bad_rows)?;
+        let key = Fingerprinter::new("write").part(fingerprint(dataset.plan())?).debug(options).finish();
         let (target, work) = Target::begin(path, key, &options.storage)?;
-        Ok(Self { skips, ..Self::new(dataset, stages, work, Goal::Write(target), options.storage.clone())? })
+        let mut job = Self::new(dataset, work, Goal::Write(target), options.storage.clone(), options.skips_bad_rows)?;
+        let last =
+            stage::unshuffled(dataset.plan())?.map_or(vec![Stage::Write], |_| vec![Stage::Scatter, Stage::Gather]);
+        job.waiting.extend(last);
+        Ok(job)
     }
 
     /// One that computes the `cache` that `dataset` ends in: into `folder`, or else into this machine's cache.
@@ -84,33 +75,54 @@ impl Job {
         if !storage.0.is_empty() && !folder.is_some_and(is_url) {
             return Err(Error::invalid("storage_options= applies to a URL in storage=; leave it out"));
         }
-        let routes = top_caches(plan)?;
-        if let Some(folder) = folder {
-            let (work, goal) = (Place::new(folder, &storage)?, Goal::Cache { routes, entries: None });
-            return Self::new(dataset, stage::passes(plan, false, &[])?, work, goal, storage);
-        }
-        let (cache, key) = (Cache::from_env()?, |purpose| {
-            Ok::<_, Error>(Fingerprinter::new(purpose).part(fingerprint(plan)?).finish())
-        });
-        let (_turn, scratch) = (cache.claim(key("turn")?)?, Joint::new(cache.clone(), key("work")?, key("work")?)?);
-        let (mut found, mut held) = (Vec::new(), Vec::new());
-        for route in &routes {
-            if let Some(entry) = cache.find(passes::key(tree::at(plan, route)?.0)?)? {
-                let rows = stored::open(entry.clone())?.len();
-                found.push(Finished { route: route.clone(), folder: entry.folder().to_owned(), rows });
-                held.push(entry);
+        let caches = tree::topmost(plan, &|_, step| Ok(matches!(step.verb, Verb::Cache { .. }).then_some(())))?;
+        let (work, entries) = match folder {
+            Some(folder) => (Place::new(folder, &storage)?, None),
+            None => {
+                let (cache, whole) = (Cache::from_env()?, fingerprint(plan)?);
+                let [turn, work] = ["turn", "work"].map(|purpose| Fingerprinter::new(purpose).part(whole).finish());
+                let (_turn, scratch) = (cache.claim(turn)?, Joint::new(cache, work, work)?);
+                (Place::new(scratch.folder(), &storage)?, Some(Entries { scratch, _turn, held: Vec::new() }))
             }
-        }
-        let stages = stage::passes(plan, false, &found.iter().map(|own| own.route.clone()).collect::<Vec<_>>())?;
-        let work = Place::new(scratch.folder(), &storage)?;
-        let goal = Goal::Cache { routes, entries: Some(Entries { scratch, _turn, held }) };
-        Ok(Self { finished: found, ..Self::new(dataset, stages, work, goal, storage)? })
+        };
+        let routes = caches.into_iter().map(|(route, ())| route).collect();
+        Self::new(dataset, work, Goal::Cache { routes, entries }, storage, false)
     }
 
-    fn new(dataset: &Dataset, stages: Vec<Stage>, work: Place, goal: Goal, storage: StorageOptions) -> Result<Self> {
+    /// With the passes as its stages.
+    fn new(dataset: &Dataset, work: Place, goal: Goal, storage: StorageOptions, skips: bool) -> Result<Self> {
         work.put(TOKEN, |mut file| Ok(std::io::Write::write_all(&mut file, b"A job of arrowfeed works here.\n")?))?;
-        let (dataset, waiting) = (dataset.with_plan(tree::unbuilt(dataset.plan(), &[])?), stages.into());
-        Ok(Self { dataset, skips: false, storage, work, goal, waiting, finished: Vec::new(), current: None })
+        let (dataset, (waiting, finished, current)) =
+            (dataset.with_plan(tree::unbuilt(dataset.plan(), &[])?), Default::default());
+        let mut job = Self { dataset, skips, storage, work, goal, waiting, finished, current };
+        for (route, entry) in tree::cached_here(job.dataset.plan())? {
+            job.share(route, entry)?;
+        }
+        let done: Vec<_> = job.finished.iter().map(|own| own.route.clone()).collect();
+        Ok(Self { waiting: stage::passes(job.dataset.plan(), skips, &done)?.into(), ..job })
+    }
+
+    /// Makes an entry of this machine's cache the result of a step on all nodes.
+    fn share(&mut self, route: Route, entry: Entry) -> Result<()> {
+        let (rows, mut folder) = (stored::open(entry.clone())?.len(), entry.folder().to_owned());
+        if let Goal::Cache { entries: Some(entries), .. } = &mut self.goal {
+            entries.held.push(entry);
+        } else {
+            let copy = self.work.child(&format!("copy-{}", passes::key(tree::at(self.dataset.plan(), &route)?.0)?));
+            let (names, copied) = (Place::new(&folder, &StorageOptions::default())?.names()?, copy.names()?);
+            for name in names.iter().filter(|name| name.ends_with(".arrow") && !copied.contains(name)) {
+                copy.put(
+                    name,
+                    |mut file| Ok(std::io::copy(&mut File::open(folder.join(name))?, &mut file).map(drop)?),
+                )?;
+            }
+            folder = copy.path().to_owned();
+        }
+        self.install(Finished { route, folder, rows })
+    }
+
+    fn install(&mut self, finished: Finished) -> Result<()> {
+        finished.install(self.dataset.plan(), &self.storage).map(|()| self.finished.push(finished))
     }
 
     /// Ends the stage whose parts have all been done, and begins the next. Gives its brief for [`Worker::run`], and the
@@ -140,6 +152,14 @@ impl Job {
         let brief = Brief { work, finished, stage, layout, folder, previous, output };
         let receipts = self.receipts(&brief)?;
         let missing: Vec<_> = (0..layout.count()).filter(|&part| receipts[part].is_none()).collect();
+        let is_own = self.finished.iter().any(|earlier| earlier.folder == self.output(&brief).path());
+        let is_resumed = !missing.is_empty() || matches!(self.goal, Goal::Write(_));
+        if missing.len() < layout.count() && is_resumed && !is_own {
+            notice::warn_once(format!(
+                "going on with the parts that an earlier run left in {}; remove that to start afresh",
+                shown(self.work.path()).display()
+            ));
+        }
         let (text, progress) = (stage::json(&brief)?, Progress::new(label, missing.len() as u64));
         self.current = Some((brief, progress));
         Ok(Some((text, missing)))
@@ -190,33 +210,34 @@ impl Job {
         if self.finished.iter().all(|earlier| earlier.folder != output.path()) {
             skipped.report();
         }
+        let manifest = Manifest::new(files);
         match (&brief.stage, &self.goal) {
-            (Stage::Pass { route, .. }, _) => self.end_pass(route, &output, &files),
-            (Stage::Gather | Stage::Write, Goal::Write(target)) => target.publish(&output, &files),
+            (Stage::Pass { route, .. }, _) => self.end_pass(route, &output, &manifest),
+            (Stage::Gather | Stage::Write, Goal::Write(target)) => target.publish(&output, &manifest),
             _ => Ok(()),
         }
     }
 
-    fn end_pass(&mut self, route: &Route, output: &Place, files: &[Written]) -> Result<()> {
-        receipts::put_manifest(output, files)?;
-        let mut finished =
-            Finished { route: route.clone(), folder: output.path().to_owned(), rows: receipts::rows(files) };
+    fn end_pass(&mut self, route: &Route, output: &Place, manifest: &Manifest) -> Result<()> {
+        receipts::put_manifest(output, manifest)?;
+        let mut finished = Finished { route: route.clone(), folder: output.path().to_owned(), rows: manifest.rows };
         if let Goal::Cache { routes, entries: Some(entries) } = &mut self.goal
             && routes.contains(route)
         {
             let entry = match Cache::from_env()?.claim(passes::key(tree::at(self.dataset.plan(), route)?.0)?)? {
                 Claim::Ready(entry) => entry,
                 Claim::Build(draft) => {
-                    files.iter().try_for_each(|file| draft.adopt(&output.path().join(&file.name), &file.name))?;
+                    manifest
+                        .files
+                        .iter()
+                        .try_for_each(|file| draft.adopt(&output.path().join(&file.name), &file.name))?;
                     draft.publish()?
                 }
             };
             finished.folder = entry.folder().to_owned();
             entries.held.push(entry);
         }
-        finished.install(self.dataset.plan(), &self.storage)?;
-        self.finished.push(finished);
-        Ok(())
+        self.install(finished)
     }
 
     /// After the last stage of a job that caches: `dataset` with its results, and what

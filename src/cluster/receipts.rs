@@ -8,22 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::stage::json;
 use crate::base::error::Result;
 use crate::exec::Tally;
-use crate::format::write::atomic::MANIFEST;
-use crate::format::write::{Place, Written};
+use crate::format::manifest::{MANIFEST, Manifest, Written};
+use crate::format::write::Place;
 use crate::storage::at_once;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Receipt {
     pub(super) files: Vec<Written>,
     pub(super) skipped: Tally,
-}
-
-#[derive(Serialize)]
-struct Manifest<'a> {
-    format: &'static str,
-    version: u64,
-    rows: u64,
-    files: &'a [Written],
 }
 
 /// Readers pass over names that start like this.
@@ -57,10 +49,6 @@ impl Receipt {
     }
 }
 
-pub(super) fn rows(files: &[Written]) -> u64 {
-    files.iter().map(|file| file.rows).sum()
-}
-
-pub(super) fn put_manifest(folder: &Place, files: &[Written]) -> Result<()> {
-    put(folder, MANIFEST, &Manifest { format: "arrowfeed manifest", version: 1, rows: rows(files), files })
+pub(super) fn put_manifest(folder: &Place, manifest: &Manifest) -> Result<()> {
+    put(folder, MANIFEST, manifest)
 }

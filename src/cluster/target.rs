@@ -8,8 +8,9 @@ use super::TOKEN;
 use super::receipts::put_manifest;
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::cache::Fingerprint;
-use crate::format::write::atomic::{self, MANIFEST, WORK};
-use crate::format::write::{Place, Written};
+use crate::format::manifest::{MANIFEST, Manifest};
+use crate::format::write::Place;
+use crate::format::write::atomic::{self, WORK};
 use crate::storage::{StorageOptions, shown};
 
 pub(super) enum Target {
@@ -54,10 +55,10 @@ impl Target {
         if let Self::Remote(place) = self { Some(place) } else { None }
     }
 
-    /// `files` lie in `output`.
-    pub(super) fn publish(&self, output: &Place, files: &[Written]) -> Result<()> {
-        put_manifest(output, files)?;
-        let names: HashSet<_> = files.iter().map(|file| file.name.as_str()).chain([MANIFEST]).collect();
+    /// The files lie in `output`.
+    pub(super) fn publish(&self, output: &Place, manifest: &Manifest) -> Result<()> {
+        put_manifest(output, manifest)?;
+        let names: HashSet<_> = manifest.files.iter().map(|file| file.name.as_str()).chain([MANIFEST]).collect();
         match self {
             Self::Remote(place) => place.remote().iter().try_for_each(|folder| {
                 folder.end_folder(|name| atomic::is_ours(name) && !names.contains(name)).in_file(&shown(place.path()))

@@ -9,7 +9,7 @@ use datafusion::logical_expr::LogicalPlan;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::cache::{Cache, Fingerprinter, cached_blob};
+use crate::cache::{Cache, Entry, Fingerprinter, cached_blob};
 use crate::dataset::Dataset;
 use crate::exec::{self, passes};
 use crate::format::{self, Format, OpenOptions, Source, stored};
@@ -50,6 +50,34 @@ pub(super) fn unbuilt(plan: &LogicalPlan, shared: &[&[usize]]) -> Result<Logical
         }
         _ => Ok(plan.clone()),
     }
+}
+
+/// The routes of the topmost steps that `pick` takes.
+pub(super) fn topmost<T>(
+    plan: &LogicalPlan,
+    pick: &dyn Fn(&LogicalPlan, &Step) -> Result<Option<T>>,
+) -> Result<Vec<(Route, T)>> {
+    if let Operation::Step(step) = view(plan)? {
+        match pick(plan, step)? {
+            Some(picked) => return Ok(vec![(Route::new(), picked)]),
+            None if step.is_shared || matches!(step.verb, Verb::Query(_)) => return Ok(Vec::new()),
+            None => {}
+        }
+    }
+    let mut all = Vec::new();
+    for (nth, input) in plan.inputs().into_iter().enumerate() {
+        all.extend(topmost(input, pick)?.into_iter().map(|(route, picked)| ([&[nth], &route[..]].concat(), picked)));
+    }
+    Ok(all)
+}
+
+/// The tables that this machine has cached. Computed again, those of a function that draws or asks a model would differ.
+pub(super) fn cached_here(plan: &LogicalPlan) -> Result<Vec<(Route, Entry)>> {
+    let cache = Cache::from_env()?;
+    topmost(plan, &|own, step| match step.verb {
+        Verb::Cache { .. } | Verb::FlatMap(_) | Verb::Query(_) if !step.is_shared => cache.find(passes::key(own)?),
+        _ => Ok(None),
+    })
 }
 
 impl Finished {

@@ -12,7 +12,8 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::workers::Workers;
 use crate::dataset::Dataset;
 use crate::exec::ranged::Ranged;
-use crate::format::write::{Place, Sink, WriteOptions, Writer, Written};
+use crate::format::manifest::Written;
+use crate::format::write::{Place, Sink, WriteOptions, Writer};
 use crate::format::{Demand, Format, stored};
 use crate::storage::shown;
 
@@ -71,7 +72,7 @@ impl Worker {
             )));
         }
         let output = brief.output.as_ref().map_or(Ok(work.child(&brief.folder)), |path| Place::new(path, storage))?;
-        Ok(Ready { brief, work, output, ranged })
+        Ok(Ready { output: output.while_there_is(&work, TOKEN), brief, work, ranged })
     }
 
     fn make(&self, Ready { brief, work, output, ranged }: &Ready, part: usize) -> Result<Vec<Written>> {

@@ -89,10 +89,15 @@ impl Dataset {
 
     /// A loader for those who read a batched dataset, and do not train on it.
     pub(crate) fn all_batches(&self, skips: bool) -> Result<crate::loader::Loader> {
-        if skips {
-            return Err(Error::invalid("bad rows cannot be skipped in batches; write before batch"));
-        }
+        self.check_skipping(skips)?;
         self.loader().on_host().rank(0, 1).build()
+    }
+
+    pub(crate) fn check_skipping(&self, skips: bool) -> Result<()> {
+        match skips && self.batch_size().is_some() {
+            true => Err(Error::invalid("bad rows cannot be skipped in batches; write before batch")),
+            false => Ok(()),
+        }
     }
 
     pub(super) fn chunks(&self, progress: Option<&str>, skips: bool) -> Result<exec::Batches> {

@@ -10,6 +10,7 @@ mod gather;
 mod in_place;
 mod ipc;
 mod listing;
+pub(crate) mod manifest;
 mod media;
 mod memory;
 mod numpy;

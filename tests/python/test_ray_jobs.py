@@ -1,8 +1,11 @@
 """Writers and caches on Ray give what they give here, whatever happens to the workers."""
 
+import importlib
 import json
 import pickle
 import shutil
+import sys
+import uuid
 
 import arrowfeed as af
 import numpy as np
@@ -166,7 +169,8 @@ def test_a_failed_write_shows_nothing_and_a_rerun_does_only_the_missing_parts(co
 
     for dataset in rerun_after_a_failure(corpus, tmp_path / "log", write):
         assert not (tmp_path / "out").exists()
-        write(dataset)
+        with pytest.warns(UserWarning, match="an earlier run left in .*out.unfinished"):
+            write(dataset)
         assert_written(tmp_path / "out", dataset.shuffle(1))
 
 
@@ -253,6 +257,71 @@ def test_a_node_that_cannot_see_the_folder_is_named_as_the_cause(corpus, tmp_pat
         patch.chdir(tmp_path)
         with pytest.raises(af.StorageError, match="cannot see this folder; mount it"):
             corpus.cache(engine="ray", storage="/proc/self/cwd/private")
+
+
+def test_a_cache_that_was_computed_here_is_not_computed_again(corpus, tmp_path):
+    labelled = corpus.map(lambda row: {"label": uuid.uuid4().hex}, inputs=["id"]).cache().filter("id > 5").shuffle(1)
+    assert len(labelled) == ROWS - 6
+    labelled.write_parquet(tmp_path / "out", engine="ray")
+    assert_written(tmp_path / "out", labelled)
+
+
+def test_a_variable_that_has_changed_since_the_verb_is_refused(corpus, tmp_path):
+    factor = 1
+    joined = corpus.join(corpus.select("id").map(lambda row: {"n": row["id"] * factor}), on="id")
+    factor = 100
+    with pytest.raises(af.InvalidError, match='"factor" has changed'):
+        joined.write_parquet(tmp_path / "out", engine="ray")
+
+
+def test_an_edited_module_reaches_the_workers(corpus, tmp_path, monkeypatch):
+    folder = str(tmp_path)
+
+    def call(row):
+        if folder not in sys.path:
+            sys.path.append(folder)
+        import edited
+
+        return {"n": edited.VALUE}
+
+    monkeypatch.syspath_prepend(folder)
+    for value in (2, 3000):
+        (tmp_path / "edited.py").write_text(f"VALUE = {value}")
+        sys.modules.pop("edited", None)
+        importlib.invalidate_caches()
+        corpus.select("id").map(call).write_parquet(tmp_path / "out", engine="ray")
+        assert set(af.open(tmp_path / "out")["n"].to_pylist()) == {value}
+
+
+def test_a_job_does_not_wait_for_the_stuck_tasks_of_one_that_failed(corpus, tmp_path):
+    stuck = doubled(corpus, tmp_path / "log", wait_to_be_killed, at=0).map(share="1 / (id - 300)")
+    with pytest.raises(af.DataError):
+        stuck.write_parquet(tmp_path / "out", engine="ray")
+    fine = stuck.drop("share")
+    (tmp_path / "log" / "armed").unlink(missing_ok=True)
+    fine.write_parquet(tmp_path / "out", engine="ray")
+    assert_written(tmp_path / "out", fine)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda part: part.unlink(), "is missing"),
+        (lambda part: pq.write_table(pq.read_table(part)[:5], part), "has another size"),
+        (lambda part: shutil.copy(part, part.with_name("part-00003-00001.parquet")), "was not written with the others"),
+    ],
+    ids=["missing", "changed", "added"],
+)
+def test_a_folder_that_differs_from_its_manifest_is_refused(corpus, tmp_path, s3, damage, message):
+    corpus.write_parquet(tmp_path / "out", engine="ray")
+    damage(tmp_path / "out" / "part-00003-00000.parquet")
+    for file in (tmp_path / "out").iterdir():
+        s3.put(f"out/{file.name}", file.read_bytes())
+    for opening in (lambda: af.open(tmp_path / "out"), lambda: s3.open(s3.url("out"))):
+        with pytest.raises(af.DataError, match=f"part-00003-0000..parquet: this part {message}"):
+            opening()
+    (tmp_path / "out" / "_manifest.json").unlink()
+    assert len(af.open(tmp_path / "out")) != ROWS
 
 
 def test_wrong_arguments(corpus, tmp_path):

@@ -45,6 +45,18 @@ class Base:
         for fingerprint in self._fingerprints:
             fingerprint.names_results = True
 
+    def _all_fingerprints(self) -> set[Fingerprint]:
+        """Also those of the tables that it joins or queries."""
+        pending: list[object] = [self._recipe.arguments, *(step.arguments for step in self._recipe.steps)]
+        found = set(self._fingerprints)
+        while pending:
+            value = pending.pop()
+            if isinstance(value, Base):
+                found |= value._all_fingerprints()
+            elif isinstance(value, list | tuple | dict):
+                pending += value.values() if isinstance(value, dict) else value
+        return found
+
     def _using(self, fingerprint: Fingerprint) -> Base:
         return type(self)(self._native, self._recipe, self._fingerprints | {fingerprint})
 

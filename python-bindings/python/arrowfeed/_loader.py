@@ -284,6 +284,8 @@ def _native_loader(dataset: Dataset, options: Options, ranks: _ranks.Ranks | Non
         return _built(dataset, options, ranks, None)
     from . import _ray_loader
 
+    for fingerprint in dataset._all_fingerprints():
+        fingerprint.check()
     loader = _built(dataset, options, ranks, "asks")
     # The framework only matters after the upload, and the other nodes may lack it.
     theirs = options._replace(framework="numpy", transform=None, pin_memory=False, ranks=loader.ranks())

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import pickle
+import uuid
 from typing import Any
 
 import ray
@@ -18,22 +20,35 @@ _MOST_IN_FLIGHT = 8192
 
 def write(dataset: Base, path: str, format: str, options: dict[str, Any]) -> None:
     """Writes a folder of parts. The arguments are those of the native writer."""
-    pickled = pickle.dumps(dataset)
-    _ray.connect()
+    task, pickled = _task_for(dataset), pickle.dumps(dataset)
     with contextlib.closing(_native.Job.write(dataset._native, path, format, **options)) as job:
-        _run(job, (pickled, path, format, options))
+        _run(job, task, (pickled, path, format, options))
 
 
 def cache(dataset: Base, folder: str | None, storage_options: list[tuple[str, str]]) -> tuple[_native.Dataset, str]:
     """Computes the cache that `dataset` ends in. Gives it with its results, and where other processes find those."""
-    pickled = pickle.dumps(dataset)
-    _ray.connect()
+    task, pickled = _task_for(dataset), pickle.dumps(dataset)
     with contextlib.closing(_native.Job.cache(dataset._native, folder, storage_options)) as job:
-        _run(job, (pickled, "", "arrow", {"storage_options": storage_options}))
+        _run(job, task, (pickled, "", "arrow", {"storage_options": storage_options}))
         return job.finish(dataset._native)
 
 
-def _run(job: _native.Job, worker_arguments: tuple[Any, ...]) -> None:
+def _task_for(dataset: Base) -> Any:
+    """Parts are kept under the fingerprints of the user's functions, so the workers must run just those functions."""
+    fingerprints = dataset._all_fingerprints()
+    for fingerprint in fingerprints:
+        fingerprint.names_results = True
+        fingerprint.check()
+    _ray.connect()
+    if not fingerprints:
+        return _task
+    # Ray keeps workers for each environment. One from before a module was edited would still have its old code.
+    digests = sorted(fingerprint.digest or uuid.uuid4().hex for fingerprint in fingerprints)
+    name = hashlib.sha256("".join(digests).encode()).hexdigest()
+    return _task.options(runtime_env={"env_vars": {"ARROWFEED_FUNCTIONS": name}})
+
+
+def _run(job: _native.Job, task: Any, worker_arguments: tuple[Any, ...]) -> None:
     # In a list, a reference stays one, so a worker fetches it for its first task only.
     shared = [ray.put(worker_arguments)]
     while (stage := job.next_stage()) is not None:
@@ -43,17 +58,15 @@ def _run(job: _native.Job, worker_arguments: tuple[Any, ...]) -> None:
         try:
             while missing or pending:
                 while missing and len(pending) < _MOST_IN_FLIGHT:
-                    pending.append(_task.remote(shared, brief, missing.pop()))
+                    pending.append(task.remote(shared, brief, missing.pop()))
                 done, pending = ray.wait(pending, timeout=0.5)
                 for reference in done:
                     _ray.result(reference)
                     job.advance()
         finally:
+            # A worker that was only interrupted could stay stuck in the user's function, and hold up the next job.
             for reference in pending:
-                ray.cancel(reference)
-            # They should not put a file after another job has taken over the folder.
-            if pending:
-                ray.wait(pending, num_returns=len(pending), timeout=0.5)
+                ray.cancel(reference, force=True)
 
 
 @functools.lru_cache(maxsize=1)

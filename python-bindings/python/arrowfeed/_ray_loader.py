@@ -44,18 +44,18 @@ def _shares(rank: int, world_size: int, threads: int | None) -> dict[str, int]:
 class _Maker:
     """Keeps nothing but a loader, so Ray can start it again on any node."""
 
-    def __init__(self, shared: list[Any], threads: int) -> None:
-        self._shared, self._threads = shared, threads
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
         self._loader: _native.Loader | None = None
         self._lock = threading.Lock()
 
-    def answer(self, question: list[int]) -> Any:
-        return _ray.guarded(lambda: self._loaded().answer(question))
+    def answer(self, shared: list[Any], question: list[int]) -> Any:
+        return _ray.guarded(lambda: self._loaded(shared).answer(question))
 
-    def _loaded(self) -> _native.Loader:
+    def _loaded(self, shared: list[Any]) -> _native.Loader:
         with self._lock:
             if self._loader is None:
-                make: MakeLoader = pickle.loads(ray.get(self._shared[0]))
+                make: MakeLoader = pickle.loads(ray.get(shared[0]))
                 self._loader = make(self._threads)
             return self._loader
 
@@ -82,7 +82,7 @@ class _Actors:
             node = min(self._shares, key=lambda node: self._asked[node] / self._shares[node])
             self._asked[node] += 1
         try:
-            answer = self._actors[node].answer.remote(question)
+            answer = self._actors[node].answer.remote(self._shared, question)
             while not ray.wait([answer], timeout=0.2)[0]:
                 _native.check_cancelled()
             return _ray.result(answer)
@@ -95,6 +95,6 @@ class _Actors:
         return {
             node: _Actor.options(
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True), max_concurrency=threads + 1
-            ).remote(self._shared, threads)
+            ).remote(threads)
             for node, threads in self._shares.items()
         }

@@ -7,6 +7,7 @@ use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use super::manifest::{self, MANIFEST};
 use super::partitions::{Keys, keys_of};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::base::interrupt;
@@ -153,6 +154,15 @@ fn walk(folder: &Path, depth: usize, found: &mut Vec<Listed>) -> Result<()> {
     }
     let mut items = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>).in_file(folder)?;
     items.sort_by_cached_key(std::fs::DirEntry::file_name);
+    if items.iter().any(|item| item.file_name() == MANIFEST) {
+        let size =
+            |item: &std::fs::DirEntry| Some((item.file_name().into_string().ok()?, item.path().metadata().ok()?.len()));
+        manifest::check(
+            folder,
+            &std::fs::read(folder.join(MANIFEST)).unwrap_or_default(),
+            items.iter().filter_map(size).collect(),
+        )?;
+    }
     for item in &items {
         let (name, path) = (item.file_name(), item.path());
         let name = name.as_encoded_bytes();

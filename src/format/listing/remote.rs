@@ -4,10 +4,17 @@ use std::path::Path;
 
 use super::{Listed, is_marked, saved_files};
 use crate::base::error::Result;
+use crate::format::manifest::{self, MANIFEST};
 use crate::storage::Storage;
 
 pub(super) fn list(url: &str, storage: &Storage) -> Result<Vec<Listed>> {
     let mut found = storage.list(url)?;
+    for list in found.iter().filter(|own| !own.within.is_empty() && own.object.name.ends_with(MANIFEST)) {
+        let folder = list.object.name.with_file_name("");
+        let beside = found.iter().filter(|own| own.object.name.parent() == Some(&folder));
+        let sizes = beside.filter_map(|own| Some((own.object.name.file_name()?.to_str()?.to_owned(), own.object.size)));
+        manifest::check(&folder, &Listed::remote(&list.object, true).read()?, sizes.collect())?;
+    }
     found.retain(|own| {
         let parts = || own.within.split('/');
         !parts().any(|part| part.starts_with('.') || part == "__MACOSX")

@@ -8,9 +8,8 @@ use std::path::{Path, PathBuf};
 
 use crate::base::error::{Error, InFile, Result, catching};
 use crate::format::Format;
+use crate::format::manifest::MANIFEST;
 
-/// Lists the parts of a folder that a cluster wrote.
-pub(crate) const MANIFEST: &str = "_manifest.json";
 /// In a store, a cluster keeps its unfinished work in this folder of the output.
 pub(crate) const WORK: &str = "_work";
 

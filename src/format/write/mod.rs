@@ -18,26 +18,18 @@ use arrow::datatypes::SchemaRef;
 pub(crate) use lines::Lines;
 pub use options::{Compression, WriteOptions};
 pub(crate) use place::Place;
-use serde::{Deserialize, Serialize};
 
 use self::encoders::{Encoder, Rows};
 use self::place::Draft;
 use self::samples::Samples;
 use super::Format;
 use super::arrays::{Coalescer, batch_bytes};
+use super::manifest::Written;
 use crate::base::error::{Error, Result};
 
 /// Takes the rows to write.
 pub(crate) type Sink<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
 pub(crate) type Feed<'a> = &'a mut dyn FnMut(Sink) -> Result<()>;
-
-/// A finished file of a folder, as a manifest lists it.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Written {
-    pub(crate) name: String,
-    pub(crate) rows: u64,
-    pub(crate) bytes: u64,
-}
 
 /// Options that have been checked against the columns and the name of the output.
 pub(crate) struct Writer {

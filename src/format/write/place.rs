@@ -20,6 +20,8 @@ use crate::storage::{Destination, Object, Storage, StorageOptions, is_url, shown
 pub(crate) struct Place {
     path: PathBuf,
     remote: Option<Destination>,
+    /// A folder, and a file in it without which nothing more may be put here.
+    permit: Option<(Box<Place>, &'static str)>,
 }
 
 /// A file that has no name yet.
@@ -48,8 +50,8 @@ fn destination(url: &Path, options: &StorageOptions) -> Result<Destination> {
 impl Place {
     pub(crate) fn new(path: &Path, options: &StorageOptions) -> Result<Self> {
         match is_url(path) {
-            true => Ok(Self { path: path.to_owned(), remote: Some(destination(path, options)?) }),
-            false => Ok(Self { path: std::path::absolute(path).in_file(path)?, remote: None }),
+            true => Ok(Self { path: path.to_owned(), remote: Some(destination(path, options)?), permit: None }),
+            false => Ok(Self { path: std::path::absolute(path).in_file(path)?, remote: None, permit: None }),
         }
     }
 
@@ -62,7 +64,12 @@ impl Place {
     }
 
     pub(crate) fn child(&self, name: &str) -> Self {
-        Self { path: self.path.join(name), remote: self.remote.as_ref().map(|folder| folder.child(name)) }
+        Self { path: self.path.join(name), remote: self.remote.as_ref().map(|folder| folder.child(name)), permit: None }
+    }
+
+    /// It takes files only while the file `name` is in `folder`.
+    pub(crate) fn while_there_is(self, folder: &Self, name: &'static str) -> Self {
+        Self { permit: Some((Box::new(folder.clone()), name)), ..self }
     }
 
     pub(super) fn create(&self) -> Result<Draft> {
@@ -76,6 +83,9 @@ impl Place {
     /// Gives the size of the file.
     pub(super) fn finish(&self, Draft { file, aside }: Draft, name: &str) -> Result<u64> {
         let path = shown(&self.path.join(name));
+        if let Some((folder, permit)) = &self.permit {
+            folder.open(permit).map_err(|error| error.noting("another job may have taken over this folder"))?;
+        }
         match (&self.remote, aside) {
             (Some(folder), _) => folder.child(name).put(&file).in_file(&path)?,
             (None, aside) => {
@@ -165,7 +175,7 @@ pub(super) fn folder(path: &Path, options: &StorageOptions, write: impl FnOnce(&
         return atomic::folder(path, |folder| write(&Place::new(folder, options)?));
     }
     remotely(path, options, |destination| {
-        let place = Place { path: path.to_owned(), remote: Some(destination.clone()) };
+        let place = Place { path: path.to_owned(), remote: Some(destination.clone()), permit: None };
         destination.folder(atomic::is_ours, || write(&place))
     })
 }

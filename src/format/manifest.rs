@@ -1,0 +1,49 @@
+//! The list of the parts that a cluster wrote to a folder. Its fields are part of the stored format.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::error::{Error, Result};
+
+pub(crate) const MANIFEST: &str = "_manifest.json";
+const FORMAT: &str = "arrowfeed manifest";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Written {
+    pub(crate) name: String,
+    pub(crate) rows: u64,
+    pub(crate) bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    format: String,
+    version: u64,
+    pub(crate) rows: u64,
+    pub(crate) files: Vec<Written>,
+}
+
+impl Manifest {
+    pub(crate) fn new(files: Vec<Written>) -> Self {
+        Self { format: FORMAT.to_owned(), version: 1, rows: files.iter().map(|file| file.rows).sum(), files }
+    }
+}
+
+/// Fails if `json` is a manifest of ours, and the files in its folder, each with its size, are not those that it lists.
+pub(super) fn check(folder: &Path, json: &[u8], mut present: HashMap<String, u64>) -> Result<()> {
+    let Some(manifest) = serde_json::from_slice::<Manifest>(json).ok().filter(|own| own.format == FORMAT) else {
+        return Ok(());
+    };
+    let fault = manifest.files.into_iter().find_map(|file| match present.remove(&file.name) {
+        None => Some((file.name, "is missing")),
+        Some(bytes) => (bytes != file.bytes).then_some((file.name, "has another size than it was written with")),
+    });
+    let stranger = || present.into_keys().filter(|name| name.starts_with("part-")).min();
+    let fault = fault.or_else(|| Some((stranger()?, "was not written with the others")));
+    fault.map_or(Ok(()), |(name, what)| {
+        let message = format!("this part {what}; copy or write the folder again, or remove its {MANIFEST}");
+        Err(Error::data(message).in_file(&folder.join(name)))
+    })
+}
