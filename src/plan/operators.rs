@@ -22,6 +22,9 @@ use crate::ops::{kernel_of, random, renamed};
 /// By the names that SQL calls them. One that is not there yet is loaded.
 pub(crate) type Tokenizers = BTreeMap<String, Tokenizer>;
 
+/// Of brackets. Each level is scanned and copied again, and lists are read by recursion.
+const MOST_NESTING: usize = 200;
+
 pub(super) struct Operator {
     pub(super) name: &'static str,
     pub(super) parameters: &'static [&'static str],
@@ -196,18 +199,34 @@ pub(super) fn list_items(tokens: &[Token]) -> Option<Vec<Vec<Token>>> {
     tokens[len..].iter().all(is_space).then_some(items)
 }
 
+/// By how much a token changes the depth of brackets.
+fn nesting(token: &Token) -> isize {
+    match token {
+        Token::LParen | Token::LBracket | Token::LBrace => 1,
+        Token::RParen | Token::RBracket | Token::RBrace => -1,
+        _ => 0,
+    }
+}
+
+fn check_nesting(tokens: &[Token]) -> Result<()> {
+    let deeper =
+        |depth: usize, token| Some(depth.saturating_add_signed(nesting(token))).filter(|&own| own <= MOST_NESTING);
+    tokens.iter().try_fold(0, deeper).map(drop).ok_or_else(|| {
+        Error::invalid(format!("brackets in this SQL nest deeper than the limit of {MOST_NESTING} levels; split it up"))
+    })
+}
+
 /// What the commas separate within the `opening` that comes next in `tokens`, and how many tokens that takes.
 fn enclosed(tokens: &[Token], opening: &Token, closing: &Token) -> Option<(Vec<Vec<Token>>, usize)> {
     let open = tokens.iter().position(|token| !is_space(token)).filter(|&at| tokens[at] == *opening)?;
-    let (mut all, mut depth) = (vec![Vec::new()], 0);
+    let (mut all, mut depth) = (vec![Vec::new()], 0_usize);
     for (at, token) in tokens.iter().enumerate().skip(open + 1) {
         match token {
             _ if token == closing && depth == 0 => return Some((all, at + 1)),
             Token::Comma if depth == 0 => all.push(Vec::new()),
             _ => all.last_mut()?.push(token.clone()),
         }
-        depth += i32::from(matches!(token, Token::LParen | Token::LBracket | Token::LBrace));
-        depth -= i32::from(matches!(token, Token::RParen | Token::RBracket | Token::RBrace));
+        depth = depth.checked_add_signed(nesting(token))?;
     }
     None
 }
@@ -218,6 +237,7 @@ fn enclosed(tokens: &[Token], opening: &Token, closing: &Token) -> Option<(Vec<V
 pub(crate) fn resolve(sql: &str, tokenizers: &mut Tokenizers) -> Result<(String, Vec<Arc<ScalarUDF>>)> {
     // What does not tokenise is left for the parser to report.
     let mut tokens = Lexer::new(&GenericDialect {}, sql).with_unescape(false).tokenize().unwrap_or_default();
+    check_nesting(&tokens)?;
     let (mut functions, mut built) = (Vec::new(), HashMap::new());
     // From the end, so that a call's arguments are rewritten before it is.
     for at in (0..tokens.len()).rev() {

@@ -110,6 +110,21 @@ def test_a_wrong_tokenize_fails_at_the_call(arguments, message, docs, path):
 
 
 @pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("image_resize(image_decode(text), " + "[" * 20_000 + "1" + "]" * 20_000 + ")", "nest deeper"),
+        ("image_invert(" * 2000 + "image_decode(text)" + ")" * 2000, "nest deeper"),
+        ("a(" * 20_000, "nest deeper"),
+        ("a(]" * 20_000, "not valid SQL"),
+    ],
+    ids=["lists", "steps", "unclosed", "mismatched"],
+)
+def test_brackets_without_end_are_refused_at_once(call, message, docs):
+    with pytest.raises(af.InvalidError, match=message):
+        af.sql(f"select {call} from docs", docs=docs)
+
+
+@pytest.mark.parametrize(
     "query",
     [
         "select x + 1 y from t",
