@@ -97,6 +97,17 @@ pub use plan::pack::{Overflow, Packing};
 pub use plan::subsets::Sampling;
 pub use {arrow, datafusion};
 
+/// Has the Rust samples of the manual compiled and run.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/audio.md")]
+#[doc = include_str!("../docs/guide.md")]
+#[doc = include_str!("../docs/images.md")]
+#[doc = include_str!("../docs/plans.md")]
+#[doc = include_str!("../docs/serving.md")]
+#[doc = include_str!("../docs/video.md")]
+#[doc = include_str!("../docs/volumes.md")]
+mod manual {}
+
 /// NVIDIA GPUs. See [`Dataset::to_device`].
 #[cfg(feature = "cuda")]
 pub mod cuda {
@@ -121,6 +132,6 @@ pub mod host {
     pub use crate::ops::families::with_step;
     pub use crate::ops::tensor::is_bfloat16;
     #[cfg(feature = "image")]
-    pub use crate::ops::video::offer_ffmpeg;
+    pub use crate::ops::video::ffmpeg::offer_ffmpeg;
     pub use crate::plan::expr::{builtin, builtin_aggregate};
 }

@@ -161,6 +161,11 @@ pub(crate) fn cast_exactly(array: &dyn Array, target: &DataType) -> Result<Array
     Ok(cast_with_options(array, target, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
 
+/// Whether a tensor can hold such values.
+pub(crate) fn is_number(data_type: &DataType) -> bool {
+    data_type.is_integer() || data_type.is_floating() || *data_type == DataType::Boolean
+}
+
 /// The types directly inside `data_type`, in the order of Arrow's child arrays.
 pub(crate) fn children(data_type: &DataType) -> Vec<&FieldRef> {
     use DataType::*;

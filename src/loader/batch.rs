@@ -127,7 +127,7 @@ pub(super) fn dense(field: &Field, column: &ArrayRef) -> Result<Option<Dense>> {
                 }
                 width
             }
-            other if other.is_integer() || other.is_floating() || *other == DataType::Boolean => break,
+            other if crate::format::schema::is_number(other) => break,
             _ => return Ok(None),
         };
         shape.push(size);

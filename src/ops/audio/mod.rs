@@ -27,6 +27,7 @@ mod shape;
 mod signal;
 mod steps;
 
+pub use super::chain::Setting;
 pub use builder::{Audio, clips, decode, from_array, info};
 pub(super) use chain::{is_chain, with_step};
 pub(super) use steps::named;

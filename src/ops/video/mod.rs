@@ -19,13 +19,13 @@
 mod builder;
 mod chain;
 mod container;
-mod ffmpeg;
+pub(crate) mod ffmpeg;
 mod order;
 pub(super) mod picture;
 mod reader;
 mod starts;
 
+pub use super::chain::Setting;
 pub use builder::{Video, decode, from_array, info};
 pub(super) use chain::{is_chain, with_step};
-pub use ffmpeg::offer_ffmpeg;
 pub(super) use starts::named;

@@ -26,6 +26,7 @@ mod sample;
 mod steps;
 pub(crate) mod strided;
 
+pub use super::chain::Setting;
 pub use builder::{Volume, decode, from_array};
 pub(super) use chain::{is_chain, with_step};
 pub(super) use steps::named;

@@ -10,9 +10,10 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use super::value::{Value, holds_numbers, is_number, widens};
+use super::value::{Value, holds_numbers, widens};
 use super::{Placement, Split};
 use crate::base::error::{Error, Result};
+use crate::format::schema::is_number;
 use crate::ops::call_of;
 use crate::ops::image::gpu::{Cut, Mixed, Tail};
 use crate::ops::image::{mixed, tail};

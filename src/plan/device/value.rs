@@ -4,7 +4,7 @@ use std::fmt;
 
 use arrow::datatypes::{DataType, FieldRef};
 
-use crate::format::schema::children;
+use crate::format::schema::{children, is_number};
 use crate::ops::image::gpu::{Blend, Passes};
 use crate::plan::batch::Batching;
 
@@ -41,10 +41,6 @@ pub(crate) enum Value {
     },
     Fields(Vec<(FieldRef, Value)>),
     Field(Box<Value>, String),
-}
-
-pub(super) fn is_number(data_type: &DataType) -> bool {
-    data_type.is_integer() || data_type.is_floating() || *data_type == DataType::Boolean
 }
 
 pub(crate) fn holds_numbers(data_type: &DataType) -> bool {
