@@ -33,6 +33,12 @@
 //!
 //! Asking for what was left out, as in SQL, a saved plan or a URL, fails with an error that names the feature.
 //!
+//! # Stability
+//!
+//! What these pages show keeps working in later releases, and so do stored loader states, plans and datasets. Hidden
+//! items, the module `host` and any [`Epoch`] of other items than [`Batch`] serve the Python bindings, and may change.
+//! Name the types of Arrow and DataFusion through [`arrow`] and [`datafusion`], which are the releases in use here.
+//!
 //! # Architecture
 //!
 //! A batch is a pure function of the plan, the epoch and the position, so nothing has to be read to learn
@@ -76,6 +82,7 @@ mod plan;
 mod storage;
 
 pub use base::error::{Error, ErrorKind, Result};
+pub use base::on_error::OnError;
 pub use datafusion::prelude::{Expr, lit};
 #[cfg(feature = "image")]
 pub use dataset::PreviewOptions;
@@ -90,7 +97,6 @@ pub use ops::{Function, random, text, volume};
 #[cfg(feature = "image")]
 pub use ops::{image, video};
 pub use order::Remainder;
-pub use plan::OnError;
 pub use plan::batch::{Batching, Side};
 pub use plan::device::Placement;
 pub use plan::pack::{Overflow, Packing};
@@ -98,7 +104,7 @@ pub use plan::subsets::Sampling;
 pub use {arrow, datafusion};
 
 /// Has the Rust samples of the manual compiled and run.
-#[cfg(doctest)]
+#[cfg(all(doctest, feature = "audio", feature = "image"))]
 #[doc = include_str!("../docs/audio.md")]
 #[doc = include_str!("../docs/guide.md")]
 #[doc = include_str!("../docs/images.md")]

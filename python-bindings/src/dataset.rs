@@ -261,7 +261,7 @@ impl Dataset {
         counts: Option<&str>,
     ) -> PyResult<Self> {
         let packing = options::for_packing(Packing::new(length).shift(shift).pad_id(pad_id), mode, overflow)?;
-        wrap(counts.map_or_else(|| self.0.pack(packing), |counts| self.0.pack_counted(packing, counts)))
+        wrap(self.0.pack(counts.into_iter().fold(packing, Packing::counts)))
     }
 
     #[pyo3(signature = (size, drop_last, padding, flatten = false, by_tokens = None))]

@@ -104,7 +104,7 @@ impl Loader {
     }
 
     fn ranks(&self) -> (u64, u64) {
-        self.0.rank()
+        (self.0.rank(), self.0.world_size())
     }
 
     fn set_epoch(&self, epoch: u64) {

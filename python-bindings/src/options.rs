@@ -68,7 +68,7 @@ pub(crate) fn for_writing(format: &str, keywords: Keywords) -> PyResult<WriteOpt
             "compression" => options.compression(value.extract::<String>()?.parse().or_raise()?),
             "max_file_size" => options.max_file_size(parse_bytes(&value.extract::<String>()?).or_raise()?),
             "separator" => options.separator(character(&name, &value)?),
-            "on_error" => options.skip_bad_rows(value.eq("skip")?),
+            "on_error" => options.on_error(value.extract::<String>()?.parse().or_raise()?),
             "storage_options" => value
                 .extract::<Vec<(String, String)>>()?
                 .into_iter()

@@ -6,6 +6,7 @@ pub(crate) mod hash;
 pub(crate) mod hub;
 pub(crate) mod interrupt;
 pub(crate) mod notice;
+pub(crate) mod on_error;
 pub(crate) mod process;
 pub(crate) mod size;
 pub(crate) mod stopwatch;

@@ -193,7 +193,7 @@ pub(super) struct Output {
 
 #[derive(Args)]
 pub(super) struct Writing {
-    /// parquet, arrow, json or csv [default: by the output's name]
+    /// parquet, arrow, json, csv, tfrecord or webdataset [default: by the output's name]
     #[arg(long, value_name = "FORMAT", help_heading = "Writing")]
     pub(super) to: Option<Format>,
     /// snappy, zstd, lz4, gzip, brotli or none
@@ -206,7 +206,8 @@ pub(super) struct Writing {
 
 #[derive(Args)]
 pub(super) struct Reading {
-    /// arrow, parquet, csv, json, text, megatron, raw, folder, idx or coco [default: by content and name]
+    /// arrow, parquet, csv, json, text, megatron, raw, folder, idx, coco, numpy, tfrecord, webdataset, recordio, lmdb,
+    /// mindrecord or mds [default: by content and name]
     #[arg(long, help_heading = READING)]
     format: Option<Format>,
     /// A setting of the store of a URL, such as anonymous=true; give secrets through the environment instead

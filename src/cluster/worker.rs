@@ -64,7 +64,7 @@ impl Worker {
             return Err(if is_unseen { Error::new(ErrorKind::Io, unseen).in_file(&shown(work.path())) } else { error });
         }
         brief.finished.iter().try_for_each(|pass| pass.install(plan, storage))?;
-        let ranged = brief.stage.ranged(&self.dataset, self.options.skips_bad_rows, Demand::ALL)?;
+        let ranged = brief.stage.ranged(&self.dataset, self.options.on_error.skips()?, Demand::ALL)?;
         if ranged.len != brief.layout.len {
             let (own, stated) = (ranged.len, brief.layout.len);
             return Err(Error::data(format!(

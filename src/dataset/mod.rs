@@ -10,6 +10,7 @@ mod preview;
 mod query;
 mod read;
 mod relational;
+mod reports;
 mod saved;
 mod show;
 mod subsets;

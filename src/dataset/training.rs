@@ -1,9 +1,8 @@
-//! The verbs that divide and combine datasets for a training run, and the datasets that a loader gives of its work.
+//! The verbs that divide and combine datasets for a training run.
 
 use datafusion::logical_expr::LogicalPlan;
 
 use super::{Call, Dataset, Recipe};
-use crate::Loader;
 use crate::base::error::{Error, Result};
 use crate::base::notice::warn_once;
 use crate::plan::{self, Operation, Verb};
@@ -43,17 +42,5 @@ impl Dataset {
             warn_once("a shard takes every n-th row, so one of a mix may get a single dataset; shuffle the mix, shard its datasets, or use the loader's ranks".into());
         }
         self.then("shard", Verb::Shard { index, count }, Call::Shard { index, count })
-    }
-}
-
-impl Loader {
-    /// The `step`, `rank`, `file` and `row` of every source row in an unbroken epoch, for all ranks. It reads no data.
-    pub fn lineage(&self, epoch: u64) -> Result<Dataset> {
-        Dataset::of_rows(self.rows_used(epoch)?)
-    }
-
-    /// The `file`, `row` and `reason` of each bad row that has been replaced so far.
-    pub fn errors(&self) -> Result<Dataset> {
-        Dataset::of_rows(self.bad_rows()?)
     }
 }

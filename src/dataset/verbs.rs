@@ -5,11 +5,12 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::{Call, Dataset, IntoExpr, Recipe};
 use crate::base::error::{Error, Result};
+use crate::base::on_error::OnError;
 use crate::ops::Function;
 use crate::plan::batch::{self, Batching};
 use crate::plan::device::{self, Placement};
 use crate::plan::pack::{self, Packing};
-use crate::plan::{OnError, Verb, cast, columns, rules, step};
+use crate::plan::{Verb, cast, columns, rules, step};
 
 pub(super) fn strings(names: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
     names.into_iter().map(Into::into).collect()
@@ -18,6 +19,8 @@ pub(super) fn strings(names: impl IntoIterator<Item = impl Into<String>>) -> Vec
 impl Dataset {
     /// Keeps the rows for which `condition` is true. It reads only the columns that it names, and no later
     /// filter or map sees a row that it removed. After a shuffle, it acts as if written before it.
+    ///
+    /// It may be a [`Function`] whose output is one boolean column.
     pub fn filter(&self, condition: impl IntoExpr) -> Result<Self> {
         self.filter_on_error(condition, OnError::Raise)
     }
@@ -27,11 +30,6 @@ impl Dataset {
         let (rows, condition) = (self.rows("filter")?, condition.into_expr(&self.schema())?);
         let plan = rules::filter(rows, condition.clone(), on_error.skips()?)?;
         Ok(Self::new(plan, Recipe::new(Call::Filter { on_error }, [self]).expressions(vec![condition])))
-    }
-
-    /// Like [`filter`](Self::filter), for a function whose output is one boolean column.
-    pub fn filter_with(&self, function: Function) -> Result<Self> {
-        self.filter(function)
     }
 
     /// Adds or replaces a column. It is computed only for rows that are delivered, and only if it is used.
@@ -140,20 +138,9 @@ impl Dataset {
     /// Adds `position_ids`, which restart at each document and row, and `labels`, which are -100 where a
     /// position restarts. Other columns are dropped. Computed lists are cached, as all lengths are needed.
     pub fn pack(&self, packing: impl Into<Packing>) -> Result<Self> {
-        self.packed(packing.into(), None)
-    }
-
-    /// Like [`pack`](Self::pack), where the column `counts` holds each row's number of tokens.
-    ///
-    /// Only that column is read in advance, and the lists are read or computed as they are needed. A row whose count
-    /// is wrong fails when it is read, but one that counts 0 is never read.
-    pub fn pack_counted(&self, packing: impl Into<Packing>, counts: &str) -> Result<Self> {
-        self.packed(packing.into(), Some(counts))
-    }
-
-    fn packed(&self, packing: Packing, counts: Option<&str>) -> Result<Self> {
-        let plan = pack::pack(self.rows("pack")?, packing, counts)?;
-        Ok(self.after(plan, Call::Pack { packing, counts: counts.map(str::to_owned) }))
+        let Packing { rows: packing, counts } = packing.into();
+        let plan = pack::pack(self.rows("pack")?, packing, counts.as_deref())?;
+        Ok(self.after(plan, Call::Pack { packing, counts }))
     }
 
     /// Groups rows into batches. Only verbs that change columns, `limit` and `skip` may follow.

@@ -13,7 +13,7 @@ impl Dataset {
     /// The file or folder appears whole or not at all, and may replace one that this dataset reads. `path` may
     /// be a URL of S3, Google Cloud Storage or Azure, where a folder must be new.
     pub fn write(&self, path: impl AsRef<Path>, options: &WriteOptions) -> Result<u64> {
-        let mut batches = self.chunks(Some("Writing"), options.skips_bad_rows)?;
+        let mut batches = self.chunks(Some("Writing"), options.on_error.skips()?)?;
         write::write(path.as_ref(), self.schema(), options, &mut |sink| batches.try_for_each(|batch| sink(batch?)))
     }
 

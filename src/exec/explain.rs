@@ -43,11 +43,14 @@ fn sql(expr: &Expr) -> String {
 }
 
 /// Whether the result of the step at the top of `plan` is at hand.
+fn is_done(plan: &LogicalPlan, step: &Step) -> Result<bool> {
+    Ok(step.is_built() || matches!(Cache::from_env()?.find(passes::key(plan)?), Ok(Some(_))))
+}
+
 fn readiness(plan: &LogicalPlan, step: &Step) -> Result<&'static str> {
-    let key = passes::key(plan)?;
-    Ok(match step.is_built() || matches!(Cache::from_env()?.find(key), Ok(Some(_))) {
+    Ok(match is_done(plan, step)? {
         true => "already done",
-        false if key.is_lasting() => "not done yet",
+        false if passes::key(plan)?.is_lasting() => "not done yet",
         false => "not done yet, and kept for this process only, as a function cannot be fingerprinted",
     })
 }
@@ -79,8 +82,8 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
     let below = columns_below(plan, step, columns)?;
     let tell_input = |input: &LogicalPlan| tell(input, &below, demand_below(step, demand));
     let mut story = match &step.verb {
-        Verb::Filter(..) => tell_filters(plan, columns, demand, readiness(plan, step)?)?,
-        Verb::Cache { .. } => tell_filters(step.input(), &all_columns(plan), Demand::ALL, "in the pass below")?,
+        Verb::Filter(..) => tell_filters(plan, columns, demand, readiness(plan, step)?, !is_done(plan, step)?)?,
+        Verb::Cache { .. } => tell_filters(step.input(), &all_columns(plan), Demand::ALL, "in the pass below", false)?,
         Verb::FlatMap(_) => Story { work: Vec::new(), ..tell(step.input(), &[], Demand::ALL)? },
         Verb::Concat | Verb::Mix { .. } | Verb::Query(_) => Story::default(),
         _ => tell_input(step.input())?,
@@ -191,11 +194,11 @@ fn tell_counting(lengths: &LogicalPlan) -> Result<Vec<String>> {
     Ok([vec![title], indented(work)].concat())
 }
 
-fn tell_filters(plan: &LogicalPlan, columns: &[usize], demand: Demand, when: &str) -> Result<Story> {
+fn tell_filters(plan: &LogicalPlan, columns: &[usize], demand: Demand, when: &str, needs_pass: bool) -> Result<Story> {
     let chain = rules::chain(plan)?;
     let mut story = tell(&super::stream::maps_over_pruned(&chain)?, columns, demand)?;
     for (condition, input, _) in &chain.conditions {
-        let how = match is_remote(input) && when.starts_with("not done") {
+        let how = match needs_pass && is_remote(input) {
             true => ", in one pass that fetches all of this that statistics do not rule out",
             false => "",
         };

@@ -11,8 +11,9 @@ use super::pack::{labels, position_ids};
 use crate::base::error::{Error, Result};
 use crate::format::arrays::{self, Lists};
 use crate::format::schema::cast_exactly;
+use crate::ops::tensor::item_of;
 use crate::plan::flatten::{BORDERS, LONGEST, labels_from};
-use crate::plan::pack::{LABELS, POSITION_IDS, item_of};
+use crate::plan::pack::{LABELS, POSITION_IDS};
 
 pub(crate) fn one_list(items: ArrayRef) -> Result<ArrayRef> {
     let item = Arc::new(Field::new_list_field(items.data_type().clone(), true));
@@ -23,8 +24,12 @@ pub(crate) fn one_list(items: ArrayRef) -> Result<ArrayRef> {
 /// Where each row lies among the items, which must be the same in every list column.
 fn rows_of(batch: &RecordBatch) -> Result<Vec<Range<usize>>> {
     let (rows, mut known) = (batch.num_rows(), Vec::new());
-    for (field, column) in
-        batch.schema_ref().fields().iter().zip(batch.columns()).filter(|(field, _)| item_of(field).is_some())
+    for (field, column) in batch
+        .schema_ref()
+        .fields()
+        .iter()
+        .zip(batch.columns())
+        .filter(|(field, _)| item_of(field.data_type()).is_some())
     {
         let lists = Lists::new(column)?;
         let own: Vec<_> =
@@ -45,7 +50,7 @@ pub(super) fn flatten(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordB
     let items = |name: &str| {
         let (index, own) = (batch.schema_ref().index_of(name)?, batch.schema_ref());
         let column = batch.column(index);
-        Ok::<_, Error>(if item_of(own.field(index)).is_some() {
+        Ok::<_, Error>(if item_of(own.field(index).data_type()).is_some() {
             Lists::new(column)?.items_of(column.len())
         } else {
             Arc::clone(column)

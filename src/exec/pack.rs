@@ -14,9 +14,11 @@ use crate::base::error::{Error, Result};
 use crate::base::stopwatch::Stopwatch;
 use crate::format::arrays::{self, Lists};
 use crate::format::schema::cast_exactly;
+use crate::ops::tensor::item_of;
+use crate::ops::text::IGNORED;
 use crate::order::Slot;
 use crate::plan::batch::padding;
-use crate::plan::pack::{IGNORED, LABELS, POSITION_IDS, Packing, item_of, label_source, padded_column};
+use crate::plan::pack::{LABELS, POSITION_IDS, PackedRows, label_source, padded_column};
 
 const COUNTED_WRONG: &str = "a document's length is not its count; correct the column of counts, or clear the cache";
 /// A document this many rows long is read by itself, which needs no copy of the part that is not wanted.
@@ -31,7 +33,7 @@ pub(super) enum Placing {
 pub(super) struct Pack {
     lists: Arc<dyn Node>,
     placing: Placing,
-    packing: Packing,
+    packing: PackedRows,
     /// The column that labels are made from, if there are labels.
     label_source: Option<String>,
     padded_column: String,
@@ -46,7 +48,7 @@ impl Pack {
         lists: Arc<dyn Node>,
         all_lists: &SchemaRef,
         placing: Placing,
-        packing: Packing,
+        packing: PackedRows,
         schema: SchemaRef,
     ) -> Result<Self> {
         let len = match &placing {
@@ -169,7 +171,7 @@ impl Pack {
                     .map_err(|error| error.in_column(source))?,
                 (name, _) => Arc::clone(items_of(name)?),
             };
-            let item = item_of(field).ok_or_else(|| Error::internal("not a list"))?;
+            let item = item_of(field.data_type()).ok_or_else(|| Error::internal("not a list"))?;
             Ok(Arc::new(FixedSizeListArray::try_new(Arc::clone(item), length as i32, values, None)?) as _)
         };
         arrays::batch(&self.schema, self.schema.fields().iter().map(column).collect::<Result<_>>()?, rows)

@@ -29,6 +29,7 @@ pub(crate) mod stored;
 mod subset;
 mod text;
 mod tokens;
+mod varint;
 pub(crate) mod wire;
 pub(crate) mod write;
 

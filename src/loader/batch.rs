@@ -13,14 +13,19 @@ use crate::plan::batch::PADDED;
 use crate::plan::expr::index_of;
 use crate::plan::flatten::WHOLE_BATCH;
 
-/// A number type that a tensor can hold.
-pub trait Element: ArrowNativeType {
+mod sealed {
+    pub trait Sealed {}
+}
+
+/// A number type that a tensor can hold. Other crates cannot add to them.
+pub trait Element: ArrowNativeType + sealed::Sealed {
     /// The Arrow type of such numbers.
     const DATA_TYPE: DataType;
 }
 
 macro_rules! elements {
     ($($native:ty => $arrow:ident),*) => {
+        $(impl sealed::Sealed for $native {})*
         $(impl Element for $native { const DATA_TYPE: DataType = DataType::$arrow; })*
     };
 }

@@ -8,11 +8,12 @@ use super::remote::Role;
 use super::upload::{Target, Uploader};
 use super::{Loader, Shared};
 use crate::base::error::{Error, Result};
+use crate::base::on_error::OnError;
 use crate::exec;
 use crate::format::{DEFAULT_PREFETCH_BYTES, Demand};
 use crate::order::{Remainder, Steps};
 use crate::plan::device::{self, Split};
-use crate::plan::{OnError, deferred, rules};
+use crate::plan::{deferred, rules};
 
 /// The options of a [`Loader`].
 #[derive(Clone)]

@@ -8,10 +8,9 @@ use super::batch::{Dense, dense, refuse_nulls, variable_tensors};
 use crate::base::error::Result;
 use crate::device::DeviceMemory;
 use crate::format::arrays::Lists;
-use crate::ops::tensor::is_tensor;
+use crate::ops::tensor::{is_tensor, item_of};
 use crate::plan::device::holds_numbers;
 use crate::plan::flatten::WHOLE_BATCH;
-use crate::plan::pack::item_of;
 
 /// Memory that nothing else can see.
 #[derive(Clone, Debug)]
@@ -85,7 +84,7 @@ pub(super) fn map_all<M, N>(
 /// The tensors share the array's buffers. If they are `to_move`, all numbers that can be are tensors, each by itself.
 pub(super) fn into_column(field: &Field, array: &ArrayRef, to_move: bool) -> Result<Column<Buffer>> {
     if field.metadata().contains_key(WHOLE_BATCH) {
-        match (item_of(field), array.as_primitive_opt::<Int64Type>()) {
+        match (item_of(field.data_type()), array.as_primitive_opt::<Int64Type>()) {
             (Some(item), _) => return into_column(item, &Lists::new(array)?.items_of(1), to_move),
             (_, Some(number)) => return Ok(Column::Number(number.value(0))),
             _ => {}
@@ -119,7 +118,7 @@ pub(super) fn into_column(field: &Field, array: &ArrayRef, to_move: bool) -> Res
             true,
         );
     }
-    let Some(item) = item_of(field) else { return Ok(Column::Other(array.clone())) };
+    let Some(item) = item_of(field.data_type()) else { return Ok(Column::Other(array.clone())) };
     let (lists, rows) = (Lists::new(array)?, array.len());
     let offsets: Vec<i64> = (0..=rows).map(|row| (lists.start(row) - lists.start(0)) as i64).collect();
     let items = lists.items_of(rows);

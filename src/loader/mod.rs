@@ -97,9 +97,14 @@ impl Loader {
         self.len() == 0
     }
 
-    /// This loader's rank, and the number of ranks.
-    pub fn rank(&self) -> (u64, u64) {
-        (self.0.steps.rank, self.0.steps.world_size)
+    /// This loader's rank, counted from 0.
+    pub fn rank(&self) -> u64 {
+        self.0.steps.rank
+    }
+
+    /// The number of ranks.
+    pub fn world_size(&self) -> u64 {
+        self.0.steps.world_size
     }
 
     /// The batches of the next epoch, or the rest of a restored one.

@@ -15,7 +15,7 @@ use crate::cache::{Fingerprint, Fingerprinter};
 type Body = dyn Fn(&RecordBatch) -> Result<Vec<ArrayRef>> + Send + Sync;
 
 /// A closure over batches of rows, for [`map_with`](crate::Dataset::map_with) and
-/// [`filter_with`](crate::Dataset::filter_with).
+/// [`filter`](crate::Dataset::filter).
 ///
 /// It runs on many threads, on batches of any size, and must give each row a result that depends on
 /// that row alone.

@@ -9,12 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::expr::index_of;
 use super::flatten::{list_of, marked};
-use super::pack::{IGNORED, INPUT_IDS, LABELS, item_of};
+use super::pack::{INPUT_IDS, LABELS};
 use super::padding::{lengths_field, padded_axes, padded_field, tensors_in};
 use super::{Verb, schema_of, step};
 use crate::base::error::{Error, Result};
 use crate::format::schema::{cast_exactly, check_names};
-use crate::ops::tensor::{AUDIO_NOTE, is_bfloat16, is_variable};
+use crate::ops::tensor::{AUDIO_NOTE, is_bfloat16, is_variable, item_of};
+use crate::ops::text::IGNORED;
 
 pub(super) const ATTENTION_MASK: &str = "attention_mask";
 /// Marks a list column whose rows are equally long within each batch.
@@ -23,6 +24,7 @@ pub(crate) const PADDED: &str = "arrowfeed.padded";
 /// The end of a list at which padding goes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Side {
     /// Before the items, as generation needs.
     Left,
@@ -183,7 +185,7 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
     let (schema, mut inputs) = (schema_of(input), vec![input.clone()]);
     if let Some((column, _)) = &batching.by_tokens {
         let field = schema.field(index_of(&schema, column)?);
-        if item_of(field).is_none() {
+        if item_of(field.data_type()).is_none() {
             return Err(
                 Error::invalid(format!("batch_by_tokens needs lists, not {}", field.data_type())).in_column(column)
             );
@@ -205,7 +207,7 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
         check_names(&flat)?;
         return step(Verb::Batch(batching), inputs, Some(Arc::new(flat)));
     }
-    let has_label_lists = schema.field_with_name(LABELS).is_ok_and(|labels| item_of(labels).is_some());
+    let has_label_lists = schema.field_with_name(LABELS).is_ok_and(|labels| item_of(labels.data_type()).is_some());
     if !batching.pad.is_empty() && has_label_lists && batching.pad_value(LABELS).is_none() {
         batching.pad.push((LABELS.into(), IGNORED as f64));
     }
@@ -226,7 +228,7 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
             fields[index] = Arc::new(padded_field(schema.field(index), &stated)?);
             continue;
         }
-        let item = item_of(schema.field(index)).map(|item| item.data_type());
+        let item = item_of(schema.field(index).data_type()).map(|item| item.data_type());
         let item = item.filter(|item| item.is_numeric() || **item == DataType::Boolean).ok_or_else(|| {
             Error::invalid(format!(
                 "only lists of numbers, or tensors, can be padded, not {}",

@@ -14,7 +14,6 @@ pub(crate) mod flatten;
 #[cfg(feature = "image")]
 mod image_sql;
 pub(crate) mod labels;
-mod on_error;
 pub(crate) mod operators;
 pub(crate) mod pack;
 pub(crate) mod padding;
@@ -27,5 +26,4 @@ pub(crate) mod subsets;
 pub(crate) mod traps;
 
 pub(crate) use fingerprint::{add_expr, fingerprint};
-pub use on_error::OnError;
 pub(crate) use step::{Operation, Query, Step, Verb, scan, schema_of, step, view};

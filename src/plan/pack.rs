@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
-use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::prelude::ident;
 use serde::{Deserialize, Serialize};
@@ -15,18 +15,24 @@ use super::{Operation, Verb, columns, schema_of, step, view};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::format::arrays::Lists;
+use crate::ops::tensor::item_of;
 use crate::ops::{Kernel, call};
 
 pub(crate) const INPUT_IDS: &str = "input_ids";
 pub(crate) const POSITION_IDS: &str = "position_ids";
 pub(crate) const LABELS: &str = "labels";
-/// The label that a loss function ignores.
-pub(crate) const IGNORED: i64 = -100;
 
 /// The options of [`Dataset::pack`](crate::Dataset::pack). A plain length converts to it.
+#[derive(Clone, Debug)]
+pub struct Packing {
+    pub(crate) rows: PackedRows,
+    pub(crate) counts: Option<String>,
+}
+
+/// What the rows are like, however the documents are counted.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Packing {
+pub(crate) struct PackedRows {
     pub(crate) length: usize,
     pub(crate) shift: bool,
     pub(crate) fit: Option<Overflow>,
@@ -49,22 +55,30 @@ pub enum Overflow {
 impl Packing {
     /// Rows of `length` tokens, cut from the documents laid end to end.
     pub fn new(length: usize) -> Self {
-        Self { length, shift: false, fit: None, pad_id: 0 }
+        Self { rows: PackedRows { length, shift: false, fit: None, pad_id: 0 }, counts: None }
     }
 
     /// Keeps documents whole, in best-fit bins, and pads. The bins are the same in every epoch.
     pub fn fit(self, overflow: Overflow) -> Self {
-        Self { fit: Some(overflow), ..self }
+        Self { rows: PackedRows { fit: Some(overflow), ..self.rows }, ..self }
     }
 
     /// The token that [`fit`](Self::fit) pads with. The default is 0.
     pub fn pad_id(self, pad_id: i64) -> Self {
-        Self { pad_id, ..self }
+        Self { rows: PackedRows { pad_id, ..self.rows }, ..self }
     }
 
     /// Makes each label the next token, for models that do not shift the labels themselves.
     pub fn shift(self, shift: bool) -> Self {
-        Self { shift, ..self }
+        Self { rows: PackedRows { shift, ..self.rows }, ..self }
+    }
+
+    /// Names the column that holds each row's number of tokens.
+    ///
+    /// Only that column is read in advance, and the lists are read or computed as they are needed. A row whose count
+    /// is wrong fails when it is read, but one that counts 0 is never read.
+    pub fn counts(self, column: impl Into<String>) -> Self {
+        Self { counts: Some(column.into()), ..self }
     }
 }
 
@@ -74,21 +88,14 @@ impl From<usize> for Packing {
     }
 }
 
-pub(crate) fn item_of(field: &Field) -> Option<&FieldRef> {
-    match field.data_type() {
-        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => Some(item),
-        _ => None,
-    }
-}
-
 /// The list column that labels are made from, if it holds integers.
 pub(crate) fn label_source(lists: &Schema) -> Option<usize> {
     let index = lists.index_of(LABELS).or_else(|_| lists.index_of(INPUT_IDS)).unwrap_or(0);
-    item_of(lists.field(index)).filter(|item| item.data_type().is_integer()).map(|_| index)
+    item_of(lists.field(index).data_type()).filter(|item| item.data_type().is_integer()).map(|_| index)
 }
 
 /// `counts` names a column that holds each row's length, so that the lists need not be read or computed in advance.
-pub(crate) fn pack(input: &LogicalPlan, packing: Packing, counts: Option<&str>) -> Result<LogicalPlan> {
+pub(crate) fn pack(input: &LogicalPlan, packing: PackedRows, counts: Option<&str>) -> Result<LogicalPlan> {
     let size = i32::try_from(packing.length).ok().filter(|&size| size > 0);
     let size = size.ok_or_else(|| Error::invalid(format!("pack needs a length from 1 to {}", i32::MAX)))?;
     refuse_drawn_rows(input, "pack", "pack first")?;
@@ -103,7 +110,8 @@ pub(crate) fn pack(input: &LogicalPlan, packing: Packing, counts: Option<&str>) 
             "pack keeps attention_mask, with which transformers attends across documents; drop it first".into(),
         );
     }
-    let lists = schema.fields().iter().filter(|field| item_of(field).is_some() && field.name() != POSITION_IDS);
+    let lists =
+        schema.fields().iter().filter(|field| item_of(field.data_type()).is_some() && field.name() != POSITION_IDS);
     let names: Vec<String> = lists.map(|field| field.name().clone()).collect();
     if names.is_empty() {
         return Err(Error::invalid("pack needs a column of lists; tokenize the text first"));
@@ -123,10 +131,11 @@ pub(crate) fn pack(input: &LogicalPlan, packing: Packing, counts: Option<&str>) 
     };
     let has_labels = label_source(&lists).is_some();
     let kept = lists.fields().iter().filter(|field| !has_labels || field.name() != LABELS);
-    let mut fields: Vec<_> = kept.filter_map(|field| Some(packed(field.name(), item_of(field)?.data_type()))).collect();
+    let mut fields: Vec<_> =
+        kept.filter_map(|field| Some(packed(field.name(), item_of(field.data_type())?.data_type()))).collect();
     fields.push(packed(POSITION_IDS, &DataType::Int64));
     fields.extend(has_labels.then(|| packed(LABELS, &DataType::Int64)));
-    if let Some(item) = item_of(lists.field(padded_column(&lists))).filter(|_| packing.fit.is_some()) {
+    if let Some(item) = item_of(lists.field(padded_column(&lists)).data_type()).filter(|_| packing.fit.is_some()) {
         super::batch::padding(packing.pad_id as f64, item.data_type(), 1)?;
     }
     let shuffle = last_shuffle(&tokens).filter(|_| packing.fit.is_some());

@@ -15,7 +15,7 @@ use datafusion::logical_expr::{
 
 use super::batch::Batching;
 use super::device::Placement;
-use super::pack::Packing;
+use super::pack::PackedRows;
 use crate::base::error::{Error, Result};
 use crate::cache::Fingerprint;
 use crate::format::Source;
@@ -70,7 +70,7 @@ pub(crate) enum Verb {
     /// Keeps its input, one column of `uint32`, as an index.
     Lengths,
     /// The inputs are the lists and their lengths.
-    Pack(Packing),
+    Pack(PackedRows),
     /// With a token budget, the second input is the lengths.
     Batch(Batching),
     /// Changes no row. A loader does on the GPU what comes after it.

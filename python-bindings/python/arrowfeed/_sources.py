@@ -16,22 +16,22 @@ from ._opening import open
 from ._recipe import Recipe
 
 
-def from_arrow(data: Any) -> Dataset:
+def from_arrow(obj: Any) -> Dataset:
     """A dataset of anything with the Arrow PyCapsule interface, such as pyarrow, pandas, Polars or DuckDB.
 
     Arrow memory is shared, not copied, and a stream is read to its end. A list of record batches is taken too,
     and a Hugging Face `Dataset`, which stays mapped and keeps the order of its `shuffle` or `select`.
     The NumPy columns of a pandas frame are copied, so that writing to it later changes no row.
     """
-    if isinstance(data, Dataset):
-        return data
-    if _is_instance(data, "datasets", "Dataset"):
-        return _from_hugging_face(data)
-    if _is_instance(data, "datasets", "DatasetDict"):
-        raise InvalidError(f"this is a dict of datasets; choose one of its splits, {list(data)}")
-    if _is_instance(data, "datasets", "IterableDataset"):
+    if isinstance(obj, Dataset):
+        return obj
+    if _is_instance(obj, "datasets", "Dataset"):
+        return _from_hugging_face(obj)
+    if _is_instance(obj, "datasets", "DatasetDict"):
+        raise InvalidError(f"this is a dict of datasets; choose one of its splits, {list(obj)}")
+    if _is_instance(obj, "datasets", "IterableDataset"):
         raise InvalidError("this Hugging Face dataset is a stream of rows; give it to from_iter()")
-    table = _as_table(data)
+    table = _as_table(obj)
     return Dataset(_native.Dataset.from_arrow(table), Recipe(from_arrow, (table,)))
 
 

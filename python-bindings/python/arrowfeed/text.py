@@ -15,7 +15,7 @@ from typing import Any, Literal
 from . import _arguments
 from ._errors import ArgumentTypeError, InvalidError
 from ._expr import Expr, col, lit
-from ._tokenizer import Tokenizer
+from ._tokenizer import Tokenizer as _Tokenizer
 
 __all__ = ["chat", "encode", "mask_tokens", "normalize", "remove_stop_words", "tokenize"]
 
@@ -46,7 +46,7 @@ def tokenize(
         None if append is None else _arguments.string("append", append),
         _max_length(max_length),
     )
-    return _operator("tokenize", _column(column), Tokenizer(tokenizer), *options)
+    return _operator("tokenize", _column(column), _Tokenizer(tokenizer), *options)
 
 
 def encode(
@@ -79,7 +79,7 @@ def encode(
         None if stride is None else _arguments.integer("stride", stride),
         _arguments.flag("offsets", offsets),
     )
-    return _operator("encode", _column(column), Tokenizer(tokenizer), *options)
+    return _operator("encode", _column(column), _Tokenizer(tokenizer), *options)
 
 
 def chat(
@@ -111,7 +111,7 @@ def chat(
         _arguments.choice("train_on", train_on, ("assistant", "last", "all")),
         _max_length(max_length),
     )
-    return _operator("chat", _column(column), Tokenizer(tokenizer, needs_settings=True), *options)
+    return _operator("chat", _column(column), _Tokenizer(tokenizer, needs_settings=True), *options)
 
 
 def mask_tokens(column: str | Expr, tokenizer: Any, *, probability: float = 0.15, whole_word: bool = False) -> Expr:
@@ -131,7 +131,7 @@ def mask_tokens(column: str | Expr, tokenizer: Any, *, probability: float = 0.15
     if not 0 <= probability <= 1:
         raise InvalidError(f"probability must be between 0 and 1, not {probability}")
     options = float(probability), _arguments.flag("whole_word", whole_word)
-    return _operator("mask_tokens", _column(column), Tokenizer(tokenizer, needs_settings=True), *options)
+    return _operator("mask_tokens", _column(column), _Tokenizer(tokenizer, needs_settings=True), *options)
 
 
 def normalize(column: str | Expr, form: Literal["NFC", "NFD", "NFKC", "NFKD"] = "NFC") -> Expr:

@@ -8,6 +8,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
+use crate::base::on_error::OnError;
 use crate::cache::Fingerprinter;
 use crate::dataset::Dataset;
 use crate::exec::query::relational::Join;
@@ -15,9 +16,9 @@ use crate::format::{OpenOptions, embedded};
 use crate::plan::batch::Batching;
 use crate::plan::device::Placement;
 use crate::plan::operators::Tokenizers;
-use crate::plan::pack::Packing;
+use crate::plan::pack::{PackedRows, Packing};
 use crate::plan::subsets::Sampling;
-use crate::plan::{OnError, Operation, view};
+use crate::plan::{Operation, view};
 
 /// A verb, without its inputs and its expressions.
 #[derive(Clone, Serialize, Deserialize)]
@@ -92,7 +93,7 @@ pub(in crate::dataset) enum Call {
     },
     Explode(String),
     Pack {
-        packing: Packing,
+        packing: PackedRows,
         counts: Option<String>,
     },
     Batch(Batching),
@@ -185,8 +186,7 @@ impl Call {
                 input.group_by(keys).agg(names.into_iter().zip(exprs))
             }
             (Self::Explode(column), [input]) => input.explode(&column),
-            (Self::Pack { packing, counts: None }, [input]) => input.pack(packing),
-            (Self::Pack { packing, counts: Some(counts) }, [input]) => input.pack_counted(packing, &counts),
+            (Self::Pack { packing, counts }, [input]) => input.pack(Packing { rows: packing, counts }),
             (Self::Batch(batching), [input]) => input.batch(batching),
             (Self::ToDevice(placement), [input]) => input.to_device(placement),
             (Self::Cache { key, on_error }, [input]) => input.cache_on_error(key.as_deref(), on_error),

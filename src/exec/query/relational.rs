@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 use super::{DatasetTable, as_step, is_repeatable};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
+use crate::ops::tensor::item_of;
 use crate::plan::expr::index_of;
-use crate::plan::pack::item_of;
 use crate::plan::traps::with_positive_nan;
 use crate::plan::{add_expr, randomness, schema_of};
 
@@ -129,7 +129,7 @@ pub(crate) fn aggregate(input: &LogicalPlan, keys: &[String], outputs: Vec<(Stri
 pub(crate) fn explode(input: &LogicalPlan, name: &str) -> Result<LogicalPlan> {
     let schema = schema_of(input);
     let field = schema.field(index_of(&schema, name)?);
-    if item_of(field).is_none() {
+    if item_of(field.data_type()).is_none() {
         return Err(Error::invalid(format!("explode needs lists, not {}", field.data_type())).in_column(name));
     }
     randomness::refuse_any("explode", input)?;

@@ -1,6 +1,6 @@
 //! Repetition and definition levels, in Parquet's hybrid of runs and packed bits.
 
-use super::thrift::{push_varint, varint};
+use crate::format::varint::{push_varint, varint};
 
 pub(super) fn bit_width(max_level: i16) -> usize {
     (i16::BITS - max_level.leading_zeros()) as usize

@@ -3,7 +3,7 @@
 //! A stream is a sequence of literals and of copies from earlier output. Any stretch of them that copies
 //! from nothing before its own start is, behind a new length, a valid stream by itself.
 
-use super::thrift::{push_varint, varint};
+use crate::format::varint::{push_varint, varint};
 
 /// A place between two elements of a stream.
 #[derive(Clone, Copy, Debug, PartialEq)]

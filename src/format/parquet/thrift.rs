@@ -1,28 +1,9 @@
 //! Just enough of Thrift's compact protocol for page headers and offset indices, which the `parquet`
 //! crate does not expose without decompressing the pages.
 
+use crate::format::varint::varint;
+
 const DEEPEST: usize = 8;
-
-/// Reads an unsigned LEB128 number off the front of `bytes`.
-pub(super) fn varint(bytes: &mut &[u8]) -> Option<u64> {
-    let mut value = 0;
-    for shift in (0..64).step_by(7) {
-        let byte = *bytes.split_off_first()?;
-        value |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some(value);
-        }
-    }
-    None
-}
-
-pub(super) fn push_varint(out: &mut Vec<u8>, mut value: u64) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
-}
 
 /// Reads a struct off the front of `bytes`, showing `visit` each integer and boolean with the field
 /// numbers that lead to it. `None` if it is malformed.

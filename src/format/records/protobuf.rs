@@ -1,24 +1,14 @@
 //! The wire format of Protocol Buffers. Values are slices of the message, so that a record's image is never copied
 //! to reach its label, as generated code would.
 
+use crate::format::varint::{push_varint, varint};
+
 #[derive(Clone, Copy)]
 pub(super) enum Value<'a> {
     Number(u64),
     /// Of four or eight bytes.
     Fixed(&'a [u8]),
     Bytes(&'a [u8]),
-}
-
-fn varint(rest: &mut &[u8]) -> Option<u64> {
-    let mut number = 0;
-    for shift in (0..70).step_by(7) {
-        let byte = *rest.split_off_first()?;
-        number |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some(number);
-        }
-    }
-    None
 }
 
 /// Shows `visit` each field with its number. `None` if the message is malformed, or `visit` says so.
@@ -72,19 +62,11 @@ impl<'a> Value<'a> {
     }
 }
 
-pub(in crate::format) fn put_varint(mut number: u64, out: &mut Vec<u8>) {
-    while number >= 0x80 {
-        out.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    out.push(number as u8);
-}
-
 /// Adds a field of bytes, or a message, that `write` appends.
 pub(in crate::format) fn put_nested<T>(field: u64, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-    put_varint(field << 3 | 2, out);
+    push_varint(out, field << 3 | 2);
     let (start, written, mut length) = (out.len(), write(out), Vec::new());
-    put_varint((out.len() - start) as u64, &mut length);
+    push_varint(&mut length, (out.len() - start) as u64);
     out.splice(start..start, length);
     written
 }

@@ -6,9 +6,10 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Float32Type, Int64Type, Schema};
 
 use crate::base::error::{Error, Result};
-use crate::format::records::protobuf::{put_nested, put_varint};
+use crate::format::records::protobuf::put_nested;
 use crate::format::records::tfrecord::checksum;
 use crate::format::schema::cast_exactly;
+use crate::format::varint::push_varint;
 use crate::ops::tensor::{is_bfloat16, item_of, unlisted};
 
 /// The type that a column's values are written as, and how many lists lie around them.
@@ -73,7 +74,7 @@ impl<'a> Column<'a> {
             }),
             DataType::Int64 => put_nested(3, out, |out| {
                 let values = &self.values.as_primitive::<Int64Type>().values()[items];
-                put_nested(1, out, |out| values.iter().for_each(|&value| put_varint(value as u64, out)));
+                put_nested(1, out, |out| values.iter().for_each(|&value| push_varint(out, value as u64)));
             }),
             _ => put_nested(1, out, |out| {
                 items.for_each(|item| {

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use crate::base::error::{Error, Result};
+use crate::base::on_error::OnError;
 use crate::format::Format;
 use crate::storage::StorageOptions;
 
@@ -59,7 +60,7 @@ pub struct WriteOptions {
     pub(super) max_file_size: Option<u64>,
     separator: Option<char>,
     pub(super) escape_formulas: bool,
-    pub(crate) skips_bad_rows: bool,
+    pub(crate) on_error: OnError,
     pub(crate) storage: StorageOptions,
 }
 
@@ -72,7 +73,7 @@ impl WriteOptions {
             max_file_size: None,
             separator: None,
             escape_formulas: false,
-            skips_bad_rows: false,
+            on_error: OnError::Raise,
             storage: StorageOptions::default(),
         }
     }
@@ -97,9 +98,9 @@ impl WriteOptions {
         Self { escape_formulas, ..self }
     }
 
-    /// Leaves out the rows that cannot be read or computed, with a warning.
-    pub fn skip_bad_rows(self, skips_bad_rows: bool) -> Self {
-        Self { skips_bad_rows, ..self }
+    /// With [`OnError::Skip`], the rows that cannot be read or computed are left out, with a warning.
+    pub fn on_error(self, on_error: OnError) -> Self {
+        Self { on_error, ..self }
     }
 
     /// A setting of the store of a URL, as for [`OpenOptions`](crate::OpenOptions::storage_option).

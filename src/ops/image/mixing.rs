@@ -1,15 +1,16 @@
-//! Mixup and CutMix over a batch, and soft labels.
+//! Mixup and CutMix over a batch.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StructArray};
 use arrow::buffer::Buffer;
-use arrow::datatypes::{ArrowNativeType, DataType, Field, FieldRef, Int64Type};
+use arrow::datatypes::{ArrowNativeType, DataType, Field, FieldRef};
 use datafusion::logical_expr::Expr;
 use half::{bf16, f16};
 
 use super::gpu::{Blend, FieldOf, Mixed};
+use super::one_hot::{OneHot, check_share};
 use super::output::{IMAGE, parts_of};
 use super::passes::table_field;
 use super::picture::is_planar;
@@ -20,11 +21,6 @@ use crate::ops::draws::{Draws, key};
 use crate::ops::spelling::Spelling;
 use crate::ops::tensor::{self, Stated};
 use crate::ops::{FieldKernel, call, call_of};
-
-/// Classes as `float32` vectors. `smoothing` is the share that is spread evenly over all classes.
-pub fn one_hot(labels: Expr, num_classes: usize, smoothing: f64) -> Result<Expr> {
-    Ok(call(OneHot::new(num_classes, smoothing)?, vec![labels]))
-}
 
 /// Blends each image of a batch with the one before it. The result is a struct of `image` and a soft `label`.
 pub fn mixup(images: Expr, labels: Expr, num_classes: usize) -> Mixing {
@@ -84,91 +80,6 @@ impl Mixing {
         check_share("p", probability)?;
         let mixer = Mixer { labels: OneHot::new(self.num_classes, self.smoothing)?, blend, cut, probability };
         Ok(call(mixer, vec![self.images, self.labels, key()]))
-    }
-}
-
-fn check_share(name: &str, share: f64) -> Result<()> {
-    if (0.0..=1.0).contains(&share) {
-        Ok(())
-    } else {
-        Err(Error::invalid(format!("{name} must be from 0 to 1, not {share}")))
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-struct OneHot {
-    classes: usize,
-    smoothing: f64,
-}
-
-impl OneHot {
-    fn new(classes: usize, smoothing: f64) -> Result<Self> {
-        if !(1..=1 << 24).contains(&classes) {
-            return Err(Error::invalid(format!("num_classes must be from 1 to 16,777,216, not {classes}")));
-        }
-        check_share("smoothing", smoothing).map(|()| Self { classes, smoothing })
-    }
-
-    fn least(&self) -> f32 {
-        (self.smoothing / self.classes as f64) as f32
-    }
-
-    /// What a row's own class and that of the row before get on top of the least.
-    fn weights(&self, own_share: f64) -> [f64; 2] {
-        [own_share, 1.0 - own_share].map(|share| share * (1.0 - self.smoothing))
-    }
-
-    fn checked(&self, labels: &ArrayRef) -> Result<Vec<usize>> {
-        let check = |(row, label): (usize, Option<i64>)| {
-            label.map(|class| class as usize).filter(|&class| class < self.classes).ok_or_else(|| {
-                let (found, last) = (label.map_or("null".to_owned(), |class| class.to_string()), self.classes - 1);
-                let message = format!("a label must be from 0 to {last}, not {found}; check num_classes");
-                Error::data(message).at_element(row, labels.len())
-            })
-        };
-        arrow::compute::cast(labels, &DataType::Int64)?
-            .as_primitive::<Int64Type>()
-            .iter()
-            .enumerate()
-            .map(check)
-            .collect()
-    }
-
-    fn mixed(&self, labels: &ArrayRef, own_share: f64, output: &Field) -> Result<ArrayRef> {
-        let ([own, before], rows) = (self.weights(own_share), labels.len());
-        let mut all = Pooled::of::<f32>(rows * self.classes);
-        let values = all.values::<f32>();
-        values.fill(self.least());
-        for (row, class) in self.checked(labels)?.into_iter().enumerate() {
-            values[row * self.classes + class] += own as f32;
-            values[(row + 1) % rows * self.classes + class] += before as f32;
-        }
-        tensor::array(output.data_type(), all.finish(), rows, std::iter::empty(), None)
-    }
-}
-
-impl FieldKernel for OneHot {
-    fn name(&self) -> &str {
-        "one_hot"
-    }
-
-    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
-        Some(Spelling::new(self.name(), arguments).with("num_classes", self.classes).with("smoothing", self.smoothing))
-    }
-
-    fn fingerprint(&self) -> Fingerprint {
-        Fingerprinter::new(self.name()).debug(self).finish()
-    }
-
-    fn output_field(&self, arguments: &[FieldRef]) -> Result<Field> {
-        match arguments[0].data_type() {
-            own if own.is_integer() => tensor::field("label", DataType::Float32, &[Some(self.classes)], "K"),
-            other => Err(Error::invalid(format!("labels must be integers, not {other}; call encode_labels first"))),
-        }
-    }
-
-    fn run_on(&self, _: &[FieldRef], arguments: &[ArrayRef], output: &Field, _: usize) -> Result<ArrayRef> {
-        self.mixed(&arguments[0], 1.0, output)
     }
 }
 

@@ -25,6 +25,7 @@ const ENGLISH: &str = "a an the this that these those i me my you your he him hi
 
 /// A Unicode normal form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Form {
     /// Composed.
     Nfc,

@@ -8,7 +8,8 @@ use arrow::datatypes::{DataType, Field, Fields};
 
 use crate::base::error::{Error, Result};
 
-pub(super) const IGNORED: i64 = -100;
+/// The label that a loss function ignores.
+pub(crate) const IGNORED: i64 = -100;
 
 pub(super) fn is_text(data_type: &DataType) -> bool {
     match data_type {

@@ -13,6 +13,7 @@ mod tokenizer;
 
 pub use chat::{Chat, TrainOn, chat};
 pub use clean::{Form, normalize, remove_stop_words};
+pub(crate) use columns::IGNORED;
 pub use encode::{Encode, Truncation, encode};
 pub use mask::{MaskTokens, mask_tokens};
 pub use tokenize::{Tokenize, tokenize};

@@ -80,6 +80,7 @@ impl Tokenizer {
     }
 
     /// The chat template and the named special tokens, as JSON. They are read from beside the file on first use.
+    #[doc(hidden)]
     pub fn settings_json(&self) -> Result<String> {
         self.settings().map(Value::to_string)
     }
