@@ -126,7 +126,8 @@ pub(super) fn dense(field: &Field, column: &ArrayRef) -> Result<Option<Dense>> {
             DataType::FixedSizeList(_, size) => *size as usize,
             DataType::List(_) if is_padded && levels.len() == 1 => {
                 let lists = Lists::new(level)?;
-                let width = if level.is_empty() { 0 } else { lists.range(0).len() };
+                let stated = || field.metadata().get(PADDED).and_then(|width| width.parse().ok()).unwrap_or(0);
+                let width = if level.is_empty() { stated() } else { lists.range(0).len() };
                 if (0..level.len()).any(|row| lists.range(row).len() != width) {
                     return Ok(None);
                 }

@@ -18,7 +18,7 @@ use crate::ops::tensor::{AUDIO_NOTE, is_bfloat16, is_variable, item_of};
 use crate::ops::text::IGNORED;
 
 pub(super) const ATTENTION_MASK: &str = "attention_mask";
-/// Marks a list column whose rows are equally long within each batch.
+/// Marks a list column whose rows are equally long within each batch. Its value is their length, if that is fixed.
 pub(crate) const PADDED: &str = "arrowfeed.padded";
 
 /// The end of a list at which padding goes.
@@ -217,6 +217,14 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
     {
         batching.masks = Some(vec![(ATTENTION_MASK.into(), INPUT_IDS.into())]);
     }
+    let fixed_width = batching.pad_to.and_then(|width| width.checked_next_multiple_of(batching.pad_multiple));
+    let padded_list = |name: &str, item: &DataType| {
+        let mut list = marked(list_of(name, item), PADDED);
+        if let Some(width) = fixed_width {
+            list.metadata_mut().insert(PADDED, width.to_string());
+        }
+        list
+    };
     let mut fields = schema.fields().to_vec();
     for (name, value) in &batching.pad {
         let index = index_of(&schema, name)?;
@@ -237,7 +245,7 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
         });
         let item =
             item.and_then(|item| padding(*value, item, 1).map(|_| item)).map_err(|error| error.in_column(name))?;
-        let mut list = marked(list_of(name, item), PADDED);
+        let mut list = padded_list(name, item);
         if let Some(note) = schema.field(index).metadata().get(AUDIO_NOTE) {
             list.metadata_mut().insert(AUDIO_NOTE, note);
         }
@@ -253,7 +261,7 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
             return Err(Error::invalid("a mask is for one padded axis; take lengths instead").in_column(mask));
         }
         fields.retain(|field| field.name() != mask);
-        fields.push(Arc::new(marked(list_of(mask, &DataType::Int64), PADDED)));
+        fields.push(Arc::new(padded_list(mask, &DataType::Int64)));
     }
     let needs_lengths = |name: &&String| {
         schema.field_with_name(name).is_ok_and(|field| is_variable(field) || field.metadata().contains_key(AUDIO_NOTE))

@@ -162,11 +162,12 @@ def test_a_script_that_ends_with_a_live_iterator_exits_cleanly():
         import arrowfeed as af
 
         def slow(row):
-            time.sleep(600 if row["id"] > 4 else 0)
+            time.sleep(600 if row["id"] >= 50 else 0)
             return {"x": 1}
 
         rows = af.from_dict({"id": range(100)}).map(slow, schema={"x": "int64"})
         batches = iter(rows.batch(5).loader(engine="ray"))
         print(next(batches)["id"].tolist())
+        time.sleep(2)
     """
     assert "[0, 1, 2, 3, 4]" in run(script)

@@ -61,7 +61,8 @@ class _Maker:
 
 
 # They reserve no CPUs. If they did, a second loader, for validation, would wait for ever for those of the first.
-_Actor = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=_ray.RETRIES)(_Maker)
+# Ray ignores the node that an actor prefers unless it reserves something, hence the memory.
+_Actor = ray.remote(num_cpus=0, memory=2**20, max_restarts=-1, max_task_retries=_ray.RETRIES)(_Maker)
 
 
 class _Actors:
