@@ -12,53 +12,27 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import arrowfeed as af
 import corpus
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from cluster_contenders import with_arrowfeed, with_ray_data
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "python"))
 import ray_support
 
 CORES = len(os.sched_getaffinity(0))
-TOKENIZER, SHORTEST, FILES = "openai-community/gpt2", 1000, 8
+TOKENIZER, FILES = "openai-community/gpt2", 8
 
 
 def medians(contenders: dict[str, Callable[[], float]], rounds: int) -> dict[str, float]:
     """They take turns, so that all meet the same load. The first round starts the workers, and does not count."""
     all_rounds = [[measure() for measure in contenders.values()] for _ in range(1 + rounds)][1:]
     return dict(zip(contenders, map(statistics.median, zip(*all_rounds, strict=True)), strict=True))
-
-
-def with_arrowfeed(source: Path, output: Path, tokenizer: str) -> None:
-    rows = af.open(source).filter(f"length(text) > {SHORTEST}").map(input_ids=af.text.tokenize("text", tokenizer))
-    rows.select("input_ids").shuffle(0).write_parquet(output, engine="ray")
-
-
-def with_ray_data(source: Path, output: Path, tokenizer: str) -> None:
-    """All in Arrow batches, on tasks that load Hugging Face's tokenizer once each."""
-    import ray.data
-
-    def tokenize(batch: pa.Table) -> pa.Table:
-        texts = batch["text"].filter(pc.greater(pc.utf8_length(batch["text"]), SHORTEST))
-        encodings = loaded(tokenizer).encode_batch_fast(texts.to_pylist())
-        return pa.table({"input_ids": pa.array([own.ids for own in encodings], pa.list_(pa.int32()))})
-
-    rows = ray.data.read_parquet(str(source)).map_batches(tokenize, batch_format="pyarrow", batch_size=1024)
-    rows.random_shuffle(seed=0).write_parquet(str(output))
-
-
-@cache
-def loaded(tokenizer: str) -> Any:
-    from tokenizers import Tokenizer
-
-    return Tokenizer.from_file(tokenizer)
 
 
 def measure_corpus(folder: Path, rounds: int) -> bool:

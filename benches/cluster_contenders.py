@@ -1,0 +1,36 @@
+"""The corpus job of cluster.py. Ray's workers import this, so that each loads the tokenizer once."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import arrowfeed as af
+import pyarrow as pa
+import pyarrow.compute as pc
+
+SHORTEST = 1000
+
+
+def with_arrowfeed(source: Path, output: Path, tokenizer: str) -> None:
+    rows = af.open(source).filter(f"length(text) > {SHORTEST}").map(input_ids=af.text.tokenize("text", tokenizer))
+    rows.select("input_ids").shuffle(0).write_parquet(output, engine="ray")
+
+
+def with_ray_data(source: Path, output: Path, tokenizer: str) -> None:
+    """All in Arrow batches, on tasks that load Hugging Face's tokenizer once each."""
+    import ray.data
+
+    def tokenize(batch: pa.Table) -> pa.Table:
+        texts = batch["text"].filter(pc.greater(pc.utf8_length(batch["text"]), SHORTEST))
+        encodings = loaded(tokenizer).encode_batch_fast(texts.to_pylist())
+        return pa.table({"input_ids": pa.array([own.ids for own in encodings], pa.list_(pa.int32()))})
+
+    rows = ray.data.read_parquet(str(source)).map_batches(tokenize, batch_format="pyarrow", batch_size=1024)
+    rows.random_shuffle(seed=0).write_parquet(str(output))
+
+
+@cache
+def loaded(tokenizer: str) -> Any:
+    from tokenizers import Tokenizer
+
+    return Tokenizer.from_file(tokenizer)
