@@ -145,3 +145,23 @@ def test_a_long_build_shows_progress_on_a_terminal(monkeypatch):
 def test_no_progress_is_shown_in_a_pipe():
     done = run(LONG_BUILD, ARROWFEED_THREADS="1")
     assert (done.stdout, done.stderr) == ("800\n", "")
+
+
+def test_a_dropped_loader_is_freed_without_the_collector():
+    script = """
+        import gc
+        import arrowfeed as af
+
+        def train():
+            rows = af.from_dict({"id": range(99)}).filter("id > 1").map(x=af.col("id") + af.random.uniform(0, 1))
+            loader = rows.shuffle(0).batch(4).loader()
+            loader.load_state_dict(loader.state_dict())
+            next(iter(loader))
+
+        train()
+        gc.collect()
+        gc.disable()
+        train()
+        print(gc.collect(), "objects in cycles")
+    """
+    assert run(script).stdout.strip() == "0 objects in cycles"

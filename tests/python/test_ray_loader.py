@@ -170,4 +170,4 @@ def test_a_script_that_ends_with_a_live_iterator_exits_cleanly():
         print(next(batches)["id"].tolist())
         time.sleep(2)
     """
-    assert "[0, 1, 2, 3, 4]" in run(script)
+    assert "[0, 1, 2, 3, 4]" in run(script).stdout

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -61,25 +62,7 @@ class Node:
 
     def _build(self, type_of: TypeOf | None = None, done: dict[object, _native.Expr] | None = None) -> _native.Expr:
         """The native expression, with each shared part built once and kept in `done`. Aggregates need `type_of`."""
-        done = {} if done is None else done
-
-        def build(part: Any) -> Any:
-            if isinstance(part, list):
-                return list(map(build, part))
-            if not isinstance(part, Node):
-                return part._build() if hasattr(part, "_build") else part
-            # By its arguments, which `alias` hands on to a new node: a draw under another name is the same draw.
-            key = (part._constructor, *(each if isinstance(each, _PLAIN) else id(each) for each in part._arguments))
-            if key not in done:
-                if part._constructor == "if_type":
-                    operand, test, then, otherwise = part._arguments
-                    passes = type_of and getattr(pa.types, str(test))(type_of(build(operand)))
-                    done[key] = build(then if passes else otherwise)
-                else:
-                    done[key] = getattr(_native.Expr, part._constructor)(*map(build, part._arguments))
-            return done[key]
-
-        built: _native.Expr = build(self)
+        built: _native.Expr = _built(self, type_of, {} if done is None else done)
         return built
 
     def _has(self, constructor: str) -> bool:
@@ -97,6 +80,25 @@ class Node:
     def _method(self, name: str, given: Iterable[object], result: Node, *, like: Node | None = None) -> Expr:
         """`result`, printed and named as the call of a method of this expression. It has the type of `like`."""
         return renamed(result, f"{self}.{name}({listed(given)})", self._name, like=like)
+
+
+def _built(part: Any, type_of: TypeOf | None, done: dict[object, _native.Expr]) -> Any:
+    """Not a closure: one that calls itself is a cycle, and would keep a tokenizer until Python's collector runs."""
+    build = functools.partial(_built, type_of=type_of, done=done)
+    if isinstance(part, list):
+        return list(map(build, part))
+    if not isinstance(part, Node):
+        return part._build() if hasattr(part, "_build") else part
+    # By its arguments, which `alias` hands on to a new node: a draw under another name is the same draw.
+    key = (part._constructor, *(each if isinstance(each, _PLAIN) else id(each) for each in part._arguments))
+    if key not in done:
+        if part._constructor == "if_type":
+            operand, test, then, otherwise = part._arguments
+            passes = type_of and getattr(pa.types, str(test))(type_of(build(operand)))
+            done[key] = build(then if passes else otherwise)
+        else:
+            done[key] = getattr(_native.Expr, part._constructor)(*map(build, part._arguments))
+    return done[key]
 
 
 def _nodes_in(arguments: Iterable[object]) -> Iterator[Node]:
