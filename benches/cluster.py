@@ -87,11 +87,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workload", choices=workloads)
     parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
+    parser.add_argument("--one-node", action="store_true", help="work on the driver's node, so that nothing is sent")
     arguments = parser.parse_args()
+    nodes = {"nodes": 0, "head_cpus": CORES} if arguments.one_node else {"nodes": 2, "cpus": max(1, CORES // 2)}
     corpus.ROOT.mkdir(parents=True, exist_ok=True)
     with (
         tempfile.TemporaryDirectory(dir=corpus.ROOT) as folder,
-        ray_support.cluster(2, max(1, CORES // 2), store_bytes=2 * 2**30, cache=Path(folder, "cache")),
+        ray_support.cluster(**nodes, store_bytes=2 * 2**30, cache=Path(folder, "cache")),
     ):
         return int(not workloads[arguments.workload](Path(folder), arguments.rounds))
 

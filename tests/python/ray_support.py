@@ -44,7 +44,7 @@ SYSTEM_CONFIG = {
 
 
 class Cluster:
-    """The nodes that `cluster` started. The head has no CPUs, so all tasks run away from the driver."""
+    """The nodes that `cluster` started. By default the head has no CPUs, so all tasks run away from the driver."""
 
     def __init__(self, cache, cpus, store_bytes):
         from ray import cluster_utils
@@ -90,13 +90,13 @@ class Cluster:
         while len(self.workers) < nodes:
             self.add_node()
 
-    def _start_head(self):
+    def _start_head(self, cpus):
         from ray._private.node import Node
 
         # With the dashboard and usage statistics off, its process still starts, only to ask three clouds' metadata
         # servers where it runs. No option stops that, and nothing here needs the process.
         with mock.patch.object(Node, "start_api_server"):
-            self._start(0, {}, no_monitor=True, _system_config=dict(SYSTEM_CONFIG))
+            self._start(cpus, {}, no_monitor=True, _system_config=dict(SYSTEM_CONFIG))
 
     def _start(self, cpus, resources, **options):
         from ray._private.accelerators import get_all_accelerator_resource_names
@@ -137,7 +137,7 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def cluster(nodes=2, cpus=1, *, store_bytes=150 * MIB, cache=None):
+def cluster(nodes=2, cpus=1, *, head_cpus=0, store_bytes=150 * MIB, cache=None):
     """Starts a head and `nodes` more of `cpus` each, and connects this process as the driver.
 
     The nodes inherit this process's environment, and can import the modules beside this one. Their cache, and the
@@ -161,7 +161,7 @@ def cluster(nodes=2, cpus=1, *, store_bytes=150 * MIB, cache=None):
             ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
             started = Cluster(cache, cpus, store_bytes)
             try:
-                started._start_head()
+                started._start_head(head_cpus)
                 os.environ["RAY_ADDRESS"] = started.address
                 # The driver joins while the head is the only node, so that no test can kill the driver's.
                 ray.init(address=started.address, logging_level="warning")
