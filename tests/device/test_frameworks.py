@@ -44,7 +44,7 @@ def doubles(driver, stand_in, monkeypatch):
         }
         for name, module in modules.items():
             monkeypatch.setitem(sys.modules, name, module)
-        monkeypatch.setattr(af._ranks, "of_torch", lambda: None)
+        monkeypatch.setattr(af._ranks, "of_group", lambda: None)
 
         def all_of(loader):
             batches = list(loader)

@@ -59,7 +59,8 @@ def test_the_plans_hold_every_name_of_the_format():
     assert variants(source / "dataset/saved/recipe.rs", "Call") - verbs == {"code"}
     # An operator holds its own keys, so one is a node only where a function of SQL takes it.
     assert variants(source / "plan/saved/mod.rs", "Node") - set(map(tag, nodes)) <= {"random_key"}
-    operators = re.findall(r'"(\w+)"(?= =>| if | \|)', (source / "ops/spelling.rs").read_text())
+    spellings = "".join(file.read_text() for file in [source / "ops/spelling.rs", *source.glob("ops/spelling/*.rs")])
+    operators = re.findall(r'"(\w+)"(?= =>| if | \|)', spellings)
     assert set(operators) == {call["name"] for call in calls}
     names = {name for _, name in PLANS}
     assert {f"{family} {step}" for family in ("image", "audio", "volume") for step in STEPS[family]} <= names
