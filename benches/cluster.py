@@ -1,6 +1,7 @@
 """Measures work on a Ray cluster, of two nodes that share this machine's cores and talk over loopback.
 
 corpus  Reads Parquet, filters, tokenises, shuffles all rows and writes Parquet, beside Ray Data (target: 3x).
+        That needs tokenizers 1.0 or later, which is many times as fast as earlier releases.
 loader  Loads random crops of photos through Ray's actors, beside a local loader on the same cores (target: 0.8x).
 """
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import arrowfeed as af
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -17,13 +18,14 @@ def with_arrowfeed(source: Path, output: Path, tokenizer: str) -> None:
 
 
 def with_ray_data(source: Path, output: Path, tokenizer: str) -> None:
-    """All in Arrow batches, on tasks that load Hugging Face's tokenizer once each."""
+    """All in Arrow batches, on tasks that load Hugging Face's tokenizer once each. More blocks are slower."""
     import ray.data
 
     def tokenize(batch: pa.Table) -> pa.Table:
         texts = batch["text"].filter(pc.greater(pc.utf8_length(batch["text"]), SHORTEST))
-        encodings = loaded(tokenizer).encode_batch_fast(texts.to_pylist())
-        return pa.table({"input_ids": pa.array([own.ids for own in encodings], pa.list_(pa.int32()))})
+        ids = [np.from_dlpack(own.ids_dlpack) for own in loaded(tokenizer).encode_batch(texts.to_pylist())]
+        offsets = np.cumsum([0, *map(len, ids)], dtype=np.int32)
+        return pa.table({"input_ids": pa.ListArray.from_arrays(offsets, np.concatenate(ids, dtype=np.int32))})
 
     rows = ray.data.read_parquet(str(source)).map_batches(tokenize, batch_format="pyarrow", batch_size=1024)
     rows.random_shuffle(seed=0).write_parquet(str(output))
@@ -33,4 +35,4 @@ def with_ray_data(source: Path, output: Path, tokenizer: str) -> None:
 def loaded(tokenizer: str) -> Any:
     from tokenizers import Tokenizer
 
-    return Tokenizer.from_file(tokenizer)
+    return Tokenizer.from_file(tokenizer).compile()
