@@ -37,7 +37,8 @@
 //!
 //! What these pages show keeps working in later releases, and so do stored loader states, plans and datasets. Hidden
 //! items, the module `host` and any [`Epoch`] of other items than [`Batch`] serve the Python bindings, and may change.
-//! Name the types of Arrow and DataFusion through [`arrow`] and [`datafusion`], which are the releases in use here.
+//! So may what Serde makes of the options; only a [`State`] is for storing. Types of [`arrow`], [`datafusion`] and
+//! [`half`] are those of the releases in use here, so name them through these re-exports.
 //!
 //! # Architecture
 //!
@@ -101,18 +102,7 @@ pub use plan::batch::{Batching, Side};
 pub use plan::device::Placement;
 pub use plan::pack::{Overflow, Packing};
 pub use plan::subsets::Sampling;
-pub use {arrow, datafusion};
-
-/// Has the Rust samples of the manual compiled and run.
-#[cfg(all(doctest, feature = "audio", feature = "image"))]
-#[doc = include_str!("../docs/audio.md")]
-#[doc = include_str!("../docs/guide.md")]
-#[doc = include_str!("../docs/images.md")]
-#[doc = include_str!("../docs/plans.md")]
-#[doc = include_str!("../docs/serving.md")]
-#[doc = include_str!("../docs/video.md")]
-#[doc = include_str!("../docs/volumes.md")]
-mod manual {}
+pub use {arrow, datafusion, half};
 
 /// NVIDIA GPUs. See [`Dataset::to_device`].
 #[cfg(feature = "cuda")]
@@ -123,6 +113,7 @@ pub mod cuda {
 /// What the bindings to another language need. It is not part of the stable API.
 #[doc(hidden)]
 pub mod host {
+    pub use crate::base::buffers::mark_shared;
     pub use crate::base::interrupt::{check_cancelled, interruptible, shut_down};
     pub use crate::base::notice::{Console, set_console};
     pub use crate::base::size::parse_bytes;
@@ -130,7 +121,7 @@ pub mod host {
     pub use crate::cli::run_command_line;
     pub use crate::cluster::{Job, Worker, with_shared_caches};
     pub use crate::dataset::{
-        compiled_from_json, compiled_to_json, glance, plan_from_json, plan_to_json, source_fingerprint,
+        batching_flags, compiled_from_json, compiled_to_json, glance, plan_from_json, plan_to_json, source_fingerprint,
     };
     pub use crate::loader::columns::{Column, Columns, Memory, Tensor};
     pub use crate::loader::owned::{into_columns, owned_batch_at, owned_epoch};

@@ -299,6 +299,10 @@ impl Dataset {
         self.0.batch_size()
     }
 
+    fn batching_flags(&self) -> Option<(bool, bool)> {
+        arrowfeed::host::batching_flags(&self.0)
+    }
+
     fn source_fingerprint(&self, py: Python<'_>) -> String {
         py.detach(|| source_fingerprint(&self.0))
     }

@@ -29,6 +29,7 @@ pub(crate) fn import_columns(batch: &Bound<'_, PyAny>) -> PyResult<Vec<ArrayRef>
     let (schema, array) = (pointer(&schema, c"arrow_schema")?, pointer(&array, c"arrow_array")?);
     // SAFETY: capsules of these names hold an array and its schema. `from_raw` leaves a released array behind.
     let data = unsafe { from_ffi(FFI_ArrowArray::from_raw(array), &*schema) }.or_raise()?;
+    arrowfeed::host::mark_shared(&data);
     Ok(make_array(data).as_struct_opt().map(|columns| columns.columns().to_vec()).unwrap_or_default())
 }
 

@@ -8,14 +8,17 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use arrow::array::ArrayData;
 use arrow::buffer::{Buffer, MutableBuffer};
 use arrow::datatypes::ArrowNativeType;
+use memmap2::MmapMut;
 use parking_lot::Mutex;
 
 use super::process::PerProcess;
 
 /// Below this, the allocator reuses memory well enough by itself.
 const SMALLEST_POOLED: usize = 32 << 10;
+const SMALLEST_MAPPED: usize = 2 << 20;
 const MOST_IDLE_BYTES: usize = 64 << 20;
 /// A batch of images may pass that limit alone. This many are kept: all that a loader and its trainer hold at once.
 const FEWEST_IDLE: usize = 4;
@@ -23,9 +26,9 @@ const LARGEST_POOLED: usize = 256 << 20;
 
 #[derive(Default)]
 struct Pool {
-    idle: HashMap<usize, Vec<MutableBuffer>>,
+    idle: HashMap<usize, Vec<Memory>>,
     idle_bytes: usize,
-    /// Addresses of the buffers that Arrow arrays now hold.
+    /// Addresses of the buffers that Arrow arrays now hold, all through one counted handle.
     lent: HashSet<usize>,
 }
 
@@ -35,19 +38,36 @@ thread_local! {
     static OFFERED: RefCell<Option<Arc<Places>>> = const { RefCell::new(None) };
 }
 
-/// Huge pages take a 512th of the faults.
-fn fresh(len: usize) -> MutableBuffer {
-    let mut memory = MutableBuffer::with_capacity(len);
-    #[cfg(target_os = "linux")]
-    if len >= 4 << 20 {
-        const HUGE_PAGE: usize = 2 << 20;
-        let before = memory.as_ptr().align_offset(HUGE_PAGE);
-        let (start, whole) = (memory.as_mut_ptr().wrapping_add(before), (len - before) / HUGE_PAGE * HUGE_PAGE);
-        // SAFETY: the advice changes no content, and the range lies within the buffer.
-        unsafe { libc::madvise(start.cast(), whole, libc::MADV_HUGEPAGE) };
+/// Aligned, initialised bytes.
+enum Memory {
+    Heap(MutableBuffer),
+    /// The allocator would keep large buffers after they are freed, some for each thread that ever made one.
+    Mapped(MmapMut),
+}
+
+impl Memory {
+    fn zeroed(len: usize) -> Self {
+        let Some(Ok(map)) = (len >= SMALLEST_MAPPED).then(|| MmapMut::map_anon(len)) else {
+            return Self::Heap(MutableBuffer::from_len_zeroed(len));
+        };
+        // Huge pages take a 512th of the faults. A kernel without them refuses the advice.
+        #[cfg(target_os = "linux")]
+        let _ = map.advise(memmap2::Advice::HugePage);
+        Self::Mapped(map)
     }
-    memory.resize(len, 0);
-    memory
+
+    fn bytes(&mut self) -> &mut [u8] {
+        match self {
+            Self::Heap(buffer) => buffer.as_slice_mut(),
+            Self::Mapped(map) => map,
+        }
+    }
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self::Heap(MutableBuffer::default())
+    }
 }
 
 /// Four classes to each power of two waste at most a quarter.
@@ -105,7 +125,7 @@ impl Places {
         let mut given = self.given.lock();
         let asked = Request { len, nth: given.iter().filter(|(earlier, _)| *earlier == len).count() };
         let mut buffer = match self.take(|request| request == asked) {
-            Some(place) => Pooled { memory: MutableBuffer::default(), len, place: Some((Arc::clone(self), place)) },
+            Some(place) => Pooled { memory: Memory::default(), len, place: Some((Arc::clone(self), place)) },
             None => Pooled::from_pool(len),
         };
         given.push((len, buffer.bytes().as_ptr() as usize));
@@ -132,7 +152,7 @@ impl Places {
 
 /// An aligned buffer with arbitrary, initialised contents, which returns to the pool after use.
 pub(crate) struct Pooled {
-    memory: MutableBuffer,
+    memory: Memory,
     len: usize,
     /// Stands for `memory`.
     place: Option<(Arc<Places>, usize)>,
@@ -141,7 +161,7 @@ pub(crate) struct Pooled {
 impl Pooled {
     pub(crate) fn new(len: usize) -> Self {
         if len < SMALLEST_POOLED {
-            return Self { memory: MutableBuffer::from_len_zeroed(len), len, place: None };
+            return Self { memory: Memory::zeroed(len), len, place: None };
         }
         OFFERED
             .with_borrow(|offered| offered.as_ref().map_or_else(|| Self::from_pool(len), |places| places.answer(len)))
@@ -151,9 +171,9 @@ impl Pooled {
         let class = size_class(len);
         let mut pool = POOL.get().lock();
         let reused = pool.idle.get_mut(&class).and_then(Vec::pop);
-        pool.idle_bytes -= reused.as_ref().map_or(0, MutableBuffer::len);
+        pool.idle_bytes -= if reused.is_some() { class } else { 0 };
         drop(pool);
-        Self { memory: reused.unwrap_or_else(|| fresh(class)), len, place: None }
+        Self { memory: reused.unwrap_or_else(|| Memory::zeroed(class)), len, place: None }
     }
 
     pub(crate) fn of<T>(count: usize) -> Self {
@@ -166,7 +186,7 @@ impl Pooled {
             Some((places, nth)) => unsafe {
                 std::slice::from_raw_parts_mut((places.start + places.all[*nth].1) as *mut u8, self.len)
             },
-            None => &mut self.memory.as_slice_mut()[..self.len],
+            None => &mut self.memory.bytes()[..self.len],
         }
     }
 
@@ -176,8 +196,8 @@ impl Pooled {
     }
 
     pub(crate) fn finish(mut self) -> Buffer {
-        if self.len < SMALLEST_POOLED {
-            return std::mem::take(&mut self.memory).into();
+        if let (false, Memory::Heap(small)) = (is_pooled(self.len), &mut self.memory) {
+            return std::mem::take(small).into();
         }
         let (start, len) = (NonNull::from(self.bytes()).cast::<u8>(), self.len);
         if self.place.is_none() {
@@ -196,20 +216,32 @@ impl Drop for Pooled {
         if self.len < SMALLEST_POOLED {
             return;
         }
-        let memory = std::mem::take(&mut self.memory);
+        let (mut memory, class) = (std::mem::take(&mut self.memory), size_class(self.len));
         let mut pool = POOL.get().lock();
-        pool.lent.remove(&(memory.as_ptr() as usize));
-        if memory.len() > LARGEST_POOLED {
+        pool.lent.remove(&(memory.bytes().as_ptr() as usize));
+        if class > LARGEST_POOLED {
             return;
         }
+        let has_room = |pool: &Pool| pool.idle_bytes + class <= MOST_IDLE_BYTES.max(FEWEST_IDLE * class);
         // Sizes that are no longer asked for must not keep the ones that are out of the pool.
-        if pool.idle_bytes + memory.len() > MOST_IDLE_BYTES.max(FEWEST_IDLE * memory.len()) {
-            pool.idle.clear();
-            pool.idle_bytes = 0;
+        if !has_room(&pool) {
+            pool.idle.retain(|&size, _| size == class);
+            pool.idle_bytes = class * pool.idle.get(&class).map_or(0, Vec::len);
         }
-        pool.idle_bytes += memory.len();
-        pool.idle.entry(memory.len()).or_default().push(memory);
+        if has_room(&pool) {
+            pool.idle_bytes += class;
+            pool.idle.entry(class).or_default().push(memory);
+        }
     }
+}
+
+/// For data that comes in from another language. Memory of the pool that comes back so has handles that no count
+/// shows, so it must be copied before anybody may write to it.
+pub fn mark_shared(data: &ArrayData) {
+    for buffer in data.buffers() {
+        POOL.get().lock().lent.remove(&(buffer.data_ptr().as_ptr() as usize));
+    }
+    data.child_data().iter().for_each(mark_shared);
 }
 
 /// The same bytes in memory that nothing else can see, so that the holder may write to it.

@@ -110,6 +110,11 @@ impl fmt::Debug for Dataset {
     }
 }
 
+/// Whether the batches are cut by tokens, and whether a short last one is dropped.
+pub fn batching_flags(dataset: &Dataset) -> Option<(bool, bool)> {
+    plan::rules::batching(&dataset.plan).map(|batching| (batching.by_tokens.is_some(), batching.drop_last))
+}
+
 /// A text that changes when one of the dataset's files does.
 pub fn source_fingerprint(dataset: &Dataset) -> String {
     let mut hasher = Fingerprinter::new("sources");
