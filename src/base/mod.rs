@@ -1,6 +1,7 @@
 //! What every other layer needs: errors, hashing, buffers and threads.
 
 pub(crate) mod buffers;
+pub(crate) mod endian;
 pub(crate) mod error;
 pub(crate) mod hash;
 pub(crate) mod hub;

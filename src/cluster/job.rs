@@ -59,11 +59,11 @@ impl Job {
     /// One that writes epoch 0 as a folder of parts with a manifest.
     pub fn write(dataset: &Dataset, path: &Path, options: &WriteOptions) -> Result<Self> {
         Writer::new(path, dataset.schema(), options)?;
-        dataset.check_skipping(options.on_error.skips()?)?;
+        let skips = options.on_error.skips()?;
+        dataset.check_skipping(skips)?;
         let key = Fingerprinter::new("write").part(fingerprint(dataset.plan())?).debug(options).finish();
         let (target, work) = Target::begin(path, key, &options.storage)?;
-        let mut job =
-            Self::new(dataset, work, Goal::Write(target), options.storage.clone(), options.on_error.skips()?)?;
+        let mut job = Self::new(dataset, work, Goal::Write(target), options.storage.clone(), skips)?;
         let last =
             stage::unshuffled(dataset.plan())?.map_or(vec![Stage::Write], |_| vec![Stage::Scatter, Stage::Gather]);
         job.waiting.extend(last);

@@ -1,5 +1,7 @@
 //! A plan in words: first how the rows are chosen, then what is done for each batch.
 
+use std::fmt;
+
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::needs::{all_columns, columns_below, demand_below, window_rows};
@@ -42,17 +44,45 @@ fn sql(expr: &Expr) -> String {
         .map_or_else(|_| expr.human_display().to_string(), |sql| sql.to_string())
 }
 
-/// Whether the result of the step at the top of `plan` is at hand.
-fn is_done(plan: &LogicalPlan, step: &Step) -> Result<bool> {
-    Ok(step.is_built() || matches!(Cache::from_env()?.find(passes::key(plan)?), Ok(Some(_))))
+/// Whether the result of a pass is at hand.
+#[derive(Clone, Copy)]
+enum Readiness {
+    Done,
+    Pending,
+    PendingForThisProcess,
+    /// Made along with another result.
+    Included,
 }
 
-fn readiness(plan: &LogicalPlan, step: &Step) -> Result<&'static str> {
-    Ok(match is_done(plan, step)? {
-        true => "already done",
-        false if passes::key(plan)?.is_lasting() => "not done yet",
-        false => "not done yet, and kept for this process only, as a function cannot be fingerprinted",
-    })
+impl Readiness {
+    fn of(plan: &LogicalPlan, step: &Step) -> Result<Self> {
+        if step.is_built() {
+            return Ok(Self::Done);
+        }
+        let key = passes::key(plan)?;
+        Ok(match Cache::from_env()?.find(key) {
+            Ok(Some(_)) => Self::Done,
+            _ if key.is_lasting() => Self::Pending,
+            _ => Self::PendingForThisProcess,
+        })
+    }
+
+    fn needs_pass(self) -> bool {
+        matches!(self, Self::Pending | Self::PendingForThisProcess)
+    }
+}
+
+impl fmt::Display for Readiness {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Done => "already done",
+            Self::Pending => "not done yet",
+            Self::PendingForThisProcess => {
+                "not done yet, and kept for this process only, as a function cannot be fingerprinted"
+            }
+            Self::Included => "in the pass below",
+        })
+    }
 }
 
 fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> {
@@ -82,8 +112,8 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
     let below = columns_below(plan, step, columns)?;
     let tell_input = |input: &LogicalPlan| tell(input, &below, demand_below(step, demand));
     let mut story = match &step.verb {
-        Verb::Filter(..) => tell_filters(plan, columns, demand, readiness(plan, step)?, !is_done(plan, step)?)?,
-        Verb::Cache { .. } => tell_filters(step.input(), &all_columns(plan), Demand::ALL, "in the pass below", false)?,
+        Verb::Filter(..) => tell_filters(plan, columns, demand, Readiness::of(plan, step)?)?,
+        Verb::Cache { .. } => tell_filters(step.input(), &all_columns(plan), Demand::ALL, Readiness::Included)?,
         Verb::FlatMap(_) => Story { work: Vec::new(), ..tell(step.input(), &[], Demand::ALL)? },
         Verb::Concat | Verb::Mix { .. } | Verb::Query(_) => Story::default(),
         _ => tell_input(step.input())?,
@@ -109,7 +139,7 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
             story.order.push(format!("sample {} {how} replacement{by}, with seed {seed}", counted(*count, "row")));
         }
         Verb::FlatMap(function) => {
-            story.order.push(format!("flat_map {function:?}, once ({})", readiness(plan, step)?));
+            story.order.push(format!("flat_map {function:?}, once ({})", Readiness::of(plan, step)?));
             story.work = names().map(|name| format!("read {name}: mapped from the cache")).collect();
         }
         Verb::Repeat(copies) => story.order.push(format!("repeat {}", counted(*copies, "time"))),
@@ -129,7 +159,7 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
         }
         Verb::Cache { .. } => {
             let over = if is_remote(plan) { " that fetches all the rows first" } else { "" };
-            story.order.push(format!("cache, in one pass{over} ({}):", readiness(plan, step)?));
+            story.order.push(format!("cache, in one pass{over} ({}):", Readiness::of(plan, step)?));
             story.order.extend(indented(std::mem::take(&mut story.work)));
             story.work = names().map(|name| format!("read {name}: mapped from the cache")).collect();
         }
@@ -137,7 +167,7 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
             for input in &step.inputs {
                 story.order.extend(tell(input, &[], Demand::ALL)?.order);
             }
-            story.order.push(format!("query, once ({}): {}", readiness(plan, step)?, query.text));
+            story.order.push(format!("query, once ({}): {}", Readiness::of(plan, step)?, query.text));
             story.work = names().map(|name| format!("read {name}: from the result")).collect();
         }
         Verb::Pack(packing) => {
@@ -190,15 +220,16 @@ fn tell_counting(lengths: &LogicalPlan) -> Result<Vec<String>> {
     }
     let mut work = tell(step.input(), &[0], Demand::ALL)?.work;
     work.retain(|line| line.trim_start().starts_with("read "));
-    let title = format!("count tokens, in one pass that fetches all of this first ({}):", readiness(lengths, step)?);
+    let title =
+        format!("count tokens, in one pass that fetches all of this first ({}):", Readiness::of(lengths, step)?);
     Ok([vec![title], indented(work)].concat())
 }
 
-fn tell_filters(plan: &LogicalPlan, columns: &[usize], demand: Demand, when: &str, needs_pass: bool) -> Result<Story> {
+fn tell_filters(plan: &LogicalPlan, columns: &[usize], demand: Demand, when: Readiness) -> Result<Story> {
     let chain = rules::chain(plan)?;
     let mut story = tell(&super::stream::maps_over_pruned(&chain)?, columns, demand)?;
     for (condition, input, _) in &chain.conditions {
-        let how = match needs_pass && is_remote(input) {
+        let how = match when.needs_pass() && is_remote(input) {
             true => ", in one pass that fetches all of this that statistics do not rule out",
             false => "",
         };

@@ -76,7 +76,7 @@ impl Batching {
 
     /// The most rows in a batch, however short they are.
     pub fn max_size(self, size: usize) -> Self {
-        Self { size, ..self }
+        Self { size: size.min(self.size), ..self }
     }
 
     /// Joins each list column into one row, and adds the borders of the sequences that FlashAttention takes.
@@ -149,8 +149,12 @@ impl Batching {
             let problem = format!("{longest} items are more than pad_to={most}; raise it, or cut with max_length");
             return Err(Error::data(problem).at_element(row, rows));
         }
-        let width = self.pad_to.unwrap_or(longest).checked_next_multiple_of(self.pad_multiple);
+        let width = self.rounded(self.pad_to.unwrap_or(longest));
         width.filter(|width| width.saturating_mul(rows) <= i32::MAX as usize).ok_or_else(Error::too_large)
+    }
+
+    fn rounded(&self, width: usize) -> Option<usize> {
+        width.checked_next_multiple_of(self.pad_multiple)
     }
 
     pub(crate) fn count(&self, rows: u64) -> u64 {
@@ -217,7 +221,7 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
     {
         batching.masks = Some(vec![(ATTENTION_MASK.into(), INPUT_IDS.into())]);
     }
-    let fixed_width = batching.pad_to.and_then(|width| width.checked_next_multiple_of(batching.pad_multiple));
+    let fixed_width = batching.pad_to.and_then(|width| batching.rounded(width));
     let padded_list = |name: &str, item: &DataType| {
         let mut list = marked(list_of(name, item), PADDED);
         if let Some(width) = fixed_width {

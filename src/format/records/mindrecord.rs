@@ -13,6 +13,7 @@ use serde::Deserialize;
 use super::index::{ABSENT, Span};
 use super::seen::{Item, MOST_COLUMNS};
 use super::{Cell, Records, Scanner, Seen, Shard, damaged, number};
+use crate::base::endian::big_endian;
 use crate::base::error::{Error, Result};
 use crate::base::notice;
 use crate::format::files::Files;
@@ -101,13 +102,9 @@ impl Header {
     }
 }
 
-fn big_endian(bytes: &[u8]) -> usize {
-    bytes.iter().fold(0, |number, &byte| number << 8 | usize::from(byte))
-}
-
 /// A count, two bits for each number that say whether it has 1, 2, 4 or 8 bytes, and the numbers.
 fn unpack(mut rest: &[u8], width: usize) -> Option<Vec<u8>> {
-    let count = big_endian(rest.split_off(..4)?);
+    let count = big_endian(rest.split_off(..4)?) as usize;
     let (sizes, mut out) = (rest.split_off(..count.div_ceil(4))?, Vec::new());
     for nth in 0..count {
         let own = rest.split_off(..1 << (sizes[nth / 4] >> (6 - nth % 4 * 2) & 3))?;
@@ -121,7 +118,7 @@ fn from_blob<'a>(column: &Seen, mut rest: &'a [u8]) -> Option<Cell<'a>> {
     let ([nth, count, is_packed], mut own) = (*column.code.first_chunk()?, rest);
     // The sizes must add up, as nothing else shows that one is wrong.
     for field in (0..count).filter(|_| count > 1) {
-        let len = big_endian(rest.split_off(..8)?);
+        let len = big_endian(rest.split_off(..8)?) as usize;
         let value = rest.split_off(..len).filter(|_| field + 1 < count || rest.is_empty())?;
         own = if field == nth { value } else { own };
     }

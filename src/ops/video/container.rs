@@ -1,5 +1,7 @@
 //! What the first bytes of a video file tell. FFmpeg reads a cut file as a shorter one, so that is found here.
 
+use crate::base::endian::big_endian;
+
 const MATROSKA: &[u8] = b"\x1a\x45\xdf\xa3";
 const TRANSPORT_PACKET: usize = 188;
 
@@ -18,10 +20,6 @@ fn is_transport_stream(bytes: &[u8]) -> bool {
 pub(super) fn is_video(bytes: &[u8]) -> bool {
     let is_other_mp4 = matches!(bytes.get(8..12), Some(b"M4A " | b"avif" | b"heic" | b"heix" | b"mif1"));
     (is_mp4(bytes) && !is_other_mp4) || is_avi(bytes) || bytes.starts_with(MATROSKA) || is_transport_stream(bytes)
-}
-
-fn big_endian(bytes: &[u8]) -> u64 {
-    bytes.iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
 /// Where the last box that holds samples or their index ends.

@@ -16,6 +16,7 @@ mod webp;
 use std::fmt::Display;
 
 use self::raster::{Purpose, Raster};
+use crate::base::endian;
 use crate::base::error::{Error, Result, catching};
 
 /// A part of an image, in pixels.
@@ -228,7 +229,7 @@ fn not_an_image(bytes: &[u8]) -> Error {
 
 /// The unsigned integer of `len` bytes at `at`, with the most significant first.
 fn big_endian(bytes: &[u8], at: usize, len: usize) -> Option<usize> {
-    Some(bytes.get(at..)?.get(..len)?.iter().fold(0, |value, &byte| value << 8 | usize::from(byte)))
+    Some(endian::big_endian(bytes.get(at..)?.get(..len)?) as usize)
 }
 
 /// The unsigned integer of `len` bytes at `at`, with the least significant first.
