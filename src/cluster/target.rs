@@ -27,7 +27,8 @@ impl Target {
         if let Some(folder) = place.remote() {
             let work = place.child(WORK).child(&job);
             match work.open(TOKEN) {
-                Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
+                // After any other failure, there may be finished parts to keep.
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
                 Err(_) => folder.begin_folder(atomic::is_ours).in_file(&shown(path))?,
                 Ok(_) => {}
             }
@@ -64,8 +65,11 @@ impl Target {
                 folder.end_folder(|name| atomic::is_ours(name) && !names.contains(name)).in_file(&shown(place.path()))
             }),
             Self::Local { path, beside, .. } => {
-                let moved = |new: &Path, name: &str| Ok(fs::rename(output.path().join(name), new.join(name))?);
-                atomic::folder(path, |new| names.iter().try_for_each(|name| moved(new, name)))?;
+                // A link leaves the part for a rerun, should this fail.
+                let place = |from: PathBuf, to: PathBuf| fs::hard_link(&from, &to).or_else(|_| fs::rename(&from, &to));
+                atomic::folder(path, |new| {
+                    names.iter().try_for_each(|name| Ok(place(output.path().join(name), new.join(name))?))
+                })?;
                 // The output is whole, so this is no failure of the write.
                 let _ = fs::remove_dir_all(beside);
                 Ok(())

@@ -157,10 +157,13 @@ impl Destination {
         self.child(UNFINISHED).put_bytes(b"This folder is being written.\n".to_vec())
     }
 
-    /// Removes what `is_left_over`, and then the mark.
+    /// Removes what `is_left_over` and the mark. Subfolders go last, as a rerun needs them while the mark is there.
     pub(crate) fn end_folder(&self, is_left_over: impl Fn(&str) -> bool) -> Result<()> {
-        self.delete(self.contents()?.into_iter().filter(|name| is_left_over(name)))?;
-        self.unmark()
+        let (nested, parts): (Vec<_>, Vec<_>) =
+            self.contents()?.into_iter().filter(|name| is_left_over(name)).partition(|name| name.contains('/'));
+        self.delete(parts)?;
+        self.unmark()?;
+        self.delete(nested).map_err(|error| error.noting("the output is whole, but its subfolder is left to remove"))
     }
 
     fn unmark(&self) -> Result<()> {
@@ -171,7 +174,7 @@ impl Destination {
     pub(crate) fn folder(&self, is_ours: fn(&str) -> bool, write: impl FnOnce() -> Result<()>) -> Result<()> {
         self.begin_folder(is_ours)?;
         let written = write();
-        if written.is_err() && self.clear(is_ours).is_err() {
+        if written.is_err() && !matches!(self.clear(is_ours), Ok(false)) {
             return written;
         }
         written.and(self.unmark())

@@ -15,6 +15,7 @@ import pytest
 from language_support import from_hub
 from ray_functions import die, die_once, doubled, fail, take_log, wait_to_be_killed
 from ray_support import killing_the_node_in
+from storage_support import refusal
 from support import assert_rows
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
@@ -204,6 +205,10 @@ def test_a_write_to_a_store_is_hidden_until_it_is_whole(corpus, tmp_path, s3):
     for dataset in rerun_after_a_failure(s3.open(s3.url("corpus")), tmp_path / "log", write):
         with pytest.raises(af.DataError, match="has not finished"):
             s3.open(s3.url("out"))
+        # A failed look for the earlier run must not pass for its absence.
+        s3.fail(refusal(403), when=lambda request: "/_work/" in request.key)
+        with pytest.raises(af.StorageError, match="403"):
+            write(dataset)
         write(dataset)
         assert_rows(s3.open(s3.url("out")).to_arrow(), dataset.filter("id != 3").shuffle(1).to_arrow())
     listed = [f"out/{file['name']}" for file in json.loads(s3.get("out/_manifest.json"))["files"]]

@@ -62,6 +62,21 @@ def test_a_bad_row_leaves_nothing(s3, size):
     assert s3.keys() == []
 
 
+def test_a_failed_folder_stays_unfinished_if_a_stranger_came_into_it(s3):
+    def bring_a_stranger(request):
+        if "part-" in request.key:
+            s3.put("out/notes.txt", b"a log")
+
+    s3.fail(refusal(503), when=bring_a_stranger)
+    with pytest.raises(af.Error, match="zero"):
+        numbers(100_000).map(ratio="1 / (99999 - id)").write_arrow(
+            s3.url("out"), max_file_size=100_000, storage_options=s3.options
+        )
+    assert "out/notes.txt" in s3.keys()  # noqa: SIM118
+    with pytest.raises(af.DataError, match="has not finished"):
+        s3.open(s3.url("out/*.arrow"))
+
+
 def write_parts(s3, key, rows=30_000):
     numbers(rows).write_arrow(s3.url(key), max_file_size=100_000, storage_options=s3.options | {"retries": 0})
 

@@ -102,5 +102,10 @@ pub(crate) fn folder(path: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Re
         }
         fs::rename(&target, &old).in_file(path)?;
     }
-    fs::rename(&new, &target).inspect_err(|_| drop(fs::rename(&old, &target))).in_file(path)
+    let placed = fs::rename(&new, &target).in_file(path);
+    if placed.is_err() && old.exists() && fs::rename(&old, &target).is_err() {
+        let kept = holder.keep().join("old");
+        return placed.map_err(|error| error.noting(&format!("its earlier contents are in {}", kept.display())));
+    }
+    placed
 }
