@@ -150,7 +150,7 @@ impl Source for MemorySource {
     }
 
     fn stored_bytes(&self) -> u64 {
-        (0..self.schema.fields().len()).map(|column| self.column_bytes(column)).sum()
+        self.batches.iter().map(super::content_size::of_batch).sum()
     }
 
     fn column_bytes(&self, column: usize) -> u64 {

@@ -2,6 +2,7 @@
 
 pub(crate) mod arrays;
 mod catalog;
+mod content_size;
 mod copies;
 pub(crate) mod embedded;
 mod encoded;

@@ -9,7 +9,7 @@ use arrow::ipc::writer::StreamWriter;
 
 use super::arrays::Coalescer;
 use super::files::Files;
-use super::{Source, ipc};
+use super::{Source, content_size, ipc};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::base::notice::Progress;
 use crate::base::workers::Workers;
@@ -149,6 +149,7 @@ pub(crate) fn from_batches(batches: impl Iterator<Item = Result<RecordBatch>>) -
         return Err(Error::internal("a new name is taken"));
     };
     let (mut batches, mut names, mut merged, mut rows) = (batches.peekable(), Vec::new(), Schema::empty(), 0);
+    let mut bytes = 0;
     while names.is_empty() || batches.peek().is_some() {
         let schema = batches.peek().map_or(Ok(Arc::new(Schema::empty())), |next| {
             next.as_ref().map(RecordBatch::schema).map_err(Error::clone)
@@ -159,11 +160,13 @@ pub(crate) fn from_batches(batches: impl Iterator<Item = Result<RecordBatch>>) -
         let mut coalescer = Coalescer::new(Arc::clone(&schema));
         while let Some(Ok(batch)) = batches.next_if(|next| next.as_ref().is_ok_and(|batch| batch.schema() == schema)) {
             rows += batch.num_rows() as u64;
+            bytes += content_size::of_batch(&batch);
             coalescer.push(batch)?.iter().try_for_each(|batch| writer.write(batch))?;
         }
         coalescer.flush()?.map(|batch| writer.write(&batch)).transpose()?;
         writer.into_inner()?.finish()?;
     }
     let entry = draft.publish()?;
-    ipc::open(Files::new(names.iter().map(|name| entry.folder().join(name)).collect(), Some(entry))?)
+    let paths = names.iter().map(|name| entry.folder().join(name)).collect();
+    ipc::open(Files::new(paths, Some(entry))?.standing_for(bytes))
 }

@@ -485,3 +485,13 @@ def summary(value):
 def two_epochs(dataset):
     loader = loader_of(dataset)
     return [[summary(row) for batch in loader for row in batch.to_pylist()] for _ in range(2)]
+
+
+def noted_columns():
+    """Columns with each kind of note that operators put in a field's metadata."""
+    samples, pictures = af.audio.from_array("samples", rate=8000), af.image.decode("file", boxes="boxes")
+    sounds = {"samples": samples, "spectrogram": samples.spectrogram(16), "mel": samples.mel(4, n_fft=64)}
+    sounds |= {"log": sounds["spectrogram"].log(), "log_mel": sounds["mel"].log(), "mfcc": sounds["mel"].mfcc(2)}
+    both = af.from_arrow(table("image").append_column("samples", table("audio")["samples"]))
+    normalized = af.image.from_array("pixels").normalize(0.5, 0.25, dtype="bfloat16")
+    return both.map(**sounds, normalized=normalized, sample=pictures).select(*sounds, "normalized", "sample")

@@ -5,11 +5,14 @@ it adds what is missing and never changes what is there.
 """
 
 import json
+import tempfile
+from functools import partial
 from pathlib import Path
 
 import arrowfeed as af
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from rank_support import column, epoch_rows, loaders, rows_of, steps
 from support import numbers
@@ -21,6 +24,16 @@ def documents(first=0):
     """Each token is the number of its document."""
     tokens = [[row] * (1 + row * row % 11) for row in range(first, first + 20)]
     return af.from_arrow(pa.table({"input_ids": pa.array(tokens, pa.list_(pa.int32()))}))
+
+
+def varied(count=40):
+    """A column of each kind that a state's digest, or a window's size, treats in a way of its own."""
+    ids = np.arange(count)
+    text = pa.array([f"é{row}" * (row % 4) for row in range(count)], mask=ids % 5 == 0)
+    columns = {"id": ids, "text": text, "bytes": text.cast(pa.large_binary()), "share": ids / 7, "ok": ids % 3 == 0}
+    columns |= {"kind": pa.array(np.array(["cat", "dog"])[ids % 2]).dictionary_encode(), "day": ids.astype("M8[D]")}
+    columns |= {"pair": pa.StructArray.from_arrays([ids, text], ["a", "b"])}
+    return pa.table(columns | {"input_ids": [[row] * (row % 3 + 1) for row in range(count)]})
 
 
 def epochs(dataset, name="id", **options):
@@ -61,6 +74,7 @@ ORDERS = {
     "shuffle with the largest seed": lambda: epochs(numbers(9).shuffle(2**64 - 1)),
     "shuffle of many": lambda: some_of(numbers(1_000_003).shuffle(1)),
     "window": lambda: some_of(numbers(100_000).shuffle(1, window="64kB")),
+    "window over many types": lambda: some_of(af.from_arrow(varied(90_000)).shuffle(1, window="1MB").select("id")),
     "shuffle, limit and repeat": lambda: epochs(numbers(20).shuffle(2).limit(6).repeat(2)),
     "split": lambda: [column(part) for part in numbers(20).split([0.5, 0.3, 0.2], seed=3)],
     "stratified split": lambda: [column(part) for part in numbers(20).map(k="id % 3").split([0.7, 0.3], stratify="k")],
@@ -96,6 +110,35 @@ DRAWS = {
 }
 
 
+def from_parquet(folder):
+    pq.write_table(varied(), folder / "varied.parquet")
+    return af.open(folder / "varied.parquet")
+
+
+# Each is given those rows.
+IDENTITIES = {
+    "a file": lambda rows: rows,
+    "memory": lambda _: af.from_arrow(varied()),
+    "a query": lambda rows: af.sql("select kind, sum(id) as id, avg(share) from rows group by kind", rows=rows),
+    "filter and shuffle": lambda rows: rows.filter("ok").shuffle(3),
+    "window": lambda _: af.from_arrow(varied()).shuffle(3, window="1kB"),
+    "skip and limit": lambda rows: rows.skip(3).limit(9),
+    "gather": lambda rows: rows.gather([5, 1, 5]),
+    "split": lambda rows: rows.split([0.7, 0.3], seed=2, stratify="kind")[1],
+    "sample": lambda rows: rows.sample(9, weights="share", replace=True, seed=2),
+    "repeat and shard": lambda rows: rows.repeat(2).shard(index=1, count=3),
+    "concat": lambda rows: af.concat([rows, rows.limit(2)]),
+    "pack to fit": lambda rows: rows.select("input_ids").pack(5, mode="fit"),
+    "batch_by_tokens": lambda rows: rows.select("input_ids").shuffle(1).batch_by_tokens("input_ids", 8),
+}
+
+
+def first_state(case, folder):
+    dataset = IDENTITIES[case](from_parquet(folder))
+    batches = dataset if case == "batch_by_tokens" else dataset.batch(2)
+    return batches.loader("arrow", rank=0, world_size=1).state_dict()
+
+
 def corpus():
     parts = [documents().filter("length(input_ids) > 1").shuffle(1).pack(4), documents(50).pack(4).shuffle(2)]
     return af.mix(parts, [3, 1], rows=16).map(x=af.random.choice(range(1000))).select("input_ids", "x")
@@ -125,6 +168,21 @@ def test_draws(case):
     np.testing.assert_allclose(np.array(DRAWS[case](), float), np.array(pinned("draws.json")[case], float), rtol=1e-12)
 
 
+@pytest.mark.parametrize("case", IDENTITIES)
+def test_a_state_tells_datasets_apart_as_it_did(case, tmp_path):
+    assert first_state(case, tmp_path) == pinned("identities.json")[case]
+
+
+def test_a_window_holds_the_same_rows_however_they_came_into_memory(tmp_path):
+    rows = [{"id": row} | ({"text": "ab" * (row % 9)} if row > 3000 else {}) for row in range(9000)]
+    streamed = af.from_iter(iter(rows))
+    whole = streamed.to_arrow().combine_chunks()
+    streamed.shuffle(1, window="20kB").save_plan(tmp_path / "plan.json")
+    sources = [streamed, af.from_arrow(whole), af.from_arrow(pa.Table.from_batches(whole.to_batches(7)))]
+    orders = [column(own.shuffle(1, window="20kB")) for own in sources]
+    assert orders == [column(af.load_plan(tmp_path / "plan.json"))] * 3
+
+
 def test_the_format_of_a_state():
     now = stopped()
     assert now == pinned("states.json")[f"version {now['state']['version']}"]
@@ -137,7 +195,10 @@ def test_the_states_of_all_releases_load():
 
 if __name__ == "__main__":
     states = {f"version {stopped()['state']['version']}": stopped}
-    for file, cases in {"orders.json": ORDERS, "draws.json": DRAWS, "states.json": states}.items():
+    scratch = tempfile.TemporaryDirectory()
+    identities = {case: partial(first_state, case, Path(scratch.name)) for case in IDENTITIES}
+    files = {"orders.json": ORDERS, "draws.json": DRAWS, "states.json": states, "identities.json": identities}
+    for file, cases in files.items():
         known = pinned(file) if (GOLDEN / file).exists() else {}
         known |= {case: make() for case, make in cases.items() if case not in known}
         lines = [f"  {json.dumps(case)}: {json.dumps(value)}" for case, value in known.items()]

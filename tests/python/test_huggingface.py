@@ -150,11 +150,14 @@ def test_resuming_reads_nothing_again(tmp_path):
         lambda rows: rows.batch_by_tokens("input_ids", 16),
     ],
 )
-def test_the_steps_left_are_those_that_the_loader_gives(batch):
+@pytest.mark.parametrize("loaded", [False, True])
+def test_the_steps_left_are_those_that_the_loader_gives(batch, loaded, tmp_path):
+    batch(documents()).save_plan(tmp_path / "plan.json")
+    dataset = af.load_plan(tmp_path / "plan.json") if loaded else batch(documents())
     first = batch(documents()).loader()
     for state in [first.state_dict(), *(first.state_dict() for _ in first)]:
         for world_size in (1, 2, 5):
-            feed = Feed(batch(documents()), None, {"rank": 0, "world_size": world_size})
+            feed = Feed(dataset, None, {"rank": 0, "world_size": world_size})
             feed.loader.load_state_dict(state)
             assert feed.steps_left(state) == len(list(feed))
 
@@ -227,7 +230,14 @@ def test_a_checkpoint_of_other_data_or_without_a_state_is_refused(tmp_path):
     trained(tmp_path, SHUFFLED.batch(8), max_steps=1)
     with pytest.raises(af.InvalidError, match="order"):
         trained(tmp_path, samples().shuffle(1).batch(8), True)
-    (tmp_path / "checkpoint-1/arrowfeed_state.json").unlink()
+    file = tmp_path / "checkpoint-1/arrowfeed_state.json"
+    saved = json.loads(file.read_text())
+    # A stored format, whose loader state test_golden.py pins.
+    assert saved == {"version": 1, "global_step": 1, "loader": saved["loader"]}
+    file.write_text(json.dumps(saved | {"version": 2}))
+    with pytest.raises(af.InvalidError, match="upgrade"):
+        trained(tmp_path, SHUFFLED.batch(8), True)
+    file.unlink()
     with pytest.raises(af.NotFoundError, match="ignore_data_skip"):
         trained(tmp_path, SHUFFLED.batch(8), True)
     assert trained(tmp_path, SHUFFLED.batch(8), True, ignore_data_skip=True).model.seen[:ROWS] == order(SHUFFLED, 0)

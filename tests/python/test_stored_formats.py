@@ -7,13 +7,14 @@ import io
 import json
 import lzma
 import re
+import shutil
 import tarfile
 from pathlib import Path
 
 import arrowfeed as af
 import numpy as np
 import pytest
-from plan_support import STEPS, two_epochs
+from plan_support import STEPS, noted_columns, two_epochs
 
 STORED = Path(__file__).parent / "fixtures/stored"
 ARCHIVES = {path.name: json.loads(lzma.decompress(path.read_bytes())) for path in STORED.glob("plans-*.json.xz")}
@@ -111,6 +112,25 @@ def test_other_writers(written, place, ending):
     parse = {"csv": json.loads, "tar": lambda own: np.load(io.BytesIO(own))}.get(ending, list)
     pixels = list(map(parse, pixels))
     assert np.reshape(pixels, (-1, 2, 3)).tolist() == expected["pixels"]
+
+
+@pytest.mark.parametrize(("change", "message"), [({"version": 99}, "upgrade"), ({"files": 3}, "damaged")])
+def test_a_manifest_that_cannot_be_checked_is_refused(written, tmp_path, change, message):
+    manifest = shutil.copytree(written / "ray-parquet", tmp_path / "copy") / "_manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | change))
+    with pytest.raises(af.DataError, match=f"_manifest.json.*{message}"):
+        af.open(tmp_path / "copy")
+
+
+@pytest.mark.parametrize("file", sorted(STORED.glob("noted-*.parquet")), ids=lambda file: file.name)
+def test_notes_on_columns_mean_what_they_meant(file):
+    stored, fresh = af.open(file), noted_columns()
+    for field in stored.schema:
+        assert field.equals(fresh.schema.field(field.name), check_metadata=False)
+        assert field.metadata == fresh.schema.field(field.name).metadata
+    # These need the rate and the kind of features from the note.
+    more = {"a": af.audio.from_array("samples").resample(4000), "b": af.audio.from_array("mel").decibels()}
+    assert_close(*(rows.map(**more).select(*more).to_arrow().to_pylist() for rows in (stored, fresh)))
 
 
 def test_the_folder_from_a_cluster_has_a_manifest(written):

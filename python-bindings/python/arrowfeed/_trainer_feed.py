@@ -26,17 +26,16 @@ class Feed:
 
     def __init__(self, dataset: Dataset, columns: Collection[str] | None, options: dict[str, Any]) -> None:
         """`columns` are those to keep, or None for all. The options are a loader's."""
-        size = dataset._native.batch_size()
-        if size is None:
+        size, flags = dataset._native.batch_size(), dataset._native.batching_flags()
+        if size is None or flags is None:
             raise InvalidError("the Trainer needs batches: end the dataset with batch() or batch_by_tokens()")
         self.loader = dataset.loader("torch", **options)
         self._columns = None if columns is None else {*columns, *_FLATTENED}
-        verbs = {step.verb: step.options for step in dataset._recipe.steps}
+        by_tokens, self._drops_last = flags
         self.rows: int = self.loader.state_dict()["rows"]
         # After `batch_by_tokens`, a loader's position counts batches rather than rows.
-        self._end: int = len(dataset) if "batch_by_tokens" in verbs else self.rows
-        self._size: int = 1 if "batch_by_tokens" in verbs else size
-        self._drops_last = verbs.get("batch", {}).get("drop_last", False)
+        self._end: int = len(dataset) if by_tokens else self.rows
+        self._size: int = 1 if by_tokens else size
 
     def __len__(self) -> int:
         return len(self.loader)

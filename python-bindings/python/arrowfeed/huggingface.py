@@ -35,6 +35,7 @@ if not hasattr(transformers.Trainer, "get_resumed_dataloader"):
 __all__ = ["Trainer"]
 
 _STATE_FILE = "arrowfeed_state.json"
+_STATE_VERSION = 1
 _LOADER_OPTIONS = ("rank", "world_size", "seed", "threads", "prefetch", "pin_memory", "on_error", "transform")
 
 
@@ -177,7 +178,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             # It goes first, so that no checkpoint is complete or uploaded without it.
             folder = Path(self._get_output_dir(trial=trial), f"{PREFIX_CHECKPOINT_DIR}-{step}")
             folder.mkdir(parents=True, exist_ok=True)
-            (folder / _STATE_FILE).write_text(json.dumps({"global_step": step, "loader": state}), encoding="utf-8")
+            saved = {"version": _STATE_VERSION, "global_step": step, "loader": state}
+            (folder / _STATE_FILE).write_text(json.dumps(saved), encoding="utf-8")
         super()._save_checkpoint(model, trial)
 
     def _options(self) -> dict[str, Any]:
@@ -200,7 +202,10 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 def _read_state(checkpoint: Path) -> dict[str, Any]:
     path = checkpoint / _STATE_FILE
     try:
-        return dict(json.loads(path.read_text(encoding="utf-8")))
+        saved = dict(json.loads(path.read_text(encoding="utf-8")))
     except FileNotFoundError:
         remedy = "to resume from the start of an epoch without it, set ignore_data_skip=True"
         raise NotFoundError(f"{checkpoint} has no {_STATE_FILE}; {remedy}", file=str(path)) from None
+    if saved.get("version", 1) > _STATE_VERSION:
+        raise InvalidError(f"{path} is from a later arrowfeed; upgrade to resume from it", file=str(path))
+    return saved

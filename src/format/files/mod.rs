@@ -97,6 +97,12 @@ impl Files {
         Self::assemble(members, fingerprint.finish(), Vec::from_iter(entry), stored_bytes)
     }
 
+    /// For files of the cache whose rows came from no file.
+    pub(super) fn standing_for(mut self, stored_bytes: u64) -> Self {
+        self.stored_bytes = stored_bytes;
+        self
+    }
+
     /// The file at this path from the folder of another, if there is one.
     pub(super) fn beside(&self, file: usize, path: &str) -> Result<Option<Listed>> {
         match &self.members[file].reach {
