@@ -29,7 +29,8 @@ const LOCK: &str = "lock";
 /// Every file of every object, and the lock of each that has no other.
 pub(crate) fn survey_blocks(cache: &Cache) -> Vec<Stored> {
     let list = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
-    let files = list(&cache.root().join(FOLDER)).flat_map(|object| list(&object.path()));
+    let objects = list(&cache.root().join(FOLDER)).map(|object| object.path());
+    let files = objects.filter(|object| budget::is_ours(object)).flat_map(|object| list(&object));
     let stored = |file: fs::DirEntry| {
         let found = file.metadata().ok().filter(|_| file.file_name() != LOCK)?;
         Some(Stored { path: file.path(), bytes: found.len(), used: found.modified().ok() })

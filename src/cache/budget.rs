@@ -26,10 +26,17 @@ fn is_draft(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == DRAFT)
 }
 
+/// The user may have had other things in the folder that they named as the cache.
+pub(super) fn is_ours(folder: &Path) -> bool {
+    let stem = folder.file_stem().and_then(|stem| stem.to_str()).unwrap_or_default();
+    let key = stem.strip_prefix(TEMPORARY).unwrap_or(stem);
+    key.len() == 32 && key.bytes().all(|digit| digit.is_ascii_hexdigit()) && folder.is_dir()
+}
+
 /// Other processes change the cache meanwhile, so whatever cannot be listed counts as gone.
 pub(crate) fn survey(cache: &Cache) -> Vec<Stored> {
     let list = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
-    let stored = list(&cache.folder).map(|item| item.path()).filter(|path| path.is_dir()).map(|path| {
+    let stored = list(&cache.folder).map(|item| item.path()).filter(|path| is_ours(path)).map(|path| {
         let bytes = list(&path).filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum();
         let temporary = path.file_name().is_some_and(|name| name.as_bytes().starts_with(TEMPORARY.as_bytes()));
         // The finished parts of a build that was stopped are worth keeping.
@@ -62,6 +69,8 @@ fn while_unused(path: &Path, act: impl FnOnce() -> bool) -> bool {
     let Ok(Some(_builders)) = Exclusive::try_take(&lock_path) else { return false };
     let readers = Exclusive::try_take(&path.join(MARKER));
     let done = matches!(readers, Ok(Some(_))) && act();
+    // First, or a builder with a new lock file would take the entry for unfinished.
+    drop(readers);
     let _ = fs::remove_file(lock_path);
     done
 }

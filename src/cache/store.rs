@@ -36,7 +36,6 @@ impl Cache {
         let root =
             root.map_or_else(|| dirs::cache_dir().unwrap_or_else(std::env::temp_dir).join("arrowfeed"), PathBuf::from);
         let limit = size::from_env("ARROWFEED_CACHE_LIMIT")?;
-        // A folder of our own, so that eviction never meets the user's files.
         Ok(Self { folder: std::path::absolute(&root).in_file(&root)?.join("entries"), limit })
     }
 

@@ -33,7 +33,7 @@ fn add_plan(hasher: &mut Fingerprinter, plan: &LogicalPlan, key: Option<&str>) -
                 Verb::Filter(condition, skips) => add_expr(hasher.bytes("filter").debug(skips), condition, key)?,
                 Verb::Gather(indices) => _ = hasher.bytes("gather").bytes(indices[..].to_byte_slice()),
                 Verb::FlatMap(function) => match key.filter(|_| !function.fingerprint().is_lasting()) {
-                    Some(key) => _ = hasher.bytes("flat_map").bytes(key),
+                    Some(key) => _ = hasher.bytes("flat_map").part(function.clone().with_key(key).fingerprint()),
                     None => _ = hasher.bytes("flat_map").part(function.fingerprint()),
                 },
                 Verb::Query(query) => _ = hasher.part(query.identity),

@@ -81,6 +81,69 @@ def test_a_changed_function_misses(old, new, source, cache):
     assert len(entries(cache)) == 2
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return int(os.environ['SCALE_1'])",
+        "return int(os.getenv('SCALE_1', '0'))",
+        "return int(os.environ[f'SCALE_{one}'])",
+        "return int(os.environ.get('SCALE_' + str(one)))",
+        "import os; return int(os.environ['SCALE_1'])",
+        "from os import getenv; return int(getenv('SCALE_1'))",
+        "return int(Task.__doc__)",
+    ],
+)
+def test_a_changed_environment_or_docstring_misses(body, source, monkeypatch):
+    code = "import os\nclass Task: '{}'\ndef scale(one): {}\ndef function(row): return {{'value': scale(1)}}"
+    for scale in (2, 3):
+        monkeypatch.setenv("SCALE_1", str(scale))
+        assert cached_values(source, code.format(scale, body)) == ([scale] * 100,) * 2
+
+
+@pytest.mark.parametrize("variable", ["k", "scale"])
+def test_an_assignment_to_a_namesake_does_not_excuse_a_changed_variable(variable, source):
+    scope = {"__name__": "__main__", "config": types.ModuleType("config"), "k": 1}
+    scope["config"].scale = 2
+    code = """
+class Scaler:
+    def __init__(self, scale):
+        self.scale = scale
+
+def helper():
+    k = 5
+    return (lambda: k)()
+
+def function(row):
+    return {"value": Scaler(config.scale).scale * k * helper()}
+"""
+    exec(code, scope)
+    cached = af.open(source).map(scope["function"]).cache()
+    (scope if variable == "k" else vars(scope["config"]))[variable] = 3
+    with pytest.raises(af.Error, match="has changed since"):
+        cached.to_arrow()
+
+
+def test_a_key_does_not_stand_in_for_the_inputs_of_flat_map(tmp_path):
+    rows, lock = af.open(write(tmp_path / "a.arrow", {"a": [1], "b": [2]})), threading.Lock()
+
+    def only(row):
+        with lock:
+            return [{"id": value} for value in row.values()]
+
+    flat = [rows.flat_map(only, inputs=[name], schema={"id": "int64"}).cache(key="same") for name in "ab"]
+    assert list(map(ids, flat)) == [[1], [2]]
+
+
+def test_eviction_spares_what_the_user_keeps_in_the_same_folder(source, cache, monkeypatch):
+    monkeypatch.setenv("ARROWFEED_CACHE_LIMIT", "100kB")
+    own = [cache / folder / "2024" / "notes.txt" for folder in ("entries", "blocks")]
+    for file in own:
+        file.parent.mkdir(parents=True)
+        file.write_bytes(bytes(200_000))
+    assert len(af.open(source).map(id="-id").cache().to_arrow()) == 100
+    assert all(file.exists() for file in own)
+
+
 def test_a_changed_expression_or_option_misses(source):
     rows = af.open(source)
     assert [ids(rows.map(id=f"id + {step}").cache())[0] for step in (1, 2)] == [1, 2]

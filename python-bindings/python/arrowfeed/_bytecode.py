@@ -2,10 +2,12 @@
 
 import dis
 from collections.abc import Iterator
+from itertools import pairwise
 from types import CodeType
 from typing import Literal, NamedTuple
 
 _PADDING = {"EXTENDED_ARG", "NOP", "PUSH_NULL"}
+_CONSTANT_LOADS = {"LOAD_CONST", "LOAD_SMALL_INT", "KW_NAMES"}
 _GLOBAL_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 
 
@@ -16,7 +18,7 @@ class Reference(NamedTuple):
         scope: Where `name` is looked up.
         name: The variable, or the imported module, which is empty for a relative import.
         attributes: The attributes that are read from it at once.
-        argument: The string constant that comes next, if one does.
+        argument: The string constant that it is called or indexed with, if there is one.
     """
 
     scope: Literal["global", "closure", "import"]
@@ -25,9 +27,28 @@ class Reference(NamedTuple):
     argument: str | None = None
 
 
+def _steps(code: CodeType) -> list[dis.Instruction]:
+    return [step for step in dis.get_instructions(code) if step.opname not in _PADDING]
+
+
+def _text_argument(steps: list[dis.Instruction]) -> str | None:
+    """The constant that `steps` start with, unless it may be only the start of an argument, as in `f"KEY_{n}"`."""
+    after = next(step for step in steps if step.opname not in _CONSTANT_LOADS)
+    is_whole = "CALL" in after.opname or after.opname == "BINARY_SUBSCR" or after.argrepr == "[]"
+    first = steps[0].argval if steps[0].opname == "LOAD_CONST" else None
+    return first if is_whole and isinstance(first, str) else None
+
+
+def with_nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from with_nested(constant)
+
+
 def references(code: CodeType) -> Iterator[Reference]:
     """The references of this code and of all code nested in it, in the order written."""
-    steps = [step for step in dis.get_instructions(code) if step.opname not in _PADDING]
+    steps = _steps(code)
     for at, step in enumerate(steps):
         if step.opname == "IMPORT_NAME":
             is_relative = steps[at - 2].argval != 0
@@ -36,12 +57,11 @@ def references(code: CodeType) -> Iterator[Reference]:
             end = at + 1
             while steps[end].opname in ("LOAD_ATTR", "LOAD_METHOD"):
                 end += 1
-            is_text = steps[end].opname == "LOAD_CONST" and isinstance(steps[end].argval, str)
             yield Reference(
                 "global" if step.opname in _GLOBAL_LOADS else "closure",
                 step.argval,
                 tuple(load.argval for load in steps[at + 1 : end]),
-                steps[end].argval if is_text else None,
+                _text_argument(steps[end:]),
             )
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -60,13 +80,17 @@ def behaviour(code: CodeType) -> tuple[object, ...]:
     )
 
 
-def assigned(code: CodeType) -> Iterator[str]:
-    """The outer variables that the code, or code inside it, assigns; and the attributes, each after a dot."""
-    for instruction in dis.get_instructions(code):
-        if instruction.opname in ("STORE_GLOBAL", "DELETE_GLOBAL", "STORE_DEREF", "DELETE_DEREF"):
-            yield instruction.argval
-        elif instruction.opname in ("STORE_ATTR", "DELETE_ATTR"):
-            yield f".{instruction.argval}"
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from assigned(constant)
+def assigned(code: CodeType) -> Iterator[tuple[str, str]]:
+    """The outer variables that the code, or code inside it, assigns, each after its scope.
+
+    Also the attributes of anything but a local variable, in the scope "attribute".
+    """
+    for part in with_nested(code):
+        for before, step in pairwise(_steps(part)):
+            kind = step.opname.removeprefix("STORE_").removeprefix("DELETE_")
+            if kind == "GLOBAL":
+                yield "global", step.argval
+            elif kind == "DEREF" and step.argval in code.co_freevars:
+                yield "closure", step.argval
+            elif kind == "ATTR" and "LOAD_FAST" not in before.opname:
+                yield "attribute", step.argval

@@ -89,13 +89,13 @@ def _are_alike(old: object, new: object) -> bool:
 def _variables(functions: list[types.FunctionType]) -> Iterator[tuple[str, Callable[[], object]]]:
     """The variables that the user's functions read and do not assign themselves, each with a way to read it."""
     own = [each for each in functions if not _installed(sys.modules.get(each.__globals__.get("__name__", "")))]
-    assigned = {name for function in own for name in _bytecode.assigned(function.__code__)}
+    assigned = {variable for function in own for variable in _bytecode.assigned(function.__code__)}
     for function in own:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         for reference in _bytecode.references(function.__code__):
             name = reference.name
             read: Callable[[], object]
-            if reference.scope == "import" or name in assigned:
+            if reference.scope == "import" or (reference.scope, name) in assigned:
                 continue
             if reference.scope == "global":
                 read = functools.partial(function.__globals__.get, name)
@@ -108,7 +108,7 @@ def _variables(functions: list[types.FunctionType]) -> Iterator[tuple[str, Calla
                 module = read()
                 if not isinstance(module, types.ModuleType) or _installed(module):
                     break
-                if attribute in assigned or f".{attribute}" in assigned:
+                if assigned & {("global", attribute), ("attribute", attribute)}:
                     break
                 name, read = f"{name}.{attribute}", functools.partial(vars(module).get, attribute)
                 yield name, read
@@ -216,6 +216,10 @@ def _function_parts(function: types.FunctionType) -> Iterator[object]:
     used = set()
     for reference in _bytecode.references(code):
         if reference.scope == "import":
+            # What is read from a local module does not show as a reference.
+            names = {name for part in _bytecode.with_nested(code) for name in part.co_names}
+            if reference.name.partition(".")[0] in ("os", "sys") and names & {"argv", "environ", "getenv"}:
+                raise _Unsure
             yield _imported(reference.name)
         elif reference.scope == "global":
             yield _resolved(
@@ -232,6 +236,8 @@ def _resolved(reference: _bytecode.Reference, scope: dict[str, Any]) -> object:
     # A global that is not defined yet raises here, rightly: it could turn out to be anything.
     value = scope[reference.name]
     for attribute in reference.attributes:
+        if isinstance(value, type) and attribute in ("__annotations__", "__doc__"):
+            return value, getattr(value, attribute)
         if not isinstance(value, types.ModuleType):
             break
         value = getattr(value, attribute)
