@@ -8,7 +8,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DataFusionError, SchemaError};
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{AggregateUDF, Expr, Operator, ScalarUDF};
+use datafusion::logical_expr::{AggregateUDF, Expr, Operator, ScalarUDF, Volatility};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::BinaryExpr;
@@ -96,6 +96,10 @@ pub(crate) fn bind(expr: Expr, schema: &SchemaRef) -> Result<(Expr, FieldRef)> {
             _ if node.is_volatile_node() => {
                 format!("{} would differ on every read; store such values in a column first", node.human_display())
             }
+            // Ranks and workers each plan for themselves, and would disagree about the rows.
+            Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Stable => {
+                format!("{} would differ in every process; write the date or time itself", node.human_display())
+            }
             _ => return Ok(TreeNodeRecursion::Continue),
         };
         Err(Error::invalid(problem).into())
@@ -103,8 +107,7 @@ pub(crate) fn bind(expr: Expr, schema: &SchemaRef) -> Result<(Expr, FieldRef)> {
     let df_schema = Arc::new(DFSchema::try_from(Arc::clone(schema))?);
     let context = SimplifyContext::builder()
         .with_schema(Arc::clone(&df_schema))
-        .with_config_options(Arc::clone(session().config_options()))
-        .with_query_execution_start_time(Some(chrono::Utc::now()));
+        .with_config_options(Arc::clone(session().config_options()));
     let simplifier = ExprSimplifier::new(context.build());
     let written = traps::defuse(expr, &df_schema)?;
     let coerced = simplifier.coerce(written.clone(), &df_schema)?;

@@ -4,16 +4,17 @@ use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::functions::math::expr_fn::nanvl;
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, binary_expr, cast, lit};
+use datafusion::logical_expr::expr::InList;
+use datafusion::logical_expr::{Between, BinaryExpr, Expr, ExprSchemable, Operator, binary_expr, lit};
 
 use crate::base::error::{Error, Result};
 use crate::ops::length;
 
 /// Rewrites such parts of `expr` to what was meant, or refuses them. It comes before coercion.
-pub(super) fn defuse(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+pub(crate) fn defuse(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     // A part whose type cannot be found is left for coercion to report.
     let type_of = |expr: &Expr| expr.get_type(schema).unwrap_or(DataType::Null);
-    let rewritten = expr.transform_up(|node| {
+    let rewritten = with_narrow_literals(expr, schema)?.data.transform_up(|node| {
         Ok(Transformed::yes(match node {
             // DataFusion would count the characters of the printed value.
             Expr::ScalarFunction(mut call)
@@ -41,6 +42,27 @@ pub(super) fn defuse(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     Ok(rewritten.data)
 }
 
+/// 0.1 as a float32 is not 0.1 as a float64, so a literal takes the precision of what it is compared with, as in NumPy.
+pub(crate) fn with_narrow_literals(expr: Expr, schema: &DFSchema) -> datafusion::error::Result<Transformed<Expr>> {
+    expr.transform_up(|mut node| {
+        let mut compared: Vec<&mut Expr> = match &mut node {
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_comparison(*op) => vec![left, right],
+            Expr::Between(Between { expr, low, high, .. }) => vec![expr, low, high],
+            Expr::InList(InList { expr, list, .. }) => list.iter_mut().chain([&mut **expr]).collect(),
+            _ => Vec::new(),
+        };
+        let mut is_narrowed = false;
+        if compared.iter().any(|operand| operand.get_type(schema).is_ok_and(|own| own == DataType::Float32)) {
+            for operand in &mut compared {
+                if let Expr::Literal(ScalarValue::Float64(Some(value)), _) = **operand {
+                    (**operand, is_narrowed) = (lit(value as f32), true);
+                }
+            }
+        }
+        Ok(Transformed::new_transformed(node, is_narrowed))
+    })
+}
+
 fn is_comparison(operator: Operator) -> bool {
     use Operator::*;
     matches!(operator, Eq | NotEq | Lt | LtEq | Gt | GtEq)
@@ -50,13 +72,7 @@ fn comparable(operand: Expr, own: &DataType, other: &DataType) -> Result<Expr> {
     if own.is_numeric() && matches!(other, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..)) {
         return Err(Error::invalid("a date is compared with a number; put the date in quotes, as in '2024-01-02'"));
     }
-    // 0.1 as a float32 is not 0.1 as a float64, so the literal takes the column's precision, as in NumPy.
-    let is_narrowed = matches!((&operand, other), (Expr::Literal(ScalarValue::Float64(_), _), DataType::Float32));
-    Ok(match operand {
-        _ if is_narrowed => cast(operand, DataType::Float32),
-        Expr::Literal(..) => operand,
-        _ => with_positive_nan(operand, own),
-    })
+    Ok(if matches!(operand, Expr::Literal(..)) { operand } else { with_positive_nan(operand, own) })
 }
 
 /// Arrow orders floats by their bits, which puts -0.0 below 0.0, and the NaN of `0.0 / 0.0` below every number.

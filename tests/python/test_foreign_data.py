@@ -101,3 +101,24 @@ def test_categorical_shards_outgrow_their_keys(joined, tmp_path):
     rows.write_parquet(tmp_path / "all.parquet")
     for name in ("all.arrow", "all.parquet"):
         assert read(tmp_path / name)["c"].to_pylist() == names
+
+
+def test_the_signed_statistics_of_old_writers_rule_out_no_text(tmp_path):
+    path, words = tmp_path / "old.parquet", ["apple", "zebra", "émile"]
+    pq.write_table(pa.table({"w": words}), path)
+    apple, zebra, emile = (bytes([len(word.encode())]) + word.encode() for word in words)
+    # In Thrift's compact form: the null count with fields 5 to 8, and fields 1 and 2 with the null count and 7 and 8.
+    new, old = b"\x36\0\x28%b\x18%b\x11\x11" % (emile, apple), b"\x18%b\x18%b\x16\0\x41\x11" % (zebra, emile)
+    assert new in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(new, old))
+    assert af.open(path).filter("w = 'apple'")["w"].to_pylist() == ["apple"]
+    assert len(af.sql("select w from t where w = 'émile'", t=af.open(path))) == 1
+
+
+def test_masked_values_from_a_function_are_null():
+    def hide(row):
+        values = np.ma.masked_equal([row["id"], -1], -1)
+        return {"some": values, "none": values[1:].mean()}
+
+    rows = af.from_dict({"id": [4]}).map(hide, schema={"some": pa.list_(pa.int64()), "none": "float64"})
+    assert rows.to_arrow().to_pylist() == [{"id": 4, "some": [4, None], "none": None}]

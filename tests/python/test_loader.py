@@ -54,6 +54,23 @@ def test_adjacent_rows_reach_arrow_without_a_copy():
     assert all(np.shares_memory(batch["id"].to_numpy(), table["id"].chunk(0).to_numpy()) for batch in batches)
 
 
+@pytest.mark.parametrize("framework", ["numpy", "torch"])
+def test_columns_that_a_function_made_of_one_share_no_memory(framework):
+    """The batches are large enough for pooled memory, which is handed over without a copy."""
+    rows = af.from_dict({"ids": np.arange(16 * 2048).reshape(16, 2048)}).shuffle(0)
+    twice = rows.map(lambda batch: {"input_ids": batch["ids"], "labels": batch["ids"]}, batched=True)
+    for batch in twice.drop("ids").batch(8).loader(framework):
+        batch["labels"][:] = -100
+        assert batch["input_ids"].min() >= 0
+
+
+@pytest.mark.parametrize("clock", ["now()", "current_date", "current_time", "today()"])
+def test_the_clock_is_refused_as_each_rank_would_read_its_own(clock):
+    for verb in (lambda text: numbers(3).filter(f"{text} is not null"), lambda text: numbers(3).map(at=text)):
+        with pytest.raises(af.InvalidError, match="write the date or time itself"):
+            verb(clock)
+
+
 def test_epochs():
     dataset = numbers(50).shuffle(0).batch(8)
     loader = dataset.loader()

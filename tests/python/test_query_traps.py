@@ -68,3 +68,17 @@ def test_labels_with_other_names_do_not_meet():
 def test_a_shared_key_in_where_names_the_remedy():
     with pytest.raises(af.ColumnError, match="put its table before it"):
         query("select * from t join u using (i) where i > 1")
+
+
+@pytest.mark.parametrize(
+    "condition", ["f = 0.1", "f > 0.1", "f in (0.1, 0.3)", "f not in (0.1)", "f between 0.1 and 0.3"]
+)
+def test_a_literal_is_compared_in_the_precision_of_a_float32_everywhere(condition):
+    table = pa.table({"f": pa.array([0.1, 0.2, 0.3], pa.float32())})
+    [(count,)] = duckdb.from_arrow(table).filter(condition).count("*").fetchall()
+    rows = af.from_arrow(table)
+    assert len(rows.filter(condition)) == count > 0
+    assert rows.group_by().agg(n=f"sum(cast({condition} as int))")[0] == {"n": count}
+    assert len(af.sql(f"select f from t where {condition}", t=rows)) == count
+    grouped = af.sql(f"select {condition} as kept, count(*) filter (where {condition}) n from t group by 1", t=rows)
+    assert sum(row["n"] for row in grouped if row["kept"]) == count

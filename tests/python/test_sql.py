@@ -71,6 +71,7 @@ QUERIES = [
     ("select dense_rank() over (partition by lang order by day desc) r from docs", "id"),
     ("select id from docs qualify row_number() over (partition by text order by score desc, id) <= 2", "id"),
     ("select id from docs d where score = (select max(score) from docs e where e.lang = d.lang)", "id"),
+    ("select first_value(tokens) over (order by tokens groups 1 preceding) f from docs", "id"),
     ("select id, k from docs join langs on tokens < k", "id, k"),
     ("select id, k from docs d right join langs l on d.lang = l.lang and id < 20", "id nulls last, k"),
 ]
@@ -101,6 +102,18 @@ OPEN_ENDED = [
     (
         "select id from docs where id in (select id from docs where id > 1500 limit 3)",
         "select id from docs where id between 1501 and 1503 order by id",
+    ),
+    (
+        "select id from docs where id in (select distinct on (tokens) id from docs)",
+        "select min(id) id from docs group by tokens order by 1",
+    ),
+    (
+        "select id from docs where id in (select first_value(id) from docs group by tokens)",
+        "select min(id) id from docs group by tokens order by 1",
+    ),
+    (
+        "select first_value(id) over (order by tokens) f from docs",
+        "select first_value(id) over (order by tokens, id) f from docs order by id",
     ),
     (
         "select lang, count(*) n from docs group by rollup (lang)",
@@ -241,6 +254,7 @@ def test_a_sort_larger_than_the_memory_limit_spills(monkeypatch):
     [
         ("select nope from docs", "nope"),
         ("select * from nowhere", "nowhere"),
+        ("select unnest(unnest([[3, 1], [2]]))", "put the inner one in a subquery"),
         ("selec 1", "not valid SQL"),
         ("select a.id, b.id from docs a, docs b", "duplicate"),
         ("copy docs to 'out.csv'", "only queries"),

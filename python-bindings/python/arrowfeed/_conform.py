@@ -89,6 +89,8 @@ def plain(value: Any) -> Any:
     """Unwraps pyarrow scalars and the tensors of other frameworks."""
     if isinstance(value, pa.Scalar):
         return value.as_py()
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        return value.tolist()
     if hasattr(value, "__array__") and not isinstance(value, np.generic):
         array = np.asarray(value)
         return array[()] if array.ndim == 0 else array

@@ -19,6 +19,8 @@ use arrow::datatypes::{Field, Schema};
 use datafusion::common::TableReference;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::FunctionRegistry;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Volatility};
 use datafusion::prelude::{SQLOptions, SessionContext};
 pub(super) use run::run;
@@ -28,7 +30,7 @@ use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::format::schema::{check_label_names, check_names};
 use crate::ops::kernel_of;
-use crate::plan::{Query, Verb, expr, operators, step};
+use crate::plan::{Query, Verb, expr, operators, step, traps};
 
 /// The plan of a query over named datasets. Nothing is read.
 pub(crate) fn from_sql(
@@ -63,7 +65,20 @@ pub(crate) fn from_sql(
         ));
     }
     let identity = if is_repeatable(&plan)? { identity.bytes(sql).finish() } else { Fingerprint::unique() };
-    as_step(syntax::with_merged_keys(plan, sql)?, sql, identity, tables.into_iter().map(|(_, plan)| plan).collect())
+    let plan = with_narrow_literals(syntax::with_merged_keys(plan, sql)?)?;
+    as_step(plan, sql, identity, tables.into_iter().map(|(_, plan)| plan).collect())
+}
+
+fn with_narrow_literals(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let narrowed = plan.transform_up_with_subqueries(|node| {
+        // The plan above refers to an expression by its text.
+        let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
+        node.map_expressions(|expr| {
+            let name = names.save(&expr);
+            Ok(traps::with_narrow_literals(expr, &schema)?.update_data(|expr| name.restore(expr)))
+        })
+    })?;
+    Ok(narrowed.data)
 }
 
 /// The plan of the result of a DataFusion plan, whose tables and functions cannot be fingerprinted.

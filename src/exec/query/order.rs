@@ -5,13 +5,15 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::plan_err;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::functions::core::expr_fn::greatest;
 use datafusion::functions_aggregate::expr_fn::min;
 use datafusion::functions_nested::expr_fn::{array_length, range};
 use datafusion::functions_window::expr_fn::row_number;
+use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
 use datafusion::logical_expr::{
     Aggregate, Distinct, DistinctOn, Expr, ExprFunctionExt, JoinType, LogicalPlan, LogicalPlanBuilder as Builder,
     SortExpr, Union, Unnest, WindowFrameUnits, cast, lit,
@@ -22,7 +24,7 @@ use super::order_key::order_key;
 use super::table::DatasetTable;
 
 const ORDER_SENSITIVE_AGGREGATES: [&str; 5] = ["array_agg", "string_agg", "first_value", "last_value", "nth_value"];
-const ORDER_SENSITIVE_WINDOWS: [&str; 5] = ["row_number", "lag", "lead", "ntile", "first_value"];
+const FRAMELESS_WINDOWS: [&str; 4] = ["row_number", "lag", "lead", "ntile"];
 
 pub(super) fn in_defined_order(plan: &LogicalPlan) -> Result<LogicalPlan> {
     Rewriter::default().ordered(plan)?.sorted()?.project(columns(plan))?.build()
@@ -78,13 +80,11 @@ impl Rewriter {
     }
 
     fn ordered(&mut self, plan: &LogicalPlan) -> Result<Ordered> {
-        // A `LIMIT` in a subquery must pick the same rows each time, too.
         let plan = &plan
             .clone()
             .map_subqueries(|subquery| match subquery {
                 LogicalPlan::Subquery(mut inner)
-                    if inner.outer_ref_columns.is_empty()
-                        && inner.subquery.exists(|node| Ok(matches!(node, LogicalPlan::Limit(_))))? =>
+                    if inner.outer_ref_columns.is_empty() && depends_on_order(&inner.subquery)? =>
                 {
                     inner.subquery = Arc::new(in_defined_order(&inner.subquery)?);
                     Ok(Transformed::yes(LogicalPlan::Subquery(inner)))
@@ -152,9 +152,10 @@ impl Rewriter {
                 Ok(Ordered { plan: over(vec![left.plan, right.plan])?, keys })
             }
             LogicalPlan::Union(union) => self.union(union),
-            LogicalPlan::Unnest(unnest) if unnest.list_type_columns.iter().all(|(_, list)| list.depth == 1) => {
-                self.unnest(unnest)
+            LogicalPlan::Unnest(unnest) if unnest.list_type_columns.iter().any(|(_, list)| list.depth > 1) => {
+                plan_err!("unnest within unnest would lose the order of the items; put the inner one in a subquery")
             }
+            LogicalPlan::Unnest(unnest) => self.unnest(unnest),
             _ => self.by_values(plan),
         }
     }
@@ -226,6 +227,35 @@ impl Rewriter {
     }
 }
 
+/// Whether the order of the rows within `plan` could change which rows or values it gives.
+fn depends_on_order(plan: &LogicalPlan) -> Result<bool> {
+    let is_sensitive = |part: &Expr| {
+        Ok(matches!(part, Expr::AggregateFunction(call) if ORDER_SENSITIVE_AGGREGATES.contains(&call.func.name())))
+    };
+    let found = plan.apply_with_subqueries(|node| {
+        let depends = match node {
+            LogicalPlan::Limit(_) | LogicalPlan::Window(_) | LogicalPlan::Distinct(Distinct::On(_)) => true,
+            LogicalPlan::Aggregate(own) => own.aggr_expr.iter().any(|expr| expr.exists(is_sensitive).unwrap_or(true)),
+            _ => false,
+        };
+        Ok(if depends { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    })?;
+    Ok(found == TreeNodeRecursion::Stop)
+}
+
+/// Whether more keys only settle ties. Where tied rows share a frame or a rank, they would change the result.
+fn takes_more_keys(call: &WindowFunction) -> bool {
+    let (name, frame) = (call.fun.name(), &call.params.window_frame);
+    if frame.units == WindowFrameUnits::Rows {
+        return !name.contains("rank") && name != "cume_dist";
+    }
+    let is_first_of_all = name == "first_value"
+        && frame.units == WindowFrameUnits::Range
+        && frame.start_bound.is_unbounded()
+        && call.params.null_treatment != Some(NullTreatment::IgnoreNulls);
+    frame.can_accept_multi_orderby() && (is_first_of_all || FRAMELESS_WINDOWS.contains(&name))
+}
+
 /// An aggregate or window call that sees its rows in the order of `keys` where its own order leaves a choice.
 fn with_ties_broken(expr: &Expr, keys: &[SortExpr]) -> Result<Expr> {
     let rewritten = expr.clone().transform_down(|mut node| {
@@ -240,17 +270,7 @@ fn with_ties_broken(expr: &Expr, keys: &[SortExpr]) -> Result<Expr> {
                 }
                 &mut call.params.order_by
             }
-            Expr::WindowFunction(call) => {
-                let frame = &call.params.window_frame;
-                let is_ranking = call.fun.name().contains("rank") || call.fun.name() == "cume_dist";
-                let counts_rows = frame.units == WindowFrameUnits::Rows && !is_ranking;
-                if !(counts_rows
-                    || (frame.can_accept_multi_orderby() && ORDER_SENSITIVE_WINDOWS.contains(&call.fun.name())))
-                {
-                    return Ok(Transformed::no(node));
-                }
-                &mut call.params.order_by
-            }
+            Expr::WindowFunction(call) if takes_more_keys(call) => &mut call.params.order_by,
             _ => return Ok(Transformed::no(node)),
         };
         order_by.extend_from_slice(keys);

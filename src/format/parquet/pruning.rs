@@ -36,15 +36,24 @@ impl Statistics<'_> {
         let converter = converter.ok().filter(|_| usable && !own.is_nested())?;
         Some(converter.with_missing_null_counts_as_zero(false).with_column_orders(orders))
     }
+
+    /// Old writers compared everything as signed, so that "é" came before "a". Their bounds hold only for such types.
+    fn of_bounds<'a>(&'a self, column: &'a Column) -> Option<StatisticsConverter<'a>> {
+        let converter = self.of(column)?;
+        let (index, own) = (converter.parquet_column_index()?, converter.arrow_field().data_type());
+        let mut statistics = self.groups().iter().filter_map(|group| group.columns().get(index)?.statistics());
+        let is_old = statistics.any(|own| own.is_min_max_deprecated() && own.min_bytes_opt().is_some());
+        (!is_old || own.is_signed_integer() || own.is_temporal()).then_some(converter)
+    }
 }
 
 impl PruningStatistics for Statistics<'_> {
     fn min_values(&self, column: &Column) -> Option<ArrayRef> {
-        self.of(column)?.row_group_mins(self.groups()).ok()
+        self.of_bounds(column)?.row_group_mins(self.groups()).ok()
     }
 
     fn max_values(&self, column: &Column) -> Option<ArrayRef> {
-        self.of(column)?.row_group_maxes(self.groups()).ok()
+        self.of_bounds(column)?.row_group_maxes(self.groups()).ok()
     }
 
     fn num_containers(&self) -> usize {
