@@ -194,13 +194,13 @@ pub(super) struct Output {
 #[derive(Args)]
 pub(super) struct Writing {
     /// parquet, arrow, json, csv, tfrecord or webdataset [default: by the output's name]
-    #[arg(long, value_name = "FORMAT", help_heading = "Writing")]
+    #[arg(long, value_name = "FORMAT", requires = "output", help_heading = "Writing")]
     pub(super) to: Option<Format>,
     /// snappy, zstd, lz4, gzip, brotli or none
-    #[arg(long, help_heading = "Writing")]
+    #[arg(long, requires = "output", help_heading = "Writing")]
     pub(super) compression: Option<Compression>,
     /// Write a folder of files of at most about this size, such as 500MB
-    #[arg(long, value_name = "SIZE", value_parser = parse_bytes, help_heading = "Writing")]
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes, requires = "output", help_heading = "Writing")]
     pub(super) max_file_size: Option<u64>,
 }
 

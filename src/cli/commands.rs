@@ -77,8 +77,8 @@ pub(super) fn sql(screen: &mut Screen, query: &Query) -> Result<()> {
     let mut sources = BTreeMap::<&str, Vec<&str>>::new();
     for table in &query.tables {
         // A folder such as `lang=en` is a path.
-        let is_name =
-            |name: &str| name.chars().all(|mark| mark.is_alphanumeric() || mark == '_') && !Path::new(table).exists();
+        let is_path = Path::new(table).iter().next().is_some_and(|first| Path::new(first).exists());
+        let is_name = |name: &str| name.chars().all(|mark| mark.is_alphanumeric() || mark == '_') && !is_path;
         let (name, source) = table.split_once('=').filter(|(name, _)| is_name(name)).unwrap_or(("data", table));
         sources.entry(name).or_default().push(source);
     }

@@ -93,7 +93,10 @@ const FORMATS: [Format; 17] = [
     Format::MindRecord,
     Format::Mds,
 ];
+pub(super) const COMPRESSED: [&str; 4] = [".gz", ".gzip", ".zst", ".zstd"];
 const BINARY: u8 = 5;
+/// In a folder, these are not data although their format may be that of the data.
+const NOTES: [&str; 4] = ["README.txt", "LICENSE.txt", "dataset_info.json", "dataset_infos.json"];
 
 impl Format {
     fn known(self) -> Known {
@@ -170,7 +173,7 @@ impl Format {
     /// The format that a file's extension stands for, looking past that of a compression.
     pub(crate) fn by_name(path: &Path) -> Option<Self> {
         let name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
-        let inner = [".gz", ".gzip", ".zst", ".zstd"].iter().find_map(|suffix| name.strip_suffix(suffix));
+        let inner = COMPRESSED.iter().find_map(|suffix| name.strip_suffix(suffix));
         let (_, extension) = inner.unwrap_or(&name).rsplit_once('.')?;
         FORMATS
             .into_iter()
@@ -234,10 +237,16 @@ fn files_of(source: &Path, stated: Option<Format>, storage: &Storage) -> Result<
             (file.path, file.object) = (index.path, index.object);
         }
     }
+    let mut paths = HashSet::new();
+    listed.retain(|file| !has_extension(&file.path, "idx") || paths.insert(file.path.clone()));
     listed.dedup_by(|a, b| a.path == b.path);
-    let paths: HashSet<_> = listed.iter().map(|file| file.path.clone()).collect();
+    paths.extend(listed.iter().map(|file| file.path.clone()));
     listed.retain(|file| paths.len() == 1 || !records::is_sidecar(&file.path, |other| paths.contains(other)));
     Ok(listed)
+}
+
+fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|own| own == extension)
 }
 
 /// A file's name without its numbers.
@@ -253,7 +262,8 @@ fn pattern_of(file: &Listed) -> Vec<u8> {
 }
 
 /// The files of one source that are data, each with its format.
-fn choose(source: &Path, listed: Vec<Listed>, stated: Option<Format>) -> Result<Vec<(Listed, Format)>> {
+fn choose(source: &Path, mut listed: Vec<Listed>, stated: Option<Format>) -> Result<Vec<(Listed, Format)>> {
+    listed.retain(|file| !file.in_folder || !NOTES.iter().any(|note| file.path.ends_with(note)));
     let mut seen: Vec<Option<Format>> = Vec::new();
     for (nth, file) in listed.iter().enumerate() {
         // Content outranks the name, but there may be very many files, so those named like an earlier one follow it.
@@ -282,6 +292,11 @@ fn choose(source: &Path, listed: Vec<Listed>, stated: Option<Format>) -> Result<
         _ => seen.map_or(0, |format| format.known().rank),
     };
     let (top, has_stated) = (seen.iter().map(rank).max().unwrap_or(0), seen.contains(&stated));
+    let is_megatron = stated.is_none_or(|own| own == Format::Megatron) && seen.contains(&Some(Format::Megatron));
+    if let Some(file) = listed.iter().find(|file| is_megatron && file.in_folder && has_extension(&file.path, "bin")) {
+        let message = "this has no Megatron index beside it; make that again, or open the others by a glob of *.idx";
+        return Err(Error::data(message).in_file(&file.path));
+    }
     let (mut chosen, mut skipped) = (Vec::new(), Vec::new());
     for (file, seen) in listed.into_iter().zip(seen) {
         let wanted = match stated {
@@ -332,7 +347,14 @@ pub(crate) fn open(sources: &[PathBuf], options: &OpenOptions) -> Result<Arc<dyn
             options.check(format)?;
             open(listings.into_iter().flatten().collect(), options)
         }
-        _ => tables(sources.iter().zip(listings), options),
+        _ => {
+            // Both files of a Megatron corpus may be named, and its index stands for both.
+            let indices: HashSet<_> = sources.iter().filter(|source| has_extension(source, "idx")).collect();
+            let is_twin = |(source, listed): &(&PathBuf, Vec<Listed>)| {
+                has_extension(source, "bin") && listed.iter().all(|file| indices.contains(&file.path))
+            };
+            tables(sources.iter().zip(listings).filter(|pair| !is_twin(pair)), options)
+        }
     }
 }
 

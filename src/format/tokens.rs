@@ -132,7 +132,12 @@ pub(super) fn open_raw(files: Files, options: &OpenOptions) -> Result<Arc<dyn So
         let stated =
             header.filter(|[magic, _]| matches!(magic, 20_240_520 | 20_240_801)).map(|[_, count]| count as usize);
         let start = if stated.is_some() { 1024 } else { 0 };
+        let name = files.path(file).to_string_lossy().to_ascii_lowercase();
         let problem = match files.size(file) as usize - start {
+            // By the name, as any first bytes could be tokens.
+            _ if super::open::COMPRESSED.iter().any(|suffix| name.ends_with(suffix)) => {
+                "raw tokens are read in place, so they cannot be compressed; unpack this first"
+            }
             _ if bytes.starts_with(b"\x93NUMPY") => {
                 "this is a .npy file, which has a header; open it with format=\"numpy\""
             }

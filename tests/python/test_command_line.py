@@ -69,7 +69,8 @@ def test_help_of_a_command(command):
 
 
 @pytest.mark.parametrize(
-    "line", ["dance", "head", "head docs.jsonl --colour", "head docs.jsonl -n many", "convert docs.jsonl"]
+    "line",
+    ["dance", "head", "head docs.jsonl --colour", "head docs.jsonl -n many", "convert docs.jsonl", "sql 1 --to csv"],
 )
 def test_wrong_usage_exits_with_2(line):
     assert "--help" in failure(*line.split(), code=2)
@@ -184,6 +185,8 @@ def test_sql_over_named_tables(tmp_path):
 def test_a_path_with_a_key_is_not_a_table_name(tmp_path):
     save(tmp_path / "tree/year=2024/a.csv", "a\nx\n")
     assert rows_of("sql", "select * from data", "tree/year=2024") == [{"a": "x"}]
+    save(tmp_path / "lang=en/a.csv", "a\nx\n")
+    assert rows_of("sql", "select a from data", "lang=en/*.csv") == [{"a": "x"}]
 
 
 def test_only_the_table_view_of_a_query_is_cut_short():

@@ -316,3 +316,12 @@ def test_the_format_of_a_picture_comes_from_its_content_not_its_name(tmp_path):
     for name, format in {"a.jpg": "PNG", "b.png": "BMP", "c.gif": "TIFF"}.items():
         save(tmp_path / name, encoded(pixels, format))
     assert_equal_rows(computed(af.open(tmp_path), af.image.decode("image")), [pixels] * 3)
+
+
+def test_a_blank_label_is_no_class_and_a_second_table_repeats_no_file(tmp_path):
+    pictures(tmp_path, "a.png", "b.png")
+    table = save(tmp_path / "metadata.csv", b"file_name,label\na.png,\nb.png,owl\n")
+    assert (column(af.open(tmp_path), "label"), af.open(tmp_path).label_names("label")) == ([None, 0], ["owl"])
+    save(tmp_path / "metadata.old.csv", table.read_bytes())
+    with pytest.raises(af.InvalidError, match="keep one of the two"):
+        af.open(tmp_path)

@@ -385,3 +385,8 @@ def test_large_gzip_is_unpacked_once_into_the_cache(tmp_path, cache):
     assert sum(file.stat().st_size for name in kept for file in (cache / "entries" / name).iterdir()) > 2_000_000
     assert_lists(list(af.open(folder, mmap=False)), expected)
     assert set(kept) <= set(entries(cache))
+
+
+def test_a_missing_feature_is_a_null_list(tmp_path):
+    write_tfrecord(tmp_path / "a.tfrecord", [{"a": 1, "labels": 7}, {"a": 2}])
+    assert af.open(tmp_path, types={"labels": pa.list_(pa.int64())})["labels"].to_pylist() == [[7], None]

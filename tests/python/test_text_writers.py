@@ -7,6 +7,7 @@ import random
 from datetime import date, datetime, timezone
 
 import arrowfeed as af
+import plan_support
 import pyarrow as pa
 import pyarrow.csv
 import pytest
@@ -254,3 +255,10 @@ def test_other_files_are_never_replaced(other, tmp_path):
     with pytest.raises(af.Error, match="out"):
         numbers(3).write_csv(tmp_path / "out", max_file_size="1MB")
     assert [path.read_text() for path in tmp_path.rglob("*") if path.is_file()] == ["mine"]
+
+
+@pytest.mark.parametrize("writer", ["csv", "jsonl"])
+def test_bfloat16_is_not_written_as_its_bits(writer, tmp_path):
+    rows = plan_support.noted_columns().select("normalized")
+    with pytest.raises(af.InvalidError, match="no bfloat16"):
+        getattr(rows, f"write_{writer}")(tmp_path / "out")

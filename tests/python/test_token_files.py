@@ -196,3 +196,24 @@ def test_a_token_beyond_int32_is_not_wrapped(dtype, token, tmp_path):
 def test_bad_options(options, named, tmp_path):
     with pytest.raises(af.Error, match=named):
         af.open(write_raw(tmp_path / "train.bin", [1, 2, 3]), **options)
+
+
+def test_a_megatron_corpus_is_read_once_whatever_lies_between_its_files(tmp_path):
+    docs = documents()
+    write_megatron(tmp_path / "web", docs)
+    assert rows_of(af.open(sorted(tmp_path.iterdir()))) == docs
+    (tmp_path / "web.done").write_text("yes")
+    assert rows_of(af.open(tmp_path)) == docs
+
+
+def test_a_megatron_shard_without_its_index_is_not_passed_over(tmp_path):
+    write_megatron(tmp_path / "a", documents())
+    write_raw(tmp_path / "b.bin", [1, 2])
+    with pytest.raises(af.DataError, match="b.bin.*no Megatron index"):
+        af.open(tmp_path)
+    assert rows_of(af.open(tmp_path / "*.idx")) == documents()
+
+
+def test_compressed_bytes_are_not_taken_for_tokens(tmp_path):
+    with pytest.raises(af.DataError, match="unpack"):
+        af.open(write_raw(tmp_path / "train.bin.zst", [1, 2]), dtype="uint16")

@@ -3,6 +3,7 @@
 mod braces;
 mod remote;
 
+use std::collections::HashSet;
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -132,14 +133,24 @@ fn is_marked(name: &[u8]) -> bool {
 }
 
 fn expand(pattern: &str) -> Result<Vec<PathBuf>> {
+    // A last `**` stands for all that is in a folder, but would match only its subfolders.
+    let pattern = match pattern.strip_suffix("**") {
+        Some("") => ".",
+        Some(folder) if folder.ends_with('/') => folder,
+        _ => pattern,
+    };
     let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
     let matches = glob::glob_with(pattern, options).map_err(Error::invalid)?;
     let mut paths: Vec<PathBuf> =
         matches.collect::<Result<_, _>>().map_err(|error| Error::from(error.error()).in_file(error.path()))?;
-    // `**/*` matches a folder and its files, which must not be read twice.
-    let parents: std::collections::HashSet<PathBuf> =
-        paths.iter().flat_map(|path| path.ancestors().skip(1)).map(Path::to_owned).collect();
-    paths.retain(|path| !parents.contains(path));
+    // A folder and files within it may both match. Where all of its files do, they stand for it; else it for them.
+    if pattern.ends_with("**/*") {
+        let parents: HashSet<_> = paths.iter().flat_map(|path| path.ancestors().skip(1)).map(Path::to_owned).collect();
+        paths.retain(|path| !parents.contains(path));
+    } else {
+        let matched: HashSet<_> = paths.iter().cloned().collect();
+        paths.retain(|path| !path.ancestors().skip(1).any(|folder| matched.contains(folder)));
+    }
     Ok(paths)
 }
 
@@ -148,7 +159,7 @@ fn walk(folder: &Path, depth: usize, found: &mut Vec<Listed>) -> Result<()> {
         return Err(Error::invalid("the folders nest too deep; look for a symbolic link that loops").in_file(folder));
     }
     interrupt::poll()?;
-    if let Some(names) = saved_files(folder, |name| std::fs::read(folder.join(name)).ok())? {
+    if let Some(names) = saved_files(folder, |name| Ok(std::fs::read(folder.join(name)).ok()))? {
         found.extend(names.into_iter().map(|name| Listed::new(folder.join(name), false)));
         return Ok(());
     }
@@ -189,10 +200,10 @@ fn walk(folder: &Path, depth: usize, found: &mut Vec<Listed>) -> Result<()> {
 }
 
 /// The data files of a folder that Hugging Face's `save_to_disk` wrote. The results of later maps lie beside them.
-fn saved_files(folder: &Path, read: impl Fn(&str) -> Option<Vec<u8>>) -> Result<Option<Vec<String>>> {
-    let read = |name: &str| serde_json::from_slice::<serde_json::Value>(&read(name)?).ok();
+fn saved_files(folder: &Path, read: impl Fn(&str) -> Result<Option<Vec<u8>>>) -> Result<Option<Vec<String>>> {
+    let read = |name: &str| read(name).map(|bytes| serde_json::from_slice::<serde_json::Value>(&bytes?).ok());
     if let Some(splits) =
-        read("dataset_dict.json").and_then(|mut dict| dict.get_mut("splits").map(serde_json::Value::take))
+        read("dataset_dict.json")?.and_then(|mut dict| dict.get_mut("splits").map(serde_json::Value::take))
     {
         return Err(
             Error::invalid(format!("this folder holds the splits {splits}; open the folder of one")).in_file(folder)
@@ -203,5 +214,5 @@ fn saved_files(folder: &Path, read: impl Fn(&str) -> Option<Vec<u8>>) -> Result<
             |file: &serde_json::Value| Some(Path::new(file["filename"].as_str()?).file_name()?.to_str()?.to_owned());
         state["_data_files"].as_array()?.iter().map(name).collect()
     };
-    Ok(read("state.json").and_then(names))
+    Ok(read("state.json")?.and_then(names))
 }

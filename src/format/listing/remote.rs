@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{Listed, is_marked, saved_files};
-use crate::base::error::Result;
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::format::manifest::{self, MANIFEST};
 use crate::storage::Storage;
 
@@ -28,8 +28,12 @@ pub(super) fn list(url: &str, storage: &Storage) -> Result<Vec<Listed>> {
     let folders: Vec<_> =
         listed.iter().filter(is_a_state).filter_map(|file| file.path.parent().map(Path::to_owned)).collect();
     for folder in folders {
-        let read = |name: &str| listed.iter().find(|file| file.path == folder.join(name))?.read().ok();
-        if let Some(names) = saved_files(&folder, read)? {
+        let find = |name: &str| listed.iter().find(|file| file.path == folder.join(name));
+        if let Some(names) = saved_files(&folder, |name| find(name).map(Listed::read).transpose())? {
+            if let Some(missing) = names.iter().find(|name| find(name).is_none()) {
+                let message = "state.json lists this, but it is not there; copy the folder again";
+                return Err(Error::new(ErrorKind::NotFound, message).in_file(&folder.join(missing)));
+            }
             listed.retain(|file| {
                 !file.path.starts_with(&folder) || names.iter().any(|name| file.path == folder.join(name))
             });

@@ -59,6 +59,14 @@ pub(super) fn read(tables: &[Listed], present: &[Listed], options: &OpenOptions)
     };
     let mut listed: Vec<(PathBuf, u64)> = (0..).zip(names.as_string_view()).map(locate).collect::<Result<_>>()?;
     listed.sort();
+    let table_of = |listing: &(PathBuf, u64)| source.origin(listing.1).file;
+    if let Some(pair) =
+        listed.windows(2).find(|pair| pair[0].0 == pair[1].0 && table_of(&pair[0]) != table_of(&pair[1]))
+    {
+        let (file, other) = (pair[0].0.display(), table_of(&pair[0]).unwrap_or(&tables[0]).display());
+        let message = format!("{other} lists {file} too; keep one of the two tables");
+        return Err(source.origin(pair[1].1).blame(Error::invalid(message)));
+    }
     let known: HashSet<_> = listed.iter().map(|(path, _)| path).collect();
     warn_of_skipped(
         present.iter().map(|file| &file.path).filter(|path| !known.contains(path)),
@@ -69,7 +77,8 @@ pub(super) fn read(tables: &[Listed], present: &[Listed], options: &OpenOptions)
         column.1 = arrow::compute::take(&column.1, &order, None)?;
         if column.0.name() == LABEL && column.0.data_type().is_string() {
             let classes = cast_exactly(&column.1, &DataType::Utf8View)?;
-            *column = labels(classes.as_string_view().iter(), options).map_err(|error| error.in_file(&tables[0]))?;
+            let classes = classes.as_string_view().iter().map(|class| class.filter(|name| !name.is_empty()));
+            *column = labels(classes, options).map_err(|error| error.in_file(&tables[0]))?;
         }
     }
     let file = |(path, _): (PathBuf, _)| match found.get(&path).filter(|file| file.object.is_some()) {

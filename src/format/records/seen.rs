@@ -112,9 +112,9 @@ impl Seen {
 
     /// The field that values are read as. It is then cast to the type that is `stated`.
     pub(super) fn field(&self, stated: Option<&DataType>) -> Result<Field> {
-        let mut innermost = stated;
+        let (mut innermost, mut depth) = (stated, 0);
         while let Some(item) = innermost.and_then(tensor::item_of) {
-            innermost = Some(item.data_type());
+            (innermost, depth) = (Some(item.data_type()), depth + 1);
         }
         let item = match self.item {
             _ if self.is_whole && innermost.is_none_or(DataType::is_integer) => DataType::Int64,
@@ -123,7 +123,10 @@ impl Seen {
         };
         let field = match self.sides[..] {
             [] => Field::new(&self.name, item, true),
-            [Some(1)] if self.may_be_scalar => Field::new(&self.name, item, true),
+            // A cast to a list would turn a missing value into a list of one null.
+            [Some(1)] if self.may_be_scalar && depth <= usize::from(self.is_sequence) => {
+                Field::new(&self.name, item, true)
+            }
             [Some(len @ 1..=0x7fff_ffff)] if item.is_primitive() => {
                 Field::new(&self.name, DataType::new_fixed_size_list(item, len as i32, true), true)
             }

@@ -26,6 +26,7 @@ use super::Format;
 use super::arrays::{Coalescer, batch_bytes};
 use super::manifest::Written;
 use crate::base::error::{Error, Result};
+use crate::ops::tensor::is_bfloat16;
 
 /// Takes the rows to write.
 pub(crate) type Sink<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
@@ -63,6 +64,10 @@ impl Writer {
         match options.format {
             Format::TfRecord => examples::check(&schema)?,
             Format::WebDataset => samples::check(&schema)?,
+            Format::Csv | Format::Json if let Some(field) = schema.fields().iter().find(|own| is_bfloat16(own)) => {
+                let message = "this format has no bfloat16; make it float32, or write Parquet or Arrow";
+                return Err(Error::invalid(message).in_column(field.name()));
+            }
             _ => {}
         }
         Ok(Self { schema, options: options.clone(), compression, separator })
