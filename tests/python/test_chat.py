@@ -165,6 +165,16 @@ def test_tools_choose_the_template_named_for_them():
     tokenizer.chat_template = {"default": tokenizer_of("thinking").chat_template, "tool_use": tokenizer.chat_template}
     assert chat(PLAIN[:1], tokenizer) == wanted("thinking", PLAIN[:1])
     assert chat(PLAIN[:1], tokenizer, tools=TOOLS) == wanted("qwen", PLAIN[:1], TOOLS)
+    tokenizer.chat_template["default"] = "Without tools. " + tokenizer.chat_template["default"]
+    rows = af.from_dict({"messages": [json.dumps(PLAIN[0])] * 2, "tools": [None, json.dumps(TOOLS)]})
+    by_row = rows.map(out=af.text.chat("messages", tokenizer, tools=af.col("tools")))["out"].to_pylist()
+    assert by_row == chat(PLAIN[:1], tokenizer) + chat(PLAIN[:1], tokenizer, tools=TOOLS)
+
+
+def test_a_special_token_that_nothing_names_is_not_left_out():
+    template = "{% for turn in messages %}{{ turn.content + eos_token }}{% endfor %}"
+    with pytest.raises(af.InvalidError, match="uses eos_token"):
+        chat(PLAIN[:1], tokenizer_of("qwen").backend_tokenizer, template=template)
 
 
 def test_the_cache_follows_the_template(tmp_path):

@@ -74,7 +74,7 @@ pub fn encode(text: Expr, tokenizer: &Tokenizer) -> Encode {
 }
 
 /// The options of [`encode`].
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Encode {
     text: Expr,
     tokenizer: Tokenizer,

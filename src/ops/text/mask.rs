@@ -22,7 +22,7 @@ pub fn mask_tokens(text_or_ids: Expr, tokenizer: &Tokenizer) -> MaskTokens {
 }
 
 /// The options of [`mask_tokens`].
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct MaskTokens {
     input: Expr,
     tokenizer: Tokenizer,

@@ -31,7 +31,7 @@ pub fn tokenize(text: Expr, tokenizer: &Tokenizer) -> Tokenize {
 }
 
 /// The options of [`tokenize`].
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Tokenize {
     text: Expr,
     tokenizer: Tokenizer,

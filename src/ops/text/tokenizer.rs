@@ -1,5 +1,6 @@
 //! A tokenizer, on the fastest engine that can do what is asked.
 
+use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
@@ -22,6 +23,14 @@ pub struct Tokenizer {
     settings: Arc<OnceLock<Value>>,
     /// How many special tokens go before and after a text.
     frame: (usize, usize),
+}
+
+impl fmt::Debug for Tokenizer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tokenizer")
+            .field("fingerprint", &format_args!("{}", self.loaded.fingerprint))
+            .finish_non_exhaustive()
+    }
 }
 
 struct Loaded {
@@ -70,11 +79,13 @@ impl Tokenizer {
     }
 
     /// The text that it was loaded from.
+    #[doc(hidden)]
     pub fn to_json(&self) -> &str {
         &self.loaded.json
     }
 
     /// Takes the chat template and the named special tokens from the text of a `tokenizer_config.json`.
+    #[doc(hidden)]
     pub fn with_settings(&self, json: &str) -> Result<Self> {
         Ok(Self { settings: Arc::new(Value::from(settings::parse(json)?).into()), ..self.clone() })
     }

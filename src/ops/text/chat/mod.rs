@@ -76,7 +76,7 @@ pub fn chat(messages: Expr, tokenizer: &Tokenizer) -> Chat {
 }
 
 /// The options of [`chat`].
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Chat {
     messages: Expr,
     tokenizer: Tokenizer,
@@ -119,11 +119,11 @@ impl Chat {
             serde_json::Value::String(only) => (name == "default").then_some(only.as_str()),
             by_name => by_name[name].as_str(),
         };
-        let own = || tools.as_ref().and_then(|_| named("tool_use")).or_else(|| named("default"));
+        let for_tools = named("tool_use").filter(|_| tools.is_some() && template.is_none());
         let source = template
             .as_deref()
             .map(|stated| named(stated).unwrap_or(stated))
-            .or_else(own)
+            .or_else(|| named("default").or(for_tools))
             .filter(|source| source.contains('{'));
         let source = source.ok_or_else(|| {
             Error::invalid(
@@ -133,19 +133,21 @@ impl Chat {
         if max_length == Some(0) {
             return Err(Error::invalid("max_length must be at least 1"));
         }
-        let tokens = settings.as_object().into_iter().flatten().filter(|(name, _)| *name != TEMPLATE);
-        let template = Template::new(source, tokens.filter_map(|(name, token)| Some((name, token.as_str()?))))?;
-        let today = template.is_dated.then(|| chrono::Local::now().date_naive());
+        let (template, tool_template) =
+            (Template::new(source, settings)?, for_tools.map(|source| Template::new(source, settings)).transpose()?);
+        let today = tool_template.iter().chain([&template]).any(|own| own.is_dated);
+        let today = today.then(|| chrono::Local::now().date_naive());
         let mut identity = Fingerprinter::new("chat");
         identity
             .part(tokenizer.fingerprint())
             .bytes(source)
             .bytes(settings.to_string())
-            .debug((train_on, max_length, today));
+            .debug((train_on, max_length, today, for_tools));
         let kernel = ChatKernel {
             identity: identity.finish(),
             spelling,
             template,
+            tool_template,
             train_on,
             longest: max_length.unwrap_or(usize::MAX),
             tokenizer: tokenizer.clone(),
@@ -157,6 +159,8 @@ impl Chat {
 struct ChatKernel {
     tokenizer: Tokenizer,
     template: Template,
+    /// For the rows that have tools.
+    tool_template: Option<Template>,
     train_on: TrainOn,
     longest: usize,
     identity: Fingerprint,
@@ -170,14 +174,10 @@ impl ChatKernel {
         if messages.kind() != ValueKind::Seq || all.is_empty() || !all.iter().all(is_message) {
             return Err(Error::data("a conversation must be a list of one or more messages, each with a role"));
         }
-        let text = self.template.render(&all, tools, Extra::Nothing)?;
-        let conversation = Conversation {
-            template: &self.template,
-            messages: &all,
-            tools,
-            text: &text,
-            closers: self.tokenizer.added_tokens(),
-        };
+        let template = self.tool_template.as_ref().filter(|_| !tools.is_none()).unwrap_or(&self.template);
+        let text = template.render(&all, tools, Extra::Nothing)?;
+        let conversation =
+            Conversation { template, messages: &all, tools, text: &text, closers: self.tokenizer.added_tokens() };
         let spans = match self.train_on {
             TrainOn::All => std::iter::once(0..text.len()).collect(),
             other => conversation.spans(other == TrainOn::Last)?,

@@ -50,8 +50,16 @@ fn to_json(value: &Value, options: Kwargs) -> Result<String, minijinja::Error> {
 }
 
 impl Template {
-    /// `tokens` are the named special tokens, such as `eos_token`.
-    pub(super) fn new<'a>(source: &str, tokens: impl Iterator<Item = (&'a String, &'a str)>) -> Result<Self> {
+    /// `settings` are a tokenizer's, which name its special tokens, such as `eos_token`.
+    pub(super) fn new(source: &str, settings: &serde_json::Value) -> Result<Self> {
+        let named = settings.as_object().into_iter().flatten().filter(|(name, _)| *name != super::TEMPLATE);
+        let tokens: Vec<_> = named.filter_map(|(name, token)| Some((name, token.as_str()?))).collect();
+        if let Some(name) = ["bos_token", "eos_token"].iter().find(|name| tokens.is_empty() && source.contains(*name)) {
+            return Err(Error::invalid(format!(
+                "the chat template uses {name}, but the tokenizer names no special token; \
+                 load it with its tokenizer_config.json, or write the token in the template"
+            )));
+        }
         let mut environment = Environment::new();
         environment.set_trim_blocks(true);
         environment.set_lstrip_blocks(true);
@@ -79,7 +87,7 @@ impl Template {
             let mut text = String::new();
             write!(text, "{}", now.format(format)).map(|()| text).map_err(minijinja::Error::from)
         });
-        tokens.for_each(|(name, token)| environment.add_global(name.clone(), token));
+        tokens.into_iter().for_each(|(name, token)| environment.add_global(name.clone(), token));
         let block = |name: &str| Regex::new(&format!(r"(\{{%[-+]?\s*){name}(\s*[-+]?%\}})")).map_err(Error::internal);
         let opened = block("generation")?.replace_all(source, "${1}filter generation${2}");
         let (has_markers, plain) =
