@@ -1,7 +1,6 @@
 //! Rows drawn at random, anew in each epoch.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
 
 use parking_lot::Mutex;
 
@@ -26,7 +25,29 @@ enum Method {
     Weighted(Vec<f64>),
     /// Each row waits for an exponential time at the rate of its weight, and the first to arrive are drawn.
     /// That takes a pass over all weights, so the draws of recent epochs are kept.
-    Race(Vec<f64>, Mutex<HashMap<u64, Arc<[u64]>>>),
+    Race(Vec<f64>, Mutex<Remembered>),
+}
+
+#[derive(Default)]
+struct Remembered {
+    by_epoch: HashMap<u64, Vec<u64>>,
+    /// The epochs that last had to give way.
+    forgotten: HashSet<u64>,
+    /// How many epochs were seen to be read side by side, as the copies of a shuffled repeat are.
+    side_by_side: usize,
+}
+
+impl Remembered {
+    fn of(&mut self, epoch: u64, count: u64, draw: impl FnOnce() -> Vec<u64>) -> &[u64] {
+        if self.forgotten.remove(&epoch) {
+            self.side_by_side = self.side_by_side.max(self.by_epoch.len() + self.forgotten.len()) + 1;
+        }
+        let kept = self.by_epoch.len();
+        if !self.by_epoch.contains_key(&epoch) && kept > self.side_by_side && kept as u64 * count > REMEMBERED_DRAWS {
+            self.forgotten = self.by_epoch.drain().map(|(epoch, _)| epoch).collect();
+        }
+        self.by_epoch.entry(epoch).or_insert_with(draw)
+    }
 }
 
 /// Above 0 and below 1.
@@ -80,17 +101,14 @@ impl Sampler {
                 (slot.position, slot.epoch) = (sums.partition_point(|&sum| sum < point) as u64, 0);
             }),
             Method::Race(weights, known) => slots.chunk_by_mut(|a, b| a.epoch == b.epoch).for_each(|same| {
-                let mut known = known.lock();
-                if !known.contains_key(&same[0].epoch) && known.len() as u64 * self.count > REMEMBERED_DRAWS {
-                    known.clear();
-                }
-                let drawn = known.entry(same[0].epoch).or_insert_with_key(|&epoch| self.race(weights, epoch));
+                let (mut known, epoch) = (known.lock(), same[0].epoch);
+                let drawn = known.of(epoch, self.count, || self.race(weights, epoch));
                 same.iter_mut().for_each(|slot| (slot.position, slot.epoch) = (drawn[slot.position as usize], 0));
             }),
         }
     }
 
-    fn race(&self, weights: &[f64], epoch: u64) -> Arc<[u64]> {
+    fn race(&self, weights: &[f64], epoch: u64) -> Vec<u64> {
         let (key, count, mut first) = (keyed(self.key, epoch), self.count as usize, Vec::new());
         for (row, weight) in (0..).zip(weights).filter(|(_, weight)| **weight > 0.0) {
             // Positive floats sort as their bits do.
@@ -102,5 +120,25 @@ impl Sampler {
         }
         first.sort_unstable();
         first[..count].iter().map(|&(_, row)| row).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn epochs_that_are_read_side_by_side_are_drawn_a_few_times_and_old_ones_are_forgotten() {
+        let (mut known, copies, mut draws) = (Remembered::default(), 100, 0);
+        for outer in 0..10 {
+            for read in 0..10_000 {
+                known.of(outer * copies + keyed(outer, read) % copies, REMEMBERED_DRAWS / 4, || {
+                    draws += 1;
+                    Vec::new()
+                });
+            }
+        }
+        assert!(draws < 3 * 10 * copies, "{draws}");
+        assert!(known.by_epoch.len() < 4 * copies as usize, "{}", known.by_epoch.len());
     }
 }

@@ -7,7 +7,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, cast};
 
 use super::expr::{bind, index_of, pass_through};
 use super::rules::{beneath_order, draws_rows, pick};
-use super::{Verb, columns, randomness, schema_of, step};
+use super::{Operation, Verb, columns, randomness, schema_of, step, view};
 use crate::base::error::{Error, Result};
 
 pub(crate) fn split(
@@ -29,14 +29,26 @@ pub(crate) fn split(
     let part = |part| {
         let verb = Verb::Split { share: border(part)..border(part + 1), seed, stratify };
         match draws_rows(plan) {
-            Some(Verb::Mix { .. } | Verb::Sample { replace: true, .. }) => Err(Error::invalid(
-                "a mix, or a sample with replacement, can repeat rows, which would leak between the parts; split first",
-            )),
-            Some(_) => pick(plan, verb),
-            None => beneath_order(plan, "split", &mut |input| step(verb.clone(), vec![input.clone()], None)),
+            Some(_) => refuse_copies(plan).and_then(|()| pick(plan, verb)),
+            None => beneath_order(plan, "split", &mut |input| {
+                refuse_copies(input).and_then(|()| step(verb.clone(), vec![input.clone()], None))
+            }),
         }
     };
     (0..fractions.len()).map(part).collect()
+}
+
+fn refuse_copies(plan: &LogicalPlan) -> Result<()> {
+    let verb = if let Operation::Step(step) = view(plan)? { Some(&step.verb) } else { None };
+    match verb {
+        Some(Verb::Mix { .. } | Verb::Sample { replace: true, .. } | Verb::Repeat(2..)) => Err(Error::invalid(
+            "a mix, a repeat or a sample with replacement can repeat rows, which would leak between the parts; \
+             split first",
+        )),
+        // Their rows are new ones.
+        Some(Verb::Query(_) | Verb::FlatMap(_)) => Ok(()),
+        _ => plan.inputs().into_iter().try_for_each(refuse_copies),
+    }
 }
 
 /// The options of [`Dataset::sample`](crate::Dataset::sample). A plain number of rows converts to it.

@@ -143,3 +143,12 @@ def test_no_framework_is_imported_unasked():
         print(sorted({"torch", "jax", "tensorflow", "paddle"} & set(sys.modules)))
     """
     assert run(script).stdout.strip() == "[]"
+
+
+def test_a_look_at_one_batch_before_the_group_begins_loses_no_row(monkeypatch):
+    loader = numbers(8).batch(2).loader()
+    next(iter(loader))
+    monkeypatch.setattr("arrowfeed._ranks.of_group", lambda: (0, 2))
+    assert len(loader) == 2
+    loader.set_epoch(0)
+    assert epoch_ids(loader) == [0, 1, 4, 5]

@@ -155,6 +155,12 @@ WRONG = {
     "weights-column": (lambda rows: rows.sample(1, weights="W"), af.ColumnError),
     "weights-text": (lambda rows: rows.sample(1, weights="text"), af.InvalidError),
     "weights-list": (lambda rows: rows.sample(1, weights=[1, 2]), af.ArgumentTypeError),
+    "copies in a concat": (
+        lambda rows: af.concat([rows.repeat(5), rows]).shuffle(0).split([0.5, 0.5]),
+        af.InvalidError,
+    ),
+    "copies in a limit": (lambda rows: rows.sample(9, replace=True).limit(5).split([0.5, 0.5]), af.InvalidError),
+    "copies in a sample": (lambda rows: af.mix([rows, rows], [1, 9]).sample(2).split([0.5, 0.5]), af.InvalidError),
     "pack": (lambda rows: rows.sample(1).pack(2), af.InvalidError),
 }
 

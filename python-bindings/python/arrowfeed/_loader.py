@@ -242,6 +242,8 @@ class Loader:
             if group != self._native.ranks():
                 native = _native_loader(self._dataset, self._options, group)
                 native.load_state(self._state())
+                # A look at one batch does not count as the start of the epoch.
+                native.set_epoch(self._native.next_epoch())
                 self._native = native
             self._group = group
         return self._native
