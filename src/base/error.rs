@@ -226,6 +226,7 @@ impl From<io::Error> for Error {
     }
 }
 
+#[doc(hidden)]
 impl From<&io::Error> for Error {
     fn from(error: &io::Error) -> Self {
         use io::ErrorKind as Io;
@@ -243,6 +244,7 @@ impl From<&io::Error> for Error {
     }
 }
 
+#[doc(hidden)]
 impl From<&ArrowError> for Error {
     fn from(error: &ArrowError) -> Self {
         Self::carried_by(error).unwrap_or_else(|| match error {
@@ -259,6 +261,7 @@ impl From<ArrowError> for Error {
     }
 }
 
+#[doc(hidden)]
 impl From<ParquetError> for Error {
     fn from(error: ParquetError) -> Self {
         let io = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());

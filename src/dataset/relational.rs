@@ -89,6 +89,7 @@ impl Dataset {
 }
 
 /// Groups that wait for their aggregates.
+#[derive(Debug)]
 #[must_use]
 pub struct GroupBy<'a> {
     dataset: &'a Dataset,

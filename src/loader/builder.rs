@@ -1,5 +1,6 @@
 //! The options of a loader.
 
+use std::fmt;
 use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
@@ -29,6 +30,12 @@ pub struct LoaderBuilder {
     narrows: bool,
     stays_on_host: bool,
     role: Role,
+}
+
+impl fmt::Debug for LoaderBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LoaderBuilder").field("ranks", &self.ranks).field("seed", &self.seed).finish_non_exhaustive()
+    }
 }
 
 impl LoaderBuilder {

@@ -1,5 +1,6 @@
 //! The iterator over one epoch, which counts what has been delivered.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -32,6 +33,12 @@ pub struct Epoch<T = Batch> {
     /// Its number among the loader's iterators.
     owner: u64,
     feed: Box<dyn Feed<T>>,
+}
+
+impl<T> fmt::Debug for Epoch<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Epoch").field("epoch", &self.epoch).field("given", &self.given).finish_non_exhaustive()
+    }
 }
 
 impl<T: Send + 'static> Epoch<T> {

@@ -14,6 +14,7 @@ mod supply;
 #[cfg_attr(not(feature = "cuda"), path = "upload/absent.rs")]
 mod upload;
 
+use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 pub use batch::{Batch, Element};
@@ -55,6 +56,15 @@ const IS_PADDING: &str = "is_padding";
 /// ```
 #[derive(Clone)]
 pub struct Loader(Arc<Shared>);
+
+impl fmt::Debug for Loader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loader")
+            .field("seed", &self.0.seed)
+            .field("next_epoch", &self.next_epoch())
+            .finish_non_exhaustive()
+    }
+}
 
 struct Shared {
     plan: LogicalPlan,

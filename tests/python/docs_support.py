@@ -4,10 +4,14 @@ tests/device uses it too. As a script, it runs the page that it is given in the 
 """
 
 import contextlib
+import functools
 import io
+import json
+import os
 import re
 import subprocess
 import sys
+import tempfile
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +21,9 @@ import arrowfeed as af
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCED = re.compile(r"^( *)```(\S*)\n(.*?)^\1```$", re.DOTALL | re.MULTILINE)
+
+# Tests move the home folder, where Cargo keeps its files.
+ENVIRONMENT = dict(os.environ)
 
 # What a query may name after `from`.
 TABLES = {
@@ -96,7 +103,33 @@ def run_shell(sample, _):
         assert done.returncode == 0, f"{sample.page}:{sample.line}: arrowfeed {arguments}\n{done.stderr}"
 
 
-RUNNERS = {"python": run_python, "sql": run_sql, "sh": run_shell, "console": run_shell}
+def rust_module(sample):
+    return f"{sample.page.stem.replace('-', '_').lower()}_{sample.line}"
+
+
+@functools.cache
+def rust_samples():
+    """A folder with one program for all of them, as linking is slow. Its argument chooses the sample."""
+    build = ["cargo", "build", "--lib", "--locked", "--quiet", "--message-format=json"]
+    messages = map(json.loads, subprocess.check_output(build, cwd=ROOT, env=ENVIRONMENT).splitlines())
+    [library] = [Path(file) for own in messages for file in own.get("filenames", []) if file.endswith("arrowfeed.rlib")]
+    codes = {rust_module(own): own.code for page in PAGES for own in samples(page) if own.language == "rust"}
+    modules = "".join(f"mod {name} {{\n{code.replace('fn main', 'pub fn main')}}}\n" for name, code in codes.items())
+    calls = "".join(f'if std::env::args().any(|own| own == "{name}") {{ return {name}::main(); }}' for name in codes)
+    folder = tempfile.TemporaryDirectory()
+    source = Path(folder.name, "samples.rs")
+    source.write_text(f"{modules}fn main() -> arrowfeed::Result<()> {{ {calls} unreachable!() }}")
+    paths = [f"--extern=arrowfeed={library}", f"-Ldependency={library.with_name('deps')}", f"--out-dir={folder.name}"]
+    subprocess.run(["rustc", "--edition=2024", "-Dwarnings", *paths, source], cwd=ROOT, env=ENVIRONMENT, check=True)
+    return folder
+
+
+def run_rust(sample, _):
+    done = subprocess.run([Path(rust_samples().name, "samples"), rust_module(sample)], capture_output=True, timeout=120)
+    assert done.returncode == 0, f"{sample.page}:{sample.line}\n{done.stderr.decode()}"
+
+
+RUNNERS = {"python": run_python, "rust": run_rust, "sql": run_sql, "sh": run_shell, "console": run_shell}
 
 
 def run_page(page):

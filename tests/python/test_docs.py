@@ -1,6 +1,6 @@
 """The manual: its samples run, and its links lead somewhere.
 
-Rust samples are the crate's doctests, and pages that use a GPU run in tests/device.
+Pages that use a GPU run in tests/device.
 """
 
 import re
@@ -61,9 +61,9 @@ def test_samples_run(page, tmp_path, monkeypatch, request):
 
 @each(PAGES)
 def test_no_sample_escapes(page):
-    """A block with no language would be taken for Rust, and one with a misspelt language would not be run."""
+    """A block with no language, or a misspelt one, would not be run."""
     not_run = {"text", "json", "toml", "yaml", "protobuf", "pbtxt"}
-    known = {*docs_support.RUNNERS, "rust", "rust,no_run", *not_run}
+    known = {*docs_support.RUNNERS, *not_run}
     assert [(sample.line, sample.language) for sample in samples(page) if sample.language not in known] == []
     assert "```" not in prose(page)
 

@@ -84,7 +84,7 @@ class Features(Chain):
         """From powers or magnitudes to decibels. With `top_db`, none is further below the row's highest."""
         return self._step("decibels", top_db=top_db)
 
-    def log(self, offset: float = 1e-6) -> Audio:
+    def log(self, *, offset: float = 1e-6) -> Audio:  # type: ignore[override]
         """The natural logarithm of features, after adding `offset`."""
         return self._step("log", offset=offset)
 
