@@ -5,7 +5,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::functions::math::expr_fn::nanvl;
 use datafusion::logical_expr::expr::InList;
-use datafusion::logical_expr::{Between, BinaryExpr, Expr, ExprSchemable, Operator, binary_expr, lit};
+use datafusion::logical_expr::{Between, BinaryExpr, Case, Expr, ExprSchemable, Operator, binary_expr, lit};
 
 use crate::base::error::{Error, Result};
 use crate::ops::length;
@@ -44,23 +44,40 @@ pub(crate) fn defuse(expr: Expr, schema: &DFSchema) -> Result<Expr> {
 
 /// 0.1 as a float32 is not 0.1 as a float64, so a literal takes the precision of what it is compared with, as in NumPy.
 pub(crate) fn with_narrow_literals(expr: Expr, schema: &DFSchema) -> datafusion::error::Result<Transformed<Expr>> {
+    let is_float32 = |expr: &Expr| expr.get_type(schema).is_ok_and(|own| own == DataType::Float32);
+    let narrow = |expr: &mut Expr| {
+        let Expr::Literal(ScalarValue::Float64(Some(value)), _) = *expr else { return 0 };
+        *expr = lit(value as f32);
+        1
+    };
     expr.transform_up(|mut node| {
-        let mut compared: Vec<&mut Expr> = match &mut node {
-            Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_comparison(*op) => vec![left, right],
-            Expr::Between(Between { expr, low, high, .. }) => vec![expr, low, high],
-            Expr::InList(InList { expr, list, .. }) => list.iter_mut().chain([&mut **expr]).collect(),
-            _ => Vec::new(),
+        let narrowed: usize = match compared(&mut node) {
+            Some((one, others)) if is_float32(one) => others.into_iter().map(narrow).sum(),
+            Some((one, others)) if others.iter().all(|other| is_float32(other)) => narrow(one),
+            _ => 0,
         };
-        let mut is_narrowed = false;
-        if compared.iter().any(|operand| operand.get_type(schema).is_ok_and(|own| own == DataType::Float32)) {
-            for operand in &mut compared {
-                if let Expr::Literal(ScalarValue::Float64(Some(value)), _) = **operand {
-                    (**operand, is_narrowed) = (lit(value as f32), true);
-                }
-            }
-        }
-        Ok(Transformed::new_transformed(node, is_narrowed))
+        Ok(Transformed::new_transformed(node, narrowed > 0))
     })
+}
+
+/// The operand that `expr` compares, and all that it compares it with.
+fn compared(expr: &mut Expr) -> Option<(&mut Expr, Vec<&mut Expr>)> {
+    match expr {
+        Expr::BinaryExpr(BinaryExpr { left, op, right })
+            if is_comparison(*op) || matches!(op, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom) =>
+        {
+            Some((left, vec![right]))
+        }
+        Expr::Between(Between { expr, low, high, .. }) => Some((expr, vec![low, high])),
+        Expr::InList(InList { expr, list, .. }) => Some((expr, list.iter_mut().collect())),
+        Expr::Case(Case { expr: Some(expr), when_then_expr, .. }) => {
+            Some((expr, when_then_expr.iter_mut().map(|(when, _)| &mut **when).collect()))
+        }
+        Expr::ScalarFunction(call) if call.func.name() == "nullif" => {
+            call.args.split_first_mut().map(|(one, others)| (one, others.iter_mut().collect()))
+        }
+        _ => None,
+    }
 }
 
 fn is_comparison(operator: Operator) -> bool {

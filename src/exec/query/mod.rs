@@ -73,10 +73,13 @@ fn with_narrow_literals(plan: LogicalPlan) -> Result<LogicalPlan> {
     let narrowed = plan.transform_up_with_subqueries(|node| {
         // The plan above refers to an expression by its text.
         let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
-        node.map_expressions(|expr| {
+        let narrow = |expr| {
             let name = names.save(&expr);
             Ok(traps::with_narrow_literals(expr, &schema)?.update_data(|expr| name.restore(expr)))
-        })
+        };
+        node.map_expressions(
+            |expr| if let Expr::GroupingSet(_) = expr { expr.map_children(narrow) } else { narrow(expr) },
+        )
     })?;
     Ok(narrowed.data)
 }

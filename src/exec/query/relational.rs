@@ -141,10 +141,20 @@ pub(crate) fn explode(input: &LogicalPlan, name: &str) -> Result<LogicalPlan> {
 }
 
 /// Keys of two sorts would be coerced, and then `"01"` would match 1. Nulls are of any sort.
-fn sort_of(key: &DataType) -> Option<[bool; 3]> {
-    match key {
-        DataType::Dictionary(_, values) => sort_of(values),
-        other => (!other.is_null()).then(|| [other.is_string(), other.is_floating(), other.is_temporal()]),
+fn are_of_one_sort(one: &DataType, other: &DataType) -> bool {
+    let sort = |key: &DataType| [key.is_string(), key.is_floating(), key.is_temporal()];
+    match (one, other) {
+        (DataType::Null, _) | (_, DataType::Null) => true,
+        (DataType::Dictionary(_, values), rest) | (rest, DataType::Dictionary(_, values)) => {
+            are_of_one_sort(values, rest)
+        }
+        (DataType::Struct(own), DataType::Struct(theirs)) => own.iter().all(|field| {
+            theirs.find(field.name()).is_some_and(|(_, same)| are_of_one_sort(field.data_type(), same.data_type()))
+        }),
+        _ => match item_of(one).zip(item_of(other)) {
+            Some((own, theirs)) => are_of_one_sort(own.data_type(), theirs.data_type()),
+            None => sort(one) == sort(other),
+        },
     }
 }
 
@@ -158,7 +168,7 @@ pub(crate) fn join(left: &LogicalPlan, right: &LogicalPlan, on: &[(String, Strin
     [left, right].into_iter().try_for_each(|side| randomness::refuse_any("join", side))?;
     for (own, theirs) in on {
         let (own_type, their_type) = (ident(own).get_type(left.schema())?, ident(theirs).get_type(right.schema())?);
-        if sort_of(&own_type).zip(sort_of(&their_type)).is_some_and(|(own, theirs)| own != theirs) {
+        if !are_of_one_sort(&own_type, &their_type) {
             return Err(Error::invalid(format!(
                 "{own_type} cannot be matched exactly with {their_type}; cast one of the keys"
             ))
