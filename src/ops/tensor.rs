@@ -259,13 +259,17 @@ fn nested(array: &ArrayRef) -> Result<(ArrayRef, usize, Vec<usize>, Vec<usize>)>
     let (rows, mut values, mut levels) = (array.len(), Arc::clone(array), Vec::new());
     while item_of(values.data_type()).is_some() {
         let (items, starts) = unlisted(&values)?;
-        levels.push(starts);
+        levels.push((starts, values.logical_nulls()));
         values = items;
     }
     let (mut sides, mut starts) = (Vec::new(), vec![0]);
     for row in 0..rows {
         let mut range = row..row + 1;
-        for level in &levels {
+        for (level, nulls) in &levels {
+            if array.is_valid(row) && nulls.as_ref().is_some_and(|nulls| range.clone().any(|list| nulls.is_null(list)))
+            {
+                return Err(Error::data("an inner list is null, so they are no array").at_element(row, rows));
+            }
             let mut lengths = level[range.start..=range.end].windows(2).map(|pair| pair[1] - pair[0]);
             let side = lengths.next().unwrap_or(0);
             if array.is_valid(row) && lengths.any(|other| other != side) {

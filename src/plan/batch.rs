@@ -232,7 +232,11 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
     let mut fields = schema.fields().to_vec();
     for (name, value) in &batching.pad {
         let index = index_of(&schema, name)?;
-        if let Some(stated) = tensors_in(schema.field(index))?.filter(|own| own.values.is_numeric()) {
+        if let Some(stated) = tensors_in(schema.field(index))? {
+            if !stated.values.is_numeric() {
+                let message = format!("only tensors of numbers are padded, not of {}; cast them", stated.values);
+                return Err(Error::invalid(message).in_column(name));
+            }
             if is_bfloat16(schema.field(index)) && *value != 0.0 {
                 return Err(Error::invalid("bfloat16 can only be padded with 0").in_column(name));
             }

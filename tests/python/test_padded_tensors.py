@@ -113,3 +113,9 @@ def test_rows_that_cannot_be_padded_are_named():
         list(mixed.limit(2).batch(2, pad={"x": 0}))
     with pytest.raises(af.DataError, match="row 2.*null"):
         list(mixed.batch(3, pad={"x": 0}))
+
+
+def test_tensors_of_booleans_are_refused():
+    flags = pa.fixed_shape_tensor(pa.bool_(), [2, 3]).wrap_array(pa.array([[True] * 6], pa.list_(pa.bool_(), 6)))
+    with pytest.raises(af.InvalidError, match="cast them"):
+        af.from_dict({"x": flags}).batch(2, pad={"x": 0})

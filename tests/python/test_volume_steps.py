@@ -208,3 +208,11 @@ def test_labels_of_another_shape_are_a_bad_row(shape, steps):
 def test_a_mistake_fails_before_any_row_is_read(chain, words):
     with pytest.raises(af.InvalidError, match=words):
         copies(COUNTING).map(x=chain())
+
+
+def test_negative_zero_is_background():
+    labels = np.full((8, 16, 16), -0.0, np.float32)
+    labels[:, 3, 12] = 1
+    patch = af.volume.from_array("ct", labels="mask").random_crop(4, foreground=1)
+    rows = af.from_dict({"ct": labels, "mask": labels}).map(patch=patch)
+    assert [np.sum(row["patch"]["labels"]) for row in rows] == [1] * 8

@@ -233,6 +233,15 @@ fn folder_of(annotations: &Path, options: &OpenOptions, first: Option<&String>) 
     let usual = here.ancestors().take(2).flat_map(|root| below.iter().map(move |below| root.join(below)));
     let candidates: Vec<_> = options.images.clone().map_or_else(|| usual.collect(), |stated| vec![stated]);
     let found = candidates.into_iter().find(|folder| first.is_none_or(|name| folder.join(name).is_file()));
+    // A folder named like the file may hold masks, under the names of the pictures.
+    let rival = found.iter().filter(|folder| options.images.is_none() && folder.ends_with(split) && split != "images");
+    let mut rivals = rival.map(|folder| (folder, folder.with_file_name("images")));
+    if let Some((one, other)) = rivals.find(|(_, other)| first.is_some_and(|name| other.join(name).is_file())) {
+        let (one, other) = (one.display(), other.display());
+        return Err(Error::invalid(format!(
+            "both {one} and {other} could hold the pictures; pass images= the right one"
+        )));
+    }
     found.ok_or_else(|| {
         let name = first.map_or("", String::as_str);
         let place = options.images.as_ref().map_or("near it".to_owned(), |stated| format!("in {}", stated.display()));

@@ -180,7 +180,7 @@ impl<'a> Input<'a> {
             check_count(name, starts[row + 1] - starts[row])?;
         }
         if let Some((masks, are_stacked)) = &self.masks {
-            sample.masks = masks.of_row(row, sample)?;
+            sample.masks = masks.of_row(row, sample, self.start.exif)?;
             sample.has_mask_per_box = *are_stacked && self.boxes.is_some();
         }
         if sample.has_mask_per_box { check_count("masks", sample.masks.len()) } else { Ok(()) }

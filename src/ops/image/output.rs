@@ -92,9 +92,12 @@ impl End {
         parts.extend(start.boxes.map(|_| boxes_field(start.box_format)));
         for (name, place) in &start.per_box {
             let item = item_of(arguments[*place].data_type()).ok_or_else(|| Error::internal("not a list"))?;
-            parts.push(
-                Field::new_list(name, Arc::clone(item), true).with_metadata(arguments[*place].metadata().clone()),
-            );
+            let mut list = Field::new_list(name, Arc::clone(item), true);
+            // A tensor's extension type would not fit a list.
+            for (key, value) in arguments[*place].metadata().iter().filter(|(key, _)| !key.starts_with("ARROW:")) {
+                list.metadata_mut().insert(key, value);
+            }
+            parts.push(list);
         }
         if let Some(place) = start.masks {
             let (height, width) = shape.size.unzip();

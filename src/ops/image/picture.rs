@@ -141,7 +141,7 @@ pub(crate) fn picture(batch: &RecordBatch, column: usize, row: usize, side: usiz
     let mut sample = Sample::new(image, MOST_PIXELS);
     let longest = sample.image.size().0.max(sample.image.size().1);
     // Masks of another size belong to another column.
-    sample.masks = masks.as_ref().and_then(|masks| masks.of_row(0, &sample).ok()).unwrap_or_default();
+    sample.masks = masks.as_ref().and_then(|masks| masks.of_row(0, &sample, false).ok()).unwrap_or_default();
     let (mut picture, zoom) = (Picture::fitted(&mut sample, side)?, side as f64 / longest as f64);
     for (nth, mask) in sample.masks.iter_mut().enumerate() {
         for (pixel, &class) in picture.pixels.chunks_exact_mut(3).zip(mask.pixels()?).filter(|(_, class)| **class > 0) {

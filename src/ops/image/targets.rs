@@ -155,7 +155,7 @@ impl Masks {
         })
     }
 
-    pub(super) fn of_row<'a>(&'a self, row: usize, sample: &Sample) -> Result<Vec<Raster<'a>>> {
+    pub(super) fn of_row<'a>(&'a self, row: usize, sample: &Sample, exif: bool) -> Result<Vec<Raster<'a>>> {
         let size @ (height, width) = sample.image.size();
         let check_size = |tall: usize, wide: usize| match (tall, wide) == size {
             true => Ok(()),
@@ -171,8 +171,13 @@ impl Masks {
                 let read = || {
                     let bytes = files.get(row)?.ok_or_else(missing)?;
                     let header = codec::header(&bytes)?;
-                    check_size(header.height, header.width)?;
-                    Ok(vec![drawn(&|out| codec::decode_classes(&bytes, &header, out))?])
+                    let orientation = if exif { codec::orientation(&bytes, &header) } else { 1 };
+                    let (tall, wide) = (header.height, header.width);
+                    if orientation >= 5 { check_size(wide, tall) } else { check_size(tall, wide) }?;
+                    let mut pixels = Scratch::new(tall * wide);
+                    codec::decode_classes(&bytes, &header, &mut pixels)?;
+                    let mut mask = Raster::owned(pixels, tall, wide, 1);
+                    mask.orient(orientation).map(|()| vec![mask])
                 };
                 read().map_err(|error: Error| files.blame(row, error.noting("in the mask")))
             }

@@ -159,7 +159,10 @@ fn crop(
 /// The place of a label other than 0, along each axis.
 fn draw_foreground(labels: &Strided, draws: &mut Draws) -> Result<Option<Vec<usize>>> {
     let (bytes, width) = (labels.buffer()?, labels.data_type.primitive_width().unwrap_or(1));
-    let marked = || bytes.chunks_exact(width).enumerate().filter(|(_, label)| label.iter().any(|&byte| byte != 0));
+    // A float's last byte holds its sign, and -0.0 is background too.
+    let last = if labels.data_type.is_floating() { 0x7f } else { 0xff };
+    let is_marked = |label: &[u8]| label[width - 1] & last != 0 || label[..width - 1].iter().any(|&byte| byte != 0);
+    let marked = || bytes.chunks_exact(width).enumerate().filter(|(_, label)| is_marked(label));
     let along = |at: usize, axis: usize| at / labels.shape[axis + 1..].iter().product::<usize>() % labels.shape[axis];
     Ok(marked()
         .nth(draws.below(marked().count()))
