@@ -329,7 +329,7 @@ pub(super) fn is_a_note(path: &Path) -> bool {
     path.file_stem().is_some_and(|stem| ["README", "LICENSE"].iter().any(|note| stem.eq_ignore_ascii_case(note)))
 }
 
-pub(crate) fn open(sources: &[PathBuf], options: &OpenOptions) -> Result<Arc<dyn Source>> {
+pub(crate) fn open<'a>(sources: &'a [PathBuf], options: &OpenOptions) -> Result<Arc<dyn Source>> {
     let storage = Storage::new(&options.storage)?;
     let list = |source: &PathBuf| files_of(source, options.format, &storage);
     let listings = match sources.iter().any(|source| crate::storage::is_url(source)) {
@@ -349,11 +349,13 @@ pub(crate) fn open(sources: &[PathBuf], options: &OpenOptions) -> Result<Arc<dyn
         }
         _ => {
             // Both files of a Megatron corpus may be named, and its index stands for both.
-            let indices: HashSet<_> = sources.iter().filter(|source| has_extension(source, "idx")).collect();
-            let is_twin = |(source, listed): &(&PathBuf, Vec<Listed>)| {
-                has_extension(source, "bin") && listed.iter().all(|file| indices.contains(&file.path))
+            let of_indices = sources.iter().zip(&listings).filter(|(source, _)| has_extension(source, "idx"));
+            let indices: HashSet<_> = of_indices.flat_map(|(_, listed)| listed).map(|file| file.path.clone()).collect();
+            let without_twins = |(source, mut listed): (&'a PathBuf, Vec<Listed>)| {
+                listed.retain(|file| !has_extension(source, "bin") || !indices.contains(&file.path));
+                (!listed.is_empty()).then_some((source, listed))
             };
-            tables(sources.iter().zip(listings).filter(|pair| !is_twin(pair)), options)
+            tables(sources.iter().zip(listings).filter_map(without_twins), options)
         }
     }
 }

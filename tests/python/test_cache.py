@@ -88,6 +88,7 @@ def test_a_changed_function_misses(old, new, source, cache):
         "return int(os.getenv('SCALE_1', '0'))",
         "return int(os.environ[f'SCALE_{one}'])",
         "return int(os.environ.get('SCALE_' + str(one)))",
+        "return int(os.getenv('SCALE_' + Task.__name__.replace('Task', '1')))",
         "import os; return int(os.environ['SCALE_1'])",
         "from os import getenv; return int(getenv('SCALE_1'))",
         "return int(Task.__doc__)",
@@ -142,6 +143,11 @@ def test_eviction_spares_what_the_user_keeps_in_the_same_folder(source, cache, m
         file.write_bytes(bytes(200_000))
     assert len(af.open(source).map(id="-id").cache().to_arrow()) == 100
     assert all(file.exists() for file in own)
+
+
+def test_a_variable_as_the_default_of_an_environment_variable_keeps_the_cache_lasting(source, cache):
+    cached_values(source, "import os\nSCALE = '2'\ndef function(row): return {'value': os.getenv('SCALE', SCALE)}")
+    assert len(entries(cache)) == 1
 
 
 def test_a_changed_expression_or_option_misses(source):

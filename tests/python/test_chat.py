@@ -175,6 +175,8 @@ def test_a_special_token_that_nothing_names_is_not_left_out():
     template = "{% for turn in messages %}{{ turn.content + eos_token }}{% endfor %}"
     with pytest.raises(af.InvalidError, match="uses eos_token"):
         chat(PLAIN[:1], tokenizer_of("qwen").backend_tokenizer, template=template)
+    own = "{% set eos_token = '.' %}" + template
+    assert chat(PLAIN[:1], tokenizer_of("qwen").backend_tokenizer, template=own, train_on="all")[0]["input_ids"]
 
 
 def test_the_cache_follows_the_template(tmp_path):

@@ -202,6 +202,7 @@ def test_a_megatron_corpus_is_read_once_whatever_lies_between_its_files(tmp_path
     docs = documents()
     write_megatron(tmp_path / "web", docs)
     assert rows_of(af.open(sorted(tmp_path.iterdir()))) == docs
+    assert rows_of(af.open([tmp_path / "*.bin", tmp_path / "*.idx"])) == docs
     (tmp_path / "web.done").write_text("yes")
     assert rows_of(af.open(tmp_path)) == docs
 

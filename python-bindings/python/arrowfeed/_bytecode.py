@@ -6,8 +6,8 @@ from itertools import pairwise
 from types import CodeType
 from typing import Literal, NamedTuple
 
-_PADDING = {"EXTENDED_ARG", "NOP", "PUSH_NULL"}
-_CONSTANT_LOADS = {"LOAD_CONST", "LOAD_SMALL_INT", "KW_NAMES"}
+_PADDING = {"EXTENDED_ARG", "KW_NAMES", "NOP", "PUSH_NULL"}
+_PLAIN_LOADS = {"LOAD_CONST", "LOAD_DEREF", "LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_GLOBAL", "LOAD_SMALL_INT"}
 _GLOBAL_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 
 
@@ -33,10 +33,12 @@ def _steps(code: CodeType) -> list[dis.Instruction]:
 
 def _text_argument(steps: list[dis.Instruction]) -> str | None:
     """The constant that `steps` start with, unless it may be only the start of an argument, as in `f"KEY_{n}"`."""
-    after = next(step for step in steps if step.opname not in _CONSTANT_LOADS)
-    is_whole = "CALL" in after.opname or after.opname == "BINARY_SUBSCR" or after.argrepr == "[]"
     first = steps[0].argval if steps[0].opname == "LOAD_CONST" else None
-    return first if is_whole and isinstance(first, str) else None
+    if not isinstance(first, str):
+        return None
+    count, after = next(pair for pair in enumerate(steps) if pair[1].opname not in _PLAIN_LOADS)
+    is_indexed = count == 1 and (after.opname == "BINARY_SUBSCR" or after.argrepr == "[]")
+    return first if is_indexed or ("CALL" in after.opname and after.arg == count) else None
 
 
 def with_nested(code: CodeType) -> Iterator[CodeType]:

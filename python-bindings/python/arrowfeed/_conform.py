@@ -90,7 +90,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, pa.Scalar):
         return value.as_py()
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        return value.tolist()
+        return list(map(plain, value)) if value.ndim else None
     if hasattr(value, "__array__") and not isinstance(value, np.generic):
         array = np.asarray(value)
         return array[()] if array.ndim == 0 else array

@@ -54,12 +54,6 @@ impl Template {
     pub(super) fn new(source: &str, settings: &serde_json::Value) -> Result<Self> {
         let named = settings.as_object().into_iter().flatten().filter(|(name, _)| *name != super::TEMPLATE);
         let tokens: Vec<_> = named.filter_map(|(name, token)| Some((name, token.as_str()?))).collect();
-        if let Some(name) = ["bos_token", "eos_token"].iter().find(|name| tokens.is_empty() && source.contains(*name)) {
-            return Err(Error::invalid(format!(
-                "the chat template uses {name}, but the tokenizer names no special token; \
-                 load it with its tokenizer_config.json, or write the token in the template"
-            )));
-        }
         let mut environment = Environment::new();
         environment.set_trim_blocks(true);
         environment.set_lstrip_blocks(true);
@@ -87,7 +81,7 @@ impl Template {
             let mut text = String::new();
             write!(text, "{}", now.format(format)).map(|()| text).map_err(minijinja::Error::from)
         });
-        tokens.into_iter().for_each(|(name, token)| environment.add_global(name.clone(), token));
+        tokens.iter().for_each(|&(name, token)| environment.add_global(name.clone(), token));
         let block = |name: &str| Regex::new(&format!(r"(\{{%[-+]?\s*){name}(\s*[-+]?%\}})")).map_err(Error::internal);
         let opened = block("generation")?.replace_all(source, "${1}filter generation${2}");
         let (has_markers, plain) =
@@ -95,6 +89,14 @@ impl Template {
         environment
             .add_template_owned(NAME, plain)
             .map_err(|error| Error::invalid(format!("the chat template is not valid Jinja: {error}")))?;
+        let read = environment.get_template(NAME).map_err(Error::internal)?.undeclared_variables(false);
+        let is_needed = |name: &&str| read.contains(*name) && !source.contains(&format!("{name} is defined"));
+        if let Some(name) = ["bos_token", "eos_token"].into_iter().find(is_needed).filter(|_| tokens.is_empty()) {
+            return Err(Error::invalid(format!(
+                "the chat template uses {name}, but the tokenizer names no special token; \
+                 load it with its tokenizer_config.json, or set it in the template"
+            )));
+        }
         Ok(Self {
             environment,
             has_markers,
