@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -92,7 +93,9 @@ def main() -> None:
     parser.add_argument("--tokenizer", default="openai-community/gpt2", help="a name or path (default: %(default)s)")
     options = parser.parse_args()
 
-    documents, photos = corpus.documents(), corpus.photos()
+    # Building the inputs would leave a gigabyte with the allocator, in which a leak could hide.
+    with ProcessPoolExecutor(1) as builder:
+        documents, photos = (builder.submit(build).result() for build in (corpus.documents, corpus.photos))
     jobs = [partial(job, documents, options.tokenizer) for job in (packed_text, padded_text)] + [partial(crops, photos)]
     with tempfile.TemporaryDirectory(prefix="cache-", dir=corpus.ROOT) as cache:
         os.environ["ARROWFEED_CACHE"] = cache

@@ -206,9 +206,10 @@ def test_a_write_to_a_store_is_hidden_until_it_is_whole(corpus, tmp_path, s3):
         with pytest.raises(af.DataError, match="has not finished"):
             s3.open(s3.url("out"))
         # A failed look for the earlier run must not pass for its absence.
-        s3.fail(refusal(403), when=lambda request: "/_work/" in request.key)
+        s3.fail(refusal(403), times=None, when=lambda request: "/_work/" in request.key)
         with pytest.raises(af.StorageError, match="403"):
             write(dataset)
+        s3.faults.clear()
         write(dataset)
         assert_rows(s3.open(s3.url("out")).to_arrow(), dataset.filter("id != 3").shuffle(1).to_arrow())
     listed = [f"out/{file['name']}" for file in json.loads(s3.get("out/_manifest.json"))["files"]]
