@@ -1,9 +1,11 @@
 """Each format against libsndfile or FFmpeg, whole and in parts, within the tolerances of docs/audio.md."""
 
 import functools
+import io
 import struct
 
 import arrowfeed as af
+import av
 import numpy as np
 import pytest
 import scipy.io.wavfile
@@ -190,3 +192,22 @@ def test_a_flac_that_was_written_to_a_pipe_has_no_count():
     content = file_of("flac")[:22] + bytes(4) + file_of("flac")[26:]
     assert_close(decoded(content), decoded(file_of("flac")))
     assert info(content)["samples"] == 70_000
+
+
+def deep_flac(samples, mode):
+    file = io.BytesIO()
+    with av.open(file, "w", format="flac") as output:
+        options = {"strict": "-2", "bits_per_raw_sample": "32", "ch_mode": mode}
+        stream = output.add_stream("flac", rate=48_000, layout="stereo", options=options)
+        stream.format = "s32"
+        frame = av.AudioFrame.from_ndarray((samples.T * 2**31).astype(np.int32).reshape(1, -1), "s32", "stereo")
+        frame.rate, frame.pts = 48_000, 0
+        output.mux([*stream.encode(frame), *stream.encode(None)])
+    return file.getvalue()
+
+
+def test_flac_of_32_bits_is_right_or_refused():
+    samples = sound(8000, 2)
+    assert_close(decoded(deep_flac(samples, "indep")), samples, 1e-7)
+    with pytest.raises(af.DataError, match="32 bits and joint stereo"):
+        decoded(deep_flac(samples, "mid_side"))

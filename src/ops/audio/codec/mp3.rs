@@ -9,6 +9,9 @@ const KILOBITS: [[usize; 14]; 2] = [
     [8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160],
     [32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320],
 ];
+/// The counts of a file follow the header and the side information, which have at most this many bytes.
+const LATEST_COUNTS: usize = 36;
+const LAME_TAG: usize = 36;
 
 /// The end of the frame whose header is at `at`, if one is. It may lie beyond the bytes.
 fn frame_end(bytes: &[u8], at: usize) -> Option<usize> {
@@ -44,8 +47,21 @@ pub(super) fn frames(bytes: &[u8]) -> Cow<'_, [u8]> {
         }
         at = (bytes.len() - tags::after_leading(&bytes[at..]).len()).max(start + 1);
     }
-    match &runs[..] {
+    let mut frames: Cow<[u8]> = match &runs[..] {
         [only] => bytes[only.clone()].into(),
         _ => runs.into_iter().flat_map(|run| &bytes[run]).copied().collect(),
+    };
+    // FFmpeg's copy of a LAME tag fails its checksum, and Symphonia would then ignore the delay. It accepts 0.
+    if let Some(checksum) = lame_checksum(&frames) {
+        frames.to_mut()[checksum].fill(0);
     }
+    frames
+}
+
+/// The place of the checksum of LAME's tag, which follows the counts in a first frame that holds no sound.
+fn lame_checksum(frames: &[u8]) -> Option<Range<usize>> {
+    let first = frames.get(..frame_end(frames, 0)?)?;
+    let counts = first.windows(4).take(LATEST_COUNTS + 1).position(|mark| mark == b"Xing" || mark == b"Info")?;
+    let tag = counts + first[counts..].windows(LAME_TAG).position(|tag| tag.starts_with(b"LAME"))?;
+    Some(tag + LAME_TAG - 2..tag + LAME_TAG)
 }

@@ -40,8 +40,11 @@ pub(super) fn read(bytes: &[u8], sink: Option<&mut Sink>) -> Result<Header> {
     let (head, channels) = (reader.head().clone(), usize::from(reader.head().channel_count));
     let (mut trim, mut packets, mut samples) = (Trim::new(&head, RATE as i32, 1).map_err(damaged)?, Vec::new(), 0);
     for packet in reader.packets() {
-        let packet = packet.map_err(damaged)?;
+        let mut packet = packet.map_err(damaged)?;
+        // Any page that states a low position would be cut, so it is hidden. `stated_samples` trims the end.
+        let stated = std::mem::replace(&mut packet.page_granule, -1);
         let kept = trim.keep_range(&packet, opus_pure::packet::samples_48k(&packet.data).map_err(damaged)?);
+        packet.page_granule = stated;
         samples += kept.len() as u64;
         packets.push((packet, kept));
     }

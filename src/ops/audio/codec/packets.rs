@@ -9,7 +9,7 @@ use symphonia::core::errors::Error as Failure;
 use symphonia::core::formats::{FormatOptions, FormatReader, SeekMode, SeekTo, Track, TrackType};
 use symphonia::core::io::{MediaSource, MediaSourceStream, ReadOnlySource};
 use symphonia::core::packet::Packet;
-use symphonia::core::units::Timestamp;
+use symphonia::core::units::{Duration, Timestamp};
 use symphonia::default::formats::{AiffReader, FlacReader, MpaReader, OggReader, WavReader};
 
 use super::sink::Sink;
@@ -23,6 +23,8 @@ const RUN_UP: i64 = 32_768;
 const TINY_FRAME: usize = 48;
 /// The samples in a frame, or twice those at the lower rates.
 const MP3_FRAME: u64 = 1152;
+/// The positions of Vorbis that was copied out of WebM are rounded, and may be off by half a long block.
+const VORBIS_SLACK: u64 = 1024;
 
 struct File<'a> {
     container: Container,
@@ -42,6 +44,14 @@ fn failure(container: Container, failure: Failure) -> Error {
 
 fn end_of(packet: &Packet) -> i64 {
     packet.pts.get() + packet.dur.get() as i64
+}
+
+/// Symphonia cuts the sound wherever a page states a low position, but only the last page may do that.
+fn trim_only_at_end(packets: &mut [Packet]) {
+    let last = packets.iter().rposition(|packet| packet.dur.get() > 0).unwrap_or(0);
+    for packet in &mut packets[..last] {
+        packet.dur = packet.dur.saturating_add(std::mem::replace(&mut packet.trim_end, Duration::ZERO));
+    }
 }
 
 impl<'a> File<'a> {
@@ -76,6 +86,32 @@ impl<'a> File<'a> {
         }
     }
 
+    fn is_vorbis(&self) -> bool {
+        self.container == Container::Ogg && self.codec.bits_per_sample.is_none()
+    }
+
+    /// The difference of two channels of 32 bits has 33, which Symphonia reads wrongly.
+    fn check_depth(&self, packets: &[Packet]) -> Result<()> {
+        let is_deep =
+            matches!(self.container, Container::Flac | Container::Ogg) && self.codec.bits_per_sample == Some(32);
+        let holds_difference = |packet: &Packet| packet.data.get(3).is_some_and(|layout| layout >> 4 >= 8);
+        if is_deep && packets.iter().any(holds_difference) {
+            return Err(Error::data(
+                "FLAC with 32 bits and joint stereo is not read; convert it to WAV, or to 24 bits",
+            ));
+        }
+        Ok(())
+    }
+
+    /// A stream in Ogg states where it ends, and need not start at 0.
+    fn stated_samples(&self) -> Option<u64> {
+        let start = match self.container {
+            Container::Ogg => self.track.start_ts.get().saturating_add(self.track.delay.unwrap_or(0).into()),
+            _ => 0,
+        };
+        self.track.num_frames.map(|end| end.saturating_sub(start.max(0) as u64))
+    }
+
     /// Vorbis is trimmed by its decoder, but MP3 here.
     fn length(&self, packet: &Packet) -> u64 {
         match (self.container, packet.data.get(1)) {
@@ -87,7 +123,7 @@ impl<'a> File<'a> {
 
     fn header(&self, samples: u64) -> Result<Header> {
         let format = match self.container {
-            Container::Ogg if self.codec.bits_per_sample.is_none() => "vorbis",
+            _ if self.is_vorbis() => "vorbis",
             Container::Ogg | Container::Flac => "flac",
             Container::Mp3 => "mp3",
             Container::Aiff => "aiff",
@@ -107,9 +143,12 @@ impl<'a> File<'a> {
 
     /// All packets, the position of the first, and the number of samples.
     fn survey(&mut self) -> Result<(Vec<Packet>, i64, u64)> {
-        let packets = std::iter::from_fn(|| self.next().transpose()).collect::<Result<Vec<_>>>()?;
+        let mut packets = std::iter::from_fn(|| self.next().transpose()).collect::<Result<Vec<_>>>()?;
         if self.container == Container::Flac {
             packets.windows(2).try_for_each(|pair| self.check_follows(&pair[0], &pair[1]))?;
+        }
+        if self.is_vorbis() {
+            trim_only_at_end(&mut packets);
         }
         let (delay, padding) = match self.container {
             Container::Mp3 => (self.track.delay.unwrap_or(0), self.track.padding.unwrap_or(0)),
@@ -117,9 +156,13 @@ impl<'a> File<'a> {
         };
         let coded: u64 = packets.iter().map(|packet| self.length(packet)).sum();
         let found = coded.saturating_sub(u64::from(delay + padding));
-        // Encoders disagree on whether the frame that holds the count is counted.
-        let slack = if self.container == Container::Mp3 { MP3_FRAME } else { 0 };
-        match self.track.num_frames {
+        let slack = match self.container {
+            // Encoders disagree on whether the frame that holds the count is counted.
+            Container::Mp3 => MP3_FRAME,
+            _ if self.is_vorbis() => VORBIS_SLACK,
+            _ => 0,
+        };
+        match self.stated_samples() {
             Some(stated) if found + slack < stated => {
                 Err(self.container.damaged(format!("it states {stated} samples, but has {found}")))
             }
@@ -157,6 +200,7 @@ pub(super) fn read(bytes: &[u8], container: Container, sink: Option<&mut Sink>) 
     if stated.is_some() {
         (packets, position) = file.stretch(&window)?;
     }
+    file.check_depth(&packets)?;
     let options = AudioDecoderOptions::default().gapless(container != Container::Mp3);
     let decoder = symphonia::default::get_codecs().make_audio_decoder(&file.codec, &options);
     let (mut decoder, mut values) = (decoder.map_err(|error| failure(container, error))?, Vec::new());
