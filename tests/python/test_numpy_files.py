@@ -211,9 +211,10 @@ def test_objects_that_are_left_out_do_no_harm(tmp_path):
         (npy(VALUES + 0.5), {"dtype": "int32"}, 'dtype="float64"'),
         (npz(x=VALUES, y=VALUES * 9), {"key": "x", "labels_key": "y"}, "uint8 cannot hold.*labels"),
         (npz(x=VALUES, y=VALUES), {}, "key"),
+        (npy(VALUES), {"labels_key": "mask"}, "without labels_key"),
         (npz(np.savez_compressed, x=VALUES), {"max_bytes": 500}, "max_bytes"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_decoding_names_the_option_to_change(content, options, words):
     with pytest.raises(af.DataError, match=words):

@@ -76,6 +76,10 @@ impl<'a> Input<'a> {
 impl Decoding<'_> {
     fn choose<'m>(&self, members: &'m [Member]) -> Result<&'m Member> {
         let found = match (members, self.key) {
+            // It would be taken for the labels of itself.
+            ([Member { name: None, .. }], Some(key)) if self.key_name == "labels_key" => {
+                return Err(Error::data(format!("an .npy file has no array {key:?}; give labels, without labels_key")));
+            }
             ([only], None) | ([only @ Member { name: None, .. }], _) => Some(only),
             (_, key) => members.iter().find(|member| member.name.as_deref() == key),
         };
