@@ -7,7 +7,7 @@ import struct
 import arrowfeed as af
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 from support import public_files
 
 SUFFIXES = ["jpg", "png", "webp", "tif", "tiff", "bmp", "gif", "pbm", "pgm", "ppm", "jp2", "j2k"]
@@ -256,3 +256,24 @@ def test_a_flipped_bit_gives_pixels_or_a_data_error(kind):
 def test_what_is_not_an_image_is_named(content, words):
     with pytest.raises(af.DataError, match=words):
         decode(content)
+
+
+@pytest.mark.parametrize("side", [5, 7, 9, 357, 359])
+def test_a_row_of_tiff_may_start_with_a_code_longer_than_itself(side):
+    content = save(Image.new("L", (side, side), 0), "TIFF", compression="tiff_lzw")
+    np.testing.assert_array_equal(decode(content), np.zeros((side, side, 3)))
+
+
+def test_a_row_of_an_interlaced_gif_may_too():
+    image = Image.new("L", (28, 28))
+    ImageDraw.Draw(image).ellipse((1, 1, 10, 14), fill=1)
+    content = save(image, "GIF", interlace=True)
+    np.testing.assert_array_equal(decode(content), pillow(content))
+
+
+def test_a_mask_in_which_white_is_zero_is_not_inverted():
+    stored = np.eye(8, dtype=np.uint8) * 3
+    black, white = (struct.pack("<HHIH", 262, 3, 1, photometric) for photometric in (1, 0))
+    content = save(Image.fromarray(stored), "TIFF").replace(black, white)
+    np.testing.assert_array_equal(decode(content)[..., 0], 255 - stored)
+    np.testing.assert_array_equal(classes(content), stored)

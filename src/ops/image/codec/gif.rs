@@ -17,7 +17,7 @@ pub(super) fn size(bytes: &[u8]) -> Result<(usize, usize)> {
 }
 
 pub(super) fn decode(bytes: &[u8], header: &Header) -> Result<Raster> {
-    let FirstFrame { mut decoder, place, transparent } = first_frame(bytes)?;
+    let FirstFrame { mut decoder, place, transparent, is_interlaced } = first_frame(bytes)?;
     let mut palette = match decoder.palette() {
         Ok(colours) if !colours.is_empty() => palette(colours.as_chunks().0.iter().copied()),
         _ => greys(255),
@@ -26,10 +26,23 @@ pub(super) fn decode(bytes: &[u8], header: &Header) -> Result<Raster> {
         palette[usize::from(index)][3] = 0;
     }
     let mut frame = vec![0; place.width * place.height];
-    decoder.read_into_buffer(&mut frame).map_err(explain)?;
+    // Read a row at a time, as the crate does if it interlaces, a long code passes for the end of the data.
+    if !decoder.fill_buffer(&mut frame).map_err(explain)? {
+        return Err(Gif.cut_short());
+    }
+    if is_interlaced {
+        frame = deinterlaced(&frame, place);
+    }
     let mut samples = vec![transparent.unwrap_or(0); header.width * header.height];
     paste(&frame, place, 1, header.width, &mut samples);
     Ok(Raster { layout: Layout::Indexed(palette), samples })
+}
+
+fn deinterlaced(stored: &[u8], Rect { width, height, .. }: Rect) -> Vec<u8> {
+    let rows = [(0, 8), (4, 8), (2, 4), (1, 2)].into_iter().flat_map(|(first, step)| (first..height).step_by(step));
+    let mut frame = vec![0; stored.len()];
+    rows.zip(stored.chunks_exact(width)).for_each(|(row, own)| frame[row * width..][..width].copy_from_slice(own));
+    frame
 }
 
 struct FirstFrame<'a> {
@@ -37,6 +50,7 @@ struct FirstFrame<'a> {
     decoder: Decoder<&'a [u8]>,
     place: Rect,
     transparent: Option<u8>,
+    is_interlaced: bool,
 }
 
 fn first_frame(bytes: &[u8]) -> Result<FirstFrame<'_>> {
@@ -48,8 +62,8 @@ fn first_frame(bytes: &[u8]) -> Result<FirstFrame<'_>> {
     let frame = decoder.next_frame_info().map_err(explain)?.filter(|frame| frame.width > 0 && frame.height > 0);
     let frame = frame.ok_or_else(|| Gif.damaged("it has no frame"))?;
     let [top, left, height, width] = [frame.top, frame.left, frame.height, frame.width].map(usize::from);
-    let transparent = frame.transparent;
-    Ok(FirstFrame { decoder, place: Rect { top, left, height, width }, transparent })
+    let (transparent, is_interlaced) = (frame.transparent, frame.interlaced);
+    Ok(FirstFrame { decoder, place: Rect { top, left, height, width }, transparent, is_interlaced })
 }
 
 fn explain(error: DecodingError) -> Error {

@@ -246,7 +246,7 @@ impl<'a> Coding<'a> {
             (SIGNED, 16) => purpose.narrow((stored as i16).into(), 255),
             (_, bits) => {
                 let white = (1 << bits) - 1;
-                let is_inverted = self.photometric == WHITE_IS_ZERO && channel == 0;
+                let is_inverted = self.photometric == WHITE_IS_ZERO && channel == 0 && purpose == Purpose::Colours;
                 purpose.narrow(if is_inverted { white - stored as i64 } else { stored as i64 }, white.max(255))
             }
         }
@@ -302,6 +302,7 @@ struct Lzw<'a> {
 
 impl Read for Lzw<'_> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let mut has_stalled = false;
         loop {
             let step = self.decoder.decode_bytes(self.data, out);
             self.data = &self.data[step.consumed_in..];
@@ -309,6 +310,8 @@ impl Read for Lzw<'_> {
                 _ if step.consumed_out == out.len() => return Ok(out.len()),
                 Err(error) => return Err(io::Error::other(error)),
                 Ok(LzwStatus::Ok) if step.consumed_out == 0 => {}
+                // weezl also says this when it has just put a long code in its own buffer.
+                Ok(LzwStatus::NoProgress) if step.consumed_out == 0 && !has_stalled => has_stalled = true,
                 Ok(_) => return Ok(step.consumed_out),
             }
         }
