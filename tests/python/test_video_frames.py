@@ -45,10 +45,14 @@ OTHERS = {
     "H.264 cut at an open group": lambda: remuxed(filmed(**OPEN_H264), "matroska", first=1),
     "HEVC cut at an open group": lambda: remuxed(filmed(**HEVC), first=1),
     "raw HEVC cut at an open group": lambda: from_second_group(filmed("hevc", **HEVC)),
+    "H.264 cut at a gradual refresh": lambda: remuxed(
+        filmed(codec="libx264", count=60, **{"x264-params": "intra-refresh=1"}), "matroska", first=1
+    ),
     "two recordings joined": lambda: remuxed(filmed(**H264), "mpegts", earlier=-20.5) + filmed("mpegts", **OPEN_H264),
 }
 PIXELS = {
     "10 bits": lambda: filmed(**HEVC, pixels="yuv444p10le", count=3),
+    "grey of 16 bits": lambda: filmed("avi", codec="ffv1", pixels="gray16le", count=3),
     "4:4:4": lambda: filmed(**H264, pixels="yuv444p", count=3),
     "BT.709": lambda: filmed(**H264, colorspace="bt709", count=3),
     "full range": lambda: filmed(**H264, colorspace="bt709", color_range="pc", count=3),

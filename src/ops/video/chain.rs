@@ -96,8 +96,10 @@ impl Chain {
             Input::Files(files) => {
                 let Some(bytes) = files.get(row)? else { return Ok(None) };
                 clip.frames = arguments.call(&self.start, row).checked()?.whole("frames");
+                // A start that proves too late needs a fresh draw, or late ones would be likelier.
+                let mut start = arguments.call(&self.start, row);
                 Reader::open(&bytes, self.most_pixels)?.frames(
-                    &mut |count| starts::choose(arguments.call(&self.start, row), count),
+                    &mut |count| starts::choose(&mut start, count),
                     self.start.word("start") == "center",
                     &mut |nth, frame| write(&mut clip, nth, frame),
                 )?;

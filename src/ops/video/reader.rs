@@ -87,6 +87,10 @@ impl Reader {
         self.order.is_known && self.by_seeking(&first, &[], &mut |_, _| Ok(())).is_ok()
     }
 
+    fn first_key(&self) -> usize {
+        self.stream.packets.iter().position(|packet| packet.is_key()).unwrap_or(0)
+    }
+
     fn count_by_decoding(&mut self) -> Result<usize> {
         self.in_turn(&[(usize::MAX, 0)], &mut |_, _| Ok(()))
     }
@@ -98,7 +102,8 @@ impl Reader {
     /// Without `needs_count`, `choose` may be told too many frames, and is asked again if it then wants too late a one.
     pub(super) fn frames(&mut self, choose: Choose, needs_count: bool, take: Take) -> Result<()> {
         let mut wanted = places(choose(self.order.shown.len())?);
-        if self.order.is_known && (!self.order.is_guessed || self.starts_as_stated()) {
+        let is_doubtful = self.order.is_guessed || self.decoder.starts_openly(&self.stream, self.first_key());
+        if self.order.is_known && (!is_doubtful || self.starts_as_stated()) {
             let packets: Vec<_> = wanted.iter().map(|&(frame, _)| self.order.shown[frame]).collect();
             if self.by_seeking(&packets, &wanted, take).is_ok() {
                 return Ok(());
@@ -121,7 +126,8 @@ impl Reader {
         let Self { stream, order, decoder } = self;
         let (is_wanted, is_shown): (HashSet<_>, HashSet<_>) = (wanted.iter().collect(), order.shown.iter().collect());
         // In HEVC, a frame that is marked as no reference may still be one for a higher layer.
-        let may_skip = order.is_certain && stream.codec == "h264";
+        // A probe, which takes no frame, has to see them all.
+        let may_skip = order.is_certain && stream.codec == "h264" && !left.is_empty();
         let unconfirmed = || Error::internal("the order of the frames is not as stated");
         for stretch in order.stretches(wanted) {
             // Frames that are shown before their key frame refer to what was left out.
@@ -146,8 +152,7 @@ impl Reader {
 
     /// Decodes from the beginning until no frame is left to find, and says how many frames that took.
     fn in_turn(&mut self, mut left: &[(usize, usize)], take: Take) -> Result<usize> {
-        let first = self.stream.packets.iter().position(|packet| packet.is_key()).unwrap_or(0);
-        let (packets, mut count) = ((first..self.stream.packets.len()).map(|nth| (nth, false)), 0);
+        let (packets, mut count) = ((self.first_key()..self.stream.packets.len()).map(|nth| (nth, false)), 0);
         self.decoder.run(&mut self.stream, packets, &mut |decoder, _| {
             count += 1;
             deliver(decoder, count - 1, &mut left, take).map(|()| !left.is_empty())

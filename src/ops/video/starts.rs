@@ -30,7 +30,7 @@ pub(in crate::ops) fn named(name: &str) -> Option<&'static Spec> {
 }
 
 /// The numbers of a clip's frames, in a video of `count`.
-pub(super) fn choose(mut call: Call, count: usize) -> Result<Vec<usize>> {
+pub(super) fn choose(call: &mut Call, count: usize) -> Result<Vec<usize>> {
     let (frames, stride, short) = (call.whole("frames"), call.whole("stride"), call.word("short"));
     let span = (frames - 1) * stride + 1;
     let start = match call.word("start") {

@@ -14,6 +14,7 @@ use crate::ops::image::frames::{Frame, check_pixels};
 
 const RGB24: c_int = 2;
 const BICUBIC: c_int = 4;
+const UNSTATED_RANGE: i64 = 0;
 const FULL_RANGE: i64 = 2;
 const DISPLAY_MATRIX: c_int = 6;
 const SKIP_NON_REFERENCES: i64 = 8;
@@ -47,16 +48,14 @@ impl Converter {
                 return Err(Error::data("FFmpeg cannot turn the pixels of this video into RGB; convert it"));
             }
             let table = (ffmpeg.sws_getCoefficients)(matrix as c_int);
-            (ffmpeg.sws_setColorspaceDetails)(
-                context,
-                table,
-                (range == FULL_RANGE).into(),
-                table,
-                1,
-                0,
-                1 << 16,
-                1 << 16,
-            );
+            let mut is_full = (range == FULL_RANGE).into();
+            if range == UNSTATED_RANGE {
+                // The pixel format then decides, and grey is full. The other results need somewhere to go.
+                let mut unused = 0_usize;
+                let other = (&raw mut unused).cast();
+                (ffmpeg.sws_getColorspaceDetails)(context, other, &raw mut is_full, other, other, other, other, other);
+            }
+            (ffmpeg.sws_setColorspaceDetails)(context, table, is_full, table, 1, 0, 1 << 16, 1 << 16);
             Ok(Self { ffmpeg, context, kind, pixels })
         }
     }
@@ -164,6 +163,11 @@ impl Decoder {
         if code < 0 { Err(self.damaged(&self.ffmpeg.describe(code))) } else { Ok(()) }
     }
 
+    /// Whether this is a key frame of H.264 that makes no clean start.
+    pub(in crate::ops::video) fn starts_openly(&self, stream: &Stream, packet: usize) -> bool {
+        self.codec == "h264" && !has_idr_slice(stream.packets[packet].data())
+    }
+
     /// Decodes these packets afresh. Each comes with whether it is needed only if others refer to it.
     pub(in crate::ops::video) fn run(
         &mut self,
@@ -182,7 +186,7 @@ impl Decoder {
         let mut excused = 0;
         for (done, (nth, may_skip)) in packets.enumerate() {
             check_cancelled()?;
-            if done == 0 && self.codec == "h264" && !has_idr_slice(stream.packets[nth].data()) {
+            if done == 0 && self.starts_openly(stream, nth) {
                 excused = PACKETS_TO_RECOVER;
             }
             // Damage to the pixels still shows in the frame's flags.

@@ -81,6 +81,7 @@ functions! {
     av_frame_get_side_data(*const Frame, c_int) -> *const SideData;
     sws_getContext(c_int, c_int, c_int, c_int, c_int, c_int, c_int, Any, Any, Any) -> Any;
     sws_getCoefficients(c_int) -> *const c_int;
+    sws_getColorspaceDetails(Any, Any, *mut c_int, Any, Any, Any, Any, Any) -> c_int;
     sws_setColorspaceDetails(Any, *const c_int, c_int, *const c_int, c_int, c_int, c_int, c_int) -> c_int;
     sws_scale(Any, *const *const u8, *const c_int, c_int, c_int, *const *mut u8, *const c_int) -> c_int;
     sws_freeContext(Any);
