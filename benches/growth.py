@@ -7,6 +7,7 @@ and its decoded copy. Choose a factor at which those fit in memory: beyond that,
 
 import argparse
 import json
+import resource
 import sys
 import tempfile
 import time
@@ -37,16 +38,18 @@ def write_copies(table: pa.Table, copies: int, path: Path) -> None:
 
 def read(path: Path, size: int) -> dict[str, float]:
     """The first epoch builds any index or decoded copy, and the second finds it."""
+    # pyarrow imports pandas here, which would flatter the growth.
+    pa.array([0]).to_numpy()
     memory, began = probes.MemoryWatch(), time.perf_counter()
     dataset = af.open(path)
     figures = {"rows": len(dataset), "open": time.perf_counter() - began}
+    began = time.perf_counter()
     loader = dataset.shuffle(seed=0).batch(size).loader("arrow")
     for epoch in ("first", "second"):
-        began = time.perf_counter()
         if sum(contenders.consume(batch.column(0)) for batch in loader) != len(dataset):
             sys.exit("an epoch has the wrong number of rows")
-        figures[epoch] = time.perf_counter() - began
-    return figures | {"memory": memory.stop()}
+        figures[epoch], began = time.perf_counter() - began, time.perf_counter()
+    return figures | {"memory": memory.stop(), "from_disk": 512 * resource.getrusage(resource.RUSAGE_SELF).ru_inblock}
 
 
 def measure(shape: str, suffix: str, copies: int, folder: Path) -> dict[str, float]:
@@ -64,7 +67,8 @@ def measure(shape: str, suffix: str, copies: int, folder: Path) -> dict[str, flo
         run["stored"] = path.stat().st_size
     print(
         f"{shape:8}{suffix:9}{copies:4}x{run['rows']:13,}{run['stored'] / 1e9:8.2f}"
-        f"{run['open']:9.3f}{run['first']:15.2f}{run['second']:15.2f}{run['memory']:13.0f}",
+        f"{run['open']:9.3f}{run['first']:15.2f}{run['second']:15.2f}{run['memory']:13.0f}"
+        f"{run['from_disk'] / 1e9:14.2f}",
         flush=True,
     )
     return run
@@ -94,7 +98,10 @@ def main() -> None:
         return
 
     options.folder.mkdir(parents=True, exist_ok=True)
-    print(f"{'':22}{'rows':>13}{'GB':>8}{'open, s':>9}{'1st epoch, s':>15}{'2nd epoch, s':>15}{'private MiB':>13}")
+    print(
+        f"{'':22}{'rows':>13}{'GB':>8}{'open, s':>9}{'1st epoch, s':>15}{'2nd epoch, s':>15}{'private MiB':>13}"
+        f"{'GB from disk':>14}"
+    )
     found = []
     for shape in options.shapes:
         for suffix in options.formats:
