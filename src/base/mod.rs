@@ -6,6 +6,8 @@ pub(crate) mod error;
 pub(crate) mod hash;
 pub(crate) mod hub;
 pub(crate) mod interrupt;
+#[cfg(any(feature = "cuda", feature = "image"))]
+pub(crate) mod library;
 pub(crate) mod notice;
 pub(crate) mod on_error;
 pub(crate) mod process;

@@ -1,13 +1,13 @@
 //! Finding and loading FFmpeg's libraries.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use libloading::Library;
-
 use super::abi::{CodecParameters, FormatContext, Frame, IoContext, LAYOUTS, Layout, OLDEST, Packet, SideData};
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::library::{c_functions, locate, open, symbol};
 
 const VARIABLE: &str = "ARROWFEED_FFMPEG";
 const QUIET: c_int = -8;
@@ -24,93 +24,60 @@ pub(super) type Read = unsafe extern "C" fn(Any, *mut u8, c_int) -> c_int;
 pub(super) type Seek = unsafe extern "C" fn(Any, i64, c_int) -> i64;
 type StreamSideData = unsafe extern "C" fn(*const u8, c_int, Any) -> *const [i32; 9];
 
-macro_rules! functions {
-    ($($name:ident($($parameter:ty),*) $(-> $result:ty)?;)*) => {
-        #[allow(non_snake_case, reason = "these are the names in C")]
-        pub(super) struct Ffmpeg {
-            $(pub(super) $name: unsafe extern "C" fn($($parameter),*) $(-> $result)?,)*
-            /// Where this is gone, frames carry the same.
-            pub(super) av_stream_get_side_data: Option<StreamSideData>,
-            pub(super) layout: Layout,
-            _libraries: [Library; 2],
-        }
-
-        impl Ffmpeg {
-            fn bind(libraries: [Library; 2], layout: Layout) -> Result<Self, String> {
-                Ok(Self {
-                    $($name: symbol(&libraries, stringify!($name))?,)*
-                    av_stream_get_side_data: symbol(&libraries, "av_stream_get_side_data").ok(),
-                    layout,
-                    _libraries: libraries,
-                })
-            }
-        }
-    };
+pub(super) struct Ffmpeg {
+    functions: Functions,
+    /// Where this is gone, frames carry the same.
+    pub(super) av_stream_get_side_data: Option<StreamSideData>,
+    pub(super) layout: Layout,
 }
 
-functions! {
-    av_log_set_level(c_int);
-    av_strerror(c_int, *mut c_char, usize) -> c_int;
-    av_malloc(usize) -> Any;
-    av_freep(*mut Any);
-    av_opt_set(Any, *const c_char, *const c_char, c_int) -> c_int;
-    av_opt_set_int(Any, *const c_char, i64, c_int) -> c_int;
-    av_opt_get_int(Any, *const c_char, c_int, *mut i64) -> c_int;
-    avio_alloc_context(Any, c_int, c_int, Any, Read, Any, Seek) -> *mut IoContext;
-    avio_context_free(*mut *mut IoContext);
-    avformat_alloc_context() -> *mut FormatContext;
-    avformat_open_input(*mut *mut FormatContext, *const c_char, Any, Any) -> c_int;
-    avformat_close_input(*mut *mut FormatContext);
-    av_read_frame(*mut FormatContext, *mut Packet) -> c_int;
-    av_packet_alloc() -> *mut Packet;
-    av_packet_free(*mut *mut Packet);
-    avcodec_parameters_alloc() -> *mut CodecParameters;
-    avcodec_parameters_copy(*mut CodecParameters, *const CodecParameters) -> c_int;
-    avcodec_parameters_free(*mut *mut CodecParameters);
-    avcodec_get_name(c_int) -> *const c_char;
-    avcodec_find_decoder(c_int) -> Any;
-    avcodec_alloc_context3(Any) -> Any;
-    avcodec_parameters_to_context(Any, *const CodecParameters) -> c_int;
-    avcodec_open2(Any, Any, Any) -> c_int;
-    avcodec_send_packet(Any, *const Packet) -> c_int;
-    avcodec_receive_frame(Any, *mut Frame) -> c_int;
-    avcodec_flush_buffers(Any);
-    avcodec_free_context(*mut Any);
-    av_frame_alloc() -> *mut Frame;
-    av_frame_free(*mut *mut Frame);
-    av_frame_get_side_data(*const Frame, c_int) -> *const SideData;
-    sws_getContext(c_int, c_int, c_int, c_int, c_int, c_int, c_int, Any, Any, Any) -> Any;
-    sws_getCoefficients(c_int) -> *const c_int;
-    sws_getColorspaceDetails(Any, Any, *mut c_int, Any, Any, Any, Any, Any) -> c_int;
-    sws_setColorspaceDetails(Any, *const c_int, c_int, *const c_int, c_int, c_int, c_int, c_int) -> c_int;
-    sws_scale(Any, *const *const u8, *const c_int, c_int, c_int, *const *mut u8, *const c_int) -> c_int;
-    sws_freeContext(Any);
+impl Deref for Ffmpeg {
+    type Target = Functions;
+
+    fn deref(&self) -> &Functions {
+        &self.functions
+    }
 }
 
-/// A library's handle also reaches the libraries that it uses, so avcodec and avutil are always the matching ones.
-fn symbol<T: Copy>(libraries: &[Library], name: &str) -> Result<T, String> {
-    // SAFETY: each caller names a function with its type from FFmpeg's headers, and keeps the libraries loaded.
-    let found = libraries.iter().find_map(|library| unsafe { library.get::<T>(name) }.ok());
-    found.map(|function| *function).ok_or_else(|| format!("it lacks {name}"))
-}
-
-/// The library's file in a folder, where a wheel has added a hash to its name; or the name for the system to look up.
-fn locate(folder: Option<&Path>, name: &str, major: u32) -> Option<PathBuf> {
-    let version = if cfg!(target_os = "macos") { format!(".{major}.") } else { format!(".so.{major}.") };
-    let Some(folder) = folder else {
-        return Some(
-            format!("{name}{}", version + if cfg!(target_os = "macos") { "dylib" } else { "" })
-                .trim_end_matches('.')
-                .into(),
-        );
-    };
-    let fits = |file: &str| file.starts_with(name) && format!("{file}.").contains(&version);
-    folder
-        .read_dir()
-        .ok()?
-        .flatten()
-        .find(|entry| entry.file_name().to_str().is_some_and(fits))
-        .map(|entry| entry.path())
+c_functions! {
+    pub(super) struct Functions {
+        av_log_set_level(c_int);
+        av_strerror(c_int, *mut c_char, usize) -> c_int;
+        av_malloc(usize) -> Any;
+        av_freep(*mut Any);
+        av_opt_set(Any, *const c_char, *const c_char, c_int) -> c_int;
+        av_opt_set_int(Any, *const c_char, i64, c_int) -> c_int;
+        av_opt_get_int(Any, *const c_char, c_int, *mut i64) -> c_int;
+        avio_alloc_context(Any, c_int, c_int, Any, Read, Any, Seek) -> *mut IoContext;
+        avio_context_free(*mut *mut IoContext);
+        avformat_alloc_context() -> *mut FormatContext;
+        avformat_open_input(*mut *mut FormatContext, *const c_char, Any, Any) -> c_int;
+        avformat_close_input(*mut *mut FormatContext);
+        av_read_frame(*mut FormatContext, *mut Packet) -> c_int;
+        av_packet_alloc() -> *mut Packet;
+        av_packet_free(*mut *mut Packet);
+        avcodec_parameters_alloc() -> *mut CodecParameters;
+        avcodec_parameters_copy(*mut CodecParameters, *const CodecParameters) -> c_int;
+        avcodec_parameters_free(*mut *mut CodecParameters);
+        avcodec_get_name(c_int) -> *const c_char;
+        avcodec_find_decoder(c_int) -> Any;
+        avcodec_alloc_context3(Any) -> Any;
+        avcodec_parameters_to_context(Any, *const CodecParameters) -> c_int;
+        avcodec_open2(Any, Any, Any) -> c_int;
+        avcodec_send_packet(Any, *const Packet) -> c_int;
+        avcodec_receive_frame(Any, *mut Frame) -> c_int;
+        avcodec_flush_buffers(Any);
+        avcodec_free_context(*mut Any);
+        av_frame_alloc() -> *mut Frame;
+        av_frame_free(*mut *mut Frame);
+        av_frame_get_side_data(*const Frame, c_int) -> *const SideData;
+        sws_getContext(c_int, c_int, c_int, c_int, c_int, c_int, c_int, Any, Any, Any) -> Any;
+        sws_getCoefficients(c_int) -> *const c_int;
+        sws_getColorspaceDetails(Any, Any, *mut c_int, Any, Any, Any, Any, Any) -> c_int;
+        sws_setColorspaceDetails(Any, *const c_int, c_int, *const c_int, c_int, c_int, c_int, c_int) -> c_int;
+        sws_scale(Any, *const *const u8, *const c_int, c_int, c_int, *const *mut u8, *const c_int) -> c_int;
+        sws_freeContext(Any);
+    }
 }
 
 /// The error, if any, says why what was found will not do.
@@ -119,12 +86,10 @@ fn load_from(folder: Option<&Path>) -> Result<Ffmpeg, Option<String>> {
     for layout in LAYOUTS {
         let files = locate(folder, "libavformat", layout.avformat).zip(locate(folder, "libswscale", layout.swscale));
         let Some((format, scale)) = files else { continue };
-        // SAFETY: loading runs the libraries' initialisers, and FFmpeg's have no preconditions.
-        let open = |path: &PathBuf| unsafe { Library::new(path) };
-        let libraries = match open(&format).and_then(|format| Ok([format, open(&scale)?])) {
+        // avcodec and avutil are reached through these, and so are always the matching ones.
+        let libraries = match open(&format).and_then(|format| Ok(vec![format, open(&scale)?])) {
             Ok(libraries) => libraries,
-            Err(error) => {
-                let cause = std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
+            Err(cause) => {
                 reason = reason.or(folder.map(|_| cause));
                 continue;
             }
@@ -132,7 +97,8 @@ fn load_from(folder: Option<&Path>) -> Result<Ffmpeg, Option<String>> {
         // SAFETY: it takes nothing, and gives a constant.
         let version = unsafe { symbol::<unsafe extern "C" fn() -> c_uint>(&libraries, "avformat_version")?() };
         if version >= OLDEST && version >> 16 == layout.avformat && cfg!(target_pointer_width = "64") {
-            return Ok(Ffmpeg::bind(libraries, layout)?);
+            let av_stream_get_side_data = symbol(&libraries, "av_stream_get_side_data").ok();
+            return Ok(Ffmpeg { functions: Functions::bind(libraries)?, av_stream_get_side_data, layout });
         }
         reason = Some(format!("{} is of another release", format.display()));
     }
