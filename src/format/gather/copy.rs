@@ -1,10 +1,19 @@
 //! Copying many short, scattered spans, with the next ones already on their way.
 
+use crate::base::error::Result;
+use crate::base::workers::share;
+
 const LINE: usize = 64;
 /// How many cache lines are requested ahead of the copy.
 const LINES_AHEAD: usize = 144;
 /// Past this much of a span, the processor's own prefetcher has caught on.
 const PREFETCHED_HEAD: usize = 2048;
+/// One core copies about 10 GB/s, so a part of this size takes 100 µs, several times what it costs to wake a thread.
+const PART_BYTES: usize = 1 << 20;
+/// So few batches of this size fit in the default prefetch that most threads would be idle.
+const MIN_PARALLEL_BYTES: usize = 8 << 20;
+/// An output of this size will have left the processor's caches by the time it is read.
+const MIN_STREAMED_BYTES: usize = 32 << 20;
 
 /// Into the second-level cache, which can have more misses in flight than the first.
 #[inline(always)]
@@ -34,6 +43,54 @@ pub(in crate::format) fn concatenate(spans: &[&[u8]], out: &mut [u8]) {
     }
     portable(spans, out);
 }
+
+/// Like [`concatenate`], with the help of any idle threads if `out` is large.
+pub(super) fn concatenate_in_parallel(mut spans: &[&[u8]], mut out: &mut [u8]) -> Result<()> {
+    if out.len() < MIN_PARALLEL_BYTES {
+        concatenate(spans, out);
+        return Ok(());
+    }
+    let is_streamed = out.len() >= MIN_STREAMED_BYTES && out.len() >= spans.len() * PREFETCHED_HEAD;
+    let mut parts = Vec::new();
+    while !spans.is_empty() {
+        let (mut count, mut len) = (0, 0);
+        while count < spans.len() && len < PART_BYTES {
+            len += spans[count].len();
+            count += 1;
+        }
+        parts.extend(spans.split_off(..count).zip(out.split_off_mut(..len)));
+    }
+    let copy = if is_streamed { stream } else { concatenate };
+    let copy_part = |(spans, out)| {
+        copy(spans, out);
+        Ok(())
+    };
+    share(parts.into_iter(), copy_part).map(drop)
+}
+
+/// Writes past the caches. An ordinary store first reads the line that it writes, which is a third of a copy's traffic.
+#[cfg(target_arch = "x86_64")]
+fn stream(spans: &[&[u8]], mut out: &mut [u8]) {
+    use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+    for span in spans {
+        let target = out.split_off_mut(..span.len()).unwrap_or_default();
+        // SAFETY: any bits are a valid vector.
+        let (head, lines, tail) = unsafe { target.align_to_mut::<[__m128i; LINE / 16]>() };
+        let (from_head, rest) = span.split_at(head.len());
+        let (from_lines, from_tail) = rest.split_at(size_of_val(lines));
+        head.copy_from_slice(from_head);
+        for (from, to) in from_lines.as_chunks::<16>().0.iter().zip(lines.as_flattened_mut()) {
+            // SAFETY: both have 16 bytes, `to` is aligned, and the fence below comes before any other use of it.
+            unsafe { _mm_stream_si128(to, _mm_loadu_si128(from.as_ptr().cast())) };
+        }
+        tail.copy_from_slice(from_tail);
+    }
+    // SAFETY: every x86-64 processor has it.
+    unsafe { _mm_sfence() };
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+use concatenate as stream;
 
 #[inline(always)]
 fn portable(spans: &[&[u8]], mut out: &mut [u8]) {
@@ -89,13 +146,25 @@ pub(super) fn touch(span: &[u8]) {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn both_paths_copy_spans_of_every_length() {
+    fn every_path_copies_spans_of_every_length() {
         let source: Vec<u8> = (0..50_000_u32).map(|index| (index.wrapping_mul(2_654_435_761) >> 24) as u8).collect();
         let spans: Vec<&[u8]> = (0..300).chain([4096, 40_000]).map(|len| &source[len % 97..][..len]).collect();
-        for copy in [super::concatenate, super::portable] {
+        for copy in [super::concatenate, super::portable, super::stream] {
             let mut out = vec![0; spans.concat().len()];
             copy(&spans, &mut out);
             assert_eq!(out, spans.concat());
+        }
+    }
+
+    #[test]
+    fn a_large_output_is_copied_in_parts() {
+        let source: Vec<u8> = (0..3_000_000_u32).map(|index| (index % 251) as u8).collect();
+        for count in [40, 150] {
+            let lens = (0..count).map(|nth| [0, 7, 333_333, 1_100_001][nth % 4]);
+            let spans: Vec<&[u8]> = lens.enumerate().map(|(nth, len)| &source[nth * 97..][..len]).collect();
+            let mut out = vec![0; spans.concat().len()];
+            assert!(super::concatenate_in_parallel(&spans, &mut out).is_ok());
+            assert!(out == spans.concat());
         }
     }
 }

@@ -175,7 +175,7 @@ impl<'a, C: Chunks> Level<'a, C> {
             return Ok(self.chunks.share(run.chunk, self.node, role, span));
         }
         let mut out = Pooled::new(spans.iter().map(|span| span.len()).sum());
-        copy::concatenate(&spans, out.bytes());
+        copy::concatenate_in_parallel(&spans, out.bytes())?;
         Ok(out.finish())
     }
 
