@@ -123,6 +123,8 @@ pub mod host {
     pub use crate::dataset::{
         batching_flags, compiled_from_json, compiled_to_json, glance, plan_from_json, plan_to_json, source_fingerprint,
     };
+    #[cfg(feature = "cuda")]
+    pub use crate::device::{PinnedAllocator, offer_cuda_libraries, set_reclaimer};
     pub use crate::loader::columns::{Column, Columns, Memory, Tensor};
     pub use crate::loader::owned::{into_columns, owned_batch_at, owned_epoch};
     pub use crate::loader::remote::{Ask, Role, answer, ask_elsewhere};

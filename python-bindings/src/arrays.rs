@@ -3,7 +3,7 @@
 use arrowfeed::arrow::array::{Array, ArrayRef, AsArray};
 use arrowfeed::arrow::buffer::Buffer;
 use arrowfeed::arrow::datatypes::{DataType, Field};
-use arrowfeed::host::{Column, Columns, Memory, Tensor, is_bfloat16};
+use arrowfeed::host::{Column, Columns, Memory, Tensor};
 use numpy::ndarray::ArrayViewD;
 use numpy::{Element, PyArrayDyn};
 use pyo3::prelude::*;
@@ -54,10 +54,7 @@ fn to_array<'py>(py: Python<'py>, field: &Field, tensor: Tensor) -> PyResult<Bou
     let Tensor { data_type, shape, memory } = tensor;
     match memory {
         Memory::Host(buffer) => to_numpy(py, &data_type, shape, buffer),
-        Memory::Device(memory) => {
-            let is_bfloat16 = data_type == DataType::UInt16 && is_bfloat16(field);
-            Ok(Bound::new(py, DeviceArray { memory, data_type, is_bfloat16, shape })?.into_any())
-        }
+        Memory::Device(memory) => Ok(Bound::new(py, DeviceArray::new(memory, field, data_type, shape))?.into_any()),
     }
 }
 
@@ -70,13 +67,23 @@ pub(crate) struct Converters {
 
 impl Converters {
     pub(crate) fn to_dict<'py>(&self, py: Python<'py>, columns: Columns) -> PyResult<Bound<'py, PyDict>> {
+        self.with_copies(py, columns, &mut std::iter::empty())
+    }
+
+    /// Like [`to_dict`](Self::to_dict), but `copies` stand for its tensors, as far as there are any.
+    pub(crate) fn with_copies<'py>(
+        &self,
+        py: Python<'py>,
+        columns: Columns,
+        copies: &mut dyn Iterator<Item = Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyDict>> {
         let converted = |array| match &self.convert {
             Some(convert) => convert.bind(py).call1((array,)),
             None => Ok(array),
         };
         let batch = PyDict::new(py);
         for (field, column) in columns {
-            let array = |tensor| converted(to_array(py, &field, tensor)?);
+            let mut array = |tensor| copies.next().map_or_else(|| converted(to_array(py, &field, tensor)?), Ok);
             let value = match column {
                 Column::Dense(tensor) => array(tensor)?,
                 Column::Ragged(values, offsets) => self.ragged.bind(py).call1((array(values)?, array(offsets)?))?,
@@ -93,7 +100,7 @@ impl Converters {
                 Column::List(tensors) => {
                     PyList::new(py, tensors.into_iter().map(array).collect::<PyResult<Vec<_>>>()?)?.into_any()
                 }
-                Column::Fields(columns) => self.to_dict(py, columns)?.into_any(),
+                Column::Fields(columns) => self.with_copies(py, columns, copies)?.into_any(),
                 Column::Number(number) => number.into_pyobject(py)?.into_any(),
                 Column::Other(values) => self.objects(py, &field, &values)?,
             };

@@ -1,14 +1,22 @@
-//! Arrays on a GPU.
+//! Arrays on a GPU, and the frameworks' allocators.
 
-use arrowfeed::arrow::datatypes::DataType;
+use std::panic::AssertUnwindSafe;
+use std::path::PathBuf;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use arrowfeed::arrow::buffer::Buffer;
+use arrowfeed::arrow::datatypes::{DataType, Field};
 use arrowfeed::cuda::{self, DeviceMemory, RawStream};
+use arrowfeed::host::PinnedAllocator;
+use arrowfeed::{Error, ErrorKind};
 use pyo3::exceptions::{PyBufferError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use crate::arrays::to_numpy;
 use crate::dlpack;
-use crate::errors::OrRaise;
+use crate::errors::{OrRaise, Relayed};
 use crate::host::wait;
 
 const NO_SYNCHRONISATION: i64 = -1;
@@ -19,29 +27,47 @@ pub(crate) fn device_count(py: Python<'_>) -> usize {
     py.detach(cuda::device_count)
 }
 
+#[pyfunction]
+pub(crate) fn offer_cuda_libraries(folders: Vec<PathBuf>) {
+    arrowfeed::host::offer_cuda_libraries(folders);
+}
+
+pub(crate) fn free_cached_memory() {
+    // If this fails, the shortage that led here is reported.
+    Python::try_attach(|py| {
+        drop(py.import("arrowfeed._handoff").and_then(|own| own.call_method0("free_cached_memory")))
+    });
+}
+
+/// `allocate` is that of `_handoff.TorchPinned`.
+pub(crate) fn pinned_allocator(allocate: Py<PyAny>) -> PinnedAllocator {
+    let allocate = move |len| {
+        let made = Python::try_attach(|py| allocate.call1(py, (len,))?.extract::<(usize, Py<PyAny>)>(py));
+        let made = made.ok_or_else(|| Error::new(ErrorKind::Interrupted, "Python is shutting down"))?;
+        let (address, owner) = made.map_err(|exception| Error::function(Relayed(exception)).fatal())?;
+        let start = NonNull::new(address as *mut u8).unwrap_or(NonNull::dangling());
+        // SAFETY: the owner keeps those bytes.
+        Ok(unsafe { Buffer::from_custom_allocation(start, len, Arc::new(AssertUnwindSafe(owner))) })
+    };
+    // SAFETY: a new tensor is aligned, and nothing else uses it.
+    unsafe { PinnedAllocator::new(allocate) }
+}
+
 /// A column of a batch on a GPU. Give it to any `from_dlpack`, which shares its memory and waits for its upload.
 #[pyclass(frozen, name = "Array", module = "arrowfeed.cuda")]
+#[derive(Clone)]
 pub(crate) struct DeviceArray {
-    pub(crate) memory: DeviceMemory,
-    pub(crate) data_type: DataType,
-    pub(crate) is_bfloat16: bool,
-    pub(crate) shape: Vec<usize>,
+    memory: DeviceMemory,
+    data_type: DataType,
+    dtype: dlpack::DataType,
+    shape: Vec<usize>,
+    /// Whether a consumer is known to use it only on the stream that it names.
+    is_for_a_copy: bool,
 }
 
 impl DeviceArray {
-    fn value_bytes(&self) -> usize {
-        self.data_type.primitive_width().unwrap_or(1)
-    }
-
-    /// DLPack's code, and NumPy's word for it.
-    fn kind(&self) -> (u8, &'static str) {
-        match &self.data_type {
-            _ if self.is_bfloat16 => (4, "bfloat"),
-            DataType::Boolean => (6, "bool"),
-            own if own.is_floating() => (2, "float"),
-            own if own.is_unsigned_integer() => (1, "uint"),
-            _ => (0, "int"),
-        }
+    pub(crate) fn new(memory: DeviceMemory, field: &Field, data_type: DataType, shape: Vec<usize>) -> Self {
+        Self { memory, dtype: dlpack::DataType::of(field, &data_type), data_type, shape, is_for_a_copy: false }
     }
 }
 
@@ -56,10 +82,7 @@ impl DeviceArray {
     /// The name of the values' type, such as "float32".
     #[getter]
     fn dtype(&self) -> String {
-        match self.kind() {
-            (_, "bool") => "bool".to_owned(),
-            (_, word) => format!("{word}{}", 8 * self.value_bytes()),
-        }
+        self.dtype.name()
     }
 
     /// The GPU, such as "cuda:0".
@@ -73,16 +96,24 @@ impl DeviceArray {
         wait(py, || self.memory.wait())
     }
 
-    /// Says that it may be used on other streams than those given to `__dlpack__`, or that those may not last.
-    ///
-    /// Its memory is then used again only after a wait for the whole GPU, which a thread of the loader's does.
+    /// Has its memory freed rather than used again, so that work on any stream may outlast it. `__dlpack__` does so too.
     fn use_on_any_stream(&self) {
         self.memory.with_event();
     }
 
-    /// A copy on the host, with bfloat16 as its bits. It waits for the whole GPU, so it is for tests and debugging.
+    /// The same array, for a consumer that reads it only on the stream that it names.
+    fn _for_a_copy(&self) -> Self {
+        Self { is_for_a_copy: true, ..self.clone() }
+    }
+
+    /// Says that the streams given to `__dlpack__` have queued all their work on it.
+    fn _release_streams(&self) {
+        self.memory.release_streams();
+    }
+
+    /// A copy on the host, with bfloat16 as its bits, for tests and debugging. After `__dlpack__`, it waits for the GPU.
     fn to_numpy<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let bytes = wait(py, || self.memory.download(self.shape.iter().product::<usize>() * self.value_bytes()))?;
+        let bytes = wait(py, || self.memory.download(self.shape.iter().product::<usize>() * self.dtype.bytes()))?;
         to_numpy(py, &self.data_type, self.shape.clone(), bytes.into())
     }
 
@@ -105,6 +136,10 @@ impl DeviceArray {
                 self.device()
             )));
         }
+        // A consumer may go on to use other streams than the one that it names, as JAX always does.
+        if !self.is_for_a_copy {
+            self.use_on_any_stream();
+        }
         let address = match stream.unwrap_or(LEGACY_STREAM) {
             NO_SYNCHRONISATION => self.memory.with_event().0,
             // SAFETY: DLPack has the consumer name one of its streams on this GPU.
@@ -114,9 +149,8 @@ impl DeviceArray {
                 return Err(PyValueError::new_err(format!("stream must be {known}, not {other}")));
             }
         };
-        let dtype = dlpack::DataType { code: self.kind().0, bits: 8 * self.value_bytes() as u8, lanes: 1 };
         let is_versioned = max_version.is_some_and(|(major, _)| major >= 1);
-        dlpack::capsule(py, (&self.memory, address), dtype, &self.shape, is_versioned)
+        dlpack::capsule(py, (&self.memory, address), self.dtype, &self.shape, None, is_versioned)
     }
 
     #[pyo3(signature = (*_arguments, **_options))]

@@ -3,7 +3,9 @@
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 
+use arrowfeed::arrow::datatypes::{DataType as ArrowType, Field};
 use arrowfeed::cuda::DeviceMemory;
+use arrowfeed::host::is_bfloat16;
 use pyo3::ffi;
 use pyo3::prelude::*;
 
@@ -12,9 +14,43 @@ pub(crate) const CUDA: i32 = 2;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub(crate) struct DataType {
-    pub(crate) code: u8,
-    pub(crate) bits: u8,
-    pub(crate) lanes: u16,
+    code: u8,
+    bits: u8,
+    lanes: u16,
+}
+
+impl DataType {
+    /// The name of each code, from 0.
+    const KINDS: [&str; 7] = ["int", "uint", "float", "handle", "bfloat", "complex", "bool"];
+
+    /// That of `field`'s values, which are stored as `stored`.
+    pub(crate) fn of(field: &Field, stored: &ArrowType) -> Self {
+        let code = match stored {
+            ArrowType::UInt16 if is_bfloat16(field) => 4,
+            ArrowType::Boolean => 6,
+            _ if stored.is_floating() => 2,
+            _ => stored.is_unsigned_integer().into(),
+        };
+        Self { code, bits: 8 * stored.primitive_width().unwrap_or(1) as u8, lanes: 1 }
+    }
+
+    pub(crate) fn bytes(self) -> usize {
+        usize::from(self.bits / 8)
+    }
+
+    /// As in NumPy.
+    pub(crate) fn name(self) -> String {
+        match Self::KINDS[usize::from(self.code)] {
+            "bool" => "bool".to_owned(),
+            kind => format!("{kind}{}", self.bits),
+        }
+    }
+}
+
+/// A first axis of `count` tensors, which lie `stride` bytes apart.
+pub(crate) struct Stack {
+    pub(crate) count: usize,
+    pub(crate) stride: usize,
 }
 
 #[repr(C)]
@@ -104,20 +140,24 @@ pub(crate) fn capsule<'py>(
     (memory, address): (&DeviceMemory, u64),
     dtype: DataType,
     shape: &[usize],
+    stack: Option<Stack>,
     is_versioned: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
     let strides = (1..=shape.len()).map(|axis| shape[axis..].iter().map(|&side| side.max(1)).product());
-    let numbers = shape.iter().copied().chain(strides).map(|number| number as i64).collect();
+    let (count, stride) = stack.map(|Stack { count, stride }| (count, stride / dtype.bytes())).unzip();
+    let numbers = count.into_iter().chain(shape.iter().copied()).chain(stride).chain(strides);
+    let numbers: Vec<_> = numbers.map(|number| number as i64).collect();
+    let rank = numbers.len() / 2;
     let mut context = Box::new(Context { _memory: memory.clone(), numbers });
     let numbers = context.numbers.as_mut_ptr();
     let tensor = Tensor {
         data: if shape.contains(&0) { null_mut() } else { address as *mut c_void },
         device_type: CUDA,
         device_id: memory.device() as i32,
-        ndim: shape.len() as i32,
+        ndim: rank as i32,
         dtype,
         shape: numbers,
-        strides: numbers.wrapping_add(shape.len()),
+        strides: numbers.wrapping_add(rank),
         byte_offset: 0,
     };
     let context = Box::into_raw(context).cast();

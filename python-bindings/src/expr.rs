@@ -202,6 +202,7 @@ impl Expr {
         mode: Option<String>,
         exif: bool,
         max_pixels: Option<u64>,
+        device: Option<String>,
         boxes: Option<Self>,
         box_format: &str,
         per_box: Vec<String>,
@@ -211,6 +212,7 @@ impl Expr {
         let start = if kind == "decode" { image::decode(column.0).exif(exif) } else { image::from_array(column.0) };
         let start =
             max_pixels.into_iter().fold(mode.into_iter().fold(start, image::Image::mode), image::Image::max_pixels);
+        let start = device.into_iter().fold(start, image::Image::device);
         let start = boxes.into_iter().fold(start.per_box(per_box), |start, boxes| start.boxes(boxes.0, format));
         masks.into_iter().fold(start, |start, masks| start.masks(masks.0)).build().or_raise().map(Self)
     }

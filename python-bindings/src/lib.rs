@@ -9,6 +9,7 @@ mod dlpack;
 mod errors;
 mod exchange;
 mod expr;
+mod handoff;
 mod host;
 mod loader;
 mod options;
@@ -18,6 +19,7 @@ use pyo3::prelude::*;
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     host::install_console();
+    arrowfeed::host::set_reclaimer(cuda::free_cached_memory);
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("OPTIMISED", !cfg!(debug_assertions))?;
     module.add_function(wrap_pyfunction!(host::check_cancelled, module)?)?;
@@ -25,6 +27,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(host::run_command_line, module)?)?;
     module.add_function(wrap_pyfunction!(host::offer_ffmpeg, module)?)?;
     module.add_function(wrap_pyfunction!(cuda::device_count, module)?)?;
+    module.add_function(wrap_pyfunction!(cuda::offer_cuda_libraries, module)?)?;
     module.add_class::<cuda::DeviceArray>()?;
     module.add_class::<expr::Tokenizer>()?;
     module.add_class::<expr::Expr>()?;

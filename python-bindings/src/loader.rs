@@ -13,6 +13,7 @@ use crate::arrays::Converters;
 use crate::dataset::Dataset;
 use crate::errors::OrRaise;
 use crate::exchange::BatchExporter;
+use crate::handoff::{Copier, Handoff};
 use crate::host::wait;
 
 /// Waiting for the lock while holding the GIL could hang, so a second thread is refused, as by a generator.
@@ -74,14 +75,25 @@ impl Scan {
 
 #[pyclass(frozen)]
 pub(crate) struct ArrayEpoch {
-    epoch: Mutex<Epoch<Columns>>,
+    epoch: Mutex<(Epoch<Columns>, Option<Handoff>)>,
     converters: Converters,
+}
+
+fn to_dict<'a, 'py>(
+    py: Python<'py>,
+    converters: &Converters,
+    handoff: Option<&mut Handoff>,
+    columns: Columns,
+    upcoming: impl Iterator<Item = &'a Columns>,
+) -> PyResult<Bound<'py, PyDict>> {
+    let copies = handoff.map(|handoff| handoff.take(py, &columns, upcoming)).transpose()?;
+    converters.with_copies(py, columns, &mut copies.into_iter().flatten())
 }
 
 #[pymethods]
 impl ArrayEpoch {
     fn last_key(&self) -> PyResult<u64> {
-        Ok(exclusively(&self.epoch)?.last_key())
+        Ok(exclusively(&self.epoch)?.0.last_key())
     }
 
     fn __iter__(this: Py<Self>) -> Py<Self> {
@@ -89,8 +101,10 @@ impl ArrayEpoch {
     }
 
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
-        let columns = advance(py, &mut *exclusively(&self.epoch)?)?;
-        columns.map(|columns| self.converters.to_dict(py, columns)).transpose()
+        let (epoch, handoff) = &mut *exclusively(&self.epoch)?;
+        let Some(columns) = advance(py, epoch)? else { return Ok(None) };
+        let batch = to_dict(py, &self.converters, handoff.as_mut(), columns, epoch.upcoming());
+        batch.map(Some).inspect_err(|_| epoch.undeliver())
     }
 }
 
@@ -128,22 +142,25 @@ impl Loader {
         Scan::new(Batches::Epoch(Box::new(self.0.iter())))
     }
 
+    #[pyo3(signature = (ragged, other, convert = None, gpu = None, copier = None))]
     fn array_epoch(
         &self,
-        epoch: Option<u64>,
-        convert: Option<Py<PyAny>>,
         ragged: Py<PyAny>,
         other: Py<PyAny>,
+        convert: Option<Py<PyAny>>,
+        gpu: Option<usize>,
+        copier: Option<Copier>,
     ) -> ArrayEpoch {
-        epoch.inspect(|&epoch| self.0.set_epoch(epoch));
-        ArrayEpoch { epoch: Mutex::new(owned_epoch(&self.0)), converters: Converters { convert, ragged, other } }
+        let epoch = Mutex::new((owned_epoch(&self.0, gpu), copier.map(Handoff::new)));
+        ArrayEpoch { epoch, converters: Converters { convert, ragged, other } }
     }
 
     fn arrow_at<'py>(&self, py: Python<'py>, step: u64, epoch: u64) -> PyResult<Bound<'py, PyAny>> {
         BatchExporter::default().export(py, wait(py, || self.0.batch_at(step, epoch))?.arrow())
     }
 
-    #[pyo3(signature = (step, ragged, other, epoch = 0, convert = None))]
+    #[pyo3(signature = (step, ragged, other, epoch = 0, convert = None, gpu = None, copier = None))]
+    #[allow(clippy::too_many_arguments, reason = "one for each keyword")]
     fn arrays_at<'py>(
         &self,
         py: Python<'py>,
@@ -152,8 +169,12 @@ impl Loader {
         other: Py<PyAny>,
         epoch: u64,
         convert: Option<Py<PyAny>>,
+        gpu: Option<usize>,
+        copier: Option<Copier>,
     ) -> PyResult<Bound<'py, PyDict>> {
-        Converters { convert, ragged, other }.to_dict(py, wait(py, || owned_batch_at(&self.0, step, epoch))?)
+        let columns = wait(py, || owned_batch_at(&self.0, step, epoch, gpu))?;
+        let converters = Converters { convert, ragged, other };
+        to_dict(py, &converters, copier.map(Handoff::new).as_mut(), columns, std::iter::empty())
     }
 
     fn ask_elsewhere(&self, ask: Py<PyAny>, processes: usize, threads: usize) {

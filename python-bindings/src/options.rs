@@ -90,6 +90,8 @@ pub(crate) fn for_loading(builder: LoaderBuilder, keywords: Keywords) -> PyResul
             "remainder" => builder.remainder(value.extract::<String>()?.parse().or_raise()?),
             "seed" => builder.seed(value.extract()?),
             "pin_memory" => builder.pin_memory(value.extract()?),
+            "pinned_allocator" => builder.pinned_allocator(crate::cuda::pinned_allocator(value.unbind())),
+            "group" => value.extract().map(|(rank, world_size)| builder.group(rank, world_size))?,
             "narrow" | "on_host" if !value.extract::<bool>()? => builder,
             "narrow" => builder.narrow(),
             "on_host" => builder.on_host(),

@@ -47,13 +47,10 @@ enum Memory {
 
 impl Memory {
     fn zeroed(len: usize) -> Self {
-        let Some(Ok(map)) = (len >= SMALLEST_MAPPED).then(|| MmapMut::map_anon(len)) else {
-            return Self::Heap(MutableBuffer::from_len_zeroed(len));
-        };
-        // Huge pages take a 512th of the faults. A kernel without them refuses the advice.
-        #[cfg(target_os = "linux")]
-        let _ = map.advise(memmap2::Advice::HugePage);
-        Self::Mapped(map)
+        match (len >= SMALLEST_MAPPED).then(|| huge_pages(len)) {
+            Some(Ok(map)) => Self::Mapped(map),
+            _ => Self::Heap(MutableBuffer::from_len_zeroed(len)),
+        }
     }
 
     fn bytes(&mut self) -> &mut [u8] {
@@ -68,6 +65,14 @@ impl Default for Memory {
     fn default() -> Self {
         Self::Heap(MutableBuffer::default())
     }
+}
+
+/// Zeroed memory, in huge pages as far as the kernel has them. Those take a 512th of the faults.
+pub(crate) fn huge_pages(len: usize) -> std::io::Result<MmapMut> {
+    let map = MmapMut::map_anon(len)?;
+    #[cfg(target_os = "linux")]
+    let _ = map.advise(memmap2::Advice::HugePage);
+    Ok(map)
 }
 
 /// Four classes to each power of two waste at most a quarter.

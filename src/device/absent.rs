@@ -11,3 +11,7 @@ impl Offer {
         match *self {}
     }
 }
+
+/// A framework's allocator of pinned memory.
+#[derive(Clone)]
+pub enum PinnedAllocator {}

@@ -1,8 +1,8 @@
 // The GPU's operators. After a change, run scripts/kernels, which compiles this file into kernels.ptx.
 //
-// Every parameter has 8 bytes, and the first is the number of threads that have work. No thread depends on another,
-// so the tests can run this same file on the host. Random draws are made on the host, and come as a table of doubles
-// with a row for each image. The arithmetic follows the CPU's operators step by step, so nothing may be fused.
+// A kernel's first parameter is the number of threads that have work. No thread depends on another, so the tests can
+// run this same file on the host. Random draws are made on the host, and come as a table with a row for each image or
+// sound. The arithmetic follows the CPU's operators step by step, so nothing may be fused.
 
 typedef unsigned char u8;
 typedef unsigned short u16;
@@ -10,8 +10,8 @@ typedef unsigned int u32;
 typedef unsigned long long u64;
 typedef long long i64;
 
-#define KERNEL extern "C" __global__ void
 #define HELPER static __device__ inline
+#define KERNEL HELPER void
 #define EACH(at) \
     for (i64 at = (i64)blockIdx.x * blockDim.x + threadIdx.x; at < count; at += (i64)gridDim.x * blockDim.x)
 
@@ -49,6 +49,8 @@ HELPER float from_half(u32 bits) {
 HELPER float load_float(const void* values, i64 type, i64 at) {
     switch (type) {
         case U8: return ((const u8*)values)[at];
+        case I16: return ((const short*)values)[at];
+        case F64: return (float)((const double*)values)[at];
         case F16: return from_half(((const u16*)values)[at]);
         case BF16: return __uint_as_float((u32)((const u16*)values)[at] << 16);
         default: return ((const float*)values)[at];
@@ -100,9 +102,21 @@ KERNEL widen(i64 count, void* out, const void* in, i64 from, i64 from_bytes, i64
     }
 }
 
-// Copies the rows that `rows` names, each of `width` units of `bytes`.
-KERNEL gather(i64 count, void* out, const void* in, const u64* rows, i64 width, i64 bytes) {
-    EACH(at) store_bits(out, bytes, at, load_bits(in, bytes, (i64)rows[at / width] * width + at % width));
+KERNEL copy(i64 count, u8* out, const u8* in) {
+    EACH(at) out[at] = in[at];
+}
+
+struct alignas(16) Wide {
+    u64 low, high;
+};
+
+// Copies the rows that `rows` names in `row_bytes` each. A row is `width` units of `bytes`.
+KERNEL gather(i64 count, void* out, const void* in, const void* rows, i64 row_bytes, i64 width, i64 bytes) {
+    EACH(at) {
+        i64 from = (i64)load_bits(rows, row_bytes, at / width) * width + at % width;
+        if (bytes == sizeof(Wide)) ((Wide*)out)[at] = ((const Wide*)in)[from];
+        else store_bits(out, bytes, at, load_bits(in, bytes, from));
+    }
 }
 
 // Copies lists. A row of `spans` has a list's first item in `in`, its length, and its first item in `out`. If
@@ -218,6 +232,36 @@ HELPER u8 grey(const u8* pixel, i64 channels) {
     return channels == 1 ? pixel[0] : (u8)(pixel[0] * 0.2989f + pixel[1] * 0.587f + pixel[2] * 0.114f);
 }
 
+// A sample of chroma for a pixel. Halved planes are blended 3 to 1 with the next nearest sample, as libjpeg does.
+HELPER int chroma_at(const u8* plane, int pitch, int y, int x, int height, int width, bool is_half_height, bool is_half_width) {
+    int row = y >> is_half_height, other_row = !is_half_height ? row : y & 1 ? row + (row + 1 < height) : row - (row > 0);
+    const u8 *near = plane + (i64)row * pitch, *far = plane + (i64)other_row * pitch;
+    if (!is_half_width) return (3 * near[x] + far[x] + 1 + (y & 1)) >> 2;
+    int own = x >> 1, other = x & 1 ? own + (own + 1 < width) : own - (own > 0);
+    int bias = is_half_height ? 8 - (x & 1) : 4 + 4 * (x & 1);
+    return (3 * (3 * near[own] + far[own]) + 3 * near[other] + far[other] + bias) >> 4;
+}
+
+HELPER int shifted(int luma, int shift) {
+    int value = luma + ((shift + 0x8000) >> 16);
+    return value < 0 ? 0 : value > 255 ? 255 : value;
+}
+
+// Makes the pixels of a window of a JPEG's planes. A grey file has no chroma.
+KERNEL jpeg_pixels(i64 count, u8* out, const u8* luma, const u8* blue, const u8* red, int pitch, int top, int left,
+                   u32 width, int chroma_height, int chroma_width, int down, int across, int channels) {
+    EACH(at) {
+        int y = top + (u32)at / width, x = left + (u32)at % width, light = luma[(i64)y * pitch + x];
+        int cb = blue ? chroma_at(blue, pitch, y, x, chroma_height, chroma_width, down == 2, across == 2) - 128 : 0;
+        int cr = red ? chroma_at(red, pitch, y, x, chroma_height, chroma_width, down == 2, across == 2) - 128 : 0;
+        int r = shifted(light, 91881 * cr), g = shifted(light, -22554 * cb - 46802 * cr), b = shifted(light, 116130 * cb);
+        u8* pixel = out + at * channels;
+        if (channels == 1) pixel[0] = (r * 19595 + g * 38470 + b * 7471 + 0x8000) >> 16;
+        else pixel[0] = r, pixel[1] = g, pixel[2] = b;
+        if (channels == 4) pixel[3] = 255;
+    }
+}
+
 // The sum of grey down each column of pixels, for the images whose contrast changes.
 KERNEL sum_columns(i64 count, u64* out, const u8* in, const double* table, i64 stride, i64 height, i64 width, i64 channels) {
     EACH(at) {
@@ -296,3 +340,192 @@ KERNEL soft_labels(i64 count, float* out, const double* table, const float* leas
         out[at] = *least + ((i64)own[5] == label ? (float)own[6] : 0.0f) + ((i64)before[5] == label ? (float)own[7] : 0.0f);
     }
 }
+
+// A batch of features has fewer than 2^31 values.
+//
+// The threads that share a frame in `cut_frames` and in `filter_spectra`, and the frames that the latter has side by side,
+// so that it writes whole sectors of memory. All have their namesakes in Rust.
+enum { FRAME_THREADS = 32, SPECTRUM_THREADS = 16, TILE_FRAMES = 8 };
+
+// Where the samples of one channel lie.
+struct Span {
+    i64 start, len;
+};
+
+// Cuts windowed frames of `size` samples, from frame number `first` on. Each signal is cut or filled with silence to
+// `length`, and has `frames` of them.
+KERNEL cut_frames(i64 count, float* __restrict__ out, const void* __restrict__ in, const Span* spans,
+                  const float* __restrict__ window, int type, u32 first, u32 frames, int length, int size, int hop,
+                  int margin, int edge) {
+    EACH(at) {
+        u32 local = (u32)at / FRAME_THREADS, signal = (first + local) / frames;
+        Span span = spans[signal];
+        int left = (int)(first + local - signal * frames) * hop - margin;
+        float* to = out + (i64)local * size;
+        if (type == F32 && left >= 0 && left + size <= span.len && left + size <= length) {
+            const float* from = (const float*)in + span.start + left;
+#pragma unroll 4
+            for (int nth = (u32)at % FRAME_THREADS; nth < size; nth += FRAME_THREADS) to[nth] = from[nth] * window[nth];
+            continue;
+        }
+        float scale = type == I16 ? 1.0f / 32768.0f : 1.0f;
+        for (int nth = (u32)at % FRAME_THREADS; nth < size; nth += FRAME_THREADS) {
+            int place = inside(left + nth, length, edge);
+            to[nth] = place >= 0 && place < span.len ? load_float(in, type, span.start + place) * scale * window[nth] : 0.0f;
+        }
+    }
+}
+
+struct alignas(8) Complex {
+    float real, imaginary;
+};
+
+// A bin of a frame's spectrum. With `twiddles`, the frame's even and odd samples were transformed together, as the real
+// and imaginary parts of `half` numbers, and are told apart by their symmetry.
+HELPER Complex bin_of(const Complex* spectrum, const Complex* twiddles, u32 half, u32 bin) {
+    if (!twiddles) return spectrum[bin];
+    Complex own = spectrum[bin < half ? bin : 0], mirrored = spectrum[bin ? half - bin : 0], turn = twiddles[bin];
+    Complex even{own.real + mirrored.real, own.imaginary - mirrored.imaginary};
+    Complex odd{own.imaginary + mirrored.imaginary, mirrored.real - own.real};
+    return Complex{0.5f * (even.real + turn.real * odd.real - turn.imaginary * odd.imaginary),
+                   0.5f * (even.imaginary + turn.real * odd.imaginary + turn.imaginary * odd.real)};
+}
+
+HELPER float power_of(Complex value, float power) {
+    float square = value.real * value.real + value.imaginary * value.imaginary;
+    return power == 2.0f ? square : power == 1.0f ? sqrtf(square) : powf(square, power / 2.0f);
+}
+
+// A filter weighs `len` bins from `first` on, with the weights from `weights` on.
+struct alignas(16) BinFilter {
+    u32 first, weights, len;
+};
+
+// Turns `spectra` spectra of `len`, from frame number `first` on, into rows of `frames` powers: one row for each filter or,
+// without `filters`, for each bin.
+KERNEL filter_spectra(i64 count, float* __restrict__ out, const Complex* __restrict__ in,
+                      const Complex* __restrict__ twiddles, const BinFilter* __restrict__ filters,
+                      const float* __restrict__ weights, u32 first, u32 spectra, u32 len, u32 rows, u32 frames, float power) {
+    EACH(at) {
+        u32 local = (u32)at / (TILE_FRAMES * SPECTRUM_THREADS) * TILE_FRAMES + (u32)at % TILE_FRAMES;
+        if (local >= spectra) continue;
+        u32 signal = (first + local) / frames, own = (u32)at / TILE_FRAMES % SPECTRUM_THREADS;
+        const Complex* spectrum = in + (i64)local * len;
+        float* to = out + (i64)signal * rows * frames + (first + local - signal * frames);
+        if (!filters) {
+#pragma unroll 4
+            for (u32 row = own; row < rows; row += SPECTRUM_THREADS) to[row * frames] = power_of(bin_of(spectrum, twiddles, len, row), power);
+            continue;
+        }
+        for (u32 row = own; row < rows; row += SPECTRUM_THREADS) {
+            BinFilter filter = filters[row];
+            float sum = 0.0f;
+#pragma unroll 4
+            for (u32 bin = 0; bin < filter.len; bin++) {
+                sum += weights[filter.weights + bin] * power_of(bin_of(spectrum, twiddles, len, filter.first + bin), power);
+            }
+            to[row * frames] = sum;
+        }
+    }
+}
+
+// Filters features, which have rows of `frames` for each of their `bins`.
+KERNEL filter_features(i64 count, float* out, const float* in, const BinFilter* filters, const float* weights, i64 bins,
+                       u32 filter_count, u32 frames) {
+    EACH(at) {
+        u32 line = (u32)at / frames;
+        BinFilter filter = filters[line % filter_count];
+        const float* values = in + (line / filter_count * bins + filter.first) * frames + (u32)at % frames;
+        float sum = 0.0f;
+        for (u32 bin = 0; bin < filter.len; bin++) sum += weights[filter.weights + bin] * values[(i64)bin * frames];
+        out[at] = sum;
+    }
+}
+
+// Unlike fmaxf, it keeps a NaN, so that bad samples cannot pass for silence.
+HELPER float larger(float first, float second) { return first > second || first != first ? first : second; }
+
+// Makes `parts` sums or maxima of each row of `len` values.
+KERNEL reduce(i64 count, float* out, const float* in, i64 len, i64 parts, i64 is_sum) {
+    EACH(at) {
+        const float* row = in + at / parts * len;
+        float result = row[at % parts];
+#pragma unroll 4
+        for (i64 nth = at % parts + parts; nth < len; nth += parts) result = is_sum ? result + row[nth] : larger(result, row[nth]);
+        out[at] = result;
+    }
+}
+
+// Takes logarithms of values that are at least `least`, and at least `ratio` times the peak of their sound if there are
+// `peaks`. A sound has `lines` rows, which are filled with zeros from `frames` to `out_frames`.
+KERNEL logarithm(i64 count, float* out, const float* in, const float* peaks, u32 lines, u32 frames, u32 out_frames,
+                 float offset, float least, float ratio, float scale, float shift) {
+    EACH(at) {
+        u32 line = (u32)at / out_frames, frame = (u32)at - line * out_frames;
+        float value = frame < frames ? in[line * frames + frame] : 0.0f;
+        float floor = peaks ? larger(peaks[line / lines] * ratio, least) : least;
+        out[at] = logf(larger(value + offset, floor)) * scale + shift;
+    }
+}
+
+// A sound's row of the table says whether its masks are zero rather than its mean. Then it has the first and the end of
+// the bins and of the frames of each mask.
+KERNEL mask(i64 count, float* out, const float* in, const u32* table, const float* sums, i64 stride, u32 size, u32 bins,
+            u32 frames) {
+    EACH(at) {
+        u32 sound = (u32)at / size, frame = (u32)at % frames, bin = (u32)at / frames % bins;
+        const u32* row = table + sound * stride;
+        bool is_masked = false;
+        for (const u32* part = row + 1; part < row + stride; part += 4) {
+            is_masked |= bin >= part[0] && bin < part[1] && frame >= part[2] && frame < part[3];
+        }
+        out[at] = !is_masked ? in[at] : row[0] ? 0.0f : sums[sound] / size;
+    }
+}
+
+// One launch makes many calls of a kernel, one for each `blockIdx.y`. Their arguments lie in memory, 8 bytes each.
+
+template <class T>
+__device__ inline T argument(u64 bits) { return (T)bits; }
+
+template <>
+__device__ inline float argument<float>(u64 bits) { return __uint_as_float((u32)bits); }
+
+#ifndef ENTRY
+// Braces evaluate their arguments in order, which a plain call does not.
+template <auto kernel>
+struct Call {
+    template <class... Arguments>
+    __device__ Call(Arguments... arguments) { kernel(arguments...); }
+};
+
+template <auto kernel, class... Parameters>
+HELPER void unpack(void (*)(Parameters...), const u64* arguments) {
+    arguments += blockIdx.y * sizeof...(Parameters);
+    Call<kernel>{argument<Parameters>(*arguments++)...};
+}
+
+#define ENTRY(name) \
+    namespace entries { extern "C" __global__ void name(const u64* __restrict__ arguments) { unpack<::name>(::name, arguments); } }
+#endif
+
+ENTRY(widen)
+ENTRY(copy)
+ENTRY(gather)
+ENTRY(spread)
+ENTRY(frame)
+ENTRY(resize)
+ENTRY(warp)
+ENTRY(jpeg_pixels)
+ENTRY(sum_columns)
+ENTRY(average)
+ENTRY(tone)
+ENTRY(normalize)
+ENTRY(mix)
+ENTRY(soft_labels)
+ENTRY(cut_frames)
+ENTRY(filter_spectra)
+ENTRY(filter_features)
+ENTRY(reduce)
+ENTRY(logarithm)
+ENTRY(mask)

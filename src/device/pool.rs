@@ -1,77 +1,70 @@
 //! Pinned and device memory, used again only once the GPU has finished with it.
 //!
 //! Letting go of a tensor does not mean that the GPU has: work on it may still be queued. So a block comes back with an
-//! event from each stream that used it. If those streams are not known, it waits until the whole GPU has caught up.
+//! event from each stream that used it. If those streams are not known, the block is *exposed*, and is never used again.
+//! It is freed, which the driver puts off until the queued work has run, and which a CUDA graph's capture survives.
 
 use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
-use super::driver::{Current, Gpu, Handle, Owned, Place};
+use super::driver::{Current, Gpu, Handle, Owned, Place, check_process, failure};
 use super::reaper;
 use crate::base::buffers::size_class;
 use crate::base::error::Result;
 
-const SMALLEST: usize = 64 << 10;
-/// Waiting for the whole GPU is worth it for this many blocks, or for two or more that take this many bytes.
-const MANY_DOUBTFUL: (usize, usize) = (16, 64 << 20);
+const MIN_BLOCK_BYTES: usize = 64 << 10;
+/// A free stalls the trainer's launches until the GPU has caught up. So exposed blocks are freed together, once they reach
+/// this number or these bytes.
+const MAX_SPENT: (usize, usize) = (16, 512 << 20);
+/// With this many lots waiting to be freed, a new block waits for them.
+const MAX_RETIRING: usize = 2;
 /// Idle blocks are freed while they pass both this number and these bytes.
-const MOST_IDLE: (usize, usize) = (8, 1 << 30);
+const MAX_IDLE: (usize, usize) = (8, 1 << 30);
 const LEGACY_STREAM: Handle = Handle(1);
 const PER_THREAD_STREAM: Handle = Handle(2);
+
+/// The streams of others that use a block.
+#[derive(Default)]
+struct Users {
+    /// Those that may still queue work on it.
+    streams: Vec<Handle>,
+    /// The first `recorded` follow the last work of the others.
+    events: Vec<Owned>,
+    recorded: usize,
+}
 
 struct Block {
     memory: Owned,
     size: usize,
     /// Follows our own last work on the block.
     ready: Owned,
-    /// The first `released` follow the last work of its users.
-    releases: Vec<Owned>,
-    released: usize,
+    users: Mutex<Users>,
 }
 
-impl Block {
-    fn release(&mut self, gpu: &Arc<Gpu>, streams: &[Handle]) -> Result<()> {
-        if streams.is_empty() {
-            return Ok(());
-        }
-        gpu.enter(|gpu| {
-            for (nth, &stream) in streams.iter().enumerate() {
-                if nth == self.releases.len() {
-                    self.releases.push(gpu.event()?);
-                }
-                // This may be another thread by now. The legacy stream waits for the default stream of every thread.
-                let stream = if stream == PER_THREAD_STREAM { LEGACY_STREAM } else { stream };
-                // SAFETY: by the caller of `lend`.
-                unsafe { gpu.record(&self.releases[nth], stream) }?;
-            }
-            self.released = streams.len();
-            Ok(())
-        })
-    }
-
-    fn free(self, gpu: &Current) -> Result<()> {
-        std::iter::once(&self.ready).chain(&self.releases[..self.released]).try_for_each(|event| gpu.wait(event))
-    }
-}
-
-#[derive(Default)]
-struct Shelf {
-    /// The oldest comes first, as it is the likeliest to be finished with.
-    idle: VecDeque<Block>,
-    /// Blocks that any stream may still be using.
-    doubtful: Vec<Block>,
+/// What writes to a pool's blocks.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Writer {
+    Host,
+    /// Work that is queued on the pool's stream.
+    Stream,
+    /// The hardware JPEG decoder, which on an H100 does not wait for the earlier work of its stream.
+    Decoder,
 }
 
 pub(super) struct Pool {
     pub(super) gpu: Arc<Gpu>,
     /// All our work on the blocks is queued here.
     pub(super) stream: Arc<Owned>,
-    place: Place,
-    shelf: Mutex<Shelf>,
+    writer: Writer,
+    /// The oldest comes first, as it is the likeliest to be finished with.
+    idle: Mutex<VecDeque<Block>>,
+    /// Blocks that were exposed.
+    spent: Mutex<Vec<Block>>,
+    retiring: AtomicUsize,
     is_closed: AtomicBool,
 }
 
@@ -80,82 +73,85 @@ fn bytes_of<'a>(blocks: impl IntoIterator<Item = &'a Block>) -> usize {
 }
 
 impl Pool {
-    pub(super) fn new(gpu: &Arc<Gpu>, stream: &Arc<Owned>, place: Place) -> Arc<Self> {
-        let (shelf, is_closed) = Default::default();
-        Arc::new(Self { gpu: Arc::clone(gpu), stream: Arc::clone(stream), place, shelf, is_closed })
+    pub(super) fn new(gpu: &Arc<Gpu>, stream: &Arc<Owned>, writer: Writer) -> Arc<Self> {
+        let (idle, spent, retiring, is_closed) = Default::default();
+        Arc::new(Self { gpu: Arc::clone(gpu), stream: Arc::clone(stream), writer, idle, spent, retiring, is_closed })
     }
 
-    /// Pinned memory may be written at once. Device memory may be written by work that is queued on the stream.
+    /// A block that the pool's writer may write to at once.
     pub(super) fn take(self: &Arc<Self>, gpu: &Current, len: usize) -> Result<Lease> {
-        let size = size_class(len.max(SMALLEST));
-        let mut found = self.reuse(gpu, size)?;
-        if found.is_none() && self.has_many_doubtful() {
-            self.settle(gpu)?;
-            found = self.reuse(gpu, size)?;
-        }
-        let mut block = found.map_or_else(|| self.grow(gpu, size), Ok)?;
-        for event in &block.releases[..block.released] {
+        let size = size_class(len.max(MIN_BLOCK_BYTES));
+        let mut block = self.reuse(gpu, size)?.map_or_else(|| self.grow(gpu, size), Ok)?;
+        let users = block.users.get_mut();
+        for event in &users.events[..std::mem::take(&mut users.recorded)] {
             // SAFETY: the stream is our own.
             unsafe { gpu.order(event, self.stream.handle) }?;
         }
-        block.released = 0;
         let (pool, block) = (ManuallyDrop::new(Arc::clone(self)), ManuallyDrop::new(block));
-        Ok(Lease { pool, block, streams: Mutex::default(), is_doubtful: false.into() })
+        Ok(Lease { pool, block, is_exposed: false.into(), was_lent: false.into() })
     }
 
-    fn reuse(&self, gpu: &Current, size: usize) -> Result<Option<Block>> {
-        let mut shelf = self.shelf.lock();
-        let mut fitting = shelf.idle.iter().position(|block| (size..=2 * size).contains(&block.size));
-        if let (Place::Pinned, Some(at)) = (self.place, fitting)
-            && !gpu.is_done(&shelf.idle[at].ready)?
+    fn reuse(self: &Arc<Self>, gpu: &Current, size: usize) -> Result<Option<Block>> {
+        let mut idle = self.idle.lock();
+        let mut fitting = idle.iter().position(|block| (size..=2 * size).contains(&block.size));
+        if let Some(at) = fitting.filter(|_| self.writer != Writer::Stream)
+            && !gpu.is_done(&idle[at].ready)?
         {
             fitting = None;
         }
-        let found = fitting.and_then(|at| shelf.idle.remove(at));
-        let is_crowded = shelf.idle.len() > MOST_IDLE.0 && bytes_of(&shelf.idle) > MOST_IDLE.1;
-        let surplus = is_crowded.then(|| shelf.idle.pop_front()).flatten();
-        drop(shelf);
-        surplus.map_or(Ok(()), |block| block.free(gpu)).map(|()| found)
-    }
-
-    fn has_many_doubtful(&self) -> bool {
-        let doubtful = &self.shelf.lock().doubtful;
-        doubtful.len() >= MANY_DOUBTFUL.0 || (doubtful.len() > 1 && bytes_of(doubtful) >= MANY_DOUBTFUL.1)
-    }
-
-    fn settle(&self, gpu: &Current) -> Result<()> {
-        let doubtful = std::mem::take(&mut self.shelf.lock().doubtful);
-        if !doubtful.is_empty() {
-            gpu.wait_for_all()?;
-            // Pinned memory may be copied to any GPU.
-            if self.place == Place::Pinned {
-                gpu.wait_for_others()?;
-            }
-            self.shelf.lock().idle.extend(doubtful);
+        let found = fitting.and_then(|at| idle.remove(at));
+        if idle.len() > MAX_IDLE.0
+            && bytes_of(&*idle) > MAX_IDLE.1
+            && let Some(oldest) = idle.pop_front()
+        {
+            self.spend(oldest);
         }
-        Ok(())
+        Ok(found)
     }
 
-    fn grow(&self, gpu: &Current, size: usize) -> Result<Block> {
-        let memory = match gpu.allocate(self.place, size)? {
-            None => self.empty(gpu).and_then(|()| gpu.allocate(self.place, size))?,
-            memory => memory,
-        };
+    fn grow(self: &Arc<Self>, gpu: &Current, size: usize) -> Result<Block> {
+        if self.retiring.load(Ordering::Relaxed) >= MAX_RETIRING {
+            reaper::catch_up()?;
+        }
+        let place = if self.writer == Writer::Host { Place::Pinned } else { Place::Device };
+        let mut memory = gpu.allocate(place, size)?;
+        if memory.is_none() {
+            self.retire_unused();
+            memory = gpu.allocate(place, size)?;
+        }
         let remedy = "use smaller batches or a lower ahead or prefetch, and do not keep old batches";
-        let memory = memory.ok_or_else(|| gpu.shortage(self.place, "a batch", size, remedy))?;
-        Ok(Block { memory, size, ready: gpu.event()?, releases: Vec::new(), released: 0 })
+        let memory = memory.ok_or_else(|| gpu.shortage(place, "a batch", size, remedy))?;
+        Ok(Block { memory, size, ready: gpu.event()?, users: Mutex::default() })
     }
 
-    fn empty(&self, gpu: &Current) -> Result<()> {
-        self.settle(gpu)?;
-        let idle = std::mem::take(&mut self.shelf.lock().idle);
-        idle.into_iter().try_for_each(|block| block.free(gpu))
+    /// Sets a block aside to be freed.
+    fn spend(self: &Arc<Self>, block: Block) {
+        let mut spent = self.spent.lock();
+        spent.push(block);
+        if spent.len() >= MAX_SPENT.0 || bytes_of(&*spent) >= MAX_SPENT.1 {
+            self.retire(std::mem::take(&mut spent));
+        }
+    }
+
+    fn retire(self: &Arc<Self>, blocks: Vec<Block>) {
+        self.retiring.fetch_add(1, Ordering::Relaxed);
+        let pool = Arc::clone(self);
+        reaper::later(move || {
+            drop(blocks);
+            pool.retiring.fetch_sub(1, Ordering::Relaxed);
+        });
+    }
+
+    fn retire_unused(self: &Arc<Self>) {
+        let mut blocks = std::mem::take(&mut *self.spent.lock());
+        blocks.extend(self.idle.lock().drain(..));
+        self.retire(blocks);
     }
 
     /// Frees what is idle, and from now on whatever comes back.
-    pub(super) fn close(&self, gpu: &Current) -> Result<()> {
+    pub(super) fn close(self: &Arc<Self>) {
         self.is_closed.store(true, Ordering::SeqCst);
-        self.empty(gpu)
+        self.retire_unused();
     }
 }
 
@@ -163,8 +159,8 @@ impl Pool {
 pub(super) struct Lease {
     pub(super) pool: ManuallyDrop<Arc<Pool>>,
     block: ManuallyDrop<Block>,
-    streams: Mutex<Vec<Handle>>,
-    is_doubtful: AtomicBool,
+    is_exposed: AtomicBool,
+    was_lent: AtomicBool,
 }
 
 impl Lease {
@@ -189,43 +185,88 @@ impl Lease {
     /// Makes `stream` wait for the contents, and the block's next use wait for `stream`.
     ///
     /// # Safety
-    /// `stream` is one of this GPU's primary context, and lives as long as the lease, unless that is doubtful.
+    /// `stream` is one of this GPU's primary context. Unless the block is exposed, it lives until the lease is dropped
+    /// or [`release`](Self::release) is called.
     pub(super) unsafe fn lend(&self, stream: Handle) -> Result<()> {
-        self.pool.gpu.check_process()?;
-        // The columns of a batch share one wait.
-        if stream != PER_THREAD_STREAM && self.streams.lock().contains(&stream) {
+        check_process()?;
+        self.was_lent.store(true, Ordering::Relaxed);
+        let mut users = self.block.users.lock();
+        // The columns of a batch share one wait. A handle may have passed to another stream once the block is exposed.
+        let is_known = users.streams.contains(&stream);
+        if is_known && stream != PER_THREAD_STREAM && !self.is_exposed.load(Ordering::SeqCst) {
             return Ok(());
         }
-        self.pool.gpu.enter(|gpu| {
-            // SAFETY: by the caller.
-            unsafe { gpu.order(self.ready(), stream) }?;
-            let mut streams = self.streams.lock();
-            if !streams.contains(&stream) {
-                streams.push(stream);
+        // SAFETY: by the caller.
+        self.pool.gpu.enter(|gpu| unsafe {
+            if gpu.is_capturing(stream) {
+                return Err(failure(
+                    "a batch cannot be handed to a stream whose CUDA graph is being captured; take it before the \
+                     capture, and copy each batch into the graph's input",
+                ));
             }
-            Ok(())
-        })
+            gpu.order(self.ready(), stream)
+        })?;
+        users.streams.extend((!is_known).then_some(stream));
+        Ok(())
+    }
+
+    /// Says that the streams which were lent the block have queued all their work on it.
+    pub(super) fn release(&self) {
+        let mut users = self.block.users.lock();
+        if users.streams.is_empty() || self.is_exposed.load(Ordering::SeqCst) {
+            return;
+        }
+        let recorded = self.pool.gpu.enter(|gpu| {
+            while let Some(stream) = users.streams.pop() {
+                // This may be another thread by now. The legacy stream waits for the default stream of every thread.
+                let stream = if stream == PER_THREAD_STREAM { LEGACY_STREAM } else { stream };
+                // SAFETY: by the caller of `lend`.
+                if unsafe { gpu.is_capturing(stream) } {
+                    // The event would become a part of the graph.
+                    return Ok(false);
+                }
+                if users.recorded == users.events.len() {
+                    users.events.push(gpu.event()?);
+                }
+                // SAFETY: as above.
+                unsafe { gpu.record(&users.events[users.recorded], stream) }?;
+                users.recorded += 1;
+            }
+            Ok(true)
+        });
+        if !recorded.unwrap_or(false) {
+            self.expose();
+        }
     }
 
     /// Says that streams which we do not know may use the block.
-    pub(super) fn doubt(&self) {
-        self.is_doubtful.store(true, Ordering::SeqCst);
+    pub(super) fn expose(&self) {
+        self.is_exposed.store(true, Ordering::SeqCst);
+    }
+
+    /// Whether others may have queued work on the block.
+    pub(super) fn is_shared(&self) -> bool {
+        self.was_lent.load(Ordering::Relaxed) || self.is_exposed.load(Ordering::SeqCst)
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        // SAFETY: neither field is used again. The pool moves on, as its last owner has to call the driver.
-        let (mut block, pool) = unsafe { (ManuallyDrop::take(&mut self.block), ManuallyDrop::take(&mut self.pool)) };
-        if pool.gpu.check_process().is_err() {
+        if check_process().is_err() {
             return;
         }
-        match *self.is_doubtful.get_mut() || block.release(&pool.gpu, self.streams.get_mut()).is_err() {
-            true => pool.shelf.lock().doubtful.push(block),
-            false => pool.shelf.lock().idle.push_back(block),
+        self.release();
+        // SAFETY: neither field is used again.
+        let (block, pool) = unsafe { (ManuallyDrop::take(&mut self.block), ManuallyDrop::take(&mut self.pool)) };
+        if *self.is_exposed.get_mut() {
+            pool.spend(block);
+        } else {
+            pool.idle.lock().push_back(block);
         }
         if pool.is_closed.load(Ordering::SeqCst) {
-            reaper::later(move || drop(pool.gpu.enter(|gpu| pool.empty(gpu))));
+            pool.retire_unused();
+            // The pool's last owner has to call the driver.
+            reaper::later(move || drop(pool));
         }
     }
 }

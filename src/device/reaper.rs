@@ -1,6 +1,6 @@
-//! The thread that frees memory once its loader is gone.
+//! The thread that frees memory.
 //!
-//! That waits for the GPU, which a drop must not: it may hold Python's lock, or run within a callback of the driver.
+//! A free waits for the GPU, which a drop must not: it may hold Python's lock, or run within a callback of the driver.
 
 use std::sync::mpsc::{Sender, channel};
 

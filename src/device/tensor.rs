@@ -44,10 +44,22 @@ impl DeviceMemory {
 
     /// The `CUdeviceptr`, and the event that any work on it must wait for. Both last as long as this does.
     ///
-    /// As the streams are then unknown, the memory is used again only after a wait for the whole GPU.
+    /// As the streams are then unknown, the memory is freed rather than used again, which is slower.
     pub fn with_event(&self) -> (u64, RawEvent) {
-        self.lease.doubt();
-        ((self.lease.start() + self.offset) as u64, self.lease.ready().handle.raw())
+        self.lease.expose();
+        ((self.lease.start() + self.offset) as u64, self.lease.ready().handle.0 as RawEvent)
+    }
+
+    /// Says that the streams given to [`on_stream`](Self::on_stream) so far have queued all their work on the batch.
+    #[doc(hidden)]
+    pub fn release_streams(&self) {
+        self.lease.release();
+    }
+
+    /// How many bytes this lies after `earlier`, if it does in the same allocation.
+    #[doc(hidden)]
+    pub fn offset_from(&self, earlier: &Self) -> Option<usize> {
+        self.offset.checked_sub(earlier.offset).filter(|_| Arc::ptr_eq(&self.lease, &earlier.lease))
     }
 
     /// Blocks until the values are there.
@@ -55,14 +67,16 @@ impl DeviceMemory {
         self.lease.pool.gpu.enter(|gpu| gpu.wait(self.lease.ready()))
     }
 
-    /// The first `len` bytes, after all work that is queued on the GPU.
+    /// The first `len` bytes, after all work that is queued on them.
     #[doc(hidden)]
     pub fn download(&self, len: usize) -> Result<MutableBuffer> {
         let (pool, mut bytes) = (&self.lease.pool, MutableBuffer::from_len_zeroed(len));
         let len = len.min(self.lease.size().saturating_sub(self.offset));
         pool.gpu.enter(|gpu| {
-            gpu.wait_for_all()?;
-            let from = (self.lease.start() + self.offset) as u64;
+            if self.lease.is_shared() {
+                gpu.wait_for_all()?;
+            }
+            let from = self.lease.start() + self.offset;
             // SAFETY: those bytes lie within the lease.
             if len > 0 { unsafe { gpu.download(from, &mut bytes[..len], &pool.stream) } } else { Ok(()) }
         })?;
@@ -109,7 +123,7 @@ impl<T: ArrowNativeType> DeviceTensor<T> {
         &self.memory
     }
 
-    /// A copy on the host. It waits for the whole GPU, so it is for tests and debugging.
+    /// A copy on the host, for tests and debugging. Once the address has been taken, it waits for the whole GPU.
     pub fn to_vec(&self) -> Result<Vec<T>> {
         Ok(self.memory.download(self.len() * size_of::<T>())?.typed_data().to_vec())
     }

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use datafusion::logical_expr::LogicalPlan;
 
 use super::remote::Role;
-use super::upload::{Target, Uploader};
+use super::upload::{Destination, Target};
 use super::{Loader, Shared};
 use crate::base::error::{Error, Result};
+use crate::base::notice::warn;
 use crate::base::on_error::OnError;
+use crate::device::PinnedAllocator;
 use crate::exec;
 use crate::format::{DEFAULT_PREFETCH_BYTES, Demand};
 use crate::order::{Remainder, Steps};
@@ -23,10 +25,12 @@ pub struct LoaderBuilder {
     threads: Option<usize>,
     prefetch_bytes: u64,
     ranks: Option<(u64, u64)>,
+    group: Option<(u64, u64)>,
     remainder: Remainder,
     seed: Option<u64>,
     on_error: OnError,
     pins: bool,
+    allocator: Option<PinnedAllocator>,
     narrows: bool,
     stays_on_host: bool,
     role: Role,
@@ -46,10 +50,12 @@ impl LoaderBuilder {
             threads: None,
             prefetch_bytes: DEFAULT_PREFETCH_BYTES,
             ranks: None,
+            group: None,
             remainder,
             seed: None,
             on_error,
             pins: false,
+            allocator: None,
             narrows: false,
             stays_on_host: false,
             role: Role::Alone,
@@ -69,6 +75,12 @@ impl LoaderBuilder {
     /// Which of how many data-parallel processes this is. The default is `RANK` and `WORLD_SIZE`, else the only one.
     pub fn rank(self, rank: u64, world_size: u64) -> Self {
         Self { ranks: Some((rank, world_size)), ..self }
+    }
+
+    /// The ranks of a process group, which stand for the environment's.
+    #[doc(hidden)]
+    pub fn group(self, rank: u64, world_size: u64) -> Self {
+        Self { group: Some((rank, world_size)), ..self }
     }
 
     /// What happens to the last rows of an epoch, when they are fewer than the ranks.
@@ -91,6 +103,12 @@ impl LoaderBuilder {
         Self { pins, ..self }
     }
 
+    /// Where [`pin_memory`](Self::pin_memory) gets its memory. Small buffers are left for the host to pin.
+    #[doc(hidden)]
+    pub fn pinned_allocator(self, allocator: PinnedAllocator) -> Self {
+        Self { allocator: Some(allocator), ..self }
+    }
+
     /// Uploads numbers of 64 bits in 32, and fails where one does not fit.
     #[doc(hidden)]
     pub fn narrow(self) -> Self {
@@ -109,25 +127,27 @@ impl LoaderBuilder {
         Self { role, ..self }
     }
 
-    /// Builds whatever indices and caches the dataset needs, and opens its GPU. Fails if it has no `batch`, or if that
-    /// work fails.
+    /// Builds whatever indices and caches the dataset needs. Fails if it has no `batch`, if that work fails, or if its
+    /// GPU does not exist. The GPU is opened, and rows are preloaded, for the first batch.
     pub fn build(self) -> Result<Loader> {
         let Self {
             plan,
             threads,
             prefetch_bytes,
             ranks,
+            group,
             remainder,
             seed,
             on_error,
             pins,
+            allocator,
             narrows,
             stays_on_host,
             role,
         } = self;
         let batching =
             rules::batching(&plan).ok_or_else(|| Error::invalid("a loader needs batches; call batch first"))?;
-        let (rank, world_size) = ranks.map_or_else(|| ranks_from_environment(&plan), Ok)?;
+        let (rank, world_size) = ranks.map_or_else(|| implied_ranks(&plan, group), Ok)?;
         let problem = match () {
             () if threads == Some(0) => "threads must be at least 1".to_owned(),
             () if rank >= world_size => {
@@ -145,16 +165,19 @@ impl LoaderBuilder {
             return Err(Error::invalid(problem));
         }
         let seed = seed.unwrap_or_else(|| rules::default_seed(&plan));
+        if !stays_on_host && device::placement_of(&plan).is_none() && device::asks_for_gpu_decode(&plan) {
+            warn("decode(device=\"cuda\") runs on the CPU, as no to_device names a GPU");
+        }
         let split = match if stays_on_host { None } else { device::split(&plan)? } {
             Some(split) => Some((split, Target::Device { narrows })),
-            None => pins.then(|| (Split::plain(&plan), Target::Pinned)),
+            None => pins.then(|| (Split::plain(&plan), Target::Pinned(allocator))),
         };
-        let uploader = split
+        let destination = split
             .as_ref()
             .filter(|_| role != Role::Answers)
-            .map(|(split, target)| Uploader::new(split, *target, remainder == Remainder::Pad));
-        let (uploader, host) =
-            (uploader.transpose()?.map(Arc::new), split.as_ref().map_or(&plan, |(split, _)| &split.host));
+            .map(|(split, target)| Destination::new(split, target.clone(), remainder == Remainder::Pad));
+        let (destination, host) =
+            (destination.transpose()?.map(Arc::new), split.as_ref().map_or(&plan, |(split, _)| &split.host));
         let deferred = if role == Role::Alone { None } else { deferred::split(host)? };
         let (host, demand) =
             (deferred.as_ref().map_or(host, |(sent, _)| sent), Demand { prefetch_bytes, ..Demand::ALL });
@@ -181,18 +204,21 @@ impl LoaderBuilder {
             cursor,
             identity,
             record,
-            uploader,
+            destination,
             deferred,
             remote,
         })))
     }
 }
 
-fn ranks_from_environment(plan: &LogicalPlan) -> Result<(u64, u64)> {
+fn implied_ranks(plan: &LogicalPlan, group: Option<(u64, u64)>) -> Result<(u64, u64)> {
     if rules::is_sharded(plan) {
         return Err(Error::invalid(
             "after shard, state rank and world_size, so that the rows are not divided twice; for all of the shard, they are 0 and 1",
         ));
+    }
+    if let Some(ranks) = group {
+        return Ok(ranks);
     }
     let read = |name: &str| {
         let text = std::env::var(name).ok().filter(|text| !text.is_empty());

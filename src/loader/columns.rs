@@ -61,6 +61,17 @@ impl<M> Tensor<M> {
 }
 
 impl<M> Column<M> {
+    /// Shows `visit` each tensor, with the field that it belongs to.
+    pub fn each_tensor<'a>(&'a self, field: &'a Field, visit: &mut dyn FnMut(&'a Field, &'a Tensor<M>)) {
+        match self {
+            Self::Dense(tensor) | Self::Tensors(tensor, _) => visit(field, tensor),
+            Self::Ragged(values, offsets) => [values, offsets].into_iter().for_each(|tensor| visit(field, tensor)),
+            Self::List(tensors) => tensors.iter().for_each(|tensor| visit(field, tensor)),
+            Self::Fields(columns) => columns.iter().for_each(|(field, column)| column.each_tensor(field, visit)),
+            Self::Number(_) | Self::Other(_) => {}
+        }
+    }
+
     pub(super) fn map<N>(self, change: &mut dyn FnMut(Tensor<M>) -> Result<Tensor<N>>) -> Result<Column<N>> {
         Ok(match self {
             Self::Dense(tensor) => Column::Dense(change(tensor)?),

@@ -1,10 +1,13 @@
 //! The iterator over one epoch, which counts what has been delivered.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::supply::Supply;
+#[cfg(feature = "cuda")]
+use super::upload::{Unstarted, UploadThread};
 use super::{Batch, Finish, Position, Shared};
 use crate::base::error::Result;
 use crate::base::workers::is_worker;
@@ -20,6 +23,9 @@ pub(super) trait Feed<T>: Send {
 
     /// Waits for the next one, once none is ready.
     fn wait(&mut self) -> Next<T>;
+
+    /// Those that are there already.
+    fn queued(&self) -> &VecDeque<Result<T>>;
 }
 
 /// The batches of one epoch, in order. A batch that fails gives an error in its place.
@@ -42,18 +48,21 @@ impl<T> fmt::Debug for Epoch<T> {
 }
 
 impl<T: Send + 'static> Epoch<T> {
-    pub(super) fn new(loader: Arc<Shared>, start: Position, owner: u64, finish: Finish<T>) -> Self {
+    /// `gpu` is the framework's current one.
+    pub(super) fn new(loader: Arc<Shared>, start: Position, owner: u64, gpu: Option<usize>, finish: Finish<T>) -> Self {
         let (steps, epoch, shared) =
             (Steps { start: start.position, ..loader.steps }, start.epoch, Arc::clone(&loader));
-        let feed: Box<dyn Feed<T>> = match loader.uploader.clone() {
+        let feed: Box<dyn Feed<T>> = match loader.destination.as_ref().map(|destination| destination.choose(gpu)) {
             // Inside a user's function, another thread would wait for the very workers that this one occupies.
             #[cfg(feature = "cuda")]
-            Some(uploader) if !is_worker() => {
-                let own = Arc::clone(&uploader);
-                let supply = Supply::new(shared, steps, epoch, move |loader, turn| loader.prepared(&own, turn));
-                Box::new(super::upload::Courier::new(uploader, supply, finish))
+            Some(open) if !is_worker() => {
+                let epoch = Unstarted { loader: shared, steps, number: epoch, finish, open: Box::new(open) };
+                Box::new(UploadThread::new(epoch))
             }
-            _ => Box::new(Supply::new(shared, steps, epoch, move |loader, turn| loader.finished(turn, finish))),
+            open => Box::new(Supply::new(shared, steps, epoch, move |loader, turn| {
+                let uploader = open.as_ref().map(|open| open()).transpose()?;
+                loader.finished(turn, uploader.as_deref(), finish)
+            })),
         };
         Self { loader, epoch, steps, count: steps.count(), given: 0, owner, feed }
     }
@@ -63,6 +72,18 @@ impl<T: Send + 'static> Epoch<T> {
     pub fn next_ready(&mut self) -> Option<Result<T>> {
         let next = self.feed.ready();
         self.give(next)
+    }
+
+    /// The batches that come next, as far as they are there already.
+    #[doc(hidden)]
+    pub fn upcoming(&self) -> impl Iterator<Item = &T> {
+        self.feed.queued().iter().map_while(|batch| batch.as_ref().ok())
+    }
+
+    /// Takes the last batch out of the loader's state, as the host could not hand it over.
+    #[doc(hidden)]
+    pub fn undeliver(&self) {
+        self.record(Position { epoch: self.epoch, position: self.steps.reached(self.given.saturating_sub(1)) });
     }
 
     fn give(&mut self, next: Next<T>) -> Option<Result<T>> {

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 use super::record::BadRow;
 use super::upload::{Prepared, Uploader};
 use super::{Batch, Finish, IS_PADDING, Shared};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::hash::keyed;
 use crate::base::interrupt;
 use crate::device::Offer;
@@ -45,17 +45,20 @@ impl Shared {
     }
 
     /// One batch in the form that its consumer wants, and its size in bytes.
-    pub(super) fn finished<T>(&self, turn: Turn, finish: Finish<T>) -> Result<(T, u64)> {
-        let Some(uploader) = &self.uploader else {
+    pub(super) fn finished<T>(&self, turn: Turn, uploader: Option<&Uploader>, finish: Finish<T>) -> Result<(T, u64)> {
+        let Some(uploader) = uploader else {
             return self.make(turn, None, |arrow| finish(Batch { arrow, placed: None }));
         };
         let (prepared, bytes) = self.prepared(uploader, turn)?;
-        Ok((finish(uploader.deliver(prepared)?)?, bytes))
+        let batch = uploader.deliver(vec![prepared])?.pop().ok_or_else(|| Error::internal("a batch was lost"))?;
+        Ok((finish(batch)?, bytes))
     }
 
     pub(super) fn prepared(&self, uploader: &Uploader, turn: Turn) -> Result<(Prepared, u64)> {
         let offer = uploader.offer()?;
-        self.make(turn, offer.as_ref(), |batch| uploader.prepare(batch, offer.as_ref()))
+        let (prepared, bytes) = self.make(turn, offer.as_ref(), |batch| uploader.prepare(batch, offer.as_ref()))?;
+        let bytes = bytes + prepared.decoded_bytes();
+        Ok((prepared, bytes))
     }
 
     fn make<T>(

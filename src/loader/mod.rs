@@ -29,7 +29,7 @@ use self::making::Turn;
 use self::record::Record;
 use self::remote::Remote;
 use self::state::Position;
-use self::upload::Uploader;
+use self::upload::Destination;
 use crate::base::error::{Error, Result};
 use crate::base::hash::keyed;
 use crate::base::workers::Workers;
@@ -81,7 +81,7 @@ struct Shared {
     cursor: Mutex<Cursor>,
     identity: OnceLock<Identity>,
     record: Record,
-    uploader: Option<Arc<Uploader>>,
+    destination: Option<Arc<Destination>>,
     /// What is done here to batches from other processes.
     deferred: Option<Applied>,
     remote: OnceLock<Remote>,
@@ -121,7 +121,7 @@ impl Loader {
     ///
     /// Work starts with the first call of `next`, and stops when the iterator is dropped.
     pub fn iter(&self) -> Epoch {
-        self.begin(Ok)
+        self.begin(None, Ok)
     }
 
     /// [`set_epoch`](Self::set_epoch), and then [`iter`](Self::iter).
@@ -141,7 +141,8 @@ impl Loader {
         self.0.cursor.lock().next.epoch
     }
 
-    pub(crate) fn begin<T: Send + 'static>(&self, finish: Finish<T>) -> Epoch<T> {
+    /// `gpu` is the framework's current one.
+    pub(crate) fn begin<T: Send + 'static>(&self, gpu: Option<usize>, finish: Finish<T>) -> Epoch<T> {
         let mut cursor = self.0.cursor.lock();
         let start = cursor.next;
         *cursor = Cursor {
@@ -149,7 +150,7 @@ impl Loader {
             delivered: start,
             owner: cursor.owner + 1,
         };
-        Epoch::new(Arc::clone(&self.0), start, cursor.owner, finish)
+        Epoch::new(Arc::clone(&self.0), start, cursor.owner, gpu, finish)
     }
 
     /// What has been delivered, whatever has been prefetched. The first call reads a few rows of each source.
@@ -179,7 +180,7 @@ impl Loader {
 
     /// Rebuilds this rank's batch in one step of an unbroken epoch. Fails if `step` is past the end.
     pub fn batch_at(&self, step: u64, epoch: u64) -> Result<Batch> {
-        self.one(step, epoch, Ok)
+        self.one(step, epoch, None, Ok)
     }
 
     /// A seed for whatever is drawn for that batch as a whole.
@@ -188,12 +189,19 @@ impl Loader {
         self.0.key(&self.0.steps, step, epoch)
     }
 
-    pub(crate) fn one<T: Send + 'static>(&self, step: u64, epoch: u64, finish: Finish<T>) -> Result<T> {
+    pub(crate) fn one<T: Send + 'static>(
+        &self,
+        step: u64,
+        epoch: u64,
+        gpu: Option<usize>,
+        finish: Finish<T>,
+    ) -> Result<T> {
         exec::check_indices(&[step], self.len())?;
         let shared = Arc::clone(&self.0);
+        let uploader = shared.destination.as_ref().map(|destination| destination.choose(gpu)()).transpose()?;
         self.0.workers()?.run(move || {
             let turn = Turn { steps: &shared.steps, step, epoch, staged: &Staged::default() };
-            shared.finished(turn, finish).map(|(batch, _)| batch)
+            shared.finished(turn, uploader.as_deref(), finish).map(|(batch, _)| batch)
         })
     }
 }

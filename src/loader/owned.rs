@@ -5,14 +5,14 @@ use super::{Batch, Epoch, Loader};
 use crate::base::buffers::exclusive;
 use crate::base::error::Result;
 
-/// Like [`Loader::iter`].
-pub fn owned_epoch(loader: &Loader) -> Epoch<Columns> {
-    loader.begin(into_columns)
+/// Like [`Loader::iter`]. `gpu` is the framework's current one, which `"cuda"` then means.
+pub fn owned_epoch(loader: &Loader, gpu: Option<usize>) -> Epoch<Columns> {
+    loader.begin(gpu, into_columns)
 }
 
 /// Like [`Loader::batch_at`].
-pub fn owned_batch_at(loader: &Loader, step: u64, epoch: u64) -> Result<Columns> {
-    loader.one(step, epoch, into_columns)
+pub fn owned_batch_at(loader: &Loader, step: u64, epoch: u64, gpu: Option<usize>) -> Result<Columns> {
+    loader.one(step, epoch, gpu, into_columns)
 }
 
 /// The columns of a batch, each in a buffer of its own.

@@ -78,16 +78,16 @@ fn table<const N: usize>(columns: [(&str, ArrayRef); N]) -> Result<RecordBatch> 
 impl Loader {
     /// The time in each stage, and the time that the trainer waited.
     pub fn stats(&self) -> Stats {
-        let Shared { record, node, uploader, .. } = &*self.0;
+        let Shared { record, node, destination, .. } = &*self.0;
         let mut stages = vec![("convert".to_owned(), record.converting.total())];
-        stages.extend(uploader.as_ref().map(|uploader| ("upload".to_owned(), uploader.uploading.total())));
+        stages.extend(destination.as_ref().map(|to| ("upload".to_owned(), to.uploading().total())));
         stages.extend(self.0.remote.get().map(|_| ("remote".to_owned(), record.asking.total())));
         node.times(&mut |stage, time| match stages.iter_mut().find(|(known, _)| known == stage) {
             Some((_, total)) => *total += time,
             None => stages.push((stage.to_owned(), time)),
         });
         stages.sort_by_key(|(_, time)| std::cmp::Reverse(*time));
-        let (pinned_bytes, copied_bytes) = uploader.as_ref().map(|uploader| uploader.bytes()).unwrap_or_default();
+        let (pinned_bytes, copied_bytes) = destination.as_ref().map(|to| to.bytes()).unwrap_or_default();
         let (batches, waited) = (record.batches.load(Ordering::Relaxed), record.waiting.total());
         Stats { batches, waited, stages, pinned_bytes, copied_bytes }
     }

@@ -132,7 +132,9 @@ impl<T: Send + 'static> Supply<T> {
             ((TASK_TIME.as_secs_f64() / each) as u64).min(task_bytes / bytes).clamp(1, 4 * running.steps_per_task);
         let per_thread = if each > TASK_TIME.as_secs_f64() { SLOW_TASKS_PER_THREAD } else { QUICK_TASKS_PER_THREAD };
         // Each thread waits for another machine, which would be idle without it.
-        let fewest = if self.loader.remote.get().is_some() { running.threads } else { 1 };
+        let for_remote = if self.loader.remote.get().is_some() { running.threads } else { 1 };
+        let for_gpu = self.loader.destination.as_ref().map_or(1, |destination| destination.min_tasks());
+        let fewest = for_remote.max(for_gpu.min(running.threads + 1));
         running.most_tasks =
             (budget.div_ceil(bytes * running.steps_per_task) as usize).clamp(fewest, per_thread * running.threads);
         self.ready.extend(made.batches);
@@ -157,5 +159,9 @@ impl<T: Send + 'static> Feed<T> for Supply<T> {
         let outcome = self.refill(&mut running);
         self.running = Some(running);
         outcome.and_then(|()| self.ready())
+    }
+
+    fn queued(&self) -> &VecDeque<Result<T>> {
+        &self.ready
     }
 }

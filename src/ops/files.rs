@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, StringViewArray, new_null_array};
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{Buffer, NullBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
+use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
 
 use crate::base::error::{Error, InFile, Result};
 
@@ -83,6 +84,15 @@ impl Encoded {
             false => Err(Error::data("this is not a regular file")),
         };
         self.path(row).map(Path::new).map(read).transpose()
+    }
+
+    /// The file's content as a part of the column, if it lies in one of its buffers.
+    pub(crate) fn stored(&self, row: usize) -> Option<Buffer> {
+        let ByteView { length, buffer_index, offset, .. } = self.bytes.views()[row].into();
+        let is_in_a_buffer = self.bytes.is_valid(row) && length > MAX_INLINE_VIEW_LEN;
+        is_in_a_buffer.then(|| {
+            self.bytes.data_buffers()[buffer_index as usize].slice_with_length(offset as usize, length as usize)
+        })
     }
 
     /// Adds the stored path to an error about that row.

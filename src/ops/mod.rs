@@ -1,6 +1,6 @@
 //! Operators: plain kernels, and the one adapter that makes a kernel a DataFusion UDF.
 
-#[cfg(feature = "audio")]
+#[cfg_attr(not(feature = "audio"), path = "audio/absent.rs")]
 pub mod audio;
 pub(crate) mod chain;
 pub(crate) mod draws;

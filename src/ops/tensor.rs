@@ -51,6 +51,11 @@ pub(crate) fn field(name: &str, values: DataType, shape: &[Option<usize>], axes:
     Ok(field)
 }
 
+/// A column with this many numbers for each row, from which the GPU does an operator's work.
+pub(crate) fn table_field(numbers: usize) -> Result<Field> {
+    field("table", DataType::Float64, &[Some(numbers)], "N")
+}
+
 /// The column for a type that [`field`] made, or a list. `shapes` has the dimensions of one row after another.
 pub(crate) fn array(
     data_type: &DataType,

@@ -13,11 +13,12 @@ const MIXING: &[&str] = &["images", "labels", "num_classes", "alpha", "smoothing
 pub(super) const OPERATORS: [Operator; 8] = [
     Operator {
         name: "image_decode",
-        parameters: &["column", "mode", "exif", "boxes", "box_format", "per_box", "masks", "max_pixels"],
+        parameters: &["column", "mode", "exif", "boxes", "box_format", "per_box", "masks", "max_pixels", "device"],
         build: |options| {
             let image =
                 options.get::<String>("mode")?.into_iter().fold(image::decode(options.column("column")?), Image::mode);
             let image = options.get("exif")?.into_iter().fold(image, Image::exif);
+            let image = options.get::<String>("device")?.into_iter().fold(image, Image::device);
             with_targets(options.get("max_pixels")?.into_iter().fold(image, Image::max_pixels), options)
         },
     },

@@ -34,3 +34,12 @@ def controls(driver, tmp_path, monkeypatch):
 @pytest.fixture
 def stand_in(controls):
     return controls or pytest.skip("needs the stand-in's controls")
+
+
+@pytest.fixture
+def doubles(driver, stand_in, monkeypatch):
+    from doubles import Doubles
+
+    frameworks = Doubles(driver, monkeypatch)
+    yield frameworks
+    frameworks.finish()

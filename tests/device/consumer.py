@@ -61,7 +61,7 @@ def opened(capsule):
 class Tensor:
     """Owns what a capsule held."""
 
-    def __init__(self, capsule):
+    def __init__(self, capsule, is_stack=False):
         self.managed = opened(capsule)
         rename_capsule(capsule, USED[capsule_name(capsule)])
         own = self.managed.tensor
@@ -69,8 +69,11 @@ class Tensor:
         self.address, self.device, self.shape = own.data or 0, own.device_id, tuple(own.shape[: own.ndim])
         self.dtype = np.dtype("bool" if own.code == 6 else f"{KINDS[own.code]}{own.bits}")
         self.nbytes = math.prod(self.shape) * self.dtype.itemsize
+        # Only a stack of batches has gaps, along its first axis.
+        self.stride = own.strides[0] * self.dtype.itemsize
         if self.nbytes:
-            assert own.strides[: own.ndim] == [math.prod(self.shape[axis + 1 :]) for axis in range(own.ndim)]
+            assert own.strides[1 : own.ndim] == [math.prod(self.shape[axis + 1 :]) for axis in range(1, own.ndim)]
+            assert is_stack or self.stride * self.shape[0] == self.nbytes
         assert self.address % 256 == 0
         assert bool(self.address) == bool(self.nbytes)
 
@@ -115,11 +118,16 @@ class Consumer:
     def read(self, tensor):
         """An array that has the values after `finish`."""
         result = np.empty(tensor.shape, tensor.dtype)
-        if tensor.nbytes:
-            with self.driver.context(self.device):
-                pinned = self.driver.made("cuMemHostAlloc", c_size_t(tensor.nbytes), 0)
-            self.call("cuMemcpyDtoHAsync_v2", c_void_p(pinned), c_uint64(tensor.address), c_size_t(tensor.nbytes))
-            self._reads.append((result, pinned))
+        if not tensor.nbytes:
+            return result
+        with self.driver.context(self.device):
+            pinned = self.driver.made("cuMemHostAlloc", c_size_t(tensor.nbytes), 0)
+        parts = 1 if tensor.stride * tensor.shape[0] == tensor.nbytes else tensor.shape[0]
+        size = tensor.nbytes // parts
+        for part in range(parts):
+            source = c_uint64(tensor.address + part * tensor.stride)
+            self.call("cuMemcpyDtoHAsync_v2", c_void_p(pinned + part * size), source, c_size_t(size))
+        self._reads.append((result, pinned))
         return result
 
     def fill(self, tensor, byte):
@@ -140,6 +148,9 @@ class Consumer:
             return [self.read_all(part, **options) for part in value]
         assert not isinstance(value, np.ndarray) or value.dtype.kind in "mM", "numbers were left on the host"
         return value
+
+    def is_pending(self, result):
+        return any(result is own for own, _ in self._reads)
 
     def finish(self):
         self.call("cuStreamSynchronize")

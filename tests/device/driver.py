@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 
+from jpeg_decoder import JpegDecoder
+
 IS_REAL = os.environ.get("ARROWFEED_TEST_GPU") == "1"
 
 
@@ -18,7 +20,9 @@ class Driver:
         self.folder = folder
         if not IS_REAL:
             subprocess.run([Path(__file__).parent / "stand_in/build", folder], check=True)
-        self.library = ctypes.CDLL("libcuda.so.1" if IS_REAL else str(folder / "libcuda.so"))
+        self.library = ctypes.CDLL("libcuda.so.1" if IS_REAL else str(folder / "libcuda.so.1"))
+        if not IS_REAL:
+            self._libraries = [ctypes.CDLL(str(folder / name)) for name in ("libnvjpeg.so.12", "libcufft.so.11")]
         self.call("cuInit", 0)
         self.side_streams = {}
         for device in range(1 if IS_REAL else 2):
@@ -44,6 +48,20 @@ class Driver:
             self.made("cuCtxPopCurrent_v2")
             self.call("cuDevicePrimaryCtxRelease_v2", device)
 
+    @contextmanager
+    def capture(self, stream=None):
+        """Captures a CUDA graph in the strictest mode, as PyTorch does. Fails if anything spoils it."""
+        stream, graph = c_void_p(stream or self.side_streams["other", 0]), c_void_p()
+        with self.context():
+            self.call("cuStreamBeginCapture_v2", stream, 0)
+        try:
+            yield
+        finally:
+            with self.context():
+                self.call("cuStreamEndCapture", stream, byref(graph))
+                if graph:
+                    self.call("cuGraphDestroy", graph)
+
     def is_pinned(self, array):
         with self.context():
             return self.library.cuMemHostGetFlags(byref(c_uint64()), c_void_p(array.ctypes.data)) == 0
@@ -56,6 +74,8 @@ class StandIn:
         self._library = driver.library
         self._library.stand_in_faults.restype = self._library.stand_in_live.restype = c_char_p
         self._library.stand_in_count.restype = c_int64
+        self.jpeg = JpegDecoder()
+        self._library.stand_in_set_decoder(self.jpeg.callback)
         self.set()
 
     def set(self, memory=1 << 30, ignored="", failure=0):

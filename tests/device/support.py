@@ -1,7 +1,10 @@
 """Data, and comparisons with the CPU's batches."""
 
+import io
+
 import arrowfeed as af
 import numpy as np
+import pyarrow as pa
 from consumer import Consumer
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -17,6 +20,38 @@ def pictures(rows=12, height=21, width=26, channels=3, classes=5):
     rng = np.random.default_rng(0)
     shape = (rows, height, width, channels) if channels else (rows, height, width)
     return af.from_dict({"image": rng.integers(0, 256, shape, np.uint8), "label": np.arange(rows) % classes})
+
+
+def sounds():
+    rng = np.random.default_rng(0)
+    samples = pa.array([rng.normal(0, 0.1, 300 + 97 * row) for row in range(11)], pa.list_(pa.float32()))
+    return af.from_dict({"x": samples, "label": np.arange(11)})
+
+
+def photo(height, width):
+    """Smooth colours, as decoders blend those in their own ways, under a fine pattern that shows any shift."""
+    from PIL import Image
+
+    y, x = np.mgrid[:height, :width]
+    pattern = 35 * np.sin(x * 0.9 + height) * np.cos(y * 0.7 + width)
+    colours = [128 + 50 * np.sin(x / (19 + 5 * channel) + y / (31 - 4 * channel) + channel) for channel in range(3)]
+    return Image.fromarray((np.stack(colours, -1) + pattern[..., None]).astype(np.uint8))
+
+
+def encoded(picture, format="JPEG", **options):
+    file = io.BytesIO()
+    picture.save(file, format, quality=92, **options)
+    return file.getvalue()
+
+
+def jpegs(rows=12):
+    """Of unequal sizes, with each usual subsampling, in grey, and with restart markers."""
+    files = []
+    for row in range(rows):
+        picture = photo(61 + 7 * row, 131 - 5 * row).convert("L" if row % 5 == 4 else "RGB")
+        options = {} if picture.mode == "L" else {"subsampling": row % 3}
+        files.append(encoded(picture, restart_marker_blocks=3 * (row % 4 == 1), optimize=row % 2 == 0, **options))
+    return af.from_dict({"file": files, "label": np.arange(rows) % 5})
 
 
 def image():

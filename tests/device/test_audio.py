@@ -1,16 +1,8 @@
 """Padded sounds and features reach the GPU with their lengths."""
 
 import arrowfeed as af
-import numpy as np
-import pyarrow as pa
 import pytest
-from support import assert_as_on_the_cpu
-
-
-def sounds():
-    rng = np.random.default_rng(0)
-    samples = pa.array([rng.normal(0, 0.1, 300 + 97 * row) for row in range(11)], pa.list_(pa.float32()))
-    return af.from_dict({"x": samples, "label": np.arange(11)})
+from support import assert_as_on_the_cpu, sounds
 
 
 def start():
@@ -35,8 +27,3 @@ def test_only_features_of_one_length_are_preloaded(driver):
     assert_as_on_the_cpu(driver, lambda moved: moved(even), preload=True)
     with pytest.raises(af.InvalidError, match='"x"'):
         sounds().map(x=start().mel(8)).batch(4, pad={"x": 0}).to_device("cuda", preload=True).loader()
-
-
-def test_an_audio_step_on_the_gpu_is_refused_by_name(driver):
-    with pytest.raises(af.InvalidError, match="audio_gain"):
-        sounds().batch(4, pad={"x": 0}).to_device("cuda").map(x=start().gain(3)).loader()

@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from consumer import Consumer
 from driver import IS_REAL
 
 # Last, since both folders have a module `support`.
@@ -15,16 +14,9 @@ from docs_support import PAGES, code_of, needs_gpu, run_page
 
 
 @pytest.mark.parametrize("page", list(filter(needs_gpu, PAGES)), ids=lambda page: page.name)
-def test_samples_run(page, driver, tmp_path, monkeypatch):
-    import torch
-
-    def download(array):
-        with Consumer(driver) as consumer:
-            values = consumer.read_all(array)
-        return torch.from_numpy(values)
-
+def test_samples_run(page, request, tmp_path, monkeypatch):
     if not IS_REAL:
-        monkeypatch.setattr(torch, "from_dlpack", download)
+        request.getfixturevalue("doubles").is_eager = True
     furnish(tmp_path, code_of(page))
     monkeypatch.chdir(tmp_path)
     run_page(page)

@@ -1,6 +1,7 @@
 """Choosing a GPU, and errors where there could be panics."""
 
 import os
+import re
 import subprocess
 import sys
 import warnings
@@ -20,13 +21,16 @@ def test_a_wrong_number_says_how_many_there_are():
         BATCHES.to_device(f"cuda:{count}").loader()
 
 
-def test_cuda_is_the_callers_gpu_and_its_context_stays(driver, stand_in):
+def test_cuda_is_the_callers_gpu_when_an_epoch_begins_and_its_context_stays(driver, stand_in):
+    current, first = BATCHES.to_device("cuda").loader(), BATCHES.to_device(0).loader()
+    assert stand_in.count("retains of GPU 0") == 0
     with driver.context(1):
         own = driver.made("cuCtxGetCurrent")
-        current, first = BATCHES.to_device("cuda").loader(), BATCHES.to_device(0).loader()
+        epoch = iter(current)
         assert_same(downloaded(driver, first), list(BATCHES))
         assert driver.made("cuCtxGetCurrent") == own
-    assert_same(downloaded(driver, current, device=1), list(BATCHES))
+    assert_same(downloaded(driver, epoch, device=1), list(BATCHES))
+    assert_same(downloaded(driver, current), list(BATCHES))
     assert driver.made("cuCtxGetCurrent") is None
 
 
@@ -37,14 +41,15 @@ def test_a_full_gpu_is_an_error_until_batches_are_let_go(stand_in):
         for batch in loader:
             kept.append(batch)
     assert loader.state_dict()["position"] == 4 * len(kept)
-    stand_in.set(memory=4_000_000)
+    stand_in.set(memory=60_000_000)
     kept.clear()
     assert sum(1 for _ in loader) == 25
 
 
-def test_a_failed_gpu_is_an_error(stand_in):
-    stand_in.set(failure=700)
-    with pytest.raises(af.DeviceError, match=r"could not launch a kernel \(CUDA_ERROR_ILLEGAL_ADDRESS\)"):
+@pytest.mark.parametrize(("code", "name"), [(700, "CUDA_ERROR_ILLEGAL_ADDRESS"), (123456, "error 123456")])
+def test_a_failed_gpu_is_an_error_whatever_its_code(stand_in, code, name):
+    stand_in.set(failure=code)
+    with pytest.raises(af.DeviceError, match=rf"could not launch a kernel \({name}\)"):
         list(pictures().batch(4).to_device("cuda").map(image=image().random_flip()).loader())
 
 
@@ -79,6 +84,47 @@ def test_a_forked_child_gets_errors_and_the_parent_goes_on(driver):
     assert_same(downloaded(driver, [first, *batches]), list(BATCHES))
 
 
+def run(program, *folders):
+    """In a new process that looks for libraries only in `folders`, if there are any."""
+    environment = os.environ | ({"LD_LIBRARY_PATH": os.pathsep.join(map(str, folders))} if folders else {})
+    return subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True, timeout=120)
+
+
+def test_the_toolkits_stub_does_not_hide_the_driver(driver, stand_in, tmp_path):
+    (tmp_path / "stub.c").write_text("int cuInit(unsigned flags) { return 34; }")
+    subprocess.run(["cc", "-shared", "-o", tmp_path / "libcuda.so", tmp_path / "stub.c"], check=True)
+    assert run("import arrowfeed as af; print(af.cuda.device_count())", tmp_path, driver.folder).stdout == "2\n"
+
+
+@pytest.mark.parametrize(
+    ("expression", "message"),
+    [
+        (
+            'af.image.decode("file", device="cuda")',
+            "decoding on the GPU needs nvJPEG.*; pip install nvidia-nvjpeg-cu12",
+        ),
+        ('af.audio.from_array("x").spectrogram()', "needs cuFFT.*; pip install nvidia-cufft-cu12"),
+    ],
+)
+@pytest.mark.parametrize("has_the_wheel", [False, True])
+def test_a_library_is_found_in_its_wheel_or_named(driver, stand_in, tmp_path, expression, message, has_the_wheel):
+    (tmp_path / "libcuda.so.1").symlink_to(driver.folder / "libcuda.so.1")
+    (package := tmp_path / "nvidia").mkdir()
+    (package / "__init__.py").touch()
+    for name in ("nvjpeg", "cufft") * has_the_wheel:
+        (package / name).mkdir()
+        (package / name / "lib").symlink_to(driver.folder)
+    program = f"""
+import sys
+sys.path.insert(0, {str(tmp_path)!r})
+sys.modules["torchvision"] = None
+import arrowfeed as af, numpy as np
+af.from_dict({{"file": [b""], "x": np.ones((1, 9))}}).batch(1).to_device("cuda").map(y={expression}).loader()
+"""
+    done = run(program, tmp_path)
+    assert done.returncode == 0 if has_the_wheel else re.search(f"DeviceError: .*{message}", done.stderr), done.stderr
+
+
 def test_a_program_with_few_packages_ends_cleanly_in_the_middle_of_an_epoch(driver):
     program = """
 import sys
@@ -89,6 +135,5 @@ kept = next(batches)["n"]
 capsule = kept.__dlpack__()
 print(kept)
 """
-    environment = os.environ | ({} if IS_REAL else {"LD_LIBRARY_PATH": str(driver.folder)})
-    done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True, timeout=120)
+    done = run(program, *[driver.folder] * (not IS_REAL))
     assert (done.returncode, done.stdout, done.stderr) == (0, "Array(int64[2], cuda:0)\n", "")

@@ -30,7 +30,9 @@ def reads_after_a_wait_on_the_host(driver, stand_in):
 
 
 def reads_long_after_letting_go(driver, stand_in):
-    assert_same(downloaded(driver, loader()), list(BATCHES))
+    only = loader()
+    arrays = (only.batch_at(step)["x"]._for_a_copy() for step in range(9))
+    assert_same(downloaded(driver, arrays), [batch["x"] for batch in BATCHES][:9])
 
 
 def reads_on_a_stream_that_it_did_not_name(driver, stand_in):
@@ -38,7 +40,10 @@ def reads_on_a_stream_that_it_did_not_name(driver, stand_in):
         seen = []
         for batch in loader():
             batch["x"].wait()
-            seen.append(consumer.read_all(batch, stream=-1))
+            seen.append(consumer.read_all(batch, stream=driver.side_streams["other", 0]))
+        del batch
+        if stand_in:
+            stand_in.wait_until(lambda live: not live["device"])
     assert_same(seen, list(BATCHES))
 
 
@@ -63,8 +68,10 @@ def drops_a_preloading_loader_first(driver, stand_in):
 
 
 def never_waits(driver, stand_in):
-    assert sum(1 for _ in loader()) == 100
-    assert stand_in is None or stand_in.count("cuMemHostAlloc") < 10
+    only = loader()
+    for step in range(100):
+        only.batch_at(step)
+    assert stand_in is None or stand_in.count("cuMemHostRegister_v2") < 10
 
 
 def downloads_what_it_wrote(driver, stand_in):
@@ -84,6 +91,9 @@ def copies_from_pinned_memory_itself(driver, stand_in, device=0):
         for step, batch in enumerate(batches):
             source = c_void_p(batch["x"].ctypes.data)
             consumer.call("cuMemcpyHtoDAsync_v2", c_uint64(target + 64 * step), source, c_size_t(64))
+        del batches, batch
+        if stand_in:
+            stand_in.wait_until(lambda live: not live["pinned"])
         consumer.call("cuMemcpyDtoHAsync_v2", c_void_p(seen.ctypes.data), c_uint64(target), c_size_t(seen.nbytes))
         consumer.finish()
         driver.call("cuMemFree_v2", c_uint64(target))
@@ -96,11 +106,11 @@ USES = [
     (reads_long_after_letting_go, "loader for consumer"),
     (keeps_batches_unread, "check of event"),
     (reads_after_a_wait_on_the_host, "host for event"),
-    (reads_after_the_loader_is_gone, "host for event"),
+    (reads_after_the_loader_is_gone, "free for GPU"),
     (never_waits, "host for event"),
     (drops_a_preloading_loader_first, "host for loader"),
-    (reads_on_a_stream_that_it_did_not_name, "host for GPU"),
-    (copies_from_pinned_memory_itself, "host for GPU"),
+    (reads_on_a_stream_that_it_did_not_name, "free for GPU"),
+    (copies_from_pinned_memory_itself, "free for GPU"),
     (downloads_what_it_wrote, "host for GPU"),
 ]
 NAMES = [use.__name__ for use, _ in USES]
@@ -129,7 +139,7 @@ def test_each_kind_of_stream_with_a_deleter_on_any_thread(driver, stream, on_ano
     with Consumer(driver, stream) as consumer:
         seen = []
         for batch in loader():
-            tensor = consumer.take(batch.pop("x"))
+            tensor = consumer.take(batch.pop("x")._for_a_copy())
             seen.append({"x": consumer.read(tensor)})
             tensor.release(on_another_thread)
     assert_same(seen, list(BATCHES))
@@ -141,13 +151,12 @@ def test_pinned_batches_may_be_copied_to_another_gpu(driver, stand_in):
 
 def test_two_streams_on_one_batch(driver):
     with Consumer(driver) as first, Consumer(driver, "other") as second:
-        seen = [[consumer.read_all(batch) for consumer in (first, second)] for batch in loader()]
-    assert_same(seen, [[batch, batch] for batch in BATCHES])
+        seen = [[consumer.read_all(batch["x"]._for_a_copy()) for consumer in (first, second)] for batch in loader()]
+    assert_same(seen, [[batch["x"]] * 2 for batch in BATCHES])
 
 
-def test_a_stream_may_be_destroyed_first_after_use_on_any_stream(driver):
+def test_a_stream_may_be_destroyed_first(driver):
     array = loader().batch_at(0)["x"]
-    array.use_on_any_stream()
     assert_same(downloaded(driver, [array], stream="own"), [BATCHES[0]["x"]])
 
 

@@ -4,7 +4,7 @@ import arrowfeed as af
 import numpy as np
 import pyarrow as pa
 import pytest
-from support import MEAN, STD, assert_as_on_the_cpu, image, numbered, pictures
+from support import MEAN, STD, assert_as_on_the_cpu, assert_same, downloaded, image, numbered, pictures
 
 ORDERS = {
     "none": lambda rows: rows,
@@ -79,22 +79,40 @@ def test_only_numbers_and_draws_are_sent_after_the_rows(stand_in):
     batches = rows.batch(20).to_device("cuda", preload=True)
     assert "image: gather preloaded uint8, then random_flip, then normalize" in batches.explain()
     loader = batches.loader()
-    assert stand_in.count("uploaded bytes") == 40 * (32 * 32 * 3 + 8)
+    loader.batch_at(0)
+    assert 0 < stand_in.count("uploaded bytes") - 40 * (32 * 32 * 3 + 8) < 20 * 160
     stand_in.set()
     assert len(list(loader)) == 2
-    assert stand_in.count("uploaded bytes") < 40 * 128
+    assert stand_in.count("uploaded bytes") < 40 * 160
 
 
 def test_rows_that_do_not_fit_are_refused_with_the_sizes(stand_in):
     stand_in.set(memory=1_000_000)
     with pytest.raises(af.DeviceError, match=r"preloading 500 rows needs 2.0 MB, but cuda:0 has 1.0 MB free of 1.0 MB"):
-        numbered(500, 1000).batch(4).to_device("cuda", preload=True).loader()
+        numbered(500, 1000).batch(4).to_device("cuda", preload=True).loader().batch_at(0)
     assert stand_in.count("uploaded bytes") == 0
+
+
+@pytest.mark.parametrize("group_begins", ["before", "after"])
+def test_rows_are_uploaded_once_for_the_ranks_of_a_group(stand_in, monkeypatch, group_begins):
+    stand_in.set(memory=3_000_000)
+    monkeypatch.setattr(af._ranks, "of_group", lambda: (1, 2) if group_begins == "before" else None)
+    loader = numbered(500, 1000).batch(4).to_device("cuda", preload=True).loader()
+    monkeypatch.setattr(af._ranks, "of_group", lambda: (1, 2))
+    assert loader.batch_at(0)["x"].to_numpy()[0, 0] == 4000
+    assert stand_in.count("uploaded bytes") < 2_010_000
+
+
+def test_many_columns_of_many_batches_take_few_launches(driver, stand_in):
+    batches = af.from_dict({f"c{column}": np.arange(4000) * column for column in range(40)}).shuffle().batch(20)
+    loader = batches.to_device("cuda", preload=True).loader()
+    assert_same(downloaded(driver, loader), list(batches))
+    assert stand_in.count("cuLaunchKernel") < len(batches)
 
 
 def test_a_bad_row_is_named():
     with pytest.raises(af.DataError, match=r'row 2, column "n": a null.*preload reads every row'):
-        af.from_dict({"n": [1, 2, None]}).shuffle().batch(1).to_device("cuda", preload=True).loader()
+        next(iter(af.from_dict({"n": [1, 2, None]}).shuffle().batch(1).to_device("cuda", preload=True).loader()))
 
 
 TOKENS = af.from_dict({"input_ids": [[1, 2, 3]] * 9})

@@ -129,11 +129,17 @@ def test_a_write_changes_no_other_column_and_no_later_epoch(driver, width, prelo
         assert_same(seen, expected)
 
 
-def test_a_batch_is_one_copy_and_its_memory_is_used_again(driver, stand_in):
-    batches = pictures(800).map(ids="[label, label]").batch(4).to_device("cuda")
-    assert sum(1 for _ in batches.loader()) == stand_in.count("cuMemcpyHtoDAsync_v2") == 200
+def test_a_large_batch_is_one_copy_and_its_memory_is_used_again(stand_in):
+    batches = numbered(60, 600_000).map(first="x[1]").batch(2).to_device("cuda")
+    assert sum(1 for _ in batches.loader(prefetch="10MB")) == stand_in.count("cuMemcpyHtoDAsync_v2") == 30
     assert stand_in.count("cuMemAlloc_v2") <= 6
-    assert stand_in.count("cuMemHostAlloc") <= 6
+    assert stand_in.count("cuMemHostRegister_v2") <= 10
+
+
+def test_small_batches_travel_together(driver, stand_in):
+    batches = numbered(4000).batch(4)
+    assert_same(downloaded(driver, batches.to_device("cuda").loader()), list(batches))
+    assert len(batches) / 64 <= stand_in.count("cuMemcpyHtoDAsync_v2") < len(batches)
 
 
 @pytest.mark.parametrize("options", [{}, {"pin_memory": True}])
@@ -158,7 +164,7 @@ def test_large_batches_whose_sizes_change(driver):
 
 @pytest.mark.parametrize("ahead", [1, 5])
 def test_uploads_run_ahead_of_the_trainer_by_the_stated_number(stand_in, ahead):
-    batches = iter(numbered(400).batch(4).to_device("cuda", ahead=ahead).loader())
+    batches = iter(numbered(20, 600_000).batch(2).to_device("cuda", ahead=ahead).loader())
     next(batches)
     deadline = time.monotonic() + 20
     while stand_in.count("cuMemcpyHtoDAsync_v2") < 1 + ahead and time.monotonic() < deadline:

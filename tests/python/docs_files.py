@@ -5,6 +5,7 @@ import json
 import re
 import struct
 import tarfile
+import wave
 
 import arrowfeed as af
 import numpy as np
@@ -172,10 +173,13 @@ def shards(folder):
 
 @makes("speech/")
 def speech(folder):
-    from audio_support import RATE, encoded, sound
-
+    """With the standard library alone, which is all that a GPU's machine may have for it."""
     for nth in range(4):
-        save(folder / ("no", "yes")[nth % 2] / f"{nth}.wav", encoded(sound((nth + 1) * RATE, seed=nth)))
+        file, time = io.BytesIO(), np.arange((nth + 1) * 16_000)
+        with wave.open(file, "wb") as writer:
+            writer.setparams((1, 2, 16_000, 0, "NONE", ""))
+            writer.writeframes((9000 * np.sin(time * (nth + 1) / 9) * np.sin(time / 3000)).astype("<i2").tobytes())
+        save(folder / ("no", "yes")[nth % 2] / f"{nth}.wav", file.getvalue())
 
 
 @makes("actions/")

@@ -288,6 +288,7 @@ def operators(tokenizer):
         ],
         "image": [
             ("image.decode", ["file"], {"mode": "L", "exif": True, "max_pixels": 500}),
+            ("image.decode", ["file"], {"device": "cuda"}),
             ("image.decode", ["file"], boxes),
             ("image.from_array", ["pixels"], boxes),
             ("image.info", ["file"], {}),

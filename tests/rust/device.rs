@@ -13,7 +13,7 @@ fn stand_in() -> impl Fn() -> String {
     let folder = tempfile::tempdir().unwrap();
     let build = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/device/stand_in/build");
     assert!(Command::new(build).arg(folder.path()).status().unwrap().success());
-    let path = CString::new(folder.path().join("libcuda.so").to_str().unwrap()).unwrap();
+    let path = CString::new(folder.path().join("libcuda.so.1").to_str().unwrap()).unwrap();
     // SAFETY: the library has a function of this name and type, and is never unloaded.
     let faults: extern "C" fn() -> *const c_char = unsafe {
         std::mem::transmute(libc::dlsym(libc::dlopen(path.as_ptr(), libc::RTLD_NOW), c"stand_in_faults".as_ptr()))

@@ -143,10 +143,10 @@ class BatchingVerbs(Base):
         too. Any other way to read than `loader` stays on the host.
 
         Args:
-            device: "cuda", which is the current GPU when the loader is made; "cuda:N"; a `torch.device`; or "cpu",
+            device: "cuda", which is the current GPU when an epoch begins; "cuda:N"; a `torch.device`; or "cpu",
                 which changes nothing.
             preload: Keeps the rows on the GPU, and gathers and augments each batch there, in the same order.
-            ahead: How many batches are uploaded before they are asked for.
+            ahead: How many batches are uploaded before they are asked for. Small ones sent together count as one.
         """
         name = f"cuda:{device}" if type(device) is int else str(device)
         preload, ahead = _arguments.flag("preload", preload), _arguments.integer("ahead", ahead, least=1)

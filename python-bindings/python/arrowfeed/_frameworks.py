@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from . import _bfloat16, _console
 from ._errors import DataError, InvalidError
-from ._native import Array
 from ._ragged import Ragged
 
 NAMES = ("numpy", "torch", "jax", "tensorflow", "paddle", "cupy", "arrow")
@@ -22,41 +21,17 @@ _Array = NDArray[Any]
 _PACKAGES = {"paddle": "paddlepaddle", "cupy": "cupy-cuda12x"}
 _X64 = 'call jax.config.update("jax_enable_x64", True)'
 # Paddle reads NumPy's uint16 as bfloat16, and has few kernels for the wider unsigned types.
-_PADDLE_TYPES = {"uint16": np.int32, "uint32": np.int64, "uint64": np.int64}
+PADDLE_TYPES = {"uint16": np.int32, "uint32": np.int64, "uint64": np.int64}
 
 
 def array_converter(framework: str) -> Callable[[Any], Any] | None:
     """What the native module applies to each array, for a framework that shares NumPy's memory and types."""
-    return _module("torch").from_numpy if framework == "torch" else None
-
-
-def device_converter(framework: str) -> Callable[[Array], Any] | None:
-    """What the native module applies to each array on a GPU."""
-    if framework == "numpy":
-        return None
-    module = _module(framework)
-    if framework == "torch":
-        # It works on the stream that it names, and never destroys one.
-        return module.from_dlpack  # type: ignore[no-any-return]
-
-    def to_tensorflow(array: Array) -> Any:
-        # It takes only a bare capsule, and names no stream.
-        array.wait()
-        return module.experimental.dlpack.from_dlpack(array.__dlpack__(stream=-1))
-
-    def to_other(array: Array) -> Any:
-        if framework == "paddle" and array.dtype in _PADDLE_TYPES:
-            raise InvalidError(f"Paddle cannot use {array.dtype}; cast() such columns to int32 or int64")
-        # JAX computes on another stream than it names, and CuPy and Paddle may destroy theirs.
-        array.use_on_any_stream()
-        return (module.dlpack if framework == "jax" else module).from_dlpack(array)
-
-    return to_tensorflow if framework == "tensorflow" else to_other
+    return imported("torch").from_numpy if framework == "torch" else None
 
 
 def narrows(framework: str) -> bool:
     """Whether the framework would cut numbers of 64 bits down to 32."""
-    return framework == "jax" and _module("jax").dtypes.canonicalize_dtype(np.int64) != np.int64
+    return framework == "jax" and imported("jax").dtypes.canonicalize_dtype(np.int64) != np.int64
 
 
 def batch_converter(framework: str, schema: pa.Schema) -> Callable[[Batch], Batch] | None:
@@ -70,7 +45,7 @@ def batch_converter(framework: str, schema: pa.Schema) -> Callable[[Batch], Batc
 
 def _bfloat16_converter(framework: str, column: str) -> Callable[[Any], Any]:
     """What makes the framework's bfloat16 array of its bits."""
-    module = _module(framework)
+    module = imported(framework)
     if framework == "torch":
         return lambda bits: bits.view(module.bfloat16)
     if framework == "paddle":
@@ -88,10 +63,10 @@ def _numpy_converter(framework: str) -> Callable[[Batch], Batch] | None:
     if framework == "jax":
         return _ToJax()
     if framework == "tensorflow":
-        to_tensor = _module("tensorflow").convert_to_tensor
+        to_tensor = imported("tensorflow").convert_to_tensor
         return lambda batch: _each_array(batch, lambda array, _: to_tensor(array))
     if framework == "paddle":
-        to_tensor = _module("paddle").to_tensor
+        to_tensor = imported("paddle").to_tensor
         return lambda batch: _each_array(batch, lambda array, column: to_tensor(_for_paddle(array, column)))
     return None
 
@@ -100,7 +75,7 @@ class _ToJax:
     """Unless x64 is on, JAX wraps 64-bit integers around without a word. Here they keep their value, or fail."""
 
     def __init__(self) -> None:
-        self._jax = _module("jax")
+        self._jax = imported("jax")
         self._announced: set[str] = set()
 
     def __call__(self, batch: Batch) -> Batch:
@@ -124,7 +99,7 @@ class _ToJax:
 
 
 def _for_paddle(array: _Array, column: str) -> _Array:
-    type_ = _PADDLE_TYPES.get(array.dtype.name)
+    type_ = PADDLE_TYPES.get(array.dtype.name)
     return array if type_ is None else _exactly(array, np.dtype(type_), column, "Paddle", "cast() it to float64")
 
 
@@ -160,7 +135,8 @@ def _each_array(
     return {column: visit(value, column) for column, value in batch.items()}
 
 
-def _module(framework: str) -> Any:
+def imported(framework: str) -> Any:
+    """The framework's module, or an error that names its package."""
     try:
         return importlib.import_module(framework)
     except ImportError as error:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from . import _arguments, _collate, _frameworks, _native, _ranks, _reading
+from . import _arguments, _collate, _frameworks, _handoff, _native, _ranks, _reading
 from ._errors import DataError, InvalidError, RowIndexError
 from ._finishing import FinishedEpoch, Finisher, Transform, Undelivered
 from ._ragged import Ragged
@@ -86,8 +86,12 @@ class Loader:
             raise InvalidError('framework="arrow" gives ordinary memory; choose another for to_device or pin_memory')
         if framework == "cupy" and not uploads:
             raise InvalidError('framework="cupy" needs batches on a GPU; call to_device("cuda") after batch')
-        self._convert = (_frameworks.device_converter if uploads else _frameworks.array_converter)(framework)
-        self._other = partial(_collate.other, schema=dataset.schema, convert=None if uploads else self._convert)
+        self._uploads = uploads
+        if uploads and framework != "numpy":
+            _frameworks.imported(framework)
+        self._pinned = _handoff.TorchPinned() if options.pin_memory and framework == "torch" and not uploads else None
+        self._convert = None if uploads else self._pinned or _frameworks.array_converter(framework)
+        self._other = partial(_collate.other, schema=dataset.schema, convert=self._convert)
         whole = None if uploads else _frameworks.batch_converter(framework, dataset.schema)
         self._finish = Finisher(whole, options.transform)
         may_refuse = options.framework != "arrow" and _collate.may_refuse(dataset.schema)
@@ -95,8 +99,7 @@ class Loader:
         self._undelivered = Undelivered()
         self._unasked: weakref.WeakSet[_Unasked] = weakref.WeakSet()
         self._group = None if options.ranks else _ranks.of_group()
-        make = partial(_native_loader, dataset, options)
-        self._native = make(options.ranks) if options.ranks else _ranks.implied(make, self._group)
+        self._native = _native_loader(dataset, options, self._group, self._pinned)
 
     @property
     def rank(self) -> int:
@@ -134,10 +137,21 @@ class Loader:
         if self._options.framework == "arrow":
             batches = native.arrow_epoch(None)
         else:
-            batches = native.array_epoch(None, self._convert, Ragged, self._other)
+            batches = native.array_epoch(Ragged, self._other, **self._delivery())
         self._undelivered = Undelivered()
         # The native iterator is handed over bare where it can be, so that no Python runs for each batch.
         return batches if self._is_bare else FinishedEpoch(native, batches, self._finish, self._undelivered)
+
+    def _delivery(self) -> dict[str, Any]:
+        """How arrays get to the framework. As for a `DataLoader`, its current GPU is read when an epoch begins."""
+        framework = self._options.framework
+        if not self._uploads:
+            return {"convert": self._convert, "gpu": _handoff.current_gpu(framework) if self._pinned else None}
+        return {
+            "gpu": _handoff.current_gpu(framework),
+            "convert": _handoff.device_converter(framework),
+            "copier": _handoff.TorchCopier() if framework == "torch" else None,
+        }
 
     def __len__(self) -> int:
         """The number of batches that this rank gets in a whole epoch."""
@@ -180,7 +194,7 @@ class Loader:
         if self._options.framework == "arrow":
             batch = native.arrow_at(step, epoch)
         else:
-            batch = native.arrays_at(step, Ragged, self._other, epoch, self._convert)
+            batch = native.arrays_at(step, Ragged, self._other, epoch, **self._delivery())
         return self._finish(batch, partial(native.key_at, step, epoch))
 
     def lineage(self, epoch: int = 0) -> Dataset:
@@ -240,7 +254,7 @@ class Loader:
         """The native loader. A process group may have begun since it was made, and then each rank would read all."""
         if self._options.ranks is None and (group := _ranks.of_group()) not in (None, self._group):
             if group != self._native.ranks():
-                native = _native_loader(self._dataset, self._options, group)
+                native = _native_loader(self._dataset, self._options, group, self._pinned)
                 native.load_state(self._state())
                 # A look at one batch does not count as the start of the epoch.
                 native.set_epoch(self._native.next_epoch())
@@ -281,14 +295,20 @@ class _Unasked:
         return self.begin()
 
 
-def _native_loader(dataset: Dataset, options: Options, ranks: _ranks.Ranks | None) -> _native.Loader:
+def _native_loader(
+    dataset: Dataset, options: Options, group: _ranks.Ranks | None, pinned: _handoff.TorchPinned | None
+) -> _native.Loader:
+    """`group` has the ranks of a process group, for options that give none."""
+    if dataset._native.device() is not None:
+        _handoff.offer_libraries()
+    more = {"group": group, "pinned_allocator": pinned and pinned.allocate}
     if not options.on_ray:
-        return _built(dataset, options, ranks, None)
+        return _built(dataset, options, **more)
     from . import _ray_loader
 
     for fingerprint in dataset._all_fingerprints():
         fingerprint.check()
-    loader = _built(dataset, options, ranks, "asks")
+    loader = _built(dataset, options, role="asks", **more)
     # The framework only matters after the upload, and the other nodes may lack it.
     theirs = options._replace(framework="numpy", transform=None, pin_memory=False, ranks=loader.ranks())
     _ray_loader.attach(loader, pickle.dumps(partial(_answering, dataset, theirs, loader.state())), options.threads)
@@ -296,7 +316,7 @@ def _native_loader(dataset: Dataset, options: Options, ranks: _ranks.Ranks | Non
 
 
 def _answering(dataset: Dataset, options: Options, state: str, threads: int) -> _native.Loader:
-    loader = _built(dataset, options._replace(threads=threads), options.ranks, "answers")
+    loader = _built(dataset, options._replace(threads=threads), role="answers")
     try:
         loader.load_state(state)
     except InvalidError as error:
@@ -307,8 +327,8 @@ def _answering(dataset: Dataset, options: Options, state: str, threads: int) -> 
     return loader
 
 
-def _built(dataset: Dataset, options: Options, ranks: _ranks.Ranks | None, role: str | None) -> _native.Loader:
-    rank, world_size = ranks or (None, None)
+def _built(dataset: Dataset, options: Options, **more: Any) -> _native.Loader:
+    rank, world_size = options.ranks or (None, None)
     return dataset._native.loader(
         options.threads,
         options.prefetch,
@@ -320,7 +340,7 @@ def _built(dataset: Dataset, options: Options, ranks: _ranks.Ranks | None, role:
         pin_memory=options.pin_memory,
         narrow=_frameworks.narrows(options.framework),
         on_host=options.on_host,
-        role=role,
+        **more,
     )
 
 

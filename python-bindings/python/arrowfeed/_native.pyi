@@ -115,6 +115,7 @@ class Expr:
         mode: str | None,
         exif: bool,
         max_pixels: int | None,
+        device: str | None,
         boxes: Expr | None,
         box_format: str,
         per_box: list[str],
@@ -299,6 +300,8 @@ class Dataset:
         seed: int | None = None,
         on_error: str | None = None,
         pin_memory: bool = False,
+        pinned_allocator: Callable[[int], tuple[int, object]] | None = None,
+        group: tuple[int, int] | None = None,
         narrow: bool = False,
         role: str | None = None,
         on_host: bool = False,
@@ -375,16 +378,19 @@ class Loader:
 
     def array_epoch(
         self,
-        epoch: int | None,
-        convert: Callable[[Any], Any] | None,
         ragged: Callable[[Any, Any], Any],
         other: Callable[[pa.Array], Any],
+        convert: Callable[[Any], Any] | None = None,
+        gpu: int | None = None,
+        copier: object = None,
     ) -> ArrayEpoch:
         """Numbers, booleans, tensors and padded lists become `convert(a writable NumPy array)`.
 
         Unpadded lists of those become `ragged(values, int64 offsets)`, both converted, and strings and
         bytes become lists. Tensors of varying shape are one array if the batch's agree, else a list of arrays, and a
         struct with tensors is a dict. bfloat16 comes as uint16. Any other column becomes `other(column)`.
+
+        `gpu` is what "cuda" means. With a `copier`, which is a `TorchCopier`, arrays on a GPU go through that.
         """
 
     def arrow_at(self, step: int, epoch: int) -> pa.RecordBatch: ...
@@ -395,6 +401,8 @@ class Loader:
         other: Callable[[pa.Array], Any],
         epoch: int = 0,
         convert: Callable[[Any], Any] | None = None,
+        gpu: int | None = None,
+        copier: object = None,
     ) -> dict[str, Any]: ...
     def ask_elsewhere(self, ask: Callable[[list[int]], Any], processes: int, threads: int) -> None:
         """For the role "asks". `ask` gives what `answer` gives, and is called on several threads."""
@@ -417,6 +425,7 @@ class ArrayEpoch:
     def last_key(self) -> int:
         """`key_at` of the batch delivered last."""
 
+def offer_cuda_libraries(folders: list[str]) -> None: ...
 def device_count() -> int: ...
 
 class Array:
@@ -432,10 +441,16 @@ class Array:
         """Blocks until the values are there."""
 
     def use_on_any_stream(self) -> None:
-        """Says that it may be used on other streams than those given to `__dlpack__`, or that those may not last."""
+        """Has its memory freed rather than used again, as `__dlpack__` does, so that any work may outlast it."""
+
+    def _for_a_copy(self) -> Array:
+        """The same array, for a consumer that reads it only on the stream that it names."""
+
+    def _release_streams(self) -> None:
+        """Says that the streams given to `__dlpack__` have queued all their work on it."""
 
     def to_numpy(self) -> Any:
-        """A copy on the host, with bfloat16 as its bits. It waits for the whole GPU."""
+        """A copy on the host, with bfloat16 as its bits. After `__dlpack__`, it waits for the whole GPU."""
 
     def __dlpack__(
         self,

@@ -3,9 +3,8 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable
 
-from . import _arguments, _native
+from . import _arguments
 from ._errors import InvalidError
 
 Ranks = tuple[int, int]
@@ -49,18 +48,3 @@ def _of_ray_train() -> Ranks | None:
     if session is None or session.world_rank is None or session.world_size is None:
         return None
     return session.world_rank, session.world_size
-
-
-def implied(make: Callable[[Ranks | None], _native.Loader], group: Ranks | None) -> _native.Loader:
-    """The loader for ranks that were not given: the process group's, else the environment's."""
-    if group is None:
-        return make(None)
-    # After `shard` no ranks may be implied, and only a loader that is given none can tell.
-    try:
-        loader = make(None)
-        if loader.ranks() == group:
-            return loader
-    except InvalidError as error:
-        if "shard" in str(error):
-            raise
-    return make(group)

@@ -1,47 +1,64 @@
-//! Stands in for `upload` without the `cuda` feature. No uploader can be made.
+//! Stands in for `upload` without the `cuda` feature. No destination can be made.
 
-use std::convert::Infallible;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 
 use super::Batch;
 use crate::base::error::{Error, Result};
 use crate::base::stopwatch::Stopwatch;
-use crate::device::Offer;
+use crate::device::{Offer, PinnedAllocator};
 use crate::plan::device::Split;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) enum Target {
-    Pinned,
+    Pinned(Option<PinnedAllocator>),
     Device { narrows: bool },
 }
 
-pub(super) struct Uploader {
-    never: Infallible,
-    pub(super) uploading: Stopwatch,
-}
-
+pub(super) enum Destination {}
+pub(super) enum Uploader {}
 pub(super) enum Prepared {}
 
-impl Uploader {
+impl Destination {
     /// Only `pin_memory` gets this far, as `to_device` fails when it is called.
     pub(super) fn new(_: &Split, _: Target, _: bool) -> Result<Self> {
         Err(Error::needs_feature("cuda", "pin_memory"))
     }
 
-    pub(super) fn offer(&self) -> Result<Option<Offer>> {
-        match self.never {}
+    pub(super) fn choose(&self, _: Option<usize>) -> fn() -> Result<Arc<Uploader>> {
+        match *self {}
+    }
+
+    pub(super) fn min_tasks(&self) -> usize {
+        match *self {}
+    }
+
+    pub(super) fn uploading(&self) -> &Stopwatch {
+        match *self {}
     }
 
     pub(super) fn bytes(&self) -> (u64, u64) {
-        match self.never {}
+        match *self {}
+    }
+}
+
+impl Uploader {
+    pub(super) fn offer(&self) -> Result<Option<Offer>> {
+        match *self {}
     }
 
     pub(super) fn prepare(&self, _: RecordBatch, _: Option<&Offer>) -> Result<Prepared> {
-        match self.never {}
+        match *self {}
     }
 
-    pub(super) fn deliver(&self, _: Prepared) -> Result<Batch> {
-        match self.never {}
+    pub(super) fn deliver(&self, _: Vec<Prepared>) -> Result<Vec<Batch>> {
+        match *self {}
+    }
+}
+
+impl Prepared {
+    pub(super) fn decoded_bytes(&self) -> u64 {
+        match *self {}
     }
 }

@@ -3,41 +3,50 @@
 use std::collections::{HashMap, HashSet};
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::buffer::Buffer;
-use arrow::datatypes::{DataType, FieldRef, UInt64Type};
+use arrow::buffer::{Buffer, ScalarBuffer};
+use arrow::datatypes::{DataType, FieldRef, Float64Type, UInt64Type};
 
+use super::Uploader;
+use super::decoding::decode;
 use super::narrowing::narrowed;
-use super::preload::{Preloaded, Table};
+use super::preload::Table;
 use crate::base::error::{Error, Result};
-use crate::device::{At, Lists, Padding, Work};
+use crate::device::{At, Lists, Padding, RowNumbers, Signals, Span, Work};
 use crate::loader::batch::Dense;
 use crate::loader::columns::{Column, Columns, Tensor, into_column, map_all, offsets_tensor, tensor};
+use crate::ops::audio::gpu::Features;
 use crate::plan::batch::{Batching, Side, padding};
 use crate::plan::device::{ROW_NUMBERS, Value};
 
 pub(super) struct Assembly<'a> {
     batch: &'a RecordBatch,
-    preloaded: &'a Preloaded,
-    narrows: bool,
+    uploader: &'a Uploader,
     work: Work,
     /// The host's columns that have been sent. Each goes once, however many operators read it.
     sent: HashMap<&'a str, Column<At>>,
+    sent_rows: Option<RowNumbers>,
+}
+
+impl AsMut<Work> for Assembly<'_> {
+    fn as_mut(&mut self) -> &mut Work {
+        &mut self.work
+    }
 }
 
 impl<'a> Assembly<'a> {
-    pub(super) fn new(batch: &'a RecordBatch, preloaded: &'a Preloaded, narrows: bool) -> Self {
-        Self { batch, preloaded, narrows, work: Work::default(), sent: HashMap::new() }
+    pub(super) fn new(batch: &'a RecordBatch, uploader: &'a Uploader) -> Self {
+        Self { batch, uploader, work: Work::default(), sent: HashMap::new(), sent_rows: None }
     }
 
-    pub(super) fn all(mut self, outputs: &'a [(FieldRef, Value)]) -> Result<(Work, Columns<At>)> {
-        let (columns, mut taken) = (self.columns(outputs)?, HashSet::new());
+    pub(super) fn all(mut self) -> Result<(Work, Columns<At>)> {
+        let (columns, mut taken) = (self.columns(&self.uploader.settings.outputs)?, HashSet::new());
         // A write to one column must not show in another.
         let mut apart = |at| match at {
-            At::Sent(nth) if !taken.insert(nth) => Ok(self.work.send(self.work.sent[nth].clone())),
+            At::Sent(nth, _) if !taken.insert(nth) => Ok(self.work.send(self.work.sent[nth].clone())),
             own => Ok(own),
         };
         let mut columns = map_all(columns, &mut |tensor| tensor.at(&mut apart))?;
-        if self.narrows {
+        if self.uploader.settings.narrows() {
             let narrow = |(field, column): (FieldRef, Column<At>)| {
                 column.map(&mut |tensor| self.narrow(tensor, field.name())).map(|column| (field, column))
             };
@@ -47,10 +56,9 @@ impl<'a> Assembly<'a> {
     }
 
     fn columns(&mut self, values: &'a [(FieldRef, Value)]) -> Result<Columns<At>> {
-        let column = |(field, value): &'a (FieldRef, Value)| {
-            Ok((field.clone(), self.column(value).map_err(|error| error.in_column(field.name()))?))
-        };
-        values.iter().map(column).collect()
+        Work::side_by_side(self, values, |assembly, (field, value)| {
+            Ok((field.clone(), assembly.column(value).map_err(|error| error.in_column(field.name()))?))
+        })
     }
 
     fn host(&self, name: &str) -> Result<(&'a FieldRef, &'a ArrayRef)> {
@@ -73,7 +81,9 @@ impl<'a> Assembly<'a> {
 
     /// What the GPU makes is narrow already.
     fn narrow(&mut self, tensor: Tensor<At>, column: &str) -> Result<Tensor<At>> {
-        let (At::Sent(nth), Some(8)) = (tensor.memory, tensor.data_type.primitive_width()) else { return Ok(tensor) };
+        let (At::Sent(nth, _), Some(8)) = (tensor.memory, tensor.data_type.primitive_width()) else {
+            return Ok(tensor);
+        };
         let narrow = narrowed(tensor.at(|_| Ok(self.work.sent[nth].clone()))?, column);
         narrow.map_err(|error| error.in_column(column))?.at(|buffer| Ok(self.work.replace(nth, buffer)))
     }
@@ -89,20 +99,19 @@ impl<'a> Assembly<'a> {
         };
         Ok(match value {
             Value::Sent(field) => self.send(field.name())?,
-            Value::Kept(field) => match self.preloaded.table(field)? {
+            Value::Kept(field) => match self.uploader.preloaded.table(field)? {
                 table if table.starts.is_some() => self.ragged(table)?,
                 table => {
-                    let numbers = self.table(ROW_NUMBERS)?;
-                    made(
-                        table.data_type.clone(),
-                        &table.shape,
-                        self.work.gather(table.at, table.item_bytes(), numbers, rows),
-                    )
+                    let numbers = self.row_numbers()?;
+                    let numbers = *self.sent_rows.get_or_insert_with(|| self.work.send_rows(numbers));
+                    made(table.data_type.clone(), &table.shape, self.work.gather(table.at, table.item_bytes(), numbers))
                 }
             },
-            Value::Padded { lists, batching, value } => self.padded(self.preloaded.table(lists)?, batching, *value)?,
+            Value::Padded { lists, batching, value } => {
+                self.padded(self.uploader.preloaded.table(lists)?, batching, *value)?
+            }
             Value::Lengths(lists) => {
-                let lengths = self.spans(self.preloaded.table(lists)?)?.into_iter().map(|(_, len)| len as i64);
+                let lengths = self.spans(self.uploader.preloaded.table(lists)?)?.into_iter().map(|(_, len)| len as i64);
                 Column::Dense(self.send_tensor(offsets_tensor(lengths.collect()))?)
             }
             Value::Widened(input, to) => {
@@ -123,13 +132,18 @@ impl<'a> Assembly<'a> {
             }
             Value::Images { pixels, passes, table } => {
                 let pixels = dense(self.column(pixels)?)?;
-                let table = table.as_ref().map_or(Ok(At::Plain(0)), |table| self.table(table.name()))?;
+                let table = table.as_ref().map_or(Ok(At::NULL), |table| self.table(table.name()))?;
                 if pixels.shape.iter().product::<usize>() != rows * passes.size.0 * passes.size.1 * passes.channels {
                     return Err(Error::data("these images do not have the shape that their column states"));
                 }
                 let (data_type, shape) = passes.result();
                 made(data_type, &shape, self.work.images(pixels.memory, rows, passes, table))
             }
+            Value::Decoded { files, decoding } => {
+                let files = self.host(files.name())?.1;
+                decode(&mut self.work, &self.uploader.stream.decoders, files, decoding)?
+            }
+            Value::Features { input, features, draws, .. } => Column::Dense(self.features(input, features, draws)?),
             Value::Mixed { images, blend, table } => {
                 let (images, table) = (dense(self.column(images)?)?, self.table(table.name())?);
                 Column::Dense(images.at(|images| Ok(self.work.mix(images, rows, blend, table)))?)
@@ -148,10 +162,62 @@ impl<'a> Assembly<'a> {
         })
     }
 
+    /// The input of `features`. Preloaded samples of one channel are read where they lie.
+    fn signals(&mut self, input: &'a Value, features: &Features) -> Result<Signals> {
+        let rows = self.batch.num_rows();
+        let uneven = || {
+            Error::invalid(format!(
+                "{} needs sounds of one length on the GPU; give batch a pad for them",
+                features.names[0]
+            ))
+        };
+        let (Tensor { data_type, shape, memory: values }, spans) = match input {
+            Value::Kept(field) if features.takes_samples() && !features.has_channels => {
+                let table = self.uploader.preloaded.table(field)?;
+                let shape = [&[rows], &table.shape[..]].concat();
+                (Tensor { data_type: table.data_type.clone(), shape, memory: table.at }, Some(self.spans(table)?))
+            }
+            _ => match self.column(input)? {
+                Column::Dense(tensor) => (tensor, None),
+                Column::Ragged(values, Tensor { memory: At::Sent(nth, _), .. }) if values.shape.len() == 1 => {
+                    let ends = self.work.sent[nth].typed_data::<i64>().windows(2);
+                    (values, Some(ends.map(|ends| (ends[0] as usize, (ends[1] - ends[0]) as usize)).collect()))
+                }
+                _ => return Err(uneven()),
+            },
+        };
+        let channels = if features.has_channels { shape[1] } else { 1 };
+        let bins = if features.takes_samples() { 1 } else { shape[shape.len() - 2] };
+        let longest = |spans: &Vec<Span>| spans.iter().map(|(_, len)| *len).max().unwrap_or(0);
+        let length = spans.as_ref().map_or(shape[shape.len() - 1], longest);
+        if !features.takes_any_lengths() && spans.iter().flatten().any(|(_, len)| *len != length) {
+            return Err(uneven());
+        }
+        let is_empty = |&row: &usize| spans.as_ref().map_or(channels * bins * length, |spans| spans[row].1) == 0;
+        match (0..rows).find(is_empty) {
+            Some(row) => Err(Error::data("no samples are left of this sound; leave it out").at_element(row, rows)),
+            None => Ok(Signals { values, data_type, spans, rows, channels, bins, length }),
+        }
+    }
+
+    fn features(&mut self, input: &'a Value, features: &Features, draws: &[FieldRef]) -> Result<Tensor<At>> {
+        let (signals, rows) = (self.signals(input, features)?, self.batch.num_rows());
+        let drawn = |table: &FieldRef| {
+            Ok(&self.host(table.name())?.1.as_fixed_size_list().values().as_primitive::<Float64Type>().values()[..])
+        };
+        let drawn = draws.iter().map(drawn).collect::<Result<Vec<_>>>()?;
+        let Signals { values, channels, bins, length, .. } = self.work.features(signals, &features.steps, &drawn)?;
+        let shape = if features.has_channels { vec![rows, channels, bins, length] } else { vec![rows, bins, length] };
+        Ok(Tensor { data_type: DataType::Float32, shape, memory: values })
+    }
+
+    fn row_numbers(&self) -> Result<&'a ScalarBuffer<u64>> {
+        Ok(self.host(ROW_NUMBERS)?.1.as_primitive::<UInt64Type>().values())
+    }
+
     /// The first value and the number of values of each of the batch's rows.
-    fn spans(&self, table: &Table) -> Result<Vec<(usize, usize)>> {
-        let numbers = self.host(ROW_NUMBERS)?.1.as_primitive::<UInt64Type>().values();
-        Ok(numbers.iter().map(|&row| table.span(row as usize)).collect())
+    fn spans(&self, table: &Table) -> Result<Vec<Span>> {
+        Ok(self.row_numbers()?.iter().map(|&row| table.span(row as usize)).collect())
     }
 
     fn ragged(&mut self, table: &Table) -> Result<Column<At>> {
@@ -171,7 +237,7 @@ impl<'a> Assembly<'a> {
         let shape = vec![spans.len(), batching.width(spans.iter().map(|&(_, len)| len))?];
         let (data_type, values) = match value {
             Some(_) => (table.data_type.clone(), Some(table.at)),
-            None => (if self.narrows { DataType::Int32 } else { DataType::Int64 }, None),
+            None => (if self.uploader.settings.narrows() { DataType::Int32 } else { DataType::Int64 }, None),
         };
         let value_bytes = data_type.primitive_width().unwrap_or(1);
         let fill = tensor(Dense { values: padding(value.unwrap_or(0.0), &data_type, 1)?, shape: Vec::new() }).memory;

@@ -11,8 +11,7 @@ use crate::plan::device::Value;
 const X64: &str = "call jax.config.update(\"jax_enable_x64\", True)";
 
 pub(super) fn refuse_wide_casts((field, value): &(FieldRef, Value)) -> Result<()> {
-    let mut is_wide = false;
-    value.each(&mut |value| is_wide |= matches!(value, Value::Widened(_, to) if to.primitive_width() == Some(8)));
+    let is_wide = value.involves(|value| matches!(value, Value::Widened(_, to) if to.primitive_width() == Some(8)));
     let refusal = || Error::invalid(format!("JAX would narrow this again; cast to 32 bits, or {X64}"));
     if is_wide { Err(refusal().in_column(field.name())) } else { Ok(()) }
 }

@@ -13,10 +13,11 @@ use crate::base::error::{Error, Result};
 use crate::base::notice::Progress;
 use crate::base::size::counted;
 use crate::base::workers::Workers;
-use crate::device::{At, Conveyor};
+use crate::device::{At, UploadStream};
 use crate::exec;
 use crate::format::Demand;
 use crate::loader::columns::{Column, Tensor, into_column};
+use crate::ops::audio::gpu::check_sounds;
 use crate::order::{Slot, cut};
 use crate::plan::columns::public_name;
 use crate::plan::schema_of;
@@ -64,18 +65,29 @@ impl Preloaded {
     }
 }
 
+/// The names of the columns that need more than a copy.
+pub(super) struct Treatment {
+    /// These are kept in 32 bits.
+    pub(super) narrow: Vec<String>,
+    /// These are samples, which must be finite.
+    pub(super) sounds: Vec<String>,
+}
+
 /// Some rows of a column: their values and, if they are lists, their offsets.
 type Piece = (Tensor<Buffer>, Option<Buffer>);
 
-fn piece(field: &Field, array: &ArrayRef, narrow: &[String]) -> Result<Piece> {
+fn piece(field: &Field, array: &ArrayRef, treatment: &Treatment) -> Result<Piece> {
     let name = public_name(field).unwrap_or(field.name());
     let convert = || {
+        if treatment.sounds.contains(field.name()) {
+            check_sounds(field, array, |_| Ok(()))?;
+        }
         let (values, offsets) = match into_column(field, array, true)? {
             Column::Dense(values) => (values, None),
             Column::Ragged(values, offsets) => (values, Some(offsets.memory)),
             _ => return Err(Error::internal("this column cannot be preloaded")),
         };
-        Ok((if narrow.contains(field.name()) { narrowed(values, name)? } else { values }, offsets))
+        Ok((if treatment.narrow.contains(field.name()) { narrowed(values, name)? } else { values }, offsets))
     };
     convert().map_err(|error| error.in_column(name))
 }
@@ -84,7 +96,7 @@ fn piece(field: &Field, array: &ArrayRef, narrow: &[String]) -> Result<Piece> {
 fn read(
     plan: &LogicalPlan,
     columns: &[usize],
-    (task_rows, narrow): (u64, Arc<[String]>),
+    (task_rows, treatment): (u64, Arc<Treatment>),
     mut visit: impl FnMut(usize, Piece) -> Result<()>,
 ) -> Result<()> {
     let node = exec::lower(plan, columns, Demand::ALL)?;
@@ -94,7 +106,7 @@ fn read(
         let mut rest = &slots[..];
         let pieces = |batch: RecordBatch| {
             let own = rest.split_off(..batch.num_rows()).unwrap_or_default();
-            let each = |(field, array): (&FieldRef, _)| piece(field, array, &narrow);
+            let each = |(field, array): (&FieldRef, _)| piece(field, array, &treatment);
             let pieces = batch.schema_ref().fields().iter().zip(batch.columns()).map(each).collect::<Result<Vec<_>>>();
             pieces.map_err(|error| exec::blame(&*node, own, error))
         };
@@ -112,17 +124,15 @@ fn read(
 }
 
 /// Fails with the sizes if the rows do not fit, and does so before any tensor is read.
-///
-/// The columns that `narrow` names are kept in 32 bits.
-pub(super) fn load(conveyor: &Conveyor, plan: &LogicalPlan, narrow: Arc<[String]>) -> Result<Preloaded> {
+pub(super) fn load(stream: &UploadStream, plan: &LogicalPlan, treatment: Arc<Treatment>) -> Result<Preloaded> {
     let (schema, rows) = (schema_of(plan), exec::lower(plan, &[], Demand::ALL)?.len() as usize);
     let empty = |field: &Arc<Field>| {
-        let (Tensor { data_type, shape, .. }, offsets) = piece(field, &new_empty_array(field.data_type()), &narrow)?;
-        Ok(Table { at: At::Plain(0), data_type, shape: shape[1..].to_vec(), starts: offsets.map(|_| vec![0]) })
+        let (Tensor { data_type, shape, .. }, offsets) = piece(field, &new_empty_array(field.data_type()), &treatment)?;
+        Ok(Table { at: At::NULL, data_type, shape: shape[1..].to_vec(), starts: offsets.map(|_| vec![0]) })
     };
     let mut tables = schema.fields().iter().map(empty).collect::<Result<Vec<_>>>()?;
     let guessed = |table: &Table| table.item_bytes() * if table.starts.is_some() { ITEMS_GUESSED } else { 1 };
-    let how = ((TASK_BYTES / tables.iter().map(guessed).sum::<usize>().max(8)).clamp(1, 1 << 16) as u64, narrow);
+    let how = ((TASK_BYTES / tables.iter().map(guessed).sum::<usize>().max(8)).clamp(1, 1 << 16) as u64, treatment);
     let lists: Vec<_> = (0..tables.len()).filter(|&column| tables[column].starts.is_some()).collect();
     if !lists.is_empty() {
         read(plan, &lists, how.clone(), |column, (_, offsets)| {
@@ -135,14 +145,14 @@ pub(super) fn load(conveyor: &Conveyor, plan: &LogicalPlan, narrow: Arc<[String]
     }
     let items = |table: &Table| table.starts.as_ref().map_or(rows, |starts| starts[rows]);
     let sizes: Vec<_> = tables.iter().map(|table| items(table).saturating_mul(table.item_bytes())).collect();
-    let addresses = conveyor.reserve(&format!("preloading {}", counted(rows as u64, "row")), &sizes)?;
+    let addresses = stream.reserve(&format!("preloading {}", counted(rows as u64, "row")), &sizes)?;
     let mut filled = vec![0; tables.len()];
     let changed = || Error::data("a function gave other lists when it was called again; call cache() before shuffle");
     read(plan, &exec::all_columns(plan), how, |column, (values, _)| {
-        let to = addresses[column] + filled[column] as u64;
+        let to = addresses[column] + filled[column];
         filled[column] += values.memory.len();
         // SAFETY: the check keeps the values within their part.
-        if filled[column] > sizes[column] { Err(changed()) } else { unsafe { conveyor.store(values.memory, to) } }
+        if filled[column] > sizes[column] { Err(changed()) } else { unsafe { stream.store(values.memory, to) } }
     })?;
     if filled != sizes {
         return Err(changed());

@@ -19,10 +19,10 @@ use crate::ops::spelling::Spelling;
 use crate::ops::{FieldKernel, call, call_of};
 
 #[derive(Clone, Default)]
-struct Chain {
+pub(super) struct Chain {
     name: String,
     /// The first is a start.
-    steps: Vec<Step>,
+    pub(super) steps: Vec<Step>,
 }
 
 pub(in crate::ops) fn is_chain(expr: &Expr) -> bool {
@@ -52,11 +52,16 @@ enum Input {
 }
 
 impl Chain {
-    fn decodes(&self) -> bool {
+    pub(super) fn decodes(&self) -> bool {
         self.steps[0].spec.name == DECODE
     }
 
-    fn first_shape(&self, column: &Field) -> Result<Shape> {
+    /// The chain of its first `count` steps, with the start.
+    pub(super) fn head(&self, count: usize) -> Self {
+        Self { name: format!("audio_{}", self.steps[count - 1].spec.name), steps: self.steps[..count].to_vec() }
+    }
+
+    pub(super) fn first_shape(&self, column: &Field) -> Result<Shape> {
         let start = &self.steps[0];
         match self.decodes() {
             true => files::check_type(column.data_type(), "audio").map(|()| Shape::SAMPLES),
@@ -64,7 +69,7 @@ impl Chain {
         }
     }
 
-    fn after_steps(&self, first: Shape) -> Result<Shape> {
+    pub(super) fn after_steps(&self, first: Shape) -> Result<Shape> {
         self.steps.iter().try_fold(first, |before, step| {
             let after = (step.spec.plan)(step, before)?;
             after.lasting(after.length.filter(|_| step.always_applies() || after.length == before.length))

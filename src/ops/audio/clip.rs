@@ -71,7 +71,7 @@ impl Clip<'_> {
         // Without an early exit, this is vectorised.
         match self.stage != Stage::Samples || self.values.iter().fold(true, |all, value| all & value.is_finite()) {
             true => Ok(()),
-            false => Err(Error::data("this sound has samples that are NaN or infinite; restore it, or leave it out")),
+            false => Err(super::gpu::not_finite()),
         }
     }
 

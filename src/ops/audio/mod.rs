@@ -21,6 +21,10 @@ mod builder;
 mod chain;
 mod clip;
 mod codec;
+pub(crate) mod framing;
+pub(crate) mod gpu;
+pub(crate) mod masks;
+mod on_gpu;
 #[cfg(feature = "image")]
 pub(super) mod picture;
 mod shape;
@@ -30,4 +34,5 @@ mod steps;
 pub use super::chain::Setting;
 pub use builder::{Audio, clips, decode, from_array, info};
 pub(super) use chain::{is_chain, with_step};
+pub(crate) use on_gpu::feature_chain;
 pub(super) use steps::named;

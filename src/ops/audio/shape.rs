@@ -19,6 +19,13 @@ pub(super) enum Stage {
     Features,
 }
 
+impl Stage {
+    /// The exponent of the magnitudes. Features of which nothing is known count as powers.
+    pub(super) fn power(self) -> f32 {
+        if let Self::Spectrogram(power) | Self::Mel(power) = self { power } else { 2.0 }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Rate {
     Unknown,

@@ -63,15 +63,16 @@ impl<M: Medium> Call<'_, M> {
         Ok(self)
     }
 
-    pub(crate) fn run(self, sample: &mut M::Sample<'_>) -> Result<()> {
+    /// `None` if this row's draw passes the step over.
+    pub(crate) fn if_applied(self) -> Result<Option<Self>> {
         let mut call = self.checked()?;
-        let Step { spec, key, .. } = call.step;
-        if let Some(usual) = spec.probability.filter(|_| key.is_some())
-            && call.draws.unit() >= call.stated(PROBABILITY).unwrap_or(usual)
-        {
-            return Ok(());
-        }
-        (spec.apply)(sample, &mut call)
+        let usual = call.step.spec.probability.filter(|_| call.step.key.is_some());
+        let is_skipped = usual.is_some_and(|usual| call.draws.unit() >= call.stated(PROBABILITY).unwrap_or(usual));
+        Ok((!is_skipped).then_some(call))
+    }
+
+    pub(crate) fn run(self, sample: &mut M::Sample<'_>) -> Result<()> {
+        self.if_applied()?.map_or(Ok(()), |mut call| (call.step.spec.apply)(sample, &mut call))
     }
 
     pub(crate) fn numbers(&self, name: &str) -> Numbers {

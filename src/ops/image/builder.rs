@@ -24,6 +24,7 @@ pub fn from_array(column: Expr) -> Image {
         column,
         mode: None,
         exif: false,
+        is_for_gpu: false,
         most_pixels: MOST_PIXELS,
         box_format: BoxFormat::Xyxy,
         boxes: None,
@@ -42,6 +43,7 @@ pub struct Image {
     column: Expr,
     mode: Option<String>,
     exif: bool,
+    is_for_gpu: bool,
     most_pixels: u64,
     box_format: BoxFormat,
     boxes: Option<Expr>,
@@ -66,6 +68,19 @@ impl Image {
     /// Whether to stand images upright by their EXIF orientation. Boxes and masks are those of the upright image.
     pub fn exif(self, exif: bool) -> Self {
         Self { exif, ..self.decoding("exif") }
+    }
+
+    /// Where JPEG files are decoded: `"cpu"`, the default, or `"cuda"`, the GPU that
+    /// [`to_device`](crate::Dataset::to_device) names. All steps of the chain then run there, with the CPU's draws.
+    ///
+    /// It needs nvJPEG, which does not notice all the damage that the CPU does. Other files are decoded by the CPU.
+    pub fn device(mut self, device: impl Into<String>) -> Self {
+        let device = device.into();
+        if !matches!(&*device, "cpu" | "cuda") {
+            let hint = "to_device chooses the GPU";
+            self.written.refuse(format!("the device of decode must be \"cpu\" or \"cuda\", not {device:?}; {hint}"));
+        }
+        Self { is_for_gpu: device == "cuda", ..self.decoding("device") }
     }
 
     /// Larger images are refused from their header, before anything is allocated. The default is 178,956,970.
@@ -98,6 +113,9 @@ impl Image {
         };
         let decodes = self.mode.as_ref().map(channels).transpose()?;
         self.check()?;
+        if self.is_for_gpu && (self.boxes.is_some() || self.masks.is_some()) {
+            return Err(Error::invalid("the GPU does not decode with boxes or masks; leave out device"));
+        }
         let mut arguments = vec![self.column];
         let mut add = |argument| {
             arguments.push(argument);
@@ -112,6 +130,7 @@ impl Image {
             per_box: self.per_box.into_iter().map(|name| (name.clone(), add(ident(name)))).collect(),
             masks: self.masks.map(&mut add),
         });
+        chain.is_for_gpu = self.is_for_gpu;
         self.written.steps()?.iter().try_for_each(|(name, settings)| chain.push(name, settings, &mut arguments))?;
         Ok(call(chain, arguments))
     }

@@ -24,12 +24,14 @@ pub(super) struct Chain {
     pub(super) start: Start,
     pub(super) steps: Vec<Step>,
     pub(super) end: End,
+    /// Whether a loader is to decode on the GPU. Anything else runs the chain here.
+    pub(super) is_for_gpu: bool,
 }
 
 impl Chain {
     pub(super) fn new(start: Start) -> Self {
         let name = if start.decodes.is_some() { "image_decode" } else { "image_from_array" };
-        Self { name: name.to_owned(), start, steps: Vec::new(), end: End::Pixels }
+        Self { name: name.to_owned(), start, steps: Vec::new(), end: End::Pixels, is_for_gpu: false }
     }
 
     /// `arguments` are those of the function, and get the step's own.
@@ -90,12 +92,17 @@ impl FieldKernel for Chain {
     }
 
     fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
-        self.start.spelling(arguments).with_chain(&self.steps, arguments)
+        self.start
+            .spelling(arguments)
+            .with_any("device", self.is_for_gpu.then_some("cuda"))
+            .with_chain(&self.steps, arguments)
     }
 
     fn fingerprint(&self) -> Fingerprint {
         let steps: Vec<_> = self.steps.iter().map(Step::identity).collect();
-        Fingerprinter::new("image").debug((&self.start, steps)).finish()
+        Fingerprinter::new(if self.is_for_gpu { "image on a GPU" } else { "image" })
+            .debug((&self.start, steps))
+            .finish()
     }
 
     fn shares_rows(&self) -> bool {

@@ -6,7 +6,17 @@ use datafusion::logical_expr::Expr;
 use crate::base::error::Result;
 
 pub(crate) type FieldOf<'a> = &'a dyn Fn(&Expr) -> Result<FieldRef>;
-pub(super) type Size = (usize, usize);
+/// A height and a width.
+pub(crate) type Size = (usize, usize);
+
+/// A part of an image, in pixels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Rect {
+    pub(crate) top: usize,
+    pub(crate) left: usize,
+    pub(crate) height: usize,
+    pub(crate) width: usize,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Kind {
@@ -59,11 +69,97 @@ impl Passes {
 
     /// The type and the shape of a resulting image.
     pub(crate) fn result(&self) -> (DataType, [usize; 3]) {
-        let (height, width) = self.all.last().map_or(self.size, |pass| pass.size);
-        match &self.normalizing {
-            Some(how) if how.is_planar => (how.data_type.clone(), [self.channels, height, width]),
-            how => (how.as_ref().map_or(DataType::UInt8, |how| how.data_type.clone()), [height, width, self.channels]),
+        result(self.normalizing.as_ref(), self.all.last().map_or(self.size, |pass| pass.size), self.channels)
+    }
+}
+
+fn result(normalizing: Option<&Normalizing>, (height, width): Size, channels: usize) -> (DataType, [usize; 3]) {
+    match normalizing {
+        Some(how) if how.is_planar => (how.data_type.clone(), [channels, height, width]),
+        how => (how.map_or(DataType::UInt8, |how| how.data_type.clone()), [height, width, channels]),
+    }
+}
+
+/// A chain that starts from files. The sizes of its passes are known only for each row, as an [`ImagePlan`].
+#[derive(Clone, Debug)]
+pub(crate) struct Decoding {
+    pub(crate) channels: usize,
+    pub(crate) kinds: Vec<Kind>,
+    pub(crate) normalizing: Option<Normalizing>,
+    pub(crate) steps: Vec<&'static str>,
+    /// Decodes a window of a file, to that many channels.
+    pub(crate) on_cpu: fn(&[u8], usize, Rect) -> Result<Vec<u8>>,
+}
+
+impl Decoding {
+    /// How many the table has for each image.
+    pub(crate) fn numbers(&self) -> usize {
+        ImagePlan::LEADING + self.kinds.iter().map(|kind| 2 + kind.numbers()).sum::<usize>()
+    }
+}
+
+/// A pass, with its numbers for one image.
+pub(super) type RecordedPass = (Pass, Vec<f64>);
+
+/// How the samples of a JPEG file lie.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct JpegLayout {
+    pub(crate) size: Size,
+    /// The pixels down and across that a sample of chroma stands for.
+    pub(crate) stretch: (usize, usize),
+    pub(crate) is_grey: bool,
+}
+
+/// What is done to one file. In a table, it is the layout, the window, and then for each pass its size and its numbers.
+/// A layout or a pass of no size is absent.
+pub(crate) struct ImagePlan {
+    /// Without it, the bytes are the pixels of the window.
+    pub(crate) file: Option<JpegLayout>,
+    pub(crate) window: Rect,
+    /// Each with the place of its numbers in the row.
+    pub(crate) passes: Vec<(Pass, usize)>,
+}
+
+impl ImagePlan {
+    const LEADING: usize = 9;
+
+    pub(super) fn write(
+        chain: &Decoding,
+        file: Option<JpegLayout>,
+        window: Rect,
+        passes: &[Option<RecordedPass>],
+    ) -> Vec<f64> {
+        let JpegLayout { size, stretch, is_grey } = file.unwrap_or_default();
+        let layout = [size.0, size.1, stretch.0, stretch.1, is_grey.into()];
+        let window = [window.top, window.left, window.height, window.width];
+        let mut row: Vec<_> = layout.into_iter().chain(window).map(|number| number as f64).collect();
+        for (kind, pass) in chain.kinds.iter().zip(passes) {
+            match pass {
+                Some((Pass { size, .. }, numbers)) => row.extend([size.0 as f64, size.1 as f64].iter().chain(numbers)),
+                None => row.resize(row.len() + 2 + kind.numbers(), 0.0),
+            }
         }
+        row
+    }
+
+    pub(crate) fn read(chain: &Decoding, row: &[f64]) -> Self {
+        let [rows, columns, down, across, is_grey, top, left, height, width] =
+            std::array::from_fn(|nth| row[nth] as usize);
+        let file =
+            (rows > 0).then_some(JpegLayout { size: (rows, columns), stretch: (down, across), is_grey: is_grey == 1 });
+        let (mut passes, mut place) = (Vec::new(), Self::LEADING);
+        for &kind in &chain.kinds {
+            let size = (row[place] as usize, row[place + 1] as usize);
+            passes.extend((size.0 > 0).then_some((Pass { kind, size }, place + 2)));
+            place += 2 + kind.numbers();
+        }
+        Self { file, window: Rect { top, left, height, width }, passes }
+    }
+
+    /// The type and the shape of the resulting image.
+    pub(crate) fn result(&self, chain: &Decoding) -> (DataType, [usize; 3]) {
+        let size = self.passes.last().map_or((self.window.height, self.window.width), |(pass, _)| pass.size);
+        result(chain.normalizing.as_ref(), size, chain.channels)
     }
 }
 

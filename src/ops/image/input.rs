@@ -1,6 +1,7 @@
 //! Where a chain starts: its options, and the columns that it reads.
 
 use arrow::array::{ArrayRef, AsArray};
+use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, Field, FieldRef, UInt8Type};
 use datafusion::logical_expr::Expr;
 
@@ -114,6 +115,11 @@ impl<'a> Input<'a> {
             per_box: start.per_box.iter().map(|(_, place)| unlisted(&arrays[*place])).collect::<Result<_>>()?,
             masks: start.masks.map(|place| masks(&fields[place], &arrays[place])).transpose()?,
         })
+    }
+
+    /// A row's file, if the column's own memory has it.
+    pub(super) fn stored(&self, row: usize) -> Option<Buffer> {
+        if let Images::Files(files, _) = &self.images { files.stored(row) } else { None }
     }
 
     pub(super) fn is_light(&self, rows: usize) -> bool {

@@ -12,7 +12,6 @@ use half::{bf16, f16};
 use super::gpu::{Blend, FieldOf, Mixed};
 use super::one_hot::{OneHot, check_share};
 use super::output::{IMAGE, parts_of};
-use super::passes::table_field;
 use super::picture::is_planar;
 use crate::base::buffers::Pooled;
 use crate::base::error::{Error, Result};
@@ -253,7 +252,7 @@ impl FieldKernel for MixTable {
     }
 
     fn output_field(&self, _: &[FieldRef]) -> Result<Field> {
-        table_field(8)
+        tensor::table_field(8)
     }
 
     fn run_on(&self, _: &[FieldRef], arguments: &[ArrayRef], output: &Field, rows: usize) -> Result<ArrayRef> {

@@ -23,6 +23,7 @@
 pub(crate) mod builder;
 mod chain;
 mod codec;
+mod decoding;
 pub(crate) mod frames;
 pub(crate) mod gpu;
 mod info;
@@ -44,6 +45,7 @@ mod targets;
 pub use super::chain::Setting;
 pub(crate) use builder::before_normalize;
 pub use builder::{Image, decode, from_array};
+pub(crate) use decoding::{decodes_on_gpu, decoding};
 pub(crate) use info::sizes_of;
 pub use info::{info, info_with_exif};
 pub(crate) use mixing::mixed;

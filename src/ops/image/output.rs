@@ -7,6 +7,7 @@ use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Field, FieldRef};
 
 use super::codec;
+use super::gpu::Normalizing;
 use super::input::{Input, Start};
 use super::normalize::{Normalizer, STATISTICS};
 use super::sample::{Object, Sample, Shape};
@@ -42,6 +43,12 @@ pub(super) struct Finished {
 impl End {
     pub(super) fn is_planar(&self) -> bool {
         matches!(self, Self::Normalized(normalizer) if normalizer.is_planar)
+    }
+
+    pub(super) fn normalizing(&self) -> Option<Normalizing> {
+        let Self::Normalized(how) = self else { return None };
+        let terms = std::array::from_fn(|nth| [how.scale, how.shift][nth / 4][nth % 4]);
+        Some(Normalizing { terms, is_planar: how.is_planar, data_type: how.data_type() })
     }
 
     pub(super) fn in_order<T>(&self, [height, width, channels]: [T; 3]) -> [T; 3] {

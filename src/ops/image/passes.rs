@@ -8,8 +8,7 @@ use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::logical_expr::{Expr, lit};
 
 use super::chain::Chain;
-use super::gpu::{Cut, FieldOf, Kind, Normalizing, Pass, Passes, Size, Tail};
-use super::output::End;
+use super::gpu::{Cut, FieldOf, Kind, Pass, Passes, Size, Tail};
 use super::parameters::Step;
 use super::raster::Raster;
 use super::sample::Sample;
@@ -40,10 +39,11 @@ impl Pass {
     }
 }
 
-fn passes_of(step: &Step, before: Size, after: Option<Size>) -> Result<Vec<Pass>> {
+/// Fails if the GPU lacks the step.
+pub(super) fn kinds_of(step: &Step) -> Result<Vec<Kind>> {
     let nth = |words: &[&str], name| words.iter().position(|&word| word == step.word(name)).unwrap_or(0);
     let is_stated = |name: &str| step.constant(name).is_none_or(|numbers| !numbers.is_empty());
-    let kinds = match step.spec.name {
+    Ok(match step.spec.name {
         "crop"
         | "center_crop"
         | "random_crop"
@@ -67,12 +67,13 @@ fn passes_of(step: &Step, before: Size, after: Option<Size>) -> Result<Vec<Pass>
         name if TONES.contains(&name) => vec![Kind::Tone { needs_mean: name == "contrast" }],
         NORMALIZE => Vec::new(),
         name => return Err(Error::invalid(format!("{name} cannot run on the GPU"))),
-    };
-    let uneven =
-        || Error::invalid(format!("this {} gives images of unequal sizes, which the GPU cannot", step.spec.name));
-    let after = after.ok_or_else(uneven)?;
-    let size = |kind| if let Kind::Resize { is_across: false, .. } = kind { (after.0, before.1) } else { after };
-    Ok(kinds.into_iter().map(|kind| Pass { kind, size: size(kind) }).collect())
+    })
+}
+
+/// The passes of a step that takes an image from one size to the other.
+pub(super) fn sized(kinds: &[Kind], before: Size, after: Size) -> impl Iterator<Item = Pass> {
+    let size = move |kind| if let Kind::Resize { is_across: false, .. } = kind { (after.0, before.1) } else { after };
+    kinds.iter().map(move |&kind| Pass { kind, size: size(kind) })
 }
 
 /// `None` unless `expr` is a chain. Fails if the steps that `cut` names cannot run on the GPU.
@@ -96,7 +97,7 @@ pub(crate) fn tail(expr: &Expr, cut: Cut, field_of: FieldOf) -> Result<Option<Ta
         let step = steps.get(kept).filter(|_| !needs_pixels || start.decodes.is_none());
         return Err(Error::invalid(match step {
             Some(step) => format!("{} needs images of one size on the GPU; resize or crop first", step.spec.name),
-            None => "decode cannot run on the GPU".to_owned(),
+            None => "decode cannot run on the GPU unless it has device=\"cuda\"".to_owned(),
         }));
     };
     if start.boxes.is_some() || start.masks.is_some() {
@@ -107,17 +108,15 @@ pub(crate) fn tail(expr: &Expr, cut: Cut, field_of: FieldOf) -> Result<Option<Ta
     }
     let (mut recorder, mut before) = (Recorder { steps: Vec::new(), passes: Vec::new(), size, channels }, size);
     for (count, step) in (kept + 1..).zip(&steps[kept..]) {
-        let after = shape_after(count)?.size;
-        recorder.passes.push(passes_of(step, before, after)?);
+        let kinds = kinds_of(step)?;
+        let after = shape_after(count)?.size.ok_or_else(|| {
+            Error::invalid(format!("this {} gives images of unequal sizes, which the GPU cannot", step.spec.name))
+        })?;
+        recorder.passes.push(sized(&kinds, before, after).collect());
         recorder.steps.push(step.clone());
-        before = after.unwrap_or(before);
+        before = after;
     }
-    let normalizing = if let End::Normalized(how) = end {
-        let terms = std::array::from_fn(|nth| [how.scale, how.shift][nth / 4][nth % 4]);
-        Some(Normalizing { terms, is_planar: how.is_planar, data_type: how.data_type() })
-    } else {
-        None
-    };
+    let normalizing = end.normalizing();
     let names = recorder.steps.iter().map(|step| step.spec.name).collect();
     let passes = Passes { size, channels, all: recorder.passes.concat(), normalizing, steps: names };
     let of_head = steps[kept..].iter().flat_map(Step::places).min().unwrap_or(arguments.len());
@@ -127,10 +126,6 @@ pub(crate) fn tail(expr: &Expr, cut: Cut, field_of: FieldOf) -> Result<Option<Ta
     };
     let own = std::iter::repeat_n(lit(0), of_head).chain(arguments[of_head..].iter().cloned()).collect();
     Ok(Some(Tail { head, table: (!passes.all.is_empty()).then(|| call(recorder, own)), passes }))
-}
-
-pub(super) fn table_field(numbers: usize) -> Result<Field> {
-    tensor::field("table", DataType::Float64, &[Some(numbers)], "N")
 }
 
 struct Recorder {
@@ -152,7 +147,7 @@ impl FieldKernel for Recorder {
     }
 
     fn output_field(&self, _: &[FieldRef]) -> Result<Field> {
-        table_field(self.passes.iter().flatten().map(|pass| pass.kind.numbers()).sum())
+        tensor::table_field(self.passes.iter().flatten().map(|pass| pass.kind.numbers()).sum())
     }
 
     fn run_on(&self, fields: &[FieldRef], arguments: &[ArrayRef], output: &Field, rows: usize) -> Result<ArrayRef> {

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 
 use super::codec::{self, Header, Rect};
+use super::gpu::JpegLayout;
 use crate::base::error::Result;
 
 const MOST_SPARE: usize = 4;
@@ -143,6 +144,12 @@ impl<'a> Raster<'a> {
 
     pub(super) fn len(&self) -> usize {
         self.window.height * self.window.width * self.channels
+    }
+
+    /// The file, if the image is just its window and a GPU may decode that.
+    pub(super) fn plain_jpeg(&self) -> Option<(&'a [u8], JpegLayout)> {
+        let Store::Encoded(bytes, header) = &self.store else { return None };
+        (!self.is_mirrored).then(|| codec::plain_jpeg(bytes, header))?.map(|layout| (*bytes, layout))
     }
 
     /// `part` lies inside the image.

@@ -29,6 +29,7 @@ impl Spelling {
             _ => return Err(self.lacks("start")),
         };
         let start = if self.flag("exif")? { start.exif(true) } else { start };
+        let start = self.words("device").into_iter().fold(start, image::Image::device);
         let start = start.max_pixels(self.number("max_pixels")? as u64).per_box(self.words("per_box"));
         let format = self.choice("box_format")?;
         let start = self.column("boxes").into_iter().fold(start, |start, boxes| start.boxes(boxes, format));

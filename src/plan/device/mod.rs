@@ -5,7 +5,7 @@ mod value;
 
 use arrow::datatypes::FieldRef;
 use datafusion::logical_expr::LogicalPlan;
-pub(crate) use splitter::ROW_NUMBERS;
+pub(crate) use splitter::{ROW_NUMBERS, asks_for_gpu_decode};
 pub(crate) use value::{Value, holds_numbers};
 
 use self::splitter::Splitter;
@@ -26,7 +26,7 @@ pub struct Placement {
 }
 
 impl Placement {
-    /// `"cuda"` is the current GPU of the thread that builds the loader.
+    /// `"cuda"` is the current GPU of the thread that starts an epoch.
     pub fn new(device: impl Into<String>) -> Self {
         Self { device: device.into(), preload: false, ahead: 2 }
     }
@@ -36,7 +36,8 @@ impl Placement {
         Self { preload, ..self }
     }
 
-    /// How many batches are uploaded before they are asked for. The default is 2.
+    /// How many batches are uploaded before they are asked for. Small ones that travel together count as one. The
+    /// default is 2.
     pub fn ahead(self, ahead: usize) -> Self {
         Self { ahead, ..self }
     }

@@ -8,16 +8,19 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::value::{Value, holds_numbers, widens};
 use super::{Placement, Split};
 use crate::base::error::{Error, Result};
 use crate::format::schema::is_number;
+use crate::ops::audio::feature_chain;
+use crate::ops::audio::gpu::FeatureChain;
 use crate::ops::call_of;
 use crate::ops::image::gpu::{Cut, Mixed, Tail};
-use crate::ops::image::{mixed, tail};
-use crate::ops::tensor::{is_tensor, item_of};
+use crate::ops::image::{decodes_on_gpu, decoding, mixed, tail};
+use crate::ops::tensor::{is_tensor, is_variable, item_of};
 use crate::plan::batch::Batching;
 use crate::plan::cast::{Cast, innermost, with_innermost};
 use crate::plan::columns::{helper_name, project, select};
@@ -56,6 +59,22 @@ fn is_dense(data_type: &DataType) -> bool {
 
 fn is_dense_or_ragged(data_type: &DataType) -> bool {
     is_dense(item_of(data_type).map_or(data_type, |item| item.data_type()))
+}
+
+fn has_gpu_decode(expr: &Expr) -> bool {
+    expr.exists(|part| Ok(decodes_on_gpu(part))).unwrap_or(false)
+}
+
+/// Whether `plan` has a chain that asks for the GPU, be it inside a query.
+pub(crate) fn asks_for_gpu_decode(plan: &LogicalPlan) -> bool {
+    let has_one = |part: &LogicalPlan| {
+        let is_in_a_query = match view(part) {
+            Ok(Operation::Step(Step { verb: Verb::Query(query), .. })) => asks_for_gpu_decode(&query.plan),
+            _ => false,
+        };
+        Ok(is_in_a_query || part.expressions().iter().any(has_gpu_decode))
+    };
+    plan.exists(has_one).unwrap_or(false)
 }
 
 /// Whether the step gives some of its first input's rows, with all their columns.
@@ -97,6 +116,7 @@ impl Splitter {
                     Verb::Batch(batching) if preloads => {
                         below.project(pass_through(&schema_of(own.input())), true)?.padded(batching).step(own, plan)
                     }
+                    Verb::Batch(batching) => below.without_padding_of_files(batching).step(own, plan),
                     _ => below.step(own, plan),
                 }
             }
@@ -109,6 +129,10 @@ impl Splitter {
                     "preload needs one set of rows under the shuffle; concat first and then shuffle, or leave out preload"
                 }
             })),
+            _ if asks_for_gpu_decode(plan) => Err(Error::invalid(
+                "decode(device=\"cuda\") cannot come before a step that stores or combines rows, such as cache, \
+                 concat, mix, sort or a query; decode after that step, or leave out the device",
+            )),
             _ => {
                 let (added, values) = Default::default();
                 Ok(Self {
@@ -175,12 +199,35 @@ impl Splitter {
         Self { is_uploaded: true, ..self }
     }
 
+    /// Whether the GPU is to decode the column, or what it is made from. Without preload, nothing else can have failed
+    /// before the upload.
+    fn is_decoded(&self, column: &str) -> bool {
+        let is_decoded =
+            |value: &Result<Value>| value.as_ref().map_or(!self.preloads, |value| value.involves(Value::is_decoded));
+        self.values.get(column).is_some_and(is_decoded)
+    }
+
+    fn without_padding_of_files(mut self, batching: &Batching) -> Self {
+        for (column, _) in &batching.pad {
+            if self.is_decoded(column) {
+                let message =
+                    "images that the GPU decodes cannot be padded by batch; resize, crop or pad them to one size";
+                self.values.insert(column.clone(), Err(Error::invalid(message).in_column(column)));
+            }
+        }
+        self
+    }
+
     /// With `moves_all`, every output goes to the GPU.
     fn project(mut self, mut outputs: Outputs, moves_all: bool) -> Result<Self> {
         if !self.preloads && !self.is_uploaded {
             // What the host needs normalised is not worth making twice.
             let read = outputs.iter().filter(|(_, expr)| !matches!(expr, Expr::Column(_)));
-            read.flat_map(|(_, expr)| expr.column_refs()).for_each(|column| drop(self.values.remove(&column.name)));
+            for column in read.flat_map(|(_, expr)| expr.column_refs()) {
+                if !self.is_decoded(&column.name) {
+                    self.values.remove(&column.name);
+                }
+            }
         }
         let mut values = HashMap::new();
         for (field, expr) in &outputs {
@@ -200,13 +247,20 @@ impl Splitter {
 
     /// Preloaded, a random column would have one draw for all epochs. Single numbers are small enough to send.
     fn must_move(&self, expr: &Expr, field: &Field) -> bool {
-        self.is_uploaded || (self.preloads && field.data_type().is_nested() && randomness::varies(expr, &self.host))
+        self.is_uploaded
+            || self.needs_gpu_decode(expr)
+            || (self.preloads && field.data_type().is_nested() && randomness::varies(expr, &self.host))
+    }
+
+    fn needs_gpu_decode(&self, expr: &Expr) -> bool {
+        has_gpu_decode(expr) || expr.column_refs().iter().any(|column| self.is_decoded(&column.name))
     }
 
     fn refusal(&self, error: Error, column: &str) -> Error {
         let remedy = match self.preloads {
-            true => "with preload, all that is random or follows batch runs there; drop that step or preload",
-            false => "move it before to_device",
+            true => "with preload, all that is random or follows batch runs there; do without that, or without preload",
+            false if self.is_uploaded => "move it before to_device",
+            false => "it reads what the GPU decodes, so move it before the decode, or leave out the device of decode",
         };
         let error = Error::invalid(format!("{}; {remedy}", error.reason()));
         crate::plan::columns::public_name(&Field::new(column, DataType::Null, true))
@@ -255,7 +309,26 @@ impl Splitter {
         if !self.must_move(expr, &field) {
             return self.lifted(expr, column).map_or_else(|| self.supplied(expr, column), Ok);
         }
-        let cut = if self.is_uploaded { Cut::All } else { Cut::FromFirst(&varies) };
+        if let Some(decoded) = self.decoded(expr, column)? {
+            return Ok(decoded);
+        }
+        if let Some(step) = self.on_uneven_images(expr)? {
+            let remedy = "write it in the chain of decode, which takes any sizes";
+            return Err(
+                Error::invalid(format!("{step} needs images of one size on the GPU; {remedy}")).in_column(column)
+            );
+        }
+        let cut = if self.is_uploaded || self.needs_gpu_decode(expr) { Cut::All } else { Cut::FromFirst(&varies) };
+        if let Some(FeatureChain { input, features, draws, check }) =
+            feature_chain(expr, cut, &field_of).map_err(|error| self.refusal(error, column))?
+        {
+            let input = Box::new(self.value(&input, column)?);
+            let draws = draws.into_iter().map(|table| self.helper(table, column)).collect::<Result<_>>()?;
+            // Preloaded samples are checked once, as they are loaded.
+            let check =
+                check.filter(|_| input.preloaded().is_none()).map(|own| self.helper(own, column)).transpose()?;
+            return Ok(Value::Features { input, features, draws, check });
+        }
         if let Some(Tail { head, passes, table }) =
             tail(expr, cut, &field_of).map_err(|error| self.refusal(error, column))?
         {
@@ -303,6 +376,27 @@ impl Splitter {
         Err(self.refusal(Error::invalid(format!("{name} cannot run on the GPU")), column))
     }
 
+    /// The name of the function that `expr` calls, if that is on images of unequal sizes which the GPU decodes.
+    fn on_uneven_images<'a>(&self, expr: &'a Expr) -> Result<Option<&'a str>> {
+        let Expr::ScalarFunction(call) = expr else { return Ok(None) };
+        let Some(images @ Expr::Column(read)) = call.args.first() else { return Ok(None) };
+        let is_decoded = matches!(self.values.get(&read.name), Some(Ok(Value::Decoded { .. })));
+        Ok((is_decoded && is_variable(&*field_of(images, &self.host)?)).then(|| call.name()))
+    }
+
+    /// `None` unless `expr` is a chain that the GPU is to decode.
+    fn decoded(&mut self, expr: &Expr, column: &str) -> Result<Option<Value>> {
+        let refuse = |message: String| Error::invalid(message).in_column(column);
+        let unfit = |error: Error| refuse(format!("{}; drop that step, or the device of decode", error.reason()));
+        let Some((decoding, files)) = decoding(expr).map_err(unfit)? else { return Ok(None) };
+        if self.preloads {
+            return Err(refuse(
+                "preload decodes each file only once, on the CPU; leave out the device of decode".into(),
+            ));
+        }
+        Ok(Some(Value::Decoded { files: self.helper(files, column)?, decoding }))
+    }
+
     fn widened(&mut self, input: &Expr, to: &DataType, column: &str) -> Result<Value> {
         let field = field_of(input, &self.host)?;
         let (from, values) = (field.data_type(), innermost(to));
@@ -330,8 +424,12 @@ impl Splitter {
                 }
                 Value::Sent(field)
                 | Value::Images { table: Some(field), .. }
+                | Value::Decoded { files: field, .. }
                 | Value::Mixed { table: field, .. }
                 | Value::SoftLabels { table: field, .. } => sent.push(field.name().clone()),
+                Value::Features { draws, check, .. } => {
+                    sent.extend(draws.iter().chain(check).map(|field| field.name().clone()))
+                }
                 _ => {}
             });
         }

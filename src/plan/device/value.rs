@@ -5,7 +5,8 @@ use std::fmt;
 use arrow::datatypes::{DataType, FieldRef};
 
 use crate::format::schema::{children, is_number};
-use crate::ops::image::gpu::{Blend, Passes};
+use crate::ops::audio::gpu::Features;
+use crate::ops::image::gpu::{Blend, Decoding, Passes};
 use crate::plan::batch::Batching;
 
 /// A `table` is a column of the host's plan, with the draws for each row.
@@ -28,6 +29,18 @@ pub(crate) enum Value {
         pixels: Box<Value>,
         passes: Passes,
         table: Option<FieldRef>,
+    },
+    /// `files` is a column of the host's plan.
+    Decoded {
+        files: FieldRef,
+        decoding: Decoding,
+    },
+    /// `draws` has a table for each step that masks. The host computes `check` only for its failures.
+    Features {
+        input: Box<Value>,
+        features: Features,
+        draws: Vec<FieldRef>,
+        check: Option<FieldRef>,
     },
     Mixed {
         images: Box<Value>,
@@ -68,17 +81,44 @@ impl Value {
         match self {
             Self::Widened(input, _)
             | Self::Images { pixels: input, .. }
+            | Self::Features { input, .. }
             | Self::Mixed { images: input, .. }
             | Self::Field(input, _) => input.each(visit),
             Self::Fields(fields) => fields.iter().for_each(|(_, value)| value.each(visit)),
-            Self::Sent(_) | Self::Kept(_) | Self::Padded { .. } | Self::Lengths(_) | Self::SoftLabels { .. } => {}
+            Self::Sent(_)
+            | Self::Kept(_)
+            | Self::Padded { .. }
+            | Self::Lengths(_)
+            | Self::Decoded { .. }
+            | Self::SoftLabels { .. } => {}
         }
+    }
+
+    /// Whether this value passes `test`, or any that it is made from.
+    pub(crate) fn involves(&self, test: fn(&Self) -> bool) -> bool {
+        let mut passes = false;
+        self.each(&mut |value| passes |= test(value));
+        passes
+    }
+
+    /// The preloaded column that this is made from, if it is.
+    pub(crate) fn preloaded(&self) -> Option<&FieldRef> {
+        match self {
+            Self::Kept(field) | Self::Padded { lists: field, .. } => Some(field),
+            Self::Widened(input, _) => input.preloaded(),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_decoded(&self) -> bool {
+        matches!(self, Self::Decoded { .. })
     }
 }
 
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let type_of = |data_type| crate::plan::cast::innermost(data_type).to_string().to_lowercase();
+        let then = |steps: &[&str]| steps.iter().map(|step| format!(", then {step}")).collect::<String>();
         match self {
             Self::Sent(field) if !holds_numbers(field.data_type()) => f.write_str("stays on the host"),
             Self::Sent(field) if matches!(field.data_type(), DataType::Struct(_)) => f.write_str("upload"),
@@ -88,9 +128,9 @@ impl fmt::Display for Value {
             Self::Padded { .. } => f.write_str("mask preloaded lists"),
             Self::Lengths(_) => f.write_str("measure preloaded lists"),
             Self::Widened(input, to) => write!(f, "{input}, then cast to {}", type_of(to)),
-            Self::Images { pixels, passes, .. } => {
-                write!(f, "{pixels}").and_then(|()| passes.steps.iter().try_for_each(|step| write!(f, ", then {step}")))
-            }
+            Self::Images { pixels, passes, .. } => write!(f, "{pixels}{}", then(&passes.steps)),
+            Self::Decoded { decoding, .. } => write!(f, "decode JPEG{}", then(&decoding.steps)),
+            Self::Features { input, features, .. } => write!(f, "{input}{}", then(&features.names)),
             Self::Mixed { images, .. } => write!(f, "{images}, then mix"),
             Self::SoftLabels { classes, .. } => write!(f, "soft labels of {classes} classes"),
             Self::Fields(fields) => {

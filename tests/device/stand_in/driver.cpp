@@ -1,32 +1,9 @@
 // A stand-in for libcuda, for tests only: the calls that arrowfeed and its tests make, as unkind as CUDA allows.
 
-#include <atomic>
-#include <cstdlib>
-
+#include "calls.h"
+#include "cufft.h"
 #include "kernels.h"
-
-static std::atomic<bool> has_exited;
-
-// Starts every call. In a forked child, or during its own exit, a real driver fails in ways that cannot be foreseen.
-#define STARTED                                           \
-    if (has_exited || (machine.process && machine.process != getpid())) abort(); \
-    std::lock_guard<std::mutex> held(machine.lock);       \
-    machine.counts[__func__]++;                           \
-    if (!machine.process) return NOT_INITIALIZED
-#define IN_CONTEXT \
-    STARTED;       \
-    if (context_stack.empty()) return fault(INVALID_CONTEXT, std::string("no context is current in ") + __func__)
-#define NEEDS(handle, kind) \
-    if (!is_a(handle, kind)) return fault(INVALID_HANDLE, std::string("no live " kind " in ") + __func__)
-// Lets a test take one kind of wait away.
-#define UNLESS_IGNORED(wait) \
-    if (machine.ignored.count(wait)) return SUCCESS
-
-template <class T>
-static Status create(T** handle, T* object, const char* kind) {
-    machine.objects[*handle = object] = kind;
-    return SUCCESS;
-}
+#include "nvjpeg.h"
 
 extern "C" {
 
@@ -38,6 +15,11 @@ Status cuInit(unsigned flags) {
     atexit([] { has_exited = true, usleep(50000); });
     for (Context& context : machine.contexts) context.legacy = new_stream(&context, false);
     return flags ? INVALID_VALUE : SUCCESS;
+}
+
+Status cuDriverGetVersion(int* version) {
+    *version = 12080;
+    return SUCCESS;
 }
 
 Status cuGetErrorName(Status status, const char** name) {
@@ -59,6 +41,7 @@ Status cuDeviceGet(int* device, int index) {
 
 Status cuDevicePrimaryCtxRetain(Context** context, int device) {
     STARTED;
+    machine.counts["retains of GPU " + std::to_string(device)]++;
     (*context = &machine.contexts[device])->retained++;
     return SUCCESS;
 }
@@ -66,13 +49,6 @@ Status cuDevicePrimaryCtxRetain(Context** context, int device) {
 Status cuDevicePrimaryCtxRelease_v2(int device) {
     STARTED;
     return machine.contexts[device].retained-- ? SUCCESS : fault(INVALID_CONTEXT, "a context was released too often");
-}
-
-Status cuDevicePrimaryCtxGetState(int device, unsigned* flags, int* is_active) {
-    STARTED;
-    *flags = 0;
-    *is_active = machine.contexts[device].retained > 0;
-    return SUCCESS;
 }
 
 Status cuCtxPushCurrent_v2(Context* context) {
@@ -103,22 +79,44 @@ Status cuCtxGetDevice(int* device) {
 
 Status cuCtxSynchronize() {
     IN_CONTEXT;
+    CHECK(spoil_all(CAPTURE_UNSUPPORTED, __func__, [](Stream* own) { return own->context == context_stack.back(); }));
     UNLESS_IGNORED("host for GPU");
-    for (Stream* stream : machine.streams) {
-        if (stream->context == context_stack.back()) force(stream->end());
-    }
+    force_all(context_stack.back());
     return SUCCESS;
 }
 
 Status cuThreadExchangeStreamCaptureMode(int* mode) {
-    static thread_local int own = 0;
-    std::swap(own, *mode);
+    std::swap(capture_mode, *mode);
     return SUCCESS;
 }
 
 Status cuStreamCreate(Stream** stream, unsigned flags) {
     IN_CONTEXT;
     return create(stream, new_stream(context_stack.back(), !(flags & 1)), "stream");
+}
+
+Status cuStreamCreateWithPriority(Stream** stream, unsigned flags, int) { return cuStreamCreate(stream, flags); }
+
+Status cuStreamBeginCapture_v2(Stream* stream, int mode) {
+    IN_CONTEXT;
+    NEEDS(stream, "stream");
+    stream->is_capturing = true, stream->is_spoilt = false;
+    return mode == GLOBAL ? SUCCESS : INVALID_VALUE;
+}
+
+Status cuStreamEndCapture(Stream* stream, void** graph) {
+    IN_CONTEXT;
+    NEEDS(stream, "stream");
+    stream->is_capturing = false, *graph = nullptr;
+    return stream->is_spoilt ? CAPTURE_INVALIDATED : SUCCESS;
+}
+
+Status cuStreamIsCapturing(void* handle, int* status) {
+    IN_CONTEXT;
+    Stream* stream = stream_of(handle);
+    if (!stream) return fault(INVALID_HANDLE, "a look at a stream that is destroyed or of another GPU");
+    *status = stream->is_capturing;
+    return is_held_by_a_capture(stream) ? CAPTURE_IMPLICIT : SUCCESS;
 }
 
 Status cuStreamDestroy_v2(Stream* stream) {
@@ -132,6 +130,7 @@ Status cuStreamSynchronize(void* handle) {
     IN_CONTEXT;
     Stream* stream = stream_of(handle);
     if (!stream) return fault(INVALID_HANDLE, "a wait for a stream that is destroyed or of another GPU");
+    MAY_WAIT;
     UNLESS_IGNORED(stream->uploads ? "host for loader" : "");
     force(stream->end());
     return SUCCESS;
@@ -142,8 +141,11 @@ Status cuStreamWaitEvent(void* handle, Event* event, unsigned) {
     NEEDS(event, "event");
     Stream* stream = stream_of(handle);
     if (!stream) return fault(INVALID_HANDLE, "a wait by a stream that is destroyed or of another GPU");
+    CHECK(check_legacy_use(stream));
+    CHECK(check_event(event));
+    if (stream->is_capturing) return spoil(stream, CAPTURE_ISOLATION, "a wait for work outside it");
     UNLESS_IGNORED(stream->uploads ? "loader for consumer" : "consumer for loader");
-    enqueue(stream, {{event->captured}, nullptr});
+    enqueue(stream, {{event->recorded}, nullptr});
     return SUCCESS;
 }
 
@@ -166,45 +168,64 @@ Status cuEventRecord(Event* event, void* handle) {
     if (!stream || stream->context != event->context) {
         return fault(INVALID_HANDLE, "an event was recorded on a stream that is destroyed or of another GPU");
     }
+    CHECK(check_legacy_use(stream));
+    event->graph = stream->is_capturing ? stream : nullptr;
     enqueue(stream, {});
-    event->captured = stream->end();
+    event->recorded = stream->end();
     return SUCCESS;
 }
 
 Status cuEventQuery(Event* event) {
     IN_CONTEXT;
     NEEDS(event, "event");
+    MAY_WAIT;
+    CHECK(check_event(event));
     UNLESS_IGNORED("check of event");
-    return is_done(event->captured) ? SUCCESS : NOT_READY;
+    return is_done(event->recorded) ? SUCCESS : NOT_READY;
 }
 
 Status cuEventSynchronize(Event* event) {
     IN_CONTEXT;
     NEEDS(event, "event");
+    MAY_WAIT;
+    CHECK(check_event(event));
     UNLESS_IGNORED("host for event");
-    force(event->captured);
+    force(event->recorded);
     return SUCCESS;
 }
 
 Status cuMemAlloc_v2(uint64_t* address, size_t size) {
     IN_CONTEXT;
+    MAY_WAIT;
     return allocate(address, size, false);
 }
 
 Status cuMemHostAlloc(uint64_t* address, size_t size, unsigned flags) {
     IN_CONTEXT;
+    MAY_WAIT;
     return flags & 4 ? fault(INVALID_VALUE, "write-combined memory is slow to read") : allocate(address, size, true);
 }
 
 Status cuMemFree_v2(uint64_t address) {
     IN_CONTEXT;
+    MAY_WAIT;
     return release(address, false);
 }
 
 Status cuMemFreeHost(uint64_t address) {
     IN_CONTEXT;
+    MAY_WAIT;
     return release(address, true);
 }
+
+Status cuMemHostRegister_v2(char* start, size_t size, unsigned) {
+    IN_CONTEXT;
+    MAY_WAIT;
+    enter((uint64_t)start, new Allocation{context_stack.back(), (char*)memset(start, UNWRITTEN, size), size, true, true});
+    return SUCCESS;
+}
+
+Status cuMemHostUnregister(uint64_t address) { return cuMemFreeHost(address); }
 
 Status cuMemHostGetFlags(unsigned* flags, uint64_t address) {
     IN_CONTEXT;
@@ -238,7 +259,7 @@ Status cuMemcpyDtoHAsync_v2(char* to, uint64_t from, size_t len, void* handle) {
     IN_CONTEXT;
     if (!(from & DEVICE_BIT)) return fault(INVALID_VALUE, "a download from the host");
     std::vector<Allocation*> memory{allocation_of(from, len)};
-    if (Allocation* target = allocation_of((uint64_t)to, len)) memory.push_back(target);
+    if (Allocation* target = allocation_of((uint64_t)to, len); target && !target->is_freed) memory.push_back(target);
     Status status = submit(stream_of(handle), memory, [=] { memcpy(to, (char*)(from & ~DEVICE_BIT), len); });
     // A copy to pageable memory has run when it returns.
     if (status == SUCCESS && memory.size() == 1) force(stream_of(handle)->end());
@@ -252,6 +273,7 @@ Status cuMemsetD8Async(uint64_t to, unsigned char value, size_t len, void* handl
 
 Status cuModuleLoadData(std::string** module, const char* ptx) {
     IN_CONTEXT;
+    MAY_WAIT;
     return create(module, new std::string(ptx), "module");
 }
 
@@ -266,14 +288,14 @@ Status cuModuleUnload(std::string* module) {
 
 struct Function {
     std::string* module;
-    Kernel* kernel;
+    Kernel kernel;
 };
 
 Status cuModuleGetFunction(Function** function, std::string* module, const char* name) {
     IN_CONTEXT;
     NEEDS(module, "module");
     if (module->find(std::string(".entry ") + name + "(") == std::string::npos || !kernels.count(name)) return NOT_FOUND;
-    *function = new Function{module, &kernels[name]};
+    *function = new Function{module, kernels[name]};
     return SUCCESS;
 }
 
@@ -282,19 +304,16 @@ Status cuLaunchKernel(Function* function, unsigned blocks, unsigned blocks_y, un
     IN_CONTEXT;
     NEEDS(function->module, "module");
     if (machine.failure) return machine.failure;
-    if (!blocks || !threads || threads > 1024 || blocks_y * blocks_z * threads_y * threads_z != 1) {
+    if (!blocks || !blocks_y || blocks_y > 65535 || !threads || threads > 1024 || blocks_z * threads_y * threads_z != 1) {
         return fault(INVALID_VALUE, "a launch of the wrong shape");
     }
-    std::vector<Allocation*> memory;
-    std::function<void()> thread = (*function->kernel)(arguments, memory);
-    if (!thread) return fault(INVALID_VALUE, "a launch with the wrong number of arguments");
-    return submit(stream_of(handle), memory, [=] {
+    uint64_t table = *(uint64_t*)arguments[0];
+    return submit(stream_of(handle), {allocation_of(table, 8)}, [=] {
         if (!is_a(function->module, "module")) fault(SUCCESS, "use after free: a kernel's module was unloaded");
-        // Backwards, so that a kernel that depends on the order of its threads shows.
+        if (allocation_of(table, 8)->is_freed) return;
         gridDim.x = blocks, blockDim.x = threads;
-        for (blockIdx.x = blocks; blockIdx.x--;) {
-            for (threadIdx.x = threads; threadIdx.x--;) thread();
-        }
+        const uint64_t* next = (const uint64_t*)(table & ~DEVICE_BIT);
+        for (unsigned call = 0; call < blocks_y; call++) next = function->kernel(next);
     });
 }
 
@@ -315,14 +334,14 @@ const char* stand_in_live() {
     std::lock_guard<std::mutex> held(machine.lock);
     live.clear();
     for (auto& [handle, kind] : machine.objects) live += kind + "\n";
-    for (auto& [address, own] : machine.allocations) live += own.is_freed ? "" : own.is_pinned ? "pinned\n" : "device\n";
+    for (auto& [address, own] : machine.allocations) live += own->is_freed ? "" : own->is_pinned ? "pinned\n" : "device\n";
     for (Context& context : machine.contexts) {
         for (int count = context.retained; count > 0; count--) live += "context\n";
     }
     return live.c_str();
 }
 
-// How often a function has been called, or the "uploaded bytes".
+// How often a function has been called, or one of the other counts, such as the "uploaded bytes".
 int64_t stand_in_count(const char* name) {
     std::lock_guard<std::mutex> held(machine.lock);
     return machine.counts[name];

@@ -17,40 +17,40 @@ static To same_bits(From value) {
     return other;
 }
 
-#define __global__
+// Runs one call of a kernel, and gives the arguments of the next.
+using Kernel = const uint64_t* (*)(const uint64_t* arguments);
+
+static std::map<std::string, Kernel>& kernels = *new std::map<std::string, Kernel>;
+
+template <class... Parameters>
+static const uint64_t* run_call(void (*kernel)(Parameters...), const uint64_t* arguments);
+
 #define __device__
 #define __float_as_uint same_bits<unsigned, float>
 #define __uint_as_float same_bits<float, unsigned>
+#define ENTRY(name) static Kernel name##_entry = kernels[#name] = [](const uint64_t* all) { return run_call(name, all); };
 #include "../../../src/device/kernels.cu"
 
-// Copies the arguments, and says which memory they point into. It gives nothing if there are too many or too few.
-using Kernel = std::function<std::function<void()>(void** arguments, std::vector<Allocation*>& memory)>;
-
+// `is_sound` is cleared if the argument is an address that a kernel cannot use.
 template <class T>
-static T argument(void* stored, std::vector<Allocation*>& memory) {
-    static_assert(sizeof(T) == 8);
-    uint64_t bits = *(uint64_t*)stored;
+static T checked_argument(uint64_t bits, bool& is_sound) {
     if (std::is_pointer_v<T> && bits) {
-        memory.push_back(bits & DEVICE_BIT ? allocation_of(bits, 0) : nullptr);
+        Allocation* memory = bits & DEVICE_BIT ? allocation_of(bits, 0) : nullptr;
+        is_sound &= memory && !memory->is_freed;
         bits &= ~DEVICE_BIT;
     }
-    return (T)bits;
+    return argument<T>(bits);
 }
 
 template <class... Parameters>
-static Kernel kernel(void (*function)(Parameters...)) {
-    return [function](void** arguments, std::vector<Allocation*>& memory) -> std::function<void()> {
-        size_t count = 0;
-        while (arguments[count]) count++;
-        if (count != sizeof...(Parameters)) return nullptr;
-        auto next = [&] { return *arguments++; };
-        std::tuple<Parameters...> values{argument<Parameters>(next(), memory)...};
-        return [function, values] { std::apply(function, values); };
-    };
+static const uint64_t* run_call(void (*kernel)(Parameters...), const uint64_t* arguments) {
+    bool is_sound = true;
+    auto next = [&] { return *arguments++; };
+    std::tuple<Parameters...> values{checked_argument<Parameters>(next(), is_sound)...};
+    if (!is_sound) fault(SUCCESS, "use after free: a kernel was given memory that is freed or not the GPU's");
+    // Backwards, so that a kernel that depends on the order of its threads shows.
+    for (blockIdx.x = is_sound ? gridDim.x : 0; blockIdx.x--;) {
+        for (threadIdx.x = blockDim.x; threadIdx.x--;) std::apply(kernel, values);
+    }
+    return arguments;
 }
-
-#define NAMED(name) {#name, kernel(name)}
-static std::map<std::string, Kernel>& kernels = *new std::map<std::string, Kernel>{
-    NAMED(widen), NAMED(gather), NAMED(spread),    NAMED(frame), NAMED(resize),      NAMED(warp),
-    NAMED(tone),  NAMED(mix),    NAMED(normalize), NAMED(average), NAMED(sum_columns), NAMED(soft_labels),
-};

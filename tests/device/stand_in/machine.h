@@ -12,9 +12,10 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
-enum Status {
+enum Status : int {
     SUCCESS = 0,
     INVALID_VALUE = 1,
     OUT_OF_MEMORY = 2,
@@ -25,6 +26,11 @@ enum Status {
     NOT_FOUND = 500,
     NOT_READY = 600,
     ILLEGAL_ADDRESS = 700,
+    CAPTURE_UNSUPPORTED = 900,
+    CAPTURE_INVALIDATED = 901,
+    CAPTURE_ISOLATION = 905,
+    CAPTURE_IMPLICIT = 906,
+    CAPTURED_EVENT = 907,
 };
 
 // Set in every device address, so that the host crashes if it follows one.
@@ -56,6 +62,8 @@ struct Stream {
     bool waits_for_legacy;
     // Whether it has been given an upload, which tells a loader's stream from a consumer's.
     bool uploads = false;
+    bool is_capturing = false;
+    bool is_spoilt = false;
     uint64_t done = 0;
     std::deque<Operation> waiting;
 
@@ -64,7 +72,9 @@ struct Stream {
 
 struct Event {
     Context* context;
-    Point captured;
+    Point recorded;
+    // The stream that was being captured when the event was last recorded, if it was.
+    Stream* graph = nullptr;
 };
 
 struct Allocation {
@@ -72,6 +82,8 @@ struct Allocation {
     char* start;
     size_t size;
     bool is_pinned;
+    // Whether its pages are the caller's.
+    bool is_registered = false;
     bool is_freed = false;
     int operations = 0;
 };
@@ -81,11 +93,11 @@ struct Machine {
     pid_t process = 0;
     Context contexts[2] = {{0}, {1}};
     size_t memory = size_t(1) << 30;
-    // A stream, an event or a module, each with its kind.
+    // Streams, events, modules and the libraries' objects, each with its kind.
     std::map<void*, std::string> objects;
-    // These two keep what has been destroyed, so that no address comes twice.
+    // These two keep what has been destroyed, so that its use shows.
     std::vector<Stream*> streams;
-    std::map<uint64_t, Allocation> allocations;
+    std::map<uint64_t, Allocation*> allocations;
     std::map<std::string, int64_t> counts;
     std::set<std::string> ignored;
     std::string faults;
@@ -112,6 +124,12 @@ static void force(Point point) {
         if (next.run) next.run();
         point.stream->waiting.pop_front();
         point.stream->done++;
+    }
+}
+
+static void force_all(Context* context) {
+    for (Stream* stream : machine.streams) {
+        if (stream->context == context) force(stream->end());
     }
 }
 
@@ -152,7 +170,7 @@ static Allocation* allocation_of(uint64_t address, size_t len) {
     auto after = machine.allocations.upper_bound(address);
     if (after == machine.allocations.begin()) return nullptr;
     auto& [start, allocation] = *--after;
-    return address + len <= start + allocation.size ? &allocation : nullptr;
+    return address + len <= start + allocation->size ? allocation : nullptr;
 }
 
 // Queues `run`, which uses `memory`.
@@ -172,6 +190,12 @@ static Status submit(Stream* stream, const std::vector<Allocation*>& memory, std
     return SUCCESS;
 }
 
+// Pages that were registered and then unmapped may be mapped again.
+static void enter(uint64_t address, Allocation* allocation) {
+    machine.allocations.erase(machine.allocations.lower_bound(address), machine.allocations.lower_bound(address + allocation->size));
+    machine.allocations[address] = allocation;
+}
+
 static Status allocate(uint64_t* address, size_t size, bool is_pinned) {
     Context* context = context_stack.back();
     if (size == 0) return fault(INVALID_VALUE, "an allocation of no bytes");
@@ -183,21 +207,25 @@ static Status allocate(uint64_t* address, size_t size, bool is_pinned) {
     mprotect(pages + mapped, page, PROT_NONE);
     char* start = (char*)memset(pages + mapped - room, UNWRITTEN, room);
     *address = (uint64_t)start | (is_pinned ? 0 : DEVICE_BIT);
-    machine.allocations[*address] = {context, start, size, is_pinned};
+    enter(*address, new Allocation{context, start, size, is_pinned});
     context->used += is_pinned ? 0 : size;
     return SUCCESS;
 }
 
 static Status release(uint64_t address, bool is_pinned) {
     auto found = machine.allocations.find(address);
-    if (found == machine.allocations.end() || found->second.is_freed || found->second.is_pinned != is_pinned) {
+    if (found == machine.allocations.end() || found->second->is_freed || found->second->is_pinned != is_pinned) {
         return fault(INVALID_VALUE, "a free of what is not allocated");
     }
-    Allocation& own = found->second;
+    Allocation& own = *found->second;
+    // A free waits for all the work that could use the memory. Unlike a wait that is asked for, it spoils no capture.
+    for (Context& context : machine.contexts) {
+        if ((is_pinned || &context == own.context) && !machine.ignored.count("free for GPU")) force_all(&context);
+    }
     own.is_freed = true;
     own.context->used -= is_pinned ? 0 : own.size;
     memset(own.start, FREED, own.size);
-    if (is_pinned || own.operations == 0) {
+    if (!own.is_registered && (is_pinned || own.operations == 0)) {
         // The pages go, and their addresses stay taken.
         char* pages = own.start - (uintptr_t)own.start % getpagesize();
         mmap(pages, own.start + own.size - pages, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);

@@ -22,6 +22,7 @@ def decode(
     per_box: Sequence[str] = (),
     masks: str | Expr | None = None,
     max_pixels: int | None = None,
+    device: Literal["cpu", "cuda"] = "cpu",
 ) -> Image:
     """Each file's pixels as uint8 `[height, width, channels]`, and null for a null. Its content tells the format.
 
@@ -39,11 +40,14 @@ def decode(
         masks: An image file of class numbers, a uint8 tensor `[height, width]` or `[boxes, height, width]`, or the
             `segmentation` of a COCO dataset.
         max_pixels: A header that claims more is refused before anything is allocated. By default 178,956,970.
+        device: With "cuda", a loader decodes JPEG files on the GPU that `to_device` names, and runs all the chain's
+            steps there, with the CPU's draws. It needs nvJPEG, which misses some damage that the CPU finds.
     """
     options = (
         _arguments.choice("mode", mode, ("RGB", "L", "RGBA")),
         _arguments.flag("exif", exif),
         None if max_pixels is None else _arguments.integer("max_pixels", max_pixels, least=1),
+        None if device == "cpu" else str(device),
     )
     return _source("decode", column, options, boxes, box_format, per_box, masks)
 
@@ -61,7 +65,7 @@ def from_array(
     The column holds uint8 tensors, or nested lists of integers from 0 to 255. Their shape is `[height, width]` or
     `[height, width, channels]`, with one to four channels, and may differ between rows.
     """
-    return _source("from_array", column, (None, False, None), boxes, box_format, per_box, masks)
+    return _source("from_array", column, (None, False, None, None), boxes, box_format, per_box, masks)
 
 
 def info(column: str | Expr, *, exif: bool = False) -> Expr:

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::planned;
 use super::stft::{LANES, Stft, store};
 use crate::base::error::Result;
+use crate::ops::audio::gpu::Filters;
 
 /// Where Slaney's scale turns from linear to logarithmic: at 1 kHz, which is 15 mels.
 const KNEE: (f64, f64) = (1000.0, 15.0);
@@ -71,6 +72,10 @@ impl Bank {
         planned((bins, count), |_| {
             Self((0..count).map(|term| (0, (0..bins).map(|bin| weight(term, bin)).collect())).collect())
         })
+    }
+
+    pub(in crate::ops::audio) fn for_the_gpu(&self) -> Filters {
+        Filters::new(self.0.iter().map(|(first, weights)| (*first, &weights[..])))
     }
 
     /// Both are `[bins, frames]`.

@@ -1,6 +1,5 @@
-//! The short-time Fourier transform, with torch's framing.
+//! The short-time Fourier transform.
 
-use std::f64::consts::TAU;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -10,72 +9,12 @@ use wide::f32x8;
 
 use super::planned;
 use crate::base::error::{Error, Result};
+use crate::ops::audio::framing::Framing;
 
 /// Frames are handed on side by side, so that what follows is vectorised across them, and writes whole cache lines.
 pub(super) const LANES: usize = 16;
 /// One bin of several frames.
 pub(super) type Lanes = [f32; LANES];
-
-#[derive(Clone, Copy, PartialEq)]
-pub(in crate::ops::audio) struct Framing {
-    pub(in crate::ops::audio) n_fft: usize,
-    pub(in crate::ops::audio) win_length: usize,
-    pub(in crate::ops::audio) hop: usize,
-    pub(in crate::ops::audio) window: &'static str,
-    pub(in crate::ops::audio) normalized: bool,
-    pub(in crate::ops::audio) center: bool,
-    /// Or else the ends are padded with silence.
-    pub(in crate::ops::audio) reflects: bool,
-    pub(in crate::ops::audio) power: f32,
-}
-
-impl Framing {
-    pub(in crate::ops::audio) const fn hann(n_fft: usize, hop: usize) -> Self {
-        Self {
-            n_fft,
-            win_length: n_fft,
-            hop,
-            window: "hann",
-            normalized: false,
-            center: true,
-            reflects: true,
-            power: 2.0,
-        }
-    }
-
-    pub(in crate::ops::audio) fn bins(&self) -> usize {
-        self.n_fft / 2 + 1
-    }
-
-    pub(super) fn margin(&self) -> usize {
-        if self.center { self.n_fft / 2 } else { 0 }
-    }
-
-    pub(in crate::ops::audio) fn frames(&self, samples: usize) -> Result<usize> {
-        let room = (samples + 2 * self.margin()).checked_sub(self.n_fft).map(|room| room / self.hop + 1);
-        room.ok_or_else(|| {
-            Error::data(format!("{samples} samples are fewer than a frame of {}; pad them, or use center", self.n_fft))
-        })
-    }
-
-    /// Periodic, and in the middle of the frame.
-    fn weights(&self) -> Vec<f32> {
-        let [flat, first, second] = match self.window {
-            _ if self.win_length == 1 => [1.0, 0.0, 0.0],
-            "hann" => [0.5, 0.5, 0.0],
-            "hamming" => [0.54, 0.46, 0.0],
-            "blackman" => [0.42, 0.5, 0.08],
-            _ => [1.0, 0.0, 0.0],
-        };
-        let angles = (0..self.win_length).map(|nth| TAU * nth as f64 / self.win_length as f64);
-        let own: Vec<f64> = angles.map(|angle| flat - first * angle.cos() + second * (2.0 * angle).cos()).collect();
-        let norm = if self.normalized { own.iter().map(|weight| weight * weight).sum::<f64>().sqrt() } else { 1.0 };
-        let mut weights = vec![0.0; (self.n_fft - self.win_length) / 2];
-        weights.extend(own.iter().map(|weight| (weight / norm) as f32));
-        weights.resize(self.n_fft, 0.0);
-        weights
-    }
-}
 
 struct Plan {
     weights: Vec<f32>,

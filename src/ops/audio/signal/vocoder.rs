@@ -4,8 +4,9 @@ use num_complex::{Complex32, Complex64};
 use realfft::RealFftPlanner;
 
 use super::planned;
-use super::stft::{Framing, Stft};
+use super::stft::Stft;
 use crate::base::error::{Error, Result};
+use crate::ops::audio::framing::Framing;
 
 pub(in crate::ops::audio) fn stretched_length(samples: usize, factor: f64) -> usize {
     (samples as f64 / factor).round_ties_even() as usize

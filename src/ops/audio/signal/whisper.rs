@@ -5,23 +5,29 @@ use std::f32::consts::LOG10_E;
 use wide::f32x8;
 
 use super::mel::MelScale;
-use super::stft::{Framing, Stft};
+use super::stft::Stft;
 use super::{each, highest};
 use crate::base::error::Result;
+use crate::ops::audio::framing::Framing;
 
 pub(in crate::ops::audio) const RATE: u32 = 16_000;
 pub(in crate::ops::audio) const FRAMES: usize = 3000;
-const FRAMING: Framing = Framing::hann(400, 160);
-const SAMPLES: usize = FRAMES * FRAMING.hop;
+pub(in crate::ops::audio) const FRAMING: Framing = Framing::hann(400, 160);
+pub(in crate::ops::audio) const SAMPLES: usize = FRAMES * FRAMING.hop;
+/// All is kept within 80 decibels of the peak.
+pub(in crate::ops::audio) const PEAK_RATIO: f32 = 1e-8;
+
+pub(in crate::ops::audio) fn mel_scale(mels: usize) -> MelScale {
+    let bins = FRAMING.bins();
+    MelScale { rate: RATE, bins, mels, f_min: 0.0, f_max: 8000.0, is_slaney: true, has_equal_areas: true }
+}
 
 /// `out` is `[mels, FRAMES]`.
 pub(in crate::ops::audio) fn features(samples: &[f32], out: &mut [f32]) -> Result<()> {
-    let (samples, bins, mels) = (&samples[..samples.len().min(SAMPLES)], FRAMING.bins(), out.len() / FRAMES);
-    let scale = MelScale { rate: RATE, bins, mels, f_min: 0.0, f_max: 8000.0, is_slaney: true, has_equal_areas: true };
-    let heard = (samples.len() + FRAMING.margin()).div_ceil(FRAMING.hop).min(FRAMES);
-    scale.bank().apply_to(Stft::new(FRAMING, samples).padded_to(SAMPLES), heard, out)?;
-    // All is kept within 80 decibels of the peak.
-    let floor = out.chunks_exact(FRAMES).map(|row| highest(&row[..heard]) * 1e-8).fold(1e-10, f32::max);
+    let samples = &samples[..samples.len().min(SAMPLES)];
+    let heard = FRAMING.frames_with_sound(samples.len()).min(FRAMES);
+    mel_scale(out.len() / FRAMES).bank().apply_to(Stft::new(FRAMING, samples).padded_to(SAMPLES), heard, out)?;
+    let floor = out.chunks_exact(FRAMES).map(|row| highest(&row[..heard]) * PEAK_RATIO).fold(1e-10, f32::max);
     let scaled = |powers: f32x8| powers.fast_max(floor.into()).ln() * (LOG10_E / 4.0) + 1.0;
     let silence = scaled(f32x8::ZERO).to_array()[0];
     for row in out.chunks_exact_mut(FRAMES) {

@@ -7,15 +7,18 @@ use wide::f32x8;
 use super::{Call, LARGE, Spec, Step, on_samples, resample};
 use crate::base::error::{Error, Result};
 use crate::ops::audio::clip::Clip;
+use crate::ops::audio::framing::Framing;
 use crate::ops::audio::shape::{Rate, Shape, Stage};
 use crate::ops::audio::signal::mel::{Bank, MelScale};
-use crate::ops::audio::signal::stft::{Framing, Stft};
+use crate::ops::audio::signal::stft::Stft;
 use crate::ops::audio::signal::{each, highest, whisper};
 use crate::ops::chain::Parameter;
 
 const LONGEST_FRAME: f64 = 1_048_576.0;
 const MOST_MELS: f64 = 4096.0;
-const LOG_OFFSET: f64 = 1e-6;
+pub(in crate::ops::audio) const LOG_OFFSET: f64 = 1e-6;
+pub(in crate::ops::audio) const LEAST_POWER: f32 = 1e-10;
+pub(in crate::ops::audio) const MFCC_TOP_DB: f64 = 80.0;
 
 /// Those of `mfcc`. `mel` has the ones from `MEL` on, and `spectrogram` the ones in `FRAMING`.
 const ALL: &[Parameter] = &[
@@ -59,8 +62,7 @@ pub(super) const STEPS: &[Spec] = &[
         parameters: &[Parameter::number("top_db", 0.0, LARGE).optional()],
         plan: plan_logarithm,
         apply: |clip, call| {
-            let power = if let Stage::Spectrogram(power) | Stage::Mel(power) = clip.stage { power } else { 2.0 };
-            decibels(clip, power, call.stated("top_db"));
+            decibels(clip, clip.stage.power(), call.stated("top_db"));
             Ok(())
         },
         ..Spec::FIXED
@@ -99,7 +101,7 @@ fn whole(step: &Step, name: &str) -> Option<usize> {
     step.number(name).map(|number| number as usize)
 }
 
-fn framing(step: &Step) -> Result<Framing> {
+pub(in crate::ops::audio) fn framing(step: &Step) -> Result<Framing> {
     let n_fft = whole(step, "n_fft").unwrap_or_default();
     let win_length = whole(step, "win_length").unwrap_or(n_fft);
     if win_length > n_fft {
@@ -117,7 +119,7 @@ fn framing(step: &Step) -> Result<Framing> {
     })
 }
 
-fn mel_scale(step: &Step, rate: u32, bins: usize) -> Result<MelScale> {
+pub(in crate::ops::audio) fn mel_scale(step: &Step, rate: u32, bins: usize) -> Result<MelScale> {
     let (f_min, f_max) = (step.number("f_min").unwrap_or(0.0), step.number("f_max").unwrap_or((rate / 2).into()));
     if f_min >= f_max {
         return Err(Error::invalid(format!("f_min of {} must be below f_max, {f_max}", step.spec.name)));
@@ -192,8 +194,13 @@ fn plan_logarithm(step: &Step, shape: Shape) -> Result<Shape> {
     }
 }
 
+/// What turns the natural logarithm of magnitudes to this power into decibels.
+pub(in crate::ops::audio) fn decibels_per_log(power: f32) -> f32 {
+    LOG10_E * 20.0 / power
+}
+
 fn decibels(clip: &mut Clip, power: f32, top_db: Option<f64>) {
-    each(&mut clip.values, |values| values.fast_max(f32x8::splat(1e-10)).ln() * (LOG10_E * 20.0 / power));
+    each(&mut clip.values, |values| values.fast_max(f32x8::splat(LEAST_POWER)).ln() * decibels_per_log(power));
     if let Some(top_db) = top_db {
         let floor = f32x8::splat(highest(&clip.values) - top_db as f32);
         each(&mut clip.values, |values| values.fast_max(floor));
@@ -227,7 +234,7 @@ fn mfcc(clip: &mut Clip, call: &mut Call) -> Result<()> {
     match clip.stage {
         Stage::LogMel => {}
         _ if call.step.is_on("log_mels") => logarithm(clip, LOG_OFFSET),
-        _ => decibels(clip, 2.0, Some(80.0)),
+        _ => decibels(clip, 2.0, Some(MFCC_TOP_DB)),
     }
     let cosines = Bank::cosines(clip.bins, call.whole("n_mfcc"));
     clip.stage = Stage::Features;

@@ -1,13 +1,11 @@
 //! SpecAugment.
 
-use std::ops::Range;
-
 use super::{Call, LARGE, Spec};
 use crate::base::error::Result;
 use crate::ops::audio::clip::Clip;
+use crate::ops::audio::masks::Masks;
 use crate::ops::audio::signal::mean_of;
 use crate::ops::chain::Parameter;
-use crate::ops::draws::Draws;
 
 /// The defaults are the paper's for LibriSpeech.
 pub(super) const STEPS: &[Spec] = &[Spec {
@@ -25,24 +23,23 @@ pub(super) const STEPS: &[Spec] = &[Spec {
     ..Spec::RANDOM
 }];
 
-fn span(draws: &mut Draws, bound: usize, size: usize) -> Range<usize> {
-    let width = draws.unit() * bound.min(size) as f64;
-    let start = (draws.unit() * (size as f64 - width)) as usize;
-    start..start + width as usize
+/// The numbers of one row's [`Masks`].
+pub(in crate::ops::audio) fn draw_masks(call: &mut Call) -> Vec<f64> {
+    let settings = ["zero_masking", "n_time_masks", "time_mask_param", "max_time_share", "freq_mask_param"];
+    let mut numbers: Vec<_> = settings.map(|name| call.number(name)).into();
+    numbers.extend((0..2 * (call.whole("n_time_masks") + call.whole("n_freq_masks"))).map(|_| call.draws.unit()));
+    numbers
 }
 
 fn mask(clip: &mut Clip, call: &mut Call) -> Result<()> {
-    let value = if call.number("zero_masking") == 1.0 { 0.0 } else { mean_of(&clip.values, |value| value) as f32 };
-    let (bins, frames, widest) = (clip.bins, clip.length, call.whole("freq_mask_param"));
-    let longest = call.whole("time_mask_param").min((frames as f64 * call.number("max_time_share")) as usize);
-    for _ in 0..call.whole("n_time_masks") {
-        let times = span(&mut call.draws, longest, frames);
-        clip.rows().for_each(|row| row[times.clone()].fill(value));
-    }
-    for _ in 0..call.whole("n_freq_masks") {
-        let band = span(&mut call.draws, widest, bins);
-        let channels = clip.values.chunks_exact_mut(bins * frames);
-        channels.for_each(|channel| channel[band.start * frames..band.end * frames].fill(value));
+    let masks = Masks(&draw_masks(call));
+    let value = if masks.are_zero() { 0.0 } else { mean_of(&clip.values, |value| value) as f32 };
+    let (bins, frames) = (clip.bins, clip.length);
+    for (band, times) in masks.parts(bins, frames) {
+        for channel in clip.values.chunks_exact_mut(bins * frames) {
+            let rows = channel[band.start * frames..band.end * frames].chunks_exact_mut(frames);
+            rows.for_each(|row| row[times.clone()].fill(value));
+        }
     }
     Ok(())
 }

@@ -1,12 +1,13 @@
 //! The kinds of step. A new one is an entry in one of these tables, and a method in `builder`.
 
-mod features;
+pub(super) mod features;
 mod levels;
 mod masking;
 mod noises;
 mod starts;
 mod timing;
 
+pub(super) use masking::draw_masks;
 pub(super) use noises::OTHER_SOUNDS;
 pub(super) use timing::resample;
 

@@ -16,17 +16,10 @@ mod webp;
 use std::fmt::Display;
 
 use self::raster::{Purpose, Raster};
+use super::gpu::JpegLayout;
+pub(crate) use super::gpu::Rect;
 use crate::base::endian;
 use crate::base::error::{Error, Result, catching};
-
-/// A part of an image, in pixels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Rect {
-    pub(crate) top: usize,
-    pub(crate) left: usize,
-    pub(crate) height: usize,
-    pub(crate) width: usize,
-}
 
 /// What a file says of itself before any pixel is decoded.
 #[derive(Clone, Copy, Debug)]
@@ -143,6 +136,11 @@ pub(crate) fn orientation(bytes: &[u8], header: &Header) -> u8 {
         _ => None,
     };
     exif.and_then(directory::orientation).unwrap_or(1)
+}
+
+/// `None` unless this is a JPEG file that a GPU decodes as we do, and that shows no damage short of being decoded.
+pub(crate) fn plain_jpeg(bytes: &[u8], header: &Header) -> Option<JpegLayout> {
+    (header.format == Format::Jpeg).then(|| jpeg::plain_layout(bytes))?
 }
 
 /// Fills `out` with `window` of the first frame, as rows of grey, RGB or RGBA pixels for 1, 3 or 4 `channels`.

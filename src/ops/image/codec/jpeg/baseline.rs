@@ -77,7 +77,7 @@ impl Decoder {
         planes: &mut Planes,
     ) -> Result<()> {
         let frame = &preamble.frame;
-        let (columns, rows) = (frame.width.div_ceil(8 * frame.across), frame.height.div_ceil(8 * frame.down));
+        let (columns, rows) = frame.grid();
         let interval = if preamble.restart_interval == 0 { columns * rows } else { preamble.restart_interval };
         let intervals = (columns * rows).div_ceil(interval);
         let has_end = self.unstuff(preamble.scan, intervals)?;

@@ -9,6 +9,7 @@ mod baseline;
 mod general;
 mod huffman;
 mod kernels;
+mod plain;
 mod planes;
 mod segments;
 
@@ -17,6 +18,7 @@ use std::cell::RefCell;
 use jpeg_encoder::{ChromaSubsamplingMethod, ColorType, Encoder, SamplingFactor};
 
 use self::kernels::{Kernels, Portable};
+pub(super) use self::plain::plain_layout;
 use self::planes::Planes;
 use self::segments::{APP1, Frame, Preamble, SOS, Segments};
 use super::Format::Jpeg;

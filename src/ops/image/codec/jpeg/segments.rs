@@ -80,6 +80,8 @@ pub(super) struct Frame {
     /// The largest `across` and `down`, which a component at full resolution has.
     pub(super) across: usize,
     pub(super) down: usize,
+    /// Whether its one component states a subsampling, which means nothing.
+    pub(super) has_idle_sampling: bool,
 }
 
 impl Frame {
@@ -106,11 +108,31 @@ impl Frame {
         }
         let across = components.iter().fold(1, |most, component| component.across.max(most));
         let down = components.iter().fold(1, |most, component| component.down.max(most));
-        Ok(Self { marker: segment.marker, precision, width, height, components, count, across, down })
+        let has_idle_sampling = count == 1 && fields[0][1] != 0x11;
+        Ok(Self {
+            marker: segment.marker,
+            precision,
+            width,
+            height,
+            components,
+            count,
+            across,
+            down,
+            has_idle_sampling,
+        })
     }
 
     pub(super) fn components(&self) -> &[Component] {
         &self.components[..self.count]
+    }
+
+    pub(super) fn is_baseline(&self) -> bool {
+        self.marker == 0xC0
+    }
+
+    /// The MCUs across and down.
+    pub(super) fn grid(&self) -> (usize, usize) {
+        (self.width.div_ceil(8 * self.across), self.height.div_ceil(8 * self.down))
     }
 
     pub(super) fn is_sequential_huffman(&self) -> bool {
