@@ -3,7 +3,7 @@
 use arrow::buffer::Buffer;
 use arrow::datatypes::DataType;
 
-use super::code;
+use super::{Span, code};
 use crate::base::error::{Error, Result};
 use crate::device::fft::Fft;
 use crate::device::work::{At, Function, Work};
@@ -20,9 +20,6 @@ const EDGE_REFLECT: usize = 2;
 const MAX_CHUNK_SAMPLES: usize = 32 << 20;
 /// How many values one thread reduces. Three rounds of that cover 30 seconds of features.
 const REDUCED_VALUES: usize = 64;
-
-/// The first value and the number of values of a row.
-pub(crate) type Span = (usize, usize);
 
 /// A batch of sounds, as samples or as features.
 #[derive(Clone)]

@@ -6,7 +6,7 @@ mod images;
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::DataType;
 
-pub(crate) use self::audio::{Signals, Span};
+pub(crate) use self::audio::Signals;
 pub(crate) use self::images::{DecodedImage, ImageSource};
 use super::work::{At, Work};
 
@@ -20,6 +20,9 @@ fn code(data_type: &DataType, is_bfloat16: bool) -> usize {
 fn width(data_type: &DataType) -> usize {
     data_type.primitive_width().unwrap_or(1)
 }
+
+/// The first value and the number of values of a row.
+pub(crate) type Span = (usize, usize);
 
 pub(crate) struct Padding {
     pub(crate) width: usize,
@@ -40,8 +43,7 @@ pub(crate) struct Lists {
     /// Without them, every item is 1.
     pub(crate) values: Option<At>,
     pub(crate) value_bytes: usize,
-    /// The first value and the number of values of each.
-    pub(crate) spans: Vec<(usize, usize)>,
+    pub(crate) spans: Vec<Span>,
 }
 
 impl Work {

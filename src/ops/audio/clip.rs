@@ -68,11 +68,7 @@ impl Clip<'_> {
 
     /// A floor under a logarithm would turn what is not a number into silence, unseen.
     pub(super) fn check_finite(&self) -> Result<()> {
-        // Without an early exit, this is vectorised.
-        match self.stage != Stage::Samples || self.values.iter().fold(true, |all, value| all & value.is_finite()) {
-            true => Ok(()),
-            false => Err(super::gpu::not_finite()),
-        }
+        if self.stage == Stage::Samples { super::gpu::check_samples(&self.values, f32::is_finite) } else { Ok(()) }
     }
 
     /// Each bin of each channel.

@@ -114,23 +114,24 @@ pub(crate) struct FeatureChain {
     pub(crate) check: Option<Expr>,
 }
 
-/// The GPU cannot refuse a row, so the host looks for samples that are NaN or infinite.
-fn check_finite(values: &dyn Array) -> Result<()> {
-    fn all<T: Copy>(values: &[T], is_finite: impl Fn(T) -> bool) -> bool {
-        // Without an early exit, this is vectorised.
-        values.iter().fold(true, |all, &value| all & is_finite(value))
+pub(super) fn check_samples<T: Copy>(samples: &[T], is_finite: impl Fn(T) -> bool) -> Result<()> {
+    // Without an early exit, this is vectorised.
+    match samples.iter().fold(true, |all, &sample| all & is_finite(sample)) {
+        true => Ok(()),
+        false => Err(Error::data("this sound has samples that are NaN or infinite; restore it, or leave it out")),
     }
-    let is_finite = match values.data_type() {
-        DataType::Float16 => all(values.as_primitive::<Float16Type>().values(), half::f16::is_finite),
-        DataType::Float32 => all(values.as_primitive::<Float32Type>().values(), f32::is_finite),
-        DataType::Float64 => all(values.as_primitive::<Float64Type>().values(), |value| (value as f32).is_finite()),
-        _ => true,
-    };
-    if is_finite { Ok(()) } else { Err(not_finite()) }
 }
 
-pub(super) fn not_finite() -> Error {
-    Error::data("this sound has samples that are NaN or infinite; restore it, or leave it out")
+/// The GPU cannot refuse a row, so the host looks for samples that are NaN or infinite.
+fn check_finite(values: &dyn Array) -> Result<()> {
+    match values.data_type() {
+        DataType::Float16 => check_samples(values.as_primitive::<Float16Type>().values(), half::f16::is_finite),
+        DataType::Float32 => check_samples(values.as_primitive::<Float32Type>().values(), f32::is_finite),
+        DataType::Float64 => {
+            check_samples(values.as_primitive::<Float64Type>().values(), |value| (value as f32).is_finite())
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Fails for the first row whose samples are not finite, or whose number of them fails `check_count`.
