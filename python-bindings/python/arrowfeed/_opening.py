@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -15,6 +14,7 @@ from ._arguments import PathLike
 from ._dataset import Dataset
 from ._errors import DataError, InvalidError
 from ._recipe import Recipe
+from ._secrets import Access, redacted
 
 
 def open(
@@ -78,7 +78,7 @@ def open(
         mmap: With False, local files are read and never mapped: for network file systems, and files that others
             may cut.
         storage_options: Settings of the store of a URL, such as `endpoint_url`, `region`, `profile`, `anonymous`,
-            `access_key_id` and `secret_access_key`. They outrank the environment. A pickled dataset has them in it.
+            `access_key_id` and `secret_access_key`. They outrank the environment. No pickle holds the keys.
 
     Raises:
         NotFoundError: If a source matches no file.
@@ -107,12 +107,12 @@ def open(
         "row_length": (row_length, lambda what, value: _arguments.integer(what, value, least=1, most=2**31 - 1)),
         "images": (images, lambda what, value: str(Path(_arguments.path(what, value)).absolute())),
         "mmap": (mmap, _arguments.flag),
-        "storage_options": (storage_options, _arguments.storage_options),
         "per_file": (per_file, _arguments.flag),
         "arrays": (arrays, _arguments.names),
     }
     checked = {name: check(name, value) for name, (value, check) in options.items() if value is not None}
-    return _open_files(sources, checked, None)
+    storage = None if storage_options is None else _arguments.storage_options("storage_options", storage_options)
+    return _open_files(Access(sources, storage), checked, None)
 
 
 def _null_values(what: str, values: object) -> list[str]:
@@ -139,15 +139,16 @@ def _absolute(source: str) -> str:
     return str(Path(glob.escape(os.getcwd()) if is_pattern else os.getcwd(), source))
 
 
-def _open_files(sources: list[str], options: dict[str, Any], expected_fingerprint: str | None) -> Dataset:
-    native = _native.Dataset.open(sources, **options)
+def _open_files(access: Access, options: dict[str, Any], expected_fingerprint: str | None) -> Dataset:
+    sources = access.sources
+    storage: dict[str, Any] = {"storage_options": access.options} if access.options else {}
+    native = _native.Dataset.open(sources, **options, **storage)
     fingerprint = native.source_fingerprint()
     if expected_fingerprint not in (None, fingerprint):
         others = f" or one of {len(sources) - 1} other sources" if len(sources) > 1 else ""
-        # A URL's query or password may be a secret.
-        first = re.sub(r"//[^/]*:[^/]*@", "//", sources[0].split("?")[0]) if "://" in sources[0] else sources[0]
+        first = redacted(sources[0])
         raise DataError(
             f"{first}{others} has changed since the pickled dataset was opened; open it again",
             file=None if others else first,
         )
-    return Dataset(native, Recipe(_open_files, (sources, options, fingerprint)))
+    return Dataset(native, Recipe(_open_files, (access, options, fingerprint)))

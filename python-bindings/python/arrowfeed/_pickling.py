@@ -1,16 +1,40 @@
 """Pickling that takes lambdas and closures along. It is imported on first use, as nothing else needs cloudpickle."""
 
 import io
-from typing import Any
+import pickle
+from typing import Any, NamedTuple
 
 import cloudpickle
 import pyarrow as pa
 
 from ._arrays import is_varying
+from ._secrets import Access
+
+
+class Pickled(NamedTuple):
+    """A pickle that is meant to be part of another.
+
+    The outer pickler decides whether secrets travel, and it cannot see into bytes, so they are listed beside those.
+    """
+
+    data: bytes
+    accesses: list[Access]
+
+    def load(self) -> Any:
+        """The value that was pickled."""
+        return pickle.loads(self.data)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.accesses: list[Access] = []
+
     def reducer_override(self, value: object) -> Any:
+        if isinstance(value, Access):
+            if value.has_secrets() or value.lacks_keys:
+                self.accesses.append(value)
+            return value.reduce_without_secrets()
         # pyarrow pickles the type of a tensor of variable shape by a name that it cannot read back.
         if isinstance(value, pa.BaseExtensionType) and is_varying(value):
             return _read_type, (pa.schema([("value", value)]).serialize().to_pybytes(),)
@@ -21,8 +45,9 @@ def _read_type(schema: bytes) -> pa.DataType:
     return pa.ipc.read_schema(pa.py_buffer(schema)).field(0).type
 
 
-def dumps(value: object) -> bytes:
-    """Bytes that `pickle.loads` reads."""
+def dumps(value: object) -> Pickled:
+    """Pickles a value, with its functions and without its secrets."""
     file = io.BytesIO()
-    _Pickler(file).dump(value)
-    return file.getvalue()
+    pickler = _Pickler(file)
+    pickler.dump(value)
+    return Pickled(file.getvalue(), pickler.accesses)

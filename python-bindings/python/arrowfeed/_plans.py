@@ -8,8 +8,7 @@ from ._arguments import PathLike
 from ._dataset import Dataset
 from ._errors import DataError
 from ._recipe import Recipe
-
-_Options = list[tuple[str, str]] | None
+from ._secrets import Access
 
 
 def load_plan(path: PathLike, *, storage_options: Mapping[str, Any] | None = None) -> Dataset:
@@ -23,7 +22,8 @@ def load_plan(path: PathLike, *, storage_options: Mapping[str, Any] | None = Non
     """
     options = None if storage_options is None else _arguments.storage_options("storage_options", storage_options)
     native = _native.Dataset.load_plan(_arguments.path("path", path), options)
-    return Dataset(native, Recipe(_unpickled, (_PickledAsJson(native), options, native.source_fingerprint())))
+    access = Access([], options)
+    return Dataset(native, Recipe(_unpickled, (_PickledAsJson(native), access, native.source_fingerprint())))
 
 
 class _PickledAsJson:
@@ -36,8 +36,8 @@ class _PickledAsJson:
         return str, (self._native.plan_to_json(),)
 
 
-def _unpickled(json: str, options: _Options, fingerprint: str) -> Dataset:
-    native = _native.Dataset.plan_from_json(json, options)
+def _unpickled(json: str, access: Access, fingerprint: str) -> Dataset:
+    native = _native.Dataset.plan_from_json(json, access.options)
     if native.source_fingerprint() != fingerprint:
         raise DataError("a source has changed since the pickled dataset's plan was loaded; load it again")
-    return Dataset(native, Recipe(_unpickled, (json, options, fingerprint)))
+    return Dataset(native, Recipe(_unpickled, (json, access, fingerprint)))

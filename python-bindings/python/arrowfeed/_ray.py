@@ -1,5 +1,7 @@
 """What the jobs and the loaders on Ray share. It is imported on first use, as it imports Ray."""
 
+import copyreg
+import io
 import pickle
 import traceback
 from collections.abc import Callable
@@ -9,6 +11,7 @@ import ray
 
 from . import _pickling
 from ._errors import Error, InvalidError, StorageError
+from ._secrets import Access
 
 _Result = TypeVar("_Result")
 # How often one piece of work may lose its worker. Without a bound, a row that kills its process would never end.
@@ -41,6 +44,15 @@ def nodes_with_cpus() -> list[dict[str, Any]]:
     return sorted(nodes, key=lambda node: str(node["NodeID"]))
 
 
+def message(value: object) -> bytes:
+    """Pickles a value with its secrets, which a worker needs. The bytes are for `ray.put` alone."""
+    file = io.BytesIO()
+    pickler = pickle.Pickler(file)
+    pickler.dispatch_table = {**copyreg.dispatch_table, Access: Access.reduce_with_secrets}
+    pickler.dump(value)
+    return file.getvalue()
+
+
 def guarded(work: Callable[[], _Result]) -> _Result | Failure:
     """Runs on a worker."""
     try:
@@ -50,7 +62,7 @@ def guarded(work: Callable[[], _Result]) -> _Result | Failure:
         if cause is None:
             return Failure(error, None, "")
         try:
-            pickled = _pickling.dumps(cause)
+            pickled = _pickling.dumps(cause).data
         except Exception:
             pickled = None
         return Failure(error, pickled, "".join(traceback.format_exception(cause)))

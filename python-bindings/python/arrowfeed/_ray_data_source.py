@@ -14,7 +14,7 @@ import ray
 import ray.data
 from ray.data.block import BlockMetadata
 
-from . import _native, _reading
+from . import _native, _ray, _reading
 from ._ray_data_types import no_rows, to_ray_types
 
 if TYPE_CHECKING:
@@ -38,7 +38,9 @@ class ArrowfeedDatasource(ray.data.Datasource):  # type: ignore[misc]
 
     def __init__(self, dataset: Dataset) -> None:
         super().__init__()
-        pickled = pickle.dumps(dataset)
+        # Only a pickle that is made within the Ray job lets its tasks share the results of functions without a key.
+        _ray.connect()
+        pickled = _ray.message(dataset)
         self._rows = len(dataset)
         self._schema = to_ray_types(no_rows(dataset.schema)).schema
         # Converted first, since a view counts all of the buffer that it points into.

@@ -20,8 +20,9 @@ from ._errors import InvalidError
 MakeLoader = Callable[[int], _native.Loader]
 
 
-def attach(loader: _native.Loader, pickled_make: bytes, threads: int | None) -> None:
+def attach(loader: _native.Loader, make: MakeLoader, threads: int | None) -> None:
     """Has `loader` get its batches from actors, which start with its first and end with it."""
+    pickled_make = _ray.message(make)
     _ray.connect()
     shares = _shares(*loader.ranks(), threads)
     loader.ask_elsewhere(_Actors(pickled_make, shares).ask, len(shares), sum(shares.values()))

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ._errors import InvalidError
+from ._errors import InvalidError, StorageError
+from ._secrets import REMEDY
 
 if TYPE_CHECKING:
     from ._dataset import Dataset
+    from ._pickling import Pickled
 
 
 class Step(NamedTuple):
@@ -32,8 +33,8 @@ class Recipe(NamedTuple):
         return self._replace(steps=(*self.steps, step))
 
 
-def dumps(recipe: Recipe) -> bytes:
-    """The recipe as bytes. Unlike plain pickle, this takes lambdas and closures along."""
+def dumps(recipe: Recipe) -> Pickled:
+    """Pickles the recipe. Unlike plain pickle, this takes lambdas and closures along."""
     from . import _pickling
 
     try:
@@ -45,10 +46,16 @@ def dumps(recipe: Recipe) -> bytes:
         ) from error
 
 
-def replay(pickled: bytes) -> Dataset:
+def replay(pickled: Pickled) -> Dataset:
     """Makes the dataset again from the result of `dumps`."""
-    recipe: Recipe = pickle.loads(pickled)
-    dataset = recipe.source(*recipe.arguments)
-    for step in recipe.steps:
-        dataset = getattr(dataset, step.verb)(*step.arguments, **step.options)
+    recipe: Recipe = pickled.load()
+    try:
+        dataset = recipe.source(*recipe.arguments)
+        for step in recipe.steps:
+            dataset = getattr(dataset, step.verb)(*step.arguments, **step.options)
+    except StorageError as error:
+        if not any(access.lacks_keys for access in pickled.accesses):
+            raise
+        tried = "No pickle holds the keys of storage_options, so the environment's were tried"
+        raise StorageError(f"{error}. {tried}; {REMEDY}", file=error.file) from None
     return dataset
