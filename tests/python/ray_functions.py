@@ -15,7 +15,7 @@ def is_worker():
     return ray.is_initialized() and ray.get_runtime_context().worker.mode == ray.WORKER_MODE
 
 
-def doubled(dataset, folder, trap=None, at=None):
+def doubled(dataset, folder, trap=None, at=None, key=None):
     """`dataset` with a column `double`. Each row that a worker computes is logged in `folder`.
 
     While the file `armed` is there, the worker that meets the id `at` springs the trap.
@@ -34,7 +34,7 @@ def doubled(dataset, folder, trap=None, at=None):
     Path(folder).mkdir(exist_ok=True)
     if trap:
         Path(folder, "armed").touch()
-    return dataset.map(double, batched=True, inputs=["id"], schema=SCHEMA)
+    return dataset.map(double, batched=True, inputs=["id"], schema=SCHEMA, key=key)
 
 
 def take_log(folder):

@@ -3,8 +3,6 @@
 import contextlib
 import os
 import signal
-import threading
-import types
 
 import arrowfeed as af
 import numpy as np
@@ -12,34 +10,18 @@ import pyarrow as pa
 import pytest
 from support import HANG, bytes_under, entries, ids, linux_only, run, started, wait_for_file, write
 
-FUNCTION = """
-OFFSET = 1
-
-def inner(value):
-    return value * 2
-
-def make(scale):
-    def compute(row, extra=3):
-        return {"value": inner(row["id"]) * scale + OFFSET + extra + 4}
-    return compute
-
-function = make(5)
-"""
-
 # Appends a byte to the file $CALLS for each row that it computes. While $STALL is set, it never finishes.
 BUILDER = """
 import os, sys, time
 import arrowfeed as af, pyarrow as pa
 
-WORDS = {"alpha", "beta", "gamma", "delta"}
-
 def compute(row):
     with open(os.getenv("CALLS"), "a") as calls:
         calls.write(".")
     time.sleep(600 if os.path.exists(os.getenv("CALLS") + ".stall") else 0.005)
-    return {"value": row["id"] * len(WORDS) + ("x" in {"a", "b", "c"})}
+    return {"value": row["id"] * 4}
 
-cached = af.open(sys.argv[1]).map(compute, schema=pa.schema([("value", pa.int64())])).cache()
+cached = af.open(sys.argv[1]).map(compute, schema=pa.schema([("value", pa.int64())]), key="v1").cache()
 assert cached["value"].to_pylist() == list(range(0, 400, 4))
 """
 
@@ -55,81 +37,11 @@ def calls(tmp_path, monkeypatch):
     return tmp_path / "calls"
 
 
-def cached_values(source, code):
-    """The values through the cache, and computed directly, of the function that `code` defines."""
-    scope = {"__name__": "__main__"}
-    exec(code, scope)
-    cached = af.open(source).map(scope["function"]).cache()["value"].to_pylist()
-    return cached, [scope["function"]({"id": row})["value"] for row in range(100)]
-
-
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        pytest.param("+ 4", "+ 40", id="constant"),
-        pytest.param("+ 4", "- 4", id="body"),
-        pytest.param("make(5)", "make(50)", id="closure"),
-        pytest.param("extra=3", "extra=30", id="default"),
-        pytest.param("OFFSET = 1", "OFFSET = 10", id="global"),
-        pytest.param("value * 2", "value * 20", id="called-function"),
-    ],
-)
-def test_a_changed_function_misses(old, new, source, cache):
-    for code in (FUNCTION, FUNCTION.replace(old, new)):
-        cached, direct = cached_values(source, code)
-        assert cached == direct
-    assert len(entries(cache)) == 2
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        "return int(os.environ['SCALE_1'])",
-        "return int(os.getenv('SCALE_1', '0'))",
-        "return int(os.environ[f'SCALE_{one}'])",
-        "return int(os.environ.get('SCALE_' + str(one)))",
-        "return int(os.getenv('SCALE_' + Task.__name__.replace('Task', '1')))",
-        "import os; return int(os.environ['SCALE_1'])",
-        "from os import getenv; return int(getenv('SCALE_1'))",
-        "return int(Task.__doc__)",
-    ],
-)
-def test_a_changed_environment_or_docstring_misses(body, source, monkeypatch):
-    code = "import os\nclass Task: '{}'\ndef scale(one): {}\ndef function(row): return {{'value': scale(1)}}"
-    for scale in (2, 3):
-        monkeypatch.setenv("SCALE_1", str(scale))
-        assert cached_values(source, code.format(scale, body)) == ([scale] * 100,) * 2
-
-
-@pytest.mark.parametrize("variable", ["k", "scale"])
-def test_an_assignment_to_a_namesake_does_not_excuse_a_changed_variable(variable, source):
-    scope = {"__name__": "__main__", "config": types.ModuleType("config"), "k": 1}
-    scope["config"].scale = 2
-    code = """
-class Scaler:
-    def __init__(self, scale):
-        self.scale = scale
-
-def helper():
-    k = 5
-    return (lambda: k)()
-
-def function(row):
-    return {"value": Scaler(config.scale).scale * k * helper()}
-"""
-    exec(code, scope)
-    cached = af.open(source).map(scope["function"]).cache()
-    (scope if variable == "k" else vars(scope["config"]))[variable] = 3
-    with pytest.raises(af.Error, match="has changed since"):
-        cached.to_arrow()
-
-
 def test_a_key_does_not_stand_in_for_the_inputs_of_flat_map(tmp_path):
-    rows, lock = af.open(write(tmp_path / "a.arrow", {"a": [1], "b": [2]})), threading.Lock()
+    rows = af.open(write(tmp_path / "a.arrow", {"a": [1], "b": [2]}))
 
     def only(row):
-        with lock:
-            return [{"id": value} for value in row.values()]
+        return [{"id": value} for value in row.values()]
 
     flat = [rows.flat_map(only, inputs=[name], schema={"id": "int64"}).cache(key="same") for name in "ab"]
     assert list(map(ids, flat)) == [[1], [2]]
@@ -143,11 +55,6 @@ def test_eviction_spares_what_the_user_keeps_in_the_same_folder(source, cache, m
         file.write_bytes(bytes(200_000))
     assert len(af.open(source).map(id="-id").cache().to_arrow()) == 100
     assert all(file.exists() for file in own)
-
-
-def test_a_variable_as_the_default_of_an_environment_variable_keeps_the_cache_lasting(source, cache):
-    cached_values(source, "import os\nSCALE = '2'\ndef function(row): return {'value': os.getenv('SCALE', SCALE)}")
-    assert len(entries(cache)) == 1
 
 
 def test_a_changed_expression_or_option_misses(source):
@@ -172,22 +79,6 @@ def test_a_new_process_shifted_lines_and_another_hash_seed_hit(source, calls, ca
     run("# A comment that moves every line.\n\n" + BUILDER, source, PYTHONHASHSEED="2")
     assert calls.stat().st_size == 100
     assert len(entries(cache)) == 1
-
-
-@pytest.mark.parametrize("key", [None, "version-1"])
-def test_what_cannot_be_fingerprinted_lasts_only_with_a_key(key, source, cache):
-    lock, seen = threading.Lock(), []
-
-    def compute(row):
-        with lock:
-            seen.append(row["id"])
-        return {"value": 1}
-
-    cached = af.open(source).map(compute, schema=pa.schema([("value", pa.int64())])).cache(key=key)
-    for _ in range(2):
-        assert cached["value"].to_pylist() == [1] * 100
-    assert len(seen) == 100
-    assert len(entries(cache)) == (key is not None)
 
 
 def test_sixteen_processes_build_once(source, calls, cache):
@@ -306,35 +197,6 @@ def test_list_literals_that_print_alike_miss(source):
     for items in (["a, b"], ["a", "b"]):
         assert af.open(source).map(value=af.lit(items)).cache()[0]["value"] == items
         assert af.open(source).map(value=repr(items)).cache()[0]["value"] == items
-
-
-@pytest.mark.parametrize(
-    "keep",
-    [lambda rows: rows.cache(), lambda rows: af.concat([rows]).cache(), lambda rows: rows.filter("value > 0")],
-    ids=["cache", "concat", "filter"],
-)
-def test_a_global_changed_before_the_read_is_refused(keep, source):
-    scope = {"__name__": "__main__"}
-    exec(FUNCTION, scope)
-    stale = keep(af.open(source).map(scope["function"]))
-    scope["OFFSET"] = 1000
-    with pytest.raises(af.FunctionError, match='"OFFSET" has changed'):
-        stale.to_arrow()
-    assert keep(af.open(source).map(scope["function"]))[0]["value"] == 1007
-    # Running a notebook's cell again makes new functions, equal to the old.
-    exec(FUNCTION, scope)
-    assert stale[0]["value"] == 8
-
-
-def test_a_closure_or_module_changed_before_the_read_is_refused(source):
-    end, settings = 3, types.ModuleType("settings")
-    settings.END = 3
-    by_closure = af.open(source).filter(lambda row: row["id"] < end)
-    by_module = af.open(source).filter(lambda row: row["id"] < settings.END)
-    end = settings.END = 5
-    for stale, name in ((by_closure, "end"), (by_module, "settings.END")):
-        with pytest.raises(af.FunctionError, match=f'"{name}" has changed'):
-            len(stale)
 
 
 def test_a_map_that_is_not_cached_may_follow_a_variable(source):

@@ -11,7 +11,7 @@ from support import HANG, assert_lists, entries, linux_only, started, wait_for_f
 ROWS = 4000
 
 # Notes each row that it computes in a file named by its process. It begins once $PEERS builders have, and waits at
-# row N for as long as a file N.stall exists. Files steer it, since the variables that it reads are fingerprinted.
+# row N for as long as a file N.stall exists.
 BUILDER = f"""
 import os, pathlib, signal, sys, time
 import arrowfeed as af
@@ -29,7 +29,7 @@ def compute(batch):
         time.sleep(0.02)
     return dict(value=[row + len(raw.as_py()) for row, raw in zip(rows, batch["raw"])])
 
-cached = af.open(sys.argv[1]).map(compute, batched=True, schema=dict(value="int64")).cache()
+cached = af.open(sys.argv[1]).map(compute, batched=True, schema=dict(value="int64"), key="v1").cache()
 assert cached["value"].to_pylist() == list(range(1000, 1000 + {ROWS}))
 """
 

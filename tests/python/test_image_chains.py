@@ -166,7 +166,7 @@ def test_the_cache_tells_every_option_apart(tmp_path, cache):
     assert entries(cache) == known
 
 
-def test_a_function_that_uses_a_chain_is_fingerprinted_by_it(cache):
+def test_a_function_may_apply_a_chain_to_its_row(cache):
     def total_of(chain):
         def total(row):
             return {"total": int(np.sum(af.from_dict({"image": [row["image"]]}).map(x=chain)[0]["x"]))}

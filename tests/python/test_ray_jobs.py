@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import ray
 from language_support import from_hub
 from ray_functions import die, die_once, doubled, fail, take_log, wait_to_be_killed
 from ray_support import killing_the_node_in
 from storage_support import refusal
-from support import assert_rows
+from support import assert_rows, run
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -153,11 +154,11 @@ def test_a_row_that_always_kills_its_worker_is_an_error(corpus, tmp_path):
 def rerun_after_a_failure(corpus, log, run):
     """`run` fails near its end, and then succeeds with only what is missing."""
     with pytest.raises(af.FunctionError, match="ZeroDivisionError: the trap") as raised:
-        run(doubled(corpus, log, fail, at=ROWS - 1))
+        run(doubled(corpus, log, fail, at=ROWS - 1, key="v1"))
     assert isinstance(raised.value.__cause__, ZeroDivisionError)
     assert "in fail" in str(raised.value.__cause__.__cause__)
     take_log(log)
-    dataset = doubled(corpus, log, fail, at=ROWS - 1)
+    dataset = doubled(corpus, log, fail, at=ROWS - 1, key="v1")
     (log / "armed").unlink()
     yield dataset
     again = {id for _, id in take_log(log)}
@@ -242,7 +243,9 @@ def test_a_rerun_of_a_cache_does_only_the_missing_parts(corpus, tmp_path):
 
 def test_a_cache_in_a_store_serves_every_process(corpus, tmp_path, s3):
     dataset = doubled(corpus.filter("id > 10"), tmp_path / "log").shuffle(1)
-    where = {"engine": "ray", "storage": s3.url("caches"), "storage_options": s3.options}
+    with pytest.raises(af.InvalidError, match="the function double has no key"):
+        dataset.cache(engine="ray", storage=tmp_path / "shared")
+    where = {"key": "v1", "engine": "ray", "storage": s3.url("caches"), "storage_options": s3.options}
     cached = dataset.cache(**where)
     assert len(take_log(tmp_path / "log")) == ROWS - 11
     for same in (cached, dataset.cache(**where), pickle.loads(pickle.dumps(cached))):
@@ -272,12 +275,30 @@ def test_a_cache_that_was_computed_here_is_not_computed_again(corpus, tmp_path):
     assert_written(tmp_path / "out", labelled)
 
 
-def test_a_variable_that_has_changed_since_the_verb_is_refused(corpus, tmp_path):
-    factor = 1
-    joined = corpus.join(corpus.select("id").map(lambda row: {"n": row["id"] * factor}), on="id")
-    factor = 100
-    with pytest.raises(af.InvalidError, match='"factor" has changed'):
-        joined.write_parquet(tmp_path / "out", engine="ray")
+@pytest.mark.parametrize("verb", ["write", "cache"])
+def test_a_rerun_without_a_key_keeps_no_part(corpus, tmp_path, verb):
+    def finished():
+        if verb == "cache":
+            return shifted.cache(engine="ray")
+        shifted.write_parquet(tmp_path / "out", engine="ray")
+        return af.open(tmp_path / "out")
+
+    offset = ROWS - 1
+    shifted = corpus.select("id").map(lambda row: {"n": 10_000 // (row["id"] - offset)})
+    with pytest.raises(af.FunctionError):
+        finished()
+    offset = -1
+    assert finished()["n"].to_pylist() == [10_000 // (id + 1) for id in range(ROWS)]
+
+
+def test_results_without_a_key_serve_the_ray_job_and_no_other_run(corpus, tmp_path):
+    labelled = corpus.select("id").map(lambda row: {"label": uuid.uuid4().hex})
+    for cached in (labelled.cache(engine="ray"), labelled.limit(9).cache()):
+        label = cached[0]["label"]
+        assert ray.get(ray.remote(lambda rows: rows[0]["label"]).remote(cached)) == label
+        (tmp_path / "pickle").write_bytes(pickle.dumps(cached))
+        later = "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb'))[0]['label'])"
+        assert run(later, tmp_path / "pickle").stdout.strip() != label
 
 
 def test_an_edited_module_reaches_the_workers(corpus, tmp_path, monkeypatch):

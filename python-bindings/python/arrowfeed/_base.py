@@ -8,26 +8,21 @@ import pyarrow as pa
 
 from . import _native, _recipe
 from ._expr import Expr
-from ._fingerprint import Fingerprint
+from ._user_function import UserFunction
 
 if TYPE_CHECKING:
     from ._dataset import Dataset
 
-_CACHING_VERBS = ("batch_by_tokens", "cache", "filter", "flat_map", "pack")
-
 
 class Base:
-    """A native dataset, with how it was made and the user's functions that it calls."""
+    """A native dataset, with how it was made."""
 
-    __slots__ = ("__weakref__", "_fingerprints", "_native", "_recipe")
+    __slots__ = ("__weakref__", "_native", "_recipe")
 
-    def __init__(
-        self, native: _native.Dataset, recipe: _recipe.Recipe, fingerprints: frozenset[Fingerprint] = frozenset()
-    ) -> None:
+    def __init__(self, native: _native.Dataset, recipe: _recipe.Recipe) -> None:
         """Private: call `open`, `from_arrow`, `from_dict` or `from_iter`."""
         self._native = native
         self._recipe = recipe
-        self._fingerprints = fingerprints
 
     @property
     def schema(self) -> pa.Schema:
@@ -36,29 +31,31 @@ class Base:
 
     def _then(self, native: _native.Dataset, verb: str, /, *arguments: object, **options: object) -> Dataset:
         """The result of a verb, with the call that makes it again after pickling."""
-        if verb in _CACHING_VERBS:
-            self._will_cache()
         recipe = self._recipe.then(_recipe.Step(verb, arguments, options))
-        return cast("Dataset", type(self)(native, recipe, self._fingerprints))
+        return cast("Dataset", type(self)(native, recipe))
 
-    def _will_cache(self) -> None:
-        for fingerprint in self._fingerprints:
-            fingerprint.names_results = True
+    def _user_functions(self, *, only_unkeyed: bool = False) -> list[UserFunction]:
+        """The functions of this dataset, and of those that it joins, mixes or queries.
 
-    def _all_fingerprints(self) -> set[Fingerprint]:
-        """Also those of the tables that it joins or queries."""
-        pending: list[object] = [self._recipe.arguments, *(step.arguments for step in self._recipe.steps)]
-        found = set(self._fingerprints)
+        With `only_unkeyed`, those are left out that have a key, or that a `cache` with a key follows.
+        """
+        pending: list[object] = [self]
+        found = []
         while pending:
             value = pending.pop()
-            if isinstance(value, Base):
-                found |= value._all_fingerprints()
+            if isinstance(value, UserFunction):
+                if not only_unkeyed or value.key is None:
+                    found.append(value)
+            elif isinstance(value, Base):
+                for step in reversed(value._recipe.steps):
+                    if only_unkeyed and step.verb == "cache" and step.options.get("key") is not None:
+                        break
+                    pending.append(step.arguments)
+                else:
+                    pending.append(value._recipe.arguments)
             elif isinstance(value, list | tuple | dict):
                 pending += value.values() if isinstance(value, dict) else value
         return found
-
-    def _using(self, fingerprint: Fingerprint) -> Base:
-        return type(self)(self._native, self._recipe, self._fingerprints | {fingerprint})
 
 
 def built(expression: Expr | str) -> _native.Expr | str:

@@ -12,10 +12,12 @@ from ._batching import BatchingVerbs
 from ._errors import InvalidError
 from ._exports import Exports
 from ._finishing import Transform
+from ._functions import name_of
 from ._loader import Loader, checked
 from ._mapping import MappingVerbs
 from ._readers import Readers
 from ._relational import RelationalVerbs
+from ._secrets import Access
 from ._statistical import StatisticalVerbs
 from ._writers import Writers
 
@@ -105,18 +107,17 @@ class Dataset(MappingVerbs, BatchingVerbs, RelationalVerbs, StatisticalVerbs, Re
     ) -> Dataset:
         """Computes the rows once, on first use, and maps the result from `$ARROWFEED_CACHE`.
 
-        Other processes and later runs find it again, until a source, an option, a function or something that
-        the function uses changes. A function is fingerprinted when it is given to `map` or `filter`, so do not
-        change what it uses after that. Assigning to one of its variables makes the read fail; a change within an
-        object, or in a file that the function itself reads, is not noticed.
+        Other processes and later runs find it again, until a source, an option or a key changes. What your own
+        functions computed is kept for another run only under a key, here or on the function's verb.
 
         Args:
-            key: Names the result where a function cannot be fingerprinted, which would otherwise keep it to
-                this process. Change the key when you change that function.
+            key: Names this version of the functions before it that have no key of their own. Change it whenever
+                their results would change: with their code, their variables or the files that they read.
             on_error: "skip" leaves out the rows that cannot be computed, and warns with their number and places.
             engine: "ray" computes the rows now, on a Ray cluster whose nodes all see `$ARROWFEED_CACHE` or `storage`.
                 After a failure, the same call does only the missing parts.
-            storage: With Ray, a shared folder or a URL to keep the result in. Nothing there is ever evicted.
+            storage: With Ray, a shared folder or a URL to keep the result in. Nothing there is ever evicted,
+                so functions need a key.
             storage_options: For such a URL, as in `open`.
         """
         key = None if key is None else _arguments.string("key", key)
@@ -129,14 +130,26 @@ class Dataset(MappingVerbs, BatchingVerbs, RelationalVerbs, StatisticalVerbs, Re
         from . import _ray_jobs
 
         secrets = _arguments.storage_options("storage_options", storage_options or {})
-        native, results = _ray_jobs.cache(
-            lazy, None if storage is None else _arguments.path("storage", storage), secrets
-        )
-        return lazy._then(native, "_with_shared_caches", results, secrets)
+        folder = None if storage is None else _arguments.path("storage", storage)
+        unkeyed = lazy._user_functions(only_unkeyed=True)
+        if folder is not None and unkeyed:
+            raise InvalidError(
+                f"storage= keeps the rows for other runs, but the function {name_of(unkeyed[0].function)} has no key "
+                'that they could find them by; name its version, as in cache(key="v1")'
+            )
+        native, results = _ray_jobs.cache(lazy, folder, secrets)
+        access, ids = Access([folder] if folder else [], secrets), [function.id.value for function in unkeyed]
+        return lazy._then(native, "_with_shared_caches", results, access, ids)
 
-    def _with_shared_caches(self, results: str, secrets: list[tuple[str, str]]) -> Dataset:
-        """After pickling, reads what Ray has cached, and does not ask Ray again."""
-        return self._then(self._native.with_shared_caches(results, secrets), "_with_shared_caches", results, secrets)
+    def _with_shared_caches(self, results: str, access: Access, ids: list[str]) -> Dataset:
+        """After pickling, reads what Ray has cached, and does not ask Ray again.
+
+        `ids` are those that the functions without a key had. In another run they differ, so it computes its own rows.
+        """
+        if ids != [function.id.value for function in self._user_functions(only_unkeyed=True)]:
+            return self
+        native = self._native.with_shared_caches(results, access.options or [])
+        return self._then(native, "_with_shared_caches", results, access, ids)
 
     def loader(
         self,

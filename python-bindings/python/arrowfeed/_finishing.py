@@ -9,6 +9,7 @@ import numpy as np
 from . import _native, _seeded
 from ._errors import FunctionError
 from ._functions import name_of
+from ._locking import call_alone
 
 Transform = Callable[[Any, "np.random.Generator"], Any]
 
@@ -28,15 +29,19 @@ class Finisher:
             batch = self._convert(batch)
             self._count("convert", start)
         if self._transform is not None:
-            start, name = time.perf_counter(), name_of(self._transform)  # type: ignore[arg-type]
-            rng = _seeded.generator(key())
-            try:
-                batch = self._transform(batch, rng)
-            except Exception as error:  # A StopIteration would otherwise end the epoch in silence.
-                raise FunctionError(f"the transform {name} failed: {type(error).__name__}: {error}") from error
-            if batch is None:
-                raise FunctionError(f"the transform {name} returned None; it must return the batch")
-            self._count("transform", start)
+            batch = call_alone(self._transformed, self._transform, batch, key())
+        return batch
+
+    def _transformed(self, transform: Transform, batch: Any, key: int) -> Any:
+        start, name = time.perf_counter(), name_of(transform)  # type: ignore[arg-type]
+        rng = _seeded.generator(key)
+        try:
+            batch = transform(batch, rng)
+        except Exception as error:  # A StopIteration would otherwise end the epoch in silence.
+            raise FunctionError(f"the transform {name} failed: {type(error).__name__}: {error}") from error
+        if batch is None:
+            raise FunctionError(f"the transform {name} returned None; it must return the batch")
+        self._count("transform", start)
         return batch
 
     def _count(self, stage: str, start: float) -> None:

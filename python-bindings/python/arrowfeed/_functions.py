@@ -12,7 +12,6 @@ from . import _native
 from ._arrays import to_rows
 from ._conform import Conformer
 from ._errors import InvalidError, RowFailure
-from ._fingerprint import Fingerprint
 
 Function = Callable[[Any], Any]
 Adapter = Callable[[pa.RecordBatch], pa.RecordBatch]
@@ -23,18 +22,6 @@ def name_of(function: Function) -> str:
     if isinstance(function, functools.partial):
         return name_of(function.func)
     return str(getattr(function, "__name__", type(function).__name__))
-
-
-def checked(adapter: Adapter, fingerprint: Fingerprint) -> Adapter:
-    """Gives no result that the fingerprint has ceased to describe."""
-
-    def checking(batch: pa.RecordBatch) -> pa.RecordBatch:
-        fingerprint.check()
-        result = adapter(batch)
-        fingerprint.check()
-        return result
-
-    return checking
 
 
 def row_filter(function: Function) -> Adapter:

@@ -10,6 +10,7 @@ from ._arrays import holds_tensor, is_list, to_array, to_rows
 from ._conform import plain
 from ._errors import FunctionError, InvalidError, RowFailure
 from ._functions import Function
+from ._locking import CallLimit
 
 _FIRST_ROWS = 16
 # Only a column that has been null or empty so far makes the trial go on.
@@ -19,14 +20,15 @@ _ADVICE = 'give the types, as in schema={"name": pyarrow.int64()}'
 
 
 def output_schema(
-    dataset: _native.Dataset, function: Function, inputs: list[str], *, batched: bool, flat: bool
+    dataset: _native.Dataset, function: Function, inputs: list[str], *, batched: bool, flat: bool, threads: int
 ) -> pa.Schema:
     """The columns that the function returns, with their types. A `flat` one gives any number of rows."""
     types: dict[str, pa.DataType] | None = None
     tried = 0
+    limit = CallLimit(threads)
     for batch in _trial_batches(dataset, inputs):
         try:
-            found = (_batch_types if batched else _row_types)(function, batch, flat)
+            found = limit.call(_batch_types if batched else _row_types, function, batch, flat)
             if found is not None:
                 types = found if types is None else _merged(types, found)
         except KeyboardInterrupt:

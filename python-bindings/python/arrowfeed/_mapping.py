@@ -11,8 +11,8 @@ from . import _arguments, _functions, _inference, _native, _seeded
 from ._base import Base, built
 from ._errors import InvalidError
 from ._expr import Expr, as_expr
-from ._fingerprint import Fingerprint
 from ._functions import Function
+from ._user_function import UserFunction
 
 if TYPE_CHECKING:
     from ._dataset import Dataset
@@ -37,6 +37,8 @@ class MappingVerbs(Base):
         *,
         inputs: Sequence[str] | None = None,
         on_error: Literal["raise", "skip"] = "raise",
+        key: str | None = None,
+        threads: int | None = None,
     ) -> Dataset:
         """Keeps the rows for which the condition is true. Later verbs never see the others.
 
@@ -44,22 +46,27 @@ class MappingVerbs(Base):
             condition: An expression, a SQL string, or a function from a row's dict to a bool.
             inputs: The columns that a function is given. By default all are read, which is slow on wide data.
             on_error: "skip" leaves out the rows on which the condition fails, and warns with their number and places.
+            key: Names this version of the function. Only with a key, here or on a later `cache`, does another run use
+                what was cached from it. Change the key whenever the results would change.
+            threads: How many calls may run at once, for a function that is thread-safe and releases the GIL. By
+                default, one call of any function runs at a time.
         """
         _arguments.raise_or_skip(on_error)
         if isinstance(condition, Expr | str):
             if inputs is not None:
                 raise InvalidError("inputs= is only for a function: an expression reads just the columns it names")
+            if key is not None or threads is not None:
+                raise InvalidError("key= and threads= are only for a function: an expression needs neither")
             return self._then(self._native.filter(built(condition), on_error), "filter", condition, on_error=on_error)
         if not callable(condition):
             raise _arguments.wrong_type("a condition", "an expression, a SQL string or a function", condition)
         _seeded.refuse_rng(condition, "a filter keeps the same rows in every epoch", "for random rows, use sample()")
-        names = self._inputs(inputs)
-        fingerprint = Fingerprint(condition, "filter")
-        adapter = _functions.checked(_functions.row_filter(condition), fingerprint)
-        native = self._native.filter_function(
-            adapter, _functions.name_of(condition), names, fingerprint.digest, on_error
-        )
-        return self._using(fingerprint)._then(native, "filter", condition, inputs=names, on_error=on_error)
+        return self._filter_function(UserFunction.checked(condition, key, threads), self._inputs(inputs), on_error)
+
+    def _filter_function(self, user: UserFunction, inputs: list[str], on_error: str) -> Dataset:
+        adapter = _functions.row_filter(user.function)
+        native = user.apply(self._native.filter_function, adapter, inputs, on_error=on_error)
+        return self._then(native, "_filter_function", user, inputs, on_error)
 
     @overload
     def map(
@@ -70,6 +77,8 @@ class MappingVerbs(Base):
         batched: bool = False,
         inputs: Sequence[str] | None = None,
         schema: pa.Schema | Mapping[str, Any] | None = None,
+        key: str | None = None,
+        threads: int | None = None,
     ) -> Dataset: ...
 
     @overload
@@ -80,8 +89,8 @@ class MappingVerbs(Base):
 
         `map(name=expression, ...)` takes expressions, SQL strings and constant numbers.
 
-        `map(function)` merges the dict that the function returns for a row's dict into that row. It runs on
-        several threads, in any order. A result that does not fit the schema is an error, never a silent cast.
+        `map(function)` merges the dict that the function returns for a row's dict into that row. Rows come
+        to it in any order. A result that does not fit the schema is an error, never a silent cast.
         A row function with a parameter `rng` gets a NumPy generator, seeded as the draws of `random` are.
 
         Args:
@@ -90,15 +99,20 @@ class MappingVerbs(Base):
             inputs: The columns that it is given; by default, all.
             schema: The columns that it returns, as a `pyarrow.Schema` or a dict of types. Without this, it is
                 tried on the first rows now.
+            key: Names this version of the function. Only with a key, here or on a later `cache`, does another run use
+                what was cached from it. Change the key whenever the results would change.
+            threads: How many calls may run at once, for a function that is thread-safe and releases the GIL. By
+                default, one call of any function runs at a time.
         """
         if function is not None:
-            if unknown := sorted(keywords.keys() - {"batched", "inputs", "schema"}):
+            if unknown := sorted(keywords.keys() - {"batched", "inputs", "schema", "key", "threads"}):
                 raise InvalidError(
                     f"map(function) has no option {unknown[0]}=; give named columns a map() of their own"
                 )
             if not callable(function):
                 raise _arguments.wrong_type("map()'s unnamed argument", "a function (or write map(name=...))", function)
-            return self._apply("map", function, **keywords)
+            user = UserFunction.checked(function, keywords.pop("key", None), keywords.pop("threads", None))
+            return self._apply("map", user, **keywords)
         if not keywords:
             raise InvalidError("map() needs a function, or columns such as map(y='x + 1')")
         columns = checked_columns(keywords)
@@ -113,6 +127,8 @@ class MappingVerbs(Base):
         batched: bool = False,
         inputs: Sequence[str] | None = None,
         schema: pa.Schema | Mapping[str, Any] | None = None,
+        key: str | None = None,
+        threads: int | None = None,
     ) -> Dataset:
         """Replaces each row by any number of rows, in order. The result has only the function's columns.
 
@@ -124,24 +140,27 @@ class MappingVerbs(Base):
             inputs: The columns that it is given; by default, all.
             schema: The columns that it returns, as a `pyarrow.Schema` or a dict of types. Without this, it is
                 tried on the first rows now.
+            key: Names this version of the function. Only with a key, here or on a later `cache`, does another run use
+                what was cached from it. Change the key whenever the results would change.
+            threads: How many calls may run at once, for a function that is thread-safe and releases the GIL. By
+                default, one call of any function runs at a time.
         """
         if not callable(function):
             raise _arguments.wrong_type(
                 "flat_map()'s argument", "a function (for a list column, see explode)", function
             )
-        return self._apply("flat_map", function, batched, inputs, schema)
+        return self._apply("flat_map", UserFunction.checked(function, key, threads), batched, inputs, schema)
 
     def _apply(
         self,
         verb: Literal["map", "flat_map"],
-        function: Function,
+        user: UserFunction,
         batched: bool = False,
         inputs: Sequence[str] | None = None,
         schema: Any = None,
     ) -> Dataset:
         batched, names, flat = _arguments.flag("batched", batched), self._inputs(inputs), verb == "flat_map"
-        # Before the trial, which may change state that the function keeps.
-        fingerprint = Fingerprint(function, verb, "batches" if batched else "rows")
+        function = user.function
         if flat:
             _seeded.refuse_rng(function, "flat_map() runs only once", "draw in a map() after it")
         elif batched:
@@ -152,14 +171,13 @@ class MappingVerbs(Base):
             source = source.map([(keys, _native.Expr.random("bits", []))])
             call, given = _seeded.with_rng(function, parameter, keys), [*names, keys]
         if schema is None:
-            output = _inference.output_schema(source, call, given, batched=batched, flat=flat)
+            output = _inference.output_schema(source, call, given, batched=batched, flat=flat, threads=user.threads)
         elif not len(output := _arguments.schema("schema", schema)):
             raise InvalidError("schema must name the columns that the function returns, but is empty")
-        adapter = _functions.checked(_ADAPTERS[verb, batched](call, output), fingerprint)
-        apply = source.flat_map_function if flat else source.map_function
-        native = apply(adapter, _functions.name_of(function), given, output, fingerprint.digest)
+        native_verb = source.flat_map_function if flat else source.map_function
+        native = user.apply(native_verb, _ADAPTERS[verb, batched](call, output), given, output=output)
         native = native if keys is None else native.drop([keys])
-        return self._using(fingerprint)._then(native, verb, function, batched=batched, inputs=names, schema=output)
+        return self._then(native, "_apply", verb, user, batched=batched, inputs=names, schema=output)
 
     def _inputs(self, inputs: Sequence[str] | None) -> list[str]:
         schema = self.schema

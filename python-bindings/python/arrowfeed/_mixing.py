@@ -36,5 +36,4 @@ def mix(datasets: Iterable[Dataset], weights: Iterable[float], *, rows: int | No
 
 def _mix(parts: list[Dataset], weights: list[float], rows: int | None) -> Dataset:
     native = _native.Dataset.mix([part._native for part in parts], weights, rows)
-    fingerprints = frozenset(each for part in parts for each in part._fingerprints)
-    return Dataset(native, Recipe(_mix, (parts, weights, rows)), fingerprints)
+    return Dataset(native, Recipe(_mix, (parts, weights, rows)))

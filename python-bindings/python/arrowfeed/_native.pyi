@@ -20,6 +20,9 @@ _Padding = tuple[list[tuple[str, float]], int | None, int, bool, _Pairs, _Pairs]
 def check_cancelled() -> None:
     """Raises, inside a user's function, once its work is no longer wanted."""
 
+def release_in_waits(lock: object | None) -> object | None:
+    """Has this thread's native waits begin with `lock.release()` and end with `lock.acquire()`. Returns the last."""
+
 def shut_down() -> None:
     """Cancels all work and briefly waits for workers to leave Python. For `atexit`."""
 
@@ -154,7 +157,7 @@ class Expr:
 
 # A function is given a batch of its `inputs` and returns as many rows, of exactly its `output` schema.
 # To have a row named it raises `arrowfeed._errors.RowFailure(index)` from the real exception.
-# A fingerprint of None keeps what is cached from the function to this process.
+# What is cached from it goes by its key. With None, or a `temporary` key, that lasts only while a process uses it.
 _Function = Callable[[pa.RecordBatch], pa.RecordBatch]
 
 @final
@@ -193,13 +196,25 @@ class Dataset:
     def sql(query: str, tables: list[tuple[str, Dataset]]) -> Dataset: ...
     def filter(self, condition: Expr | str, on_error: str = "raise") -> Dataset: ...
     def filter_function(
-        self, function: _Function, name: str, inputs: list[str], fingerprint: str | None, on_error: str = "raise"
+        self,
+        function: _Function,
+        name: str,
+        inputs: list[str],
+        key: str | None,
+        on_error: str = "raise",
+        temporary: bool = False,
     ) -> Dataset:
         """The function returns one boolean column."""
 
     def map(self, columns: list[tuple[str, Expr | str]]) -> Dataset: ...
     def map_function(
-        self, function: _Function, name: str, inputs: list[str], output: pa.Schema, fingerprint: str | None
+        self,
+        function: _Function,
+        name: str,
+        inputs: list[str],
+        output: pa.Schema,
+        key: str | None,
+        temporary: bool = False,
     ) -> Dataset: ...
     def select(self, names: list[str]) -> Dataset: ...
     def drop(self, names: list[str]) -> Dataset: ...
@@ -212,7 +227,13 @@ class Dataset:
     def explode(self, name: str) -> Dataset: ...
     def unnest(self, name: str, prefix: str) -> Dataset: ...
     def flat_map_function(
-        self, function: _Function, name: str, inputs: list[str], output: pa.Schema, fingerprint: str | None
+        self,
+        function: _Function,
+        name: str,
+        inputs: list[str],
+        output: pa.Schema,
+        key: str | None,
+        temporary: bool = False,
     ) -> Dataset:
         """The function may return any number of rows, and they are the whole result."""
 

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import hashlib
 import pickle
-import uuid
 from typing import Any
 
 import ray
@@ -20,31 +19,27 @@ _MOST_IN_FLIGHT = 8192
 
 def write(dataset: Base, path: str, format: str, options: dict[str, Any]) -> None:
     """Writes a folder of parts. The arguments are those of the native writer."""
-    task, pickled = _task_for(dataset), pickle.dumps(dataset)
+    task, pickled = _task_for(dataset), _ray.message(dataset)
     with contextlib.closing(_native.Job.write(dataset._native, path, format, **options)) as job:
         _run(job, task, (pickled, path, format, options))
 
 
 def cache(dataset: Base, folder: str | None, storage_options: list[tuple[str, str]]) -> tuple[_native.Dataset, str]:
     """Computes the cache that `dataset` ends in. Gives it with its results, and where other processes find those."""
-    task, pickled = _task_for(dataset), pickle.dumps(dataset)
+    task, pickled = _task_for(dataset), _ray.message(dataset)
     with contextlib.closing(_native.Job.cache(dataset._native, folder, storage_options)) as job:
         _run(job, task, (pickled, "", "arrow", {"storage_options": storage_options}))
         return job.finish(dataset._native)
 
 
 def _task_for(dataset: Base) -> Any:
-    """Parts are kept under the fingerprints of the user's functions, so the workers must run just those functions."""
-    fingerprints = dataset._all_fingerprints()
-    for fingerprint in fingerprints:
-        fingerprint.names_results = True
-        fingerprint.check()
+    """The task for the dataset's workers. It also joins the Ray job, which must come before pickling."""
     _ray.connect()
-    if not fingerprints:
+    ids = sorted(function.id.value for function in dataset._user_functions())
+    if not ids:
         return _task
     # Ray keeps workers for each environment. One from before a module was edited would still have its old code.
-    digests = sorted(fingerprint.digest or uuid.uuid4().hex for fingerprint in fingerprints)
-    name = hashlib.sha256("".join(digests).encode()).hexdigest()
+    name = hashlib.sha256("".join(ids).encode()).hexdigest()
     return _task.options(runtime_env={"env_vars": {"ARROWFEED_FUNCTIONS": name}})
 
 

@@ -24,7 +24,6 @@ class RelationalVerbs:
         self, make: Callable[[_native.Dataset], _native.Dataset], verb: str, /, *given: Any, **named: Any
     ) -> Dataset:
         dataset = cast("Dataset", self)
-        dataset._will_cache()
         return dataset._then(make(dataset._native), verb, *given, **named)
 
     def sort(self, *by: str | Expr | Sequence[str | Expr], descending: bool | Sequence[bool] = False) -> Dataset:
@@ -61,7 +60,6 @@ class RelationalVerbs:
         if len(left) != len(right):
             raise InvalidError(f"on names {len(left)} columns but right_on {len(right)}; give as many of each")
         pairs, kind = list(zip(left, right, strict=True)), _arguments.string("how", how)
-        other._will_cache()
         return self._query(
             lambda rows: rows.join(other._native, pairs, kind), "join", other, left, right_on=right, how=how
         )

@@ -25,7 +25,6 @@ class StatisticalVerbs(Base):
         Numbers and booleans get `count`, `null_count`, `mean`, `std` (of a sample), `min`, `25%`, `50%`, `75%`
         (exact, interpolated) and `max`. Other columns get, as text, those that apply.
         """
-        self._will_cache()
         return self._then(self._native.describe(), "describe")
 
     def split(self, fractions: Iterable[float], *, seed: int = 0, stratify: str | None = None) -> list[Dataset]:
@@ -41,7 +40,6 @@ class StatisticalVerbs(Base):
         shares, seed = [_share(each) for each in fractions], _arguments.seed(seed)
         if stratify is not None:
             stratify = _arguments.string("stratify", stratify)
-            self._will_cache()
         parts = self._native.split(shares, seed, stratify)
         return [self._then(part, "_split_part", shares, seed, stratify, index) for index, part in enumerate(parts)]
 
@@ -58,12 +56,8 @@ class StatisticalVerbs(Base):
             seed: Together with the epoch, decides the rows.
         """
         n, replace, seed = _arguments.integer("n", n), _arguments.flag("replace", replace), _arguments.seed(seed)
-        if weights is not None:
-            if not isinstance(weights, Expr | str):
-                raise _arguments.wrong_type(
-                    "weights", "an expression or a SQL string, such as a column's name", weights
-                )
-            self._will_cache()
+        if weights is not None and not isinstance(weights, Expr | str):
+            raise _arguments.wrong_type("weights", "an expression or a SQL string, such as a column's name", weights)
         native = self._native.sample(n, None if weights is None else built(weights), replace, seed)
         return self._then(native, "sample", n, weights=weights, replace=replace, seed=seed)
 
@@ -76,8 +70,6 @@ class StatisticalVerbs(Base):
                 when its row is read. By default, the column's strings in sorted order, which takes a pass now.
         """
         column = _arguments.string("column", column)
-        if names is None:
-            self._will_cache()
         native = self._native.encode_labels(column, None if names is None else _arguments.strings("names", names))
         # With the names in the recipe, unpickling takes no pass.
         return self._then(native, "encode_labels", column, names=native.label_names(column) or None)
