@@ -128,3 +128,31 @@ def test_wrong_arguments():
         numbers(3).flat_map("id")
     with pytest.raises(af.ColumnError, match="ID"):
         numbers(3).flat_map(returns, inputs=["ID"])
+
+
+@pytest.mark.parametrize("verb", ["map", "flat_map"])
+def test_a_function_may_reuse_what_it_returned(verb):
+    array, items, nested, raw = np.zeros(2), [0], {"inner": [[0]]}, bytearray(1)
+
+    def reusing(row):
+        array[:] = items[0] = nested["inner"][0][0] = raw[0] = row["id"]
+        result = {"id": row["id"], "array": array, "items": items, "nested": nested, "raw": raw}
+        return result if verb == "map" else [result]
+
+    found = getattr(af.from_dict({"id": range(100)}), verb)(reusing).to_arrow().to_pylist()
+    assert found == [
+        {"id": id, "array": [id, id], "items": [id], "nested": {"inner": [[id]]}, "raw": bytes([id])}
+        for id in range(100)
+    ]
+
+
+def test_a_list_may_change_after_it_was_yielded():
+    def prefixes(row):
+        history = []
+        for turn in row["turns"]:
+            history.append(turn)
+            yield {"history": history}
+        history.clear()
+
+    found = af.from_dict({"turns": [["a", "b"], ["c"]]}).flat_map(prefixes)
+    assert found["history"].to_pylist() == [["a"], ["a", "b"], ["c"]]

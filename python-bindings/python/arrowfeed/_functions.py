@@ -1,8 +1,9 @@
 """Adapts a user's function to what the native module calls: a record batch in, a record batch out."""
 
+import copy
 import functools
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping, MutableSequence, Sized
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,13 @@ import pyarrow as pa
 
 from . import _native
 from ._arrays import to_rows
-from ._conform import Conformer
+from ._conform import Conformer, plain
 from ._errors import InvalidError, RowFailure
 
 Function = Callable[[Any], Any]
 Adapter = Callable[[pa.RecordBatch], pa.RecordBatch]
+
+_IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
 
 
 def name_of(function: Function) -> str:
@@ -140,14 +143,28 @@ def call_on_batch(function: Function, batch: pa.RecordBatch, *, flat: bool = Fal
     return columns
 
 
-def as_row(result: object) -> dict[str, Any]:
-    """A row function's result, copied in case the function reuses its dict."""
+def snapshot(value: Any) -> Any:
+    """A deep copy. A function may reuse its lists, dicts and arrays before their batch is converted."""
+    if type(value) in _IMMUTABLE or isinstance(value, pa.Scalar | pa.Array | pa.ChunkedArray):
+        return value
+    if isinstance(value, list | tuple):
+        items = value if _IMMUTABLE.issuperset(map(type, value)) else map(snapshot, value)
+        return list(items) if isinstance(value, list) else tuple(items)
+    if isinstance(value, Mapping):
+        return {key: snapshot(item) for key, item in value.items()}
+    if hasattr(value, "__array__"):
+        return copy.deepcopy(value if isinstance(value, np.ndarray) else plain(value))
+    return copy.deepcopy(value) if isinstance(value, MutableSequence) else value
+
+
+def as_row(result: object, keep: Function = snapshot) -> dict[str, Any]:
+    """A row function's result, with what `keep` makes of each value."""
     if not isinstance(result, Mapping):
         raise InvalidError(f"it must return a dict of columns, such as {{'y': value}}, not {type(result).__name__}")
-    return dict(result)
+    return {name: keep(value) for name, value in result.items()}
 
 
-def as_rows(result: object) -> list[dict[str, Any]]:
+def as_rows(result: object, keep: Function = snapshot) -> list[dict[str, Any]]:
     """The rows that a function of `flat_map` returns or yields."""
     if isinstance(result, str | bytes | Mapping) or not isinstance(result, Iterable):
         raise InvalidError(f"it must yield dicts or return a list of them, even if empty, not {type(result).__name__}")
@@ -156,7 +173,7 @@ def as_rows(result: object) -> list[dict[str, Any]]:
         _native.check_cancelled()
         if not isinstance(row, Mapping):
             raise InvalidError(f"each row that it gives must be a dict of columns, not {type(row).__name__}")
-        rows.append(dict(row))
+        rows.append(as_row(row, keep))
     return rows
 
 

@@ -78,7 +78,13 @@ def _batch_types(function: Function, batch: pa.RecordBatch, flat: bool) -> dict[
 
 def _row_types(function: Function, batch: pa.RecordBatch, flat: bool) -> dict[str, pa.DataType] | None:
     given = to_rows(batch)
-    accept = _functions.as_rows if flat else lambda result: [_functions.as_row(result)]
+
+    def with_snapshot(value: object) -> tuple[object, object]:
+        return value, _functions.snapshot(value)
+
+    def accept(result: object) -> list[dict[str, Any]]:
+        return _functions.as_rows(result, with_snapshot) if flat else [_functions.as_row(result, with_snapshot)]
+
     results, origins = _functions.flattened(_functions.call_on_rows(function, map(dict, given), accept))
     if not results:
         return None
@@ -91,8 +97,8 @@ def _row_types(function: Function, batch: pa.RecordBatch, flat: bool) -> dict[st
     given, untouched = ([rows[index] for index in origins] for rows in (given, to_rows(batch)))
     types = {}
     for name in results[0]:
-        values = [result[name] for result in results]
-        source = _source_of(name, values, given, untouched)
+        originals, values = ([result[name][nth] for result in results] for nth in (0, 1))
+        source = _source_of(name, originals, given, untouched)
         if source not in (None, name) and _bfloat16.is_marked(batch.schema.field(source)):
             source = None  # Its type alone would be integers.
         types[name] = _type_of(name, values) if source is None else batch.schema.field(source).type
