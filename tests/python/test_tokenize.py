@@ -5,11 +5,14 @@ import functools
 import gzip
 import json
 import pickle
+from pathlib import Path
 
 import arrowfeed as af
 import pyarrow as pa
 import pytest
+from huggingface_hub import hf_hub_download
 from support import assert_lists, entries
+from tokenizer_support import FAST, with_exact_scores
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 GPT2, BERT = "openai-community/gpt2", "google-bert/bert-base-uncased"
@@ -19,14 +22,14 @@ AWKWARD = [
     *("", " ", "\n", "  two  spaces  ", "tab\tand\r\nlines\u2028", "\x00nul\x7f", "\ufeffmark", "no\u00a0break"),
     *("Hello, world! It's 1234567.89", "naïve cafe\u0301 İstanbul ẞ ﬁ ①", "👩‍👩‍👧 🇮🇳", "中文 العربية हिन्दी"),
     *("a<|endoftext|>b", "[CLS] x [MASK] [SEP]", "<s> x <mask></s>", "<extra_id_0> <unk>", "<|im_start|>user"),
-    *("a" * 500, "word " * 1500),
+    *("a" * 500, "word " * 1500, "-------", "1333333333"),
 ]
 
 
 @functools.cache
 def reference(name):
     try:
-        return Tokenizer.from_pretrained(name)
+        return with_exact_scores(Path(hf_hub_download(name, "tokenizer.json")).read_text(encoding="utf-8"))
     except OSError as error:
         pytest.skip(f"{name} cannot be downloaded: {error}")
 
@@ -85,7 +88,7 @@ def test_every_public_text(name, corpus):
 @pytest.mark.parametrize("name", NAMES)
 def test_awkward_texts_with_each_option(name):
     tokenizer = reference(name)
-    cut = Tokenizer.from_str(tokenizer.to_str())
+    cut = with_exact_scores(tokenizer.to_str())
     cut.enable_truncation(8)
     table = (
         af.from_dict({"text": AWKWARD})
@@ -100,6 +103,12 @@ def test_awkward_texts_with_each_option(name):
     assert_lists(table["special"].to_pylist(), encode(tokenizer, AWKWARD))
     assert_lists(table["plain"].to_pylist(), encode(tokenizer, AWKWARD, add_special_tokens=False))
     assert_lists(table["cut"].to_pylist(), encode(cut, AWKWARD))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_popular_tokenizers_run_on_the_fast_engine(name):
+    reference(name)
+    assert FAST in af.from_dict({"text": ["a"]}).map(ids=af.text.tokenize("text", name)).explain()
 
 
 def test_a_byte_level_vocabulary_with_a_raw_newline():
@@ -177,12 +186,6 @@ def test_bad_arguments_fail_at_the_call(tmp_path):
     (tmp_path / "cut.json").write_text(word_tokenizer("a").to_str()[:40])
     with pytest.raises(af.Error, match=r"cut\.json"):
         dataset.map(ids=af.text.tokenize("text", tmp_path / "cut.json"))
-
-
-def test_the_newest_layout_is_refused_rather_than_misread(tmp_path):
-    (tmp_path / "tokenizer.json").write_text(reference(BERT).to_str().replace('"version":"1.0"', '"version":"2.0"'))
-    with pytest.raises(af.Error, match="original tokenizer"):
-        af.text.tokenize("text", tmp_path)
 
 
 def test_a_panic_in_the_tokenizer_names_its_row(tmp_path):

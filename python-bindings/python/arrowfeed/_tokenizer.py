@@ -7,45 +7,123 @@ import os
 from typing import Any
 
 from . import _arguments, _native
+from ._errors import InvalidError
+
+# Texts that show a change of case, spacing, accents, digits or length made outside the backend.
+_PROBES = (
+    "",
+    "Hello, World! It's 12345.",
+    "  two  spaces\tand\r\nlines \n",
+    "naïve cafe\u0301 ﬁ 中文，😀",  # noqa: RUF001
+    "a long text " * 400,
+)
+_USE_A_FUNCTION = "call it in a Python function given to map"
 
 
 class Tokenizer:
     """Pickles by content, since the files may be absent or different where it is unpickled."""
 
     def __init__(self, given: Any, *, needs_settings: bool = False) -> None:
-        """The settings are the chat template and the named special tokens. Reading them may take a download."""
-        self._needs_settings = needs_settings
+        """`needs_settings` keeps an object's chat template and named special tokens, which plain ids do without."""
         if isinstance(given, str | os.PathLike):
             self._native = _native.Tokenizer.load(_arguments.path("tokenizer", given))
             return
         backend = getattr(given, "backend_tokenizer", given)
-        if not hasattr(backend, "to_str"):
+        if not (hasattr(backend, "to_str") or _is_compiled(backend)):
             expected = "a path, a Hub name, a tokenizers.Tokenizer or a fast transformers tokenizer"
             raise _arguments.wrong_type("tokenizer", expected, given)
-        self._native = _native.Tokenizer.from_json(backend.to_str())
-        if needs_settings and backend is not given:
-            self._native = self._native.with_settings(_settings_of(given))
+        _refuse_sampling(backend)
+        if backend is not given:
+            # The call also brings the backend up to date, with the source language and split_special_tokens.
+            _refuse_other_ids(given, backend)
+        settings = _id_settings(given, backend) | (_chat_settings(given) if needs_settings else {})
+        native = _native.Tokenizer.from_json(_json_of(backend))
+        self._native = native.with_settings(json.dumps(settings, sort_keys=True))
 
     def _build(self) -> _native.Tokenizer:
         return self._native
 
-    def __getstate__(self) -> tuple[str, str | None]:
-        return self._native.to_json(), self._native.settings() if self._needs_settings else None
+    def __getstate__(self) -> tuple[str, str]:
+        return self._native.to_json(), self._native.settings()
 
-    def __setstate__(self, state: tuple[str, str | None]) -> None:
+    def __setstate__(self, state: tuple[str, str]) -> None:
         content, settings = state
-        native = _native.Tokenizer.from_json(content)
-        self._native = native if settings is None else native.with_settings(settings)
-        self._needs_settings = settings is not None
+        self._native = _native.Tokenizer.from_json(content).with_settings(settings)
 
 
-def _settings_of(tokenizer: Any) -> str:
-    """What a transformers tokenizer holds now, which may differ from its files, as in tokenizer_config.json."""
+def _is_compiled(backend: object) -> bool:
+    return (type(backend).__module__.partition(".")[0], type(backend).__name__) == ("tokenizers", "CompiledTokenizer")
+
+
+def _json_of(backend: Any) -> str:
+    if _is_compiled(backend):
+        # A compiled tokenizer of tokenizers 1.0 gives its JSON only to pickle.
+        _, (content,) = backend.__reduce__()
+        return str(content, "utf-8")
+    try:
+        return str(backend.to_str())
+    except Exception as error:  # tokenizers raises no narrower type for a component written in Python.
+        raise InvalidError(f"this tokenizer cannot be saved as JSON ({error}); {_USE_A_FUNCTION}") from error
+
+
+def _refuse_sampling(backend: Any) -> None:
+    """BPE's dropout and Unigram's alpha draw from a generator that no seed controls."""
+    for option in ("dropout", "alpha"):
+        if getattr(getattr(backend, "model", None), option, None):
+            raise InvalidError(
+                f"this tokenizer's {option} gives random ids that no seed can repeat; "
+                f"set its model's {option} to None, or {_USE_A_FUNCTION}"
+            )
+
+
+def _refuse_other_ids(tokenizer: Any, backend: Any) -> None:
+    """Only the backend is run, so a transformers class must add nothing of its own to a call."""
+    name = type(tokenizer).__name__
+    for text in (*_PROBES, " x ".join(_named_tokens(tokenizer).values())):
+        try:
+            called = tokenizer(text, verbose=False)["input_ids"]
+        except Exception as error:
+            if _ids_or_none(backend, text) is None:
+                continue  # Both fail, as a vocabulary without an unknown token may.
+            raise InvalidError(f"{name} cannot be called with a text alone ({error}); {_USE_A_FUNCTION}") from error
+        # A plain call turns the backend's truncation and padding off.
+        if (
+            backend.truncation
+            or backend.padding
+            or not isinstance(called, list)
+            or called != _ids_or_none(backend, text)
+        ):
+            raise InvalidError(
+                f"{name} gives other ids than its backend_tokenizer, as for {text[:40]!r}; {_USE_A_FUNCTION}"
+            )
+
+
+def _ids_or_none(backend: Any, text: str) -> list[int] | None:
+    try:
+        return list(backend.encode(text).ids)
+    except Exception:
+        return None
+
+
+def _named_tokens(tokenizer: Any) -> dict[str, str]:
     tokens = getattr(tokenizer, "special_tokens_map", {})
-    settings: dict[str, object] = {name: str(token) for name, token in tokens.items() if not isinstance(token, list)}
+    return {name: str(token) for name, token in tokens.items() if not isinstance(token, list)}
+
+
+def _id_settings(tokenizer: Any, backend: Any) -> dict[str, object]:
+    """The settings that change ids and are not in the JSON, under their names in tokenizer_config.json."""
+    settings: dict[str, object] = {"split_special_tokens": bool(getattr(backend, "encode_special_tokens", False))}
+    if hasattr(tokenizer, "truncation_side"):
+        settings["truncation_side"] = tokenizer.truncation_side
+    return settings
+
+
+def _chat_settings(tokenizer: Any) -> dict[str, object]:
+    """What a transformers tokenizer holds now, which may differ from its files, as in tokenizer_config.json."""
+    settings: dict[str, object] = {**_named_tokens(tokenizer)}
     template = getattr(tokenizer, "chat_template", None)
     if isinstance(template, dict):
         template = [{"name": name, "template": text} for name, text in template.items()]
     if template is not None:
         settings["chat_template"] = template
-    return json.dumps(settings, sort_keys=True)
+    return settings
