@@ -3,6 +3,7 @@
 import os
 import runpy
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -12,10 +13,16 @@ import storage_support
 pytest.register_assert_rewrite("support")
 
 
+@pytest.fixture(scope="session")
+def all_caches(tmp_path_factory):
+    return tmp_path_factory.mktemp("caches")
+
+
 @pytest.fixture(autouse=True)
-def cache(tmp_path_factory, monkeypatch):
+def cache(all_caches, monkeypatch):
     """The empty cache folder of this test, which child processes inherit."""
-    folder = tmp_path_factory.mktemp("cache")
+    # pytest's own mktemp lists all earlier folders to number the next, which is slow once there are thousands.
+    folder = Path(tempfile.mkdtemp(prefix="cache", dir=all_caches))
     monkeypatch.setenv("ARROWFEED_CACHE", str(folder))
     for name in ("ARROWFEED_CACHE_LIMIT", "ARROWFEED_THREADS", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"):
         monkeypatch.delenv(name, raising=False)

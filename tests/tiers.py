@@ -1,0 +1,99 @@
+"""A pytest plugin, and the one list of slow tests. It gives them the marker `slow`, and `--quick` leaves them out."""
+
+from pathlib import Path
+
+import pytest
+
+FOLDER = Path(__file__).parent / "python"
+
+# `--quick` does not even import these files. They run first and in this order, the longest at the top, so that no
+# worker begins a long one when the others are about to finish.
+SLOW_FILES = [
+    "test_ray_jobs.py",
+    "test_huggingface.py",
+    "test_docs.py",
+    "test_ray_loader.py",
+    "test_ray_data.py",
+    "test_storage_windows.py",
+    "test_ray_train.py",
+    "test_triton.py",
+    "test_crashes.py",
+    "test_spark_and_dask.py",
+    "test_examples.py",
+    "test_audio_examples.py",
+    "test_training_examples.py",
+    "test_image_examples.py",
+    "test_size.py",
+    "test_command_line.py",
+    "test_torchrun.py",
+    "test_ray_sources.py",
+    "test_training.py",
+    "test_mutations.py",
+    "test_frameworks.py",
+    "test_lightning.py",
+    "test_storage_waits.py",
+    "test_large_text_files.py",
+    "test_packed_loss.py",
+    "test_banking77.py",
+]
+
+# The slow tests of the other files, by name.
+SLOW_TESTS = {
+    "test_compile.py": ["test_frameworks_that_dislike_forks"],
+    "test_image_arrays.py": ["test_other_frameworks"],
+    "test_image_draws.py": ["test_a_step_has_the_distribution_of_torchvisions"],
+    "test_image_formats.py": ["test_a_public_file_decodes_as_in_pillow"],
+    "test_processes.py": ["test_a_long_build_shows_progress_on_a_terminal", "test_no_progress_is_shown_in_a_pipe"],
+    "test_public_files.py": ["test_a_column_chunk_of_over_2_gib"],
+    "test_records_bad_input.py": ["test_mutations_give_rows_or_an_error_that_names_a_file"],
+    "test_sql.py": ["test_a_sort_larger_than_the_memory_limit_spills"],
+    "test_tokenize.py": ["test_every_public_text", "test_a_split_pattern_that_the_fast_engine_lacks"],
+}
+
+# A test that uses the S3 server or a Ray cluster is slow wherever it is.
+SLOW_FIXTURES = {"moto", "ray_nodes"}
+
+
+def place_among_slow_files(path):
+    return SLOW_FILES.index(path.name) if path.parent == FOLDER and path.name in SLOW_FILES else None
+
+
+def is_slow(item):
+    names = SLOW_TESTS.get(item.path.name, []) if item.path.parent == FOLDER else []
+    return (
+        place_among_slow_files(item.path) is not None
+        or item.originalname in names
+        or not SLOW_FIXTURES.isdisjoint(item.fixturenames)
+    )
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the slow tests that tests/tiers.py lists")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: a test that --quick leaves out; tests/tiers.py applies it")
+
+
+def pytest_ignore_collect(collection_path, config):
+    # None leaves the choice to other plugins, which False would overrule.
+    return (config.getoption("quick") and place_among_slow_files(collection_path) is not None) or None
+
+
+# The markers must be there before `-m` chooses by them.
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    slow = set(filter(is_slow, items))
+    for item in slow:
+        item.add_marker(pytest.mark.slow)
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=list(slow))
+        items[:] = [item for item in items if item not in slow]
+
+    files_with_slow_tests = {item.path for item in slow}
+
+    def turn(item):
+        place = place_among_slow_files(item.path)
+        return (len(SLOW_FILES) if place is None else place, item.path not in files_with_slow_tests)
+
+    items.sort(key=turn)
