@@ -139,8 +139,13 @@ def build():
 def reset():
     shutil.rmtree(cache / "entries", ignore_errors=True)
 
+def is_small_index(path):
+    index = path / "index"
+    return len(path.name) == 32 and index.exists() and index.stat().st_size < 2**20
+
 def stored():
-    return sorted(path.suffix for path in cache.glob("entries/*") if path.is_dir())
+    # A small index is kept only if it was slow to build, which depends on how busy the machine is.
+    return sorted(path.suffix for path in cache.glob("entries/*") if path.is_dir() and not is_small_index(path))
 """
 
 KILLED_BUILDER = """
@@ -160,7 +165,7 @@ whole = stored()
 assert whole
 for _ in kills(build, reset, seed=source):
     forked(check)
-    assert stored() == whole
+    assert stored() == whole, (whole, os.listdir(cache / "entries"))
 """
 
 FULL_BUILDER = """
