@@ -200,7 +200,7 @@ def read_and_pickle(loader):
 def test_a_pool_that_is_older_than_the_dataset(s3, url, method):
     with multiprocessing.get_context(method).Pool(1) as pool:
         rows = s3.open(url)
-        loader = af.from_dict({"id": [0]}).batch(1).loader(transform=lambda batch, rng: capturing(rows)["id"])
+        loader = af.from_dict({"id": [0]}).batch(1).loader(transform=lambda batch, rng: af.concat([rows])["id"])
         (column,), pickled = pool.apply_async(read_and_pickle, (loader,)).get(HANG)
     assert column.to_pylist() == ROWS
     assert_no_key(pickled)
