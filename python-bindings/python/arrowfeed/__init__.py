@@ -15,9 +15,7 @@ for batch in corpus.loader(framework="torch"):
     ...
 """
 
-import atexit as _atexit
-
-from . import _native, audio, cuda, image, random, text, video, volume
+from . import _exit, _native, audio, cuda, image, random, text, video, volume
 from ._compiled import Compiled, compile, load_compiled
 from ._dataset import Dataset
 from ._errors import (
@@ -93,4 +91,4 @@ __all__ = [
 ]
 
 # A worker that is inside a user's function while the interpreter is torn down would crash it.
-_atexit.register(_native.shut_down)
+_exit.after_all_handlers(_native.shut_down)
