@@ -336,6 +336,51 @@ def test_only_an_exported_folder_is_replaced(tmp_path):
     assert files_of(tmp_path) == before
 
 
+@pytest.mark.parametrize(
+    "file",
+    [
+        "preprocess/config.pbtxt",
+        "preprocess/1/model.py",
+        "preprocess/1/compiled.json",
+        "preprocess/1/__pycache__/notes.txt",
+        "preprocess/labels.txt",
+        "classifier_ensemble/config.pbtxt",
+    ],
+)
+def test_an_edit_is_replaced_only_with_overwrite(tmp_path, file):
+    add_model(tmp_path, "classifier", CLASSIFIER)
+    text_model().export_triton(tmp_path, model="classifier")
+    exported = files_of(tmp_path)
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).write_bytes(exported.get(file, b"") + b"# Mine.\n")
+    edited = files_of(tmp_path)
+    with pytest.raises(af.InvalidError, match=f"has {file.partition('/')[2]}, which was.*overwrite=True"):
+        text_model().export_triton(tmp_path, model="classifier")
+    assert files_of(tmp_path) == edited
+    text_model().export_triton(tmp_path, model="classifier", overwrite=True)
+    assert files_of(tmp_path) == exported
+
+
+def test_other_line_ends_are_no_edit_but_missing_digests_are(tmp_path):
+    text_model().export_triton(tmp_path)
+    for name, content in files_of(tmp_path).items():
+        (tmp_path / name).write_bytes(content.replace(b"\n", b"\r\n"))
+    text_model().export_triton(tmp_path)
+    config = tmp_path / "preprocess" / "config.pbtxt"
+    config.write_text(config.read_text().partition("# sha256")[0])
+    with pytest.raises(af.InvalidError, match="no digests.*overwrite=True"):
+        text_model().export_triton(tmp_path)
+
+
+def test_overwrite_replaces_a_link_and_spares_its_target(tmp_path):
+    add_model(tmp_path, "mine", CLASSIFIER)
+    before = files_of(tmp_path / "mine")
+    (tmp_path / "preprocess").symlink_to(tmp_path / "mine")
+    text_model().export_triton(tmp_path, overwrite=True)
+    assert files_of(tmp_path / "mine") == before
+    assert "1/compiled.json" in files_of(tmp_path / "preprocess")
+
+
 @pytest.mark.parametrize("failing", range(4))
 def test_a_failed_export_leaves_the_earlier_one(tmp_path, monkeypatch, failing):
     add_model(tmp_path, "classifier", CLASSIFIER)

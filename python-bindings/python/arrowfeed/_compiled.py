@@ -88,6 +88,7 @@ class Compiled:
         max_batch_size: int = 64,
         model: str | None = None,
         ensemble: str | None = None,
+        overwrite: bool = False,
     ) -> None:
         """Writes it as a model for the Python back end of Triton Inference Server.
 
@@ -97,10 +98,13 @@ class Compiled:
             max_batch_size: The most rows in a request.
             model: Your own model in the repository. Then an ensemble is written too, which feeds it the results.
             ensemble: The name of that ensemble.
+            overwrite: Whether to replace folders of those two names that were edited, or that something else wrote.
         """
         from . import _triton
 
-        _triton.export(self, repository, name, max_batch_size=max_batch_size, model=model, ensemble=ensemble)
+        _triton.export(
+            self, repository, name, max_batch_size=max_batch_size, model=model, ensemble=ensemble, overwrite=overwrite
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self._native.to_json(),)

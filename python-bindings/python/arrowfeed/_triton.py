@@ -9,13 +9,13 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from . import _arguments, _triton_config, _triton_ensemble, _triton_tensors
+from . import _arguments, _triton_config, _triton_digests, _triton_ensemble, _triton_tensors
 from ._errors import Error, InvalidError, StorageError
 
 if TYPE_CHECKING:
     from ._compiled import Compiled
 
-_CONFIG, _CODE, _SAVED = "config.pbtxt", "1/model.py", "1/compiled.json"
+_CONFIG, _CODE, _SAVED = _triton_digests.CONFIG, "1/model.py", "1/compiled.json"
 # An ensemble needs a version's folder with nothing in it, which git and object stores would drop.
 _PLACEHOLDER = "1/.keep"
 
@@ -28,9 +28,11 @@ def export(
     max_batch_size: int = 64,
     model: str | None = None,
     ensemble: str | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Writes the model `name`, and the `ensemble` that feeds `model` with it. All is checked before any is written."""
     place = _arguments.path("repository", repository)
+    overwrite = _arguments.flag("overwrite", overwrite)
     if "://" in place:
         raise InvalidError("the repository must be a local folder; export there, and then upload it")
     if model is None and ensemble is not None:
@@ -54,7 +56,11 @@ def export(
             own = _triton_ensemble.fitted(own, theirs)
             others[ensemble] = {_CONFIG: _triton_config.of_ensemble(ensemble, own, theirs), _PLACEHOLDER: ""}
         code = importlib.resources.files(__package__).joinpath("_triton_model.py").read_text("utf-8")
-        _publish(folder, {name: {_CONFIG: _triton_config.of_model(own), _CODE: code}, **others}, compiled)
+        models = {name: {_CONFIG: _triton_config.of_model(own), _CODE: code}, **others}
+        if not overwrite:
+            for each in models:
+                _require_replaceable(folder / each)
+        _publish(folder, models, compiled)
     except Error:
         raise
     except OSError as error:
@@ -73,8 +79,6 @@ def _model_name(what: str, value: object) -> str:
 
 def _publish(repository: Path, models: dict[str, dict[str, str]], compiled: Compiled) -> None:
     """Puts the models' folders in place by renaming, so that a server never sees part of one."""
-    for name in models:
-        _require_replaceable(repository / name)
     repository.mkdir(parents=True, exist_ok=True)
     # Within the repository, which may be a mount of its own.
     draft = Path(tempfile.mkdtemp(prefix=".arrowfeed-", dir=repository))
@@ -86,7 +90,8 @@ def _publish(repository: Path, models: dict[str, dict[str, str]], compiled: Comp
                 (draft / "new" / name / file).write_bytes(text.encode())
             if _CODE in files:
                 compiled.save(draft / "new" / name / _SAVED)
-        moves = [(repository / name, draft / "old" / name) for name in models if (repository / name).exists()]
+            _triton_digests.append(draft / "new" / name)
+        moves = [(repository / name, draft / "old" / name) for name in models if os.path.lexists(repository / name)]
         _move_all([*moves, *((draft / "new" / name, repository / name) for name in models)])
     finally:
         shutil.rmtree(draft, ignore_errors=True)
@@ -105,17 +110,14 @@ def _move_all(moves: list[tuple[Path, Path]]) -> None:
 
 
 def _require_replaceable(folder: Path) -> None:
+    """Fails if replacing `folder` would lose anything but what an export wrote."""
     if not os.path.lexists(folder):
         return
-    remedy = "choose another name, or remove it"
-    if folder.is_symlink() or not folder.is_dir():
+    is_folder = folder.is_dir() and not folder.is_symlink()
+    if is_folder and not any(path.is_symlink() or not path.is_dir() for path in folder.rglob("*")):
+        return
+    config, remedy = folder / _CONFIG, "choose another name, or pass overwrite=True to replace all of it"
+    if not (is_folder and config.is_file() and _triton_config.MARK.encode() in config.read_bytes()):
         raise InvalidError(f"{folder} exists, and is not a folder that was exported; {remedy}", file=str(folder))
-    files = {path.relative_to(folder) for path in folder.rglob("*") if path.is_symlink() or not path.is_dir()}
-    config = folder / _CONFIG
-    if files and not (config.is_file() and _triton_config.MARK.encode() in config.read_bytes()):
-        raise InvalidError(f"{folder} exists, and is not a folder that was exported; {remedy}", file=str(folder))
-    # The server's interpreter leaves bytecode there.
-    added = {file.as_posix() for file in files if "__pycache__" not in file.parts}
-    if added := added - {_CONFIG, _CODE, _SAVED, _PLACEHOLDER}:
-        message = f"{folder} has {min(added)}, which was not exported and would be lost; move that away, or choose"
-        raise InvalidError(f"{message} another name", file=str(folder))
+    if change := _triton_digests.first_change(folder):
+        raise InvalidError(f"{folder} has {change}; {remedy}", file=str(folder))

@@ -8,7 +8,7 @@ from ._triton_text import quoted
 
 # It is also how a later export knows the folder, so it must never change.
 MARK = "# Exported by arrowfeed."
-_HEADER = f"{MARK} The next export replaces this folder."
+_HEADER = f"{MARK} The next export replaces this folder, unless it was edited."
 
 
 class Model(NamedTuple):
