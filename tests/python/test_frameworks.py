@@ -1,11 +1,13 @@
 """What each framework is handed. Those that are slow to import, and dislike forks, run in a process of their own."""
 
 import importlib.util
+import os
+import socket
 import sys
 
 import arrowfeed as af
 import pytest
-from support import numbers, run
+from support import HANG, numbers, run, started
 
 COMMON = """
 import sys, warnings
@@ -69,6 +71,13 @@ check(paddle.Tensor)
 assert only({"big": np.array([2**40], np.uint64)})["big"].tolist() == [2**40]
 with pytest.raises(af.DataError, match="big"):
     only({"big": np.array([2**63], np.uint64)})
+
+# The group that init_parallel_env registers. Its store is left out, since it would listen on every interface.
+from paddle.distributed.communication import group
+early = af.from_dict({"id": range(6)}).batch(1).loader()
+assert early.world_size == 1
+group._add_new_group(group.Group(1, 0, [0, 1, 2]))
+assert [batch["id"].item() for batch in early] == [1, 4]
 """,
 }
 
@@ -78,6 +87,32 @@ def test_arrays(framework):
     if importlib.util.find_spec(framework) is None:
         pytest.skip(f"{framework} is not installed")
     assert run(COMMON + SCRIPTS[framework] + "print('checked')", framework).stdout.endswith("checked\n")
+
+
+JAX_PROCESS = """
+import sys
+import arrowfeed as af, jax
+
+rank, address = int(sys.argv[1]), sys.argv[2]
+batches = af.from_dict({"id": range(4)}).batch(1)
+early = batches.loader()
+assert early.world_size == 1
+# This fails if looking for the ranks has started a backend.
+jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address, cluster_detection_method="deactivate")
+print([[batch["id"].item() for batch in loader] for loader in (early, batches.loader())])
+"""
+
+
+def test_ranks_come_from_jax_distributed():
+    if importlib.util.find_spec("jax") is None:
+        pytest.skip("jax is not installed")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    direct = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    with started(JAX_PROCESS, 0, address, env=direct) as first, started(JAX_PROCESS, 1, address, env=direct) as second:
+        for process, rows in ((first, [0, 2]), (second, [1, 3])):
+            printed, errors = process.communicate(timeout=HANG)
+            assert printed.strip() == str([rows, rows]), errors[-4000:]
 
 
 @pytest.mark.parametrize(("framework", "package"), [("torch", "torch"), ("jax", "jax"), ("paddle", "paddlepaddle")])

@@ -1,7 +1,6 @@
 """Finds out which of the data-parallel processes this is."""
 
 import contextlib
-import os
 import sys
 
 from . import _arguments
@@ -21,22 +20,38 @@ def given(rank: object, world_size: object) -> Ranks | None:
 
 
 def of_group() -> Ranks | None:
-    """Those of `torch.distributed`, else of Ray Train. RANK and WORLD_SIZE, read natively, come between the two."""
-    if (ranks := _of_torch()) or os.environ.get("RANK") or os.environ.get("WORLD_SIZE"):
-        return ranks
-    return _of_ray_train()
+    """The ranks of a framework's process group. Without one, the native loader reads a launcher's variables."""
+    return _of_torch() or _of_jax() or _of_paddle() or _of_ray_train()
 
 
 def _of_torch() -> Ranks | None:
-    """Those of an initialised `torch.distributed`. A process that has not imported it cannot have any."""
+    """The ranks of an initialised `torch.distributed`. A process that has not imported it cannot have any."""
     distributed = sys.modules.get("torch.distributed")
     if distributed is None or not (distributed.is_available() and distributed.is_initialized()):
         return None
     return distributed.get_rank(), distributed.get_world_size()
 
 
+def _of_jax() -> Ranks | None:
+    """The ranks that `jax.distributed.initialize` was given or found."""
+    # Not `jax.process_index`: it starts a backend, after which `initialize` fails.
+    state = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
+    if state is None or state.client is None:
+        return None
+    return state.process_id, state.num_processes
+
+
+def _of_paddle() -> Ranks | None:
+    """The ranks of Paddle's global group, which `init_parallel_env` or `fleet.init` makes."""
+    distributed = sys.modules.get("paddle.distributed")
+    if distributed is None or not distributed.is_initialized():
+        return None
+    group = distributed.get_group()
+    return group.rank, group.world_size
+
+
 def _of_ray_train() -> Ranks | None:
-    """Those of a Ray Train worker, which has imported one of these modules."""
+    """The ranks of a Ray Train worker, which has imported one of these modules."""
     # Not `ray.train.get_context`: with Ray Train V1 it warns outside a worker, and makes up a rank.
     if get_context := getattr(sys.modules.get("ray.train.v2.api.train_fn_utils"), "get_context", None):
         with contextlib.suppress(RuntimeError):
