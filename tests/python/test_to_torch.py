@@ -2,6 +2,7 @@
 
 import copy
 import datetime
+import itertools
 import pickle
 import sys
 
@@ -11,7 +12,14 @@ import pyarrow as pa
 import pytest
 import torch
 from support import numbers, run, write
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import (
+    ConcatDataset,
+    DataLoader,
+    DistributedSampler,
+    RandomSampler,
+    Subset,
+    WeightedRandomSampler,
+)
 from trainer_support import Line, order, samples
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -95,13 +103,123 @@ def test_set_epoch_reaches_persistent_forked_workers(batched, tmp_path):
     assert order(rows, 0) != order(rows, 1)
 
 
-def test_set_epoch_reaches_a_spawned_worker():
+def test_a_spawned_worker_follows_the_passes_and_then_set_epoch():
     rows = numbers(9).shuffle(0)
     dataset = rows.to_torch()
     loader = DataLoader(dataset, batch_size=4, num_workers=1, persistent_workers=True, multiprocessing_context="spawn")
-    for epoch in (0, 1):
-        dataset.set_epoch(epoch)
-        assert column(loader) == order(rows, epoch)
+    assert [column(loader), column(loader)] == [order(rows, 0), order(rows, 1)]
+    dataset.set_epoch(7)
+    assert [column(loader), column(loader)] == [order(rows, 7)] * 2
+
+
+FORKED = {"num_workers": 2, "multiprocessing_context": "fork", "timeout": 120}
+each_kind_of_worker = pytest.mark.parametrize(
+    "workers", [{}, FORKED, FORKED | {"persistent_workers": True}], ids=["none", "forked", "persistent"]
+)
+DRAWN = numbers(20).shuffle(0).map(u=af.random.uniform())
+
+
+@each_kind_of_worker
+@pytest.mark.parametrize("batched", [False, True], ids=["rows", "batches"])
+def test_each_pass_is_the_next_epoch(batched, workers):
+    dataset = (DRAWN.batch(3) if batched else DRAWN).to_torch()
+    loader = DataLoader(dataset, batch_size=None if batched else 3, **workers)
+    for epoch in range(3):
+        batches = list(loader)
+        assert (column(batches), column(batches, "u")) == (order(DRAWN, epoch), order(DRAWN, epoch, "u"))
+        # Indexing and counting are no passes.
+        assert [dataset[0]["id"].flatten()[0] for _ in range(len(dataset) + 1)][-1] == order(DRAWN, epoch)[0]
+
+
+@pytest.mark.parametrize(
+    "vary",
+    [
+        lambda rows: rows.sample(12),
+        lambda rows: rows.map(id=af.random.uniform()),
+        lambda rows: rows.map(lambda row, rng: {"id": rng.random()}),
+        lambda rows: af.mix([rows, rows.skip(3)], [1, 1], rows=8),
+        lambda rows: af.concat([rows, rows.shuffle(0, window="1GB")]).repeat(2),
+    ],
+    ids=["sample", "expression", "function", "mix", "window"],
+)
+def test_all_that_varies_moves_on_under_a_shuffling_loader(vary):
+    rows = vary(numbers(20))
+    loader = DataLoader(rows.to_torch(), batch_size=4, shuffle=True)
+    assert [sorted(column(loader)) for _ in range(3)] == [sorted(order(rows, epoch)) for epoch in range(3)]
+    in_order = DataLoader(loader.dataset, batch_size=4)
+    assert column(in_order) == order(rows, 3) != order(rows, 0)
+
+
+def test_a_pass_keeps_its_epoch_while_another_loader_reads():
+    dataset = DRAWN.to_torch()
+    training = iter(DataLoader(dataset, batch_size=4))
+    first = next(training)
+    assert column(DataLoader(dataset, batch_size=4)) == order(DRAWN, 1)
+    assert column([first, *training]) == order(DRAWN, 0)
+
+
+@each_kind_of_worker
+def test_a_distributed_sampler_gives_its_epoch_or_an_error(workers):
+    dataset = numbers(80).shuffle(0).to_torch()
+    sampler = DistributedSampler(dataset, num_replicas=2, rank=1, shuffle=False)
+    loader = DataLoader(dataset, batch_size=2, sampler=sampler, **workers)
+    next(iter(loader))  # A look on one rank must not put it out of step with the others.
+    for epoch in (0, 4):
+        sampler.set_epoch(epoch)
+        assert column(loader) == order(numbers(80).shuffle(0), epoch)[1::2]
+    with pytest.raises(af.InvalidError, match="epoch 4.*sampler, whose set_epoch was not called"):
+        column(loader)
+
+
+def test_ranks_of_one_parent_do_not_share_an_epoch():
+    dataset = DRAWN.to_torch()
+
+    def rank():
+        loader = DataLoader(dataset, batch_size=4, persistent_workers=True, **FORKED)
+        assert [column(loader), column(loader)] == [order(DRAWN, 0), order(DRAWN, 1)]
+
+    process = torch.multiprocessing.get_context("fork").Process(target=rank)
+    process.start()
+    process.join(120)
+    assert process.exitcode == 0
+    assert column(DataLoader(dataset, batch_size=4)) == order(DRAWN, 0)
+
+
+@each_kind_of_worker
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda dataset: {"dataset": Subset(dataset, range(6))},
+        lambda dataset: {"dataset": ConcatDataset([dataset])},
+        lambda dataset: {"dataset": dataset, "sampler": WeightedRandomSampler([1] + [0] * 19, 20)},
+    ],
+    ids=["subset", "concatenated", "weighted"],
+)
+def test_a_pass_that_relies_on_indices_needs_set_epoch(arrange, workers):
+    dataset = DRAWN.to_torch()
+    loader = DataLoader(**arrange(dataset), batch_size=3, **workers)
+    first = column(loader, "u")
+    with pytest.raises(af.InvalidError, match=r"epoch 0.*set_epoch\(epoch\)"):
+        next(iter(loader))
+    dataset.set_epoch(0)
+    assert column(loader, "u") == column(loader, "u") == first
+
+
+@each_kind_of_worker
+def test_an_endless_sampler_needs_set_epoch(workers):
+    dataset = DRAWN.to_torch()
+    sampler = RandomSampler(dataset, num_samples=10**6)
+    batches = iter(DataLoader(dataset, batch_size=5, sampler=sampler, **workers))
+    assert sorted(column(itertools.islice(batches, 4))) == list(range(20))
+    with pytest.raises(af.InvalidError, match="more indices in one pass"):
+        next(batches)
+
+
+def test_a_dataset_that_never_varies_needs_no_epoch():
+    dataset = numbers(8).map(lambda row: {"twice": 2 * row["id"]}).to_torch()
+    sampler = DistributedSampler(dataset, num_replicas=2, rank=0, shuffle=False)
+    for loader in (DataLoader(dataset, sampler=sampler), DataLoader(Subset(dataset, [0, 2, 4, 6]))):
+        assert [column(loader) for _ in range(3)] == [[0, 2, 4, 6]] * 3
 
 
 def test_a_copy_starts_in_the_same_epoch_and_goes_its_own_way(tmp_path):

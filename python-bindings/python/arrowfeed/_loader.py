@@ -5,13 +5,12 @@ from __future__ import annotations
 import itertools
 import json
 import operator
-import pickle
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from . import _arguments, _collate, _frameworks, _handoff, _native, _ranks, _reading
+from . import _arguments, _collate, _frameworks, _handoff, _lightning, _native, _ranks, _reading
 from ._errors import DataError, InvalidError, RowIndexError
 from ._finishing import FinishedEpoch, Finisher, Transform, Undelivered
 from ._ragged import Ragged
@@ -19,6 +18,7 @@ from ._recipe import Recipe
 
 if TYPE_CHECKING:
     from ._dataset import Dataset
+    from ._pickling import Pickled
 
 
 class Options(NamedTuple):
@@ -183,6 +183,7 @@ class Loader:
         self._native.load_state(text)
         self._unasked.clear()
         self._undelivered = Undelivered()
+        _lightning.align_batch_count(self)
 
     def batch_at(self, step: int, epoch: int = 0) -> Any:
         """This rank's batch at any step of an unbroken epoch, with the same draws. It does not move the state."""
@@ -250,6 +251,21 @@ class Loader:
     def _state(self) -> str:
         return self._undelivered.state or self._native.state()
 
+    def _extent(self) -> tuple[int, int]:
+        """An epoch's length and a batch's size in the unit of `position`: rows, or batches after `batch_by_tokens`."""
+        by_tokens, _ = self._dataset._native.batching_flags() or (False, False)
+        if by_tokens:
+            return len(self._dataset), 1
+        return self.state_dict()["rows"], self._dataset._native.batch_size() or 1
+
+    def _steps_left(self) -> int:
+        """The batches that this rank has still to get in the epoch, whatever steps led to its state."""
+        (rank, world_size), (end, size) = self._current().ranks(), self._extent()
+        whole, rest = divmod(end - int(self.state_dict()["position"]), size * world_size)
+        _, drops_last = self._dataset._native.batching_flags() or (False, False)
+        fewest_for_a_step = {"drop": world_size, "pad": 1, "uneven": rank + 1}[self._options.remainder]
+        return whole + (rest >= fewest_for_a_step and not drops_last)
+
     def _current(self) -> _native.Loader:
         """The native loader. A process group may have begun since it was made, and then each rank would read all."""
         if self._options.ranks is None and (group := _ranks.of_group()) not in (None, self._group):
@@ -276,6 +292,7 @@ class Sampler:
         That is how a `DataLoader` behaves, and Lightning relies on it: its first `iter` comes before `set_epoch`.
         """
         loader, epoch = self._loader, _arguments.integer("epoch", epoch)
+        epoch = _lightning.load_skipped_states(epoch)
         for unasked in list(loader._unasked):
             loader._native.load_state(loader._state())
             unasked.begin = loader._begin
@@ -304,14 +321,14 @@ def _native_loader(
     more = {"group": group, "pinned_allocator": pinned and pinned.allocate}
     if not options.on_ray:
         return _built(dataset, options, **more)
-    from . import _ray_loader
+    from . import _ray, _ray_loader
 
-    for fingerprint in dataset._all_fingerprints():
-        fingerprint.check()
     loader = _built(dataset, options, role="asks", **more)
     # The framework only matters after the upload, and the other nodes may lack it.
     theirs = options._replace(framework="numpy", transform=None, pin_memory=False, ranks=loader.ranks())
-    _ray_loader.attach(loader, pickle.dumps(partial(_answering, dataset, theirs, loader.state())), options.threads)
+    # Only a pickle that is made within the Ray job lets its actors share the results of functions without a key.
+    _ray.connect()
+    _ray_loader.attach(loader, partial(_answering, dataset, theirs, loader.state()), options.threads)
     return loader
 
 
@@ -354,7 +371,7 @@ def _lineage(dataset: Dataset, options: Options, epoch: int) -> Dataset:
     return Loader(dataset, options).lineage(epoch)
 
 
-def _unpickled(dataset: Dataset, options: bytes, state: str) -> Loader:
-    loader = Loader(dataset, pickle.loads(options))
+def _unpickled(dataset: Dataset, options: Pickled, state: str) -> Loader:
+    loader = Loader(dataset, options.load())
     loader._native.load_state(state)
     return loader

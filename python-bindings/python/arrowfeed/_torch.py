@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, SupportsIndex
@@ -10,8 +11,10 @@ import pyarrow as pa
 import torch
 
 from . import _arguments, _collate, _frameworks, _native
+from ._epochs import varies_by_epoch
 from ._errors import RowIndexError
 from ._ragged import Ragged
+from ._torch_epoch import SharedEpoch
 
 if TYPE_CHECKING:
     from ._dataset import Dataset
@@ -23,25 +26,28 @@ class TorchDataset(torch.utils.data.Dataset):  # type: ignore[misc]
     def __init__(self, dataset: Dataset) -> None:
         """Private: call `Dataset.to_torch`."""
         # Counting builds any index or cache here, rather than in every worker.
-        self.__setstate__((dataset, len(dataset), torch.zeros((), dtype=torch.int64)))
+        length = len(dataset)
+        self.__setstate__((dataset, length, SharedEpoch(length, varies=any(varies_by_epoch(dataset)))))
 
-    def __getstate__(self) -> tuple[Dataset, int, torch.Tensor]:
+    def __getstate__(self) -> tuple[Dataset, int, SharedEpoch]:
         return self._dataset, self._length, self._epoch
 
-    def __setstate__(self, state: tuple[Dataset, int, torch.Tensor]) -> None:
-        self._dataset, self._length, epoch = state
-        # A persistent worker has its own copy of this object, so only shared memory can tell it the epoch.
-        self._epoch = epoch.share_memory_()
+    def __setstate__(self, state: tuple[Dataset, int, SharedEpoch]) -> None:
+        self._dataset, self._length, self._epoch = state
         self._finish = _frameworks.batch_converter("torch", self._dataset.schema) or dict
         self._batches: _native.Loader | None = None
         if self._dataset._native.batch_size() is not None:
             self._batches = self._dataset._native.loader(None, None, rank=0, world_size=1, on_host=True)
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the order of `shuffle` and the random draws, here and in all workers. Call it before `iter`."""
-        self._epoch.fill_(_arguments.integer("epoch", epoch))
+        """Chooses the order of `shuffle` and the random draws, here and in all workers. Call it before `iter`.
+
+        Until it is first called, each pass of a `DataLoader` is the next epoch, or fails where that is not safe.
+        """
+        self._epoch.set(_arguments.integer("epoch", epoch), sys._getframe(1))
 
     def __len__(self) -> int:
+        self._epoch.on_length(sys._getframe(1))
         return self._length
 
     def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
@@ -49,10 +55,11 @@ class TorchDataset(torch.utils.data.Dataset):  # type: ignore[misc]
 
     def __getitems__(self, indices: Iterable[int]) -> list[dict[str, Any]]:
         """Several items in one read, which is how a `DataLoader` asks for them."""
-        wanted, epoch = _arguments.indices(indices, self.__len__), int(self._epoch)
+        wanted = _arguments.indices(indices, self.__len__)
         positions = wanted.column(0).to_pylist()
         if positions and max(positions) >= self._length:
             raise RowIndexError(f"index {max(positions)} is out of range for a length of {self._length}")
+        epoch = self._epoch.for_reading(self, len(positions))
         if self._batches is None:
             chunks = self._dataset._native.take(wanted, epoch)
             return [row for chunk in chunks for row in _split(self._finish(_columns(chunk)), chunk.num_rows)]

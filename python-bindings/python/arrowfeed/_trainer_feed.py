@@ -26,16 +26,11 @@ class Feed:
 
     def __init__(self, dataset: Dataset, columns: Collection[str] | None, options: dict[str, Any]) -> None:
         """`columns` are those to keep, or None for all. The options are a loader's."""
-        size, flags = dataset._native.batch_size(), dataset._native.batching_flags()
-        if size is None or flags is None:
+        if dataset._native.batch_size() is None:
             raise InvalidError("the Trainer needs batches: end the dataset with batch() or batch_by_tokens()")
         self.loader = dataset.loader("torch", **options)
         self._columns = None if columns is None else {*columns, *_FLATTENED}
-        by_tokens, self._drops_last = flags
         self.rows: int = self.loader.state_dict()["rows"]
-        # After `batch_by_tokens`, a loader's position counts batches rather than rows.
-        self._end: int = len(dataset) if by_tokens else self.rows
-        self._size: int = 1 if by_tokens else size
 
     def __len__(self) -> int:
         return len(self.loader)
@@ -46,14 +41,10 @@ class Feed:
     def set_epoch(self, epoch: int) -> None:
         self.loader.set_epoch(epoch)
 
-    def steps_left(self, state: dict[str, Any]) -> int:
-        """The batches that follow a state in its epoch, whatever ranks and batch size it was saved under."""
-        whole, rest = divmod(self._end - int(state["position"]), self._size * self.loader.world_size)
-        return whole + (rest >= self.loader.world_size and not self._drops_last)
-
     def rows_per_step(self) -> int:
         """On all ranks together, and on average if batches differ in size."""
-        return round(self.rows / self._end * self._size * self.loader.world_size)
+        end, size = self.loader._extent()
+        return round(self.rows / end * size * self.loader.world_size)
 
     def _arguments(self, batch: dict[str, Any]) -> dict[str, Any]:
         arguments = {}
@@ -87,18 +78,27 @@ class EvaluationFeed(Feed, DataLoaderStateMixin):  # type: ignore[misc]
             self.end()
 
     def gather(self, accelerator: Any, loss_copies: int, outputs: Any) -> Any:
-        """The outputs of all ranks for the last batch, whose number of rows may differ between them."""
+        """The outputs of all ranks for the last batch, whose number of rows may differ between them.
+
+        Processes with the same rank, as under tensor or context parallelism, have the same rows. The first one counts.
+        """
 
         def of_all_ranks(tensor: torch.Tensor) -> torch.Tensor:
             return accelerator.gather(accelerator.pad_across_processes(tensor.contiguous(), dim=0))
 
+        ranks = accelerator.gather(torch.tensor([self.loader.rank], device=accelerator.device)).tolist()
+        counted = [process for process, rank in enumerate(ranks) if ranks.index(rank) == process]
         rows = len(self._is_real)
-        is_real = of_all_ranks(self._is_real.to(accelerator.device, torch.int32)).bool()
+        is_real = self._is_real & (accelerator.process_index in counted)
+        is_real = of_all_ranks(is_real.to(accelerator.device, torch.int32)).bool()
 
         def real_rows(tensor: torch.Tensor) -> torch.Tensor:
             if tensor.shape == (loss_copies,) and loss_copies != rows:
                 # The Trainer weighs a loss by repeating it as often as it thinks that the batch has rows.
                 tensor = tensor[:1].expand(rows)
-            return of_all_ranks(tensor)[is_real] if tensor.shape[:1] == (rows,) else accelerator.gather(tensor)
+            if tensor.shape[:1] == (rows,):
+                return of_all_ranks(tensor)[is_real]
+            parts = accelerator.gather(torch.atleast_1d(tensor)).tensor_split(len(ranks))
+            return torch.cat([parts[process] for process in counted])
 
         return recursively_apply(real_rows, outputs)

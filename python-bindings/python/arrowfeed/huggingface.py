@@ -8,9 +8,9 @@ trainer.train(resume_from_checkpoint=True)
 
 from __future__ import annotations
 
+import inspect
 import json
 import math
-import warnings
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -21,9 +21,11 @@ from ._dataset import Dataset
 from ._errors import InvalidError, NotFoundError
 
 try:
+    import torch
     import transformers
     from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
 
+    from . import _trainer_settings
     from ._trainer_feed import EvaluationFeed, Feed
 except ImportError as error:
     raise ImportError(f"arrowfeed.huggingface needs: pip install 'arrowfeed[huggingface]' ({error})") from error
@@ -50,9 +52,9 @@ class _Start(NamedTuple):
 class Trainer(transformers.Trainer):  # type: ignore[misc]
     """A `transformers.Trainer` whose datasets may be batched arrowfeed datasets. Others work as they always do.
 
-    The dataset decides the order, the batch size and the padding; the arguments for those, and the `data_collator`,
-    do not apply to it. A checkpoint holds the loader's state, so a run resumes at the next sample without reading
-    the earlier ones, also on another number of processes.
+    The dataset decides the order, the batch size and the padding; arguments or a `data_collator` that ask for others
+    are refused. A checkpoint holds the loader's state, so a run resumes at the next sample without reading the earlier
+    ones, also on another number of processes.
 
     Args:
         loader_options: For `Dataset.loader`: `seed`, `threads`, `prefetch`, `pin_memory`, `on_error`, `transform`, and
@@ -80,17 +82,10 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         """The loader of this rank. It does not go through accelerate, which would shard it again and read ahead."""
         if not isinstance(self.train_dataset, Dataset):
             return super().get_train_dataloader()
-        if self.args.auto_find_batch_size:
-            raise InvalidError("auto_find_batch_size cannot change the size that batch() was given; turn it off")
-        collator = self.data_collator
-        if (
-            collator is not transformers.default_data_collator
-            and type(collator) is not transformers.DataCollatorWithPadding
-        ):
-            warnings.warn(
-                "arrowfeed's batches skip the data_collator; use map(), or a loader's transform", stacklevel=2
-            )
-        return Feed(self.train_dataset, self._model_columns(), self._options())
+        feed = Feed(self.train_dataset, self._model_columns(), self._options())
+        _trainer_settings.check_collator(self.data_collator)
+        _trainer_settings.check_training(self.args, self.train_dataset, has_deepspeed=self.is_deepspeed_enabled)
+        return feed
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         """As in transformers. Every evaluation reads epoch 0."""
@@ -98,7 +93,9 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         dataset = self.eval_dataset[dataset] if isinstance(dataset, str) else dataset
         if not isinstance(dataset, Dataset):
             return super().get_eval_dataloader(eval_dataset)
-        return EvaluationFeed(dataset, self._model_columns(), self._options() | {"transform": None})
+        feed = EvaluationFeed(dataset, self._model_columns(), self._options() | {"transform": None})
+        _trainer_settings.check_collator(self.data_collator)
+        return feed
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         """As in transformers."""
@@ -137,7 +134,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         epochs, updates_per_epoch, *middle, max_steps = values
         saved = _read_state(self._checkpoint)
         self._feed.loader.load_state_dict(saved["loader"])
-        epoch, left = saved["loader"]["epoch"], self._feed.steps_left(saved["loader"])
+        epoch, left = saved["loader"]["epoch"], self._feed.loader._steps_left()
         if not left:
             epoch, left = epoch + 1, len(self._feed)
         updates = updates_per_epoch - math.ceil(left / args.gradient_accumulation_steps)
@@ -160,6 +157,18 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         if self._feed is not None:
             self._before_step = self.state.global_step, self._feed.loader.state_dict()
         return super().get_batch_samples(epoch_iterator, *args, **kwargs)
+
+    def _prepare_inputs(self, inputs: Any) -> Any:
+        """Keeps packed documents apart, which transformers does only if it has neither a cache nor a mask."""
+        if isinstance(inputs, Mapping) and _is_packed(inputs):
+            inputs = dict(inputs)
+            mask = inputs.get("attention_mask")
+            # The default collator of a Trainer with a tokenizer adds a mask of ones.
+            if mask is not None and mask.ndim == 2 and mask.all():
+                del inputs["attention_mask"]
+            if _takes_use_cache(self.model):
+                inputs["use_cache"] = False
+        return super()._prepare_inputs(inputs)
 
     def _init_training_state(self, *args: Any, **kwargs: Any) -> Any:
         derived = super()._init_training_state(*args, **kwargs)
@@ -197,6 +206,21 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             return None
         self._set_signature_columns_if_needed()
         return list(self._signature_columns)
+
+
+def _is_packed(inputs: Mapping[str, Any]) -> bool:
+    """Whether the positions restart within a row."""
+    positions = inputs.get("position_ids")
+    return isinstance(positions, torch.Tensor) and positions.ndim > 1 and bool((positions[..., 1:] == 0).any())
+
+
+def _takes_use_cache(model: Any) -> bool:
+    """Wrappers such as PEFT's and `torch.compile` pass it on through **kwargs, to a model that names it."""
+    parameters = inspect.signature(model.forward).parameters
+    if "use_cache" in parameters:
+        return True
+    has_kwargs = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return has_kwargs and any(isinstance(part, transformers.PreTrainedModel) for part in model.modules())
 
 
 def _read_state(checkpoint: Path) -> dict[str, Any]:
