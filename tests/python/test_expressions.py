@@ -4,6 +4,7 @@ import datetime
 import functools
 import operator
 import pickle
+from decimal import Decimal
 
 import arrowfeed as af
 import numpy as np
@@ -103,8 +104,8 @@ def test_the_cast_verb_loses_no_value(values, to, tmp_path):
     assert (raised.value.row, raised.value.column) == (1, "amount")
 
 
-@pytest.mark.parametrize("cast", ["cast(x as bigint)", af.col("x").cast("int64")], ids=str)
-def test_a_cast_in_an_expression_truncates(cast):
+@pytest.mark.parametrize("cast", ["cast(x as bigint)", af.col("x").cast("int64", lossy=True)], ids=str)
+def test_a_cast_in_sql_or_a_lossy_one_truncates(cast):
     assert af.from_dict({"x": [5.7, -5.7]}).map(x=cast)["x"].to_pylist() == [5, -5]
 
 
@@ -165,12 +166,17 @@ def test_a_wrong_argument_fails_where_it_is_given(make, message):
         af.col("items").str.to_uppercase(),
         af.col("meta").struct.field("nope"),
         af.col("nope").floor(),
+        af.col("n").clip(0.5),
+        af.col("money") ** 5,
+        af.col("prices").list.sum(),
     ],
     ids=repr,
 )
 def test_a_wrong_type_fails_at_the_verb(wrong):
+    decimals = {"money": [Decimal("1.1")], "prices": [[Decimal("1.1")]]}
+    rows = af.from_dict({"n": [1], "text": ["1"], "items": [[1]], "meta": [{"a": 1}], **decimals})
     with pytest.raises(af.Error):
-        af.from_dict({"n": [1], "text": ["1"], "items": [[1]], "meta": [{"a": 1}]}).map(y=wrong)
+        rows.map(y=wrong)
 
 
 @pytest.mark.parametrize(
@@ -179,6 +185,13 @@ def test_a_wrong_type_fails_at_the_verb(wrong):
         ([[1, 2], [1]], af.col("x").list.get(1), "null_on_oob"),
         ([[1], []], af.col("x").list.get(-1), "null_on_oob"),
         ([[1], [2**53, 1]], af.col("x").list.sum(), "float64"),
+        ([[2**52, 1, 1], [2**62 + 1, -(2**62)]], af.col("x").list.sum(), "float64"),
+        ([[-(2**40), 2**40], [2**52 + 1] * 3 + [-(2**52)] * 3], af.col("x").list.sum(), "float64"),
+        (pa.array([[1], [2**53 + 1]], pa.list_(pa.uint64())), af.col("x").list.sum(), "float64"),
+        (pa.array([2, 3], pa.uint64()), af.col("x") ** 39, "float64"),
+        ([2.0, 2.5], af.lit(1).clip("x"), "bound of clip"),
+        ([1e30, 1e300], af.lit(np.float32(1)).clip("x"), "bound of clip"),
+        ([1e30, 1e300], af.lit(np.float32("nan")).fill_nan(af.col("x")), "value of fill_nan"),
         ([1, 39], 3 ** af.col("x"), "float64"),
         ([1, -1], 3 ** af.col("x"), "negative power"),
         ([1, 2**32], af.col("x") ** 2, "(?i)overflow"),
@@ -205,8 +218,22 @@ def test_a_branch_is_computed_only_for_its_rows():
 def test_rounding_and_clipping_keep_the_type(kind):
     x = af.col("x")
     rows = af.from_dict({"x": pa.array([0, 3, 9], pa.int8()).cast(kind)})
-    result = rows.map(x=x.abs().fill_nan(0).clip(1, 5)).map(x=x.round(1).floor().ceil())["x"]
+    result = rows.map(x=x.abs().fill_nan(0.5).clip(1, 5)).map(x=x.round(1).floor().ceil())["x"]
     assert (result.type, result.to_pylist()) == (kind, [1, 3, 5])
+
+
+@pytest.mark.parametrize(("unit", "nanoseconds"), [("ns", 1), ("us", 1000), ("ms", 10**6), ("s", 10**9)])
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_epoch_rounds_down(unit, nanoseconds, zone):
+    ticks = [-(10**9) - 1, -1500, -1000, -1, 0, 1500]
+    mapped = af.from_dict({"x": pa.array(ticks, pa.timestamp("ns", zone))}).map(y=af.col("x").dt.epoch(unit))
+    assert mapped["y"].to_pylist() == [tick // nanoseconds for tick in ticks]
+
+
+def test_a_named_zone_gives_utc():
+    parsed = af.col("x").str.to_datetime("%Y-%m-%d %H:%M %Z")
+    moment = af.from_dict({"x": ["2024-01-01 05:00 EST"]}).map(x=parsed)[0]["x"]
+    assert moment == datetime.datetime(2024, 1, 1, 10, tzinfo=datetime.timezone.utc)
 
 
 def test_a_field_of_a_null_struct_is_null():

@@ -1,6 +1,8 @@
 """Between Arrow arrays and Python or NumPy values, with tensors keeping their shape."""
 
 import math
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from . import _bfloat16
+from ._exact_values import check_unchanged, exact_array
 
 
 def is_list(type_: pa.DataType) -> bool:
@@ -103,6 +106,8 @@ def to_array(values: Any) -> pa.Array | pa.ChunkedArray:
     """A column from a list or any array. The further dimensions of an array make each row a tensor."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
+    if isinstance(values, getattr(sys.modules.get("pandas"), "Series", ())):
+        return _from_series(values)
     if hasattr(values, "__arrow_c_stream__"):
         return pa.chunked_array(values)
     if isinstance(values, np.ma.MaskedArray):
@@ -113,25 +118,62 @@ def to_array(values: Any) -> pa.Array | pa.ChunkedArray:
     has_masks = any(isinstance(item, np.ma.MaskedArray) and item.ndim for item in items)
     if any(isinstance(item, np.ndarray) and item.ndim > 1 for item in items):
         if len({getattr(item, "shape", None) for item in items}) == 1:
-            return _from_numpy(np.ma.stack(items) if has_masks else np.stack(items))
+            return _from_numpy(_stacked(items, np.ma.stack if has_masks else np.stack))
         items = [item.tolist() if isinstance(item, np.ndarray) else item for item in items]
     elif has_masks:
         # pyarrow heeds the mask of a whole column, but not that of a row.
         items = [_list_scalar(item) if isinstance(item, np.ndarray) else item for item in items]
-    return pa.array(items)
+    return exact_array(items)
+
+
+def _from_series(series: Any) -> pa.Array | pa.ChunkedArray:
+    # Arrow would share NumPy's memory, and a later write to the series would change the dataset.
+    column = pa.array(series.copy())
+    check_series(series, column.type)
+    return column
+
+
+def check_series(series: Any, type_: pa.DataType) -> None:
+    """Raises ValueError if the Python objects of a pandas series were changed to give them this type."""
+    if series.dtype == object:
+        check_unchanged(series, type_)
+
+
+def _stacked(rows: list[NDArray[Any]], stack: Callable[[Any], NDArray[Any]]) -> NDArray[Any]:
+    """NumPy would make text of numbers beside text, and round large integers beside floats."""
+    stacked = stack(rows)
+    for row in rows:
+        if row.dtype.kind != stacked.dtype.kind and row.astype(stacked.dtype).tolist() != row.tolist():
+            raise ValueError(f"an array of {row.dtype} would change in a column of {stacked.dtype}; give all one dtype")
+    return stacked
+
+
+def _may_change(array: object) -> bool:
+    """Whether the array can be written to, itself or through an array of which it is a view."""
+    return isinstance(array, np.ndarray) and (array.flags.writeable or _may_change(array.base))
 
 
 def _list_scalar(row: NDArray[Any]) -> pa.Scalar:
     return pa.ListArray.from_arrays([0, len(row)], pa.array(row))[0]
 
 
+def _flat(array: NDArray[Any]) -> pa.Array:
+    if array.dtype.kind in "SU":
+        # pyarrow would end each of NumPy's strings at its first zero byte.
+        return pa.array(array.tolist(), pa.binary() if array.dtype.kind == "S" else pa.string())
+    flat = pa.array(array)
+    if array.dtype.kind == "O":
+        check_unchanged(array, flat.type)
+    return flat
+
+
 def _from_numpy(array: NDArray[Any]) -> pa.Array:
     if array.ndim == 0:
         raise TypeError("it is a single value, not one for each row")
     # Arrow would share the memory, and a later write to the array would change the dataset.
-    if array.flags.writeable or not array.dtype.isnative:
+    if _may_change(array) or not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="), order="C")
-    flat = pa.array(array.reshape(-1))
+    flat = _flat(array.reshape(-1))
     if array.ndim == 1:
         return flat
     shape = array.shape[1:]

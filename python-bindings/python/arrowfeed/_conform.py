@@ -6,6 +6,7 @@ fields. So each value is checked first, by a check that is put together once for
 
 import datetime
 import decimal
+import math
 import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -30,6 +31,8 @@ from ._errors import InvalidError, RowFailure
 # Returns the value in a form that pyarrow converts faithfully, or raises.
 _Check = Callable[[Any], Any]
 _REFUSALS = (pa.ArrowException, TypeError, ValueError, OverflowError)
+# The least numbers that round to infinity: halfway from the largest float to the next power of two.
+_OVERFLOWS = {pa.float16(): 2.0**16 - 2.0**4, pa.float32(): 2.0**128 - 2.0**103}
 
 
 class Conformer:
@@ -66,7 +69,7 @@ class Conformer:
         if array.type == type_:
             return array
         try:
-            return array.cast(type_) if _both_numeric(array.type, type_) else None
+            return array.cast(type_) if _both_numeric(array.type, type_) and _is_in_range(array, type_) else None
         except pa.ArrowException:
             return None
 
@@ -114,6 +117,17 @@ def _both_numeric(given: pa.DataType, wanted: pa.DataType) -> bool:
     return is_number(given) and is_number(wanted)
 
 
+def _is_in_range(numbers: pa.Array, wanted: pa.DataType) -> bool:
+    """Arrow's checked cast lets floats overflow to infinity, and rounds integers to float16."""
+    if is_list(wanted):
+        return _is_in_range(numbers.flatten(), wanted.value_type)
+    if wanted not in _OVERFLOWS:
+        return True
+    limit = 2**11 if wanted == pa.float16() and pa.types.is_integer(numbers.type) else _OVERFLOWS[wanted]
+    sizes = np.abs(numbers.to_numpy(zero_copy_only=False).astype(np.float64, copy=False))
+    return not ((sizes >= limit) & (sizes < math.inf)).any()
+
+
 def _check_for(type_: pa.DataType, is_bfloat16: bool = False) -> _Check:
     usual, full = _usual_class(type_), _full_check(type_)
     check: _Check = (lambda value: full(_bits(value))) if is_bfloat16 else full
@@ -131,14 +145,18 @@ def _bits(value: Any) -> Any:
     numbers = np.asarray(value)
     if numbers.dtype.kind not in "iuf" and numbers.dtype.name != "bfloat16":
         raise TypeError
-    return _bfloat16.narrowed(numbers)
+    with np.errstate(over="ignore"):
+        bits = _bfloat16.narrowed(numbers)
+    if (np.isinf(_bfloat16.widened(bits)) & np.isfinite(numbers)).any():
+        raise ValueError
+    return bits
 
 
 def _usual_class(type_: pa.DataType) -> type | None:
     """The class whose every instance pyarrow either converts faithfully or refuses."""
     if pa.types.is_integer(type_):
         return int
-    if type_ in (pa.float32(), pa.float64()):
+    if type_ == pa.float64():
         return float
     if type_ in (pa.string(), pa.large_string(), pa.string_view()):
         return str
@@ -182,13 +200,16 @@ def _instance(value: Any, *classes: type) -> Any:
 
 def _number(type_: pa.DataType) -> _Check:
     convert: Any = int if pa.types.is_integer(type_) else np.float16 if type_ == pa.float16() else float
+    overflow = _OVERFLOWS.get(type_, math.inf)
 
     def check(value: Any) -> Any:
         if isinstance(_instance(value, int, float, np.integer, np.floating), bool):
             raise TypeError
         number = value.item() if isinstance(value, np.generic) else value
-        # Only a float may be rounded, and only to another float.
-        if (convert is int or isinstance(number, int)) and convert(number) != number:
+        if overflow <= abs(number) < math.inf:
+            raise ValueError
+        # Only a float may be rounded, and only to another float. NumPy would compare in float16.
+        if (convert is int or isinstance(number, int)) and int(convert(number)) != number:
             raise ValueError
         return number if convert is float else convert(number)
 
@@ -217,6 +238,7 @@ def _temporal(type_: pa.DataType) -> _Check:
 def _list(item_type: pa.DataType) -> _Check:
     item, usual = _check_for(item_type), {_usual_class(item_type), type(None)}
     dtype = numpy_type(item_type) if is_number(item_type) else None
+    is_float32 = item_type == pa.float32()
 
     def check(value: Any) -> Any:
         if isinstance(value, np.ndarray):
@@ -224,6 +246,9 @@ def _list(item_type: pa.DataType) -> _Check:
                 return value
             value = value.tolist()
         _instance(value, list, tuple)
+        # No item overflows unless the sum of their sizes does, and that is quicker than a check of each.
+        if is_float32 and set(map(type, value)) == {float} and sum(map(abs, value)) < _OVERFLOWS[item_type]:
+            return value
         return value if usual.issuperset(map(type, value)) else list(map(item, value))
 
     return check

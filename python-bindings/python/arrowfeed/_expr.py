@@ -24,6 +24,7 @@ from ._expr_tree import (
     case,
     column,
     convert,
+    convert_checked,
     listed,
     literal,
     node,
@@ -116,12 +117,24 @@ class Expr(Math, Aggregates, _Namespaces):
         """The same as `~`."""
         return ~self
 
-    def cast(self, to: Any, *, strict: bool = True) -> Expr:
+    def cast(self, to: Any, *, strict: bool = True, lossy: bool = False) -> Expr:
         """The value as another type: a pyarrow type, a NumPy dtype, or a name such as "float32".
 
-        A value that does not fit is an error, or null with `strict=False`. A fraction is cut off.
+        As in `Dataset.cast`, a value that does not fit is an error: 300 in int8, 1.7 in int64, or noon in a date.
+        A number may be rounded to the nearest float.
+
+        Args:
+            to: The type.
+            strict: With False, the cast is lossy, and a value that still does not fit becomes null.
+            lossy: With True, the cast is SQL's: it cuts off fractions and times, rounds to a decimal's last digit,
+                and lets floats overflow to infinity. Other values that do not fit are still errors.
         """
-        return convert(self, _arguments.data_type(to), strict=_arguments.flag("strict", strict))
+        type_ = _arguments.data_type(to)
+        strict, lossy = _arguments.flag("strict", strict), _arguments.flag("lossy", lossy)
+        if strict and not lossy:
+            return convert_checked(self, type_)
+        option = "lossy=True" if strict else "strict=False"
+        return renamed(convert(self, type_, strict=strict), f"{self}.cast({str(type_)!r}, {option})", self._name)
 
 
 class When:

@@ -136,7 +136,12 @@ class DtNamespace:
         """The whole units since 1970 began in UTC, rounded down."""
         unit = _arguments.choice("time_unit", time_unit, ["ns", "us", "ms", "s", "d"])
         ticks = convert(convert(self._moment, pa.timestamp("ns" if unit == "ns" else "us", "UTC")), pa.int64())
-        return self._as("epoch", [unit], ticks if unit in ("ns", "us") else ticks // _MICROSECONDS[unit])
+        if unit == "ns":
+            return self._as("epoch", [unit], ticks)
+        # The cast from nanoseconds rounds towards zero, which is up before 1970.
+        floored = convert(self._moment, pa.int64(), strict=False) // 1000
+        micros = case((type_starts(self._moment, r"Timestamp\(ns"), floored), otherwise=ticks)
+        return self._as("epoch", [unit], micros if unit == "us" else micros // _MICROSECONDS[unit])
 
     def total_days(self) -> Expr:
         """The whole days of a duration, or of the difference of two dates."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from . import _arguments
 from ._expr_operators import Operators
-from ._expr_tree import as_column, as_expr, call, case, convert_like, is_integer, type_starts
+from ._expr_tree import as_column, as_expr, call, case, convert_like, fitted_like, is_integer, type_starts
 
 if TYPE_CHECKING:
     from ._expr import Expr
@@ -63,7 +63,7 @@ class Math(Operators):
         within = as_expr(self)
         for function, bound in (("greatest", lower_bound), ("least", upper_bound)):
             if bound is not None:
-                within = call(function, within, convert_like(as_column(bound), self))
+                within = call(function, within, fitted_like(as_column(bound), self, "a bound of clip()"))
         # `greatest` and `least` would replace a null or a NaN.
         result = case((~call("isnan", self), within), otherwise=self)
         return self._method("clip", [lower_bound, upper_bound], result, like=self)
@@ -125,7 +125,9 @@ class Math(Operators):
 
     def fill_nan(self, value: object) -> Expr:
         """Puts `value`, which may be None, in place of NaN, and keeps the type."""
-        result = case((call("isnan", self), convert_like(value, self)), otherwise=self)
+        # Other types have no NaN, so the value need not fit them.
+        filling = fitted_like(case((type_starts(self, "Float"), value)), self, "the value of fill_nan()")
+        result = case((call("isnan", self), filling), otherwise=self)
         return self._method("fill_nan", [value], result, like=self)
 
 

@@ -17,6 +17,8 @@ from ._expr_tree import (
     case,
     convert,
     exactly_like,
+    inexact_advice,
+    is_whole,
     refusing,
     renamed,
     stand_in,
@@ -107,6 +109,11 @@ class ListNamespace:
     def sum(self) -> Expr:
         """The sum of the numbers, which is 0 of none."""
         total = unless_null(self._items, call("coalesce", call("array_sum", self._items), 0.0))
+        # Integers of both signs may be rounded on the way to a small sum. Other lists are spared the further passes.
+        least, most = (call(function, self._items) * 1.0 for function in ("array_min", "array_max"))
+        is_large = (most > 0) & (call("greatest", -least, most) * self.len() >= 2.0**53)
+        may_cancel = case((is_whole(self._item()), case((least < 0, is_large))))
+        total = refusing(may_cancel, inexact_advice("list.sum()"), total)
         return self._as("sum", [], exactly_like(total, self._item() * 1, "list.sum()"))
 
     def mean(self) -> Expr:

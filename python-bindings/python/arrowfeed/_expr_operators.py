@@ -19,6 +19,7 @@ from ._expr_tree import (
     convert_like,
     exactly_like,
     is_integer,
+    is_whole,
     literal,
     node,
     refusing,
@@ -221,5 +222,5 @@ def _power(left: object, right: object) -> Expr:
         return _written(left, "**", right, power)
     common = _common(left, right)
     advice = "an integer has no negative power; cast the base to float64"
-    result = refusing(is_integer(common) & (exponent < 0), advice, exactly_like(power, common, "a power"))
+    result = refusing(is_whole(common) & (exponent < 0), advice, exactly_like(power, common, "a power"))
     return _written(left, "**", right, result, common)

@@ -180,9 +180,9 @@ class StrNamespace:
         return self._as("to_date", [format], self._parsed("to_date", format))
 
     def to_datetime(self, format: str) -> Expr:
-        """The timestamp in microseconds, written in this `strftime` format. With `%z` it is in UTC."""
+        """The timestamp in microseconds, written in this `strftime` format. With `%z` or a final `%Z` it is in UTC."""
         parsed = self._parsed("to_timestamp_micros", format)
-        has_zone = re.search(r"%(\+|[:#]*z)", format.replace("%%", ""))
+        has_zone = re.search(r"%(\+|[:#]*z|Z$)", format.replace("%%", ""))
         return self._as("to_datetime", [format], convert(parsed, pa.timestamp("us", "UTC" if has_zone else None)))
 
     def _parsed(self, function: str, format: str) -> Expr:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from . import _arguments, _native
 from ._errors import InvalidError
+from ._exact_values import check_unchanged
 
 if TYPE_CHECKING:
     from ._expr import Expr
@@ -143,7 +144,8 @@ def literal(value: object) -> Expr:
             array = pa.repeat(value, 1)
         else:
             array = pa.array([value], pa.uint64() if isinstance(value, int) and value >= 2**63 else None)
-    except (pa.ArrowException, OverflowError) as error:
+            check_unchanged([value], array.type)
+    except (pa.ArrowException, OverflowError, ValueError) as error:
         raise InvalidError(f"{value!r} cannot be a literal: {error}") from None
     return node(repr(value), "literal", pa.record_batch([array], ["value"]))
 
@@ -185,9 +187,14 @@ def case(*branches: tuple[Node, object], otherwise: object = None) -> Expr:
 
 
 def convert(value: object, to: pa.DataType, *, strict: bool = True) -> Expr:
-    """The value as another type."""
+    """The value as another type, by SQL's `CAST` or `TRY_CAST`, which drop the digits that the type lacks."""
     value = as_expr(value)
     return node(f"{value}.cast({str(to)!r})", "cast" if strict else "try_cast", value, pa.schema([("value", to)]))
+
+
+def convert_checked(value: Node, to: pa.DataType) -> Expr:
+    """The value as another type, with the checks of the `cast` verb."""
+    return node(f"{value}.cast({str(to)!r})", "checked_cast", value, pa.schema([("value", to)]))
 
 
 def stand_in(value: Node) -> Node:
@@ -200,6 +207,16 @@ def convert_like(value: object, model: Node) -> Expr:
     return call("cast_to_type", value, stand_in(model))
 
 
+def fitted_like(value: object, model: Node, what: str) -> Expr:
+    """The value in the type of `model`. A float may be rounded to another float, and any other change is an error."""
+    given = as_expr(value)
+    fitted, is_float = convert_like(given, model), type_starts(model, "Float")
+    # Without the casts, a float32 would be compared with a literal in float32, where that overflows too.
+    before, after = convert(given, pa.float64()), convert(fitted, pa.float64())
+    changed = case((is_float, after.is_infinite() & before.is_finite()), otherwise=after != before)
+    return refusing(changed, f"{what} does not fit the type of the values; round it, or cast them to float64", fitted)
+
+
 def type_starts(value: Node, pattern: str) -> Expr:
     """Whether the name of the value's type starts so. The planner makes this a constant, and drops dead branches."""
     return call("regexp_like", call("arrow_typeof", convert_like(None, value)), f"^(?:{pattern})")
@@ -208,6 +225,11 @@ def type_starts(value: Node, pattern: str) -> Expr:
 def is_integer(value: Node) -> Expr:
     """Whether the value's type is one of the integers."""
     return type_starts(value, "U?Int")
+
+
+def is_whole(value: Node) -> Expr:
+    """Whether the value's type is an integer or a decimal without places, which arithmetic makes of uint64."""
+    return type_starts(value, r"U?Int|Decimal\d+\(\d+, 0")
 
 
 def unless_null(operand: Expr, value: object) -> Expr:
@@ -222,8 +244,13 @@ def refusing(wrong: Node, message: str, value: Node) -> Expr:
 
 
 def exactly_like(number: Expr, model: Node, what: str) -> Expr:
-    """A result that DataFusion computes in float64, in the type of `model`. An integer is never rounded."""
-    inexact = is_integer(model) & (abs(number) >= 2.0**53)
-    return refusing(
-        inexact, f"{what} of integers is exact only below 2**53; cast to float64", convert_like(number, model)
-    )
+    """A result that DataFusion computes in float64, in the type of `model`. Only a float is ever rounded."""
+    inexact = is_whole(model) & (abs(number) >= 2.0**53)
+    result = refusing(inexact, inexact_advice(what), convert_like(number, model))
+    has_places = type_starts(model, "Decimal") & ~is_whole(model)
+    return refusing(has_places, f"{what} of decimals would be rounded; cast to float64", result)
+
+
+def inexact_advice(what: str) -> str:
+    """The message for integers that float64 would round."""
+    return f"{what} of integers is exact only below 2**53; cast to float64"

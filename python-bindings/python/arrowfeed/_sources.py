@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from . import _arguments, _gathering, _native, _reading
-from ._arrays import to_array
+from ._arrays import check_series, to_array
 from ._dataset import Dataset
 from ._errors import InvalidError
 from ._opening import open
@@ -42,7 +42,7 @@ def from_dict(columns: Mapping[str, Any]) -> Dataset:
     """
     arrays = {}
     for name, values in _arguments.by_name("columns", columns).items():
-        if isinstance(values, str | bytes | Mapping | set) or not isinstance(values, Iterable):
+        if isinstance(values, str | bytes | Mapping | set | frozenset) or not isinstance(values, Iterable):
             raise _arguments.wrong_type(f'column "{name}"', "a list or an array", values)
         try:
             arrays[name] = to_array(values)
@@ -86,8 +86,7 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     for part in parts:
         if not isinstance(part, Dataset):
             raise _arguments.wrong_type("each part of concat()", "an arrowfeed Dataset", part)
-    fingerprints = frozenset(each for part in parts for each in part._fingerprints)
-    return Dataset(_native.Dataset.concat([part._native for part in parts]), Recipe(concat, (parts,)), fingerprints)
+    return Dataset(_native.Dataset.concat([part._native for part in parts]), Recipe(concat, (parts,)))
 
 
 def sql(query: str, /, **tables: Dataset) -> Dataset:
@@ -103,8 +102,6 @@ def _query(query: str, tables: dict[str, Dataset]) -> Dataset:
     for name, table in tables.items():
         if not isinstance(table, Dataset):
             raise _arguments.wrong_type(f"the table {name!r}", "an arrowfeed Dataset (see from_arrow)", table)
-    for table in tables.values():
-        table._will_cache()
     native = _native.Dataset.sql(query, [(name, table._native) for name, table in tables.items()])
     return Dataset(native, Recipe(_query, (query, tables)))
 
@@ -139,7 +136,14 @@ def _as_table(data: Any) -> pa.Table:
             # An index without a name is only the numbering of the rows.
             keep_index = any(name is not None for name in data.index.names)
             # Arrow would share NumPy's memory, and a later write to the frame would change the dataset.
-            return pa.Table.from_pandas(data.copy(), preserve_index=keep_index).replace_schema_metadata()
+            table = pa.Table.from_pandas(data.copy(), preserve_index=keep_index).replace_schema_metadata()
+            # The index comes last, and has no series here.
+            for (name, series), field in zip(data.items(), table.schema, strict=False):
+                try:
+                    check_series(series, field.type)
+                except ValueError as error:
+                    raise ValueError(f'in column "{name}", {error}') from None
+            return table
         if _is_instance(data, "polars", "LazyFrame"):
             data = data.collect()
         if hasattr(data, "__arrow_c_stream__"):
@@ -155,6 +159,11 @@ def _as_table(data: Any) -> pa.Table:
 
 
 def _from_hugging_face(data: Any) -> Dataset:
+    if data.format["type"] == "custom":
+        raise InvalidError(
+            "this Hugging Face dataset has a transform, which arrowfeed would not run; "
+            "give dataset.with_format(None), and do the transform's work in map()"
+        )
     files = _whole_files(data.data)
     # Opened as files, its errors name a file and its cached results outlive the process.
     dataset = open(files, format="arrow") if files else _from_hugging_face_table(data.data)
