@@ -122,6 +122,7 @@ pub mod host {
     pub use crate::cluster::{Job, Worker, with_shared_caches};
     pub use crate::dataset::{
         batching_flags, compiled_from_json, compiled_to_json, glance, plan_from_json, plan_to_json, source_fingerprint,
+        varies_by_epoch,
     };
     #[cfg(feature = "cuda")]
     pub use crate::device::{PinnedAllocator, offer_cuda_libraries, set_reclaimer};
@@ -132,5 +133,6 @@ pub mod host {
     pub use crate::ops::tensor::is_bfloat16;
     #[cfg(feature = "image")]
     pub use crate::ops::video::ffmpeg::offer_ffmpeg;
+    pub use crate::plan::cast::checked_cast;
     pub use crate::plan::expr::{builtin, builtin_aggregate};
 }

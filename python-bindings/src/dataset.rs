@@ -30,7 +30,14 @@ fn indices(batch: &Bound<'_, PyAny>) -> PyResult<Vec<u64>> {
     Ok(indices.ok_or_else(|| PyTypeError::new_err("indices must be uint64"))?.values().to_vec())
 }
 
-fn function(body: Py<PyAny>, name: String, inputs: Vec<String>, output: Schema, key: Option<String>) -> Function {
+fn function(
+    body: Py<PyAny>,
+    name: String,
+    inputs: Vec<String>,
+    output: Schema,
+    key: Option<String>,
+    temporary: bool,
+) -> Function {
     let function = Function::new(name, inputs, output, move |batch| {
         let called = Python::try_attach(|py| {
             let input = BatchExporter::default().export(py, batch);
@@ -41,7 +48,10 @@ fn function(body: Py<PyAny>, name: String, inputs: Vec<String>, output: Schema, 
         arrowfeed::host::check_cancelled()?;
         called.unwrap_or_else(|| Err(Error::new(ErrorKind::Interrupted, "Python is shutting down")))
     });
-    key.into_iter().fold(function, |function, key| function.with_key(&key))
+    key.into_iter().fold(
+        function,
+        |function, key| if temporary { function.with_temporary_key(&key) } else { function.with_key(&key) },
+    )
 }
 
 #[pymethods]
@@ -74,17 +84,27 @@ impl Dataset {
     }
 
     #[staticmethod]
-    fn load_plan(py: Python<'_>, path: PathBuf, storage_options: Option<Vec<(String, String)>>) -> PyResult<Self> {
+    fn load_plan(
+        py: Python<'_>,
+        path: PathBuf,
+        storage_options: Option<Vec<(String, String)>>,
+        hosts: Vec<String>,
+    ) -> PyResult<Self> {
         let load = || match storage_options {
-            Some(options) => arrowfeed::Dataset::load_plan_with(path, options),
+            Some(options) => arrowfeed::Dataset::load_plan_for_hosts(path, options, hosts),
             None => arrowfeed::Dataset::load_plan(path),
         };
         wait(py, load).map(Self)
     }
 
     #[staticmethod]
-    fn plan_from_json(py: Python<'_>, json: &str, storage_options: Option<Vec<(String, String)>>) -> PyResult<Self> {
-        wait(py, || plan_from_json(json, storage_options.as_deref())).map(Self)
+    fn plan_from_json(
+        py: Python<'_>,
+        json: &str,
+        storage_options: Option<Vec<(String, String)>>,
+        hosts: Vec<String>,
+    ) -> PyResult<Self> {
+        wait(py, || plan_from_json(json, storage_options.as_deref(), &hosts)).map(Self)
     }
 
     fn with_shared_caches(&self, py: Python<'_>, results: &str, storage: Vec<(String, String)>) -> PyResult<Self> {
@@ -123,7 +143,7 @@ impl Dataset {
         wrap(self.0.filter_on_error(condition, on_error.parse().or_raise()?))
     }
 
-    #[pyo3(signature = (body, name, inputs, key, on_error = "raise"))]
+    #[pyo3(signature = (body, name, inputs, key, on_error = "raise", temporary = false))]
     fn filter_function(
         &self,
         body: Py<PyAny>,
@@ -131,15 +151,17 @@ impl Dataset {
         inputs: Vec<String>,
         key: Option<String>,
         on_error: &str,
+        temporary: bool,
     ) -> PyResult<Self> {
         let output = Schema::new(vec![Field::new("keep", DataType::Boolean, true)]);
-        wrap(self.0.filter_on_error(function(body, name, inputs, output, key), on_error.parse().or_raise()?))
+        wrap(self.0.filter_on_error(function(body, name, inputs, output, key, temporary), on_error.parse().or_raise()?))
     }
 
     fn map(&self, columns: Vec<(String, ExprOrSql)>) -> PyResult<Self> {
         wrap(self.0.map_all(columns))
     }
 
+    #[pyo3(signature = (body, name, inputs, output, key, temporary = false))]
     fn map_function(
         &self,
         body: Py<PyAny>,
@@ -147,8 +169,9 @@ impl Dataset {
         inputs: Vec<String>,
         output: &Bound<'_, PyAny>,
         key: Option<String>,
+        temporary: bool,
     ) -> PyResult<Self> {
-        wrap(self.0.map_with(function(body, name, inputs, import_schema(output)?, key)))
+        wrap(self.0.map_with(function(body, name, inputs, import_schema(output)?, key, temporary)))
     }
 
     fn select(&self, names: Vec<String>) -> PyResult<Self> {
@@ -192,6 +215,7 @@ impl Dataset {
         wrap(self.0.unnest(name, prefix))
     }
 
+    #[pyo3(signature = (body, name, inputs, output, key, temporary = false))]
     fn flat_map_function(
         &self,
         body: Py<PyAny>,
@@ -199,8 +223,9 @@ impl Dataset {
         inputs: Vec<String>,
         output: &Bound<'_, PyAny>,
         key: Option<String>,
+        temporary: bool,
     ) -> PyResult<Self> {
-        wrap(self.0.flat_map(function(body, name, inputs, import_schema(output)?, key)))
+        wrap(self.0.flat_map(function(body, name, inputs, import_schema(output)?, key, temporary)))
     }
 
     fn describe(&self, py: Python<'_>) -> PyResult<Self> {
@@ -301,6 +326,10 @@ impl Dataset {
 
     fn batching_flags(&self) -> Option<(bool, bool)> {
         arrowfeed::host::batching_flags(&self.0)
+    }
+
+    fn varies_by_epoch(&self) -> (bool, bool) {
+        arrowfeed::host::varies_by_epoch(&self.0)
     }
 
     fn source_fingerprint(&self, py: Python<'_>) -> String {

@@ -4,7 +4,9 @@ use std::error::Error as _;
 use std::fmt;
 
 use arrowfeed::Error;
-use pyo3::exceptions::{PyConnectionError, PyException, PyMemoryError, PyOSError, PyTimeoutError};
+use pyo3::exceptions::{
+    PyConnectionError, PyException, PyImportError, PyMemoryError, PyNameError, PyOSError, PySyntaxError, PyTimeoutError,
+};
 use pyo3::prelude::*;
 
 const MODULE: &str = "arrowfeed._errors";
@@ -60,8 +62,14 @@ pub(crate) fn from_function(py: Python<'_>, exception: PyErr, rows: usize) -> Er
         && exception.value(py).getattr("errno").is_ok_and(|number| !number.is_none());
     let is_io =
         is_io || exception.is_instance_of::<PyConnectionError>(py) || exception.is_instance_of::<PyTimeoutError>(py);
-    let is_fatal =
-        is_io || exception.is_instance_of::<PyMemoryError>(py) || !exception.is_instance_of::<PyException>(py);
+    // These are faults of the program, and would recur on every row.
+    let is_bug = exception.is_instance_of::<PyNameError>(py)
+        || exception.is_instance_of::<PyImportError>(py)
+        || exception.is_instance_of::<PySyntaxError>(py);
+    let is_fatal = is_io
+        || is_bug
+        || exception.is_instance_of::<PyMemoryError>(py)
+        || !exception.is_instance_of::<PyException>(py);
     let error = Error::function(Raised { text: exception.to_string(), exception });
     let error = if is_fatal { error.fatal() } else { error };
     index.into_iter().fold(error, |error, index| error.at_element(index, rows))

@@ -113,6 +113,11 @@ impl Expr {
     }
 
     #[staticmethod]
+    fn checked_cast(operand: Self, one_field: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(Self(arrowfeed::host::checked_cast(operand.0, only_type(one_field)?)))
+    }
+
+    #[staticmethod]
     fn try_cast(operand: Self, one_field: &Bound<'_, PyAny>) -> PyResult<Self> {
         Ok(Self(try_cast(operand.0, only_type(one_field)?)))
     }

@@ -11,6 +11,8 @@ use crate::errors::{OrRaise, to_python};
 thread_local! {
     /// What a signal handler raised while this thread waited.
     static SIGNALLED: RefCell<Option<PyErr>> = const { RefCell::new(None) };
+    /// The lock of the user's function that this thread is running.
+    static HELD: RefCell<Option<Py<PyAny>>> = const { RefCell::new(None) };
 }
 
 fn wants_stop() -> bool {
@@ -22,11 +24,28 @@ fn wants_stop() -> bool {
 
 /// Runs `work` without the GIL, and ends its waits on Ctrl-C.
 pub(crate) fn wait<T: Send>(py: Python<'_>, work: impl FnOnce() -> arrowfeed::Result<T> + Send) -> PyResult<T> {
+    // A function that reads another dataset must let that one's functions run.
+    let held = HELD.take();
+    if let Some(lock) = &held {
+        lock.call_method0(py, "release")?;
+    }
     let result = py.detach(|| host::interruptible(wants_stop, work));
-    match SIGNALLED.take() {
+    let signal = SIGNALLED.take();
+    if let Some(lock) = held {
+        let acquired = lock.call_method0(py, "acquire");
+        HELD.set(Some(lock));
+        acquired?;
+    }
+    match signal {
         Some(signal) => Err(signal),
         None => result.map_err(|error| to_python(py, &error)),
     }
+}
+
+/// Has this thread's waits release `lock` first and acquire it last. Returns the lock that was set before.
+#[pyfunction]
+pub(crate) fn release_in_waits(lock: Option<Py<PyAny>>) -> Option<Py<PyAny>> {
+    HELD.replace(lock)
 }
 
 #[pyfunction]

@@ -23,6 +23,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("OPTIMISED", !cfg!(debug_assertions))?;
     module.add_function(wrap_pyfunction!(host::check_cancelled, module)?)?;
+    module.add_function(wrap_pyfunction!(host::release_in_waits, module)?)?;
     module.add_function(wrap_pyfunction!(host::shut_down, module)?)?;
     module.add_function(wrap_pyfunction!(host::run_command_line, module)?)?;
     module.add_function(wrap_pyfunction!(host::offer_ffmpeg, module)?)?;

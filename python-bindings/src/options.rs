@@ -73,6 +73,7 @@ pub(crate) fn for_writing(format: &str, keywords: Keywords) -> PyResult<WriteOpt
                 .extract::<Vec<(String, String)>>()?
                 .into_iter()
                 .fold(options, |all, (name, own)| all.storage_option(name, own)),
+            "overwrite" => options.overwrite(value.extract()?),
             "escape_formulas" => options.escape_formulas(value.extract()?),
             _ => return Err(unknown(&name)),
         })

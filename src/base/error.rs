@@ -98,7 +98,14 @@ impl Error {
     }
 
     pub(crate) fn is_about_a_row(&self) -> bool {
-        matches!(self.0.kind, ErrorKind::Data | ErrorKind::Function) && !self.0.is_fatal
+        matches!(self.0.kind, ErrorKind::Data | ErrorKind::Function)
+            && !self.0.is_fatal
+            && !lacks_memory(&self.0.message)
+    }
+
+    /// The message without any place.
+    pub(crate) fn message(&self) -> &str {
+        &self.0.message
     }
 
     /// The message without the file and the row.
@@ -152,6 +159,10 @@ impl Error {
 
     pub(crate) fn interrupted() -> Self {
         Self::new(ErrorKind::Interrupted, "interrupted")
+    }
+
+    pub(crate) fn out_of_memory() -> Self {
+        Self::new(ErrorKind::Io, "there is not enough memory; use smaller batches or fewer threads, or raise the limit")
     }
 
     pub(crate) fn too_large() -> Self {
@@ -238,6 +249,7 @@ impl From<&io::Error> for Error {
             Io::StorageFull | Io::QuotaExceeded => {
                 Self::new(ErrorKind::Io, "the disk is full; free some space, or write or cache on another disk")
             }
+            Io::OutOfMemory => Self::out_of_memory(),
             Io::UnexpectedEof | Io::InvalidData => Self::data(format!("the data is damaged or cut short ({error})")),
             _ => Self::new(ErrorKind::Io, error),
         }
@@ -310,7 +322,25 @@ impl<T, E: Into<Error>> InFile<T> for Result<T, E> {
 ///
 /// Decoders and tokenizers of other crates panic on some bad input.
 pub(crate) fn catching<T>(describe: impl FnOnce(String) -> Error, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(describe(panic_message(&*panic))))
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let message = panic_message(&*panic);
+        Err(if lacks_memory(&message) { Error::out_of_memory() } else { describe(message) })
+    })
+}
+
+/// Whether a failure says that an allocation was refused. Arrow, the codecs and PyTorch tell so only in words.
+fn lacks_memory(message: &str) -> bool {
+    const WORDS: [&str; 7] = [
+        "failed to allocate",
+        "allocate memory",
+        "allocation error",
+        "allocation failed",
+        "out of memory",
+        "not enough memory",
+        "bad_alloc",
+    ];
+    let message = message.to_ascii_lowercase();
+    WORDS.iter().any(|words| message.contains(words))
 }
 
 fn panic_message(panic: &(dyn Any + Send)) -> String {

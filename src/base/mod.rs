@@ -6,8 +6,10 @@ pub(crate) mod error;
 pub(crate) mod hash;
 pub(crate) mod hub;
 pub(crate) mod interrupt;
+pub(crate) mod launcher;
 #[cfg(any(feature = "cuda", feature = "image"))]
 pub(crate) mod library;
+pub(crate) mod mapping;
 pub(crate) mod notice;
 pub(crate) mod on_error;
 pub(crate) mod process;

@@ -22,13 +22,7 @@ fn default_threads() -> Result<usize> {
         let wrong = || Error::invalid(format!("ARROWFEED_THREADS is {text:?}; set it to a number above 0"));
         return text.parse().ok().filter(|&threads| threads > 0).ok_or_else(wrong);
     }
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    Ok((cores / local_ranks()).max(1))
-}
-
-/// The processes of this job on this machine, as its launcher tells.
-pub(crate) fn local_ranks() -> usize {
-    std::env::var("LOCAL_WORLD_SIZE").ok().and_then(|text| text.parse().ok()).unwrap_or(1).max(1)
+    Ok(super::launcher::core_share())
 }
 
 /// A pool of threads. Pools of one size are shared by the whole process.

@@ -19,8 +19,8 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::budget::{self, Stored};
 use super::{Cache, Fingerprint};
+use crate::base::launcher::local_ranks;
 use crate::base::process::generation;
-use crate::base::workers::local_ranks;
 use crate::base::{notice, size};
 
 const FOLDER: &str = "blocks";
@@ -202,6 +202,7 @@ impl Blocks {
             return Some((RangeClaim(None), Vec::new()));
         }
         let open = || {
+            self.store.cache.create_root()?;
             fs::create_dir_all(&folder).and_then(|()| File::options().append(true).create(true).open(folder.join(LOCK)))
         };
         let file = (self.store.cache.limit != Some(0)).then(open).and_then(Result::ok);
@@ -222,7 +223,9 @@ impl Blocks {
         }
         let write = || -> std::io::Result<()> {
             let folder = self.folder();
+            self.store.cache.create_root()?;
             fs::create_dir_all(&folder)?;
+            // The cache's own folder says who may read.
             let shared = std::os::unix::fs::PermissionsExt::from_mode(0o666);
             let mut draft = tempfile::Builder::new().permissions(shared).tempfile_in(&folder)?;
             for part in parts {

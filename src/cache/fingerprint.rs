@@ -6,12 +6,12 @@ use std::hash::{BuildHasher, RandomState};
 use xxhash_rust::xxh3::Xxh3;
 
 /// Raise this when the layout or meaning of anything cached changes: older entries then go unused.
-const FORMAT_VERSION: u64 = 2;
+const FORMAT_VERSION: u64 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Fingerprint {
     value: u128,
-    /// False if it stands for something that only this process can recognise, such as a closure.
+    /// False if it stands for something that only this run can recognise, such as a closure.
     lasting: bool,
 }
 
@@ -20,6 +20,11 @@ impl Fingerprint {
     pub(crate) fn unique() -> Self {
         let random = || u128::from(RandomState::new().hash_one((std::process::id(), std::time::Instant::now())));
         Self { value: random() << 64 | random(), lasting: false }
+    }
+
+    /// The same name, for what is removed once no process uses it.
+    pub(crate) fn temporary(self) -> Self {
+        Self { lasting: false, ..self }
     }
 
     pub(crate) fn is_lasting(self) -> bool {

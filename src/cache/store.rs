@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use super::Fingerprint;
 use super::budget::{self, Allowance};
 use super::lock::{Exclusive, Shared};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
-use crate::base::{interrupt, size};
+use crate::base::{interrupt, mapping, size};
 
 /// In every entry: readers lock it, and its time is the last use.
 pub(super) const MARKER: &str = "in-use";
@@ -30,11 +31,14 @@ pub(crate) enum Claim {
     Build(Draft),
 }
 
+fn default_root() -> PathBuf {
+    dirs::cache_dir().unwrap_or_else(std::env::temp_dir).join("arrowfeed")
+}
+
 impl Cache {
     pub(crate) fn from_env() -> Result<Self> {
         let root = std::env::var_os("ARROWFEED_CACHE").filter(|folder| !folder.is_empty());
-        let root =
-            root.map_or_else(|| dirs::cache_dir().unwrap_or_else(std::env::temp_dir).join("arrowfeed"), PathBuf::from);
+        let root = root.map_or_else(default_root, PathBuf::from);
         let limit = size::from_env("ARROWFEED_CACHE_LIMIT")?;
         Ok(Self { folder: std::path::absolute(&root).in_file(&root)?.join("entries"), limit })
     }
@@ -51,8 +55,27 @@ impl Cache {
         self.path(key).join(MARKER).exists()
     }
 
+    /// The cache holds copies of private data, so only its owner may enter it, unless the user made the folder.
+    pub(crate) fn create_root(&self) -> io::Result<()> {
+        const PRIVATE: u32 = 0o700;
+        let root = self.root();
+        match root.symlink_metadata() {
+            Err(_) => {
+                root.parent().map(fs::create_dir_all).transpose()?;
+                fs::DirBuilder::new().recursive(true).mode(PRIVATE).create(root)
+            }
+            // The default folder with a umask's usual mode and our entries in it is not one that the user made.
+            Ok(found)
+                if found.permissions().mode() & 0o777 == 0o755 && root == default_root() && self.folder.exists() =>
+            {
+                fs::set_permissions(root, fs::Permissions::from_mode(PRIVATE))
+            }
+            Ok(_) => Ok(()),
+        }
+    }
+
     pub(super) fn create_folder(&self) -> Result<()> {
-        fs::create_dir_all(&self.folder).map_err(|error| {
+        self.create_root().and_then(|()| fs::create_dir_all(&self.folder)).map_err(|error| {
             let message = format!("cannot create the cache ({error}); set ARROWFEED_CACHE to a writable folder");
             Error::new(ErrorKind::Io, message).in_file(&self.folder)
         })
@@ -71,6 +94,11 @@ impl Cache {
         let path = self.path(key);
         let lock = Shared::try_take(&path.join(MARKER))?;
         Ok(lock.map(|lock| Entry(Arc::new(Lease { path, lock: Some(lock), temporary: !key.is_lasting() }))))
+    }
+
+    /// Does nothing while somebody uses the entry.
+    pub(crate) fn remove(&self, key: Fingerprint) {
+        budget::remove_unless_used(&self.path(key));
     }
 
     /// The entry, or the right to build it. Waits while somebody else builds.
@@ -121,6 +149,10 @@ struct Lease {
 impl Entry {
     pub(crate) fn folder(&self) -> &Path {
         &self.0.path
+    }
+
+    pub(crate) fn is_temporary(&self) -> bool {
+        self.0.temporary
     }
 }
 
@@ -183,6 +215,7 @@ pub(crate) struct DraftFile {
     path: PathBuf,
     allowance: Arc<Allowance>,
     pending: Vec<u8>,
+    faults_before: u64,
 }
 
 impl DraftFile {
@@ -192,6 +225,7 @@ impl DraftFile {
             path,
             allowance: Arc::clone(allowance),
             pending: Vec::new(),
+            faults_before: mapping::fault_count(),
         })
     }
 
@@ -213,6 +247,10 @@ impl DraftFile {
 
     /// Makes the file durable: after a power cut, a published entry must not hold zeros.
     pub(crate) fn finish(mut self) -> Result<()> {
+        // A disk that fails leaves the file's fingerprint as it was, so later runs would find the zeros.
+        if mapping::fault_count() != self.faults_before {
+            return Err(Error::new(ErrorKind::Io, "a source was cut or lost while it was read; open it again"));
+        }
         self.write_pending()?;
         self.file.sync_data().in_file(&self.path)
     }

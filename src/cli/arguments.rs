@@ -174,9 +174,9 @@ pub(super) struct Printing {
     /// Print CSV
     #[arg(long, conflicts_with = "json")]
     pub(super) csv: bool,
-    /// In CSV, put ' before text that a spreadsheet would run as a formula
-    #[arg(long)]
-    pub(super) escape_formulas: bool,
+    /// In CSV, put ' before text that a spreadsheet would run as a formula; with =false, write it as it is
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub(super) escape_formulas: Option<bool>,
 }
 
 #[derive(Args)]
@@ -184,15 +184,18 @@ pub(super) struct Output {
     /// The file to write, or the folder with --max-file-size
     #[arg(short, long, value_name = "PATH")]
     pub(super) output: PathBuf,
-    /// In CSV, put ' before text that a spreadsheet would run as a formula
-    #[arg(long)]
-    pub(super) escape_formulas: bool,
+    /// In CSV, put ' before text that a spreadsheet would run as a formula; with =false, write it as it is
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub(super) escape_formulas: Option<bool>,
     #[command(flatten)]
     pub(super) writing: Writing,
 }
 
 #[derive(Args)]
 pub(super) struct Writing {
+    /// Replace the folder even if arrowfeed did not write it
+    #[arg(long)]
+    pub(super) overwrite: bool,
     /// parquet, arrow, json, csv, tfrecord or webdataset [default: by the output's name]
     #[arg(long, value_name = "FORMAT", requires = "output", help_heading = "Writing")]
     pub(super) to: Option<Format>,

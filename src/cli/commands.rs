@@ -34,14 +34,15 @@ impl Input {
 }
 
 impl Writing {
-    fn options(&self, path: &Path, escape_formulas: bool, reading: &Reading) -> Result<WriteOptions> {
+    fn options(&self, path: &Path, escape_formulas: Option<bool>, reading: &Reading) -> Result<WriteOptions> {
         let format = self.to.or_else(|| Format::by_name(path));
         let format = format.ok_or_else(|| {
             Error::invalid(
                 "the name does not show a format; pass --to parquet, arrow, json, csv, tfrecord or webdataset",
             )
         });
-        let options = WriteOptions::new(format.in_file(path)?).escape_formulas(escape_formulas);
+        let options = WriteOptions::new(format.in_file(path)?).overwrite(self.overwrite);
+        let options = escape_formulas.into_iter().fold(options, WriteOptions::escape_formulas);
         let options =
             reading.storage_option.iter().fold(options, |options, (name, value)| options.storage_option(name, value));
         let options = self.compression.into_iter().fold(options, WriteOptions::compression);

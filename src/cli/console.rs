@@ -33,12 +33,14 @@ impl Screen {
     pub(super) fn rows(&mut self, dataset: &Dataset, most: Option<u64>, printing: &Printing) -> Result<()> {
         let lines = match (self.json, printing.csv) {
             (_, true) => Lines::Csv { separator: b',', escape_formulas: printing.escape_formulas },
-            _ if printing.escape_formulas => return Err(Error::invalid("--escape-formulas applies to CSV; add --csv")),
+            _ if printing.escape_formulas.is_some() => {
+                return Err(Error::invalid("--escape-formulas applies to CSV; add --csv"));
+            }
             (true, _) => Lines::Json,
             _ => return self.write((dataset.show(most.unwrap_or(40), width())? + "\n").as_bytes()),
         };
         let mut batches = dataset.limit(most.unwrap_or(u64::MAX))?.iter()?;
-        self.write(&lines.header(&dataset.schema()))?;
+        self.write(&lines.header(&dataset.schema())?)?;
         batches.try_for_each(|batch| self.write(&lines.rows(&batch?)?))
     }
 }

@@ -55,14 +55,19 @@ struct Entries {
     held: Vec<Entry>,
 }
 
+/// A function without a key may have changed since an earlier attempt, whose parts must then not be kept.
+fn job_fingerprint(plan: &datafusion::logical_expr::LogicalPlan) -> Result<crate::cache::Fingerprint> {
+    Ok(Some(fingerprint(plan)?).filter(|own| own.is_lasting()).unwrap_or_else(crate::cache::Fingerprint::unique))
+}
+
 impl Job {
     /// One that writes epoch 0 as a folder of parts with a manifest.
     pub fn write(dataset: &Dataset, path: &Path, options: &WriteOptions) -> Result<Self> {
         Writer::new(path, dataset.schema(), options)?;
         let skips = options.on_error.skips()?;
         dataset.check_skipping(skips)?;
-        let key = Fingerprinter::new("write").part(fingerprint(dataset.plan())?).debug(options).finish();
-        let (target, work) = Target::begin(path, key, &options.storage)?;
+        let key = Fingerprinter::new("write").part(job_fingerprint(dataset.plan())?).debug(options).finish();
+        let (target, work) = Target::begin(path, key, options)?;
         let mut job = Self::new(dataset, work, Goal::Write(target), options.storage.clone(), skips)?;
         let last =
             stage::unshuffled(dataset.plan())?.map_or(vec![Stage::Write], |_| vec![Stage::Scatter, Stage::Gather]);
@@ -80,7 +85,7 @@ impl Job {
         let (work, entries) = match folder {
             Some(folder) => (Place::new(folder, &storage)?, None),
             None => {
-                let (cache, whole) = (Cache::from_env()?, fingerprint(plan)?);
+                let (cache, whole) = (Cache::from_env()?, job_fingerprint(plan)?);
                 let [turn, work] = ["turn", "work"].map(|purpose| Fingerprinter::new(purpose).part(whole).finish());
                 let (_turn, scratch) = (cache.claim(turn)?, Joint::new(cache, work, work)?);
                 (Place::new(scratch.folder(), &storage)?, Some(Entries { scratch, _turn, held: Vec::new() }))
@@ -208,10 +213,11 @@ impl Job {
             files.extend(receipt.files);
             skipped.add(receipt.skipped);
         }
-        if self.finished.iter().all(|earlier| earlier.folder != output.path()) {
-            skipped.report();
-        }
         let manifest = Manifest::new(files);
+        if self.finished.iter().all(|earlier| earlier.folder != output.path()) {
+            // A filter may keep no row with reason, and a scatter stores other units than rows.
+            skipped.finish(if matches!(brief.stage, Stage::Write) { manifest.rows } else { 1 })?;
+        }
         match (&brief.stage, &self.goal) {
             (Stage::Pass { route, .. }, _) => self.end_pass(route, &output, &manifest),
             (Stage::Gather | Stage::Write, Goal::Write(target)) => target.publish(&output, &manifest),

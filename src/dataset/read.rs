@@ -66,7 +66,7 @@ impl Dataset {
         exec::check_indices(indices, self.len()?)?;
         if self.batch_size().is_some() {
             let loader = self.all_batches(false)?;
-            return indices.iter().map(|&step| Ok(loader.batch_at(step, epoch)?.arrow().clone())).collect();
+            return indices.iter().map(|&step| loader.detached(&loader.batch_at(step, epoch)?)).collect();
         }
         let lower = |demand| {
             let node = exec::lower(&self.plan, &exec::all_columns(&self.plan), demand)?;
@@ -79,7 +79,13 @@ impl Dataset {
             _ => lower(if indices.is_sorted() { Demand::ALL } else { scattered }.at_most(indices.len() as u64))?,
         };
         let slots = Slot::in_epoch(epoch, indices.iter().copied());
-        Workers::new(None)?.run(move || exec::read_all(&*node, &slots))
+        let watched = exec::Watched::of(&self.plan);
+        watched.vouch_for(Ok(()))?;
+        Workers::new(None)?.run(move || {
+            let read = || exec::read_all(&*node, &slots)?.into_iter().map(|batch| watched.detach(batch)).collect();
+            let batches = watched.vouch_for(read())?;
+            node.trace(&slots, &mut |leaf, rows| leaf.check_files_of(&rows)).map(|()| batches)
+        })
     }
 
     /// Epoch 0 in chunks, or in its batches after `batch`. An unshuffled filter is applied as the rows go by.
@@ -102,7 +108,10 @@ impl Dataset {
 
     pub(super) fn chunks(&self, progress: Option<&str>, skips: bool) -> Result<exec::Batches> {
         match self.batch_size() {
-            Some(_) => Ok(Box::new(self.all_batches(skips)?.epoch(0).map(|batch| Ok(batch?.arrow().clone())))),
+            Some(_) => {
+                let loader = self.all_batches(skips)?;
+                Ok(Box::new(loader.epoch(0).map(move |batch| loader.detached(&batch?))))
+            }
             None => exec::stream_good(&self.plan, progress, skips),
         }
     }

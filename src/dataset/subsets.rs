@@ -2,6 +2,7 @@
 
 use super::{Call, Dataset, Recipe};
 use crate::base::error::Result;
+use crate::plan::hazards;
 use crate::plan::subsets::{self, Sampling};
 
 impl Dataset {
@@ -16,11 +17,13 @@ impl Dataset {
     /// # Ok::<(), arrowfeed::Error>(())
     /// ```
     pub fn split(&self, fractions: &[f64], seed: u64) -> Result<Vec<Self>> {
+        hazards::refuse_oversampled(&self.plan)?;
         self.parts(fractions, seed, None)
     }
 
     /// Like [`split`](Self::split), but each value of `column` is divided by the fractions, to within one row.
     pub fn split_stratified(&self, fractions: &[f64], seed: u64, column: &str) -> Result<Vec<Self>> {
+        hazards::refuse_oversampled(&self.plan)?;
         self.parts(fractions, seed, Some(column))
     }
 

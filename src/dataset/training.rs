@@ -1,19 +1,8 @@
 //! The verbs that divide and combine datasets for a training run.
 
-use datafusion::logical_expr::LogicalPlan;
-
 use super::{Call, Dataset, Recipe};
 use crate::base::error::{Error, Result};
-use crate::base::notice::warn_once;
-use crate::plan::{self, Operation, Verb};
-
-fn is_an_unshuffled_mix(plan: &LogicalPlan) -> bool {
-    match plan::view(plan) {
-        Ok(Operation::Project(projection)) => is_an_unshuffled_mix(&projection.input),
-        Ok(Operation::Step(step)) => matches!(step.verb, Verb::Mix { .. }),
-        _ => false,
-    }
-}
+use crate::plan::{self, Verb, hazards};
 
 impl Dataset {
     /// Interleaves datasets so that every prefix keeps their weights, which count rows.
@@ -34,12 +23,16 @@ impl Dataset {
     }
 
     /// Every `count`th row of each epoch, from the row `index`. A loader of it must be given its rank.
+    ///
+    /// Fails after a [`mix`](Self::mix) whose weights the shards would not keep.
     pub fn shard(&self, index: u64, count: u64) -> Result<Self> {
+        let shard = self.shard_as_saved(index, count)?;
+        hazards::refuse_biased_shard(&self.plan, count).map(|()| shard)
+    }
+
+    pub(super) fn shard_as_saved(&self, index: u64, count: u64) -> Result<Self> {
         if index >= count {
             return Err(Error::invalid(format!("shard {index} does not exist among {count}; shards count from 0")));
-        }
-        if count > 1 && is_an_unshuffled_mix(&self.plan) {
-            warn_once("a shard takes every n-th row, so one of a mix may get a single dataset; shuffle the mix, shard its datasets, or use the loader's ranks".into());
         }
         self.then("shard", Verb::Shard { index, count }, Call::Shard { index, count })
     }

@@ -10,7 +10,7 @@ use crate::ops::Function;
 use crate::plan::batch::{self, Batching};
 use crate::plan::device::{self, Placement};
 use crate::plan::pack::{self, Packing};
-use crate::plan::{Verb, cast, columns, rules, step};
+use crate::plan::{Verb, cast, columns, hazards, rules, step};
 
 pub(super) fn strings(names: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
     names.into_iter().map(Into::into).collect()
@@ -138,7 +138,11 @@ impl Dataset {
     /// Adds `position_ids`, which restart at each document and row, and `labels`, which are -100 where a
     /// position restarts. Other columns are dropped. Computed lists are cached, as all lengths are needed.
     pub fn pack(&self, packing: impl Into<Packing>) -> Result<Self> {
-        let Packing { rows: packing, counts } = packing.into();
+        let packed = self.pack_as_saved(packing.into())?;
+        hazards::refuse_packing(&self.plan).map(|()| packed)
+    }
+
+    pub(super) fn pack_as_saved(&self, Packing { rows: packing, counts }: Packing) -> Result<Self> {
         let plan = pack::pack(self.rows("pack")?, packing, counts.as_deref())?;
         Ok(self.after(plan, Call::Pack { packing, counts }))
     }
@@ -146,6 +150,13 @@ impl Dataset {
     /// Groups rows into batches. Only verbs that change columns, `limit` and `skip` may follow.
     pub fn batch(&self, batching: impl Into<Batching>) -> Result<Self> {
         let batching = batching.into();
+        if batching.flatten {
+            hazards::refuse_joining(&self.plan, "flatten")?;
+        }
+        self.batch_as_saved(batching)
+    }
+
+    pub(super) fn batch_as_saved(&self, batching: Batching) -> Result<Self> {
         Ok(self.after(batch::batch(self.rows("batch")?, batching.clone())?, Call::Batch(batching)))
     }
 

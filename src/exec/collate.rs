@@ -5,19 +5,47 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 
+use super::lengths::drawn_lengths;
 use super::node::{Cost, Node, Staged, Times, Visit, blame};
 use super::padding::Unpadded;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::stopwatch::Stopwatch;
-use crate::format::arrays;
+use crate::format::arrays::{self, Lists};
 use crate::order::Slot;
 use crate::plan::batch::Batching;
 
 pub(super) struct Collate {
     pub(super) input: Arc<dyn Node>,
     pub(super) batching: Batching,
+    /// That of `batch_by_tokens`, if its column is random, and so may outgrow the lengths that the batches were cut by.
+    pub(super) budget: Option<(String, u64)>,
     pub(super) schema: SchemaRef,
     pub(super) collating: Stopwatch,
+}
+
+impl Collate {
+    fn check_lengths(&self, rows: &RecordBatch) -> Result<()> {
+        let lengths = |name: &str| {
+            let lists = Lists::new(rows.column_by_name(name)?).ok()?;
+            Some((0..rows.num_rows()).map(|row| lists.range(row).len()).collect::<Vec<_>>())
+        };
+        for (mask, column) in &self.batching.stored_masks {
+            if let Some((own, masked)) = lengths(mask).zip(lengths(column))
+                && let Some(row) = (0..own.len()).find(|&row| own[row] != masked[row])
+            {
+                let message =
+                    format!("this has {} items, but {column:?} has {}; drop it, or cut both", own[row], masked[row]);
+                return Err(Error::data(message).at_element(row, own.len()).in_column(mask));
+            }
+        }
+        if let Some((column, budget)) = &self.budget
+            && let Some(lengths) = lengths(column)
+            && (self.batching.width(lengths.iter().copied())? * lengths.len()) as u64 > *budget
+        {
+            return Err(drawn_lengths(column));
+        }
+        Ok(())
+    }
 }
 
 impl Node for Collate {
@@ -38,6 +66,7 @@ impl Node for Collate {
             [whole] => whole.clone(),
             parts => arrays::join_batches(self.input.schema(), parts)?,
         };
+        self.check_lengths(&input).map_err(|error| blame(self, slots, error))?;
         if self.batching.flatten {
             return self
                 .collating

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::needs::{all_columns, columns_below, demand_below, window_rows};
@@ -10,9 +11,10 @@ use crate::base::error::Result;
 use crate::base::size::{bytes, counted};
 use crate::cache::Cache;
 use crate::format::Demand;
+use crate::ops::kernel_of;
 use crate::plan::columns::public_name;
 use crate::plan::expr::columns_read;
-use crate::plan::{Operation, Step, Verb, device, rules, schema_of, view};
+use crate::plan::{Operation, Step, Verb, annotations, device, floats, rules, schema_of, view};
 
 pub(crate) fn explain(plan: &LogicalPlan) -> Result<String> {
     let (split, whole) = (device::split(plan)?, |plan| tell(plan, &all_columns(plan), Demand::ALL));
@@ -39,7 +41,27 @@ fn indented(lines: Vec<String>) -> Vec<String> {
     lines.into_iter().map(|line| format!("  {line}")).collect()
 }
 
+/// How the operators in `expr` will run, where they have a choice.
+fn remarks(expr: &Expr) -> Vec<String> {
+    let mut found = Vec::new();
+    // The visitor cannot fail.
+    let _ = expr.apply(|part| {
+        if let Expr::ScalarFunction(call) = part {
+            found.extend(kernel_of(&call.func).and_then(|kernel| kernel.remark()));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    });
+    found
+}
+
+fn remarks_in(plan: &LogicalPlan) -> Vec<String> {
+    let own = plan.expressions().into_iter().flat_map(|expr| remarks(&expr));
+    own.chain(plan.inputs().into_iter().flat_map(remarks_in)).collect()
+}
+
 fn sql(expr: &Expr) -> String {
+    let as_written = |part: Expr| Ok(Transformed::yes(floats::bare(annotations::bare(&part)).clone()));
+    let expr = &expr.clone().transform_up(as_written).map_or_else(|_| expr.clone(), |bare| bare.data);
     datafusion::sql::unparser::expr_to_sql(expr)
         .map_or_else(|_| expr.human_display().to_string(), |sql| sql.to_string())
 }
@@ -78,7 +100,7 @@ impl fmt::Display for Readiness {
             Self::Done => "already done",
             Self::Pending => "not done yet",
             Self::PendingForThisProcess => {
-                "not done yet, and kept for this process only, as a function cannot be fingerprinted"
+                "not done yet, and kept for this run only, as a function or a source has no key"
             }
             Self::Included => "in the pass below",
         })
@@ -104,6 +126,7 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
                     (Some(name), expr) => Some(format!("compute {name} = {}", sql(expr))),
                     (None, expr) => Some(format!("call {}", sql(expr))),
                 });
+                story.work.extend(indented(remarks(&projection.expr[column])));
             }
             return Ok(story);
         }
@@ -168,6 +191,7 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
                 story.order.extend(tell(input, &[], Demand::ALL)?.order);
             }
             story.order.push(format!("query, once ({}): {}", Readiness::of(plan, step)?, query.text));
+            story.order.extend(indented(remarks_in(&query.plan)));
             story.work = names().map(|name| format!("read {name}: from the result")).collect();
         }
         Verb::Pack(packing) => {
@@ -234,6 +258,7 @@ fn tell_filters(plan: &LogicalPlan, columns: &[usize], demand: Demand, when: Rea
             false => "",
         };
         story.order.push(format!("filter {}{how} ({when}):", sql(condition)));
+        story.order.extend(indented(remarks(condition)));
         story.order.extend(indented(tell(input, &columns_read([condition], &schema_of(input))?, Demand::ALL)?.work));
     }
     Ok(story)

@@ -1,5 +1,6 @@
 //! The node that reads a source.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -35,6 +36,7 @@ pub(crate) struct Leaf {
 
 impl Leaf {
     pub(super) fn new(source: Arc<dyn Source>, columns: &[usize], schema: SchemaRef, demand: Demand) -> Result<Self> {
+        source.watch().map(|watch| watch.check_if_due()).transpose()?;
         let (len, readers) = (source.len(), Arc::clone(&source).readers(columns, demand)?);
         let bytes: u64 = columns.iter().map(|&column| source.column_bytes(column)).sum();
         let plain = Cost { row_bytes: (bytes as f64 / len.max(1) as f64).max(1.0), ..Cost::LEAST };
@@ -90,6 +92,13 @@ impl Leaf {
 
     pub(crate) fn origin(&self, row: u64) -> Origin<'_> {
         if matches!(self.upstream, Upstream::Computed) { Origin { file: None, row } } else { self.source.origin(row) }
+    }
+
+    /// Fails if the file of one of `rows` has changed.
+    pub(crate) fn check_files_of(&self, rows: &[u64]) -> Result<()> {
+        let Some(watch) = self.source.watch() else { return Ok(()) };
+        let files: BTreeSet<_> = rows.iter().filter_map(|&row| self.source.origin(row).file).collect();
+        files.into_iter().try_for_each(|file| watch.check_file(file))
     }
 
     pub(super) fn blame(&self, row: u64, error: Error) -> Error {

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::ident;
 
 use super::collate::Collate;
 use super::leaf::{Leaf, Upstream};
@@ -46,7 +47,7 @@ pub(crate) fn lower(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Re
     let rows_of = |plan, positions| Upstream::Rows { plan: Box::new(plan), positions, node: OnceLock::new() };
     Ok(match &step.verb {
         Verb::Filter(..) => {
-            let selection = step.built(|| passes::select(plan))?;
+            let selection = step.built(|| passes::timed(plan, || passes::select(plan)))?;
             let (len, unfiltered) = (selection.len(), super::stream::maps_over_pruned(&rules::chain(plan)?)?);
             rearranged(lower(&unfiltered, columns, demand.at_most(len))?, Mapping::Selection(selection), len)
         }
@@ -77,7 +78,10 @@ pub(crate) fn lower(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Re
             let sampler = step.built(|| Sampler::new(input.len(), count, seed, replace, weights()?))?;
             rearranged(input, Mapping::Sample(sampler), count)
         }
-        Verb::FlatMap(function) => computed(step.built(|| passes::cache(plan, step.input(), Some(function), false))?)?,
+        Verb::FlatMap(function) => {
+            let pass = || passes::cache(plan, step.input(), Some(function), false);
+            computed(step.built(|| passes::timed(plan, pass))?)?
+        }
         &Verb::Shard { index, count } => {
             let input = lower_input(step.input())?;
             let len = input.len().saturating_sub(index).div_ceil(count);
@@ -106,13 +110,14 @@ pub(crate) fn lower(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Re
             let rows = rows.unwrap_or_else(|| lens.iter().sum());
             Arc::new(Routed { routing: Routing::Mix(Mix::new(weights, lens, rows)), inputs })
         }
-        Verb::Query(query) => computed(step.built(|| super::query::run(plan, step, query))?)?,
-        Verb::Lengths => {
-            leaf(&*step.built(|| passes::count(plan, step.input()))?, rows_of(step.input().clone(), None))?
-        }
+        Verb::Query(query) => computed(step.built(|| passes::timed(plan, || super::query::run(plan, step, query)))?)?,
+        Verb::Lengths => leaf(
+            &*step.built(|| passes::timed(plan, || passes::count(plan, step.input())))?,
+            rows_of(step.input().clone(), None),
+        )?,
         &Verb::Cache { skips, .. } => {
-            let (source, last) =
-                (step.built(|| passes::cache(plan, step.input(), None, skips))?, plan.schema().fields().len());
+            let source = step.built(|| passes::timed(plan, || passes::cache(plan, step.input(), None, skips)))?;
+            let last = plan.schema().fields().len();
             let has_positions = source.schema().fields().len() > last;
             let positions = has_positions.then(|| Arc::clone(&*source).readers(&[last], demand)).transpose()?;
             leaf(&source, rows_of(rules::chain(step.input())?.base, positions.and_then(|mut readers| readers.pop())))?
@@ -124,7 +129,7 @@ pub(crate) fn lower(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Re
                 Ok(PackIndex::new(lower(lengths, &[0], Demand::ALL)?, fingerprint(lengths)?, varies))
             };
             let placing = match packing.fit {
-                Some(overflow) => Placing::Fit(step.built(|| bins(plan, lengths, packing.length as u32, overflow))?),
+                Some(overflow) => Placing::Fit(step.built(|| bins(plan, step, packing.length as u32, overflow))?),
                 None => Placing::Split(
                     step.built(index)?,
                     passes::stored_lists(step.input()).is_some_and(|source| source.is_one_stream()),
@@ -142,6 +147,8 @@ pub(crate) fn lower(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Re
             }
             Arc::new(Collate {
                 input,
+                budget: (batching.by_tokens.clone())
+                    .filter(|(column, _)| randomness::varies(&ident(column), step.input())),
                 batching: batching.clone(),
                 schema: Arc::clone(&schema),
                 collating: Default::default(),

@@ -26,14 +26,16 @@ mod route;
 mod skipping;
 mod stream;
 mod subsets;
+mod watched;
 
 pub(crate) use applied::Applied;
 pub(crate) use explain::explain;
 pub(crate) use flatten::one_list;
-pub(crate) use identity::{Identity, identity};
+pub(crate) use identity::{Digest, Identity, identity};
 pub(crate) use lengths::buckets;
 pub(crate) use lower::{check_indices, lower, seeded};
 pub(crate) use needs::all_columns;
 pub(crate) use node::{Node, Staged, blame, prefetch, read_all, stage};
 pub(crate) use skipping::{Skipped, Tally};
 pub(crate) use stream::{Batches, stream, stream_good};
+pub(crate) use watched::Watched;

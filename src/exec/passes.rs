@@ -1,24 +1,66 @@
 //! Passes over a whole input, whose results later reads stand on.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use arrow::array::{AsArray, UInt32Array};
 use arrow::datatypes::{ToByteSlice, UInt32Type};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::lower::lower;
 use super::ranged::Ranged;
 use super::stream::{Sieve, stream};
 use crate::base::error::Result;
+use crate::base::notice;
 use crate::cache::{Cache, Fingerprint, Fingerprinter, cached_blob};
 use crate::format::{Demand, MemorySource, Source, arrays, stored};
-use crate::ops::Function;
+use crate::ops::{Function, kernel_of};
 use crate::order::{Selection, SelectionEncoder};
-use crate::plan::{Operation, fingerprint, rules, schema_of, view};
+use crate::plan::{Operation, Step, Verb, fingerprint, rules, schema_of, view};
 
 /// The name of what the step at the top of `plan` leaves in the cache.
 pub(crate) fn key(plan: &LogicalPlan) -> Result<Fingerprint> {
     Ok(Fingerprinter::new("pass").part(fingerprint(plan)?).finish())
+}
+
+/// Runs a pass over `plan`. If it is slow, and only a function's lack of a key keeps later runs from reusing it, says so.
+pub(super) fn timed<T>(plan: &LogicalPlan, pass: impl FnOnce() -> Result<T>) -> Result<T> {
+    const SLOW: Duration = Duration::from_secs(2);
+    let (began, result) = (Instant::now(), pass()?);
+    if began.elapsed() >= SLOW
+        && !key(plan)?.is_lasting()
+        && let Some(name) = function_without_key(plan)
+    {
+        notice::warn_once(format!(
+            "a slow pass ran the function {name}, and every later run will repeat it; \
+             to reuse its results, give it key=\"v1\", and change that whenever they would change"
+        ));
+    }
+    Ok(result)
+}
+
+fn function_without_key(plan: &LogicalPlan) -> Option<String> {
+    let mut found = None;
+    match view(plan) {
+        Ok(Operation::Step(Step { verb: Verb::FlatMap(function), .. })) if !function.fingerprint().is_lasting() => {
+            return Some(format!("{function:?}"));
+        }
+        Ok(Operation::Step(Step { verb: Verb::Cache { key: Some(_), .. }, .. })) => return None,
+        _ => {}
+    }
+    for expr in plan.expressions() {
+        // The visitor cannot fail.
+        let _ = expr.apply(|part| {
+            if let Expr::ScalarFunction(call) = part
+                && kernel_of(&call.func).is_some_and(|kernel| !kernel.fingerprint().is_lasting())
+            {
+                found = Some(call.name().to_owned());
+            }
+            Ok(TreeNodeRecursion::Continue)
+        });
+    }
+    found.or_else(|| plan.inputs().into_iter().find_map(function_without_key))
 }
 
 /// The rows of its base that a chain of filters keeps.
@@ -29,10 +71,11 @@ pub(super) fn select(plan: &LogicalPlan) -> Result<Selection> {
         blob.keep_if_costly();
         let (sieve, mut encoder) = (Sieve::new(&chain, &[])?, SelectionEncoder::default());
         let (cost, skipped) = (sieve.cost(None), Arc::clone(&sieve.skipped));
+        let candidates = sieve.candidates();
         for slots in sieve.run(cost, Some("Filtering"))? {
             blob.write(&encoder.push(&slots?.iter().map(|slot| slot.position).collect::<Vec<_>>()))?;
         }
-        skipped.report();
+        skipped.finish(candidates.saturating_sub(skipped.count()))?;
         blob.write(&encoder.finish())
     })?)
 }
@@ -47,8 +90,7 @@ pub(super) fn count(plan: &LogicalPlan, input: &LogicalPlan) -> Result<Arc<dyn S
             None => stream(input, Some("Counting tokens"))?
                 .try_for_each(|batch| blob.write(batch?.column(0).as_primitive::<UInt32Type>().values().inner()))?,
         }
-        // A blob is never empty.
-        blob.write(&[0; 4])
+        Ok(())
     })?;
     let (schema, lengths) = (schema_of(plan), UInt32Array::new(blob.into(), None).slice(0, rows as usize));
     let batch = arrays::batch(&schema, vec![Arc::new(lengths)], rows as usize)?;
@@ -98,6 +140,10 @@ pub(super) fn cache(
     let Ranged { label, schema, len, row_bytes, skipped, make } = Ranged::cached(plan, input, expand, skips)?;
     let source =
         stored::build_once(key, stored::Task { label, schema, parts: stored::parts(0..len, row_bytes) }, make)?;
-    skipped.report();
+    if let Err(error) = skipped.finish(source.len()) {
+        drop(source);
+        Cache::from_env()?.remove(key);
+        return Err(error);
+    }
     Ok(source)
 }

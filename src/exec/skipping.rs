@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 
 use super::node::{Node, blame, read};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::{notice, size};
 use crate::order::Slot;
 
@@ -24,6 +24,22 @@ impl Skipped {
             let more = if count > named.len() as u64 { "\n  ..." } else { "" };
             notice::warn(&format!("skipped {}:\n  {}{more}", size::counted(count, "bad row"), named.join("\n  ")));
         }
+    }
+
+    /// Like [`report`](Self::report), but fails if that leaves nothing. Then the step is at fault, and not the rows.
+    pub(crate) fn finish(&self, rows_left: u64) -> Result<()> {
+        if let (count @ 1.., named) = &*self.0.lock()
+            && rows_left == 0
+        {
+            let (count, first) = (size::counted(*count, "bad row"), named.first().map_or("", String::as_str));
+            return Err(Error::data(format!("skipping {count} leaves none; the first: {first}")).fatal());
+        }
+        self.report();
+        Ok(())
+    }
+
+    pub(crate) fn count(&self) -> u64 {
+        self.0.lock().0
     }
 
     pub(crate) fn take(&self) -> Tally {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field};
@@ -12,6 +13,7 @@ use super::lower::{lower, seeded};
 use super::needs::all_columns;
 use super::node::{Cost, Node};
 use super::skipping::{Skipped, read_good};
+use super::watched::Watched;
 use crate::base::error::Result;
 use crate::base::notice::Progress;
 use crate::base::workers::Workers;
@@ -137,13 +139,6 @@ impl Sieve {
     }
 }
 
-fn then_report<T>(items: impl Iterator<Item = T>, skipped: Arc<Skipped>) -> impl Iterator<Item = T> {
-    items.chain(std::iter::from_fn(move || {
-        skipped.report();
-        None
-    }))
-}
-
 pub(super) fn morsel_rows(cost: Cost) -> u64 {
     let most = if cost.stage_decodes { MOST_DECODED_MORSEL_ROWS } else { MOST_MORSEL_ROWS };
     ((MORSEL_BYTES / cost.row_bytes) as u64).clamp(1, most)
@@ -186,6 +181,8 @@ pub(crate) fn stream_good(plan: &LogicalPlan, label: Option<&str>, skips: bool) 
     let data = seeded(plan, lower(&chain.unfiltered, &all_columns(plan), Demand::ALL)?, rules::default_seed(plan));
     let sieve = Sieve::new(&chain, &[])?.skipping(skips);
     let (skipped, reported) = (Arc::clone(&sieve.skipped), Arc::clone(&sieve.skipped));
+    let (watched, delivered) = (Watched::of(plan), Arc::new(AtomicU64::new(0)));
+    let (watched_at_end, delivered_at_end) = (watched.clone(), Arc::clone(&delivered));
     let cost = sieve.cost(Some(&data));
     let (mut survivors, mut seen) = (sieve.run(cost, label)?, 0);
     let wanted = std::iter::from_fn(move || {
@@ -201,12 +198,21 @@ pub(crate) fn stream_good(plan: &LogicalPlan, label: Option<&str>, skips: bool) 
     let fetched = Workers::new(None)?.map(wanted, move |slots: Result<Vec<Slot>>| {
         let mut batches = Vec::new();
         let mut keep = |batch, _: &[Slot]| {
-            batches.push(batch);
-            Ok(())
+            delivered.fetch_add(RecordBatch::num_rows(&batch) as u64, Ordering::Relaxed);
+            watched.detach(batch).map(|batch| batches.push(batch))
         };
-        read_good(&*data, &slots?, skips.then_some(&*skipped), &mut keep).map(|()| batches)
+        let outcome = slots.and_then(|slots| read_good(&*data, &slots, skips.then_some(&*skipped), &mut keep));
+        watched.vouch_for(outcome.map(|()| batches))
     });
-    let fetched = then_report(fetched, reported);
+    let finish = move || {
+        watched_at_end.check_all()?;
+        if skips {
+            return reported.finish(delivered_at_end.load(Ordering::Relaxed));
+        }
+        reported.report();
+        Ok(())
+    };
+    let fetched = fetched.chain(std::iter::once_with(finish).filter_map(|outcome| outcome.err().map(Err)));
     Ok(Box::new(
         fetched
             .flat_map(|batches| batches.map_or_else(|error| vec![Err(error)], |all| all.into_iter().map(Ok).collect())),

@@ -330,6 +330,10 @@ impl<D: Decoder> Source for Encoded<D> {
         self.0.catalog().column_bytes(column)
     }
 
+    fn watch(&self) -> Option<&Arc<crate::format::Watch>> {
+        self.0.catalog().files.watch()
+    }
+
     fn origin(&self, row: u64) -> Origin<'_> {
         self.0.catalog().origin(row)
     }

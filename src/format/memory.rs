@@ -157,6 +157,10 @@ impl Source for MemorySource {
         self.batches.iter().map(|batch| arrays::logical_bytes(batch.column(column)) as u64).sum()
     }
 
+    fn watch(&self) -> Option<&Arc<crate::format::Watch>> {
+        None
+    }
+
     fn origin(&self, row: u64) -> Origin<'_> {
         Origin { file: self.file.as_deref(), row }
     }

@@ -34,6 +34,7 @@ mod varint;
 pub(crate) mod wire;
 pub(crate) mod write;
 
+pub(crate) use files::Watch;
 pub(crate) use memory::MemorySource;
 pub use open::Format;
 pub(crate) use open::open;

@@ -168,6 +168,10 @@ impl Source for Partitioned {
         self.key(column).map_or_else(|| self.source.column_bytes(column), of_key)
     }
 
+    fn watch(&self) -> Option<&Arc<crate::format::Watch>> {
+        self.source.watch()
+    }
+
     fn origin(&self, row: u64) -> Origin<'_> {
         self.source.origin(row)
     }
@@ -191,6 +195,14 @@ impl Source for Partitioned {
 
     fn list_lengths(&self, column: usize) -> Result<Vec<u32>> {
         self.source.list_lengths(column)
+    }
+
+    fn without_json_columns(&self) -> Result<Option<Arc<dyn Source>>> {
+        Ok(self.source.without_json_columns()?.map(|source| {
+            let keys = &self.schema.fields()[source.schema().fields().len()..];
+            let schema = Arc::new(Schema::new([&source.schema().fields()[..], keys].concat()));
+            Arc::new(Self { source, schema, ..self.clone() }) as _
+        }))
     }
 
     fn pruned(&self, predicate: &PruningPredicate) -> Option<Arc<dyn Source>> {

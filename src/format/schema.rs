@@ -8,6 +8,7 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 
 use crate::base::error::{Error, Result};
+use crate::ops::json::is_json;
 use crate::ops::tensor::{self, Stated};
 
 /// In the metadata of a column of classes: their names, as a JSON array.
@@ -74,6 +75,10 @@ fn merge_field(earlier: &FieldRef, later: &FieldRef, path: &str) -> Result<Field
     check_label_names(earlier, later)?;
     check_sounds(earlier, later).map_err(|error| error.in_column(path))?;
     check_tensors(earlier, later).map_err(|error| error.in_column(path))?;
+    if is_json(earlier) != is_json(later) && ![earlier, later].iter().any(|field| field.data_type().is_null()) {
+        let message = "this is JSON text in one part and not in another; open the files of both in one call";
+        return Err(Error::invalid(message).in_column(path));
+    }
     let merged = match (earlier.data_type(), later.data_type()) {
         // Each table may use up a narrow key for values of its own.
         (Dictionary(a, values), Dictionary(b, other))

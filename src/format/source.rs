@@ -84,6 +84,9 @@ pub(crate) trait Source: Send + Sync {
 
     fn origin(&self, row: u64) -> Origin<'_>;
 
+    /// Over the local files that reading it still depends on.
+    fn watch(&self) -> Option<&Arc<super::Watch>>;
+
     /// How [`readers`](Self::readers) would read each of `columns`, and at what cost. Builds nothing large.
     fn explain(&self, columns: &[usize], demand: Demand) -> Result<Vec<String>>;
 
@@ -117,6 +120,11 @@ pub(crate) trait Source: Send + Sync {
     /// The same table, of which only `rows` will be read, so that no others are decoded. `None` if that saves nothing.
     fn within(&self, _rows: Vec<Range<u64>>) -> Option<Arc<dyn Source>> {
         None
+    }
+
+    /// The same files with structs where JSON is now kept as written, which is how a state of version 1 saw them.
+    fn without_json_columns(&self) -> Result<Option<Arc<dyn Source>>> {
+        Ok(None)
     }
 
     /// The same table, of which only the partitions that may match will be read.

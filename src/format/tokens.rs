@@ -255,6 +255,10 @@ impl Source for Tokens {
         self.layouts.iter().enumerate().map(|(file, (dtype, _))| 4 * self.files.size(file) / dtype.width as u64).sum()
     }
 
+    fn watch(&self) -> Option<&Arc<crate::format::Watch>> {
+        self.files.watch()
+    }
+
     fn origin(&self, row: u64) -> Origin<'_> {
         let (file, row) = self.rows.find(row);
         Origin { file: Some(self.files.path(file)), row }

@@ -9,6 +9,7 @@ use super::remote::Role;
 use super::upload::{Destination, Target};
 use super::{Loader, Shared};
 use crate::base::error::{Error, Result};
+use crate::base::launcher;
 use crate::base::notice::warn;
 use crate::base::on_error::OnError;
 use crate::device::PinnedAllocator;
@@ -72,7 +73,7 @@ impl LoaderBuilder {
         Self { prefetch_bytes: bytes, ..self }
     }
 
-    /// Which of how many data-parallel processes this is. The default is `RANK` and `WORLD_SIZE`, else the only one.
+    /// Which of how many data-parallel processes this is. The default is what the launcher tells, else the only one.
     pub fn rank(self, rank: u64, world_size: u64) -> Self {
         Self { ranks: Some((rank, world_size)), ..self }
     }
@@ -192,6 +193,7 @@ impl LoaderBuilder {
         let (is_flat, replaces) = (batching.flatten, on_error == OnError::Replace);
         let (cursor, identity, record, remote) = Default::default();
         Ok(Loader(Arc::new(Shared {
+            watched: exec::Watched::of(&plan),
             plan,
             node,
             buckets,
@@ -217,19 +219,5 @@ fn implied_ranks(plan: &LogicalPlan, group: Option<(u64, u64)>) -> Result<(u64, 
             "after shard, state rank and world_size, so that the rows are not divided twice; for all of the shard, they are 0 and 1",
         ));
     }
-    if let Some(ranks) = group {
-        return Ok(ranks);
-    }
-    let read = |name: &str| {
-        let text = std::env::var(name).ok().filter(|text| !text.is_empty());
-        text.map(|text| {
-            text.trim().parse().map_err(|_| Error::invalid(format!("{name} is {text:?}; set it to a number")))
-        })
-        .transpose()
-    };
-    match (read("RANK")?, read("WORLD_SIZE")?) {
-        (None, None) => Ok((0, 1)),
-        (Some(rank), Some(world_size)) => Ok((rank, world_size)),
-        _ => Err(Error::invalid("only one of RANK and WORLD_SIZE is set; set both, or pass rank and world_size")),
-    }
+    group.map_or_else(launcher::ranks, Ok)
 }

@@ -92,6 +92,11 @@ impl<T: Send + 'static> Epoch<T> {
             Err(error) => return Some(Err(error)),
         };
         self.given += 1;
+        let watched = &self.loader.watched;
+        let batch = match watched.vouch_for(batch) {
+            Ok(last) if self.given == self.count => watched.check_all().map(|()| last),
+            batch => batch,
+        };
         if batch.is_ok() {
             self.loader.record.batches.fetch_add(1, Ordering::Relaxed);
             self.record(Position { epoch: self.epoch, position: self.steps.reached(self.given) });

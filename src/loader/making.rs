@@ -73,6 +73,9 @@ impl Shared {
             Some(remote) => self.asked(remote, &turn, offer)?,
             None => self.fetched(&mut slots, turn.staged, offer)?,
         };
+        if self.replaces {
+            self.record.count(slots.len(), &replaced)?;
+        }
         replaced.into_iter().for_each(|bad| self.record.note(bad));
         if steps.remainder == Remainder::Pad {
             batch = self.with_padding_marked(batch, real, slots.len())?;

@@ -33,7 +33,7 @@ use self::upload::Destination;
 use crate::base::error::{Error, Result};
 use crate::base::hash::keyed;
 use crate::base::workers::Workers;
-use crate::exec::{self, Applied, Identity, Node, Staged};
+use crate::exec::{self, Applied, Digest, Identity, Node, Staged};
 use crate::order::{Buckets, Steps};
 
 const IS_PADDING: &str = "is_padding";
@@ -69,6 +69,7 @@ impl fmt::Debug for Loader {
 struct Shared {
     plan: LogicalPlan,
     node: Arc<dyn Node>,
+    watched: exec::Watched,
     /// If there are any, steps count these rather than rows.
     buckets: Option<Arc<Buckets>>,
     /// Those of an unbroken epoch.
@@ -143,6 +144,7 @@ impl Loader {
 
     /// `gpu` is the framework's current one.
     pub(crate) fn begin<T: Send + 'static>(&self, gpu: Option<usize>, finish: Finish<T>) -> Epoch<T> {
+        crate::base::mapping::install_handler();
         let mut cursor = self.0.cursor.lock();
         let start = cursor.next;
         *cursor = Cursor {
@@ -153,11 +155,15 @@ impl Loader {
         Epoch::new(Arc::clone(&self.0), start, cursor.owner, gpu, finish)
     }
 
-    /// What has been delivered, whatever has been prefetched. The first call reads a few rows of each source.
+    /// What has been delivered, whatever has been prefetched. The first call reads 256 rows of each source.
     pub fn state(&self) -> Result<State> {
-        let Shared { plan, node, identity, cursor, seed, .. } = &*self.0;
-        let found = identity.get().cloned().map_or_else(|| exec::identity(plan, &**node), Ok)?;
+        let Shared { identity, cursor, seed, .. } = &*self.0;
+        let found = identity.get().cloned().map_or_else(|| self.identity(Digest::Current), Ok)?;
         Ok(State::new(cursor.lock().delivered, *seed, identity.get_or_init(|| found).clone()))
+    }
+
+    fn identity(&self, digest: Digest) -> Result<Identity> {
+        self.0.watched.vouch_for(exec::identity(&self.0.plan, &*self.0.node, digest))
     }
 
     /// Makes the next iterator go on from `state`, whatever the world size and batch size were.
@@ -167,7 +173,11 @@ impl Loader {
         State::check_version(Some(state.version()))?;
         let past_the_end =
             || (state.position() > self.0.steps.len).then(|| "its position is past the end of an epoch".to_owned());
-        match state.difference(&self.state()?).or_else(past_the_end) {
+        let own = match state.version() {
+            1 => State::new(state.at, self.0.seed, self.identity(Digest::Version1)?),
+            _ => self.state()?,
+        };
+        match state.difference(&own).or_else(past_the_end) {
             Some(difference) => Err(Error::invalid(format!(
                 "this state is not of this loader: {difference}; restore the data and the pipeline, or start afresh"
             ))),
@@ -199,10 +209,16 @@ impl Loader {
         exec::check_indices(&[step], self.len())?;
         let shared = Arc::clone(&self.0);
         let uploader = shared.destination.as_ref().map(|destination| destination.choose(gpu)()).transpose()?;
-        self.0.workers()?.run(move || {
+        self.0.watched.vouch_for(Ok(()))?;
+        self.0.watched.vouch_for(self.0.workers()?.run(move || {
             let turn = Turn { steps: &shared.steps, step, epoch, staged: &Staged::default() };
             shared.finished(turn, uploader.as_deref(), finish).map(|(batch, _)| batch)
-        })
+        }))
+    }
+
+    /// The rows of `batch`, in memory that no later change of a file can reach.
+    pub(crate) fn detached(&self, batch: &Batch) -> Result<arrow::array::RecordBatch> {
+        self.0.watched.vouch_for(self.0.watched.detach(batch.arrow().clone()))
     }
 }
 

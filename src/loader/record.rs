@@ -41,10 +41,26 @@ pub(super) struct Record {
     pub(super) waiting: Stopwatch,
     pub(super) converting: Stopwatch,
     pub(super) asking: Stopwatch,
+    rows_made: AtomicU64,
+    rows_replaced: AtomicU64,
     bad_rows: Mutex<BTreeSet<BadRow>>,
 }
 
 impl Record {
+    /// Fails once most rows have been bad. Then a step is at fault, and the model would see the few others over and over.
+    pub(super) fn count(&self, rows: usize, replaced: &[BadRow]) -> Result<()> {
+        const ENOUGH_TO_JUDGE: u64 = 1000;
+        let made = self.rows_made.fetch_add(rows as u64, Ordering::Relaxed) + rows as u64;
+        let bad = self.rows_replaced.fetch_add(replaced.len() as u64, Ordering::Relaxed) + replaced.len() as u64;
+        match replaced.first().filter(|_| made >= ENOUGH_TO_JUDGE && bad > made / 2) {
+            Some(BadRow { message, .. }) => Err(Error::data(format!(
+                "{bad} of {made} rows were bad, too many to replace; mend the cause, or leave them out with \
+                 cache(on_error=\"skip\"); one of them: {message}"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// Warns of the first.
     pub(super) fn note(&self, bad: BadRow) {
         let (message, mut known) = (bad.message.clone(), self.bad_rows.lock());

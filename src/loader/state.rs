@@ -9,7 +9,8 @@ use crate::base::error::{Error, Result};
 use crate::base::size::counted;
 use crate::exec::Identity;
 
-const VERSION: u64 = 1;
+/// Version 1 has the same fields, with [another digest](crate::exec::Digest) of the data.
+const VERSION: u64 = 2;
 
 /// An epoch, and how many of its rows all ranks together have been given.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

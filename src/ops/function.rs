@@ -63,6 +63,12 @@ impl Function {
         Self { identity: Fingerprinter::new("function").bytes(key).finish(), ..self }
     }
 
+    /// Lets the workers of this run share what is cached from this function, for as long as one of them uses it.
+    #[doc(hidden)]
+    pub fn with_temporary_key(self, key: &str) -> Self {
+        Self { identity: Fingerprinter::new("temporary function").bytes(key).finish().temporary(), ..self }
+    }
+
     pub(crate) fn output(&self) -> &SchemaRef {
         &self.output
     }
@@ -74,7 +80,12 @@ impl Function {
     }
 
     pub(crate) fn fingerprint(&self) -> Fingerprint {
-        Fingerprinter::new("call").part(self.identity).debug(&self.inputs).debug(self.output.fields()).finish()
+        Fingerprinter::new("call")
+            .part(self.identity)
+            .bytes(&self.name)
+            .debug(&self.inputs)
+            .debug(self.output.fields())
+            .finish()
     }
 
     /// The rows that the function makes of `input`, however many they are.

@@ -10,6 +10,7 @@ mod function;
 mod header;
 #[cfg_attr(not(feature = "image"), path = "image/absent.rs")]
 pub mod image;
+pub(crate) mod json;
 pub(crate) mod length;
 #[cfg(feature = "image")]
 pub(crate) mod picture;

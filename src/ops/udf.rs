@@ -42,6 +42,11 @@ pub(crate) trait Kernel: Send + Sync + 'static {
     fn as_key(&self) -> Option<super::draws::Key> {
         None
     }
+
+    /// What `explain` says of how it runs.
+    fn remark(&self) -> Option<String> {
+        None
+    }
 }
 
 /// A [`Kernel`] that needs more than types: tensors have their shapes in their fields.
@@ -64,6 +69,15 @@ pub(crate) trait FieldKernel: Any + Send + Sync {
 
     fn as_key(&self) -> Option<super::draws::Key> {
         None
+    }
+
+    fn remark(&self) -> Option<String> {
+        None
+    }
+
+    /// Whether planning may run it on constants. It must not run a user's function.
+    fn is_foldable(&self) -> bool {
+        false
     }
 
     /// Whether it gives the rows of one call to several threads.
@@ -105,6 +119,10 @@ impl<K: Kernel> FieldKernel for K {
 
     fn as_key(&self) -> Option<super::draws::Key> {
         Kernel::as_key(self)
+    }
+
+    fn remark(&self) -> Option<String> {
+        Kernel::remark(self)
     }
 }
 
@@ -186,9 +204,8 @@ impl ScalarUDFImpl for Udf {
         Ok(Arc::new(self.kernel.output_field(call.arg_fields)?.with_name(self.name())))
     }
 
-    /// Planning must not run a user's function.
     fn should_evaluate_const(&self, _: &[&ScalarValue]) -> bool {
-        false
+        self.kernel.is_foldable()
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> datafusion::error::Result<ColumnarValue> {

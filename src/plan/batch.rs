@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Float64Array};
-use arrow::datatypes::{DataType, Float64Type, Schema};
+use arrow::datatypes::{DataType, Field, Float64Type, Schema};
 use datafusion::logical_expr::LogicalPlan;
 use serde::{Deserialize, Serialize};
 
@@ -11,13 +11,13 @@ use super::expr::index_of;
 use super::flatten::{list_of, marked};
 use super::pack::{INPUT_IDS, LABELS};
 use super::padding::{lengths_field, padded_axes, padded_field, tensors_in};
-use super::{Verb, schema_of, step};
+use super::{Verb, cast, schema_of, step};
 use crate::base::error::{Error, Result};
 use crate::format::schema::{cast_exactly, check_names};
 use crate::ops::tensor::{AUDIO_NOTE, is_bfloat16, is_variable, item_of};
 use crate::ops::text::IGNORED;
 
-pub(super) const ATTENTION_MASK: &str = "attention_mask";
+pub(crate) const ATTENTION_MASK: &str = "attention_mask";
 /// Marks a list column whose rows are equally long within each batch. Its value is their length, if that is fixed.
 pub(crate) const PADDED: &str = "arrowfeed.padded";
 
@@ -48,6 +48,9 @@ pub struct Batching {
     pub(crate) lengths: Option<Vec<(String, String)>>,
     pub(crate) flatten: bool,
     pub(crate) by_tokens: Option<(String, u64)>,
+    /// The masks that are columns of the rows, each with the column that it masks. Planning finds them.
+    #[serde(skip)]
+    pub(crate) stored_masks: Vec<(String, String)>,
 }
 
 impl Batching {
@@ -64,6 +67,7 @@ impl Batching {
             lengths: None,
             flatten: false,
             by_tokens: None,
+            stored_masks: Vec::new(),
         }
     }
 
@@ -89,7 +93,7 @@ impl Batching {
         Self { drop_last, ..self }
     }
 
-    /// Pads the lists of `column` with `value`, and those of `labels` with -100. Tensors are padded in time, or else
+    /// Pads the lists of `column` with `value`, and token `labels` with -100. Tensors are padded in time, or else
     /// along each axis that varies.
     pub fn pad(mut self, column: impl Into<String>, value: impl Into<f64>) -> Self {
         self.pad.push((column.into(), value.into()));
@@ -112,6 +116,7 @@ impl Batching {
     }
 
     /// New columns, each with the padded column that it masks. The default is `attention_mask` for `input_ids`.
+    /// A mask that the rows have already is kept, and padded with 0.
     pub fn masks(self, masks: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Self {
         Self { masks: Some(masks.into_iter().map(|(mask, column)| (mask.into(), column.into())).collect()), ..self }
     }
@@ -179,6 +184,35 @@ pub(crate) fn padding(value: f64, item: &DataType, len: usize) -> Result<ArrayRe
     }
 }
 
+/// Whether `labels` has a class for each token, rather than targets for the row or a class for each box.
+fn has_token_labels(schema: &Schema, batching: &Batching) -> bool {
+    let type_of = |name: &str| schema.field_with_name(name).ok().map(|field| field.data_type());
+    let fixed_size = |own: &DataType| if let DataType::FixedSizeList(_, len) = own { Some(*len) } else { None };
+    let Some(labels) = type_of(LABELS).filter(|own| item_of(own).is_some_and(|item| item.data_type().is_integer()))
+    else {
+        return false;
+    };
+    let is_boxes = |field: &Arc<Field>| {
+        let is_nested = item_of(field.data_type()).is_some_and(|item| item_of(item.data_type()).is_some());
+        field.name().contains("box") && (is_nested || is_variable(field))
+    };
+    let has_tokens = batching.pad_value(INPUT_IDS).is_some();
+    let is_in_step = |(name, _): &(String, f64)| {
+        fixed_size(labels).is_none_or(|len| type_of(name).and_then(fixed_size) == Some(len))
+    };
+    batching.pad.iter().any(is_in_step) && (has_tokens || !schema.fields().iter().any(is_boxes))
+}
+
+/// A loss takes no other type. A type that the user has cast them to stays.
+fn with_int64_labels(input: &LogicalPlan) -> Result<LogicalPlan> {
+    let schema = schema_of(input);
+    let own = schema.field(index_of(&schema, LABELS)?).data_type();
+    if !cast::innermost(own).is_integer() || cast::innermost(own) == &DataType::Int64 || cast::is_cast(input, LABELS) {
+        return Ok(input.clone());
+    }
+    cast::cast(input, vec![Field::new(LABELS, cast::with_innermost(own, &DataType::Int64), true)])
+}
+
 pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<LogicalPlan> {
     if batching.size == 0 || batching.pad_multiple == 0 {
         return Err(Error::invalid("the batch size and pad_multiple must be at least 1"));
@@ -186,7 +220,7 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
     if batching.pad.is_empty() && (batching.pad_to.is_some() || batching.pad_multiple > 1) {
         return Err(Error::invalid("pad_to and pad_multiple need pad, which names the columns and their padding"));
     }
-    let (schema, mut inputs) = (schema_of(input), vec![input.clone()]);
+    let (mut schema, mut inputs) = (schema_of(input), vec![input.clone()]);
     if let Some((column, _)) = &batching.by_tokens {
         let field = schema.field(index_of(&schema, column)?);
         if item_of(field.data_type()).is_none() {
@@ -211,16 +245,26 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
         check_names(&flat)?;
         return step(Verb::Batch(batching), inputs, Some(Arc::new(flat)));
     }
-    let has_label_lists = schema.field_with_name(LABELS).is_ok_and(|labels| item_of(labels.data_type()).is_some());
-    if !batching.pad.is_empty() && has_label_lists && batching.pad_value(LABELS).is_none() {
+    if has_token_labels(&schema, &batching) && batching.pad_value(LABELS).is_none() {
         batching.pad.push((LABELS.into(), IGNORED as f64));
     }
-    if batching.masks.is_none()
-        && batching.pad_value(INPUT_IDS).is_some()
-        && batching.pad_value(ATTENTION_MASK).is_none()
-    {
+    if batching.pad_value(LABELS) == Some(IGNORED as f64) {
+        inputs[0] = with_int64_labels(input)?;
+        schema = schema_of(&inputs[0]);
+    }
+    if batching.masks.is_none() && batching.pad_value(INPUT_IDS).is_some() {
         batching.masks = Some(vec![(ATTENTION_MASK.into(), INPUT_IDS.into())]);
     }
+    // A mask that is stored already knows more than the lengths do, so it is padded, and not made again.
+    let masks = batching.masks.take().unwrap_or_default();
+    let (stored, new): (Vec<_>, Vec<_>) = masks.into_iter().partition(|(mask, _)| schema.index_of(mask).is_ok());
+    for (mask, column) in &stored {
+        index_of(&schema, column)?;
+        if batching.pad_value(mask).is_none() {
+            batching.pad.push((mask.clone(), 0.0));
+        }
+    }
+    (batching.masks, batching.stored_masks) = (Some(new), stored);
     let fixed_width = batching.pad_to.and_then(|width| batching.rounded(width));
     let padded_list = |name: &str, item: &DataType| {
         let mut list = marked(list_of(name, item), PADDED);
@@ -268,7 +312,6 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
         if tensors_in(schema.field_with_name(column)?)?.is_some_and(|stated| padded_axes(&stated).len() > 1) {
             return Err(Error::invalid("a mask is for one padded axis; take lengths instead").in_column(mask));
         }
-        fields.retain(|field| field.name() != mask);
         fields.push(Arc::new(padded_list(mask, &DataType::Int64)));
     }
     let needs_lengths = |name: &&String| {
@@ -276,16 +319,12 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
     };
     let usual = batching.pad.iter().map(|(name, _)| name).filter(needs_lengths);
     let usual: Vec<_> = usual.map(|name| (format!("{name}_lengths"), name.clone())).collect();
-    if batching.lengths.is_none()
-        && let Some((taken, _)) = usual.iter().find(|(new, _)| schema.field_with_name(new).is_ok())
-    {
-        return Err(Error::invalid(
-            "padding would replace this column; name the new one in lengths, or leave that empty",
-        )
-        .in_column(taken));
-    }
     for (new, column) in batching.lengths.get_or_insert(usual).clone() {
         let measured = schema.field(index_of(&schema, &column)?);
+        if schema.index_of(&new).is_ok() {
+            let message = "padding would replace this column; name the new one in lengths, or leave that empty";
+            return Err(Error::invalid(message).in_column(&new));
+        }
         if batching.pad_value(&column).is_none()
             || batching.pad_value(&new).is_some()
             || batching.masked_by(&new).is_some()
@@ -293,7 +332,6 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
             return Err(Error::invalid(format!("lengths are a new column for a padded one; add {column:?} to pad"))
                 .in_column(&new));
         }
-        fields.retain(|field| *field.name() != new);
         fields.push(Arc::new(lengths_field(&new, measured)?));
     }
     let schema = Schema::new_with_metadata(fields, schema.metadata().clone());

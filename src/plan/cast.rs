@@ -1,40 +1,53 @@
-//! The `cast` verb. Unlike SQL's `CAST`, it fails where a number would change.
+//! The cast of the verb and of Python's expressions. Unlike SQL's `CAST`, it fails where a value would change.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
-use datafusion::logical_expr::LogicalPlan;
+use arrow::compute::can_cast_types;
+use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Int64Type, TimeUnit};
+use arrow::util::display::array_value_to_string;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::prelude::ident;
 
 use super::columns::project;
 use super::expr::{index_of, pass_through};
-use super::schema_of;
+use super::{Operation, annotations, floats, schema_of, view};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::format::arrays::Lists;
 use crate::format::schema::cast_exactly;
-use crate::ops::tensor::{is_bfloat16, item_of};
-use crate::ops::{Kernel, call};
+use crate::ops::tensor::{is_bfloat16, is_tensor, is_variable, item_of};
+use crate::ops::{FieldKernel, call, call_of};
 
 pub(crate) fn cast(input: &LogicalPlan, fields: Vec<Field>) -> Result<LogicalPlan> {
     let schema = schema_of(input);
     let mut outputs = pass_through(&schema);
     for field in fields {
         let index = index_of(&schema, field.name())?;
-        let (own, field) = (schema.field(index), for_items(schema.field(index), field)?);
-        let target = field.data_type();
-        if !arrow::compute::can_cast_types(own.data_type(), target) {
-            return Err(Error::invalid(format!("{} cannot be cast to {target}", own.data_type())).in_column(own.name()));
-        }
-        // A padded list stays padded, and a tensor keeps its shape.
-        let is_list = matches!(target, DataType::List(_) | DataType::FixedSizeList(..));
-        let same_kind = is_list && std::mem::discriminant(target) == std::mem::discriminant(own.data_type());
-        let metadata = if same_kind && field.metadata().is_empty() { own.metadata() } else { field.metadata() }.clone();
-        let expr = call(Cast(target.clone()), vec![ident(own.name())]);
-        outputs[index] = (Arc::new(field.with_metadata(metadata).with_nullable(true)), expr);
+        let own = schema.field(index);
+        let cast = cast_field(own, field.data_type()).map_err(|error| error.in_column(own.name()))?;
+        let cast = if field.metadata().is_empty() { cast } else { cast.with_metadata(field.metadata().clone()) };
+        let expr = checked_cast(ident(own.name()), cast.data_type().clone());
+        outputs[index] = (Arc::new(cast), expr);
     }
     project(input, outputs)
+}
+
+/// A cast that fails where a value would lose its fraction, its digits or its time of day.
+pub fn checked_cast(value: Expr, target: DataType) -> Expr {
+    call(Cast(target), vec![value])
+}
+
+/// Whether the user has cast the column to its type.
+pub(super) fn is_cast(plan: &LogicalPlan, name: &str) -> bool {
+    match (view(plan), schema_of(plan).index_of(name)) {
+        (Ok(Operation::Project(projection)), Ok(index)) => match annotations::bare(&projection.expr[index]) {
+            Expr::Column(column) => is_cast(&projection.input, &column.name),
+            other => matches!(other, Expr::Cast(_)) || call_of::<Cast>(other).is_some(),
+        },
+        (Ok(Operation::Step(step)), _) => !step.verb.computes_rows() && is_cast(step.input(), name),
+        _ => false,
+    }
 }
 
 /// The type of the values within any lists.
@@ -53,18 +66,31 @@ pub(super) fn with_innermost(data_type: &DataType, values: &DataType) -> DataTyp
 }
 
 /// A number type that is asked of lists or tensors is meant for their values.
-fn for_items(own: &Field, asked: Field) -> Result<Field> {
+fn cast_field(own: &Field, asked: &DataType) -> Result<Field> {
     if is_bfloat16(own) {
-        return Err(Error::invalid("bfloat16 cannot be cast; give normalize another dtype").in_column(own.name()));
+        return Err(Error::invalid("bfloat16 cannot be cast; give normalize another dtype"));
     }
-    let (from, to) = (own.data_type(), asked.data_type().clone());
-    let is_meant = to.is_numeric() && item_of(from).is_some() && !arrow::compute::can_cast_types(from, &to);
-    Ok(if is_meant { asked.with_data_type(with_innermost(from, &to)) } else { asked })
+    let from = own.data_type();
+    let target = match from {
+        DataType::Struct(parts) if asked.is_numeric() && is_variable(own) => {
+            let values = Field::clone(&parts[0]).with_data_type(with_innermost(parts[0].data_type(), asked));
+            DataType::Struct(vec![Arc::new(values), Arc::clone(&parts[1])].into())
+        }
+        _ if asked.is_numeric() && (is_tensor(own) || !can_cast_types(from, asked)) => with_innermost(from, asked),
+        _ => asked.clone(),
+    };
+    if !can_cast_types(from, &target) {
+        return Err(Error::invalid(format!("{from} cannot be cast to {target}")));
+    }
+    // A padded list stays padded, and a tensor keeps its shape.
+    let field =
+        if annotations::keeps_shape(own, &target) { own.clone() } else { Field::new(own.name(), from.clone(), true) };
+    Ok(field.with_data_type(target).with_nullable(true))
 }
 
-pub(super) struct Cast(DataType);
+pub(super) struct Cast(pub(super) DataType);
 
-impl Kernel for Cast {
+impl FieldKernel for Cast {
     fn name(&self) -> &str {
         "cast"
     }
@@ -73,18 +99,36 @@ impl Kernel for Cast {
         Fingerprinter::new(self.name()).debug(&self.0).finish()
     }
 
-    fn output_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(self.0.clone())
+    fn output_field(&self, arguments: &[FieldRef]) -> Result<Field> {
+        cast_field(&arguments[0], &self.0)
     }
 
-    fn run(&self, arguments: &[ArrayRef], _: usize) -> Result<ArrayRef> {
-        let result = cast_exactly(&arguments[0], &self.0)?;
+    fn run_on(&self, _: &[FieldRef], arguments: &[ArrayRef], output: &Field, _: usize) -> Result<ArrayRef> {
+        let result = cast_exactly(&arguments[0], output.data_type())?;
         check_kept(&arguments[0], &result).map(|()| result)
     }
 }
 
-/// Arrow drops fractions and lets floats overflow to infinity without a word.
+/// Arrow drops fractions and times of day, and lets floats overflow to infinity, without a word.
 fn check_kept(before: &ArrayRef, after: &ArrayRef) -> Result<()> {
+    let (from, to) = (before.data_type(), after.data_type());
+    match (from, to) {
+        _ if from == to || before.is_empty() => return Ok(()),
+        (DataType::Dictionary(_, values), _) => return check_kept(&cast_exactly(before, values)?, after),
+        (_, DataType::Dictionary(_, values)) => return check_kept(before, &cast_exactly(after, values)?),
+        (DataType::Map(..), DataType::Map(..)) => {
+            return (0..before.len()).filter(|&row| before.is_valid(row)).try_for_each(|row| {
+                let (old, new) = (before.as_map().value(row), after.as_map().value(row));
+                old.columns().iter().zip(new.columns()).try_for_each(|(old, new)| check_kept(old, new))
+            });
+        }
+        (DataType::Struct(_), DataType::Struct(fields)) => {
+            return fields.iter().zip(after.as_struct().columns()).try_for_each(|(field, new)| {
+                before.as_struct().column_by_name(field.name()).map_or(Ok(()), |old| check_kept(old, new))
+            });
+        }
+        _ => {}
+    }
     if let (Ok(old), Ok(new)) = (Lists::new(before), Lists::new(after)) {
         let (old_items, new_items) = (old.items_of(before.len()), new.items_of(after.len()));
         if before.null_count() == 0 && old_items.len() == new_items.len() {
@@ -94,23 +138,53 @@ fn check_kept(before: &ArrayRef, after: &ArrayRef) -> Result<()> {
         let mut present = (0..before.len()).filter(|&row| before.is_valid(row) && after.is_valid(row));
         return present.try_for_each(|row| check_kept(&items(&old, row), &items(&new, row)));
     }
-    if let (Some(old), Some(new)) = (before.as_struct_opt(), after.as_struct_opt()) {
-        let mut pairs = new.fields().iter().zip(new.columns());
-        return pairs
-            .try_for_each(|(field, new)| old.column_by_name(field.name()).map_or(Ok(()), |old| check_kept(old, new)));
-    }
+    let Some(row) = first_changed(before, after)? else { return Ok(()) };
+    let value = array_value_to_string(before, row)?;
+    Err(Error::data(format!(
+        "{value} does not fit {to}; round it first, choose another type, or use an expression's cast(..., lossy=True)"
+    )))
+}
+
+/// Rounding to a float is no change, but an overflow is.
+fn first_changed(before: &ArrayRef, after: &ArrayRef) -> Result<Option<usize>> {
     let (from, to) = (before.data_type(), after.data_type());
-    let may_overflow = to.is_floating() && (to == &DataType::Float16 || from.is_floating());
-    let may_truncate = to.is_integer() && !from.is_integer();
-    if from == to || !from.is_numeric() || !(may_overflow || may_truncate) {
-        return Ok(());
+    if to.is_floating() {
+        let floats = |array: &ArrayRef| cast_exactly(array, &DataType::Float64);
+        let new = floats(after)?;
+        let was_finite = |row: usize| {
+            let text = array_value_to_string(before, row).unwrap_or_default();
+            !text.to_ascii_lowercase().contains("inf")
+        };
+        let mut values = new.as_primitive::<Float64Type>().iter().enumerate();
+        return Ok(values.position(|(row, value)| value.is_some_and(f64::is_infinite) && was_finite(row)));
     }
-    let (old, new) = (cast_exactly(before, &DataType::Float64)?, cast_exactly(after, &DataType::Float64)?);
-    let mut pairs = old.as_primitive::<Float64Type>().iter().zip(new.as_primitive::<Float64Type>());
-    let is_lost =
-        |old: f64, new: f64| if may_truncate { old.fract() != 0.0 } else { old.is_finite() && !new.is_finite() };
-    let changed = pairs.find_map(|(old, new)| old.filter(|&old| new.is_some_and(|new| is_lost(old, new))));
-    changed.map_or(Ok(()), |value| {
-        Err(Error::data(format!("{value} does not fit {to}; round it first, or choose another type")))
-    })
+    // Text is parsed into the finest type of the target's kind, and that is compared.
+    let finest = match to {
+        DataType::Date32 | DataType::Date64 => DataType::Timestamp(TimeUnit::Microsecond, None),
+        DataType::Timestamp(_, zone) => DataType::Timestamp(TimeUnit::Nanosecond, zone.clone()),
+        DataType::Time32(_) | DataType::Time64(_) => DataType::Time64(TimeUnit::Nanosecond),
+        _ => DataType::Decimal256(76, 38),
+    };
+    let before = &match from {
+        _ if from.is_string() && (to.is_temporal() || to.is_decimal()) && can_cast_types(from, &finest) => {
+            arrow::compute::cast(before, &finest)?
+        }
+        _ if (from.is_floating() || from.is_decimal()) && (to.is_integer() || to.is_decimal()) => {
+            floats::canonical(before)?
+        }
+        _ if from.is_temporal() && to.is_temporal() => Arc::clone(before),
+        _ => return Ok(None),
+    };
+    // A change of zone keeps the instant or the clock, so only the digits below the second can be lost.
+    if let (DataType::Timestamp(unit, _), DataType::Timestamp(other, _)) = (before.data_type(), to) {
+        let lost_digits = 3 * (*unit as u32).saturating_sub(*other as u32);
+        let ticks = cast_exactly(before, &DataType::Int64)?;
+        let mut ticks = ticks.as_primitive::<Int64Type>().iter();
+        return Ok(ticks.position(|ticks| ticks.is_some_and(|ticks| ticks % 10_i64.pow(lost_digits) != 0)));
+    }
+    if !can_cast_types(to, before.data_type()) {
+        return Ok(None);
+    }
+    let back = arrow::compute::cast(after, before.data_type())?;
+    Ok(arrow::compute::kernels::cmp::neq(before, &back)?.iter().position(|differs| differs == Some(true)))
 }

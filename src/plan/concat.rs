@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::prelude::ident;
 
 use super::{Verb, columns, schema_of, step};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::format::schema::{conform_or_null, merge};
-use crate::ops::{Kernel, call};
+use crate::ops::{Kernel, call, call_of};
 
 pub(crate) fn combine(verb: Verb, inputs: &[LogicalPlan]) -> Result<LogicalPlan> {
     let first = inputs.first().ok_or_else(|| Error::invalid("concat needs at least one dataset"))?;
@@ -25,6 +25,11 @@ pub(crate) fn combine(verb: Verb, inputs: &[LogicalPlan]) -> Result<LogicalPlan>
         columns::project(input, merged.fields().iter().map(|field| (Arc::clone(field), output(field))).collect())
     });
     step(verb, conformed.collect::<Result<_>>()?, None)
+}
+
+/// Whether `expr` stands for a column that one of the inputs lacks.
+pub(super) fn is_absent(expr: &Expr) -> bool {
+    call_of::<Conform>(expr).is_some_and(|(_, arguments)| arguments.is_empty())
 }
 
 /// Unlike a cast, matches struct fields by name. Without an argument it gives nulls.

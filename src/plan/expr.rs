@@ -17,7 +17,7 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::{operators, traps};
+use super::{annotations, dialect, floats, operators, traps};
 use crate::base::error::{Error, Result};
 use crate::base::process::PerProcess;
 use crate::ops::length;
@@ -70,11 +70,15 @@ pub(crate) fn parse(sql: &str, schema: &SchemaRef) -> Result<Expr> {
     for function in functions {
         state.to_mut().register_udf(function)?;
     }
-    state.create_logical_expr(&sql, &DFSchema::try_from(Arc::clone(schema))?).map_err(|error| match error.find_root() {
-        DataFusionError::SchemaError(problem, _) if let SchemaError::FieldNotFound { field, .. } = &**problem => {
-            Error::no_column(&field.flat_name(), schema.fields().iter().map(|field| field.name()))
+    let mut syntax = state.sql_to_expr_with_alias(&sql, &state.config_options().sql_parser.dialect)?;
+    dialect::adjust(&mut syntax);
+    state.create_logical_expr_from_sql_expr(syntax, &DFSchema::try_from(Arc::clone(schema))?).map_err(|error| {
+        match error.find_root() {
+            DataFusionError::SchemaError(problem, _) if let SchemaError::FieldNotFound { field, .. } = &**problem => {
+                Error::no_column(&field.flat_name(), schema.fields().iter().map(|field| field.name()))
+            }
+            _ => error.into(),
         }
-        _ => error.into(),
     })
 }
 
@@ -109,10 +113,10 @@ pub(crate) fn bind(expr: Expr, schema: &SchemaRef) -> Result<(Expr, FieldRef)> {
         .with_schema(Arc::clone(&df_schema))
         .with_config_options(Arc::clone(session().config_options()));
     let simplifier = ExprSimplifier::new(context.build());
-    let written = traps::defuse(expr, &df_schema)?;
+    let written = traps::defuse(annotations::keep(expr, &df_schema)?.data, &df_schema)?;
     let coerced = simplifier.coerce(written.clone(), &df_schema)?;
     traps::check_coercion(&written, &coerced, &df_schema)?;
-    let expr = simplifier.simplify(coerced)?;
+    let expr = simplifier.simplify(floats::with_keys_compared(coerced, &df_schema)?.data)?;
     let field = compile(&expr, schema)?.return_field(schema)?;
     Ok((expr, field))
 }

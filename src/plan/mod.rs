@@ -2,15 +2,19 @@
 //!
 //! A source is a `TableScan`, a change of columns is a `Projection`, and every other verb is a [`Step`].
 
+pub(crate) mod annotations;
 pub(crate) mod batch;
 pub(crate) mod cast;
 pub(crate) mod columns;
 pub(crate) mod concat;
 pub(crate) mod deferred;
 pub(crate) mod device;
+pub(crate) mod dialect;
 pub(crate) mod expr;
 mod fingerprint;
 pub(crate) mod flatten;
+pub(crate) mod floats;
+pub(crate) mod hazards;
 #[cfg(feature = "image")]
 mod image_sql;
 pub(crate) mod labels;

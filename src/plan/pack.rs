@@ -8,7 +8,6 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::prelude::ident;
 use serde::{Deserialize, Serialize};
 
-use super::batch::ATTENTION_MASK;
 use super::expr::index_of;
 use super::rules::{beneath_order, last_shuffle, refuse_drawn_rows};
 use super::{Operation, Verb, columns, schema_of, step, view};
@@ -46,7 +45,7 @@ pub(crate) struct PackedRows {
 pub enum Overflow {
     /// It is an error.
     Error,
-    /// Its start is kept.
+    /// Its start is kept. If that has none of its labels, it is an error.
     Truncate,
     /// It is left out.
     Drop,
@@ -104,11 +103,6 @@ pub(crate) fn pack(input: &LogicalPlan, packing: PackedRows, counts: Option<&str
         return Err(Error::invalid(
             "these rows are packed already, and their documents' borders would be lost; pack the documents, or drop position_ids",
         ));
-    }
-    if schema.index_of(ATTENTION_MASK).is_ok() {
-        crate::base::notice::warn_once(
-            "pack keeps attention_mask, with which transformers attends across documents; drop it first".into(),
-        );
     }
     let lists =
         schema.fields().iter().filter(|field| item_of(field.data_type()).is_some() && field.name() != POSITION_IDS);

@@ -51,7 +51,7 @@ fn is_random(plan: &LogicalPlan, name: &str) -> bool {
 }
 
 /// Whether `expr`, over `plan`, is drawn anew in each epoch.
-pub(super) fn varies(expr: &Expr, plan: &LogicalPlan) -> bool {
+pub(crate) fn varies(expr: &Expr, plan: &LogicalPlan) -> bool {
     draws(expr) || expr.column_refs().iter().any(|column| is_random(plan, &column.name))
 }
 

@@ -16,7 +16,7 @@ use super::runtime::aside;
 use super::store::{Client, Kind, Store};
 use super::{hub, profile};
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::hub::setting;
+use crate::base::hub::{is_in_the_clear, setting};
 
 /// The options that are read here, and not by `object_store`.
 const OURS: [&str; 2] = ["retries", "timeout"];
@@ -76,8 +76,25 @@ fn settings<K: FromStr>(store: &Store, prefix: &str, is_identity: fn(&K) -> bool
     Ok(variables.chain(options).collect())
 }
 
-/// Plain HTTP is allowed where the user has spelt it out.
-fn connections_to<K>(store: &Store, all: &[(K, String)], is_endpoint: fn(&K) -> bool) -> Result<ClientOptions> {
+fn refuse_token_in_the_clear(url: &str) -> Result<()> {
+    match is_in_the_clear(url) {
+        true => Err(Error::invalid(
+            "a token or a password would cross the network unencrypted; use https://, or a tunnel to localhost",
+        )),
+        false => Ok(()),
+    }
+}
+
+/// Plain HTTP is allowed where the user has spelt it out. A request that is only signed gives no secret away there.
+fn connections_to<K>(
+    store: &Store,
+    all: &[(K, String)],
+    is_endpoint: fn(&K) -> bool,
+    sends_token: bool,
+) -> Result<ClientOptions> {
+    if let Some((_, endpoint)) = all.iter().rfind(|(key, _)| sends_token && is_endpoint(key)) {
+        refuse_token_in_the_clear(endpoint)?;
+    }
     let mut is_plain = false;
     for (_, endpoint) in all.iter().filter(|(key, _)| is_endpoint(key)) {
         let is_fit =
@@ -142,7 +159,10 @@ fn s3(store: &Store) -> Result<AmazonS3Builder> {
     if needs_keys && !may_ask_instance && !sources.into_iter().any(|key| has(&all, key)) {
         return Err(Error::new(ErrorKind::Io, NO_CREDENTIALS));
     }
-    let connections = connections_to(store, &all, |key| matches!(key, S3Key::Endpoint | S3Key::S3Endpoint))?;
+    // The keys of a role come with a token.
+    let sends_token = !needs_none && (has(&all, S3Key::Token) || !has(&all, S3Key::AccessKeyId));
+    let connections =
+        connections_to(store, &all, |key| matches!(key, S3Key::Endpoint | S3Key::S3Endpoint), sends_token)?;
     let builder =
         all.into_iter().fold(AmazonS3Builder::new().with_client_options(connections), |builder, (key, value)| {
             // Of several default regions the builder would keep the first, which ranks lowest.
@@ -166,8 +186,9 @@ fn google(store: &Store) -> Result<GoogleCloudStorageBuilder> {
         matches!(key, ServiceAccount | ServiceAccountKey | ApplicationCredentials | BearerToken)
     })?;
     check_headers(&all, |key| *key == BearerToken)?;
-    let start =
-        GoogleCloudStorageBuilder::new().with_client_options(connections_to(store, &all, |key| *key == BaseUrl)?);
+    let sends_token = !all.iter().any(|(key, value)| *key == GoogleConfigKey::SkipSignature && value != "false");
+    let connections = connections_to(store, &all, |key| *key == BaseUrl, sends_token)?;
+    let start = GoogleCloudStorageBuilder::new().with_client_options(connections);
     let builder = all.into_iter().fold(start, |builder, (key, value)| builder.with_config(key, value));
     Ok(builder.with_url(&store.root).with_retry(retrying(store)))
 }
@@ -180,13 +201,17 @@ fn azure(store: &Store) -> Result<MicrosoftAzureBuilder> {
         matches!(key, AccessKey | SasKey | Token | ClientSecret | FederatedTokenFile | UseAzureCli)
     })?;
     check_headers(&all, |key| matches!(key, Token | AccountName))?;
-    let start = MicrosoftAzureBuilder::new().with_client_options(connections_to(store, &all, |key| *key == Endpoint)?);
+    let has = |wanted| all.iter().any(|(key, value)| *key == wanted && value != "false");
+    let sends_token = !has(AzureConfigKey::SkipSignature) && (has(Token) || !has(AccessKey));
+    let connections = connections_to(store, &all, |key| *key == Endpoint, sends_token)?;
+    let start = MicrosoftAzureBuilder::new().with_client_options(connections);
     let builder = all.into_iter().fold(start, |builder, (key, value)| builder.with_config(key, value));
     Ok(builder.with_url(&store.root).with_retry(retrying(store)))
 }
 
-pub(super) fn bearer(token: Option<String>) -> Result<HeaderMap> {
+pub(super) fn bearer(url: &str, token: Option<String>) -> Result<HeaderMap> {
     let header = |token: String| {
+        refuse_token_in_the_clear(url)?;
         let unfit = |_| Error::invalid("the token has characters that a header cannot; check it");
         let mut value = HeaderValue::from_str(&format!("Bearer {}", token.trim())).map_err(unfit)?;
         value.set_sensitive(true);
@@ -201,8 +226,12 @@ fn web(store: &Store) -> Result<HttpBuilder> {
     } else {
         store.options.get("token").map(str::to_owned)
     };
-    let options =
-        connections(store).with_allow_http(store.root.starts_with("http://")).with_default_headers(bearer(token)?);
+    if url::Url::parse(&store.root).is_ok_and(|url| url.password().is_some()) {
+        refuse_token_in_the_clear(&store.root)?;
+    }
+    let options = connections(store)
+        .with_allow_http(store.root.starts_with("http://"))
+        .with_default_headers(bearer(&store.root, token)?);
     let options =
         stated::<ClientConfigKey>(store)?.into_iter().fold(options, |all, (key, value)| all.with_config(key, value));
     Ok(HttpBuilder::new().with_url(&store.root).with_client_options(options).with_retry(retrying(store)))

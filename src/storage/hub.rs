@@ -15,7 +15,7 @@ use super::object::{Object, Version};
 use super::runtime::wait;
 use super::store::{Kind, Storage, StorageOptions};
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::hub::{endpoint, is_offline, stored_token};
+use crate::base::hub::{endpoint, implicit_token, is_offline, stored_token};
 
 pub(super) fn token(options: &StorageOptions) -> Option<String> {
     let is_anonymous = ["anonymous", "anon"].iter().any(|name| options.get(name) == Some("true"));
@@ -23,7 +23,8 @@ pub(super) fn token(options: &StorageOptions) -> Option<String> {
     match options.get("token") {
         _ if is_anonymous => None,
         Some("false") => None,
-        None | Some("true") => stored_token(),
+        None => implicit_token(),
+        Some("true") => stored_token(),
         Some(token) => Some(token.to_owned()),
     }
 }
@@ -115,7 +116,7 @@ pub(super) fn candidates(storage: &Storage, url: &str) -> Result<(Vec<Arc<Object
     );
     choose_cryptography();
     let client = reqwest::Client::builder()
-        .default_headers(bearer(token(&storage.options))?)
+        .default_headers(bearer(&hub, token(&storage.options))?)
         .read_timeout(storage.options.patience()?);
     let client = client.build().map_err(|error| Error::new(ErrorKind::Io, innermost(&error)))?;
     let commit = encoded(&get::<Revision>(&client, format!("{api}/revision/{revision}"), retries)?.0.sha);

@@ -151,7 +151,8 @@ impl Destination {
         }
         if self.clear(is_ours)? {
             return Err(Error::invalid(
-                "this folder exists, and a store cannot replace one at once; name a new folder",
+                "this folder exists, and a store cannot replace one at once; name a new folder, \
+                 or pass overwrite=True without engine=\"ray\"",
             ));
         }
         self.child(UNFINISHED).put_bytes(b"This folder is being written.\n".to_vec())
@@ -168,6 +169,27 @@ impl Destination {
 
     fn unmark(&self) -> Result<()> {
         self.delete([UNFINISHED.to_owned()])
+    }
+
+    /// `write` puts parts whose names start with the stem that it is given. The earlier files stay until those are whole,
+    /// since they may be what is being read.
+    pub(crate) fn replace_folder(&self, write: impl FnOnce(&str) -> Result<()>) -> Result<()> {
+        if self.key.as_ref().is_empty() {
+            return Err(Error::invalid("overwrite would remove all that is in the bucket; name a folder within it"));
+        }
+        let earlier = self.contents()?;
+        let is_free = |stem: &String| !earlier.iter().any(|name| name.starts_with(&format!("{stem}-")));
+        let mut stems = ["part".to_owned()].into_iter().chain((1..).map(|nth| format!("part-{nth}")));
+        let stem = stems.find(is_free).unwrap_or_default();
+        self.child(UNFINISHED).put_bytes(b"This folder is being written.\n".to_vec())?;
+        let written = write(&stem);
+        let is_new = |name: &str| name.starts_with(&format!("{stem}-"));
+        // A mark that an earlier write left still applies to what it left.
+        if written.is_err() && earlier.iter().any(|name| name == UNFINISHED) {
+            return written;
+        }
+        let cleared = self.end_folder(|name| name != UNFINISHED && is_new(name) == written.is_err());
+        written.and(cleared)
     }
 
     /// `write` puts the parts.

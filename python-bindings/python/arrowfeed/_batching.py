@@ -79,13 +79,13 @@ class BatchingVerbs(Base):
         Args:
             size: The rows in each batch, on each rank.
             drop_last: Whether to leave out a last batch that is short.
-            pad: List columns to pad, each with its value, as in `{"input_ids": 0}`. `labels` is padded with -100.
-                Tensors are padded in time, or else along each axis that varies.
+            pad: List columns to pad, each with its value, as in `{"input_ids": 0}`. The `labels` of tokens are
+                padded with -100, as int64. Tensors are padded in time, or else along each axis that varies.
             pad_to: The length to pad to; by default, the longest in the batch.
             pad_multiple: Rounds that length up to a multiple of this.
             pad_side: Where the padding goes.
             masks: New columns, each with the padded column that it masks. The default is `attention_mask`
-                for `input_ids`.
+                for `input_ids`. A mask that the rows have already is kept, and padded with 0.
             lengths: New columns, each with the padded column whose lengths it holds. By default, padded sounds and
                 tensors get one, as `audio_lengths` for `audio`.
             flatten: Instead of padding, joins each list column into one array of shape `[1, total]`. Adds

@@ -99,7 +99,9 @@ class Loader:
         self._undelivered = Undelivered()
         self._unasked: weakref.WeakSet[_Unasked] = weakref.WeakSet()
         self._group = None if options.ranks else _ranks.of_group()
-        self._native = _native_loader(dataset, options, self._group, self._pinned)
+        self._awaits_group = not (options.ranks or self._group) and _ranks.is_awaiting_group()
+        group = (0, 1) if self._awaits_group else self._group
+        self._native = _native_loader(dataset, options, group, self._pinned)
 
     @property
     def rank(self) -> int:
@@ -268,14 +270,15 @@ class Loader:
 
     def _current(self) -> _native.Loader:
         """The native loader. A process group may have begun since it was made, and then each rank would read all."""
-        if self._options.ranks is None and (group := _ranks.of_group()) not in (None, self._group):
+        group = None if self._options.ranks else _ranks.of_group()
+        if group not in (None, self._group) or self._awaits_group:
             if group != self._native.ranks():
                 native = _native_loader(self._dataset, self._options, group, self._pinned)
                 native.load_state(self._state())
                 # A look at one batch does not count as the start of the epoch.
                 native.set_epoch(self._native.next_epoch())
                 self._native = native
-            self._group = group
+            self._group, self._awaits_group = group, False
         return self._native
 
 

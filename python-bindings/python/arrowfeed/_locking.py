@@ -73,13 +73,13 @@ class CallLimit:
 
 def call_alone(function: Callable[..., _Result], *arguments: Any) -> _Result:
     """Calls the function under the shared lock."""
-    outer = _release_in_waits(_SHARED_LOCK)
+    outer = _native.release_in_waits(_SHARED_LOCK)
     try:
         _SHARED_LOCK.acquire()
         return function(*arguments)
     finally:
         _SHARED_LOCK.release()
-        _release_in_waits(outer)
+        _native.release_in_waits(outer)
 
 
 def _reset_after_fork() -> None:
@@ -89,7 +89,6 @@ def _reset_after_fork() -> None:
         limit.reset()
 
 
-_release_in_waits = getattr(_native, "release_in_waits", lambda lock: None)  # PENDING
 _SHARED_LOCK = _SharedLock()
 _LIMITS: weakref.WeakSet[CallLimit] = weakref.WeakSet()
 os.register_at_fork(after_in_child=_reset_after_fork)

@@ -1,6 +1,7 @@
 """Finds out which of the data-parallel processes this is."""
 
 import contextlib
+import os
 import sys
 
 from . import _arguments
@@ -22,6 +23,11 @@ def given(rank: object, world_size: object) -> Ranks | None:
 def of_group() -> Ranks | None:
     """The ranks of a framework's process group. Without one, the native loader reads a launcher's variables."""
     return _of_torch() or _of_jax() or _of_paddle() or _of_ray_train()
+
+
+def is_awaiting_group() -> bool:
+    """Whether Lightning started this process on a later node, where only its group will tell the rank."""
+    return "RANK" not in os.environ and "LOCAL_RANK" in os.environ and os.environ.get("NODE_RANK", "0") != "0"
 
 
 def _of_torch() -> Ranks | None:

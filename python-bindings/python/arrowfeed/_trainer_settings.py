@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import transformers
 
-from ._epochs import varies_by_epoch
 from ._errors import InvalidError
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ def check_training(args: Any, dataset: Dataset, *, has_deepspeed: bool) -> None:
     """Fails on the first of the `TrainingArguments` that asks for other batches than `dataset` gives."""
     if args.auto_find_batch_size:
         raise InvalidError("auto_find_batch_size cannot change the size that batch() was given; turn it off")
-    _check_order(args, dataset)
+    _check_order(args)
     by_tokens, drops_last = dataset._native.batching_flags() or (False, False)
     if by_tokens:
         return
@@ -50,18 +49,12 @@ def check_training(args: Any, dataset: Dataset, *, has_deepspeed: bool) -> None:
         )
 
 
-def _check_order(args: Any, dataset: Dataset) -> None:
+def _check_order(args: Any) -> None:
     strategy = args.train_sampling_strategy
     if strategy not in ("random", "sequential"):
         raise InvalidError(
             f'train_sampling_strategy="{strategy}" cannot regroup a batched dataset; leave it out, and use '
             "batch_by_tokens() for batches of like length"
-        )
-    is_reordered, _ = varies_by_epoch(dataset)
-    if strategy == "random" and not is_reordered:
-        raise InvalidError(
-            "the Trainer cannot shuffle a batched dataset, and this one has the same order in every epoch; call "
-            'shuffle() before batch(), or set train_sampling_strategy="sequential" to train in this order'
         )
     if args.data_seed is not None:
         raise InvalidError("data_seed does not apply to a batched dataset; leave it out, and give shuffle() the seed")

@@ -32,8 +32,6 @@ class UserFunction(NamedTuple):
     ) -> _native.Dataset:
         """Gives the adapted function to a native verb, with its limit and the name that its results are cached by."""
         name, limited = name_of(self.function), partial(CallLimit(self.threads).call, adapter)
-        if self.key is None and "temporary" not in (verb.__text_signature__ or ""):  # PENDING
-            return verb(limited, name, inputs, key=None, **options)  # PENDING
         if self.key is None:
             return verb(limited, name, inputs, key=self.id.value, temporary=True, **options)
         # With the name, two functions that are both at "v1" do not share results.

@@ -25,6 +25,7 @@ class Writers(Base):
         *,
         compression: str | None = "snappy",
         max_file_size: str | int | None = None,
+        overwrite: bool = False,
         on_error: _OnError = "raise",
         storage_options: _Storage = None,
         engine: _Engine = "local",
@@ -35,27 +36,31 @@ class Writers(Base):
             path: The file, which is replaced if it exists.
             compression: "snappy", "zstd", "lz4", "gzip", "brotli" or "none".
             max_file_size: A size such as "500MB". Makes `path` a folder of files `part-00000.parquet` and so on,
-                each of at most about that size. It replaces only a folder that holds nothing but such parts.
+                each of at most about that size.
+            overwrite: Whether such a folder replaces any other, with all that is in it. By default it replaces only
+                one that arrowfeed wrote in this format.
             on_error: "skip" leaves out the rows that cannot be computed, and warns with their number and places.
-            storage_options: For a `path` in s3://, gs:// or az://, as in `open`. There, a folder must be new.
+            storage_options: For a `path` in s3://, gs:// or az://, as in `open`.
+                There, a folder must be new, unless `overwrite` is set.
             engine: "ray" does the work on a Ray cluster, whose nodes must all reach the sources and `path`. That
                 is then always a folder of parts, with a `_manifest.json`. After a failure, the same call does only
                 the missing parts.
         """
         codec = _codec("none" if compression is None else compression, _PARQUET_CODECS)
-        self._write(path, "parquet", codec, max_file_size, on_error, storage_options, engine)
+        self._write(path, "parquet", codec, max_file_size, overwrite, on_error, storage_options, engine)
 
     def write_arrow(
         self,
         path: PathLike,
         *,
         max_file_size: str | int | None = None,
+        overwrite: bool = False,
         on_error: _OnError = "raise",
         storage_options: _Storage = None,
         engine: _Engine = "local",
     ) -> None:
         """Writes epoch 0 as uncompressed Arrow IPC. The arguments are those of `write_parquet`."""
-        self._write(path, "arrow", None, max_file_size, on_error, storage_options, engine)
+        self._write(path, "arrow", None, max_file_size, overwrite, on_error, storage_options, engine)
 
     def write_jsonl(
         self,
@@ -63,6 +68,7 @@ class Writers(Base):
         *,
         compression: str | None = None,
         max_file_size: str | int | None = None,
+        overwrite: bool = False,
         on_error: _OnError = "raise",
         storage_options: _Storage = None,
         engine: _Engine = "local",
@@ -73,20 +79,24 @@ class Writers(Base):
             path: The file, which appears whole or not at all.
             compression: "gzip", "zstd" or "none". By default, what `.gz` or `.zst` at the end of `path` says.
             max_file_size: Makes `path` a folder of parts, as in `write_parquet`.
-            on_error: As in `write_parquet`.
+            overwrite: As in `write_parquet`.
+            on_error: Likewise.
             storage_options: Likewise.
             engine: Likewise.
         """
-        self._write(path, "json", _codec(compression, _TEXT_CODECS), max_file_size, on_error, storage_options, engine)
+        self._write(
+            path, "json", _codec(compression, _TEXT_CODECS), max_file_size, overwrite, on_error, storage_options, engine
+        )
 
     def write_csv(
         self,
         path: PathLike,
         *,
         separator: str | None = None,
-        escape_formulas: bool = False,
+        escape_formulas: bool | None = None,
         compression: str | None = None,
         max_file_size: str | int | None = None,
+        overwrite: bool = False,
         on_error: _OnError = "raise",
         storage_options: _Storage = None,
         engine: _Engine = "local",
@@ -96,17 +106,19 @@ class Writers(Base):
         Args:
             path: The file, which appears whole or not at all.
             separator: By default a comma, or a tab if `path` ends in `.tsv`.
-            escape_formulas: Whether to put `'` before text that a spreadsheet would run as a formula.
+            escape_formulas: Whether to put `'` before text that a spreadsheet would run as a formula. Until this
+                is given either way, such text is an error.
             compression: "gzip", "zstd" or "none". By default, what `.gz` or `.zst` at the end of `path` says.
             max_file_size: Makes `path` a folder of parts, as in `write_parquet`.
-            on_error: As in `write_parquet`.
+            overwrite: As in `write_parquet`.
+            on_error: Likewise.
             storage_options: Likewise.
             engine: Likewise.
         """
         separator = None if separator is None else _arguments.string("separator", separator)
-        escape = _arguments.flag("escape_formulas", escape_formulas)
+        escape = None if escape_formulas is None else _arguments.flag("escape_formulas", escape_formulas)
         codec = _codec(compression, _TEXT_CODECS)
-        self._write(path, "csv", codec, max_file_size, on_error, storage_options, engine, separator, escape)
+        self._write(path, "csv", codec, max_file_size, overwrite, on_error, storage_options, engine, separator, escape)
 
     def write_tfrecord(
         self,
@@ -114,6 +126,7 @@ class Writers(Base):
         *,
         compression: str | None = None,
         max_file_size: str | int | None = None,
+        overwrite: bool = False,
         on_error: _OnError = "raise",
         storage_options: _Storage = None,
         engine: _Engine = "local",
@@ -124,7 +137,14 @@ class Writers(Base):
         is left out. float64 is refused, as the format would round it. `compression` may be "gzip".
         """
         self._write(
-            path, "tfrecord", _codec(compression, _TEXT_CODECS), max_file_size, on_error, storage_options, engine
+            path,
+            "tfrecord",
+            _codec(compression, _TEXT_CODECS),
+            max_file_size,
+            overwrite,
+            on_error,
+            storage_options,
+            engine,
         )
 
     def write_webdataset(
@@ -133,6 +153,7 @@ class Writers(Base):
         *,
         compression: str | None = None,
         max_file_size: str | int | None = None,
+        overwrite: bool = False,
         on_error: _OnError = "raise",
         storage_options: _Storage = None,
         engine: _Engine = "local",
@@ -143,7 +164,14 @@ class Writers(Base):
         would not tell a reader the type, also in .txt for text, .cls for integers, .npy for tensors, or .json.
         """
         self._write(
-            path, "webdataset", _codec(compression, _TEXT_CODECS), max_file_size, on_error, storage_options, engine
+            path,
+            "webdataset",
+            _codec(compression, _TEXT_CODECS),
+            max_file_size,
+            overwrite,
+            on_error,
+            storage_options,
+            engine,
         )
 
     def save_plan(self, path: PathLike) -> None:
@@ -178,17 +206,19 @@ class Writers(Base):
         format: str,
         codec: str | None,
         max_file_size: object,
+        overwrite: object,
         on_error: object,
         storage_options: object,
         engine: object,
         separator: str | None = None,
-        escape_formulas: bool = False,
+        escape_formulas: bool | None = None,
     ) -> None:
         if storage_options is not None:
             storage_options = _arguments.storage_options("storage_options", storage_options)
         options: dict[str, Any] = {
             "compression": codec,
             "max_file_size": _arguments.size("max_file_size", max_file_size),
+            "overwrite": _arguments.flag("overwrite", overwrite),
             "separator": separator,
             "escape_formulas": escape_formulas,
             "on_error": _arguments.raise_or_skip(on_error),

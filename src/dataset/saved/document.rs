@@ -8,6 +8,7 @@ use std::sync::Arc;
 use datafusion::logical_expr::LogicalPlan;
 use serde::{Deserialize, Serialize};
 
+use super::credentials::Credentials;
 use super::recipe::{Call, Recipe};
 use crate::base::error::{Error, InFile, Result, catching};
 use crate::dataset::Dataset;
@@ -144,16 +145,19 @@ pub(in crate::dataset) fn load<T>(path: &Path, load: impl FnOnce(&str) -> Result
     load(&text).in_file(path)
 }
 
-type Secrets<'a> = Option<&'a [(String, String)]>;
-
-fn open(sources: &[std::path::PathBuf], options: OpenOptions, wanted: &[String], given: Secrets) -> Result<Dataset> {
+fn open(
+    sources: &[std::path::PathBuf],
+    options: OpenOptions,
+    wanted: &[String],
+    given: Option<Credentials>,
+) -> Result<Dataset> {
     if given.is_none() && !wanted.is_empty() {
         return Err(Error::invalid(format!(
             "a source was opened with the storage options {wanted:?}, which are never saved; \
              give them again, or give an empty set to use the environment"
         )));
     }
-    let given = given.filter(|_| sources.iter().any(|source| is_url(source))).into_iter().flatten();
+    let given = given.map(|given| given.options_for(sources, wanted)).transpose()?.into_iter().flatten();
     Dataset::open_with(sources, &given.fold(options, |options, (name, value)| options.storage_option(name, value)))
 }
 
@@ -189,11 +193,11 @@ impl Document {
             && self.steps.first().is_some_and(|own| matches!(own.verb, Call::Table))
     }
 
-    pub(in crate::dataset) fn into_dataset(self, secrets: Secrets) -> Result<Dataset> {
+    pub(in crate::dataset) fn into_dataset(self, secrets: Option<Credentials>) -> Result<Dataset> {
         catching(|why| Error::data(format!("this is damaged ({why})")), || self.replay(secrets))
     }
 
-    fn replay(self, secrets: Secrets) -> Result<Dataset> {
+    fn replay(self, secrets: Option<Credentials>) -> Result<Dataset> {
         let (mut expressions, mut made) = (Loading::new(self.expressions)?, Vec::<(Dataset, usize, usize)>::new());
         for Step { verb, inputs, nodes, tokenizers, rows } in self.steps {
             let inputs = inputs.iter().map(|&place| made.get(place).filter(|(_, depth, _)| *depth < MOST_DEPTH));

@@ -1,5 +1,6 @@
 //! Saved plans.
 
+mod credentials;
 pub(super) mod document;
 mod recipe;
 
@@ -7,6 +8,7 @@ use std::path::Path;
 
 pub(super) use recipe::{Call, Recipe};
 
+use self::credentials::Credentials;
 use self::document::{Document, Kind};
 use super::Dataset;
 use crate::base::error::Result;
@@ -34,16 +36,30 @@ impl Dataset {
     ///
     /// Fails if the file is not a plan, or if a source is gone or no longer fits the verbs.
     pub fn load_plan(path: impl AsRef<Path>) -> Result<Self> {
-        document::load(path.as_ref(), |json| plan_from_json(json, None))
+        document::load(path.as_ref(), |json| plan_from_json(json, None, &[]))
     }
 
     /// Like [`load_plan`](Self::load_plan), with the storage options for its URLs.
+    ///
+    /// Fails if they hold credentials, unless `endpoint_url` is among them and the URLs are of buckets. Otherwise
+    /// use [`load_plan_for_hosts`](Self::load_plan_for_hosts).
     pub fn load_plan_with(
         path: impl AsRef<Path>,
         storage_options: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
     ) -> Result<Self> {
+        Self::load_plan_for_hosts(path, storage_options, [""; 0])
+    }
+
+    /// Like [`load_plan_with`](Self::load_plan_with), with the hosts that the credentials may be sent to, such as
+    /// `"s3://bucket"` or `"https://example.org"`.
+    pub fn load_plan_for_hosts(
+        path: impl AsRef<Path>,
+        storage_options: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+        hosts: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<Self> {
         let options: Vec<_> = storage_options.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-        document::load(path.as_ref(), |json| plan_from_json(json, Some(&options)))
+        let hosts: Vec<_> = hosts.into_iter().map(Into::into).collect();
+        document::load(path.as_ref(), |json| plan_from_json(json, Some(&options), &hosts))
     }
 }
 
@@ -53,6 +69,6 @@ pub fn plan_to_json(dataset: &Dataset) -> Result<String> {
 }
 
 /// [`Dataset::load_plan`] for the text of the file.
-pub fn plan_from_json(json: &str, storage_options: Option<&[(String, String)]>) -> Result<Dataset> {
-    Document::parse(Kind::Plan, json)?.into_dataset(storage_options)
+pub fn plan_from_json(json: &str, options: Option<&[(String, String)]>, hosts: &[String]) -> Result<Dataset> {
+    Document::parse(Kind::Plan, json)?.into_dataset(options.map(|options| Credentials { options, hosts }))
 }

@@ -172,7 +172,7 @@ impl Call {
             (Self::Skip(count), [input]) => input.skip(count),
             (Self::Gather(indices), [input]) => input.gather(indices),
             (Self::Repeat(count), [input]) => input.repeat(count),
-            (Self::Shard { index, count }, [input]) => input.shard(index, count),
+            (Self::Shard { index, count }, [input]) => input.shard_as_saved(index, count),
             (Self::Split { fractions, seed, stratify, part }, [input]) => {
                 input.parts(&fractions, seed, stratify.as_deref())?.into_iter().nth(part).ok_or_else(unfit)
             }
@@ -186,8 +186,8 @@ impl Call {
                 input.group_by(keys).agg(names.into_iter().zip(exprs))
             }
             (Self::Explode(column), [input]) => input.explode(&column),
-            (Self::Pack { packing, counts }, [input]) => input.pack(Packing { rows: packing, counts }),
-            (Self::Batch(batching), [input]) => input.batch(batching),
+            (Self::Pack { packing, counts }, [input]) => input.pack_as_saved(Packing { rows: packing, counts }),
+            (Self::Batch(batching), [input]) => input.batch_as_saved(batching),
             (Self::ToDevice(placement), [input]) => input.to_device(placement),
             (Self::Cache { key, on_error }, [input]) => input.cache_on_error(key.as_deref(), on_error),
             _ => Err(unfit()),

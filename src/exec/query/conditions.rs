@@ -10,7 +10,7 @@ use datafusion::physical_expr::PhysicalExpr;
 
 use crate::base::error::Result;
 use crate::format::arrays;
-use crate::plan::expr;
+use crate::plan::{expr, floats};
 
 pub(super) struct Conditions {
     /// DataFusion takes three passes to compare floats, as it orders them by their bits.
@@ -20,14 +20,15 @@ pub(super) struct Conditions {
 
 fn of_floats(condition: &Expr, schema: &SchemaRef) -> Option<(usize, Operator, f64)> {
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { return None };
-    let (Expr::Column(column), Expr::Literal(constant, _)) = (&**left, &**right) else { return None };
+    let (Expr::Column(column), Expr::Literal(constant, _)) = (floats::bare(left), &**right) else { return None };
     let index = schema.index_of(&column.name).ok()?;
     let constant = match (schema.field(index).data_type(), constant) {
         (DataType::Float32, ScalarValue::Float32(constant)) => f64::from((*constant)?),
         (DataType::Float64, ScalarValue::Float64(constant)) => (*constant)?,
         _ => return None,
     };
-    (!constant.is_nan()).then_some((index, *op, constant))
+    use Operator::*;
+    (!constant.is_nan() && matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq)).then_some((index, *op, constant))
 }
 
 /// Without a branch, which half of the rows would mispredict.
@@ -56,15 +57,15 @@ fn compare<T: Copy + Into<f64>>(rows: Option<Vec<u32>>, values: &[T], operator: 
 impl Conditions {
     pub(super) fn new(all: &[Expr], schema: &SchemaRef) -> Result<Self> {
         let others = all.iter().filter(|own| of_floats(own, schema).is_none()).cloned().reduce(Expr::and);
-        let floats = all.iter().filter_map(|own| of_floats(own, schema)).collect();
-        Ok(Self { floats, others: others.map(|others| expr::compile(&others, schema)).transpose()? })
+        let compared = all.iter().filter_map(|own| of_floats(own, schema)).collect();
+        Ok(Self { floats: compared, others: others.map(|others| expr::compile(&others, schema)).transpose()? })
     }
 
     /// The rows that pass, unless all do.
     pub(super) fn kept(&self, batch: &RecordBatch) -> Result<Option<Vec<u32>>> {
         let (len, mut rows) = (batch.num_rows(), None);
         if let Some(others) = &self.others {
-            let verdicts = others.evaluate(batch)?.into_array(len)?;
+            let verdicts = arrow::compute::cast(&others.evaluate(batch)?.into_array(len)?, &DataType::Boolean)?;
             rows = Some(arrays::holding(verdicts.as_boolean()).set_indices_u32().collect());
         }
         for &(column, operator, constant) in &self.floats {

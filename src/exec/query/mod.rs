@@ -4,10 +4,14 @@ mod checked;
 mod codes;
 mod conditions;
 mod dictionaries;
+mod float_aggregates;
+mod frames;
 mod memory;
+mod moments;
 mod order;
 mod order_key;
 pub(crate) mod relational;
+mod rewrites;
 mod run;
 mod scan;
 mod syntax;
@@ -19,18 +23,20 @@ use arrow::datatypes::{Field, Schema};
 use datafusion::common::TableReference;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::FunctionRegistry;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Volatility};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
 use datafusion::prelude::{SQLOptions, SessionContext};
+use datafusion::sql::parser::Statement;
 pub(super) use run::run;
 pub(crate) use table::DatasetTable;
 
+use self::rewrites::with_each_expr;
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::format::schema::{check_label_names, check_names};
 use crate::ops::kernel_of;
-use crate::plan::{Query, Verb, expr, operators, step, traps};
+use crate::plan::{Query, Verb, annotations, dialect, expr, operators, step, traps};
 
 /// The plan of a query over named datasets. Nothing is read.
 pub(crate) fn from_sql(
@@ -55,8 +61,12 @@ pub(crate) fn from_sql(
         kernel_of(&function).inspect(|kernel| _ = identity.part(kernel.fingerprint()));
         state.register_udf(function)?;
     }
+    let mut statement = state.sql_to_statement(&resolved, &state.config_options().sql_parser.dialect)?;
+    if let Statement::Statement(syntax) = &mut statement {
+        dialect::adjust(&mut **syntax);
+    }
     // Planning waits for nothing, as no table is remote.
-    let plan = futures::executor::block_on(state.create_logical_plan(&resolved))?;
+    let plan = futures::executor::block_on(state.statement_to_plan(statement))?;
     syntax::check(sql)?;
     let reading_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     if reading_only.verify_plan(&plan).is_err() || matches!(plan, LogicalPlan::Explain(_) | LogicalPlan::Analyze(_)) {
@@ -65,23 +75,8 @@ pub(crate) fn from_sql(
         ));
     }
     let identity = if is_repeatable(&plan)? { identity.bytes(sql).finish() } else { Fingerprint::unique() };
-    let plan = with_narrow_literals(syntax::with_merged_keys(plan, sql)?)?;
+    let plan = with_each_expr(syntax::with_merged_keys(plan, sql)?, traps::with_sound_literals)?;
     as_step(plan, sql, identity, tables.into_iter().map(|(_, plan)| plan).collect())
-}
-
-fn with_narrow_literals(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let narrowed = plan.transform_up_with_subqueries(|node| {
-        // The plan above refers to an expression by its text.
-        let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
-        let narrow = |expr| {
-            let name = names.save(&expr);
-            Ok(traps::with_narrow_literals(expr, &schema)?.update_data(|expr| name.restore(expr)))
-        };
-        node.map_expressions(
-            |expr| if let Expr::GroupingSet(_) = expr { expr.map_children(narrow) } else { narrow(expr) },
-        )
-    })?;
-    Ok(narrowed.data)
 }
 
 /// The plan of the result of a DataFusion plan, whose tables and functions cannot be fingerprinted.
@@ -91,14 +86,16 @@ pub(crate) fn from_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
 
 fn as_step(plan: LogicalPlan, text: &str, identity: Fingerprint, tables: Vec<LogicalPlan>) -> Result<LogicalPlan> {
     check_labels(&plan)?;
-    let plan = order::in_defined_order(&plan)?;
+    let (state, plan) = (expr::session(), with_each_expr(plan, annotations::keep)?);
+    // `grouping()` reads a column of its aggregate, which the hidden keys would come between.
+    let plan = order::in_defined_order(&ResolveGroupingFunction::new().analyze(plan, state.config_options())?)?;
     // Only coercion settles the types of a union or of a `CASE`.
-    let state = expr::session();
     let typed = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| ())?;
     let fields = typed.schema().fields().iter().map(|field| Field::clone(field).with_nullable(true));
     let schema = Schema::new(fields.collect::<Vec<_>>());
     check_names(&schema).map_err(|error| Error::invalid(format!("{error} with AS")))?;
-    let plan = dictionaries::with_dictionary_groups(checked::with_checked_arithmetic(typed)?)?;
+    let plan = rewrites::with_float_keys(checked::with_checked_arithmetic(typed)?)?;
+    let plan = dictionaries::with_dictionary_groups(with_each_expr(plan, rewrites::with_exact_aggregates)?)?;
     step(Verb::Query(Arc::new(Query { plan, text: text.to_owned(), identity })), tables, Some(Arc::new(schema)))
 }
 

@@ -22,6 +22,7 @@ use datafusion::prelude::ident;
 
 use super::order_key::order_key;
 use super::table::DatasetTable;
+use crate::plan::traps::opaque;
 
 const ORDER_SENSITIVE_AGGREGATES: [&str; 5] = ["array_agg", "string_agg", "first_value", "last_value", "nth_value"];
 const FRAMELESS_WINDOWS: [&str; 4] = ["row_number", "lag", "lead", "ntile"];
@@ -83,10 +84,10 @@ impl Rewriter {
         let plan = &plan
             .clone()
             .map_subqueries(|subquery| match subquery {
-                LogicalPlan::Subquery(mut inner)
-                    if inner.outer_ref_columns.is_empty() && depends_on_order(&inner.subquery)? =>
-                {
-                    inner.subquery = Arc::new(in_defined_order(&inner.subquery)?);
+                LogicalPlan::Subquery(mut inner) if depends_on_order(&inner.subquery)? => {
+                    // The order of a subquery's own rows cannot be seen, and a sort would stop its decorrelation.
+                    let ordered = Builder::from(self.ordered(&inner.subquery)?.plan);
+                    inner.subquery = Arc::new(ordered.project(columns(&inner.subquery))?.build()?);
                     Ok(Transformed::yes(LogicalPlan::Subquery(inner)))
                 }
                 other => Ok(Transformed::no(other)),
@@ -136,13 +137,11 @@ impl Rewriter {
             LogicalPlan::Window(window) => {
                 let Ordered { mut plan, keys } = self.ordered(&window.input)?;
                 for expr in &window.window_expr {
-                    plan = Builder::from(plan).window([with_ties_broken(expr, &keys)?])?.build()?;
+                    plan = self.window(plan, expr, &keys)?;
                 }
                 Ok(Ordered { plan, keys })
             }
-            LogicalPlan::Join(join)
-                if !join.right.contains_outer_reference() && !matches!(&*join.right, LogicalPlan::Subquery(_)) =>
-            {
+            LogicalPlan::Join(join) if !is_lateral(&join.right) => {
                 let (left, right) = (self.ordered(&join.left)?, self.ordered(&join.right)?);
                 let keys = match join.join_type {
                     JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark => left.keys,
@@ -158,6 +157,20 @@ impl Rewriter {
             LogicalPlan::Unnest(unnest) => self.unnest(unnest),
             _ => self.by_values(plan),
         }
+    }
+
+    /// Where more keys would change a frame, a window beneath puts the tied rows in order, and the sort is not repeated.
+    fn window(&mut self, input: LogicalPlan, expr: &Expr, keys: &[SortExpr]) -> Result<LogicalPlan> {
+        let mut call = match expr.clone().unalias_nested().data {
+            Expr::WindowFunction(call) if !keys.is_empty() && !takes_more_keys(&call) && sees_ties(&call) => call,
+            _ => return Builder::from(input).window([with_ties_broken(expr, keys)?])?.build(),
+        };
+        let (name, params) = (self.name(), &mut call.params);
+        let place = row_number().partition_by(params.partition_by.clone()).order_by([&params.order_by, keys].concat());
+        params.args[0] = opaque(params.args[0].clone(), [ident(&name)]);
+        let (table, own_name) = expr.qualified_name();
+        let sorted = Builder::from(input).window([place.build()?.alias(name)])?;
+        sorted.window([Expr::WindowFunction(call).alias_qualified(table, own_name)])?.build()
     }
 
     /// For rows that have no address: only equal rows tie, and their order cannot be seen.
@@ -225,6 +238,38 @@ impl Rewriter {
             keys,
         })
     }
+}
+
+fn is_lateral(side: &LogicalPlan) -> bool {
+    match side {
+        LogicalPlan::Subquery(_) => true,
+        LogicalPlan::SubqueryAlias(alias) => is_lateral(&alias.input),
+        other => other.contains_outer_reference(),
+    }
+}
+
+/// These aggregates round or approximate by the order of their rows.
+fn rounds_by_order(name: &str) -> bool {
+    ["corr", "covar", "regr_", "approx_median", "approx_percentile"].iter().any(|start| name.starts_with(start))
+}
+
+fn sees_ties(call: &WindowFunction) -> bool {
+    ORDER_SENSITIVE_AGGREGATES.contains(&call.fun.name()) || rounds_by_order(call.fun.name())
+}
+
+/// Whether the query gives one result only on one thread, since a part of it has no keys to order its rows.
+pub(super) fn needs_one_thread(plan: &LogicalPlan) -> Result<bool> {
+    let rounds = |part: &Expr| Ok(matches!(part, Expr::AggregateFunction(call) if rounds_by_order(call.func.name())));
+    let found = plan.apply_with_subqueries(|node| {
+        let needs = match node {
+            LogicalPlan::Aggregate(own) => own.aggr_expr.iter().any(|expr| expr.exists(rounds).unwrap_or(true)),
+            LogicalPlan::Join(join) => is_lateral(&join.right) && depends_on_order(node)?,
+            LogicalPlan::RecursiveQuery(_) => depends_on_order(node)?,
+            _ => false,
+        };
+        Ok(if needs { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    })?;
+    Ok(found == TreeNodeRecursion::Stop)
 }
 
 /// Whether the order of the rows within `plan` could change which rows or values it gives.

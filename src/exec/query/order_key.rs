@@ -11,6 +11,7 @@ use datafusion::logical_expr::{Expr, SortExpr, lit};
 use crate::base::error::Result;
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::ops::{Kernel, call};
+use crate::plan::floats::canonical;
 
 pub(super) fn order_key(keys: &[SortExpr]) -> Expr {
     if keys.is_empty() {
@@ -39,6 +40,10 @@ impl Kernel for OrderKey {
         let field =
             |(key, options): (&ArrayRef, &SortOptions)| SortField::new_with_options(key.data_type().clone(), *options);
         let converter = RowConverter::new(arguments.iter().zip(&self.0).map(field).collect())?;
-        Ok(Arc::new(converter.convert_columns(arguments)?.try_into_binary()?))
+        Ok(Arc::new(
+            converter
+                .convert_columns(&arguments.iter().map(canonical).collect::<Result<Vec<_>>>()?)?
+                .try_into_binary()?,
+        ))
     }
 }

@@ -18,7 +18,7 @@ use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::ops::tensor::item_of;
 use crate::plan::expr::index_of;
-use crate::plan::traps::{defuse, with_positive_nan};
+use crate::plan::traps::defuse;
 use crate::plan::{add_expr, randomness, schema_of};
 
 /// Which rows a join keeps.
@@ -86,11 +86,8 @@ pub(crate) fn sort(input: &LogicalPlan, keys: Vec<SortExpr>) -> Result<LogicalPl
     keys.iter().try_for_each(|key| randomness::refuse("sort", &key.expr, input))?;
     randomness::refuse_any("sort", input)?;
     let text = format!("sort by {}", keys.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
-    let comparable = |key: &SortExpr| {
-        let (expr, own) = (defuse(key.expr.clone(), input.schema())?, key.expr.get_type(input.schema())?);
-        Ok(key.with_expr(with_positive_nan(expr, &own)))
-    };
-    let keys = keys.iter().map(comparable).collect::<Result<Vec<_>>>()?;
+    let defused = |key: &SortExpr| Ok(key.with_expr(defuse(key.expr.clone(), input.schema())?));
+    let keys = keys.iter().map(defused).collect::<Result<Vec<_>>>()?;
     finish(table("rows", input)?.sort(keys)?, &text, &[input])
 }
 

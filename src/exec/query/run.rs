@@ -65,7 +65,8 @@ struct Running {
 
 impl Running {
     fn start(plan: LogicalPlan, schema: arrow::datatypes::SchemaRef) -> Result<Self> {
-        let (threads, limit) = (Workers::new(None)?.threads(), query_memory()?);
+        let threads = if super::order::needs_one_thread(&plan)? { 1 } else { Workers::new(None)?.threads() };
+        let limit = query_memory()?;
         let ((sender, batches), (stop, stopped)) = (sync_channel(2), oneshot::channel());
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_time().build()?;
         std::thread::Builder::new().name("arrowfeed-query".into()).stack_size(8 << 20).spawn(move || {
@@ -123,6 +124,9 @@ async fn execute(
         };
         match attempt.await {
             Err(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => {}
+            Err(error) if error.to_string().contains("Physical plan does not support logical expression") => {
+                return Err(Error::invalid("a correlated subquery of this form cannot be run; write it as a join"));
+            }
             outcome => return Ok(outcome?),
         }
         if delivered {

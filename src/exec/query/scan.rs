@@ -14,6 +14,7 @@ use datafusion::physical_plan::streaming::PartitionStream;
 use super::codes::Codes;
 use super::conditions::Conditions;
 use crate::base::error::{Error, Result, catching};
+use crate::exec::Watched;
 use crate::exec::node::{Node, read_all};
 use crate::exec::stream::Sieve;
 use crate::format::arrays;
@@ -29,6 +30,7 @@ pub(super) enum Output {
 pub(super) struct Scan {
     pub(super) sieve: Sieve,
     pub(super) data: Arc<dyn Node>,
+    pub(super) watched: Watched,
     /// The query's own simple conditions, over `data`.
     pub(super) conditions: Conditions,
     pub(super) outputs: Vec<Output>,
@@ -133,7 +135,7 @@ impl PartitionStream for Partition {
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let scan = Arc::clone(&self.scan);
         let batches = self.morsels.clone().into_iter().flat_map(move |morsel| {
-            let batches = catching(Error::internal, || scan.read(morsel));
+            let batches = scan.watched.vouch_for(catching(Error::internal, || scan.read(morsel)));
             batches.map_or_else(|error| vec![Err(error.into())], |all| all.into_iter().map(Ok).collect())
         });
         Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.scan.schema), futures::stream::iter(batches)))

@@ -21,10 +21,10 @@ use super::conditions::Conditions;
 use super::scan::{Output, Partition, Scan};
 use crate::base::error::Result;
 use crate::exec::stream::{Sieve, morsel_rows};
-use crate::exec::{lower, seeded};
+use crate::exec::{Watched, lower, seeded};
 use crate::format::Demand;
 use crate::order::cut;
-use crate::plan::{Operation, expr, rules, schema_of, view};
+use crate::plan::{Operation, expr, floats, rules, schema_of, view};
 
 /// Columns of this many rows stay in the processor's cache, and their memory is reused rather than faulted in anew.
 const MOST_ROWS: u64 = 80_000;
@@ -76,11 +76,25 @@ impl DatasetTable {
     }
 
     /// A comparison with a constant cannot fail. Applying it in the scan saves DataFusion's two copies of the rows.
-    fn applies(&self, filter: &Expr) -> bool {
+    fn takes_over(&self, filter: &Expr) -> bool {
         use Operator::*;
         matches!(filter, Expr::BinaryExpr(BinaryExpr { left, op: Eq | NotEq | Lt | LtEq | Gt | GtEq, right })
-            if matches!((&**left, &**right), (Expr::Column(_), Expr::Literal(value, _)) if !value.data_type().is_nested()))
-            && self.reads_plain_columns(filter)
+            if matches!((floats::bare(left), &**right), (Expr::Column(_), Expr::Literal(..))))
+            && self.applies(filter)
+    }
+
+    /// A filter that was taken over is gone from the plan, and may be simplified afterwards, as `ok = true` is to `ok`.
+    /// So the scan applies whatever comparisons and logic can make of columns and constants.
+    fn applies(&self, filter: &Expr) -> bool {
+        use Operator::*;
+        let is_beyond = |part: &Expr| {
+            Ok(match floats::bare(part) {
+                Expr::Literal(value, _) => value.data_type().is_nested(),
+                Expr::BinaryExpr(binary) => !matches!(binary.op, Eq | NotEq | Lt | LtEq | Gt | GtEq | And | Or),
+                other => !matches!(other, Expr::Column(_) | Expr::Not(_) | Expr::IsNull(_) | Expr::IsNotNull(_)),
+            })
+        };
+        !filter.exists(is_beyond).unwrap_or(true) && self.reads_plain_columns(filter)
     }
 
     /// The table with a last column, `name`, that ascends with the rows.
@@ -102,6 +116,9 @@ impl DatasetTable {
         let hints = filters.iter().filter(|filter| self.reads_plain_columns(filter));
         let hints = hints.map(unqualified).collect::<Result<Vec<_>>>()?;
         let applied: Vec<_> = hints.iter().filter(|filter| self.applies(filter)).cloned().collect();
+        // Statistics know nothing of our functions.
+        let bare = |hint: Expr| Ok(hint.transform_up(|part| Ok(Transformed::yes(floats::bare(&part).clone())))?.data);
+        let hints = hints.into_iter().map(bare).collect::<Result<Vec<_>>>()?;
         let mut stored = expr::columns_read(&applied, &self.schema)?;
         stored.extend(columns.iter().filter(|&&column| self.is_plain(column)));
         stored.sort_unstable();
@@ -116,6 +133,7 @@ impl DatasetTable {
             sieve: Sieve::new(&chain, &hints)?,
             conditions: Conditions::new(&applied, data.schema())?,
             data,
+            watched: Watched::of(&self.plan),
             outputs: columns.iter().map(output).collect(),
             schema: Arc::new(self.schema.project(columns)?),
         });
@@ -160,7 +178,7 @@ impl TableProvider for DatasetTable {
         filters: &[&Expr],
     ) -> datafusion::error::Result<Vec<TableProviderFilterPushDown>> {
         use TableProviderFilterPushDown::{Exact, Inexact};
-        Ok(filters.iter().map(|filter| if self.applies(filter) { Exact } else { Inexact }).collect())
+        Ok(filters.iter().map(|filter| if self.takes_over(filter) { Exact } else { Inexact }).collect())
     }
 
     async fn scan(

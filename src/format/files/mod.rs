@@ -1,6 +1,7 @@
 //! The files of one source: their identity, and their mappings. No descriptor stays open.
 
 mod ranges;
+mod watch;
 
 use std::fs::{File, Metadata};
 use std::ops::Deref;
@@ -15,10 +16,12 @@ use arrow::buffer::Buffer;
 use memmap2::Mmap;
 
 pub(super) use ranges::{FileRange, Sparse};
+pub(crate) use watch::Watch;
 
 use super::OpenOptions;
 use super::listing::Listed;
 use crate::base::error::{Error, ErrorKind, InFile, Result};
+use crate::base::mapping::GuardedMap;
 use crate::base::size;
 use crate::cache::{Cache, Claim, Entry, Fingerprint, Fingerprinter};
 use crate::storage::{Object, at_once};
@@ -50,6 +53,8 @@ impl From<Metadata> for Stamp {
 
 #[derive(Clone)]
 enum Reach {
+    /// A file of the cache, which nobody cuts.
+    Cached,
     Mapped,
     /// Through reads, which fail where a mapping would crash.
     Unmapped,
@@ -64,6 +69,7 @@ struct Member {
     stamp: Stamp,
     reach: Reach,
     mapping: OnceLock<Buffer>,
+    has_faulted: Arc<AtomicBool>,
 }
 
 pub(super) struct Files {
@@ -77,12 +83,14 @@ pub(super) struct Files {
     entries: Vec<Entry>,
     /// The size of the files that the user named, whatever copies are read in their place.
     stored_bytes: u64,
+    /// Over the files that the user named, too.
+    watch: Option<Arc<Watch>>,
 }
 
 impl Files {
     /// Local files that nobody cuts, such as those of the cache.
     pub(super) fn new(paths: Vec<PathBuf>, entry: Option<Entry>) -> Result<Self> {
-        Self::of(paths.into_iter().map(|path| Member::local(path, Reach::Mapped)).collect::<Result<_>>()?, entry)
+        Self::of(paths.into_iter().map(|path| Member::local(path, Reach::Cached)).collect::<Result<_>>()?, entry)
     }
 
     pub(super) fn listed(files: Vec<Listed>, options: &OpenOptions) -> Result<Self> {
@@ -93,8 +101,12 @@ impl Files {
     fn of(members: Vec<Member>, entry: Option<Entry>) -> Result<Self> {
         let mut fingerprint = Fingerprinter::new("files");
         members.iter().for_each(|member| _ = member.identify(&mut fingerprint));
-        let stored_bytes = members.iter().map(|member| member.stamp.size).sum();
-        Self::assemble(members, fingerprint.finish(), Vec::from_iter(entry), stored_bytes)
+        let (stored_bytes, watch) = (members.iter().map(|member| member.stamp.size).sum(), Watch::of(&members));
+        let mut fingerprint = fingerprint.finish();
+        if entry.as_ref().is_some_and(Entry::is_temporary) {
+            fingerprint = fingerprint.temporary();
+        }
+        Self::assemble(members, fingerprint, Vec::from_iter(entry), stored_bytes, watch)
     }
 
     /// For files of the cache whose rows came from no file.
@@ -128,10 +140,10 @@ impl Files {
         let mut members = self.members.clone();
         for &file in changed {
             let absolute = entry.folder().join(file.to_string());
-            let (name, stamp) = (members[file].name.clone(), absolute.metadata().in_file(&absolute)?.into());
-            members[file] = Member { name, absolute, stamp, reach: Reach::Mapped, mapping: OnceLock::new() };
+            members[file] = Member { name: members[file].name.clone(), ..Member::local(absolute, Reach::Cached)? };
         }
-        Self::assemble(members, fingerprint, [&self.entries[..], &[entry]].concat(), self.stored_bytes)
+        let entries = [&self.entries[..], &[entry]].concat();
+        Self::assemble(members, fingerprint, entries, self.stored_bytes, self.watch.clone())
     }
 
     /// The same files, with other bytes for some of them.
@@ -140,7 +152,7 @@ impl Files {
         for (file, bytes) in contents {
             (members[file].stamp.size, members[file].mapping) = (bytes.len() as u64, bytes.into());
         }
-        Self::assemble(members, fingerprint, self.entries.clone(), self.stored_bytes)
+        Self::assemble(members, fingerprint, self.entries.clone(), self.stored_bytes, self.watch.clone())
     }
 
     fn assemble(
@@ -148,11 +160,13 @@ impl Files {
         fingerprint: Fingerprint,
         entries: Vec<Entry>,
         stored_bytes: u64,
+        watch: Option<Arc<Watch>>,
     ) -> Result<Self> {
         let reserve = |taken| Some(taken + members.len()).filter(|&sum| sum <= MOST_RESIDENT);
         let resident = RESIDENT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, reserve).is_ok();
-        let has_unmapped = members.iter().any(|member| !matches!(member.reach, Reach::Mapped));
-        let files = Self { members, resident, has_unmapped, fingerprint, loading: false.into(), entries, stored_bytes };
+        let has_unmapped = members.iter().any(|member| !member.is_mapped());
+        let files =
+            Self { members, resident, has_unmapped, fingerprint, loading: false.into(), entries, stored_bytes, watch };
         if files.len() <= MAPPED_AT_OPEN {
             (0..files.len()).filter(|&file| !files.is_ranged(file)).try_for_each(|file| files.bytes(file).map(drop))?;
         }
@@ -173,6 +187,10 @@ impl Files {
 
     pub(super) fn fingerprint(&self) -> Fingerprint {
         self.fingerprint
+    }
+
+    pub(super) fn watch(&self) -> Option<&Arc<Watch>> {
+        self.watch.as_ref()
     }
 
     pub(super) fn total_bytes(&self) -> u64 {
@@ -227,8 +245,7 @@ impl Files {
         if let Some(bytes) = member.mapping.get() {
             return Ok(bytes.clone());
         }
-        let bytes =
-            if let Reach::Mapped = member.reach { map(member) } else { self.copy(file) }.in_file(&member.name)?;
+        let bytes = if member.is_mapped() { map(member) } else { self.copy(file) }.in_file(&member.name)?;
         Ok(if self.resident { member.mapping.get_or_init(|| bytes).clone() } else { bytes })
     }
 
@@ -255,7 +272,8 @@ impl Member {
     fn new(file: Listed, reach: Reach) -> Result<Self> {
         let Some(object) = file.object else { return Self::local(file.path, reach) };
         let (name, stamp) = (file.path, Stamp { size: object.size, ..Stamp::default() });
-        Ok(Self { absolute: name.clone(), name, stamp, reach: Reach::Remote(object), mapping: OnceLock::new() })
+        let (mapping, has_faulted) = Default::default();
+        Ok(Self { absolute: name.clone(), name, stamp, reach: Reach::Remote(object), mapping, has_faulted })
     }
 
     fn local(name: PathBuf, reach: Reach) -> Result<Self> {
@@ -263,7 +281,18 @@ impl Member {
         if !metadata.is_file() {
             return Err(Error::invalid("this is not a regular file; save the data to one first").in_file(&name));
         }
-        Ok(Self { name, absolute, stamp: metadata.into(), reach, mapping: OnceLock::new() })
+        Ok(Self {
+            name,
+            absolute,
+            stamp: metadata.into(),
+            reach,
+            mapping: OnceLock::new(),
+            has_faulted: Arc::default(),
+        })
+    }
+
+    fn is_mapped(&self) -> bool {
+        matches!(self.reach, Reach::Cached | Reach::Mapped)
     }
 
     fn identify<'a>(&self, fingerprint: &'a mut Fingerprinter) -> &'a mut Fingerprinter {
@@ -314,6 +343,9 @@ fn map(member: &Member) -> Result<Buffer> {
     if member.stamp.size == 0 {
         return Ok(Buffer::default());
     }
-    // SAFETY: the docs require that a file is not written in place while it is open. Our writers rename.
-    Ok(owned(unsafe { Mmap::map(&file) }?))
+    match member.reach {
+        // SAFETY: published files are never written again.
+        Reach::Cached => Ok(owned(unsafe { Mmap::map(&file) }?)),
+        _ => Ok(owned(GuardedMap::new(&file, Arc::clone(&member.has_faulted))?)),
+    }
 }

@@ -25,7 +25,7 @@ pub(in crate::format) type FileRange = (usize, Range<u64>);
 impl Files {
     /// Whether reading only some of a file costs less than all.
     pub(in crate::format) fn is_ranged(&self, file: usize) -> bool {
-        !matches!(self.members[file].reach, Reach::Mapped) && self.mapped(file).is_none()
+        !self.members[file].is_mapped() && self.mapped(file).is_none()
     }
 
     pub(in crate::format) fn are_ranged(&self) -> bool {

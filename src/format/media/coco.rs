@@ -105,7 +105,7 @@ pub(in crate::format) fn open(mut files: Vec<Listed>, options: &OpenOptions) -> 
 }
 
 fn read(path: &Path, options: &OpenOptions) -> Result<Arc<dyn Source>> {
-    let files = Arc::new(Files::new(vec![path.to_owned()], None)?);
+    let files = Arc::new(Files::listed(vec![Listed::new(path.to_owned(), false)], &options.clone().mmap(false))?);
     let bytes = plain::as_utf8(files, options.encoding.as_deref(), Copies::Temporary)?.bytes(0)?;
     let document: Document = serde_json::from_slice(&bytes[plain::start_of(&bytes)..]).map_err(|error| {
         Error::data(format!(

@@ -145,6 +145,10 @@ impl Source for Table {
         if self.is_content(column) { self.stored_bytes() } else { self.notes.column_bytes(column) }
     }
 
+    fn watch(&self) -> Option<&Arc<crate::format::Watch>> {
+        None
+    }
+
     fn origin(&self, row: u64) -> Origin<'_> {
         Origin { file: Some(path_at(&self.paths, row as usize)), row }
     }

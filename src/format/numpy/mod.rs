@@ -99,6 +99,10 @@ impl Source for Arrays {
         self.arrays.iter().map(of_file).sum()
     }
 
+    fn watch(&self) -> Option<&Arc<crate::format::Watch>> {
+        self.files.watch()
+    }
+
     fn origin(&self, row: u64) -> Origin<'_> {
         let (file, row) = self.rows.find(row);
         Origin { file: Some(self.files.path(file)), row }

@@ -53,6 +53,7 @@ impl Place {
 }
 
 /// What is wrong at a byte. Lines are counted only once something is.
+#[derive(Clone)]
 struct Fault {
     at: usize,
     message: String,
@@ -109,10 +110,29 @@ where
 type Surveyor = fn(&Arc<Files>, &OpenOptions) -> Result<Survey>;
 
 fn open(files: Files, options: &OpenOptions, name: &'static str, survey: Surveyor) -> Result<Arc<dyn Source>> {
-    let (originals, cache) = (Arc::new(files), Cache::from_env()?);
+    let files = Arc::new(files);
+    let parsed = parse(Arc::clone(&files), options, name, survey);
+    // The rows are a copy, so only a change while they were parsed matters.
+    files.watch().map(|watch| watch.check_all()).transpose().and(parsed)
+}
+
+fn parse(
+    originals: Arc<Files>,
+    options: &OpenOptions,
+    name: &'static str,
+    survey: Surveyor,
+) -> Result<Arc<dyn Source>> {
+    let cache = Cache::from_env()?;
     let key = Fingerprinter::new(name).part(originals.fingerprint()).debug(options).finish();
     let wrap = |(table, counts): (Arc<dyn Source>, Vec<u64>)| {
-        Arc::new(Parsed { table, rows: Starts::from_lengths(counts), files: Arc::clone(&originals), name, key }) as _
+        Arc::new(Parsed {
+            table,
+            rows: Starts::from_lengths(counts),
+            files: Arc::clone(&originals),
+            name,
+            key,
+            options: options.clone(),
+        }) as _
     };
     let claim = (originals.total_bytes() >= SMALL_BYTES as u64).then(|| cache.claim(key)).transpose()?;
     let draft = match claim.or_else(|| cache.find(key).ok().flatten().map(Claim::Ready)) {

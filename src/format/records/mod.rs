@@ -45,6 +45,15 @@ trait Records: Send + Sync + 'static {
 
     fn index(&self, file: &mut Scanner) -> Result<Shard>;
 
+    /// Whether the format states a checksum of the whole file, which is verified before any row of it is read.
+    fn has_checksum(&self, _file: usize) -> bool {
+        false
+    }
+
+    fn verify(&self, _file: &mut Scanner) -> Result<()> {
+        Ok(())
+    }
+
     /// A column's value in the part of a row that holds it. `column` is as the row's own file has it.
     fn cell<'a>(&self, column: &Seen, wanted: &DataType, part: &'a [u8]) -> Result<Cell<'a>>;
 }

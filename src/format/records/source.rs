@@ -3,16 +3,18 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
+use super::Scanner;
 use super::cells::{self, Cell};
 use super::index::{Index, Place};
 use super::{Records, Seen};
 use crate::base::error::{Error, InFile, Result};
 use crate::base::size;
-use crate::cache::{Fingerprint, Fingerprinter};
+use crate::cache::{BlobWriter, Fingerprint, Fingerprinter, cached_blob};
 use crate::format::files::Files;
 use crate::format::schema::cast_exactly;
 use crate::format::{Demand, Lookahead, OpenOptions, Origin, Reader, Source};
@@ -34,6 +36,8 @@ struct Table<R> {
     columns: Vec<Column>,
     schema: SchemaRef,
     identity: Fingerprint,
+    /// For each file, whether it may be read without a look at its checksum.
+    is_verified: Vec<AtomicBool>,
 }
 
 /// Those of all files, in the order in which they first come.
@@ -101,7 +105,9 @@ pub(super) fn open<R: Records>(format: R, files: Arc<Files>, options: &OpenOptio
         Starts::from_lengths(index.files.iter().map(|file| file.rows)),
         Fingerprinter::new("records").part(key).debug(&fields).finish(),
     );
-    Ok(Arc::new(Table { format, files, index, rows, columns, schema: Arc::new(Schema::new(fields)), identity }))
+    let is_verified = (0..files.len()).map(|file| AtomicBool::new(!format.has_checksum(file))).collect();
+    let schema = Arc::new(Schema::new(fields));
+    Ok(Arc::new(Table { format, files, index, rows, columns, schema, identity, is_verified }))
 }
 
 impl<R: Records> Table<R> {
@@ -119,6 +125,22 @@ impl<R: Records> Table<R> {
         rows.iter().filter_map(span).collect()
     }
 
+    /// A file is verified when it is first read, so that opening a large corpus needs no pass. The cache keeps the verdict.
+    fn verify(&self, file: usize) -> Result<()> {
+        if self.is_verified[file].load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let key = Fingerprinter::new("verified").part(self.identity).number(file as u64).finish();
+        let verify = |blob: &mut BlobWriter| {
+            blob.keep_if_costly();
+            self.format.verify(&mut Scanner::new(&self.files, file))
+        };
+        // No row of it can be trusted, so none may be skipped or replaced in silence.
+        cached_blob(key, 0, verify).map_err(|error| error.fatal().in_file(self.files.path(file)))?;
+        self.is_verified[file].store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
     fn blame(&self, column: usize, row: u64, error: Error) -> Error {
         let start = self.spans(column, &[row]).pop().map(|(_, span)| span.start - R::FRAMING);
         let error = start.into_iter().fold(error, |error, start| error.noting(&format!("at byte {start}")));
@@ -131,7 +153,9 @@ struct ColumnReader<R>(Arc<Table<R>>, usize);
 impl<R: Records> Reader for ColumnReader<R> {
     fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
         let Self(table, column) = self;
-        let (natural, parts) = (&table.columns[*column].natural, table.files.read_all(&table.spans(*column, rows))?);
+        let spans = table.spans(*column, rows);
+        spans.iter().try_for_each(|(file, _)| table.verify(*file))?;
+        let (natural, parts) = (&table.columns[*column].natural, table.files.read_all(&spans)?);
         let mut parts = parts.iter();
         let cell = |&row: &u64| {
             let (own, part) = match table.find(*column, row) {
@@ -190,6 +214,10 @@ impl<R: Records> Source for Table<R> {
 
     fn column_bytes(&self, column: usize) -> u64 {
         self.columns[column].seen.bytes
+    }
+
+    fn watch(&self) -> Option<&Arc<crate::format::Watch>> {
+        self.files.watch()
     }
 
     fn origin(&self, row: u64) -> Origin<'_> {

@@ -3,9 +3,10 @@
 use std::ffi::CString;
 use std::fs::{self, File, Permissions};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
+use super::Replacing;
 use crate::base::error::{Error, InFile, Result, catching};
 use crate::format::Format;
 use crate::format::manifest::MANIFEST;
@@ -35,16 +36,24 @@ pub(super) fn draft_in(folder: &Path) -> Result<tempfile::NamedTempFile> {
     fs::create_dir_all(folder).and_then(|()| aside(Permissions::from_mode(0o666)).tempfile_in(folder)).in_file(folder)
 }
 
+/// Gives what replaces a file or a folder its group, its owner where that is allowed, and its mode.
+fn inherit_access(new: &Path, existing: &fs::Metadata) -> std::io::Result<()> {
+    let has_group = chown(new, None, Some(existing.gid())).is_ok();
+    let _ = chown(new, Some(existing.uid()), None);
+    // The rights of one group must not pass to another.
+    fs::set_permissions(new, Permissions::from_mode(existing.mode() & if has_group { 0o7777 } else { 0o7707 }))
+}
+
 pub(crate) fn file(path: &Path, write: impl FnOnce(&File) -> Result<()>) -> Result<()> {
     let (target, folder) = resolve(path)?;
     let existing = target.metadata().ok();
     if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
         return Err(Error::invalid("this is not a regular file; name a file to write").in_file(path));
     }
-    let draft = aside(existing.map_or(Permissions::from_mode(0o666), |file| file.permissions()))
-        .tempfile_in(folder)
-        .in_file(path)?;
+    let draft = aside(Permissions::from_mode(if existing.is_some() { 0o600 } else { 0o666 }));
+    let draft = draft.tempfile_in(folder).in_file(path)?;
     naming(path, || write(draft.as_file()))?;
+    existing.map(|existing| inherit_access(draft.path(), &existing)).transpose().in_file(path)?;
     draft.as_file().sync_data().in_file(path)?;
     draft.persist(&target).map(drop).map_err(|failed| failed.error).in_file(path)
 }
@@ -56,16 +65,6 @@ pub(crate) fn is_ours(name: &str) -> bool {
     match name.split_once('/') {
         Some((folder, _)) => folder == WORK,
         None => name == MANIFEST || (is_a_part && Format::by_name(Path::new(name)).is_some()),
-    }
-}
-
-/// Fails unless [`folder`] may put one at `path`.
-pub(crate) fn check_folder(path: &Path) -> Result<()> {
-    let is_a_part = |item: fs::DirEntry| item.path().is_file() && item.file_name().to_str().is_some_and(is_ours);
-    match path.read_dir().map(|mut items| items.all(|item| item.is_ok_and(is_a_part))) {
-        Ok(true) => Ok(()),
-        _ if !path.exists() => Ok(()),
-        _ => Err(Error::invalid("this exists and is not a folder of parts alone; name a new folder").in_file(path)),
     }
 }
 
@@ -85,18 +84,18 @@ fn exchanged(one: &Path, other: &Path) -> bool {
     }
 }
 
-/// Replaces only a folder that holds nothing but parts.
-pub(crate) fn folder(path: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+pub(crate) fn folder(path: &Path, replacing: Replacing, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let (target, parent) = resolve(path)?;
-    check_folder(path)?;
+    replacing.check(path)?;
     let (holder, mode) =
         (aside(Permissions::from_mode(0o777)).tempdir_in(parent).in_file(path)?, target.metadata().ok());
     let (new, old) = (holder.path().join("new"), holder.path().join("old"));
     fs::create_dir(&new).in_file(path)?;
     naming(path, || write(&new))?;
-    check_folder(path)?;
+    replacing.seal(&new).in_file(path)?;
+    replacing.check(path)?;
     if let Some(existing) = mode {
-        fs::set_permissions(&new, existing.permissions()).in_file(path)?;
+        inherit_access(&new, &existing).in_file(path)?;
         if exchanged(&new, &target) {
             return Ok(());
         }

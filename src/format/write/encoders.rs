@@ -88,7 +88,7 @@ impl Encoder {
             _ => Stream::Plain(file),
         };
         if let Rows::Lines(lines) = rows {
-            stream.writer().write_all(&lines.header(schema))?;
+            stream.writer().write_all(&lines.header(schema)?)?;
         }
         Ok(Self::Rows(rows, Box::new(stream)))
     }

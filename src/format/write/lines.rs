@@ -9,30 +9,33 @@ use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use crate::base::error::Result;
+use super::formulas::{is_formula, may_be_formula};
+use crate::base::error::{Error, Result};
+use crate::ops::json::is_json;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Lines {
     Json,
-    Csv { separator: u8, escape_formulas: bool },
+    Csv { separator: u8, escape_formulas: Option<bool> },
 }
 
 impl Lines {
-    pub(crate) fn header(self, schema: &Schema) -> Vec<u8> {
+    pub(crate) fn header(self, schema: &Schema) -> Result<Vec<u8>> {
         let mut out = Vec::new();
         if let Self::Csv { separator, escape_formulas } = self {
             for field in schema.fields() {
-                quote(field.name().as_bytes(), separator, escape_formulas, &mut out);
+                quote(field.name().as_bytes(), separator, escape_formulas, &mut out)
+                    .map_err(|error| error.in_column(field.name()))?;
                 out.push(separator);
             }
             out.pop();
             out.push(b'\n');
         }
-        out
+        Ok(out)
     }
 
     pub(crate) fn rows(self, batch: &RecordBatch) -> Result<Vec<u8>> {
-        let json = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Floats));
+        let json = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Exact));
         let mut out = Vec::new();
         let Self::Csv { separator, escape_formulas } = self else {
             let rows = StructArray::from(batch.clone());
@@ -48,16 +51,17 @@ impl Lines {
         let columns = batch.schema_ref().fields().iter().zip(batch.columns());
         let mut columns = columns
             .map(|(field, array)| {
-                Ok((array.logical_nulls(), holds_text(field.data_type()), cells(field, array, &json, &plain)?))
+                let escaping = if holds_text(field.data_type()) { escape_formulas } else { Some(false) };
+                Ok((field.name(), array.logical_nulls(), escaping, cells(field, array, &json, &plain)?))
             })
             .collect::<Result<Vec<_>>>()?;
         for row in 0..batch.num_rows() {
             let start = out.len();
-            for (nulls, is_text, write) in &mut columns {
+            for (name, nulls, escaping, write) in &mut columns {
                 if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
                     text.clear();
                     write(row, &mut text)?;
-                    quote(&text, separator, escape_formulas && *is_text, &mut out);
+                    quote(&text, separator, *escaping, &mut out).map_err(|error| error.in_column(name))?;
                 }
                 out.push(separator);
             }
@@ -104,16 +108,22 @@ fn cells<'a>(
     }))
 }
 
-fn quote(text: &[u8], separator: u8, escape_formulas: bool, out: &mut Vec<u8>) {
-    let is_formula = matches!(text.first(), Some(b'\t' | b'\r'))
-        || matches!(text.trim_ascii_start(), [b'=' | b'+' | b'-' | b'@', ..]);
-    let prefix: &[u8] = if escape_formulas && is_formula { b"'" } else { b"" };
+fn quote(text: &[u8], separator: u8, escape_formulas: Option<bool>, out: &mut Vec<u8>) -> Result<()> {
+    if escape_formulas.is_none() && is_formula(text) {
+        let start: String = String::from_utf8_lossy(text).chars().take(40).collect();
+        return Err(Error::invalid(format!(
+            "a spreadsheet would run {start:?} as a formula; pass escape_formulas=True to put ' before such text, \
+             or escape_formulas=False to write it as it is"
+        )));
+    }
+    let prefix: &[u8] = if escape_formulas == Some(true) && may_be_formula(text) { b"'" } else { b"" };
     // Other separators are quoted too, as a spreadsheet or a reader that guesses could cut the cell there.
     let is_special = |&byte: &u8| {
         byte == separator || matches!(byte, b'"' | b'\n' | b'\r') || (separator != b'\t' && b";\t|".contains(&byte))
     };
     if !text.trim_ascii().is_empty() && !text.iter().any(is_special) {
-        return out.extend(prefix.iter().chain(text));
+        out.extend(prefix.iter().chain(text));
+        return Ok(());
     }
     out.extend(b"\"".iter().chain(prefix));
     for part in text.split_inclusive(|&byte| byte == b'"') {
@@ -121,27 +131,41 @@ fn quote(text: &[u8], separator: u8, escape_formulas: bool, out: &mut Vec<u8>) {
         out.extend(part.ends_with(b"\"").then_some(b'"'));
     }
     out.push(b'"');
+    Ok(())
 }
 
-/// Arrow would write NaN and infinity as null.
+/// Arrow would write NaN and infinity as null, and a column of JSON as quoted text.
 #[derive(Debug)]
-struct Floats;
+struct Exact;
+
+struct JsonEncoder(arrow::array::StringViewArray);
 
 struct FloatEncoder(arrow::array::Float64Array, bool);
 
-impl EncoderFactory for Floats {
+impl EncoderFactory for Exact {
     fn make_default_encoder<'a>(
         &self,
-        _: &'a FieldRef,
+        field: &'a FieldRef,
         array: &'a dyn Array,
         _: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        if is_json(field) {
+            let texts = arrow::compute::cast(array, &DataType::Utf8View)?.as_string_view().clone();
+            return Ok(Some(NullableEncoder::new(Box::new(JsonEncoder(texts)), array.nulls().cloned())));
+        }
         if !array.data_type().is_floating() {
             return Ok(None);
         }
         let values = arrow::compute::cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone();
         let encoder = FloatEncoder(values, array.data_type() == &DataType::Float64);
         Ok(Some(NullableEncoder::new(Box::new(encoder), array.nulls().cloned())))
+    }
+}
+
+impl Encoder for JsonEncoder {
+    /// Valid JSON has line ends only between its tokens.
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        out.extend(self.0.value(row).bytes().filter(|byte| !matches!(byte, b'\n' | b'\r')));
     }
 }
 

@@ -4,8 +4,10 @@ pub(crate) mod atomic;
 mod dictionaries;
 mod encoders;
 mod examples;
+mod formulas;
 mod lines;
 mod options;
+mod ownership;
 mod place;
 mod samples;
 
@@ -17,6 +19,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 pub(crate) use lines::Lines;
 pub use options::{Compression, WriteOptions};
+pub(crate) use ownership::Replacing;
 pub(crate) use place::Place;
 
 use self::encoders::{Encoder, Rows};
@@ -51,9 +54,7 @@ pub(crate) fn write(path: &Path, schema: SchemaRef, options: &WriteOptions, feed
     };
     match options.max_file_size {
         None => place::file(path, &options.storage, |file| writer.file(file, &mut counted)),
-        Some(_) => {
-            place::folder(path, &options.storage, |folder| writer.parts(folder, "part", 0, &mut counted).map(drop))
-        }
+        Some(_) => place::folder(path, options, |folder, stem| writer.parts(folder, stem, 0, &mut counted).map(drop)),
     }?;
     Ok(rows)
 }

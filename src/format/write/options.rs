@@ -59,7 +59,8 @@ pub struct WriteOptions {
     compression: Option<Compression>,
     pub(super) max_file_size: Option<u64>,
     separator: Option<char>,
-    pub(super) escape_formulas: bool,
+    pub(super) escape_formulas: Option<bool>,
+    overwrite: bool,
     pub(crate) on_error: OnError,
     pub(crate) storage: StorageOptions,
 }
@@ -72,7 +73,8 @@ impl WriteOptions {
             compression: None,
             max_file_size: None,
             separator: None,
-            escape_formulas: false,
+            escape_formulas: None,
+            overwrite: false,
             on_error: OnError::Raise,
             storage: StorageOptions::default(),
         }
@@ -93,9 +95,19 @@ impl WriteOptions {
         Self { separator: Some(separator), ..self }
     }
 
-    /// In CSV, puts `'` before text that a spreadsheet would run as a formula.
+    /// In CSV, puts `'` before text that a spreadsheet would run as a formula. Until this is called either way,
+    /// such text is an error.
     pub fn escape_formulas(self, escape_formulas: bool) -> Self {
-        Self { escape_formulas, ..self }
+        Self { escape_formulas: Some(escape_formulas), ..self }
+    }
+
+    /// Replaces a folder whatever is in it. By default, only one that arrowfeed wrote in this format is replaced.
+    pub fn overwrite(self, overwrite: bool) -> Self {
+        Self { overwrite, ..self }
+    }
+
+    pub(crate) fn replacing(&self) -> super::Replacing {
+        super::Replacing { format: self.format, overwrite: self.overwrite }
     }
 
     /// With [`OnError::Skip`], the rows that cannot be read or computed are left out, with a warning.
@@ -131,7 +143,9 @@ impl WriteOptions {
                 "TensorFlow does not read zstd; use gzip, or none"
             }
             _ if self.max_file_size == Some(0) => "max_file_size must be more than 0 bytes",
-            (format, ..) if format != Format::Csv && (self.separator.is_some() || self.escape_formulas) => {
+            (format, ..)
+                if format != Format::Csv && (self.separator.is_some() || self.escape_formulas == Some(true)) =>
+            {
                 "separator= and escape_formulas= apply to CSV only"
             }
             (.., Some(mark)) if !mark.is_ascii() || matches!(mark, '"' | '\n' | '\r') => {

@@ -1,6 +1,6 @@
 //! Where a writer's files go: to a disk, or through a local file to a store.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::ErrorKind::NotFound;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use arrow::buffer::{Buffer, MutableBuffer};
 use tempfile::TempPath;
 
-use super::atomic;
+use super::{WriteOptions, atomic};
 use crate::base::error::{Error, InFile, Result};
 use crate::cache::Cache;
 use crate::storage::{Destination, Object, Storage, StorageOptions, is_url, shown};
@@ -39,7 +39,7 @@ pub(crate) enum Stored {
 /// It has no name, so nothing is left if the process dies. The cache's disk is the one that is meant for bulk.
 fn scratch() -> Result<File> {
     let cache = Cache::from_env()?;
-    let beside = fs::create_dir_all(cache.root()).and_then(|()| tempfile::tempfile_in(cache.root()));
+    let beside = cache.create_root().and_then(|()| tempfile::tempfile_in(cache.root()));
     Ok(beside.or_else(|_| tempfile::tempfile())?)
 }
 
@@ -170,12 +170,22 @@ pub(super) fn file(path: &Path, options: &StorageOptions, write: impl FnOnce(&Fi
     })
 }
 
-pub(super) fn folder(path: &Path, options: &StorageOptions, write: impl FnOnce(&Place) -> Result<()>) -> Result<()> {
+/// `write` is given the start of its files' names.
+pub(super) fn folder(
+    path: &Path,
+    options: &WriteOptions,
+    write: impl FnOnce(&Place, &str) -> Result<()>,
+) -> Result<()> {
     if !is_url(path) {
-        return atomic::folder(path, |folder| write(&Place::new(folder, options)?));
+        return atomic::folder(path, options.replacing(), |folder| {
+            write(&Place::new(folder, &options.storage)?, "part")
+        });
     }
-    remotely(path, options, |destination| {
+    remotely(path, &options.storage, |destination| {
         let place = Place { path: path.to_owned(), remote: Some(destination.clone()), permit: None };
-        destination.folder(atomic::is_ours, || write(&place))
+        match options.replacing().overwrite {
+            true => destination.replace_folder(|stem| write(&place, stem)),
+            false => destination.folder(atomic::is_ours, || write(&place, "part")),
+        }
     })
 }

@@ -6,6 +6,7 @@ use arrow::datatypes::{DataType, Field, Float16Type, Float32Type, Float64Type};
 use datafusion::logical_expr::Expr;
 
 use super::framing::Framing;
+use super::signal::whisper;
 use crate::base::error::{Error, Result};
 use crate::base::workers::share;
 use crate::ops::tensor::Tensors;
@@ -75,6 +76,9 @@ impl FeatureStep {
     pub(crate) fn result(&self, bins: usize, length: usize) -> Result<(usize, usize)> {
         Ok(match self {
             Self::Transform(Transform { framing, filters, padded_to, .. }) => {
+                if padded_to.is_some() {
+                    whisper::check_length(length as f64 / f64::from(whisper::RATE))?;
+                }
                 let heard = padded_to.map(|fixed| framing.frames_with_sound(length).min(fixed.frames));
                 let frames = heard.map_or_else(|| framing.frames(length), Ok)?;
                 (filters.as_ref().map_or(framing.bins(), |filters| filters.count), frames)

@@ -7,11 +7,11 @@ use arrow::array::{Array, ArrayRef, FixedSizeListArray, Int32Array, StructArray}
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field, Fields};
 use datafusion::logical_expr::Expr;
-use tokenizers_classic::{Encoding, TruncationParams, TruncationStrategy};
+use tokenizers_classic::{Encoding, TruncationDirection, TruncationParams, TruncationStrategy};
 
 use super::Tokenizer;
 use super::columns::{check_text, lists, texts};
-use super::tokenizer::failed;
+use super::tokenizer::{REFERENCE, failed};
 use crate::base::error::{Error, Result, catching};
 use crate::base::interrupt::check_cancelled;
 use crate::cache::{Fingerprint, Fingerprinter};
@@ -115,7 +115,7 @@ impl Encode {
     pub fn build(self) -> Result<Expr> {
         use tokenizers_classic::PostProcessor;
         let Self { text, tokenizer, pair, max_length, truncation, stride, offsets } = self;
-        let mut engine = tokenizer.classic()?.clone();
+        let mut engine = tokenizer.reference()?.clone();
         let fixed =
             engine.get_post_processor().map_or(0, |frame| frame.added_tokens(pair.is_some())) + stride.unwrap_or(0);
         let strategy = match (max_length, truncation) {
@@ -138,10 +138,10 @@ impl Encode {
             max_length,
             strategy,
             stride: stride.unwrap_or(0),
-            ..Default::default()
+            direction: if tokenizer.truncates_left() { TruncationDirection::Left } else { TruncationDirection::Right },
         });
         engine.with_truncation(cut).map_err(Error::invalid)?;
-        let mut bare = tokenizer.classic()?.clone();
+        let mut bare = tokenizer.reference()?.clone();
         bare.with_post_processor(None::<tokenizers_classic::PostProcessorWrapper>);
         let identity = Fingerprinter::new("encode")
             .part(tokenizer.fingerprint())
@@ -229,6 +229,10 @@ impl Kernel for EncodeKernel {
 
     fn fingerprint(&self) -> Fingerprint {
         self.identity
+    }
+
+    fn remark(&self) -> Option<String> {
+        Some(REFERENCE.to_owned())
     }
 
     fn output_type(&self, arguments: &[DataType]) -> Result<DataType> {

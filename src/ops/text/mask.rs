@@ -56,11 +56,11 @@ impl MaskTokens {
         if !(0.0..=1.0).contains(&probability) {
             return Err(Error::invalid(format!("probability must be from 0 to 1, not {probability}")));
         }
-        let engine = tokenizer.classic()?;
+        let engine = tokenizer.reference()?;
         let added = engine.get_added_tokens_decoder();
         let usual =
             added.iter().filter(|(_, token)| ["[MASK]", "<mask>"].contains(&&*token.content)).map(|(&id, _)| id).min();
-        let named = || engine.token_to_id(tokenizer.settings().ok()?["mask_token"].as_str()?);
+        let named = || engine.token_to_id(tokenizer.chat_settings().ok()?["mask_token"].as_str()?);
         let mask = usual.or_else(named).or_else(|| engine.token_to_id("[MASK]"));
         let mask =
             mask.ok_or_else(|| Error::invalid("this tokenizer has no mask token; use one of a masked language model"))?;
@@ -139,6 +139,10 @@ impl Kernel for MaskKernel {
             .part(self.tokenizer.fingerprint())
             .debug((self.probability, self.whole_word, self.mask))
             .finish()
+    }
+
+    fn remark(&self) -> Option<String> {
+        Some(self.tokenizer.engine())
     }
 
     fn output_type(&self, arguments: &[DataType]) -> Result<DataType> {

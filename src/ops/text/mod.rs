@@ -4,10 +4,7 @@ mod chat;
 mod clean;
 mod columns;
 mod encode;
-mod engines;
-mod hub;
 mod mask;
-mod settings;
 mod tokenize;
 mod tokenizer;
 

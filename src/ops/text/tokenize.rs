@@ -69,7 +69,10 @@ impl Tokenize {
             return Err(Error::invalid(format!("max_length must be above {fixed}, the number of special tokens")));
         }
         let longest = max_length.map_or(usize::MAX, |most| most - usize::from(append.is_some()));
-        Ok(call(TokenizeKernel { tokenizer, special_tokens, append, longest, after, spelling }, vec![text]))
+        Ok(call(
+            TokenizeKernel { tokenizer, special_tokens, append, longest, frame: (before, after), spelling },
+            vec![text],
+        ))
     }
 }
 
@@ -79,8 +82,8 @@ struct TokenizeKernel {
     append: Option<u32>,
     /// The most ids before the appended one.
     longest: usize,
-    /// Special tokens at the end, which a cut keeps.
-    after: usize,
+    /// The special tokens at either end, which a cut keeps.
+    frame: (usize, usize),
     spelling: Spelling,
 }
 
@@ -98,7 +101,9 @@ impl TokenizeKernel {
                     .encode(text, self.special_tokens, &mut ids)
                     .map_err(|error| error.at_element(row, rows))?;
                 if ids.len() > self.longest {
-                    ids.drain(self.longest - self.after..ids.len() - self.after);
+                    let (before, after) = self.frame;
+                    let start = if self.tokenizer.truncates_left() { before } else { self.longest - after };
+                    ids.drain(start..start + ids.len() - self.longest);
                 }
                 values.extend(ids.iter().map(|token| token.id() as i32));
                 values.extend(self.append.map(|id| id as i32));
@@ -121,6 +126,10 @@ impl Kernel for TokenizeKernel {
     fn fingerprint(&self) -> Fingerprint {
         let options = (self.special_tokens, self.append, self.longest);
         Fingerprinter::new("tokenize").part(self.tokenizer.fingerprint()).debug(options).finish()
+    }
+
+    fn remark(&self) -> Option<String> {
+        Some(self.tokenizer.engine())
     }
 
     fn output_type(&self, arguments: &[DataType]) -> Result<DataType> {

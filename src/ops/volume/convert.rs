@@ -42,6 +42,27 @@ pub(super) fn floats(values: &dyn Array) -> Result<Float64Array> {
     Ok(cast(values, &DataType::Float64)?.as_primitive().clone())
 }
 
+/// Like [`nearest`], but fails on a value beyond the type's range, and on a NaN for integers.
+pub(super) fn rounded(values: ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let made = nearest(Arc::clone(&values), to)?;
+    if values.data_type() == to
+        || matches!(to, DataType::Float64)
+        || (*to == DataType::Float32 && !values.data_type().is_floating())
+    {
+        return Ok(made);
+    }
+    let (old, new) = (floats(&values)?, floats(&made)?);
+    let fits = |(old, new): &(&f64, &f64)| {
+        if to.is_floating() { new.is_finite() || !old.is_finite() } else { (*old - *new).abs() <= 0.5 }
+    };
+    match old.values().iter().zip(new.values()).find(|pair| !fits(pair)) {
+        Some((value, _)) => {
+            Err(Error::data(format!("{value} does not fit {}; clip first, or choose another type", name_of(to))))
+        }
+        None => Ok(made),
+    }
+}
+
 /// To the nearest value that the type has.
 pub(super) fn nearest(values: ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if to.is_floating() || values.data_type().is_integer() {

@@ -349,7 +349,9 @@ impl Splitter {
             return Ok(Value::Fields(parts.iter().cloned().zip([images, labels]).collect()));
         }
         let name = match expr {
-            Expr::Cast(cast) => return self.widened(&cast.expr, field.data_type(), column),
+            _ if let Expr::Cast(cast) = crate::plan::annotations::bare(expr) => {
+                return self.widened(&cast.expr, field.data_type(), column);
+            }
             _ if let Some((_, [input])) = call_of::<Cast>(expr) => {
                 return self.widened(input, field.data_type(), column);
             }

@@ -16,6 +16,7 @@ use crate::ops::draws::{key, key_of};
 use crate::ops::renamed;
 use crate::ops::spelling::{Settings, Spelling};
 use crate::ops::text::Tokenizer;
+use crate::plan::cast::checked_cast;
 use crate::plan::expr::{builtin, builtin_aggregate};
 
 #[derive(Default)]
@@ -57,7 +58,7 @@ impl Loading {
     pub(crate) fn new(Expressions { nodes, tokenizers }: Expressions) -> Result<Self> {
         let mut loading = Self::default();
         for saved in tokenizers {
-            let tokenizer = Tokenizer::from_json(saved.json)?;
+            let tokenizer = Tokenizer::from_saved(saved.json)?;
             loading.tokenizers.push(saved.settings.iter().try_fold(tokenizer, |own, json| own.with_settings(json))?);
         }
         for node in nodes {
@@ -135,6 +136,10 @@ impl Loading {
                     true => Expr::TryCast(TryCast::new_from_field(self.boxed(value)?, field)),
                     false => Expr::Cast(Cast::new_from_field(self.boxed(value)?, field)),
                 }
+            }
+            Node::CheckedCast { value, to } => {
+                let field = to.fields()?.pop().ok_or_else(|| Error::data("a cast has no type"))?;
+                checked_cast(self.take(value)?, field.data_type().clone())
             }
             Node::Function(name, arguments) => builtin(&name)?.call(self.all(&arguments)?),
             Node::Aggregate(aggregate) => self.aggregate(aggregate)?,

@@ -74,6 +74,11 @@ enum Node {
         to: Table,
         or_null: bool,
     },
+    /// A cast that fails where a value would change.
+    CheckedCast {
+        value: Place,
+        to: Table,
+    },
     /// A function of SQL.
     Function(String, Vec<Place>),
     Aggregate(Aggregate),

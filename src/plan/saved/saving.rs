@@ -14,9 +14,10 @@ use crate::base::error::{Error, Result};
 use crate::format::embedded::Table;
 use crate::ops::chain::Part;
 use crate::ops::draws::{Key, key_of};
-use crate::ops::kernel_of;
 use crate::ops::spelling::Settings;
 use crate::ops::text::Tokenizer;
+use crate::ops::{call_of, kernel_of};
+use crate::plan::cast::Cast;
 use crate::plan::expr::{builtin, builtin_aggregate};
 
 #[derive(Default)]
@@ -61,7 +62,8 @@ impl Saving {
     }
 
     pub(crate) fn tokenizer(&mut self, tokenizer: &Tokenizer) -> usize {
-        let saved = SavedTokenizer { json: tokenizer.to_json().to_owned(), settings: tokenizer.settings_in_use() };
+        let saved =
+            SavedTokenizer { json: tokenizer.to_json().to_owned(), settings: Some(tokenizer.settings_in_use()) };
         place_among(&mut self.saved.tokenizers, saved)
     }
 
@@ -127,6 +129,10 @@ impl Saving {
             Expr::ScalarFunction(_) if let Some(key) = key_of(expr) => {
                 Ok(Node::RandomKey(place_among(&mut self.keys, key)))
             }
+            _ if let Some((Cast(to), [value])) = call_of(expr) => Ok(Node::CheckedCast {
+                value: self.add(value)?,
+                to: Table::of_fields(&[Field::new("", to.clone(), true)])?,
+            }),
             Expr::ScalarFunction(call) => self.function(call),
             Expr::AggregateFunction(call) => self.aggregate(call).map(Node::Aggregate),
             _ => Err(unsaved()),

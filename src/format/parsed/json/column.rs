@@ -11,6 +11,7 @@ use super::keys::Keys;
 use crate::format::parsed::texts::{Texts, excerpt, without_zero_fraction};
 use crate::format::parsed::{Parse, fault};
 use crate::format::schema::cast_exactly;
+use crate::ops::json::is_json;
 
 enum Values {
     Null,
@@ -18,6 +19,8 @@ enum Values {
     Words(Vec<u64>),
     /// Strings, and whatever is cast from its text.
     Text(Texts),
+    /// Any value as it was written, `null` too.
+    Json(Texts),
     List(Vec<i32>, FieldRef, Box<Column>),
     Object(Keys, Fields, Vec<Column>),
 }
@@ -34,19 +37,22 @@ impl Column {
         let values = match data_type {
             Null => Values::Null,
             Boolean | Int64 | UInt64 | Float64 => Values::Words(Vec::new()),
-            List(item) | LargeList(item) | FixedSizeList(item, _) => Values::List(
-                vec![0],
-                Arc::new(Field::clone(item).with_nullable(true)),
-                Box::new(Self::new(item.data_type())),
-            ),
+            List(item) | LargeList(item) | FixedSizeList(item, _) => {
+                Values::List(vec![0], Arc::new(Field::clone(item).with_nullable(true)), Box::new(Self::of(item)))
+            }
             Struct(fields) => {
                 let mut keys = Keys::default();
                 fields.iter().for_each(|field| _ = keys.add(field.name().as_bytes()));
-                Values::Object(keys, fields.clone(), fields.iter().map(|field| Self::new(field.data_type())).collect())
+                Values::Object(keys, fields.clone(), fields.iter().map(|field| Self::of(field)).collect())
             }
             _ => Values::Text(Texts::new()),
         };
         Self { data_type: data_type.clone(), valid: Vec::new(), values }
+    }
+
+    fn of(field: &Field) -> Self {
+        let plain = Self::new(field.data_type());
+        if is_json(field) { Self { values: Values::Json(Texts::new()), ..plain } } else { plain }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -58,7 +64,7 @@ impl Column {
         match &mut self.values {
             Values::Null => {}
             Values::Words(words) => words.push(0),
-            Values::Text(texts) => texts.end_value(at),
+            Values::Text(texts) | Values::Json(texts) => texts.end_value(at),
             Values::List(ends, _, items) => ends.push(items.len() as i32),
             Values::Object(_, _, members) => members.iter_mut().for_each(|member| member.push_null(at)),
         }
@@ -69,7 +75,7 @@ impl Column {
         match &mut self.values {
             Values::Null => {}
             Values::Words(words) => words.truncate(len),
-            Values::Text(texts) => texts.truncate(len),
+            Values::Text(texts) | Values::Json(texts) => texts.truncate(len),
             Values::List(ends, _, items) => {
                 ends.truncate(len + 1);
                 items.truncate(ends[len] as usize);
@@ -86,6 +92,11 @@ impl Column {
             fault(at, format!("{value} is not a value of {}; repair it, or change types=", self.data_type))
         };
         match (&mut self.values, next) {
+            (Values::Json(texts), _) => {
+                cursor.skip()?;
+                texts.bytes.extend_from_slice(&cursor.bytes[at..cursor.at]);
+                texts.end_value(at);
+            }
             (_, Some(b'n')) => return cursor.word().map(|_| self.push_null(at)),
             (Values::Text(texts), _) => {
                 match next {
@@ -147,7 +158,7 @@ impl Column {
         let (len, nulls) = (self.len(), Some(NullBuffer::from(self.valid)).filter(|nulls| nulls.null_count() > 0));
         let array: Result<ArrayRef, _> = match self.values {
             Values::Null => Ok(Arc::new(NullArray::new(len))),
-            Values::Text(texts) => return texts.finish(nulls, &self.data_type, |_| None),
+            Values::Text(texts) | Values::Json(texts) => return texts.finish(nulls, &self.data_type, |_| None),
             Values::Words(words) => Ok(match self.data_type {
                 DataType::Boolean => Arc::new(BooleanArray::new(words.iter().map(|&word| word != 0).collect(), nulls)),
                 DataType::Int64 => Arc::new(Int64Array::new(arrow::buffer::Buffer::from_vec(words).into(), nulls)),

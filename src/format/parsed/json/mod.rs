@@ -1,5 +1,6 @@
 //! JSON Lines, and JSON arrays.
 
+mod chats;
 mod column;
 mod cursor;
 mod keys;
@@ -25,14 +26,26 @@ use crate::format::{OpenOptions, Source, arrays};
 const VALUE: &str = "value";
 
 pub(in crate::format) fn open(files: Files, options: &OpenOptions) -> Result<Arc<dyn Source>> {
-    super::open(files, options, "JSON", |files, options| match survey(files, options, true)? {
+    super::open(files, options, "JSON", |files, options| survey(files, options, chats::settle))
+}
+
+/// With no part kept as text, which is how a loader's state of version 1 saw the rows.
+pub(super) fn open_with_structs(files: Arc<Files>, options: &OpenOptions) -> Result<Arc<dyn Source>> {
+    super::parse(files, options, "JSON as structs", |files, options| survey(files, options, |shape| shape.check()))
+}
+
+/// Makes a type of each conflict, or fails.
+type Settle = fn(&mut Shape) -> Parse<()>;
+
+fn survey(files: &Arc<Files>, options: &OpenOptions, settle: Settle) -> Result<Survey> {
+    match try_survey(files, options, settle, true)? {
         Some(survey) => Ok(survey),
-        None => survey(files, options, false)?.ok_or_else(|| Error::internal("a row spans two pieces")),
-    })
+        None => try_survey(files, options, settle, false)?.ok_or_else(|| Error::internal("a row spans two pieces")),
+    }
 }
 
 /// `None` if a row turned out to span a cut that was made at a newline.
-fn survey(files: &Arc<Files>, options: &OpenOptions, trust_lines: bool) -> Result<Option<Survey>> {
+fn try_survey(files: &Arc<Files>, options: &OpenOptions, settle: Settle, trust_lines: bool) -> Result<Option<Survey>> {
     let (own_files, field) = (Arc::clone(files), options.field.clone());
     let find = move |file| {
         Layout::find(&own_files.bytes(file)?, field.as_deref(), trust_lines)
@@ -58,10 +71,11 @@ fn survey(files: &Arc<Files>, options: &OpenOptions, trust_lines: bool) -> Resul
     let (mut shape, mut pieces) = (Shape::default(), Vec::new());
     for found in each_piece(files, all, observe)? {
         let (piece, Some((rows, seen))) = found? else { return Ok(None) };
-        shape.merge(seen).map_err(|fault| fault.located(files, piece.file))?;
+        shape.merge(seen);
+        settle(&mut shape).map_err(|fault| fault.located(files, piece.file))?;
         pieces.push((piece, rows));
     }
-    let row_type = shape.data_type();
+    let row_type = shape.field("").data_type().clone();
     let schema = Arc::new(match &row_type {
         DataType::Struct(fields) => Schema::new(fields.clone()),
         _ if pieces.iter().all(|(_, rows)| *rows == 0) => Schema::new(options.types.clone()),

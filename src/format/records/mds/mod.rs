@@ -3,13 +3,16 @@
 //! A shard starts with its count and the offsets of its samples. A sample starts with the sizes of its values that vary.
 
 mod encodings;
+mod hashes;
 
+use std::collections::BTreeMap;
 use std::path::{Component, Path};
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use serde::Deserialize;
 
+use self::hashes::Hasher;
 use super::seen::MOST_COLUMNS;
 use super::{Cell, Records, Scanner, Seen, Shard, damaged, number};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
@@ -41,6 +44,8 @@ struct Stated {
 struct Stored {
     basename: String,
     bytes: u64,
+    #[serde(default)]
+    hashes: BTreeMap<String, String>,
 }
 
 /// What the indices say of each file.
@@ -169,6 +174,25 @@ impl Records for Mds {
         };
         let columns = stated.column_names.iter().enumerate().map(column).collect::<Result<_>>()?;
         Ok(Shard::of(spans, columns))
+    }
+
+    fn has_checksum(&self, file: usize) -> bool {
+        Hasher::for_one_of(&self.0[file].raw_data.hashes).is_some()
+    }
+
+    fn verify(&self, file: &mut Scanner) -> Result<()> {
+        const PIECE_BYTES: u64 = 16 << 20;
+        let Some((mut hasher, name, stated)) = Hasher::for_one_of(&self.0[file.file].raw_data.hashes) else {
+            return Ok(());
+        };
+        for piece in crate::order::cut(0..file.size, PIECE_BYTES) {
+            crate::base::interrupt::check_cancelled()?;
+            hasher.update(&file.only(piece.start, piece.end - piece.start)?);
+        }
+        match hasher.hex_digest().eq_ignore_ascii_case(stated) {
+            true => Ok(()),
+            false => Err(damaged(format!("the shard's {name} hash is not the one in its index"))),
+        }
     }
 
     fn cell<'a>(&self, column: &Seen, _: &DataType, part: &'a [u8]) -> Result<Cell<'a>> {

@@ -36,3 +36,15 @@ pub(in crate::ops::audio) fn features(samples: &[f32], out: &mut [f32]) -> Resul
     }
     Ok(())
 }
+
+/// Cutting a longer sound would leave its transcript with words that the model cannot hear.
+pub(crate) fn check_length(seconds: f64) -> crate::base::error::Result<()> {
+    // Resampling and lossy codecs add a few samples.
+    if seconds <= SAMPLES as f64 / f64::from(RATE) + 0.1 {
+        return Ok(());
+    }
+    Err(crate::base::error::Error::data(format!(
+        "this sound lasts {seconds:.1} s, and whisper_features takes 30; filter such rows out, or cut them with \
+         decode(duration=30)"
+    )))
+}

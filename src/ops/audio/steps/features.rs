@@ -86,8 +86,7 @@ pub(super) const STEPS: &[Spec] = &[
             Ok(Shape { stage: Stage::LogMel, rate, channels: None, bins, length: Some(whisper::FRAMES) })
         },
         apply: |clip, call| {
-            // One second more than is used leaves the resampler all that it looks at.
-            clip.cut(0..clip.length.min(31 * clip.rate as usize), 0.0)?;
+            whisper::check_length(clip.length as f64 / f64::from(clip.rate))?;
             clip.downmix()?;
             resample(clip, whisper::RATE)?;
             clip.stage = Stage::LogMel;

@@ -238,12 +238,21 @@ impl<'a> Coding<'a> {
         }
     }
 
-    /// Signed, 32-bit and floating-point samples have no natural white, so they are clipped at 255, as in Pillow.
+    /// Signed, 32-bit and floating-point samples have no natural white, so they must be bytes already.
     fn narrow(&self, stored: usize, channel: usize, purpose: Purpose) -> Result<u8> {
+        let byte = |value: f64| match purpose == Purpose::Classes
+            || ((0.0..=255.0).contains(&value) && value.fract() == 0.0)
+        {
+            true => purpose.narrow(value as i64, 255),
+            false => Err(Error::data(format!(
+                "this TIFF holds the value {value}, which is no grey level from 0 to 255; \
+                 scale it to 8 or 16 bits, or store it as an array"
+            ))),
+        };
         match (self.number, self.bits) {
-            (FLOAT, _) => purpose.narrow(f32::from_bits(stored as u32) as i64, 255),
-            (_, 32) => purpose.narrow((stored as i32).into(), 255),
-            (SIGNED, 16) => purpose.narrow((stored as i16).into(), 255),
+            (FLOAT, _) => byte(f32::from_bits(stored as u32).into()),
+            (_, 32) => byte((stored as i32).into()),
+            (SIGNED, 16) => byte((stored as i16).into()),
             (_, bits) => {
                 let white = (1 << bits) - 1;
                 let is_inverted = self.photometric == WHITE_IS_ZERO && channel == 0 && purpose == Purpose::Colours;

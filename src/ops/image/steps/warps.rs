@@ -118,6 +118,21 @@ impl Matrix {
         if depth == 1.0 { (x, y) } else { (x / depth, y / depth) }
     }
 
+    /// The box around the moved corners. If the horizon runs between them, it is around what stays in the picture.
+    fn box_around(&self, [left, top, right, bottom]: [f64; 4], (height, width): (usize, usize)) -> [f64; 4] {
+        let corners = [(left, top), (right, top), (right, bottom), (left, bottom)];
+        let corners = corners.map(|(x, y)| self.0.map(|[a, b, c]| a * x + b * y + c));
+        let mut points = corners.to_vec();
+        if !corners.iter().all(|corner| corner[2] * corners[0][2] > 0.0) {
+            let edges = [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0], [-1.0, 0.0, width as f64], [0.0, -1.0, height as f64]];
+            let visible = |side: f64| edges.iter().fold(corners.map(|own| own.map(|at| at * side)).to_vec(), clipped);
+            points = [visible(1.0), visible(-1.0)].concat();
+        }
+        let moved = points.into_iter().map(|[x, y, depth]| (x / depth, y / depth));
+        let around = |[a, b, c, d]: [f64; 4], (x, y): (f64, f64)| [a.min(x), b.min(y), c.max(x), d.max(y)];
+        moved.map(|(x, y)| [x, y, x, y]).reduce(|all, [x, y, ..]| around(all, (x, y))).unwrap_or_default()
+    }
+
     /// From the corners of the unit square to four points, clockwise from the top left.
     fn onto(points: &[f64]) -> Self {
         let [x, y] = [0, 1].map(|axis| [0, 2, 4, 6].map(|point| points[point + axis]));
@@ -126,6 +141,20 @@ impl Matrix {
         let row = |p: [f64; 4]| [p[1] - p[0] + g * p[1], p[3] - p[0] + h * p[3], p[0]];
         Self([row(x), row(y), [g, h, 1.0]])
     }
+}
+
+/// The part of a polygon on the positive side of a line, both in homogeneous coordinates.
+fn clipped(polygon: Vec<[f64; 3]>, line: &[f64; 3]) -> Vec<[f64; 3]> {
+    let distance = |point: &[f64; 3]| (0..3).map(|at| point[at] * line[at]).sum::<f64>();
+    let mut kept = Vec::new();
+    for (from, to) in polygon.iter().zip(polygon.iter().cycle().skip(1)) {
+        let (start, end) = (distance(from), distance(to));
+        kept.extend((start >= 0.0).then_some(*from));
+        if (start >= 0.0) != (end >= 0.0) {
+            kept.push(std::array::from_fn(|at| from[at] + (to[at] - from[at]) * start / (start - end)));
+        }
+    }
+    kept
 }
 
 /// Angles are in degrees, clockwise.
@@ -228,7 +257,7 @@ fn warp(sample: &mut Sample, forward: Matrix, size: (usize, usize), call: &Call)
             Ok(())
         })
     })?;
-    sample.move_boxes(|x, y| forward.of(x, y));
+    sample.objects.iter_mut().for_each(|object| object.corners = forward.box_around(object.corners, size));
     sample.tidy_boxes();
     Ok(())
 }

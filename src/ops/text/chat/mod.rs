@@ -17,8 +17,7 @@ use self::spans::Conversation;
 use self::template::{Extra, Template};
 use super::Tokenizer;
 use super::columns::{IGNORED, Labelled, is_text};
-use super::settings::TEMPLATE;
-use super::tokenizer::failed;
+use super::tokenizer::{TEMPLATE, failed};
 use crate::base::error::{Error, Result, catching};
 use crate::base::interrupt::check_cancelled;
 use crate::cache::{Fingerprint, Fingerprinter};
@@ -113,7 +112,7 @@ impl Chat {
         let spelling =
             Spelling::text("chat", &tokenizer).with("train_on", format!("{train_on:?}").to_lowercase().as_str());
         let spelling = spelling.with_any("template", template.as_deref()).with_any("max_length", max_length);
-        let settings = tokenizer.settings()?;
+        let settings = tokenizer.chat_settings()?;
         let named = |name: &str| match &settings[TEMPLATE] {
             serde_json::Value::Array(all) => all.iter().find(|one| one["name"] == name)?["template"].as_str(),
             serde_json::Value::String(only) => (name == "default").then_some(only.as_str()),
@@ -183,7 +182,8 @@ impl ChatKernel {
             other => conversation.spans(other == TrainOn::Last)?,
         };
         let tokens = self.label(&text, &spans)?;
-        let kept = &tokens[..tokens.len().min(self.longest)];
+        let skipped = if self.tokenizer.truncates_left() { tokens.len().saturating_sub(self.longest) } else { 0 };
+        let kept = &tokens[skipped..][..tokens.len().min(self.longest)];
         if !kept.iter().any(|&(_, is_labelled)| is_labelled) {
             return Err(Error::data(match tokens.iter().any(|&(_, is_labelled)| is_labelled) {
                 true => {
@@ -216,7 +216,7 @@ impl ChatKernel {
                 return Ok(tokens);
             }
         }
-        let encoding = catching(failed, || self.tokenizer.classic()?.encode(text, false).map_err(failed))?;
+        let encoding = catching(failed, || self.tokenizer.reference()?.encode(text, false).map_err(failed))?;
         // A tokenizer may trim the offsets of a space down to nothing, just after it.
         let overlaps =
             |&(start, end): &(usize, usize)| spans.iter().any(|span| end > span.start && start.min(end - 1) < span.end);
@@ -237,13 +237,17 @@ impl Kernel for ChatKernel {
         self.identity
     }
 
+    fn remark(&self) -> Option<String> {
+        Some(self.tokenizer.engine())
+    }
+
     fn output_type(&self, arguments: &[DataType]) -> Result<DataType> {
         let has_roles = |item: &DataType| {
             !matches!(item, DataType::Struct(fields) if fields.find("role").is_none()) && item.is_nested()
         };
         match &arguments[0] {
             DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _)
-                if has_roles(item.data_type()) => {}
+                if has_roles(item.data_type()) || crate::ops::json::is_json(item) => {}
             json if is_text(json) => {}
             other => {
                 return Err(Error::invalid(format!(

@@ -1,41 +1,50 @@
 //! Rows as values of a template, and values as Python prints them.
 
-use arrow::array::{Array, AsArray};
-use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Int64Type};
 use minijinja::Value;
 use minijinja::value::ValueKind;
 
 use crate::base::error::{Error, Result};
+use crate::ops::json::{NULL_MEANS, is_json};
 
 /// A column's value, which may be JSON text.
 pub(super) fn from_row(array: &dyn Array, row: usize) -> Result<Value> {
-    let value = from_arrow(array, row)?;
-    let Some(json) = value.as_str() else { return Ok(value) };
-    let parsed = serde_json::from_str::<serde_json::Value>(json)
-        .map_err(|error| Error::data(format!("this text is not JSON: {error}")))?;
-    Ok(Value::from_serialize(parsed))
+    parsed(from_arrow(array, row)?)
+}
+
+fn parsed(text: Value) -> Result<Value> {
+    let Some(json) = text.as_str() else { return Ok(text) };
+    serde_json::from_str(json).map_err(|error| Error::data(format!("this text is not JSON: {error}")))
+}
+
+fn from_field(field: &Field, array: &dyn Array, row: usize) -> Result<Value> {
+    if is_json(field) { from_row(array, row) } else { from_arrow(array, row) }
 }
 
 fn from_arrow(array: &dyn Array, row: usize) -> Result<Value> {
     use DataType::*;
     let (own, cast) = (array.data_type(), |target: &DataType| arrow::compute::cast(&array.slice(row, 1), target));
-    let list = |items: &dyn Array| (0..items.len()).map(|item| from_arrow(items, item)).collect::<Result<Value>>();
     Ok(match own {
         _ if array.is_null(row) || own.is_null() => Value::from(()),
         Utf8 => array.as_string::<i32>().value(row).into(),
         Boolean => array.as_boolean().value(row).into(),
-        List(_) => list(&array.as_list::<i32>().value(row))?,
+        List(item) => {
+            let items = array.as_list::<i32>().value(row);
+            (0..items.len()).map(|nth| from_field(item, &items, nth)).collect::<Result<Value>>()?
+        }
         LargeList(item) | FixedSizeList(item, _) => from_arrow(&cast(&List(item.clone()))?, 0)?,
         Dictionary(_, values) => from_arrow(&cast(values)?, 0)?,
         Struct(fields) => {
-            let members = fields
-                .iter()
-                .zip(array.as_struct().columns())
-                .map(|(field, column)| Ok((field.name().as_str(), from_arrow(column, row)?)));
             // Arrow gives every message the fields of all, and templates ask whether a key is there.
-            let members = members.collect::<Result<Vec<_>>>()?.into_iter();
-            let is_message = fields.find("role").is_some();
-            members.filter(|(name, value)| !value.is_none() || (is_message && *name == "content")).collect()
+            let is_there = |(field, column): &(&FieldRef, &ArrayRef)| match field.metadata().get(NULL_MEANS) {
+                _ if column.is_valid(row) && !column.data_type().is_null() => true,
+                Some(meaning) => meaning == "null",
+                None => field.name() == "content" && fields.find("role").is_some(),
+            };
+            let members = fields.iter().zip(array.as_struct().columns()).filter(is_there);
+            let members = members.map(|(field, column)| Ok((field.name().as_str(), from_field(field, column, row)?)));
+            members.collect::<Result<Value>>()?
         }
         Map(..) => {
             let entries = array.as_map().value(row);

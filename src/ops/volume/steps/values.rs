@@ -19,7 +19,7 @@ pub(super) const STEPS: &[Spec] = &[
         name: "cast",
         parameters: &[Parameter::word("dtype", NAMES)],
         plan: |step, shape| Ok(typed(shape, convert::named(step.word("dtype")))),
-        apply: |sample, call| change(sample, |values| convert::nearest(values, &convert::named(call.word("dtype")))),
+        apply: |sample, call| change(sample, |values| convert::rounded(values, &convert::named(call.word("dtype")))),
         ..Spec::FIXED
     },
     Spec {

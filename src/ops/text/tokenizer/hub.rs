@@ -1,6 +1,5 @@
 //! A file of a model, by its name on the Hugging Face Hub.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -8,10 +7,11 @@ use std::time::Duration;
 use ureq::tls::{RootCerts, TlsConfig};
 
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::hub::{endpoint, home, is_offline, setting, stored_token};
+use crate::base::hub::{endpoint, home, implicit_token, is_offline, setting};
 use crate::base::interrupt;
-use crate::cache::{Cache, Claim, Fingerprinter};
+use crate::cache::{Cache, Claim, Fingerprint, Fingerprinter};
 
+const COPY: &str = "copy";
 const LARGEST: u64 = 1 << 30;
 
 /// Whether `text` has the form `name` or `owner/name`.
@@ -24,23 +24,36 @@ pub(super) fn is_name(text: &str) -> bool {
 }
 
 /// The copy that Hugging Face's own libraries last fetched, so that both use the same file.
-fn from_their_cache(name: &str, file: &str) -> Option<String> {
+/// The inner `None` is their note that the model has no such file.
+fn from_their_cache(name: &str, file: &str) -> Option<Option<String>> {
     let hub = setting("HF_HUB_CACHE").map(PathBuf::from).or_else(|| Some(home()?.join("hub")))?;
     let model = hub.join(format!("models--{}", name.replace('/', "--")));
     let commit = std::fs::read_to_string(model.join("refs/main")).ok()?;
-    std::fs::read_to_string(model.join("snapshots").join(commit.trim()).join(file)).ok()
+    let copy = std::fs::read_to_string(model.join("snapshots").join(commit.trim()).join(file)).ok();
+    (copy.is_some() || model.join(".no_exist").join(commit.trim()).join(file).exists()).then_some(copy)
+}
+
+/// Failing to keep a copy only costs another download. An entry without one says that the Hub has no such file.
+fn keep(cache: &Cache, key: Fingerprint, text: Option<&str>) -> Result<()> {
+    let Claim::Build(draft) = cache.claim(key)? else { return Ok(()) };
+    if let Some(text) = text {
+        let mut copy = draft.create(COPY)?;
+        copy.append(text.as_bytes()).and_then(|()| copy.finish())?;
+    }
+    draft.publish().map(drop)
 }
 
 pub(super) fn fetch(name: &str, file: &str) -> Result<String> {
-    if let Some(json) = from_their_cache(name, file) {
-        return Ok(json);
-    }
+    let missing = |why: &str| {
+        let message =
+            format!("{name:?} is no file, and the Hub has no {file} for it{why}; check the name, or set HF_TOKEN");
+        Error::new(ErrorKind::NotFound, message)
+    };
     let url = format!("{}/{name}/resolve/main/{file}", endpoint());
     let (cache, key) = (Cache::from_env()?, Fingerprinter::new("download").bytes(&url).finish());
-    if let Some(json) =
-        cache.find(key).ok().flatten().and_then(|entry| std::fs::read_to_string(entry.folder().join(file)).ok())
-    {
-        return Ok(json);
+    let from_our_cache = || Some(std::fs::read_to_string(cache.find(key).ok()??.folder().join(COPY)).ok());
+    if let Some(known) = from_their_cache(name, file).or_else(from_our_cache) {
+        return known.ok_or_else(|| missing(""));
     }
     if is_offline() {
         return Err(Error::new(
@@ -53,23 +66,20 @@ pub(super) fn fetch(name: &str, file: &str) -> Result<String> {
     std::thread::Builder::new().spawn(move || sender.send(download(&url)).is_ok())?;
     let json = interrupt::receive(&receiver)?.ok_or_else(|| Error::internal("the download was lost"))?;
     let json = json.map_err(|error| match error {
-        ureq::Error::StatusCode(status @ 400..=404) => Error::new(
-            ErrorKind::NotFound,
-            format!(
-                "{name:?} is no file, and the Hub has no {file} for it (HTTP {status}); check the name, or set HF_TOKEN"
-            ),
-        ),
+        ureq::Error::StatusCode(status @ 400..=404) => {
+            // Most models lack some of the files beside the tokenizer, and each process would ask for them again.
+            if status == 404 && file != super::FILE {
+                let _ = keep(&cache, key, None);
+            }
+            missing(&format!(" (HTTP {status})"))
+        }
         _ => {
             Error::new(ErrorKind::Io, format!("cannot download {name:?} ({error}); give the path of a {file} instead"))
         }
     })?;
-    // Failing to keep a copy only costs another download.
-    if let (true, Ok(Claim::Build(draft))) = (!json.starts_with('<'), cache.claim(key)) {
-        let _ = draft.create(file).and_then(|mut copy| {
-            copy.write_all(json.as_bytes())?;
-            copy.finish()?;
-            draft.publish()
-        });
+    // A proxy's own page is not the file.
+    if !json.starts_with("<!") && !json.starts_with("<html") {
+        let _ = keep(&cache, key, Some(&json));
     }
     Ok(json)
 }
@@ -85,7 +95,7 @@ fn download(url: &str) -> Result<String, ureq::Error> {
         .timeout_connect(Some(Duration::from_secs(30)))
         .timeout_global(Some(Duration::from_secs(600)));
     let mut request = config.build().new_agent().get(url);
-    if let Some(token) = stored_token() {
+    if let Some(token) = implicit_token() {
         request = request.header("Authorization", format!("Bearer {}", token.trim()));
     }
     request.call()?.body_mut().with_config().limit(LARGEST).read_to_string()

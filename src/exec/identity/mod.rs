@@ -2,27 +2,34 @@
 //!
 //! Saved states hold these texts and digests, so they are part of the stored format: never change them.
 
-use std::sync::Arc;
+mod digest;
+mod digest_v1;
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::DataType;
+use arrow::array::RecordBatch;
 use datafusion::logical_expr::LogicalPlan;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::lower;
 use super::needs::{all_columns, window_rows};
-use super::node::{Node, read_all};
+use super::node::Node;
+use super::skipping::{Skipped, read_good};
 use crate::base::error::Result;
 use crate::base::workers::Workers;
 use crate::format::Demand;
-use crate::format::arrays::Lists;
 use crate::format::schema::LOCATION;
 use crate::order::Slot;
 use crate::plan::{Operation, Verb, view};
 
-const ROWS_READ: u64 = 16;
+const TASKS: usize = 16;
 const POSITIONS_PROBED: u64 = 64;
+
+/// Which digest of the data a state holds.
+#[derive(Clone, Copy)]
+pub(crate) enum Digest {
+    Version1,
+    Current,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Identity {
@@ -41,26 +48,31 @@ pub(super) fn spread(len: u64, count: u64) -> Vec<u64> {
     (0..count).map(|nth| (u128::from(nth) * u128::from(len - 1) / u128::from(count.max(2) - 1)) as u64).collect()
 }
 
-pub(crate) fn identity(plan: &LogicalPlan, node: &dyn Node) -> Result<Identity> {
+pub(crate) fn identity(plan: &LogicalPlan, node: &dyn Node, digest: Digest) -> Result<Identity> {
     let mut hasher = Xxh3::new();
     for slot in Slot::in_epoch(0, spread(node.len(), POSITIONS_PROBED)) {
         node.trace(&[slot], &mut |leaf, rows| leaf.source_rows(rows, &mut |_, row| hasher.update(&row.to_le_bytes())))?;
     }
     let mut identity =
         Identity { rows: node.len(), data: Vec::new(), order: Vec::new(), probe: format!("{:016x}", hasher.digest()) };
-    describe(plan, &mut identity)?;
+    describe(plan, digest, &mut identity)?;
     Ok(identity)
 }
 
-fn describe(plan: &LogicalPlan, identity: &mut Identity) -> Result<()> {
+fn describe(plan: &LogicalPlan, digest: Digest, identity: &mut Identity) -> Result<()> {
     let step = match view(plan)? {
-        Operation::Project(projection) => return describe(&projection.input, identity),
+        Operation::Project(projection) => return describe(&projection.input, digest, identity),
         Operation::Step(step) if !step.verb.computes_rows() => step,
-        source => return digest(plan, matches!(source, Operation::Scan(_))).map(|data| identity.data.push(data)),
+        source => {
+            // The floats of a query or a function may be rounded otherwise on another machine.
+            let with_floats = matches!(source, Operation::Scan(_));
+            let of = if matches!(digest, Digest::Version1) { digest_v1::of } else { digest::of };
+            return of(plan, with_floats).map(|data| identity.data.push(data));
+        }
     };
     let inputs =
         if matches!(step.verb, Verb::Concat | Verb::Mix { .. }) { &step.inputs[..] } else { &step.inputs[..1] };
-    inputs.iter().try_for_each(|input| describe(input, identity))?;
+    inputs.iter().try_for_each(|input| describe(input, digest, identity))?;
     identity.order.push(match &step.verb {
         Verb::Shuffle { after_first: true, .. }
         | Verb::Filter(..)
@@ -107,59 +119,37 @@ fn describe(plan: &LogicalPlan, identity: &mut Identity) -> Result<()> {
     Ok(())
 }
 
-/// A query's floats are left out, as their rounding may vary.
-fn digest(plan: &LogicalPlan, with_floats: bool) -> Result<(u64, String)> {
+fn stored_columns(plan: &LogicalPlan) -> Vec<usize> {
     let mut columns = all_columns(plan);
     columns.retain(|&column| !plan.schema().field(column).metadata().contains_key(LOCATION));
-    let node = lower(plan, &columns, Demand::ALL.at_most(ROWS_READ))?;
-    let (len, mut hasher) = (node.len(), Xxh3::new());
-    let of_row = move |row| match read_all(&*node, &Slot::in_epoch(0, [row])) {
-        Ok(batches) => {
-            let mut hasher = Xxh3::new();
-            batches
-                .iter()
-                .flat_map(|batch| batch.columns())
-                .try_for_each(|column| add_values(&mut hasher, column, with_floats))?;
-            Ok(hasher.digest())
-        }
-        // The loader may be replacing such rows.
-        Err(error) if error.is_about_a_row() => Ok(0),
-        Err(error) => Err(error),
-    };
-    Workers::new(None)?
-        .map(spread(len, ROWS_READ).into_iter(), of_row)
-        .try_for_each(|digest| digest.map(|digest| hasher.update(&digest.to_le_bytes())))?;
-    Ok((len, format!("{:016x}", hasher.digest())))
+    columns
 }
 
-/// Hashes the values, and nothing of how they are laid out.
-fn add_values(hasher: &mut Xxh3, array: &ArrayRef, with_floats: bool) -> Result<()> {
-    use DataType::*;
-    let (own, cast) = (array.data_type(), |target: &DataType| arrow::compute::cast(array, target));
-    let present = (0..array.len()).filter(|&row| array.is_valid(row));
-    match own {
-        Dictionary(_, values) => add_values(hasher, &cast(values)?, with_floats)?,
-        Struct(_) if array.null_count() == 0 => {
-            array.as_struct().columns().iter().try_for_each(|field| add_values(hasher, field, with_floats))?
-        }
-        List(_) | LargeList(_) | FixedSizeList(..) => {
-            let lists = Lists::new(array)?;
-            for items in present.map(|row| lists.range(row)) {
-                add_values(hasher, &lists.items.slice(items.start, items.len()), with_floats)?;
-            }
-        }
-        _ if own.is_string() || own.is_binary() => {
-            cast(&LargeBinary)?.as_binary::<i64>().iter().flatten().for_each(|value| hasher.update(value))
-        }
-        _ if own.is_integer() || (own.is_floating() && with_floats) || own == &Boolean => {
-            let numbers: Arc<dyn Array> = cast(&Float64)?;
-            numbers
-                .as_primitive::<arrow::datatypes::Float64Type>()
-                .iter()
-                .flatten()
-                .for_each(|value| hasher.update(&value.to_le_bytes()));
-        }
-        _ => {}
+/// The number of rows of `plan`, and a digest of what `of_row` makes of those that `sample` picks.
+fn hash_rows(
+    plan: &LogicalPlan,
+    columns: &[usize],
+    count: u64,
+    sample: impl FnOnce(u64) -> Vec<u64>,
+    of_row: impl Fn(&RecordBatch) -> Result<u64> + Send + Sync + 'static,
+) -> Result<(u64, String)> {
+    let node = lower(plan, columns, Demand::ALL.at_most(count))?;
+    let (len, rows, mut hasher) = (node.len(), sample(node.len()), Xxh3::new());
+    // Rows that are read together share the pages that they lie in.
+    let of_rows = move |rows: Vec<u64>| {
+        let (slots, mut digests) = (Slot::in_epoch(0, rows.iter().copied()), vec![0; rows.len()]);
+        // A bad row counts as 0, since the loader may be replacing such rows.
+        read_good(&*node, &slots, Some(&Skipped::default()), &mut |batch, good| {
+            good.iter().enumerate().try_for_each(|(nth, slot)| {
+                digests[rows.partition_point(|&row| row < slot.position)] = of_row(&batch.slice(nth, 1))?;
+                Ok(())
+            })
+        })?;
+        Ok(digests)
+    };
+    let tasks: Vec<_> = rows.chunks(rows.len().div_ceil(TASKS).max(1)).map(<[u64]>::to_vec).collect();
+    for digests in Workers::new(None)?.map(tasks.into_iter(), of_rows) {
+        digests?.iter().for_each(|digest| hasher.update(&digest.to_le_bytes()));
     }
-    Ok(())
+    Ok((len, format!("{:016x}", hasher.digest())))
 }

@@ -1,0 +1,77 @@
+//! Rewrites of all the expressions of a query.
+
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::error::Result;
+use datafusion::logical_expr::expr::WindowFunctionDefinition;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan};
+
+use super::{float_aggregates, frames};
+use crate::plan::floats::{key, keys_of, needs_key, with_keys_compared};
+
+/// Applies `rewrite` to one node's expressions. The plan above refers to them by their text, so that is kept.
+fn rewrite_node(
+    node: LogicalPlan,
+    rewrite: &impl Fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
+    let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
+    let named = |expr: Expr| {
+        let name = names.save(&expr);
+        Ok(rewrite(expr, &schema)?.update_data(|expr| name.restore(expr)))
+    };
+    node.map_expressions(|expr| if let Expr::GroupingSet(_) = expr { expr.map_children(named) } else { named(expr) })
+}
+
+pub(super) fn with_each_expr(
+    plan: LogicalPlan,
+    rewrite: impl Fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
+) -> Result<LogicalPlan> {
+    let mut changed = false;
+    let rewritten = plan.transform_up_with_subqueries(|node| {
+        let node = rewrite_node(node, &rewrite)?;
+        changed |= node.transformed;
+        if changed { node.map_data(LogicalPlan::recompute_schema) } else { Ok(node) }
+    });
+    Ok(rewritten?.data)
+}
+
+/// Has floats compared, sorted, grouped and joined by their keys. The types in `plan` are already coerced.
+pub(super) fn with_float_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let whole_key = |expr: Expr, schema: &DFSchema| {
+        let is_key = !matches!(expr.clone().unalias(), Expr::AggregateFunction(_)) && needs_key(&expr, schema);
+        Ok(if is_key { Transformed::yes(key(expr.unalias(), schema)) } else { Transformed::no(expr) })
+    };
+    let keyed = with_each_expr(plan, with_keys_compared)?.transform_up_with_subqueries(|node| match node {
+        LogicalPlan::Sort(_) | LogicalPlan::Aggregate(_) | LogicalPlan::Join(_) => rewrite_node(node, &whole_key),
+        LogicalPlan::Distinct(Distinct::All(input)) => {
+            Ok(Transformed::yes(LogicalPlan::Distinct(Distinct::All(keys_of(&input)?))))
+        }
+        other => Ok(Transformed::no(other)),
+    });
+    Ok(keyed?.data)
+}
+
+/// Puts our aggregates in the place of those that round by the order of their rows, or that slide wrongly.
+pub(super) fn with_exact_aggregates(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let of_floats = |name: &str, arguments: &[Expr]| {
+        let is_float = matches!(arguments, [only] if only.get_type(schema).is_ok_and(|own| own.is_floating()));
+        float_aggregates::named(name).filter(|_| is_float)
+    };
+    expr.transform_up(|mut node| {
+        let replaced = match &mut node {
+            Expr::AggregateFunction(call) => {
+                of_floats(call.func.name(), &call.params.args).map(|ours| call.func = ours)
+            }
+            Expr::WindowFunction(call) => match &mut call.fun {
+                WindowFunctionDefinition::AggregateUDF(function) => of_floats(function.name(), &call.params.args)
+                    .or_else(|| frames::recomputed(function, call.params.distinct))
+                    .map(|ours| *function = ours),
+                WindowFunctionDefinition::WindowUDF(_) => None,
+            },
+            _ => None,
+        };
+        Ok(Transformed::new_transformed(node, replaced.is_some()))
+    })
+}

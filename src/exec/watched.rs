@@ -1,0 +1,81 @@
+//! Keeping rows of a file that has changed from reaching the user.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayData, MutableArrayData, RecordBatch, make_array};
+use arrow::buffer::Buffer;
+use datafusion::logical_expr::LogicalPlan;
+
+use crate::base::error::Result;
+use crate::format::{Watch, arrays};
+use crate::plan::{Operation, view};
+
+/// The local files that a plan reads.
+#[derive(Clone, Default)]
+pub(crate) struct Watched(Vec<Arc<Watch>>);
+
+impl Watched {
+    pub(crate) fn of(plan: &LogicalPlan) -> Self {
+        let (mut watches, mut unvisited) = (Vec::<Arc<Watch>>::new(), vec![plan]);
+        while let Some(plan) = unvisited.pop() {
+            if let Ok(Operation::Scan(source)) = view(plan) {
+                watches.extend(source.watch().cloned());
+            }
+            unvisited.extend(plan.inputs());
+        }
+        Self(watches)
+    }
+
+    pub(crate) fn check_all(&self) -> Result<()> {
+        self.0.iter().try_for_each(|watch| watch.check_all())
+    }
+
+    /// `outcome`, unless a file has changed. That also explains a failure better than the garbled row does.
+    pub(crate) fn vouch_for<T>(&self, outcome: Result<T>) -> Result<T> {
+        match outcome {
+            Ok(value) => self.0.iter().try_for_each(|watch| watch.check_if_due()).map(|()| value),
+            Err(error) => self.check_all().and(Err(error)),
+        }
+    }
+
+    /// `batch` with copies of the columns that lie in a mapping, so that a later change of the file cannot reach it.
+    pub(crate) fn detach(&self, batch: RecordBatch) -> Result<RecordBatch> {
+        if self.0.is_empty() {
+            return Ok(batch);
+        }
+        let columns = batch.columns().iter().map(|column| Ok(make_array(detached(column.to_data())?)));
+        arrays::batch(batch.schema_ref(), columns.collect::<Result<_>>()?, batch.num_rows())
+    }
+}
+
+fn is_mapped(buffer: &Buffer) -> bool {
+    crate::base::mapping::is_guarded(buffer.as_ptr())
+}
+
+fn has_mapped(data: &ArrayData) -> bool {
+    data.buffers().iter().chain(data.nulls().map(|nulls| nulls.buffer())).any(is_mapped)
+        || data.child_data().iter().any(has_mapped)
+}
+
+fn detached(data: ArrayData) -> Result<ArrayData> {
+    if !has_mapped(&data) {
+        return Ok(data);
+    }
+    let mut copy = MutableArrayData::new(vec![&data], false, data.len());
+    copy.try_extend(0, 0, data.len())?;
+    with_own_buffers(copy.freeze())
+}
+
+/// Arrow's copy goes on sharing the values of a dictionary and the bytes of string views.
+fn with_own_buffers(data: ArrayData) -> Result<ArrayData> {
+    if !has_mapped(&data) {
+        return Ok(data);
+    }
+    let data = match data.data_type() {
+        arrow::datatypes::DataType::Utf8View => arrow::array::StringViewArray::from(data).gc().into_data(),
+        arrow::datatypes::DataType::BinaryView => arrow::array::BinaryViewArray::from(data).gc().into_data(),
+        _ => data,
+    };
+    let children = data.child_data().iter().map(|child| detached(child.clone())).collect::<Result<_>>()?;
+    Ok(data.into_builder().child_data(children).build()?)
+}

@@ -1,0 +1,88 @@
+//! Noticing that a local file was rewritten while it is open.
+//!
+//! Callers check after reading. A file's time changes before its bytes do, so what was read before a check that passes
+//! is of the version that was opened.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Instant;
+
+use super::{Member, Reach, Stamp, changed};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::mapping::{fault_count, install_handler};
+
+/// A check costs a microsecond or two for each file. Pausing for this many times as long keeps that under 5%.
+const PAUSE_PER_COST: u64 = 20;
+
+struct Watched {
+    absolute: PathBuf,
+    stamp: Stamp,
+    has_faulted: Arc<AtomicBool>,
+}
+
+pub(crate) struct Watch {
+    /// By the names that the user wrote.
+    files: BTreeMap<PathBuf, Watched>,
+    began: Instant,
+    /// In nanoseconds from `began`.
+    next_check: AtomicU64,
+    /// The least so far, since a thread that was descheduled says nothing of the cost.
+    cost: AtomicU64,
+    faults_seen: AtomicU64,
+}
+
+impl Watched {
+    /// A file that was replaced or removed is no change, as a mapping keeps the old one.
+    fn check(&self, name: &Path) -> Result<()> {
+        let now = self.absolute.metadata().ok().map(Stamp::from).filter(|now| now.inode == self.stamp.inode);
+        if now.is_some_and(|now| (now.size, now.modified) != (self.stamp.size, self.stamp.modified)) {
+            return Err(changed().in_file(name));
+        }
+        if self.has_faulted.load(Ordering::SeqCst) {
+            let message = "a part of the file could not be read, as it was cut or its disk failed; open it again";
+            return Err(Error::new(ErrorKind::Io, message).in_file(name));
+        }
+        Ok(())
+    }
+}
+
+impl Watch {
+    /// `None` if there is nothing to watch: the cache never changes, and a request to a store names the version.
+    pub(super) fn of(members: &[Member]) -> Option<Arc<Self>> {
+        let local = members.iter().filter(|member| matches!(member.reach, Reach::Mapped | Reach::Unmapped));
+        let watched = |Member { name, absolute, stamp, has_faulted, .. }: &Member| {
+            let has_faulted = Arc::clone(has_faulted);
+            (name.clone(), Watched { absolute: absolute.clone(), stamp: stamp.clone(), has_faulted })
+        };
+        let files: BTreeMap<_, _> = local.map(watched).collect();
+        let (next_check, cost, faults_seen) = (0.into(), u64::MAX.into(), 0.into());
+        (!files.is_empty()).then(|| Arc::new(Self { files, began: Instant::now(), next_check, cost, faults_seen }))
+    }
+
+    fn now(&self) -> u64 {
+        self.began.elapsed().as_nanos() as u64
+    }
+
+    pub(crate) fn check_all(&self) -> Result<()> {
+        let (start, faults) = (self.now(), fault_count());
+        install_handler();
+        let outcome = self.files.iter().try_for_each(|(name, file)| file.check(name));
+        let cost = self.now() - start;
+        let pause = PAUSE_PER_COST * self.cost.fetch_min(cost, Ordering::Relaxed).min(cost);
+        self.next_check.store(if outcome.is_ok() { start + pause } else { 0 }, Ordering::Relaxed);
+        outcome.map(|()| self.faults_seen.store(faults, Ordering::Relaxed))
+    }
+
+    /// Like [`check_all`](Self::check_all), unless that has just been done.
+    pub(crate) fn check_if_due(&self) -> Result<()> {
+        let is_due = self.now() >= self.next_check.load(Ordering::Relaxed)
+            || fault_count() != self.faults_seen.load(Ordering::Relaxed);
+        if is_due { self.check_all() } else { Ok(()) }
+    }
+
+    pub(crate) fn check_file(&self, name: &Path) -> Result<()> {
+        self.files.get(name).map_or(Ok(()), |file| file.check(name))
+    }
+}

@@ -1,0 +1,122 @@
+//! Keeping what a field's metadata says of its values, such as a tensor's shape, through expressions that drop it.
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::{Case, Cast, Expr, ExprSchemable, TryCast};
+
+use crate::base::error::{Error, Result};
+use crate::cache::{Fingerprint, Fingerprinter};
+use crate::format::schema::{self, conform};
+use crate::ops::tensor::{is_bfloat16, item_of};
+use crate::ops::{FieldKernel, call};
+
+/// The functions that give one of their arguments.
+const CHOOSERS: [&str; 7] = ["coalesce", "nvl", "ifnull", "nvl2", "nullif", "greatest", "least"];
+
+fn is_annotated(field: &Field) -> bool {
+    field.metadata().keys().any(|key| key.starts_with("arrowfeed.") || key.starts_with("ARROW:extension:"))
+}
+
+/// It comes before coercion, so that the operators above see the shapes.
+pub(crate) fn keep(expr: Expr, schema: &DFSchema) -> datafusion::error::Result<Transformed<Expr>> {
+    expr.transform_up(|node| {
+        Ok(match annotated_field(&node, schema)? {
+            Some(field) => Transformed::yes(call(Annotate(field), vec![node])),
+            None => Transformed::no(node),
+        })
+    })
+}
+
+/// The field that `node` should have, if DataFusion would give it a bare one.
+fn annotated_field(node: &Expr, schema: &DFSchema) -> Result<Option<Field>> {
+    // A part whose type cannot be found is left for coercion to report.
+    let field_of = |expr: &Expr| expr.to_field(schema).ok().map(|(_, field)| field);
+    let choices: Vec<&Expr> = match node {
+        Expr::Case(Case { when_then_expr, else_expr, .. }) => {
+            when_then_expr.iter().map(|(_, then)| &**then).chain(else_expr.as_deref()).collect()
+        }
+        Expr::ScalarFunction(call) if CHOOSERS.contains(&call.name()) => match call.name() {
+            "nvl2" => call.args.iter().skip(1).collect(),
+            "nullif" => call.args.iter().take(1).collect(),
+            _ => call.args.iter().collect(),
+        },
+        Expr::ScalarFunction(call) if call.name() == "array_element" => {
+            let list = call.args.first().and_then(field_of);
+            let item = list.as_ref().and_then(|list| item_of(list.data_type()));
+            return Ok(item.filter(|item| is_annotated(item)).map(|item| Field::clone(item)));
+        }
+        Expr::ScalarFunction(call) if call.name() == "make_array" => {
+            let item = common_field(call.args.iter().filter_map(field_of).collect())?;
+            return Ok(item.map(|item| Field::new_list("", item.with_name(Field::LIST_FIELD_DEFAULT_NAME), true)));
+        }
+        Expr::ScalarFunction(call) if ["named_struct", "struct"].contains(&call.name()) => {
+            let step = if call.name() == "struct" { 1 } else { 2 };
+            let values: Vec<_> = call.args.iter().skip(step - 1).step_by(step).filter_map(field_of).collect();
+            let whole = values.iter().any(|value| is_annotated(value)).then(|| field_of(node)).flatten();
+            let Some(DataType::Struct(bare)) = whole.as_ref().map(|whole| whole.data_type()) else { return Ok(None) };
+            let member =
+                |(bare, value): (&FieldRef, &FieldRef)| Field::clone(bare).with_metadata(value.metadata().clone());
+            return Ok(Some(Field::new_struct("", bare.iter().zip(&values).map(member).collect::<Vec<_>>(), true)));
+        }
+        Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
+            let source = field_of(expr).filter(|own| is_annotated(own) && keeps_shape(own, field.data_type()));
+            return Ok(source.map(|own| Field::clone(&own).with_data_type(field.data_type().clone())));
+        }
+        _ => return Ok(None),
+    };
+    common_field(choices.into_iter().filter_map(field_of).collect())
+}
+
+/// Whether a cast changes only the type of the values within a tensor or a list.
+pub(super) fn keeps_shape(own: &Field, target: &DataType) -> bool {
+    match (own.data_type(), target) {
+        _ if is_bfloat16(own) => false,
+        (DataType::FixedSizeList(_, len), DataType::FixedSizeList(_, other)) => len == other,
+        (DataType::List(_), DataType::List(_)) => true,
+        (DataType::Struct(parts), DataType::Struct(others)) => {
+            parts.iter().map(|part| part.name()).eq(others.iter().map(|other| other.name()))
+        }
+        _ => false,
+    }
+}
+
+/// The field that holds a value of any of `choices`, if one is annotated. Shapes, rates and classes must agree.
+fn common_field(mut choices: Vec<FieldRef>) -> Result<Option<Field>> {
+    choices.retain(|field| !field.data_type().is_null());
+    let Some(annotated) = choices.iter().find(|field| is_annotated(field)) else { return Ok(None) };
+    // A number or a plain list beside it may mean anything.
+    if choices.iter().any(|field| !is_annotated(field) && field.data_type() != annotated.data_type()) {
+        return Ok(None);
+    }
+    let alone = |field: &FieldRef| Schema::new(vec![Field::clone(field).with_name("")]);
+    let merged = choices.iter().try_fold(alone(annotated), |all, field| schema::merge(&all, &alone(field)));
+    let merged = merged.map_err(|error| Error::invalid(format!("the choices differ: {}", error.message())))?;
+    Ok(Some(merged.field(0).clone().with_nullable(true)))
+}
+
+struct Annotate(Field);
+
+impl FieldKernel for Annotate {
+    fn name(&self) -> &str {
+        "annotate"
+    }
+
+    fn fingerprint(&self) -> Fingerprint {
+        Fingerprinter::new(self.name()).debug(&self.0).finish()
+    }
+
+    fn output_field(&self, _: &[FieldRef]) -> Result<Field> {
+        Ok(self.0.clone().with_nullable(true))
+    }
+
+    fn run_on(&self, _: &[FieldRef], arguments: &[ArrayRef], _: &Field, _: usize) -> Result<ArrayRef> {
+        conform(&arguments[0], self.0.data_type())
+    }
+}
+
+/// What `expr` annotates, or else itself.
+pub(crate) fn bare(expr: &Expr) -> &Expr {
+    crate::ops::call_of::<Annotate>(expr).map_or(expr, |(_, arguments)| &arguments[0])
+}
