@@ -24,6 +24,7 @@ SLOW_FILES = [
     "test_training_examples.py",
     "test_image_examples.py",
     "test_size.py",
+    "test_tokenizer_layouts.py",
     "test_command_line.py",
     "test_torchrun.py",
     "test_ray_sources.py",
@@ -39,19 +40,20 @@ SLOW_FILES = [
 
 # The slow tests of the other files, by name.
 SLOW_TESTS = {
+    "test_cache.py": ["test_sixteen_processes_build_once"],
     "test_compile.py": ["test_frameworks_that_dislike_forks"],
+    "test_expressions.py": ["test_the_deepest_expression_runs_and_pickles"],
     "test_image_arrays.py": ["test_other_frameworks"],
     "test_image_draws.py": ["test_a_step_has_the_distribution_of_torchvisions"],
-    "test_image_formats.py": ["test_a_public_file_decodes_as_in_pillow"],
     "test_processes.py": ["test_a_long_build_shows_progress_on_a_terminal", "test_no_progress_is_shown_in_a_pipe"],
-    "test_public_files.py": ["test_a_column_chunk_of_over_2_gib"],
     "test_records_bad_input.py": ["test_mutations_give_rows_or_an_error_that_names_a_file"],
     "test_sql.py": ["test_a_sort_larger_than_the_memory_limit_spills"],
-    "test_tokenize.py": ["test_every_public_text", "test_a_split_pattern_that_the_fast_engine_lacks"],
+    "test_tokenize.py": ["test_awkward_texts_with_each_option", "test_a_split_pattern_that_the_fast_engine_lacks"],
+    "test_tokenizer_shapes.py": ["test_all_of_unicode"],
 }
 
-# A test that uses the S3 server or a Ray cluster is slow wherever it is.
-SLOW_FIXTURES = {"moto", "ray_nodes"}
+# A test that uses the public data files, the S3 server or a Ray cluster is slow wherever it is.
+SLOW_FIXTURES = {"data", "moto", "ray_nodes"}
 
 
 def place_among_slow_files(path):
@@ -60,10 +62,12 @@ def place_among_slow_files(path):
 
 def is_slow(item):
     names = SLOW_TESTS.get(item.path.name, []) if item.path.parent == FOLDER else []
+    # pytest counts a test's parameters among its fixtures.
+    fixtures = set(item.fixturenames).difference(item.callspec.params if hasattr(item, "callspec") else ())
     return (
         place_among_slow_files(item.path) is not None
         or item.originalname in names
-        or not SLOW_FIXTURES.isdisjoint(item.fixturenames)
+        or not SLOW_FIXTURES.isdisjoint(fixtures)
     )
 
 
