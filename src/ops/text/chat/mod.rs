@@ -1,9 +1,13 @@
 //! Conversations to token ids, with labels on the assistant's tokens.
 
+mod anchors;
+mod delimiters;
+mod messages;
 mod spans;
 mod template;
 mod values;
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::str::FromStr;
 
@@ -13,6 +17,7 @@ use datafusion::logical_expr::Expr;
 use minijinja::Value;
 use minijinja::value::ValueKind;
 
+use self::delimiters::Delimiters;
 use self::spans::Conversation;
 use self::template::{Extra, Template};
 use super::Tokenizer;
@@ -142,11 +147,15 @@ impl Chat {
             .bytes(source)
             .bytes(settings.to_string())
             .debug((train_on, max_length, today, for_tools));
+        let with_delimiters = |template: Template| {
+            let delimiters = Delimiters::learn(&template, &Value::from(()), tokenizer.added_tokens());
+            (template, delimiters)
+        };
         let kernel = ChatKernel {
             identity: identity.finish(),
             spelling,
-            template,
-            tool_template,
+            template: with_delimiters(template),
+            tool_template: tool_template.map(with_delimiters),
             train_on,
             longest: max_length.unwrap_or(usize::MAX),
             tokenizer: tokenizer.clone(),
@@ -157,9 +166,9 @@ impl Chat {
 
 struct ChatKernel {
     tokenizer: Tokenizer,
-    template: Template,
+    template: (Template, Option<Delimiters>),
     /// For the rows that have tools.
-    tool_template: Option<Template>,
+    tool_template: Option<(Template, Option<Delimiters>)>,
     train_on: TrainOn,
     longest: usize,
     identity: Fingerprint,
@@ -173,10 +182,16 @@ impl ChatKernel {
         if messages.kind() != ValueKind::Seq || all.is_empty() || !all.iter().all(is_message) {
             return Err(Error::data("a conversation must be a list of one or more messages, each with a role"));
         }
-        let template = self.tool_template.as_ref().filter(|_| !tools.is_none()).unwrap_or(&self.template);
-        let text = template.render(&all, tools, Extra::Nothing)?;
+        let (template, learnt) = self.tool_template.as_ref().filter(|_| !tools.is_none()).unwrap_or(&self.template);
+        let (rendered, tokens) = (template.render(&all, tools, Extra::Nothing)?, self.tokenizer.added_tokens());
+        // A template for tools may render nothing without them.
+        let with_tools =
+            learnt.is_none().then(|| Delimiters::learn(template, tools, tokens)).flatten().unwrap_or_default();
+        let delimiters = learnt.as_ref().unwrap_or(&with_tools);
+        let stop = if template.has_markers { "" } else { delimiters.missing_stop(&all[all.len() - 1]) };
+        let text = if stop.is_empty() { Cow::from(&rendered) } else { format!("{rendered}{stop}").into() };
         let conversation =
-            Conversation { template, messages: &all, tools, text: &text, closers: self.tokenizer.added_tokens() };
+            Conversation { template, delimiters, tokens, messages: &all, tools, rendered: &rendered, text: &text };
         let spans = match self.train_on {
             TrainOn::All => std::iter::once(0..text.len()).collect(),
             other => conversation.spans(other == TrainOn::Last)?,

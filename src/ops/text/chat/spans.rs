@@ -1,49 +1,56 @@
-//! Where in a rendered conversation the assistant speaks.
+//! Where in a rendered conversation the assistant speaks: from the generation prompt through the stop token.
 
 use std::ops::Range;
 
 use minijinja::Value;
 
+use super::anchors::{Anchors, anchor_offset, anchored, call_anchor, message_of, split_anchors, text_anchor};
+use super::delimiters::{Delimiters, shared_length, trailing_token};
+use super::messages::{calls_of, is_assistant, member, name_of, texts_of, wanted_turns};
 use super::template::{Extra, MARKS, Template};
 use crate::base::error::{Error, Result};
 
+type Spans = Vec<Range<usize>>;
+
 pub(super) struct Conversation<'a> {
     pub(super) template: &'a Template,
+    pub(super) delimiters: &'a Delimiters,
+    /// The tokenizer's added tokens.
+    pub(super) tokens: &'a [String],
     pub(super) messages: &'a [Value],
     pub(super) tools: &'a Value,
+    pub(super) rendered: &'a str,
+    /// `rendered`, and any stop token that it lacks.
     pub(super) text: &'a str,
-    /// The tokenizer's added tokens, one of which ends a turn.
-    pub(super) closers: &'a [String],
-}
-
-fn is_assistant(message: &Value) -> bool {
-    message.get_attr("role").is_ok_and(|role| matches!(role.as_str(), Some("assistant" | "model")))
 }
 
 impl Conversation<'_> {
     /// Ascending byte ranges: all of the assistant's turns, or the last.
-    pub(super) fn spans(&self, only_last: bool) -> Result<Vec<Range<usize>>> {
-        let skipped = |count: usize| if only_last { count.saturating_sub(1) } else { 0 };
-        if self.template.has_markers {
-            return self.by_markers().map(|mut spans| spans.split_off(skipped(spans.len())));
+    pub(super) fn spans(&self, only_last: bool) -> Result<Spans> {
+        let turns = wanted_turns(self.messages, only_last)?;
+        if !self.template.has_markers {
+            return self.search(&turns);
         }
-        let turns: Vec<_> = (0..self.messages.len()).filter(|&turn| is_assistant(&self.messages[turn])).collect();
-        let spans = turns[skipped(turns.len())..].iter().map(|&turn| {
-            self.turn(turn).ok_or_else(|| {
-                let remedy = "pass a template with {% generation %} markers, or train_on=\"all\"";
-                Error::data(format!("message {} cannot be found in what the chat template renders; {remedy}", turn + 1))
-            })
-        });
-        spans.collect()
+        let blocks = self.generation_blocks()?;
+        match self.search(&turns) {
+            Ok(spans) => {
+                let pairs = spans.iter().flat_map(|span| blocks.iter().map(move |block| (span, block)));
+                let both = pairs.map(|(span, block)| span.start.max(block.start)..span.end.min(block.end));
+                Ok(both.filter(|span| !span.is_empty()).collect())
+            }
+            // The markers alone cannot tell one turn from another.
+            Err(error) if turns.len() < self.messages.iter().filter(|own| is_assistant(own)).count() => Err(error),
+            Err(_) => Ok(blocks),
+        }
     }
 
-    fn by_markers(&self) -> Result<Vec<Range<usize>>> {
+    fn generation_blocks(&self) -> Result<Spans> {
         if self.text.contains(MARKS) {
             return Err(Error::data("this conversation holds the non-character U+FDD0 or U+FDD1; remove it"));
         }
         let marked = self.template.render(self.messages, self.tools, Extra::Marks)?;
         let places = marked.match_indices(MARKS).enumerate().map(|(before, (at, mark))| at - before * mark.len());
-        match marked.replace(MARKS, "") == self.text {
+        match marked.replace(MARKS, "") == self.rendered {
             true => Ok(places.collect::<Vec<_>>().as_chunks().0.iter().map(|&[start, end]| start..end).collect()),
             false => Err(Error::data(
                 "the chat template changes the text of a {% generation %} block; mark it where it is printed",
@@ -51,69 +58,162 @@ impl Conversation<'_> {
         }
     }
 
-    /// How long the first `count` messages are, if the whole text starts with them.
-    fn prefix(&self, count: usize, extra: Extra) -> Option<usize> {
-        let text = self.template.render(&self.messages[..count], self.tools, extra).ok()?;
-        self.text.starts_with(&text).then_some(text.len())
-    }
-
-    /// From the end of the generation prompt to the end of the turn.
-    fn turn(&self, turn: usize) -> Option<Range<usize>> {
-        let start = (self.template.has_prompt && turn > 0).then(|| self.prefix(turn, Extra::Prompt)).flatten();
-        let is_last = turn + 1 == self.messages.len();
-        let end = if is_last { Some(self.text.len()) } else { self.prefix(turn + 1, Extra::Nothing) };
-        let (start, end) = match (start, end) {
-            (Some(start), Some(end)) => (start, end),
-            _ => match (start, self.content(turn)) {
-                (_, Some(content)) => (start.unwrap_or(content.start), end.or_else(|| self.closed(&content))?),
-                (Some(start), None) => (start, self.by_last_closer(turn, start)?),
-                (None, None) => (self.prefix(turn, Extra::Nothing).filter(|_| !self.template.has_prompt)?, end?),
-            },
-        };
-        // What follows the end-of-turn token is the template's, not the model's.
-        let (whole, trimmed) = (self.text.get(start..end)?, self.text.get(start..end)?.trim_end());
-        let is_closed = self.closers.iter().any(|closer| trimmed.ends_with(closer));
-        Some(start..start + if is_closed { trimmed.len() } else { whole.len() }).filter(|span| !span.is_empty())
-    }
-
-    /// For templates that render a turn differently once others follow: the text that changes with the content.
-    fn content(&self, turn: usize) -> Option<Range<usize>> {
-        let message = &self.messages[turn];
-        message.get_attr("content").ok()?.as_str().filter(|content| !content.is_empty())?;
-        if message.get_attr("tool_calls").is_ok_and(|calls| calls.is_true()) {
-            return None;
+    fn search(&self, turns: &[usize]) -> Result<Spans> {
+        let plain = Search { conversation: self, probes: self.messages, anchors: Anchors::new() };
+        // A lone last turn seldom needs anchors.
+        if turns == [self.messages.len() - 1]
+            && let Ok(spans) = plain.spans(turns)
+        {
+            return Ok(spans);
         }
-        let mut messages = self.messages.to_vec();
-        let member = |key: Value| {
-            if key.as_str() == Some("content") {
-                (key, MARKS[0].into())
-            } else {
-                (key.clone(), message.get_item(&key).unwrap_or_default())
+        let probes: Vec<_> = self.messages.iter().enumerate().map(|(index, own)| anchored(own, index)).collect();
+        let (text, anchors) =
+            split_anchors(&self.template.render(&probes, self.tools, Extra::Nothing).unwrap_or_default());
+        // A template that escapes or tests the text is left with the renderings that start the whole.
+        match text == self.rendered && !text.contains(MARKS[0]) {
+            true => Search { conversation: self, probes: &probes, anchors }.spans(turns),
+            false => plain.spans(turns),
+        }
+    }
+}
+
+struct Search<'a> {
+    conversation: &'a Conversation<'a>,
+    /// The messages, with their anchors if there are any.
+    probes: &'a [Value],
+    anchors: Anchors,
+}
+
+impl Search<'_> {
+    fn spans(&self, turns: &[usize]) -> Result<Spans> {
+        let (Conversation { messages, text, .. }, mut spans) = (self.conversation, Spans::new());
+        for &turn in turns {
+            let (message, number) = (&messages[turn], turn + 1);
+            if member(message, "tool_responses").is_true() {
+                return Err(Error::data(format!(
+                    "message {number} holds tool_responses; give each as a message with the role \"tool\""
+                )));
+            }
+            let says_something = texts_of(message).iter().any(|said| !said.trim().is_empty());
+            let is_sound = |found: &Spans| {
+                !(found[0].is_empty() && says_something) && spans.last().is_none_or(|last| last.end <= found[0].start)
+            };
+            let found = self.turn(turn).filter(is_sound).ok_or_else(|| {
+                let remedy = "pass a template with {% generation %} markers, or train_on=\"all\"";
+                Error::data(format!("message {number} cannot be found in what the chat template renders; {remedy}"))
+            })?;
+            if !calls_of(message).iter().all(|call| text[found[0].clone()].contains(&name_of(call))) {
+                return Err(Error::data(format!(
+                    "the chat template leaves out the tool calls of message {number}; pass one that renders them"
+                )));
+            }
+            spans.extend(found);
+        }
+        Ok(spans)
+    }
+
+    /// One span, or two where the text of a turn is printed after the results of its calls, as in Gemma 4.
+    fn turn(&self, turn: usize) -> Option<Spans> {
+        let Conversation { messages, text, delimiters, .. } = self.conversation;
+        let start = self.start(turn)?;
+        let end = self.end(turn, start).filter(|&end| start <= end && end <= self.limit(turn))?;
+        let mut spans = Vec::from([start..end]);
+        if self.anchors.get(&text_anchor(turn)).is_some_and(|&at| at > end) {
+            let said: String = texts_of(&messages[turn]).iter().map(|own| own.trim()).collect();
+            let at = self.said_end(turn).filter(|&at| text[end..at].ends_with(&said))?;
+            spans.push(at - said.len()..self.stop_at(at, &delimiters.stops).unwrap_or(at));
+        }
+        Some(spans)
+    }
+
+    fn start(&self, turn: usize) -> Option<usize> {
+        let Conversation { messages, text, delimiters, .. } = self.conversation;
+        let Delimiters { prompt, header, stops, .. } = delimiters;
+        if let Some((prompted, anchors)) = self.first(turn, Extra::Prompt) {
+            let (at, rest) = self.align(&prompted, &anchors, None);
+            // Some templates join two turns of the assistant, without the stop that the first would have alone.
+            let follows_assistant = |&anchor: &usize| {
+                is_assistant(&messages[message_of(anchor)]) && self.said_end(message_of(anchor)) == Some(at)
+            };
+            let is_joined = || {
+                stops.iter().any(|stop| rest.starts_with(stop))
+                    && self.stop_at(at, stops).is_none()
+                    && self.anchors.keys().any(follows_assistant)
+            };
+            if prompt.ends_with(rest) || is_joined() {
+                let lacks_header = text[at..].starts_with(header) && !text[..at].ends_with(header);
+                return Some(if lacks_header { at + header.len() } else { at });
+            }
+        }
+        // The earlier messages cannot be rendered alone, or they end in another way then.
+        let after = if turn == 0 { 0 } else { self.said_end(turn - 1)? };
+        let at = text.get(after..self.limit(turn))?.find(header).filter(|_| !header.is_empty())?;
+        Some(after + at + header.len())
+    }
+
+    fn end(&self, turn: usize, start: usize) -> Option<usize> {
+        let Conversation { messages, text, tokens, delimiters, .. } = self.conversation;
+        // Most answers need no rendering of their own.
+        let said = self.said_end(turn).filter(|_| calls_of(&messages[turn]).is_empty());
+        if let Some(end) = said.and_then(|said| self.stop_at(said, &delimiters.stops)) {
+            return Some(end);
+        }
+        let ((closed, anchors), mut stops) = (self.first(turn + 1, Extra::Nothing)?, delimiters.stops.clone());
+        let body = match (closed.strip_suffix(&delimiters.ending), trailing_token(&closed, tokens)) {
+            (Some(body), _) if !stops.is_empty() => body,
+            (_, "") => &closed,
+            // Calls may have a stop token of their own.
+            (_, token) => {
+                stops.insert(0, token.to_owned());
+                closed.trim_end().strip_suffix(token)?
             }
         };
-        messages[turn] = message.try_iter().ok()?.map(member).collect();
-        let probe = self.template.render(&messages, self.tools, Extra::Nothing).ok()?;
-        let (before, after) = probe.split_once(MARKS[0])?;
-        let content = self.text.strip_prefix(before)?.strip_suffix(after)?;
-        Some(before.len()..before.len() + content.len())
+        let (at, rest) = self.align(body, &anchors, Some(call_anchor(turn)));
+        if rest.is_empty() {
+            return Some(self.stop_at(at, &stops).unwrap_or(at));
+        }
+        // The turn has lost or moved some of its text, now that others follow. Only anchors can bound the search.
+        let from = at.max(start);
+        let bounded = text.get(from..self.limit(turn)).filter(|_| !self.anchors.is_empty())?;
+        stops.iter().filter_map(|stop| Some(from + bounded.find(stop)? + stop.len())).min()
     }
 
-    /// The end of `content`, and of the token that follows it if one does.
-    fn closed(&self, content: &Range<usize>) -> Option<usize> {
-        let rest = self.text[content.end..].trim_start();
-        let closer = self.closers.iter().filter(|closer| rest.starts_with(*closer)).map(String::len).max();
-        Some(closer.map_or(content.end, |len| self.text.len() - rest.len() + len))
+    /// The rendering of the first `count` messages.
+    fn first(&self, count: usize, extra: Extra) -> Option<(String, Anchors)> {
+        let Conversation { template, tools, rendered, .. } = self.conversation;
+        if count == self.probes.len() {
+            return Some(((*rendered).to_owned(), self.anchors.clone()));
+        }
+        template.render(&self.probes[..count], tools, extra).ok().map(|text| split_anchors(&text))
     }
 
-    /// For a turn of tool calls: up to the first occurrence of the token that ends the turn when it comes last.
-    fn by_last_closer(&self, turn: usize, start: usize) -> Option<usize> {
-        let alone = self.template.render(&self.messages[..=turn], self.tools, Extra::Nothing).ok()?;
-        let closer = self
-            .closers
-            .iter()
-            .filter(|closer| alone.trim_end().ends_with(*closer))
-            .max_by_key(|closer| closer.len())?;
-        let end = start + self.text[start..].find(closer)? + closer.len();
-        alone.trim_end().ends_with(&self.text[start..end]).then_some(end)
+    /// How far the whole text agrees with `part` from their last common anchor on, and the rest of `part`.
+    fn align<'p>(&self, part: &'p str, anchors: &Anchors, preferred: Option<usize>) -> (usize, &'p str) {
+        let common = anchors.iter().filter(|&(anchor, &at)| self.anchors.contains_key(anchor) && at <= part.len());
+        let chosen = common.max_by_key(|&(&anchor, &at)| (Some(anchor) == preferred, at, anchor));
+        let (in_part, in_text) = chosen.map_or((0, 0), |(anchor, &at)| (at, self.anchors[anchor]));
+        let length = shared_length(&part[in_part..], &self.conversation.text[in_text..]);
+        (in_text + length, &part[in_part + length..])
+    }
+
+    /// The end of a stop that comes at `at`, or after spaces.
+    fn stop_at(&self, at: usize, stops: &[String]) -> Option<usize> {
+        let text = self.conversation.text;
+        let after_stop = |rest: &str| stops.iter().find_map(|stop| Some(text.len() - rest.strip_prefix(stop)?.len()));
+        after_stop(&text[at..]).or_else(|| after_stop(text[at..].trim_start()))
+    }
+
+    /// Where the first anchor of a later message stands.
+    fn limit(&self, turn: usize) -> usize {
+        let later = self.anchors.range(call_anchor(turn) + 1..).map(|(_, &at)| at);
+        later.min().unwrap_or(self.conversation.text.len())
+    }
+
+    /// Where the text of a message ends.
+    fn said_end(&self, index: usize) -> Option<usize> {
+        let at = *self.anchors.get(&text_anchor(index))?;
+        let last = texts_of(&self.conversation.messages[index]).pop()?;
+        let tags = last[anchor_offset(&last)..].trim_end();
+        self.conversation.text[at..].starts_with(tags).then_some(at + tags.len())
     }
 }

@@ -16,7 +16,6 @@ pub(super) const MARKS: [char; 2] = ['\u{fdd0}', '\u{fdd1}'];
 pub(super) struct Template {
     environment: Environment<'static>,
     pub(super) has_markers: bool,
-    pub(super) has_prompt: bool,
     /// Whether it can show today's date.
     pub(super) is_dated: bool,
 }
@@ -97,12 +96,7 @@ impl Template {
                  load it with its tokenizer_config.json, or set it in the template"
             )));
         }
-        Ok(Self {
-            environment,
-            has_markers,
-            has_prompt: source.contains("add_generation_prompt"),
-            is_dated: source.contains("strftime_now"),
-        })
+        Ok(Self { environment, has_markers, is_dated: source.contains("strftime_now") })
     }
 
     pub(super) fn render(&self, messages: &[Value], tools: &Value, extra: Extra) -> Result<String> {
