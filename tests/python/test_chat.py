@@ -72,13 +72,39 @@ def test_templates_with_markers(style):
     assert_lists(chat(conversations, tokenizer_of(style), template=with_markers(style)), wanted(style, conversations))
 
 
-def test_markers_go_before_the_generation_prompt():
-    template = with_markers("qwen").replace(
-        '{%- endgeneration %}\n        {{- "\\n" }}', '{{- "\\n" }}{%- endgeneration %}'
+def learnt(messages, template, **options):
+    (row,) = chat([messages], tokenizer_of("qwen"), template=template, **options)
+    return tokenizer_of("qwen").decode([label for label in row["labels"] if label != -100])
+
+
+def chatml_with(answer):
+    return (
+        "{% for m in messages %}{% if m.role == 'assistant' %}" + answer + "{% else %}"
+        "<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endif %}{% endfor %}"
+        "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
     )
-    labelled = [expected(tokenizer_of("qwen"), template, messages) for messages in PLAIN]
-    assert labelled != wanted("qwen", PLAIN)
-    assert_lists(chat(PLAIN, tokenizer_of("qwen"), template=template), labelled)
+
+
+def test_markers_can_take_labels_from_a_turn_but_add_none():
+    narrow = chatml_with("<|im_start|>assistant\n{% generation %}{{ m.content }}{% endgeneration %}<|im_end|>\n")
+    wide = chatml_with("{% generation %}<|im_start|>assistant\n{{ m.content }}<|im_end|>\n{% endgeneration %}")
+    assert learnt(PLAIN[1], narrow) == "48"
+    assert learnt(PLAIN[1], wide) == "4<|im_end|>8<|im_end|>"
+
+
+def test_markers_decide_where_turns_cannot_be_found():
+    template = (
+        "{{ messages | length }} messages{% for m in messages %}<|im_start|>{% if m.role == 'assistant' %}"
+        "{% generation %}{{ m.content | length }}{% endgeneration %}{% else %}?{% endif %}{% endfor %}"
+    )
+    assert learnt(turns("a", "bb", "c", "ddd"), template) == "23"
+    with pytest.raises(af.DataError, match="cannot be found"):
+        learnt(turns("a", "bb", "c", "ddd"), template, train_on="last")
+
+
+def test_a_template_without_a_generation_prompt_or_special_tokens():
+    template = "{% for m in messages %}{{ m.role }}:\n{{ m.content }}\n{% endfor %}"
+    assert learnt(PLAIN[1], template) == "4\n8\n"
 
 
 def test_a_turn_that_quotes_the_template_is_not_learnt():
