@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from . import _bfloat16
+from . import _bfloat16, _json_values
 from ._exact_values import check_unchanged, exact_array
 
 
@@ -64,14 +64,17 @@ def nested_lengths(shapes: NDArray[Any]) -> list[NDArray[np.int64]]:
 
 
 def to_values(column: pa.Array, field: pa.Field | None = None) -> list[Any]:
-    """A Python value for each row. A tensor is nested lists, also in a struct, where pyarrow would flatten it."""
+    """A Python value for each row. A tensor is nested lists, also in a struct, where pyarrow would flatten it.
+
+    JSON is parsed, and messages and tools have only the keys that a template would get.
+    """
     type_ = column.type
     if is_tensor(type_) or is_varying(type_):
         data, shapes = (column.storage, [type_.shape] * len(column)) if is_tensor(type_) else varying_parts(column)
         is_bits = field is not None and _bfloat16.is_marked(field)
         return [_nested(flat.values, shape, is_bits) for flat, shape in zip(data, shapes, strict=True)]
     if not holds_tensor(type_):
-        return list(column.to_pylist())
+        return _json_values.decoded(column.to_pylist(), pa.field("", type_) if field is None else field)
     names = [each.name for each in type_]
     rows = zip(column.is_valid().to_pylist(), *map(to_values, column.flatten(), type_), strict=True)
     return [dict(zip(names, values, strict=True)) if is_valid else None for is_valid, *values in rows]

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from . import _bfloat16
+from . import _bfloat16, _json_values
 from ._arrays import (
     holds_tensor,
     is_list,
@@ -40,7 +40,9 @@ class Conformer:
 
     def __init__(self, field: pa.Field) -> None:
         self._field = field
-        self._check = _check_for(field.type, _bfloat16.is_marked(field))
+        self._encode = _json_values.encoder(field)
+        self._storage = _json_values.storage(field).type if self._encode else field.type
+        self._check = _check_for(self._storage, _bfloat16.is_marked(field))
 
     def __call__(self, values: Any) -> pa.Array:
         """The values as an array, from a list or any array. Raises `RowFailure` for one that does not fit."""
@@ -74,16 +76,20 @@ class Conformer:
             return None
 
     def _build(self, values: list[Any]) -> pa.Array:
-        array = _array(list(map(self._check, values)), self._field.type)
+        encoded = map(self._encode, map(plain, values)) if self._encode else values
+        array = _array(list(map(self._check, encoded)), self._storage)
         if array.null_count and not self._field.nullable:
             raise ValueError
-        return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+        array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+        return array.view(self._field.type) if self._encode else array
 
     def _misfit(self, value: object) -> InvalidError:
         name, type_ = self._field.name, f"{self._field.type}{'' if self._field.nullable else ' not null'}"
+        is_chat = _json_values.holds_chat(self._field.type)
+        example = ", as pyarrow.list_(pyarrow.json_()) holds any messages or tools" if is_chat else ""
         return InvalidError(
             f'it returned {reprlib.repr(value)} for "{name}", which does not fit {type_}; '
-            "convert the value in the function, or give schema= with a type that holds it",
+            f"convert the value in the function, or give schema= with a type that holds it{example}",
             column=name,
         )
 

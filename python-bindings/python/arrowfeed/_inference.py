@@ -1,11 +1,12 @@
 """Finds the schema of a function's results by trying it on the first rows."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import pyarrow as pa
 
-from . import _bfloat16, _functions, _native, _reading
+from . import _bfloat16, _functions, _json_values, _native, _reading
 from ._arrays import holds_tensor, is_list, to_array, to_rows
 from ._conform import plain
 from ._errors import FunctionError, InvalidError, RowFailure
@@ -73,7 +74,27 @@ def _batch_types(function: Function, batch: pa.RecordBatch, flat: bool) -> dict[
     # An empty NumPy array is of floats, whatever the function gives when it has rows.
     if flat and not any(len(values) or isinstance(values, pa.Array | pa.ChunkedArray) for values in columns.values()):
         return None
-    return {name: _type_of(name, values) for name, values in columns.items()}
+    return {name: _batch_type(name, values, batch.schema) for name, values in columns.items()}
+
+
+def _batch_type(name: str, values: Any, given: pa.Schema) -> pa.DataType:
+    """A chat that went through `to_pylist` has None for its absent keys, and text for its JSON."""
+    chats = [field for field in given if _json_values.holds_chat(field.type)]
+    if not chats or not isinstance(values, list):
+        return _type_of(name, values)
+    type_ = _type_of(name, values, as_written=False)
+    if _json_values.holds_chat(type_) and (lossy := list(filter(_json_values.holds_json, chats))):
+        raise InvalidError(
+            f'the function returned "{name}" as Python objects, in which the JSON of "{lossy[0].name}" cannot be told '
+            "from text; return a pyarrow array, or leave out batched=True to get the JSON parsed",
+            column=name,
+        )
+    if name in given.names and _json_values.holds_chat(type_):
+        # The given type has the order of the keys, and the notes on what its nulls mean.
+        own = given.field(name).type
+        with contextlib.suppress(pa.ArrowException):
+            return own if _json_values.merged(own, type_) == own else type_
+    return type_
 
 
 def _row_types(function: Function, batch: pa.RecordBatch, flat: bool) -> dict[str, pa.DataType] | None:
@@ -101,8 +122,40 @@ def _row_types(function: Function, batch: pa.RecordBatch, flat: bool) -> dict[st
         source = _source_of(name, originals, given, untouched)
         if source not in (None, name) and _bfloat16.is_marked(batch.schema.field(source)):
             source = None  # Its type alone would be integers.
-        types[name] = _type_of(name, values) if source is None else batch.schema.field(source).type
+        if source is None:
+            types[name] = _edited_type(name, values, batch.schema)
+        else:
+            # The function may edit later rows.
+            types[name] = _json_values.loosened(batch.schema.field(source).type)
     return types
+
+
+def _edited_type(name: str, values: list[Any], given: pa.Schema) -> pa.DataType:
+    """The first rows may lack the tool calls or the JSON of later ones, which the types of the inputs tell of."""
+    own = given.field(name) if name in given.names else None
+    if own is not None and _json_values.is_json(own) and any(isinstance(value, dict | list) for value in values):
+        return _json_values.JSON
+    type_ = _type_of(name, values)
+    if own is not None and (_json_values.holds_chat(own.type) or _json_values.holds_json(own)):
+        sources = [own.type] if _json_values.holds_chat(type_) or _has_same_keys(type_, own.type) else []
+    else:
+        sources = list(filter(_json_values.is_conversation, given.types)) if _json_values.is_conversation(type_) else []
+    for source in sources:
+        if not _json_values.fits_json(pa.field("", source)):
+            # Later rows have bytes or the like, in a member that must stay a struct.
+            type_ = _type_of(name, values, as_written=False)
+        with contextlib.suppress(pa.ArrowException):
+            type_ = _json_values.merged(type_, _json_values.loosened(source))
+    return type_
+
+
+def _has_same_keys(found: pa.DataType, given: pa.DataType) -> bool:
+    """Whether the outermost objects that were found could be the given ones."""
+    if is_list(found) and is_list(given):
+        return _has_same_keys(found.value_type, given.value_type)
+    if pa.types.is_struct(found) and pa.types.is_struct(given):
+        return {field.name for field in given} <= {field.name for field in found}
+    return bool(pa.types.is_struct(found) and given == _json_values.JSON)
 
 
 def _source_of(
@@ -120,9 +173,14 @@ def _source_of(
     return None
 
 
-def _type_of(name: str, values: Any) -> pa.DataType:
+def _type_of(name: str, values: Any, *, as_written: bool = True) -> pa.DataType:
     try:
-        return to_array(list(map(plain, values)) if isinstance(values, list) else values).type
+        if not isinstance(values, list):
+            return to_array(values).type
+        values = list(map(plain, values))
+        if as_written and any(map(_json_values.needs_json, values)):
+            return _json_values.type_of(values)
+        return to_array(values).type
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
         message = f'the values of "{name}" have no one Arrow type ({error}); convert them, or {_ADVICE}'
         raise InvalidError(message, column=name) from None
@@ -132,8 +190,14 @@ def _merged(known: dict[str, pa.DataType], found: dict[str, pa.DataType]) -> dic
     _functions.require_keys(found, known)
     # A settled type stays, and a later value that does not fit it is reported with its row when it is read.
     open_ = [name for name, type_ in known.items() if _is_unknown(type_)]
-    schemas = [pa.schema({name: types[name] for name in open_}) for types in (known, found)]
-    return known | {field.name: field.type for field in pa.unify_schemas(schemas, promote_options="permissive")}
+    with_json = [name for name in open_ if any(_has_json(types[name]) for types in (known, found))]
+    schemas = [pa.schema({name: types[name] for name in open_ if name not in with_json}) for types in (known, found)]
+    unified = {field.name: field.type for field in pa.unify_schemas(schemas, promote_options="permissive")}
+    return known | unified | {name: _json_values.merged(known[name], found[name]) for name in with_json}
+
+
+def _has_json(type_: pa.DataType) -> bool:
+    return _json_values.holds_json(pa.field("", type_))
 
 
 def _is_unknown(type_: pa.DataType) -> bool:

@@ -1,6 +1,9 @@
 """Datasets from objects in memory and from other datasets."""
 
+import contextlib
+import functools
 import itertools
+import json
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,12 +11,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from . import _arguments, _gathering, _native, _reading
-from ._arrays import check_series, to_array
+from . import _arguments, _gathering, _json_values, _native, _reading
+from ._arrays import check_series, to_array, to_values
 from ._dataset import Dataset
 from ._errors import InvalidError
 from ._opening import open
 from ._recipe import Recipe
+
+# Before a column's name, it names the column in which `from_iter` keeps that one's chats as text until all are read.
+_ASIDE = "arrowfeed.json:"
+_REFUSALS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 
 def from_arrow(obj: Any) -> Dataset:
@@ -44,10 +51,8 @@ def from_dict(columns: Mapping[str, Any]) -> Dataset:
     for name, values in _arguments.by_name("columns", columns).items():
         if isinstance(values, str | bytes | Mapping | set | frozenset) or not isinstance(values, Iterable):
             raise _arguments.wrong_type(f'column "{name}"', "a list or an array", values)
-        try:
-            arrays[name] = to_array(values)
-        except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
-            raise InvalidError(f'column "{name}" has no one Arrow type: {error}', column=name) from None
+        with _typing_column(name):
+            arrays[name] = _column(values)
     if not arrays:
         raise InvalidError("from_dict() needs at least one column")
     lengths = {name: len(array) for name, array in arrays.items()}
@@ -68,11 +73,15 @@ def from_iter(rows: Iterable[Mapping[str, Any]], *, types: pa.Schema | Mapping[s
     """
     if isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable):
         raise _arguments.wrong_type("the argument of from_iter()", "an iterable of dicts (see from_dict)", rows)
-    gatherer = _gathering.Gatherer(_arguments.schema("types", {} if types is None else types))
+    given = _arguments.schema("types", {} if types is None else types)
+    gatherer = _gathering.Gatherer(given)
+    rows = map(functools.partial(_chats_aside, set(given.names)), rows)
     # The native module would refuse integers and then floats, so the stream is cut wherever a number widens.
     stages = itertools.groupby(gatherer.batches(rows), lambda _: gatherer.widenings)
     parts = [_native.Dataset.from_batches(batches) for _, batches in stages]
     native = parts[0] if len(parts) == 1 else _native.Dataset.from_batches(_widened(parts, gatherer.types))
+    if any(name.startswith(_ASIDE) for name in gatherer.types):
+        native = _native.Dataset.from_batches(_chats_in_place(native))
     return Dataset(native, Recipe(from_arrow, (_PickledAsTable(native),)))
 
 
@@ -104,6 +113,66 @@ def _query(query: str, tables: dict[str, Dataset]) -> Dataset:
             raise _arguments.wrong_type(f"the table {name!r}", "an arrowfeed Dataset (see from_arrow)", table)
     native = _native.Dataset.sql(query, [(name, table._native) for name, table in tables.items()])
     return Dataset(native, Recipe(_query, (query, tables)))
+
+
+@contextlib.contextmanager
+def _typing_column(name: str) -> Iterator[None]:
+    try:
+        yield
+    except _REFUSALS as error:
+        raise InvalidError(f'column "{name}" has no one Arrow type: {error}', column=name) from None
+
+
+def _column(values: Any) -> pa.Array | pa.ChunkedArray:
+    values = list(values) if isinstance(values, Iterator) else values
+    if not isinstance(values, list | tuple):
+        return to_array(values)
+    # pyarrow is tried first, as its array tells at no cost that there is no chat to look for.
+    try:
+        array = to_array(values)
+        if _json_values.is_plain(array) or not any(map(_json_values.needs_json, values)):
+            return array
+    except _REFUSALS:
+        if not any(map(_json_values.needs_json, values)):
+            raise
+    return _json_values.to_array(list(values), _json_values.type_of(list(values)))
+
+
+def _chats_aside(typed: set[str], row: Any) -> Any:
+    """The row, with text in another column for each chat that a struct could change."""
+    for name, value in row.items() if type(row) is dict or isinstance(row, Mapping) else ():
+        if isinstance(value, (list, tuple, dict)) and _json_values.needs_json(value) and name not in typed:
+            # A chat with bytes in it, say, can only be a struct.
+            with contextlib.suppress(TypeError, ValueError):
+                row = {**row, name: None, _ASIDE + name: _json_values.dumps(value)}
+    return row
+
+
+def _chats_in_place(gathered: _native.Dataset) -> Iterator[pa.RecordBatch]:
+    """The rows with the chats back in their columns, whose types take a pass of their own to find."""
+
+    def values(batch: pa.RecordBatch, name: str) -> list[Any]:
+        pairs = zip(batch[_ASIDE + name].to_pylist(), to_values(batch[name]), strict=True)
+        return [value if text is None else json.loads(text) for text, value in pairs]
+
+    names = [name for name in gathered.schema().names if not name.startswith(_ASIDE)]
+    types = {name: pa.null() for name in names if _ASIDE + name in gathered.schema().names}
+    for name in types:
+        with _typing_column(name):
+            # One row with bytes in a member makes that a struct in every batch.
+            rows = (value for batch in gathered.scan() for value in to_values(batch[name]))
+            fits = _json_values.fits_json(gathered.schema().field(name))
+            example = (
+                [] if fits else list(itertools.islice(itertools.filterfalse(_json_values.is_serialisable, rows), 1))
+            )
+            for batch in gathered.scan():
+                types[name] = _json_values.merged(types[name], _json_values.type_of(example + values(batch, name)))
+    for batch in gathered.scan():
+        arrays = {name: batch[name] for name in names}
+        for name, type_ in types.items():
+            with _typing_column(name):
+                arrays[name] = _json_values.to_array(values(batch, name), type_)
+        yield pa.record_batch(arrays)
 
 
 def _widened(parts: list[_native.Dataset], types: dict[str, pa.DataType]) -> Iterator[pa.RecordBatch]:
