@@ -65,9 +65,15 @@ def test_whisper_features(driver, pad, preload):
     assert_as_on_the_cpu(driver, lambda moved: moved(batches).map(x=features), WHISPER, preload=preload)
 
 
-def test_whisper_features_of_30_seconds_and_more(driver):
+def test_whisper_features_refuse_more_than_30_seconds(driver):
+    batches = af.from_dict({"x": pa.array([np.zeros(length, "float32") for length in (100, 496_000)])}).batch(2)
+    with pytest.raises(af.DataError, match=r"lasts 31.0 s"):
+        downloaded(driver, batches.to_device("cuda").map(x=start(16000).whisper_features()).loader())
+
+
+def test_whisper_features_of_30_seconds(driver):
     rng = np.random.default_rng(0)
-    samples = [rng.normal(0, 0.1, length).astype("float32") for length in (479_900, 500_000, 1, 200_000)]
+    samples = [rng.normal(0, 0.1, length).astype("float32") for length in (479_900, 481_000, 1, 200_000)]
     batches = af.from_dict({"x": pa.array(samples)}).batch(4)
     [batch] = downloaded(driver, batches.to_device("cuda").map(x=start(16000).whisper_features(128)).loader())
     np.testing.assert_allclose(batch["x"], batches.map(x=start(16000).whisper_features(128))[0]["x"], 0, WHISPER)

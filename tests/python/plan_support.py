@@ -428,6 +428,7 @@ VERBS = {
     "batch masks": lambda: tokens().batch(
         3, pad={"input_ids": 0}, pad_multiple=8, masks={"real": "input_ids"}, lengths={"count": "input_ids"}
     ),
+    "checked cast": lambda: rows().map(y=af.col("id").cast("int8")),
     "batch infinity": lambda: rows().map(y="cast(ids as float[])").select("y").batch(2, pad={"y": float("-inf")}),
     "batch flatten": lambda: tokens().batch(2, flatten=True),
     "batch_by_tokens": lambda: (

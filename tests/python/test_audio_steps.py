@@ -204,10 +204,19 @@ def test_whisper_features_of_speech(data, n_mels):
     )
 
 
-@pytest.mark.parametrize(("length", "scale"), [(1, 1), (199, 1), (4000, 0), (4000, 1e-4), (479_900, 1), (500_000, 1)])
+@pytest.mark.parametrize(("length", "scale"), [(1, 1), (199, 1), (4000, 0), (4000, 1e-4), (479_900, 1), (481_000, 1)])
 def test_whisper_features_at_the_edges(length, scale):
     x = sound(length) * np.float32(scale)
     assert_close(applied(start().whisper_features(), x), by_transformers([x], 80)[0], 1e-3)
+
+
+@pytest.mark.parametrize("rate", [8000, RATE, 44_100])
+def test_whisper_features_refuse_what_the_model_would_not_hear(rate):
+    x = np.zeros(31 * rate, np.float32)
+    with pytest.raises(af.DataError, match=r"lasts 31.0 s.*duration=30"):
+        applied(start(rate).whisper_features(), x)
+    file = af.from_dict({"audio": [encoded(x, rate=rate)]})
+    assert computed(file, af.audio.decode("audio", duration=30).whisper_features())[0].shape == (80, 3000)
 
 
 def test_whisper_features_mix_down_and_resample():

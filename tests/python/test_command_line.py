@@ -170,7 +170,8 @@ def test_a_warning_goes_to_standard_error(tmp_path):
 @pytest.mark.parametrize("command", [["head"], ["sql", "select * from data"]], ids=["head", "sql"])
 def test_escape_formulas(command, tmp_path):
     save(tmp_path / "a.csv", "a,b\n=1+1,-2\n")
-    assert csv_rows(output_of(*command, "a.csv", "--csv"))[1] == ["=1+1", "-2"]
+    assert "--escape-formulas" in call(*command, "a.csv", "--csv", code=1)[1]
+    assert csv_rows(output_of(*command, "a.csv", "--csv", "--escape-formulas=false"))[1] == ["=1+1", "-2"]
     assert csv_rows(output_of(*command, "a.csv", "--csv", "--escape-formulas"))[1] == ["'=1+1", "-2"]
 
 
@@ -217,9 +218,27 @@ def test_convert_filters_on_a_column_that_it_drops(tmp_path):
     assert csv_rows(text, delimiter="\t") == [["text", "lang"], ["c", "de"], ["a b c", "en"]]
 
 
+def test_convert_refuses_a_formula_until_it_is_told_what_to_do(tmp_path):
+    save(tmp_path / "a.csv", "a\n=1+1\n")
+    assert "--escape-formulas" in failure("convert", "a.csv", "-o", "b.csv")
+    assert not (tmp_path / "b.csv").exists()
+    for flag, cell in [("--escape-formulas", "'=1+1"), ("--escape-formulas=false", "=1+1")]:
+        output_of("convert", flag, "a.csv", "-o", "b.csv")
+        assert csv_rows((tmp_path / "b.csv").read_text()) == [["a"], [cell]]
+
+
+def test_convert_replaces_a_foreign_folder_only_with_overwrite(tmp_path):
+    theirs = save(tmp_path / "out/part-0.csv", "a\n1\n")
+    command = ["convert", "docs.jsonl", "-o", "out", "--to", "csv", "--max-file-size", "1MB"]
+    assert "--overwrite" in failure(*command)
+    assert theirs.exists()
+    output_of(*command, "--overwrite")
+    assert af.open("out").to_arrow().to_pylist() == ROWS
+
+
 def test_convert_into_parts(tmp_path):
     output_of("convert", "docs.jsonl", "-o", "out", "--to", "json", "--max-file-size", "1kB")
-    parts = sorted((tmp_path / "out").iterdir())
+    parts = sorted(tmp_path.glob("out/[!.]*"))
     assert len(parts) > 2
     assert [json.loads(line) for part in parts for line in part.read_text().splitlines()] == ROWS
 

@@ -22,6 +22,7 @@ REFUSED = {
     "fax": "fax-compressed TIFF",
     "quad-tile.jpg": "JPEG-compressed TIFF",
     "tiled-jpeg": "JPEG-compressed TIFF",
+    "int16_zstd": "no grey level",
 }
 LOSSY = ["lossy", "cat-3113513", "ycbc.j"]
 
@@ -93,6 +94,8 @@ def sample(kind, height=67, width=91, **more):
     image = Image.fromarray((y * 2 + channel * 40 + noise).clip(0, 255).astype(np.uint8))
     if mode == "I;16":
         image = Image.fromarray(np.array(image).view(np.uint16)[..., 0])
+    elif mode == "F":
+        image = image.convert("L")
     elif mode not in ("RGBA", "LA"):
         image = image.convert("RGB")
     return save(image.convert(mode), name, **options, **more)
@@ -277,3 +280,25 @@ def test_a_mask_in_which_white_is_zero_is_not_inverted():
     content = save(Image.fromarray(stored), "TIFF").replace(black, white)
     np.testing.assert_array_equal(decode(content)[..., 0], 255 - stored)
     np.testing.assert_array_equal(classes(content), stored)
+
+
+def grey_tiff(value, dtype):
+    pixels = np.array([[0, value], [7, 255]], dtype)
+    if dtype != np.int16:
+        return save(Image.fromarray(pixels), "TIFF")
+    # Tag 339 is the sample format, and 2 is "signed".
+    return save(Image.fromarray(pixels.view(np.uint16)), "TIFF", tiffinfo={339: 2})
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values"), [(np.int16, [-1, 256]), (np.int32, [-1, 70_000]), (np.float32, [0.5, -1, 256, np.nan])]
+)
+def test_a_tiff_without_a_natural_white_must_hold_bytes(dtype, values):
+    def grey(value):
+        rows = af.from_dict({"image": [grey_tiff(value, dtype)]}).map(image=af.image.decode("image"))
+        return rows.batch(1).loader().batch_at(0)["image"][0][..., 0].tolist()
+
+    assert grey(200) == [[0, 200], [7, 255]]
+    for value in values:
+        with pytest.raises(af.DataError, match="no grey level from 0 to 255"):
+            grey(value)

@@ -158,7 +158,7 @@ ARGUMENTS = {
     "list": {"other": col("ids"), "item": 5, "element": 5, "index": 0, "separator": "-", "offset": 1},
     "dt": {"by": "1mo2d", "format": "%d.%m.%Y", "every": "1d"},
     "struct": {"name": "b"},
-    "": {"name": "y", "to": "int8", "value": 1, "lower_bound": 1, "upper_bound": 3, "values": [2.5], "exponent": 1.5}
+    "": {"name": "y", "to": "float32", "value": 1, "lower_bound": 1, "upper_bound": 3, "values": [2.5], "exponent": 1.5}
     | {"quantile": 0.3},
 }
 SUBJECTS = {

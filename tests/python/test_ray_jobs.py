@@ -45,7 +45,7 @@ def assert_written(path, dataset):
     """pyarrow reads the parts in the order of the manifest, which lists all of the folder."""
     manifest = json.loads((path / "_manifest.json").read_text())
     names = [file["name"] for file in manifest["files"]]
-    assert sorted(own.name for own in path.iterdir()) == ["_manifest.json", *names]
+    assert sorted(own.name for own in path.glob("[!.]*")) == ["_manifest.json", *names]
     parts = [pq.read_table(path / name) for name in names]
     sizes = [(len(part), (path / name).stat().st_size) for part, name in zip(parts, names, strict=True)]
     assert sizes == [(file["rows"], file["bytes"]) for file in manifest["files"]]
@@ -109,16 +109,20 @@ def test_batches_are_padded_as_here(corpus, tmp_path):
 def test_files_keep_to_their_size_and_an_earlier_output_is_replaced(corpus, tmp_path):
     corpus.write_parquet(tmp_path / "out", engine="ray")
     dataset = corpus.shuffle(1)
-    dataset.write_jsonl(tmp_path / "out", max_file_size=4000, engine="ray")
+    with pytest.raises(af.InvalidError, match="overwrite=True"):
+        dataset.write_jsonl(tmp_path / "out", engine="ray")
+    dataset.write_jsonl(tmp_path / "out", max_file_size=4000, overwrite=True, engine="ray")
     parts = sorted((tmp_path / "out").glob("part-*"))
     assert len(parts) > 30 and all(part.suffix == ".jsonl" and part.stat().st_size <= 4000 for part in parts)
     assert af.open(tmp_path / "out")["id"] == dataset["id"]
-    corpus.write_parquet(tmp_path / "out", max_file_size="1GB")
-    assert [part.name for part in (tmp_path / "out").iterdir()] == ["part-00000.parquet"]
+    corpus.write_jsonl(tmp_path / "out", max_file_size="1GB")
+    assert [part.name for part in tmp_path.glob("out/[!.]*")] == ["part-00000.jsonl"]
+    corpus.limit(3).write_jsonl(tmp_path / "out", engine="ray")
+    assert len(af.open(tmp_path / "out")) == 3
 
 
 def test_a_folder_of_other_files_is_refused_before_any_work(corpus, tmp_path):
-    with pytest.raises(af.InvalidError, match="not a folder of parts alone"):
+    with pytest.raises(af.InvalidError, match="overwrite=True"):
         doubled(corpus, tmp_path / "log").write_parquet(tmp_path / "corpus", engine="ray")
     assert not take_log(tmp_path / "log")
 
@@ -217,6 +221,8 @@ def test_a_write_to_a_store_is_hidden_until_it_is_whole(corpus, tmp_path, s3):
     assert sorted(key for key in s3.keys() if key.startswith("out/")) == ["out/_manifest.json", *listed]  # noqa: SIM118
     with pytest.raises(af.InvalidError, match="name a new folder"):
         write(corpus)
+    with pytest.raises(af.InvalidError, match='overwrite=True without engine="ray"'):
+        corpus.write_parquet(s3.url("out"), overwrite=True, storage_options=s3.options, engine="ray")
 
 
 def test_a_cache_is_computed_by_the_workers_and_found_without_ray(corpus, tmp_path):
@@ -342,7 +348,7 @@ def test_a_job_does_not_wait_for_the_stuck_tasks_of_one_that_failed(corpus, tmp_
 def test_a_folder_that_differs_from_its_manifest_is_refused(corpus, tmp_path, s3, damage, message):
     corpus.write_parquet(tmp_path / "out", engine="ray")
     damage(tmp_path / "out" / "part-00003-00000.parquet")
-    for file in (tmp_path / "out").iterdir():
+    for file in tmp_path.glob("out/[!.]*"):
         s3.put(f"out/{file.name}", file.read_bytes())
     for opening in (lambda: af.open(tmp_path / "out"), lambda: s3.open(s3.url("out"))):
         with pytest.raises(af.DataError, match=f"part-00003-0000..parquet: this part {message}"):

@@ -140,7 +140,7 @@ def test_parts_hold_every_row_once(tmp_path):
     source, rows = write_shards("mds", tmp_path / "source", 300, payload_bytes=2000)
     af.open(source).write_tfrecord(tmp_path / "records", max_file_size="200kB")
     af.open(source).write_webdataset(tmp_path / "tars", max_file_size="200kB")
-    records, tars = (sorted((tmp_path / name).iterdir()) for name in ("records", "tars"))
+    records, tars = (sorted((tmp_path / name).glob("[!.]*")) for name in ("records", "tars"))
     assert min(len(records), len(tars)) >= 3
     assert max(path.stat().st_size for path in records + tars) < 250_000
     assert_lists(list(af.open(tmp_path / "records")), rows)

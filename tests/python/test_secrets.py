@@ -137,7 +137,7 @@ def test_every_spelling_of_a_secret(s3, url, file):
 
 def test_a_loaded_plan(s3, rows, tmp_path):
     rows.save_plan(tmp_path / "plan.json")
-    pickled = pickle.dumps(af.load_plan(tmp_path / "plan.json", storage_options=s3.options))
+    pickled = pickle.dumps(af.load_plan(tmp_path / "plan.json", storage_options=s3.options, hosts=[s3.url()]))
     assert_no_key(pickled)
     assert ids(pickle.loads(pickled)) == ROWS
 

@@ -71,7 +71,7 @@ def ours(request, tmp_path):
     """`TABLE`, written by arrowfeed."""
     path = tmp_path / "ours.parquet"
     af.from_arrow(TABLE).write_parquet(path, max_file_size="3kB" if request.param == "parts" else None)
-    assert path.is_file() or len(names(path)) > 1
+    assert path.is_file() or len(list(path.glob("part-*"))) > 1
     return str(path)
 
 

@@ -235,6 +235,8 @@ def test_the_token_of_the_hub(hub, no_credentials, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "variable")
     assert (sent(), sent(token="own")) == ({"Bearer variable"}, {"Bearer own"})
     assert sent(token=False) == sent(anonymous=True) == {None}
+    monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
+    assert (sent(), sent(token=True), sent(token="own")) == ({None}, {"Bearer variable"}, {"Bearer own"})
 
 
 def test_what_the_hub_lacks(hub, monkeypatch):

@@ -57,7 +57,7 @@ def web(corpus, no_credentials, monkeypatch):
 
 
 def urls(web, format):
-    return [f"{web.endpoint}/{format}/{path.name}" for path in sorted((web.folder / format).iterdir())]
+    return [f"{web.endpoint}/{format}/{path.name}" for path in sorted((web.folder / format).glob("[!.]*"))]
 
 
 def both(web, format):

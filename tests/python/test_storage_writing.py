@@ -27,7 +27,7 @@ def test_a_file_and_a_folder_are_as_on_a_disk(s3, tmp_path, writer):
         write(tmp_path / name, **options)
         write(s3.url(name), storage_options=s3.options, **options)
         assert s3.open(s3.url(name)).to_arrow() == af.open(tmp_path / name).to_arrow()
-    files = {path.relative_to(tmp_path).as_posix(): path.read_bytes() for path in tmp_path.rglob("*.*")}
+    files = {path.relative_to(tmp_path).as_posix(): path.read_bytes() for path in tmp_path.rglob("[!.]*.*")}
     assert {key: s3.get(key) for key in s3.keys()} == files  # noqa: SIM118
 
 
@@ -104,6 +104,34 @@ def test_a_folder_replaces_nothing(s3):
         with pytest.raises(af.InvalidError, match="name a new folder"):
             write_parts(s3, key, rows=5)
     assert s3.keys() == before
+
+
+def test_overwrite_replaces_a_folder_even_while_it_is_read(s3):
+    s3.put("outer/kept", b"old")
+    s3.put("out/nested/notes.md", b"old")
+    options = {"max_file_size": "1MB", "overwrite": True, "storage_options": s3.options}
+    numbers(10).write_csv(s3.url("out"), **options)
+    for left in (9, 8, 7):
+        s3.open(s3.url("out")).limit(left).write_parquet(s3.url("out"), **options)
+        assert ids(s3.open(s3.url("out"))) == list(range(left))
+        part, kept = s3.keys()
+        assert part.endswith(".parquet") and kept == "outer/kept"
+
+
+def test_a_failed_overwrite_leaves_the_earlier_folder(s3):
+    write_parts(s3, "out")
+    before, failing = s3.keys(), numbers(30_000).map(ratio="1 / (id - 29999)")
+    with pytest.raises(af.DataError):
+        failing.write_arrow(s3.url("out"), max_file_size="50kB", overwrite=True, storage_options=s3.options)
+    assert s3.keys() == before
+    assert len(s3.open(s3.url("out"))) == 30_000
+
+
+def test_overwrite_never_empties_a_bucket(s3):
+    s3.put("kept", b"old")
+    with pytest.raises(af.InvalidError):
+        numbers(3).write_csv(s3.url(), max_file_size="1MB", overwrite=True, storage_options=s3.options)
+    assert s3.keys() == ["kept"]
 
 
 def test_a_wrong_destination_shows_before_any_row_is_computed(s3):

@@ -21,16 +21,16 @@ ARCHIVES = {path.name: json.loads(lzma.decompress(path.read_bytes())) for path i
 PLANS = [(archive, name) for archive in sorted(ARCHIVES) for name in ARCHIVES[archive]["plans"]]
 
 
-def assert_close(actual, expected):
+def assert_close(actual, expected, rel=1e-3):
     """Floats may round differently on another processor, and so may a pixel here and there."""
     if isinstance(expected, dict):
         assert list(actual) == list(expected)
         actual, expected = list(actual.values()), list(expected.values())
     if isinstance(expected, list):
         for own, wanted in zip(actual, expected, strict=True):
-            assert_close(own, wanted)
+            assert_close(own, wanted, rel)
     else:
-        assert actual == (pytest.approx(expected, rel=1e-3, abs=1e-4) if isinstance(expected, float) else expected)
+        assert actual == (pytest.approx(expected, rel=rel, abs=1e-4) if isinstance(expected, float) else expected)
 
 
 @pytest.mark.filterwarnings("ignore:arrowfeed. skipped")
@@ -40,7 +40,9 @@ def test_plans_give_the_rows_that_they_gave(archive, name, tmp_path):
     for file, text in ARCHIVES[archive]["files"].items():
         (tmp_path / file).write_text(text)
     (tmp_path / "plan.json").write_text(stored["plan"].replace("$FOLDER", json.dumps(str(tmp_path))[1:-1]))
-    assert_close(two_epochs(af.load_plan(tmp_path / "plan.json")), stored["epochs"])
+    # The bicubic pixels in the first archive are from resizing the height first, which clips a little differently.
+    is_reordered = archive == "plans-v1.json.xz" and name in ("image resize", "image random_resized_crop")
+    assert_close(two_epochs(af.load_plan(tmp_path / "plan.json")), stored["epochs"], 1e-2 if is_reordered else 1e-3)
 
 
 def variants(file, name):

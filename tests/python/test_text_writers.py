@@ -107,11 +107,11 @@ def test_separators(name, options, delimiter, tmp_path):
     assert rows == [["a", "b"], *([text, text] for text in TEXTS)]
 
 
-def test_formulas_are_escaped_only_on_request(tmp_path):
+def test_formulas_are_escaped_or_kept_as_asked(tmp_path):
     formulas = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", '=A1&","']
     texts = [*formulas, "a=b"]
     dataset = af.from_dict({"=text": texts, "word": pa.array(texts).dictionary_encode(), "number": [-1] * 8})
-    plain = cells(dataset, tmp_path / "a.csv")
+    plain = cells(dataset, tmp_path / "a.csv", escape_formulas=False)
     assert plain == [["=text", "word", "number"], *([text, text, "-1"] for text in texts)]
     escaped = cells(dataset, tmp_path / "a.csv", escape_formulas=True)
     expected = [[f"'{text}", f"'{text}", "-1"] for text in formulas]
@@ -205,7 +205,7 @@ def noise(sizes):
 
 
 def assert_parts(folder, extension, table, limit):
-    parts = sorted(folder.iterdir())
+    parts = sorted(folder.glob("[!.]*"))
     assert [part.name for part in parts] == [f"part-{index:05}.{extension}" for index in range(len(parts))]
     sizes = [part.stat().st_size for part in parts]
     assert len(parts) > 2
@@ -232,7 +232,7 @@ def test_compressed_parts(kind, codec, extension, tmp_path):
 
 def test_a_row_above_the_size_gets_a_file_of_its_own(kind, tmp_path):
     store(af.from_arrow(noise([50_000] * 3)), tmp_path / "out", kind, max_file_size="10kB")
-    assert [read_part(part)["id"].to_pylist() for part in sorted((tmp_path / "out").iterdir())] == [[0], [1], [2]]
+    assert [read_part(part)["id"].to_pylist() for part in sorted(tmp_path.glob("out/[!.]*"))] == [[0], [1], [2]]
 
 
 def test_no_rows_give_a_folder_that_opens(kind, tmp_path):
@@ -246,7 +246,8 @@ def test_earlier_parts_are_replaced_whole_or_not_at_all(kind, tmp_path):
     assert ids(af.open(folder)) == list(range(1000))
     store(af.open(folder).limit(3), folder, kind, max_file_size="50kB")
     assert ids(af.open(folder)) == [0, 1, 2]
-    assert (os.listdir(tmp_path), os.listdir(folder)) == (["out"], [f"part-00000.{kind}"])
+    assert os.listdir(tmp_path) == ["out"]
+    assert [part.name for part in folder.glob("[!.]*")] == [f"part-00000.{kind}"]
 
 
 @pytest.mark.parametrize("other", ["out/notes.md", "out/part-of-my-thesis.csv", "out/part-00000.csv/inner", "out"])

@@ -59,6 +59,6 @@ def test_what_would_leak_or_lose_borders_is_refused():
         af.from_dict({"input_ids": [[1, 2, 3], [4, 5, 6, 7, 8]]}).pack(4).pack(8)
 
 
-def test_a_shard_of_an_unshuffled_mix_warns():
-    with pytest.warns(Warning, match="single dataset"):
+def test_a_shard_of_an_unshuffled_mix_is_refused():
+    with pytest.raises(af.InvalidError, match="shuffle the mix"):
         af.mix([numbers(4), numbers(4, 100)], [1, 1]).shard(index=0, count=2)

@@ -100,10 +100,35 @@ def test_antialiasing_is_torchs():
     np.testing.assert_allclose(changed(NOISE[0, 0], start().resize([2, 9], antialias=True)), expected, atol=1e-4)
 
 
-def test_cast_rounds_and_saturates_and_clip_keeps_the_type():
+def test_cast_rounds():
+    values = np.float32([-0.4, 0.5, 1.5, 254.6, 255.4])
+    assert_equal_rows([changed(values, start().cast(np.uint8))], [np.uint8([0, 0, 2, 255, 255])])
+    assert_equal_rows([changed(COUNTING, start().clip(max=127).cast("int8"))], [COUNTING.clip(max=127).astype(np.int8)])
+    values = np.float64([0.1, np.inf, np.nan])
+    assert_equal_rows([changed(values, start().cast("float16"))], [values.astype(np.float16)])
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [
+        (np.float32(-3), "uint8"),
+        (np.float32(255.6), "uint8"),
+        (np.float32(np.nan), "int16"),
+        (np.float32(np.inf), "int32"),
+        (np.int16(128), "int8"),
+        (np.int16(-1), "uint16"),
+        (np.int32(70_000), "float16"),
+        (np.float64(1e39), "float32"),
+    ],
+    ids=str,
+)
+def test_cast_refuses_a_value_out_of_range(value, dtype):
+    with pytest.raises(af.DataError, match=f"does not fit {dtype}; clip first"):
+        changed(np.array([0, value], value.dtype), start().cast(dtype))
+
+
+def test_clip_keeps_the_type():
     values = np.float32([-3, 0.5, 1.5, 254.6, 1e9, np.nan])
-    assert_equal_rows([changed(values, start().cast(np.uint8))], [np.uint8([0, 0, 2, 255, 255, 0])])
-    assert_equal_rows([changed(COUNTING, start().cast("int8"))], [COUNTING.clip(max=127).astype(np.int8)])
     for own in (values, COUNTING):
         assert_equal_rows(
             [changed(own, start().clip(1, 99)), changed(own, start().clip(max=9))], [own.clip(1, 99), own.clip(max=9)]
