@@ -111,14 +111,16 @@ impl Converters {
 
     fn objects<'py>(&self, py: Python<'py>, field: &Field, values: &ArrayRef) -> PyResult<Bound<'py, PyAny>> {
         let bytes = |value: Option<&[u8]>| value.map(|value| PyBytes::new(py, value));
+        let other = || self.other.bind(py).call1((export_array(py, field, values)?,));
         let list = match values.data_type() {
+            _ if field.extension_type_name() == Some("arrow.json") => return other(),
             DataType::Utf8 => PyList::new(py, values.as_string::<i32>()),
             DataType::LargeUtf8 => PyList::new(py, values.as_string::<i64>()),
             DataType::Utf8View => PyList::new(py, values.as_string_view()),
             DataType::Binary => PyList::new(py, values.as_binary::<i32>().iter().map(bytes)),
             DataType::LargeBinary => PyList::new(py, values.as_binary::<i64>().iter().map(bytes)),
             DataType::BinaryView => PyList::new(py, values.as_binary_view().iter().map(bytes)),
-            _ => return self.other.bind(py).call1((export_array(py, field, values)?,)),
+            _ => return other(),
         };
         Ok(list?.into_any())
     }

@@ -41,10 +41,10 @@ pub(crate) fn for_opening(keywords: Keywords) -> PyResult<OpenOptions> {
             "null_values" => options.null_values(value.extract::<Vec<String>>()?),
             "types" => {
                 let schema = import_schema(&value)?;
-                schema
-                    .fields()
-                    .iter()
-                    .fold(options, |options, field| options.column_type(field.name(), field.data_type().clone()))
+                schema.fields().iter().fold(options, |options, field| match field.extension_type_name() {
+                    Some("arrow.json") => options.json_column(field.name()),
+                    _ => options.column_type(field.name(), field.data_type().clone()),
+                })
             }
             "dtype" => options.dtype(value.extract::<String>()?),
             "row_length" => options.row_length(value.extract()?),

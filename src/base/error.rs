@@ -6,12 +6,13 @@ use std::fmt;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use arrow::error::ArrowError;
 use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
 use parquet::errors::ParquetError;
+use regex::bytes::Regex;
 
 /// The result of anything in arrowfeed that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -330,17 +331,13 @@ pub(crate) fn catching<T>(describe: impl FnOnce(String) -> Error, work: impl FnO
 
 /// Whether a failure says that an allocation was refused. Arrow, the codecs and PyTorch tell so only in words.
 fn lacks_memory(message: &str) -> bool {
-    const WORDS: [&str; 7] = [
-        "failed to allocate",
-        "allocate memory",
-        "allocation error",
-        "allocation failed",
-        "out of memory",
-        "not enough memory",
-        "bad_alloc",
-    ];
-    let message = message.to_ascii_lowercase();
-    WORDS.iter().any(|words| message.contains(words))
+    // Quoted text is a row's own, which may speak of anything.
+    static QUOTED_OR_WORDS: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        let words =
+            "failed to allocate|allocate memory|allocation (?:error|failed)|(?:out of|not enough) memory|bad_alloc";
+        Regex::new(&format!(r#"(?is-u)\B'.*'\B|".*"|({words})"#)).ok()
+    });
+    QUOTED_OR_WORDS.iter().flat_map(|regex| regex.captures_iter(message.as_bytes())).any(|found| found.get(1).is_some())
 }
 
 fn panic_message(panic: &(dyn Any + Send)) -> String {

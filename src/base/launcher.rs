@@ -23,7 +23,10 @@ const LOCAL_SIZE_VARIABLES: [&str; 6] = [
 
 fn variable(name: &str) -> Option<String> {
     // The shell of `srun --pty` has the variables of a whole step, but runs its commands alone.
-    let is_interactive = name.starts_with("SLURM_") && std::env::var_os("SLURM_PTY_PORT").is_some();
+    // Those of PMI are Slurm's too, unless MPICH's launcher has set them.
+    let is_set = |name| std::env::var_os(name).is_some();
+    let is_slurms = name.starts_with("SLURM_") || (name.starts_with("PMI_") && !is_set("MPI_LOCALNRANKS"));
+    let is_interactive = is_slurms && is_set("SLURM_PTY_PORT");
     std::env::var(name).ok().filter(|text| !text.is_empty() && !is_interactive)
 }
 

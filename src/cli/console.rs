@@ -58,7 +58,10 @@ fn width() -> usize {
 
 /// The library's messages name its options as Python writes them. The result starts with a space.
 fn in_terms_of_flags(message: &str) -> String {
-    const SPELLINGS: [(&str, &str); 8] = [
+    const SPELLINGS: [(&str, &str); 11] = [
+        ("escape_formulas=True", "--escape-formulas"),
+        ("escape_formulas=False", "--escape-formulas=false"),
+        ("overwrite=True", "--overwrite"),
         ("header=False", "--no-header"),
         ("header=True", "--header"),
         ("day_first=True", "--day-first"),

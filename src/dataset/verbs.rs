@@ -27,6 +27,11 @@ impl Dataset {
 
     /// Like [`filter`](Self::filter). With [`OnError::Skip`], rows on which the condition fails are left out too.
     pub fn filter_on_error(&self, condition: impl IntoExpr, on_error: OnError) -> Result<Self> {
+        hazards::refuse_filtered_shard(self.rows("filter")?, "filter")?;
+        self.filter_as_saved(condition, on_error)
+    }
+
+    pub(super) fn filter_as_saved(&self, condition: impl IntoExpr, on_error: OnError) -> Result<Self> {
         let (rows, condition) = (self.rows("filter")?, condition.into_expr(&self.schema())?);
         let plan = rules::filter(rows, condition.clone(), on_error.skips()?)?;
         Ok(Self::new(plan, Recipe::new(Call::Filter { on_error }, [self]).expressions(vec![condition])))
@@ -153,11 +158,17 @@ impl Dataset {
         if batching.flatten {
             hazards::refuse_joining(&self.plan, "flatten")?;
         }
-        self.batch_as_saved(batching)
+        hazards::refuse_frozen_query(&self.plan, false)?;
+        Ok(self.after(batch::batch(self.rows("batch")?, batching.clone())?, Call::Batch(batching)))
     }
 
+    /// A saved plan may have lengths in the place of a stored column.
     pub(super) fn batch_as_saved(&self, batching: Batching) -> Result<Self> {
-        Ok(self.after(batch::batch(self.rows("batch")?, batching.clone())?, Call::Batch(batching)))
+        let (rows, schema) = (self.rows("batch")?, self.schema());
+        let lengths = batching.lengths_in(&schema).into_iter().map(|(new, _)| new);
+        let replaced: Vec<_> = lengths.filter(|new| schema.index_of(new).is_ok()).collect();
+        let rows = if replaced.is_empty() { rows.clone() } else { columns::drop(rows, &replaced)? };
+        Ok(self.after(batch::batch(&rows, batching.clone())?, Call::Batch(batching)))
     }
 
     /// Has a loader put each batch on a GPU: `"cuda"`, `"cuda:1"`, or a [`Placement`]. `"cpu"` changes nothing.
@@ -180,12 +191,12 @@ impl Dataset {
 
     /// Computes the rows once, on first use, and maps the result. After a shuffle, it acts as if written before it.
     ///
-    /// Other processes reuse the result, unless it comes from a closure or from a UDF of your own.
+    /// Other processes reuse the result, unless it comes from a UDF of your own, or a [`Function`] with no key.
     pub fn cache(&self) -> Result<Self> {
         self.cache_on_error(None, OnError::Raise)
     }
 
-    /// Like [`cache`](Self::cache), with `key` standing for the functions that cannot be fingerprinted.
+    /// Like [`cache`](Self::cache), and other runs reuse the results of your functions. Change `key` when they change.
     pub fn cache_as(&self, key: &str) -> Result<Self> {
         self.cache_on_error(Some(key), OnError::Raise)
     }

@@ -183,7 +183,7 @@ pub(crate) fn stream_good(plan: &LogicalPlan, label: Option<&str>, skips: bool) 
     let (skipped, reported) = (Arc::clone(&sieve.skipped), Arc::clone(&sieve.skipped));
     let (watched, delivered) = (Watched::of(plan), Arc::new(AtomicU64::new(0)));
     let (watched_at_end, delivered_at_end) = (watched.clone(), Arc::clone(&delivered));
-    let cost = sieve.cost(Some(&data));
+    let (cost, candidates) = (sieve.cost(Some(&data)), sieve.candidates());
     let (mut survivors, mut seen) = (sieve.run(cost, label)?, 0);
     let wanted = std::iter::from_fn(move || {
         (seen < kept.end).then(|| survivors.next())?.map(|slots| {
@@ -206,11 +206,9 @@ pub(crate) fn stream_good(plan: &LogicalPlan, label: Option<&str>, skips: bool) 
     });
     let finish = move || {
         watched_at_end.check_all()?;
-        if skips {
-            return reported.finish(delivered_at_end.load(Ordering::Relaxed));
-        }
-        reported.report();
-        Ok(())
+        // A filter may rightly keep none of the rows that it could judge.
+        let judged = candidates.saturating_sub(reported.count());
+        reported.finish(if skips { delivered_at_end.load(Ordering::Relaxed) } else { judged })
     };
     let fetched = fetched.chain(std::iter::once_with(finish).filter_map(|outcome| outcome.err().map(Err)));
     Ok(Box::new(

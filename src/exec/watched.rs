@@ -1,14 +1,21 @@
 //! Keeping rows of a file that has changed from reaching the user.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{Array, ArrayData, MutableArrayData, RecordBatch, make_array};
 use arrow::buffer::Buffer;
 use datafusion::logical_expr::LogicalPlan;
 
+use super::node::Node;
 use crate::base::error::Result;
 use crate::format::{Watch, arrays};
+use crate::order::Slot;
 use crate::plan::{Operation, view};
+
+/// Checking the files of so few rows, or of rows that each took so long to read, costs little beside the reading.
+const FEW_ROWS: usize = 16;
+const SLOW_ROW: Duration = Duration::from_micros(20);
 
 /// The local files that a plan reads.
 #[derive(Clone, Default)]
@@ -28,6 +35,15 @@ impl Watched {
 
     pub(crate) fn check_all(&self) -> Result<()> {
         self.0.iter().try_for_each(|watch| watch.check_all())
+    }
+
+    /// Many files are seldom checked all together, so those of the rows just read are, where that is cheap.
+    pub(crate) fn check_rows(&self, node: &dyn Node, slots: &[Slot], reading: Duration) -> Result<()> {
+        let is_cheap = slots.len() <= FEW_ROWS || reading >= SLOW_ROW.saturating_mul(slots.len() as u32);
+        match is_cheap && self.0.iter().any(|watch| watch.has_many_files()) {
+            true => node.trace(slots, &mut |leaf, rows| leaf.check_files_of(&rows)),
+            false => Ok(()),
+        }
     }
 
     /// `outcome`, unless a file has changed. That also explains a failure better than the garbled row does.

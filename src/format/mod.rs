@@ -2,6 +2,7 @@
 
 pub(crate) mod arrays;
 mod catalog;
+mod chat_fields;
 mod content_size;
 mod copies;
 pub(crate) mod embedded;
@@ -10,6 +11,7 @@ mod files;
 mod gather;
 mod in_place;
 mod ipc;
+mod json_text;
 mod listing;
 pub(crate) mod manifest;
 mod media;

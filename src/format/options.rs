@@ -109,6 +109,12 @@ impl OpenOptions {
         self
     }
 
+    /// Keeps a column of a JSON file as JSON text, whatever its values are.
+    pub fn json_column(mut self, name: &str) -> Self {
+        self.types.push(crate::ops::json::field(name));
+        self
+    }
+
     /// The key under which a JSON file's one object holds the array of rows, or the name of a database in LMDB.
     pub fn field(self, key: impl Into<String>) -> Self {
         Self { field: Some(key.into()), ..self }
@@ -150,8 +156,12 @@ impl OpenOptions {
         self
     }
 
+    pub(super) fn field_of(&self, name: &str) -> Option<&Field> {
+        self.types.iter().rfind(|field| field.name() == name)
+    }
+
     pub(super) fn type_of(&self, name: &str) -> Option<&DataType> {
-        self.types.iter().rfind(|field| field.name() == name).map(Field::data_type)
+        self.field_of(name).map(Field::data_type)
     }
 
     /// Refuses an option that would otherwise be ignored.

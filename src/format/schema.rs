@@ -7,8 +7,9 @@ use arrow::array::{Array, ArrayRef, AsArray, StructArray, make_array, new_null_a
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 
+use super::{chat_fields, json_text};
 use crate::base::error::{Error, Result};
-use crate::ops::json::is_json;
+use crate::ops::json::{is_json, keeps_null};
 use crate::ops::tensor::{self, Stated};
 
 /// In the metadata of a column of classes: their names, as a JSON array.
@@ -76,9 +77,13 @@ fn merge_field(earlier: &FieldRef, later: &FieldRef, path: &str) -> Result<Field
     check_sounds(earlier, later).map_err(|error| error.in_column(path))?;
     check_tensors(earlier, later).map_err(|error| error.in_column(path))?;
     if is_json(earlier) != is_json(later) && ![earlier, later].iter().any(|field| field.data_type().is_null()) {
-        let message = "this is JSON text in one part and not in another; open the files of both in one call";
+        let message = "this is JSON text in one part and not in another; write both with write_jsonl, and open the files in one call";
         return Err(Error::invalid(message).in_column(path));
     }
+    let merge_items = |a, b| {
+        let [a, b] = chat_fields::reconciled(a, b);
+        merge_field(&a, &b, path)
+    };
     let merged = match (earlier.data_type(), later.data_type()) {
         // Each table may use up a narrow key for values of its own.
         (Dictionary(a, values), Dictionary(b, other))
@@ -93,12 +98,10 @@ fn merge_field(earlier: &FieldRef, later: &FieldRef, path: &str) -> Result<Field
         (Null, _) => return Ok(Arc::new(Field::clone(later).with_name(earlier.name()).with_nullable(true))),
         (known, Null) => known.clone(),
         (Struct(a), Struct(b)) => Struct(merge_fields(a, b, &format!("{path}."))?),
-        (FixedSizeList(a, size), FixedSizeList(b, other)) if size == other => {
-            FixedSizeList(merge_field(a, b, path)?, *size)
-        }
-        (List(a) | FixedSizeList(a, _), List(b) | FixedSizeList(b, _)) => List(merge_field(a, b, path)?),
+        (FixedSizeList(a, size), FixedSizeList(b, other)) if size == other => FixedSizeList(merge_items(a, b)?, *size),
+        (List(a) | FixedSizeList(a, _), List(b) | FixedSizeList(b, _)) => List(merge_items(a, b)?),
         (List(a) | LargeList(a) | FixedSizeList(a, _), List(b) | LargeList(b) | FixedSizeList(b, _)) => {
-            LargeList(merge_field(a, b, path)?)
+            LargeList(merge_items(a, b)?)
         }
         (a, b) => widen(a, b).ok_or_else(|| {
             let message = format!("the type is {b} here but {a} before; open these apart, cast one, and concat them");
@@ -110,7 +113,7 @@ fn merge_field(earlier: &FieldRef, later: &FieldRef, path: &str) -> Result<Field
 }
 
 /// A type that holds every value of both exactly.
-fn widen(a: &DataType, b: &DataType) -> Option<DataType> {
+pub(super) fn widen(a: &DataType, b: &DataType) -> Option<DataType> {
     use DataType::*;
     let wider = || if a.primitive_width() >= b.primitive_width() { a.clone() } else { b.clone() };
     match (a, b) {
@@ -137,14 +140,19 @@ pub(crate) fn conform(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
         _ if array.logical_null_count() == array.len() => new_null_array(target, array.len()),
         (Struct(_), Struct(fields)) => {
             let own = array.as_struct();
-            let columns =
-                fields.iter().map(|field| conform_or_null(own.column_by_name(field.name()), field, own.len()));
+            let columns = fields.iter().map(|field| match own.fields().find(field.name()) {
+                Some((place, member)) => {
+                    let spells_null = keeps_null(member, own.fields()) && !keeps_null(field, fields);
+                    conform_child(member, own.column(place), field, spells_null)
+                }
+                None => Ok(new_null_array(field.data_type(), own.len())),
+            });
             let columns = columns.collect::<Result<_>>()?;
             Arc::new(StructArray::try_new_with_length(fields.clone(), columns, own.nulls().cloned(), own.len())?)
         }
-        (List(_) | LargeList(_) | FixedSizeList(..), List(item) | LargeList(item) | FixedSizeList(item, _)) => {
+        (List(own) | LargeList(own) | FixedSizeList(own, _), List(item) | LargeList(item) | FixedSizeList(item, _)) => {
             let data = array.to_data();
-            let items = conform(&make_array(data.child_data()[0].clone()), item.data_type())?;
+            let items = conform_child(own, &make_array(data.child_data()[0].clone()), item, false)?;
             let with_items = match array.data_type() {
                 List(_) => List(Arc::clone(item)),
                 FixedSizeList(_, size) => FixedSizeList(Arc::clone(item), *size),
@@ -155,6 +163,14 @@ pub(crate) fn conform(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
         }
         _ => cast_exactly(array, target)?,
     })
+}
+
+/// With `spells_null`, the nulls of `array` mean JSON's own, which those of `target` do not.
+fn conform_child(own: &FieldRef, array: &ArrayRef, target: &Field, spells_null: bool) -> Result<ArrayRef> {
+    match is_json(target) && (spells_null || !is_json(own)) {
+        true => conform(&json_text::chat_texts(own, array, spells_null)?, target.data_type()),
+        false => conform(array, target.data_type()),
+    }
 }
 
 pub(crate) fn conform_or_null(array: Option<&ArrayRef>, field: &Field, len: usize) -> Result<ArrayRef> {

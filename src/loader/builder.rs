@@ -190,6 +190,18 @@ impl LoaderBuilder {
         let buckets = exec::buckets(&plan)?;
         let (len, size) = buckets.as_ref().map_or((node.len(), batching.size as u64), |buckets| (buckets.len(), 1));
         let steps = Steps { start: 0, len, size, drop_last: batching.drop_last, rank, world_size, remainder };
+        if len > 0 && remainder != Remainder::Uneven && steps.count() == 0 {
+            let (unit, remedy) = (
+                if buckets.is_some() { "batches" } else { "rows" },
+                match batching.drop_last {
+                    true => "use a smaller batch, or leave out drop_last",
+                    false => "use fewer ranks, or remainder=\"pad\"",
+                },
+            );
+            return Err(Error::invalid(format!(
+                "an epoch would have no step, as all {len} {unit} are left over with a world_size of {world_size}; {remedy}"
+            )));
+        }
         let (is_flat, replaces) = (batching.flatten, on_error == OnError::Replace);
         let (cursor, identity, record, remote) = Default::default();
         Ok(Loader(Arc::new(Shared {

@@ -1,6 +1,7 @@
 //! One batch: its rows, stand-ins for the bad ones, and the mark on padding.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema};
@@ -92,7 +93,7 @@ impl Shared {
         staged: &Staged,
         offer: Option<&Offer>,
     ) -> Result<(RecordBatch, Vec<BadRow>)> {
-        let (fetch, mut replaced) = (|| self.node.fetch(slots, staged), Vec::new());
+        let (fetch, mut replaced, start) = (|| self.node.fetch(slots, staged), Vec::new(), Instant::now());
         let batch = match offer.map_or_else(fetch, |offer| offer.during(fetch)) {
             Err(error) if self.replaces && error.is_about_a_row() => {
                 for slot in &mut *slots {
@@ -102,6 +103,7 @@ impl Shared {
             }
             fetched => fetched?,
         };
+        self.watched.check_rows(&*self.node, slots, start.elapsed())?;
         Ok((batch, replaced))
     }
 

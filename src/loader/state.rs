@@ -48,7 +48,9 @@ impl State {
     /// The first way in which this was saved from another loader than the one that is in the state `own`.
     pub(super) fn difference(&self, own: &Self) -> Option<String> {
         let (saved, now, verbs) = (&self.identity, &own.identity, |order: &[String]| format!("[{}]", order.join(", ")));
-        let other_source = (1..).zip(saved.data.iter().zip(&now.data)).find(|(_, (saved, now))| saved != now);
+        let differs =
+            |saved: &(u64, String), now: &(u64, String)| saved.0 != now.0 || (saved.1 != now.1 && !now.1.is_empty());
+        let other_source = (1..).zip(saved.data.iter().zip(&now.data)).find(|(_, (saved, now))| differs(saved, now));
         Some(match other_source {
             _ if saved.data.len() != now.data.len() => {
                 format!("it had {}, and now there are {}", counted(saved.data.len() as u64, "source"), now.data.len())

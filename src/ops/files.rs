@@ -11,6 +11,14 @@ use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
 
 use crate::base::error::{Error, InFile, Result};
 
+const QUOTING: &str = "it starts with";
+
+/// The first bytes of a file of no known format, for a message.
+#[cfg(any(feature = "image", feature = "audio"))]
+pub(crate) fn quote_start(bytes: &[u8]) -> String {
+    format!("{QUOTING} \"{}\"", bytes[..bytes.len().min(12)].escape_ascii())
+}
+
 fn is_bytes(data_type: &DataType) -> bool {
     match data_type {
         DataType::Dictionary(_, values) => values.is_binary(),
@@ -98,6 +106,10 @@ impl Encoded {
     /// Adds the stored path to an error about that row.
     pub(crate) fn blame(&self, row: usize, error: Error) -> Error {
         match self.path(row) {
+            // A table may name any file of this machine, whose content must not get into a log.
+            Some(path) if self.bytes.is_null(row) && error.message().contains(QUOTING) => {
+                Error::data(format!("the file at {path:?} is in none of the formats that are decoded; check the path"))
+            }
             Some(path) if error.file().is_none() => error.noting(&format!("the file's path is {path:?}")),
             _ => error,
         }

@@ -73,6 +73,10 @@ impl Function {
         &self.output
     }
 
+    pub(crate) fn is_called_by(expr: &Expr) -> bool {
+        super::has_kernel(expr, |kernel| (kernel as &dyn std::any::Any).is::<Bound>())
+    }
+
     /// The places of the inputs among the columns of `schema`.
     pub(crate) fn inputs_in(&self, schema: &Schema) -> Result<Vec<usize>> {
         let names = || schema.fields().iter().map(|field| field.name());

@@ -44,6 +44,9 @@ impl Permutation {
 
     #[inline(always)]
     fn walk(&self, positions: &mut [u64], step: impl Fn(&Self, &mut [u64])) {
+        if self.len == 1 {
+            return;
+        }
         step(self, positions);
         // Walking all stragglers together keeps the rounds vectorised and free of branches.
         let mut outside: Vec<usize> = (0..positions.len()).collect();

@@ -4,16 +4,19 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::{Case, Cast, Expr, ExprSchemable, TryCast};
+use datafusion::logical_expr::{BinaryExpr, Case, Cast, Expr, ExprSchemable, Operator, TryCast};
 
+use super::cast::cast_field;
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::format::schema::{self, conform};
-use crate::ops::tensor::{is_bfloat16, item_of};
+use crate::ops::tensor::{is_bfloat16, is_tensor, item_of};
 use crate::ops::{FieldKernel, call};
 
 /// The functions that give one of their arguments.
 const CHOOSERS: [&str; 7] = ["coalesce", "nvl", "ifnull", "nvl2", "nullif", "greatest", "least"];
+/// The functions that give a list of the items of their arguments.
+const JOINERS: [&str; 4] = ["array_concat", "array_append", "array_prepend", "array_union"];
 
 fn is_annotated(field: &Field) -> bool {
     field.metadata().keys().any(|key| key.starts_with("arrowfeed.") || key.starts_with("ARROW:extension:"))
@@ -21,12 +24,53 @@ fn is_annotated(field: &Field) -> bool {
 
 /// It comes before coercion, so that the operators above see the shapes.
 pub(crate) fn keep(expr: Expr, schema: &DFSchema) -> datafusion::error::Result<Transformed<Expr>> {
-    expr.transform_up(|node| {
+    expr.transform_up(|mut node| {
+        let is_retargeted = cast_the_values(&mut node, schema);
         Ok(match annotated_field(&node, schema)? {
             Some(field) => Transformed::yes(call(Annotate(field), vec![node])),
-            None => Transformed::no(node),
+            None => Transformed::new_transformed(node, is_retargeted),
         })
     })
+}
+
+/// Aims a cast of lists or tensors to a number type at their values, and says whether `node` is one.
+fn cast_the_values(node: &mut Expr, schema: &DFSchema) -> bool {
+    let (Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field })) = node else { return false };
+    let own =
+        expr.to_field(schema).ok().filter(|(_, own)| own.data_type().is_nested() && field.data_type().is_numeric());
+    let target = own.and_then(|(_, own)| cast_field(&own, field.data_type()).ok());
+    target.map(|target| *field = Field::clone(field).with_data_type(target.data_type().clone()).into()).is_some()
+}
+
+fn list_of(item: Field) -> Field {
+    Field::new_list("", item.with_name(Field::LIST_FIELD_DEFAULT_NAME).with_nullable(true), true)
+}
+
+/// What annotates `result`, if it is the list that `aggregate` makes of annotated values.
+pub(crate) fn keep_in_list(aggregate: &Expr, schema: &DFSchema, result: Expr) -> Option<Expr> {
+    let values = match aggregate {
+        Expr::Alias(alias) => return keep_in_list(&alias.expr, schema, result),
+        Expr::AggregateFunction(call) if call.func.name() == "array_agg" => call.params.args.first()?,
+        Expr::WindowFunction(call) if call.fun.name() == "array_agg" => call.params.args.first()?,
+        _ => return None,
+    };
+    let (_, item) = values.to_field(schema).ok().filter(|(_, item)| is_annotated(item))?;
+    Some(call(Annotate(list_of(Field::clone(&item))), vec![result]))
+}
+
+/// Fails unless one column can hold the values of all these, and say what they are.
+pub(crate) fn check_union(branches: Vec<FieldRef>) -> Result<()> {
+    let fits =
+        |tensor: &Field, other: &DataType| other.is_null() || other == tensor.data_type() || keeps_shape(tensor, other);
+    let is_lost = |own: &FieldRef| is_tensor(own) && !branches.iter().all(|other| fits(own, other.data_type()));
+    let (name, loses_shape) = (branches[0].name().clone(), branches.iter().any(is_lost));
+    common_field(branches).map_err(|error| error.in_column(&name))?;
+    match loses_shape {
+        true => {
+            Err(Error::invalid("the choices differ: one is a tensor, and another is not of its type").in_column(&name))
+        }
+        false => Ok(()),
+    }
 }
 
 /// The field that `node` should have, if DataFusion would give it a bare one.
@@ -49,7 +93,17 @@ fn annotated_field(node: &Expr, schema: &DFSchema) -> Result<Option<Field>> {
         }
         Expr::ScalarFunction(call) if call.name() == "make_array" => {
             let item = common_field(call.args.iter().filter_map(field_of).collect())?;
-            return Ok(item.map(|item| Field::new_list("", item.with_name(Field::LIST_FIELD_DEFAULT_NAME), true)));
+            return Ok(item.map(list_of));
+        }
+        Expr::ScalarFunction(call) if JOINERS.contains(&call.name()) => {
+            return joined_lists(call.args.iter().filter_map(field_of).collect());
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::StringConcat, right }) => {
+            return joined_lists([left, right].into_iter().filter_map(|side| field_of(side)).collect());
+        }
+        Expr::ScalarFunction(call) if ["arrow_cast", "arrow_try_cast"].contains(&call.name()) => {
+            let fields = call.args.first().and_then(field_of).zip(field_of(node));
+            return Ok(fields.and_then(|(own, target)| after_cast(&own, target.data_type())));
         }
         Expr::ScalarFunction(call) if ["named_struct", "struct"].contains(&call.name()) => {
             let step = if call.name() == "struct" { 1 } else { 2 };
@@ -61,12 +115,24 @@ fn annotated_field(node: &Expr, schema: &DFSchema) -> Result<Option<Field>> {
             return Ok(Some(Field::new_struct("", bare.iter().zip(&values).map(member).collect::<Vec<_>>(), true)));
         }
         Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
-            let source = field_of(expr).filter(|own| is_annotated(own) && keeps_shape(own, field.data_type()));
-            return Ok(source.map(|own| Field::clone(&own).with_data_type(field.data_type().clone())));
+            return Ok(field_of(expr).and_then(|own| after_cast(&own, field.data_type())));
         }
         _ => return Ok(None),
     };
     common_field(choices.into_iter().filter_map(field_of).collect())
+}
+
+fn after_cast(own: &Field, target: &DataType) -> Option<Field> {
+    (is_annotated(own) && keeps_shape(own, target)).then(|| own.clone().with_data_type(target.clone()))
+}
+
+/// The list that holds the items of all `parts`, of which some may be items themselves, if one item is annotated.
+fn joined_lists(parts: Vec<FieldRef>) -> Result<Option<Field>> {
+    let item = |part: &FieldRef| item_of(part.data_type()).filter(|_| !is_annotated(part)).cloned();
+    if !parts.iter().filter_map(item).any(|item| is_annotated(&item)) {
+        return Ok(None);
+    }
+    Ok(common_field(parts.iter().map(|part| item(part).unwrap_or_else(|| part.clone())).collect())?.map(list_of))
 }
 
 /// Whether a cast changes only the type of the values within a tensor or a list.

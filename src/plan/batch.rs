@@ -127,6 +127,17 @@ impl Batching {
         Self { lengths: Some(lengths.into_iter().map(|(new, column)| (new.into(), column.into())).collect()), ..self }
     }
 
+    /// Each new column of lengths, with the padded one that it measures.
+    pub(crate) fn lengths_in(&self, schema: &Schema) -> Vec<(String, String)> {
+        let needs_lengths = |name: &&String| {
+            schema
+                .field_with_name(name)
+                .is_ok_and(|field| is_variable(field) || field.metadata().contains_key(AUDIO_NOTE))
+        };
+        let usual = self.pad.iter().map(|(name, _)| name).filter(needs_lengths);
+        self.lengths.clone().unwrap_or_else(|| usual.map(|name| (format!("{name}_lengths"), name.clone())).collect())
+    }
+
     pub(crate) fn pad_value(&self, column: &str) -> Option<f64> {
         self.pad.iter().rfind(|(name, _)| name == column).map(|&(_, value)| value)
     }
@@ -314,12 +325,7 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
         }
         fields.push(Arc::new(padded_list(mask, &DataType::Int64)));
     }
-    let needs_lengths = |name: &&String| {
-        schema.field_with_name(name).is_ok_and(|field| is_variable(field) || field.metadata().contains_key(AUDIO_NOTE))
-    };
-    let usual = batching.pad.iter().map(|(name, _)| name).filter(needs_lengths);
-    let usual: Vec<_> = usual.map(|name| (format!("{name}_lengths"), name.clone())).collect();
-    for (new, column) in batching.lengths.get_or_insert(usual).clone() {
+    for (new, column) in batching.lengths.insert(batching.lengths_in(&schema)).clone() {
         let measured = schema.field(index_of(&schema, &column)?);
         if schema.index_of(&new).is_ok() {
             let message = "padding would replace this column; name the new one in lengths, or leave that empty";

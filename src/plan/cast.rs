@@ -66,7 +66,7 @@ pub(super) fn with_innermost(data_type: &DataType, values: &DataType) -> DataTyp
 }
 
 /// A number type that is asked of lists or tensors is meant for their values.
-fn cast_field(own: &Field, asked: &DataType) -> Result<Field> {
+pub(super) fn cast_field(own: &Field, asked: &DataType) -> Result<Field> {
     if is_bfloat16(own) {
         return Err(Error::invalid("bfloat16 cannot be cast; give normalize another dtype"));
     }

@@ -8,7 +8,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use super::batch::ATTENTION_MASK;
 use super::concat::is_absent;
 use super::pack::{INPUT_IDS, LABELS};
-use super::{Operation, Verb, schema_of, view};
+use super::{Operation, Verb, randomness, rules, schema_of, view};
 use crate::base::error::{Error, Result};
 use crate::ops::tensor::item_of;
 use crate::order::{Mix, Slot};
@@ -115,6 +115,38 @@ pub(crate) fn refuse_biased_shard(input: &LogicalPlan, count: u64) -> Result<()>
         }
     }
     Ok(())
+}
+
+/// A filter goes beneath a shuffle, and so beneath a shard of it, which would then take other rows.
+pub(crate) fn refuse_filtered_shard(plan: &LogicalPlan, verb: &str) -> Result<()> {
+    match view(plan)? {
+        _ if !rules::is_rearranged(plan) => Ok(()),
+        Operation::Step(step) if matches!(step.verb, Verb::Shard { .. }) => Err(Error::invalid(format!(
+            "{verb} after a shuffled shard would bring in rows of the other shards; {verb} before shard"
+        ))),
+        _ => plan.inputs().into_iter().try_for_each(|input| refuse_filtered_shard(input, verb)),
+    }
+}
+
+/// A query runs once, so in every epoch it would give the order and the draws that its tables have in the first.
+pub(crate) fn refuse_frozen_query(plan: &LogicalPlan, is_shuffled_later: bool) -> Result<()> {
+    let Operation::Step(step) = view(plan)? else {
+        return plan.inputs().into_iter().try_for_each(|input| refuse_frozen_query(input, is_shuffled_later));
+    };
+    if matches!(&step.verb, Verb::Query(query) if query.is_sql) {
+        if let Some(column) = step.inputs.iter().find_map(randomness::first_random) {
+            let message = "sql runs once, but random values are drawn anew in each epoch; draw after the query";
+            return Err(Error::invalid(message).in_column(&column));
+        }
+        if !is_shuffled_later && step.inputs.iter().any(|table| rules::find_shuffle(table, None).is_some()) {
+            return Err(Error::invalid(
+                "sql runs once, so every epoch would have the order of the first; shuffle after the query, not before",
+            ));
+        }
+    }
+    // After a sort or a grouping, the order of the query no longer shows.
+    let reorders = matches!(step.verb, Verb::Shuffle { .. } | Verb::Sample { .. } | Verb::Query(_));
+    step.inputs.iter().try_for_each(|input| refuse_frozen_query(input, is_shuffled_later || reorders))
 }
 
 /// Whether `plan` is `whole`, or some of its rows.

@@ -22,6 +22,7 @@ pub(crate) mod operators;
 pub(crate) mod pack;
 pub(crate) mod padding;
 pub(crate) mod randomness;
+mod recheck;
 pub(crate) mod rules;
 pub(crate) mod saved;
 mod step;

@@ -17,7 +17,7 @@ pub(crate) fn last_shuffle(plan: &LogicalPlan) -> Option<(u64, Option<u64>)> {
     find_shuffle(plan, None).or_else(|| find_shuffle(plan, Some((0, None))))
 }
 
-fn find_shuffle(plan: &LogicalPlan, of_a_mix: Option<(u64, Option<u64>)>) -> Option<(u64, Option<u64>)> {
+pub(super) fn find_shuffle(plan: &LogicalPlan, of_a_mix: Option<(u64, Option<u64>)>) -> Option<(u64, Option<u64>)> {
     match view(plan).ok()? {
         Operation::Scan(_) => None,
         Operation::Project(projection) => find_shuffle(&projection.input, of_a_mix),
@@ -188,7 +188,7 @@ pub(crate) fn chain(plan: &LogicalPlan) -> Result<Chain> {
         Operation::Step(own @ super::Step { verb: Verb::Filter(condition, skips), .. }) => {
             let mut below = chain(own.input())?;
             below.conditions.push((condition.clone(), below.unfiltered.clone(), *skips));
-            Ok(below)
+            Ok(Chain { unfiltered: super::recheck::rechecked(below.unfiltered, condition)?, ..below })
         }
         _ => Ok(Chain { base: plan.clone(), unfiltered: plan.clone(), conditions: Vec::new() }),
     }

@@ -92,6 +92,8 @@ impl Verb {
 pub(crate) struct Query {
     pub(crate) plan: LogicalPlan,
     pub(crate) text: String,
+    /// Whether the user wrote it. Otherwise it stands for a verb.
+    pub(crate) is_sql: bool,
     /// Stands for the plan, but not for its tables.
     pub(crate) identity: Fingerprint,
 }

@@ -92,7 +92,9 @@ fn connections_to<K>(
     is_endpoint: fn(&K) -> bool,
     sends_token: bool,
 ) -> Result<ClientOptions> {
-    if let Some((_, endpoint)) = all.iter().rfind(|(key, _)| sends_token && is_endpoint(key)) {
+    if let Some((_, endpoint)) = all.iter().rfind(|(key, _)| is_endpoint(key))
+        && (sends_token || has_login(endpoint))
+    {
         refuse_token_in_the_clear(endpoint)?;
     }
     let mut is_plain = false;
@@ -103,6 +105,11 @@ fn connections_to<K>(
         is_plain |= url::Url::parse(endpoint).ok().filter(is_fit).ok_or_else(unfit)?.scheme() == "http";
     }
     Ok(connections(store).with_allow_http(is_plain))
+}
+
+/// A token may stand as the user's name.
+fn has_login(url: &str) -> bool {
+    url::Url::parse(url).is_ok_and(|url| url.password().is_some() || !url.username().is_empty())
 }
 
 /// `object_store` would panic on these.
@@ -226,7 +233,7 @@ fn web(store: &Store) -> Result<HttpBuilder> {
     } else {
         store.options.get("token").map(str::to_owned)
     };
-    if url::Url::parse(&store.root).is_ok_and(|url| url.password().is_some()) {
+    if has_login(&store.root) {
         refuse_token_in_the_clear(&store.root)?;
     }
     let options = connections(store)

@@ -157,7 +157,7 @@ impl Call {
             (Self::Mix { weights, rows }, _) if weights.len() == inputs.len() => Dataset::mix(all.zip(weights), rows),
             (Self::Join { on, how }, [left, right]) => left.join(right, on, how),
             (Self::Filter { on_error }, [input]) if let [only] = &exprs[..] => {
-                input.filter_on_error(only.clone(), on_error)
+                input.filter_as_saved(only.clone(), on_error)
             }
             (Self::Map(names), [input]) if names.len() == count => input.map_all(names.into_iter().zip(exprs)),
             (Self::Select(names), [input]) => input.select(names),

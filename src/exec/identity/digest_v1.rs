@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field};
 use datafusion::logical_expr::LogicalPlan;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{hash_rows, spread, stored_columns};
+use super::{hash_rows, lower, spread, stored_columns};
 use crate::base::error::Result;
+use crate::format::Demand;
 use crate::format::arrays::Lists;
+use crate::format::schema::children;
+use crate::ops::json::is_json;
 use crate::plan::{Operation, scan, view};
 
 const ROWS_READ: u64 = 16;
@@ -18,12 +21,20 @@ const ROWS_READ: u64 = 16;
 pub(super) fn of(plan: &LogicalPlan, with_floats: bool) -> Result<(u64, String)> {
     let retyped = if let Operation::Scan(source) = view(plan)? { source.without_json_columns()? } else { None };
     let plan = &retyped.map_or_else(|| Ok(plan.clone()), scan)?;
+    // That version read these values as structs, which cannot be had again here. An empty digest matches any.
+    if plan.schema().fields().iter().any(|field| holds_json(field)) && !matches!(view(plan)?, Operation::Scan(_)) {
+        return Ok((lower(plan, &[], Demand::ALL)?.len(), String::new()));
+    }
     let of_row = move |row: &RecordBatch| {
         let mut hasher = Xxh3::new();
         row.columns().iter().try_for_each(|column| add_values(&mut hasher, column, with_floats))?;
         Ok(hasher.digest())
     };
     hash_rows(plan, &stored_columns(plan), ROWS_READ, |len| spread(len, ROWS_READ), of_row)
+}
+
+fn holds_json(field: &Field) -> bool {
+    is_json(field) || children(field.data_type()).into_iter().any(|child| holds_json(child))
 }
 
 /// Hashes the values, and nothing of how they are laid out.

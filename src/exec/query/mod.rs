@@ -36,7 +36,7 @@ use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::format::schema::{check_label_names, check_names};
 use crate::ops::kernel_of;
-use crate::plan::{Query, Verb, annotations, dialect, expr, operators, step, traps};
+use crate::plan::{Query, Verb, dialect, expr, operators, step, traps};
 
 /// The plan of a query over named datasets. Nothing is read.
 pub(crate) fn from_sql(
@@ -76,7 +76,9 @@ pub(crate) fn from_sql(
     }
     let identity = if is_repeatable(&plan)? { identity.bytes(sql).finish() } else { Fingerprint::unique() };
     let plan = with_each_expr(syntax::with_merged_keys(plan, sql)?, traps::with_sound_literals)?;
-    as_step(plan, sql, identity, tables.into_iter().map(|(_, plan)| plan).collect())
+    let (query, schema) = prepare(plan, sql, identity)?;
+    let tables = tables.into_iter().map(|(_, plan)| plan).collect();
+    step(Verb::Query(Arc::new(Query { is_sql: true, ..query })), tables, Some(schema))
 }
 
 /// The plan of the result of a DataFusion plan, whose tables and functions cannot be fingerprinted.
@@ -85,8 +87,13 @@ pub(crate) fn from_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 fn as_step(plan: LogicalPlan, text: &str, identity: Fingerprint, tables: Vec<LogicalPlan>) -> Result<LogicalPlan> {
+    let (query, schema) = prepare(plan, text, identity)?;
+    step(Verb::Query(Arc::new(query)), tables, Some(schema))
+}
+
+fn prepare(plan: LogicalPlan, text: &str, identity: Fingerprint) -> Result<(Query, Arc<Schema>)> {
     check_labels(&plan)?;
-    let (state, plan) = (expr::session(), with_each_expr(plan, annotations::keep)?);
+    let (state, plan) = (expr::session(), rewrites::with_annotations(plan)?);
     // `grouping()` reads a column of its aggregate, which the hidden keys would come between.
     let plan = order::in_defined_order(&ResolveGroupingFunction::new().analyze(plan, state.config_options())?)?;
     // Only coercion settles the types of a union or of a `CASE`.
@@ -96,7 +103,7 @@ fn as_step(plan: LogicalPlan, text: &str, identity: Fingerprint, tables: Vec<Log
     check_names(&schema).map_err(|error| Error::invalid(format!("{error} with AS")))?;
     let plan = rewrites::with_float_keys(checked::with_checked_arithmetic(typed)?)?;
     let plan = dictionaries::with_dictionary_groups(with_each_expr(plan, rewrites::with_exact_aggregates)?)?;
-    step(Verb::Query(Arc::new(Query { plan, text: text.to_owned(), identity })), tables, Some(Arc::new(schema)))
+    Ok((Query { plan, text: text.to_owned(), is_sql: false, identity }, Arc::new(schema)))
 }
 
 /// False if the result depends on the time or on chance.

@@ -6,9 +6,10 @@ use datafusion::error::Result;
 use datafusion::logical_expr::expr::WindowFunctionDefinition;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan};
+use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan, Projection};
 
 use super::{float_aggregates, frames};
+use crate::plan::annotations;
 use crate::plan::floats::{key, keys_of, needs_key, with_keys_compared};
 
 /// Applies `rewrite` to one node's expressions. The plan above refers to them by their text, so that is kept.
@@ -28,13 +29,53 @@ pub(super) fn with_each_expr(
     plan: LogicalPlan,
     rewrite: impl Fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
 ) -> Result<LogicalPlan> {
+    with_each_node(plan, rewrite, |node| Ok(Transformed::no(node)))
+}
+
+/// Applies `rewrite` to each node's expressions, and then `finish` to the node.
+fn with_each_node(
+    plan: LogicalPlan,
+    rewrite: impl Fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
+    finish: fn(LogicalPlan) -> Result<Transformed<LogicalPlan>>,
+) -> Result<LogicalPlan> {
     let mut changed = false;
     let rewritten = plan.transform_up_with_subqueries(|node| {
         let node = rewrite_node(node, &rewrite)?;
-        changed |= node.transformed;
-        if changed { node.map_data(LogicalPlan::recompute_schema) } else { Ok(node) }
+        let node = if changed || node.transformed { node.map_data(LogicalPlan::recompute_schema)? } else { node };
+        node.transform_data(finish).inspect(|node| changed |= node.transformed)
     });
     Ok(rewritten?.data)
+}
+
+/// Keeps the shapes of tensors, and the like, and refuses a union that would mix them up.
+pub(super) fn with_annotations(plan: LogicalPlan) -> Result<LogicalPlan> {
+    with_each_node(plan, annotations::keep, |node| {
+        let aggregates = match &node {
+            LogicalPlan::Aggregate(aggregate) => &aggregate.aggr_expr,
+            LogicalPlan::Window(window) => &window.window_expr,
+            LogicalPlan::Union(_) | LogicalPlan::RecursiveQuery(_) => {
+                for column in 0..node.schema().fields().len() {
+                    let branch = |input: &LogicalPlan| input.schema().field(column).clone();
+                    annotations::check_union(node.inputs().into_iter().map(branch).collect())?;
+                }
+                return Ok(Transformed::no(node));
+            }
+            _ => return Ok(Transformed::no(node)),
+        };
+        let (input, columns) = (merge_schema(&node.inputs()), node.schema().columns());
+        let (mut outputs, mut is_changed) = (Vec::from_iter(columns.iter().cloned().map(Expr::Column)), false);
+        // The aggregates are the node's last columns.
+        for (place, aggregate) in (columns.len() - aggregates.len()..).zip(aggregates) {
+            if let Some(kept) = annotations::keep_in_list(aggregate, &input, outputs[place].clone()) {
+                outputs[place] = kept.alias_qualified(columns[place].relation.clone(), &columns[place].name);
+                is_changed = true;
+            }
+        }
+        Ok(match is_changed {
+            true => Transformed::yes(LogicalPlan::Projection(Projection::try_new(outputs, node.into())?)),
+            false => Transformed::no(node),
+        })
+    })
 }
 
 /// Has floats compared, sorted, grouped and joined by their keys. The types in `plan` are already coerced.

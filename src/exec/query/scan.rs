@@ -44,6 +44,9 @@ impl Scan {
             Some(batches) => (batches, None),
             None => {
                 let slots = self.sieve.survivors(morsel.clone())?;
+                if slots.is_empty() && self.sieve.skipped.count() == self.sieve.candidates() {
+                    self.sieve.skipped.finish(0)?;
+                }
                 let positions = UInt64Array::from_iter_values(slots.iter().map(|slot| slot.position - morsel.start));
                 (read_all(&*self.data, &slots)?, Some(positions))
             }

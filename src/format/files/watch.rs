@@ -4,19 +4,44 @@
 //! is of the version that was opened.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::Instant;
 
-use super::{Member, Reach, Stamp, changed};
+use super::{MAPPED_AT_OPEN, Member, Reach, Stamp, changed};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::mapping::{fault_count, install_handler};
 
 /// A check costs a microsecond or two for each file. Pausing for this many times as long keeps that under 5%.
 const PAUSE_PER_COST: u64 = 20;
+/// A process is often allowed only 1,024 open files.
+const MAX_HELD: usize = 128;
+static HELD: AtomicUsize = AtomicUsize::new(0);
+
+/// A file that is kept open, so that an edit still shows after it has been renamed or removed.
+struct Held(File);
+
+impl Held {
+    fn open(path: &Path, stamp: &Stamp) -> Option<Self> {
+        let file = File::open(path)
+            .ok()
+            .filter(|file| file.metadata().is_ok_and(|now| Stamp::from(now).inode == stamp.inode))?;
+        let reserved =
+            HELD.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |held| (held < MAX_HELD).then_some(held + 1));
+        reserved.ok().map(|_| Self(file))
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        HELD.fetch_sub(1, Ordering::Relaxed);
+    }
+}
 
 struct Watched {
+    held: Option<Held>,
     absolute: PathBuf,
     stamp: Stamp,
     has_faulted: Arc<AtomicBool>,
@@ -36,7 +61,8 @@ pub(crate) struct Watch {
 impl Watched {
     /// A file that was replaced or removed is no change, as a mapping keeps the old one.
     fn check(&self, name: &Path) -> Result<()> {
-        let now = self.absolute.metadata().ok().map(Stamp::from).filter(|now| now.inode == self.stamp.inode);
+        let now = self.held.as_ref().map_or_else(|| self.absolute.metadata(), |held| held.0.metadata());
+        let now = now.ok().map(Stamp::from).filter(|now| now.inode == self.stamp.inode);
         if now.is_some_and(|now| (now.size, now.modified) != (self.stamp.size, self.stamp.modified)) {
             return Err(changed().in_file(name));
         }
@@ -52,13 +78,19 @@ impl Watch {
     /// `None` if there is nothing to watch: the cache never changes, and a request to a store names the version.
     pub(super) fn of(members: &[Member]) -> Option<Arc<Self>> {
         let local = members.iter().filter(|member| matches!(member.reach, Reach::Mapped | Reach::Unmapped));
-        let watched = |Member { name, absolute, stamp, has_faulted, .. }: &Member| {
+        let watched = |Member { name, absolute, stamp, has_faulted, reach, .. }: &Member| {
             let has_faulted = Arc::clone(has_faulted);
-            (name.clone(), Watched { absolute: absolute.clone(), stamp: stamp.clone(), has_faulted })
+            let is_mapped_at_open = members.len() <= MAPPED_AT_OPEN && matches!(reach, Reach::Mapped);
+            let held = is_mapped_at_open.then(|| Held::open(absolute, stamp)).flatten();
+            (name.clone(), Watched { held, absolute: absolute.clone(), stamp: stamp.clone(), has_faulted })
         };
         let files: BTreeMap<_, _> = local.map(watched).collect();
         let (next_check, cost, faults_seen) = (0.into(), u64::MAX.into(), 0.into());
         (!files.is_empty()).then(|| Arc::new(Self { files, began: Instant::now(), next_check, cost, faults_seen }))
+    }
+
+    pub(crate) fn has_many_files(&self) -> bool {
+        self.files.len() > MAPPED_AT_OPEN
     }
 
     fn now(&self) -> u64 {

@@ -1,13 +1,13 @@
 //! The `metadata.csv` or `metadata.jsonl` of a folder, which lists its files with more columns.
 
 use std::collections::{HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{AsArray, UInt64Array};
 use arrow::datatypes::{DataType, Field};
 
-use super::folder::{LABEL, labels, warn_of_skipped};
+use super::folder::{LABEL, kind_of, labels, warn_of_skipped};
 use super::table::Columns;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::format::listing::Listed;
@@ -54,6 +54,13 @@ pub(super) fn read(tables: &[Listed], present: &[Listed], options: &OpenOptions)
         };
         // A table in a store must not name the files of this machine.
         let is_local = !crate::storage::is_url(origin.file.unwrap_or(&tables[0]));
+        // Nor may a downloaded one name a file outside its folder, unless that is a picture or the like.
+        let stays_inside = |part: Component| matches!(part, Component::Normal(_) | Component::CurDir);
+        if !Path::new(&name.trim().replace('\\', "/")).components().all(stays_inside) && kind_of(&paths[1]).is_none() {
+            let message =
+                format!("{name:?} is outside this folder, and is no media file; move it here, or remove the row");
+            return Err(origin.blame(Error::invalid(message)));
+        }
         let path = paths.into_iter().find(|path| found.contains_key(path) || (is_local && path.is_file()));
         path.map(|path| (path.components().collect(), row)).ok_or_else(|| origin.blame(missing()))
     };

@@ -1,7 +1,7 @@
 //! The arrays of each file, and the columns that they make.
 
 use std::io::Write;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::{DataType, Field};
 
@@ -21,9 +21,19 @@ const UNNAMED: &str = "array";
 pub(super) struct Array {
     pub(super) member: Member,
     pub(super) header: Header,
+    verified: Arc<OnceLock<()>>,
 }
 
 impl Array {
+    /// Checks it against its checksum, the first time.
+    pub(super) fn verify(&self, files: &Files, file: usize) -> Result<()> {
+        if self.member.plain.is_some() && self.verified.get().is_none() {
+            self.member.verify(&files.bytes(file)?).in_file(files.path(file))?;
+            self.verified.get_or_init(|| ());
+        }
+        Ok(())
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.header.width * self.header.shape.iter().product::<usize>()
     }
@@ -50,7 +60,8 @@ fn of_file(bytes: &[u8], names: &[String], needs_all: bool) -> Result<Vec<Array>
     let differs = || Error::invalid(format!("this file has the arrays {own:?}, not {names:?}; choose with arrays="));
     let array = |name: &String| {
         let (member, header) = members.iter().find(|(member, _)| name_of(member) == name).ok_or_else(differs)?;
-        Ok(Array { header: header.clone().map_or_else(|| member.header(bytes), Ok)?, member: member.clone() })
+        let header = header.clone().map_or_else(|| member.header(bytes), Ok)?;
+        Ok(Array { header, member: member.clone(), verified: Arc::default() })
     };
     if needs_all && members.len() != names.len() { Err(differs()) } else { names.iter().map(array).collect() }
 }
@@ -82,7 +93,7 @@ fn check_rows(arrays: &[Array]) -> Result<()> {
 }
 
 fn field(files: &Files, arrays: &[Vec<Array>], column: usize, per_file: bool) -> Result<Field> {
-    let (Array { member, header: first }, skipped) = (&arrays[0][column], usize::from(!per_file));
+    let (Array { member, header: first, .. }, skipped) = (&arrays[0][column], usize::from(!per_file));
     let (name, mut sides) = (name_of(member), first.shape[skipped..].iter().copied().map(Some).collect::<Vec<_>>());
     for (file, Array { header, .. }) in arrays.iter().map(|own| &own[column]).enumerate() {
         let remedy = if header.data_type != first.data_type || header.shape.len() != first.shape.len() {

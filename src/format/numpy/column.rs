@@ -32,7 +32,7 @@ struct Run<'a> {
 
 impl Run<'_> {
     fn is_plain(&self) -> bool {
-        let Array { member, header } = self.array;
+        let Array { member, header, .. } = self.array;
         let is_in_order = header.step == header.width && !(header.is_fortran && header.shape.len() > 1);
         member.deflated.is_none() && !header.is_swapped && is_in_order
     }
@@ -43,7 +43,7 @@ impl Run<'_> {
     }
 
     fn copy_to(&self, source: &Arrays, out: &mut [u8]) -> Result<()> {
-        let Array { member, header } = self.array;
+        let Array { member, header, .. } = self.array;
         let view = member.view(header, Bytes::Shared(source.files.bytes(self.file)?));
         let mut view = view.map_err(|error| source.origin(self.first).blame(error))?;
         if !source.per_file {
@@ -98,6 +98,7 @@ pub(super) fn gather<'a>(source: &'a Arrays, column: usize, field: &Field, rows:
     if runs.iter().map(|run| run.bytes / run.array.header.width).sum::<usize>() > i32::MAX as usize {
         return Err(Error::too_large());
     }
+    runs.iter().try_for_each(|run| run.array.verify(&source.files, run.file))?;
     let (values, arrays) =
         (values(source, &runs)?, runs.iter().flat_map(|run| std::iter::repeat_n(run.array, run.rows)));
     let mut rest = values.as_slice();

@@ -12,10 +12,10 @@ pub(super) fn may_be_formula(text: &[u8]) -> bool {
 /// Whether the cell would compute or call something. A bullet, a signed number or a mention would not.
 pub(super) fn is_formula(text: &[u8]) -> bool {
     static FORMULA: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        let cell = r"(?:\w+!)?\$?[A-Z]{1,3}\$?[0-9]+";
-        let value = format!(r#"(?:[0-9.]+%?|{cell}|"[^"]*")"#);
+        let cell = r"(?:(?:\w+|'[^']*')!)?\$?[A-Z]{1,3}\$?[0-9]+";
+        let value = format!(r#"(?:[0-9.]+%?|{cell}|"[^"]*"|\{{[^}}]*\}})"#);
         let (opening, operator) = (r"[-+=@\s(]*", r"[\s)]*[-+*/^&=<>]+[\s(]*");
-        let call = format!(r"[A-Za-z_][\w.]*\(.*\)(?:{operator}.*)?\s*$");
+        let call = format!(r"[A-Za-z_][\w.]*\(.*\)%*(?:{operator}.*)?\s*$");
         // Dynamic data exchange, which starts a program: `cmd|' /C calc'!A0`.
         let exchange = r"[\w.\\]+\s*\|.*!\S";
         let forms = [

@@ -1,17 +1,14 @@
 //! Rows as lines of JSON or CSV.
 
-use std::io::Write;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StructArray};
-use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Schema};
-use arrow::error::ArrowError;
-use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
+use arrow::array::{Array, ArrayRef, RecordBatch, StructArray};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use super::formulas::{is_formula, may_be_formula};
 use crate::base::error::{Error, Result};
-use crate::ops::json::is_json;
+use crate::format::json_text::encoder;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Lines {
@@ -35,12 +32,11 @@ impl Lines {
     }
 
     pub(crate) fn rows(self, batch: &RecordBatch) -> Result<Vec<u8>> {
-        let json = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Exact));
         let mut out = Vec::new();
         let Self::Csv { separator, escape_formulas } = self else {
             let rows = StructArray::from(batch.clone());
             let field = Arc::new(Field::new("", rows.data_type().clone(), false));
-            let mut encoder = make_encoder(&field, &rows, &json)?;
+            let mut encoder = encoder(&field, &rows)?;
             for row in 0..batch.num_rows() {
                 encoder.encode(row, &mut out);
                 out.push(b'\n');
@@ -52,7 +48,7 @@ impl Lines {
         let mut columns = columns
             .map(|(field, array)| {
                 let escaping = if holds_text(field.data_type()) { escape_formulas } else { Some(false) };
-                Ok((field.name(), array.logical_nulls(), escaping, cells(field, array, &json, &plain)?))
+                Ok((field.name(), array.logical_nulls(), escaping, cells(field, array, &plain)?))
             })
             .collect::<Result<Vec<_>>>()?;
         for row in 0..batch.num_rows() {
@@ -86,14 +82,9 @@ fn holds_text(data_type: &DataType) -> bool {
 
 type WriteCell<'a> = Box<dyn FnMut(usize, &mut Vec<u8>) -> Result<()> + 'a>;
 
-fn cells<'a>(
-    field: &'a FieldRef,
-    array: &'a ArrayRef,
-    json: &'a EncoderOptions,
-    plain: &FormatOptions<'a>,
-) -> Result<WriteCell<'a>> {
+fn cells<'a>(field: &'a FieldRef, array: &'a ArrayRef, plain: &FormatOptions<'a>) -> Result<WriteCell<'a>> {
     if array.data_type().is_nested() {
-        let mut encoder = make_encoder(field, array, json)?;
+        let mut encoder = encoder(field, array)?;
         return Ok(Box::new(move |row, out| {
             encoder.encode(row, out);
             Ok(())
@@ -132,51 +123,4 @@ fn quote(text: &[u8], separator: u8, escape_formulas: Option<bool>, out: &mut Ve
     }
     out.push(b'"');
     Ok(())
-}
-
-/// Arrow would write NaN and infinity as null, and a column of JSON as quoted text.
-#[derive(Debug)]
-struct Exact;
-
-struct JsonEncoder(arrow::array::StringViewArray);
-
-struct FloatEncoder(arrow::array::Float64Array, bool);
-
-impl EncoderFactory for Exact {
-    fn make_default_encoder<'a>(
-        &self,
-        field: &'a FieldRef,
-        array: &'a dyn Array,
-        _: &'a EncoderOptions,
-    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        if is_json(field) {
-            let texts = arrow::compute::cast(array, &DataType::Utf8View)?.as_string_view().clone();
-            return Ok(Some(NullableEncoder::new(Box::new(JsonEncoder(texts)), array.nulls().cloned())));
-        }
-        if !array.data_type().is_floating() {
-            return Ok(None);
-        }
-        let values = arrow::compute::cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone();
-        let encoder = FloatEncoder(values, array.data_type() == &DataType::Float64);
-        Ok(Some(NullableEncoder::new(Box::new(encoder), array.nulls().cloned())))
-    }
-}
-
-impl Encoder for JsonEncoder {
-    /// Valid JSON has line ends only between its tokens.
-    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        out.extend(self.0.value(row).bytes().filter(|byte| !matches!(byte, b'\n' | b'\r')));
-    }
-}
-
-impl Encoder for FloatEncoder {
-    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        // Writing to memory cannot fail.
-        let _ = match self.0.value(row) {
-            f64::INFINITY => write!(out, "Infinity"),
-            f64::NEG_INFINITY => write!(out, "-Infinity"),
-            value if self.1 => write!(out, "{value:?}"),
-            value => write!(out, "{:?}", value as f32),
-        };
-    }
 }

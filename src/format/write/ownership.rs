@@ -1,6 +1,5 @@
 //! Which folders a writer may replace: those that it wrote, in that format, and that nobody has changed since.
 
-use std::fs::File;
 use std::path::Path;
 
 use xxhash_rust::xxh3::Xxh3;
@@ -8,8 +7,8 @@ use xxhash_rust::xxh3::Xxh3;
 use crate::base::error::{Error, InFile, Result};
 use crate::format::Format;
 
-/// Starts the name of an empty file, which ends in a digest of the folder's other names and sizes. Readers pass over
-/// hidden and empty files. The name is part of the stored format.
+/// Starts the name of an empty folder, which ends in a digest of the other names and sizes. A hidden file would be
+/// read by DuckDB's `*`. The name is part of the stored format.
 const SEAL: &str = ".written-by-arrowfeed-";
 
 /// What a write may replace.
@@ -39,7 +38,7 @@ fn seal_name(folder: &Path, format: Format) -> Result<String> {
 impl Replacing {
     /// Marks a finished folder as ours.
     pub(super) fn seal(self, folder: &Path) -> Result<()> {
-        Ok(File::create(folder.join(seal_name(folder, self.format)?)).map(drop)?)
+        Ok(std::fs::create_dir(folder.join(seal_name(folder, self.format)?))?)
     }
 
     /// Fails unless a folder may be put at `path`.

@@ -106,6 +106,7 @@ impl Decoding<'_> {
                 "this array has the shape {shape:?}, not {rank} axes; check ndim and channel_axis"
             )));
         }
+        member.verify(&file)?;
         let file = match file {
             Cow::Borrowed(bytes) => Bytes::Borrowed(bytes),
             Cow::Owned(bytes) => Bytes::Shared(bytes.into()),

@@ -25,6 +25,8 @@ pub(crate) struct Member {
     pub(crate) size: usize,
     /// Its checksum, if it is compressed.
     pub(crate) deflated: Option<u32>,
+    /// Its checksum, if it is in an archive and not compressed.
+    pub(crate) plain: Option<u32>,
 }
 
 fn damaged(why: impl std::fmt::Display) -> Error {
@@ -33,7 +35,7 @@ fn damaged(why: impl std::fmt::Display) -> Error {
 
 pub(crate) fn members(file: &[u8]) -> Result<Vec<Member>> {
     if !file.starts_with(b"PK") {
-        return Ok(vec![Member { name: None, stored: 0..file.len(), size: file.len(), deflated: None }]);
+        return Ok(vec![Member { name: None, stored: 0..file.len(), size: file.len(), deflated: None, plain: None }]);
     }
     let (mut archive, mut members) = (ZipArchive::new(Cursor::new(file)).map_err(damaged)?, Vec::new());
     for nth in 0..archive.len() {
@@ -52,7 +54,8 @@ pub(crate) fn members(file: &[u8]) -> Result<Vec<Member>> {
         if !fits || start.checked_add(packed).is_none_or(|end| end > file.len()) {
             return Err(damaged(format!("{name:?} has an impossible size")));
         }
-        members.push(Member { name: Some(name.to_owned()), stored: start..start + packed, size, deflated });
+        let plain = deflated.is_none().then(|| entry.crc32());
+        members.push(Member { name: Some(name.to_owned()), stored: start..start + packed, size, deflated, plain });
     }
     if members.is_empty() {
         Err(Error::data("this archive has no .npy file in it; check the file"))
@@ -69,6 +72,17 @@ impl Member {
         }
         let header = Header::parse(if self.deflated.is_some() { &start } else { stored }, self.size);
         header.map_err(|error| self.name.iter().fold(error, |error, name| error.noting(&format!("in {name:?}"))))
+    }
+
+    /// Reads all of a member that is not compressed. Another is checked as it is inflated.
+    pub(crate) fn verify(&self, file: &[u8]) -> Result<()> {
+        let Some(checksum) = self.plain else { return Ok(()) };
+        let mut sum = flate2::Crc::new();
+        for piece in file[self.stored.clone()].chunks(PIECE << 8) {
+            check_cancelled()?;
+            sum.update(piece);
+        }
+        if sum.sum() == checksum { Ok(()) } else { Err(damaged("its checksum is wrong")) }
     }
 
     /// Writes it as an `.npy` file.

@@ -10,10 +10,8 @@ use crate::format::parsed::Parse;
 pub(super) fn settle(shape: &mut Shape) -> Parse<()> {
     match &mut shape.kind {
         Kind::Conflict(fault) => return Err(fault.clone()),
-        Kind::List(item) if has_keys(item, &["role", "content"]) => settle_message(item),
-        Kind::List(item) if has_keys(item, &["function"]) || has_keys(item, &["name", "parameters"]) => {
-            keep_as_written(item);
-        }
+        Kind::List(item) if member(item, "role").and(member(item, "content")).is_some() => settle_message(item),
+        Kind::List(item) if is_tool(item) => keep_as_written(item),
         Kind::List(item) => settle(item)?,
         Kind::Object(object) => {
             for (name, member) in object.keys.names.iter().zip(&mut object.members) {
@@ -25,17 +23,25 @@ pub(super) fn settle(shape: &mut Shape) -> Parse<()> {
     Ok(())
 }
 
-fn has_keys(shape: &Shape, names: &[&str]) -> bool {
-    matches!(&shape.kind, Kind::Object(object) if names.iter().all(|name| object.keys.find(name.as_bytes(), 0).is_some()))
+fn member<'a>(shape: &'a Shape, name: &str) -> Option<&'a Shape> {
+    let Kind::Object(object) = &shape.kind else { return None };
+    object.keys.find(name.as_bytes(), 0).map(|place| &object.members[place])
+}
+
+fn is_tool(shape: &Shape) -> bool {
+    let has_object = |name| member(shape, name).is_some_and(|own| matches!(own.kind, Kind::Object(_) | Kind::Json));
+    has_object("function")
+        || (member(shape, "name").is_some() && (has_object("parameters") || has_object("input_schema")))
 }
 
 /// No template shows the order of a message's own keys, or tells a weight of 1 from 1.0.
 fn settle_message(message: &mut Shape) {
     let Kind::Object(object) = &mut message.kind else { return };
     object.is_message = true;
-    for member in &mut object.members {
+    for (name, member) in object.keys.names.iter().zip(&mut object.members) {
+        let is_weight = matches!(member.kind, Kind::Number(_)) && name != "content";
         let has_both_nulls = member.nulls > 0 && member.values < object.count;
-        if has_both_nulls || (!matches!(member.kind, Kind::Number(_)) && !settles_within(member)) {
+        if has_both_nulls || !(is_weight || settles_within(member)) {
             member.kind = Kind::Json;
         }
     }
@@ -55,7 +61,9 @@ fn settles_within(shape: &mut Shape) -> bool {
         Kind::List(item) => settles_within(item),
         Kind::Object(object) => {
             let is_exact = |member: &mut Shape| member.nulls == 0 && settles_within(member);
-            if object.is_reordered || !object.members.iter_mut().all(is_exact) {
+            object.is_message |= object.keys.find(b"role", 0).is_some();
+            // Parquet cannot hold a struct without members.
+            if object.members.is_empty() || object.is_reordered || !object.members.iter_mut().all(is_exact) {
                 shape.kind = Kind::Json;
             }
             true

@@ -112,7 +112,9 @@ impl Kind {
 
 impl Shape {
     pub(super) fn new(path: String, options: &OpenOptions) -> Self {
-        Self { kind: options.type_of(&path).cloned().map_or(Kind::Null, Kind::Stated), path, ..Self::default() }
+        let stated =
+            |field: &Field| if json::is_json(field) { Kind::Json } else { Kind::Stated(field.data_type().clone()) };
+        Self { kind: options.field_of(&path).map_or(Kind::Null, stated), path, ..Self::default() }
     }
 
     /// Takes `kind` if there has been no value yet, and otherwise notes a conflict if it is of another sort.

@@ -8,9 +8,9 @@ use xxhash_rust::xxh32::Xxh32;
 use xxhash_rust::xxh64::Xxh64;
 
 /// By the names of `hashlib` and `xxhash`, the quickest first.
-const ALGORITHMS: [&str; 13] = [
+const ALGORITHMS: [&str; 17] = [
     "xxh3_128", "xxh128", "xxh3_64", "xxh64", "xxh32", "sha1", "sha256", "sha224", "blake2b", "sha512", "sha384",
-    "md5", "blake2s",
+    "md5", "blake2s", "sha3_224", "sha3_256", "sha3_384", "sha3_512",
 ];
 
 pub(super) enum Hasher {
@@ -35,6 +35,10 @@ impl Hasher {
             "sha256" => Self::Cryptographic(Box::<sha2::Sha256>::default()),
             "sha384" => Self::Cryptographic(Box::<sha2::Sha384>::default()),
             "sha512" => Self::Cryptographic(Box::<sha2::Sha512>::default()),
+            "sha3_224" => Self::Cryptographic(Box::<sha3::Sha3_224>::default()),
+            "sha3_256" => Self::Cryptographic(Box::<sha3::Sha3_256>::default()),
+            "sha3_384" => Self::Cryptographic(Box::<sha3::Sha3_384>::default()),
+            "sha3_512" => Self::Cryptographic(Box::<sha3::Sha3_512>::default()),
             "blake2b" => Self::Cryptographic(Box::<blake2::Blake2b512>::default()),
             "blake2s" => Self::Cryptographic(Box::<blake2::Blake2s256>::default()),
             _ => Self::Cryptographic(Box::<md5::Md5>::default()),

@@ -95,8 +95,8 @@ fn recognise(file: &[u8]) -> Result<(Container, &[u8])> {
         Some(b"OggS") => Container::Ogg,
         _ if bytes.len() < file.len() || mp3::is_near_start(&bytes[first_sound..]) => Container::Mp3,
         _ => {
-            let start = bytes[..bytes.len().min(12)].escape_ascii();
-            return Err(Error::data(format!("this is none of {READABLE}: it starts with \"{start}\"; check the file")));
+            let start = crate::ops::files::quote_start(bytes);
+            return Err(Error::data(format!("this is none of {READABLE}: {start}; check the file")));
         }
     };
     Ok((container, bytes))

@@ -218,9 +218,9 @@ fn not_an_image(bytes: &[u8]) -> Error {
             "this is HTML or XML, not an image: probably the error page of a failed download; fetch it again".to_owned()
         }
         _ => format!(
-            "this is not an image (it starts with \"{}\"); the formats are JPEG, PNG, WebP, TIFF, BMP, GIF, NETPBM and \
+            "this is not an image ({}); the formats are JPEG, PNG, WebP, TIFF, BMP, GIF, NETPBM and \
              JPEG 2000",
-            bytes[..bytes.len().min(12)].escape_ascii()
+            crate::ops::files::quote_start(bytes)
         ),
     })
 }

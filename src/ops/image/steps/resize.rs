@@ -103,7 +103,7 @@ pub(in crate::ops::image) fn resample(raster: &mut Raster, to: (usize, usize), i
     if from == to {
         return Ok(());
     }
-    // These filters overshoot, and each pass clips, so the order shows. Pillow and torchvision go along the rows first.
+    // These filters overshoot, and each pass clips, so the order shows. torchvision goes along the rows first.
     if matches!(interpolation, "bicubic" | "lanczos") && from.0 != to.0 && from.1 != to.1 {
         resample(raster, (from.0, to.1), interpolation)?;
         return resample(raster, to, interpolation);

@@ -6,11 +6,29 @@ use minijinja::Value;
 
 use super::anchors::{Anchors, anchor_offset, anchored, call_anchor, message_of, split_anchors, text_anchor};
 use super::delimiters::{Delimiters, shared_length, trailing_token};
-use super::messages::{calls_of, is_assistant, member, name_of, texts_of, wanted_turns};
+use super::messages::{calls_of, is_assistant, member, name_of, texts_of, wanted_turns, with_member};
 use super::template::{Extra, MARKS, Template};
 use crate::base::error::{Error, Result};
 
 type Spans = Vec<Range<usize>>;
+
+enum Failure {
+    /// The number of a message that another search, or the template's markers, may yet find.
+    NotFound(usize),
+    Refused(String),
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::data(match failure {
+            Failure::NotFound(number) => format!(
+                "message {number} cannot be found in what the chat template renders; \
+                 pass a template with {{% generation %}} markers, or train_on=\"all\""
+            ),
+            Failure::Refused(message) => message,
+        })
+    }
+}
 
 pub(super) struct Conversation<'a> {
     pub(super) template: &'a Template,
@@ -29,7 +47,7 @@ impl Conversation<'_> {
     pub(super) fn spans(&self, only_last: bool) -> Result<Spans> {
         let turns = wanted_turns(self.messages, only_last)?;
         if !self.template.has_markers {
-            return self.search(&turns);
+            return Ok(self.search(&turns)?);
         }
         let blocks = self.generation_blocks()?;
         match self.search(&turns) {
@@ -39,8 +57,12 @@ impl Conversation<'_> {
                 Ok(both.filter(|span| !span.is_empty()).collect())
             }
             // The markers alone cannot tell one turn from another.
-            Err(error) if turns.len() < self.messages.iter().filter(|own| is_assistant(own)).count() => Err(error),
-            Err(_) => Ok(blocks),
+            Err(Failure::NotFound(_))
+                if turns.len() == self.messages.iter().filter(|own| is_assistant(own)).count() =>
+            {
+                Ok(blocks)
+            }
+            Err(failure) => Err(failure.into()),
         }
     }
 
@@ -58,7 +80,7 @@ impl Conversation<'_> {
         }
     }
 
-    fn search(&self, turns: &[usize]) -> Result<Spans> {
+    fn search(&self, turns: &[usize]) -> Result<Spans, Failure> {
         let plain = Search { conversation: self, probes: self.messages, anchors: Anchors::new() };
         // A lone last turn seldom needs anchors.
         if turns == [self.messages.len() - 1]
@@ -85,12 +107,12 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn spans(&self, turns: &[usize]) -> Result<Spans> {
+    fn spans(&self, turns: &[usize]) -> Result<Spans, Failure> {
         let (Conversation { messages, text, .. }, mut spans) = (self.conversation, Spans::new());
         for &turn in turns {
             let (message, number) = (&messages[turn], turn + 1);
             if member(message, "tool_responses").is_true() {
-                return Err(Error::data(format!(
+                return Err(Failure::Refused(format!(
                     "message {number} holds tool_responses; give each as a message with the role \"tool\""
                 )));
             }
@@ -98,18 +120,25 @@ impl Search<'_> {
             let is_sound = |found: &Spans| {
                 !(found[0].is_empty() && says_something) && spans.last().is_none_or(|last| last.end <= found[0].start)
             };
-            let found = self.turn(turn).filter(is_sound).ok_or_else(|| {
-                let remedy = "pass a template with {% generation %} markers, or train_on=\"all\"";
-                Error::data(format!("message {number} cannot be found in what the chat template renders; {remedy}"))
-            })?;
-            if !calls_of(message).iter().all(|call| text[found[0].clone()].contains(&name_of(call))) {
-                return Err(Error::data(format!(
+            let found = self.turn(turn).filter(is_sound).ok_or(Failure::NotFound(number))?;
+            let is_named = |call: &Value| text[found[0].clone()].contains(&name_of(call));
+            if !calls_of(message).iter().all(is_named) && self.leaves_out_calls(turn) {
+                return Err(Failure::Refused(format!(
                     "the chat template leaves out the tool calls of message {number}; pass one that renders them"
                 )));
             }
             spans.extend(found);
         }
         Ok(spans)
+    }
+
+    /// Whether the conversation is rendered the same without the last call of this turn.
+    fn leaves_out_calls(&self, turn: usize) -> bool {
+        let Conversation { template, messages, tools, rendered, .. } = self.conversation;
+        let (mut messages, mut calls) = (messages.to_vec(), calls_of(&messages[turn]));
+        calls.pop();
+        messages[turn] = with_member(&messages[turn], "tool_calls", calls.into());
+        template.render(&messages, tools, Extra::Nothing).ok().is_none_or(|text| text == *rendered)
     }
 
     /// One span, or two where the text of a turn is printed after the results of its calls, as in Gemma 4.
@@ -127,9 +156,13 @@ impl Search<'_> {
     }
 
     fn start(&self, turn: usize) -> Option<usize> {
-        let Conversation { messages, text, delimiters, .. } = self.conversation;
+        let Conversation { messages, text, tokens, delimiters, .. } = self.conversation;
         let Delimiters { prompt, header, stops, .. } = delimiters;
-        if let Some((prompted, anchors)) = self.first(turn, Extra::Prompt) {
+        let after = if turn == 0 { Some(0) } else { self.said_end(turn - 1) };
+        // Without any message, a template leaves out its default system prompt.
+        if turn > 0
+            && let Some((prompted, anchors)) = self.first(turn, Extra::Prompt)
+        {
             let (at, rest) = self.align(&prompted, &anchors, None);
             // Some templates join two turns of the assistant, without the stop that the first would have alone.
             let follows_assistant = |&anchor: &usize| {
@@ -140,13 +173,18 @@ impl Search<'_> {
                     && self.stop_at(at, stops).is_none()
                     && self.anchors.keys().any(follows_assistant)
             };
-            if prompt.ends_with(rest) || is_joined() {
+            // DeepSeek prompts with one token that a turn lacks when it follows an answer, or calls a second time.
+            let is_among = |all: &[String]| all.iter().any(|token| token == rest);
+            let lacks_token = || after.is_some_and(|after| after <= at) && is_among(tokens) && !is_among(stops);
+            // A turn may lack the tags that end the prompt, such as `<think>`, but not the name of its role.
+            let lacks_tags = prompt.ends_with(rest) && !rest.starts_with(char::is_alphanumeric);
+            if lacks_tags || is_joined() || lacks_token() {
                 let lacks_header = text[at..].starts_with(header) && !text[..at].ends_with(header);
                 return Some(if lacks_header { at + header.len() } else { at });
             }
         }
         // The earlier messages cannot be rendered alone, or they end in another way then.
-        let after = if turn == 0 { 0 } else { self.said_end(turn - 1)? };
+        let after = after?;
         let at = text.get(after..self.limit(turn))?.find(header).filter(|_| !header.is_empty())?;
         Some(after + at + header.len())
     }

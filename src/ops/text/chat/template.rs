@@ -63,6 +63,10 @@ impl Template {
                 .and_then(|text| Ok(out.write_str(&text)?))
         });
         environment.add_filter("string", |value: &Value| printed(value));
+        environment.add_filter("trim", |value: &Value, marks: Option<&str>| {
+            let text = printed(value);
+            marks.map_or(text.trim(), |marks| text.trim_matches(|mark| marks.contains(mark))).to_owned()
+        });
         environment.add_filter("tojson", to_json);
         // Unlike minijinja, Python cannot loop over None, and templates test their tools so.
         environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());

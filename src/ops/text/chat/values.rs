@@ -1,12 +1,15 @@
 //! Rows as values of a template, and values as Python prints them.
 
+use std::collections::HashMap;
+
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Int64Type};
 use minijinja::Value;
 use minijinja::value::ValueKind;
+use serde_json::value::RawValue;
 
 use crate::base::error::{Error, Result};
-use crate::ops::json::{NULL_MEANS, is_json};
+use crate::ops::json::{is_json, keeps_null};
 
 /// A column's value, which may be JSON text.
 pub(super) fn from_row(array: &dyn Array, row: usize) -> Result<Value> {
@@ -15,7 +18,33 @@ pub(super) fn from_row(array: &dyn Array, row: usize) -> Result<Value> {
 
 fn parsed(text: Value) -> Result<Value> {
     let Some(json) = text.as_str() else { return Ok(text) };
-    serde_json::from_str(json).map_err(|error| Error::data(format!("this text is not JSON: {error}")))
+    let value = serde_json::from_str(json).and_then(|value| as_written(&value, json));
+    value.map_err(|error| Error::data(format!("this text is not JSON: {error}")))
+}
+
+/// serde_json reads `-0` and integers beyond 64 bits as floats, so their text is read again.
+fn as_written(value: &serde_json::Value, text: &str) -> serde_json::Result<Value> {
+    use serde_json::Value::{Array, Object};
+    match value {
+        _ if !may_hide_integer(value) => Ok(Value::from_serialize(value)),
+        Array(items) => {
+            let texts: Vec<&RawValue> = serde_json::from_str(text)?;
+            items.iter().zip(texts).map(|(item, text)| as_written(item, text.get())).collect()
+        }
+        Object(members) => {
+            let texts: HashMap<String, &RawValue> = serde_json::from_str(text)?;
+            members.iter().map(|(key, member)| Ok((key.as_str(), as_written(member, texts[key].get())?))).collect()
+        }
+        _ => Ok(text.trim().parse::<i128>().map_or_else(|_| Value::from_serialize(value), Value::from)),
+    }
+}
+
+fn may_hide_integer(value: &serde_json::Value) -> bool {
+    match value {
+        serde_json::Value::Array(items) => items.iter().any(may_hide_integer),
+        serde_json::Value::Object(members) => members.values().any(may_hide_integer),
+        _ => value.is_f64() && value.as_f64().is_some_and(|float| float == 0.0 || float.abs() >= i64::MAX as f64),
+    }
 }
 
 fn from_field(field: &Field, array: &dyn Array, row: usize) -> Result<Value> {
@@ -37,10 +66,8 @@ fn from_arrow(array: &dyn Array, row: usize) -> Result<Value> {
         Dictionary(_, values) => from_arrow(&cast(values)?, 0)?,
         Struct(fields) => {
             // Arrow gives every message the fields of all, and templates ask whether a key is there.
-            let is_there = |(field, column): &(&FieldRef, &ArrayRef)| match field.metadata().get(NULL_MEANS) {
-                _ if column.is_valid(row) && !column.data_type().is_null() => true,
-                Some(meaning) => meaning == "null",
-                None => field.name() == "content" && fields.find("role").is_some(),
+            let is_there = |(field, column): &(&FieldRef, &ArrayRef)| {
+                (column.is_valid(row) && !column.data_type().is_null()) || keeps_null(field, fields)
             };
             let members = fields.iter().zip(array.as_struct().columns()).filter(is_there);
             let members = members.map(|(field, column)| Ok((field.name().as_str(), from_field(field, column, row)?)));
