@@ -7,7 +7,7 @@ import warnings
 import arrowfeed as af
 import pytest
 from rank_support import column, loaders, rows_of, steps
-from support import epoch_ids, ids, write
+from support import epoch_ids, ids, numbers, write
 
 BAD = [3, 17, 18, 31]
 GOOD = [row for row in range(40) if row not in BAD]
@@ -20,8 +20,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:arrowfeed")
 def rows(tmp_path):
     """Two files of 20 rows, with a number as text that the bad rows lack."""
     for name, start in (("a", 0), ("b", 20)):
-        numbers = range(start, start + 20)
-        write(tmp_path / f"{name}.parquet", {"id": numbers, "text": ["oops" if n in BAD else str(n) for n in numbers]})
+        values = range(start, start + 20)
+        write(tmp_path / f"{name}.parquet", {"id": values, "text": ["oops" if n in BAD else str(n) for n in values]})
     return af.open([tmp_path / "a.parquet", tmp_path / "b.parquet"])
 
 
@@ -75,8 +75,24 @@ def test_errors_lists_each_bad_row_once_after_one_warning(parsed, tmp_path):
     assert all("oops" in error["reason"] for error in errors)
 
 
-@pytest.mark.parametrize("error", [OSError(errno.EIO, "the disk failed"), MemoryError(), SystemExit(1)], ids=repr)
-def test_a_failure_of_the_machine_is_neither_replaced_nor_skipped(error, rows):
+NOT_OF_A_ROW = [
+    OSError(errno.EIO, "the disk failed"),
+    SystemExit(1),
+    MemoryError(),
+    # As PyTorch, JAX and C++ libraries report a lack of memory.
+    RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 8 bytes"),
+    RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB"),
+    RuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 8 bytes"),
+    RuntimeError("std::bad_alloc"),
+    NameError("name 'nmupy' is not defined"),
+    UnboundLocalError("total"),
+    ImportError("cannot import name 'x'"),
+    ModuleNotFoundError("No module named 'x'"),
+]
+
+
+@pytest.mark.parametrize("error", NOT_OF_A_ROW, ids=repr)
+def test_a_failure_of_the_machine_or_the_program_is_neither_replaced_nor_skipped(error, rows):
     def fragile(row):
         if row["id"] == 5:
             raise error
@@ -141,3 +157,52 @@ def test_only_a_loader_replaces(rows, tmp_path):
     for call in calls:
         with pytest.raises(af.InvalidError, match="'skip'"):
             call(on_error="replace")
+
+
+def failing(rows, condition):
+    """Rows that are bad where a condition on `id` holds."""
+    return rows.map(value=f"cast(case when {condition} then 'oops' else '1' end as int)")
+
+
+SKIPPERS = {
+    "cache": lambda rows, _: rows.cache(on_error="skip").to_arrow(),
+    "the length of a filter": lambda rows, _: len(rows.filter("value > 0", on_error="skip")),
+    "the rows of a filter": lambda rows, _: rows.filter("value > 0", on_error="skip").to_arrow(),
+    "a query of a filter": lambda rows, _: rows.filter("value > 0", on_error="skip").sort("id").to_arrow(),
+    "a file": lambda rows, folder: rows.write_parquet(folder / "out.parquet", on_error="skip"),
+    "a folder": lambda rows, folder: rows.write_parquet(folder / "out", max_file_size="1MB", on_error="skip"),
+}
+
+
+@pytest.mark.parametrize("skipper", SKIPPERS)
+def test_skipping_every_row_is_an_error_and_loses_nothing(skipper, rows, tmp_path):
+    rows.write_parquet(tmp_path / "out.parquet")
+    rows.write_parquet(tmp_path / "out", max_file_size="1MB")
+    before = {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+    # The second try would find an empty result, had the first one kept it.
+    for _ in range(2):
+        with pytest.raises(af.DataError, match=r"(?s)40 bad rows leaves none.*\.parquet, row \d+.*oops"):
+            SKIPPERS[skipper](failing(rows, "id >= 0"), tmp_path)
+    assert {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")} == before
+    SKIPPERS[skipper](failing(rows, "id != 7"), tmp_path)
+
+
+def test_skipping_may_give_no_rows_for_other_reasons(rows):
+    assert len(rows.limit(0).cache(on_error="skip")) == 0
+    assert len(failing(rows, "id = 3").filter("value > 1", on_error="skip")) == 0
+
+
+@pytest.mark.parametrize(("count", "bad_in_ten", "is_refused"), [(3000, 4, False), (3000, 6, True), (900, 6, False)])
+def test_replacing_ends_once_most_of_a_thousand_rows_are_bad(count, bad_in_ten, is_refused):
+    loader = failing(numbers(count), f"id % 10 < {bad_in_ten}").batch(100).loader(on_error="replace")
+    if is_refused:
+        with pytest.raises(af.DataError, match="too many to replace.*oops"):
+            list(loader)
+    else:
+        assert len(epoch_ids(loader)) == count
+
+
+def test_a_row_that_speaks_of_memory_is_only_a_bad_row():
+    logs = af.from_dict({"id": range(3), "text": ["1", "CUDA out of memory", "failed to allocate"]})
+    for parser in PARSERS.values():
+        assert ids(parser(logs).cache(on_error="skip")) == [0]

@@ -31,12 +31,14 @@ def test_an_entry_of_another_release_or_layout_is_made_again(tmp_path, cache, no
         monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
         assert first_id() == 1
         download = ("download", f"{hub.endpoint}/{served.relative_to(tmp_path)}")
-        [own] = entries(cache)
-        [layout] = [layout for layout in range(100) if entry_name(layout, af.__version__, *download) == own]
+        [layout] = [layout for layout in range(100) if entry_name(layout, af.__version__, *download) in entries(cache)]
+        own = entry_name(layout, af.__version__, *download)
+        assert layout > 2, "layout 2 has indices without checksums, and wrong results of queries"
         served.write_text(tokenizer(2))
         assert first_id() == 1, "an entry of this version is used"
 
-        for number, other in enumerate([(layout, "0.0.0"), (layout + 1, af.__version__)], 2):
+        others = [(layout, "0.0.0"), (layout - 1, af.__version__), (layout + 1, af.__version__)]
+        for number, other in enumerate(others, 2):
             (cache / "entries" / own).rename(cache / "entries" / entry_name(*other, *download))
             served.write_text(tokenizer(number))
             assert first_id() == number

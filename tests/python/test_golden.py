@@ -133,10 +133,55 @@ IDENTITIES = {
 }
 
 
-def first_state(case, folder):
-    dataset = IDENTITIES[case](from_parquet(folder))
+def from_chats(folder, partition=""):
+    """Tool arguments whose keys vary open as JSON columns. States of version 1 hold a digest of them as structs."""
+
+    def chat(row):
+        arguments = [{"city": f"town {row}", "days": row}, {"days": 0.5, "unit": None}, {"unit": "C"}][row % 3]
+        call = {"type": "function", "function": {"name": "weather", "arguments": arguments}}
+        messages = [{"role": "user", "content": f"day {row}?"}, {"role": "assistant", "content": None}]
+        return {"id": row, "messages": [messages[0], messages[1] | {"tool_calls": [call]}]}
+
+    path = folder / partition / "chats.jsonl"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(chat(row)) + "\n" for row in range(40)))
+    return af.open(folder if partition else path)
+
+
+def of_other_types(count=1000):
+    """More rows than a digest reads, of the types that `varied` lacks."""
+    ids = pa.array(range(count), pa.int32(), mask=np.arange(count) % 9 == 0)
+    columns = {"time": ids.cast("int64").cast(pa.timestamp("ms")), "clock": ids.cast(pa.time32("s"))}
+    columns |= {"price": ids.cast(pa.decimal128(12, 2)), "four": ids.view(pa.binary(4)), "none": pa.nulls(count)}
+    columns |= {"large": pa.array([2**64 - 1 - row for row in range(count)], pa.uint64()), "nan": [np.nan] * count}
+    columns |= {"span": pa.array([(row, 1, 2) for row in range(count)], pa.month_day_nano_interval())}
+    columns |= {"map": pa.array([[("a", row)] for row in range(count)], pa.map_(pa.string(), pa.int16()))}
+    kinds = pa.array(np.arange(count) % 2, pa.int8())
+    return af.from_arrow(pa.table(columns | {"union": pa.UnionArray.from_sparse(kinds, [ids, ids.cast("string")])}))
+
+
+# Each is given a folder for its files.
+SOURCES = {case: lambda folder, make=make: make(from_parquet(folder)) for case, make in IDENTITIES.items()} | {
+    "other types": lambda _: of_other_types(),
+    "chats": lambda folder: from_chats(folder).shuffle(1),
+    "cached chats": lambda folder: from_chats(folder).filter("id > 3").cache().shuffle(1),
+    "partitioned chats": lambda folder: from_chats(folder / "all", "year=2024"),
+    "sorted chats": lambda folder: from_chats(folder).sort("id"),
+}
+
+
+def first_loader(case, folder):
+    dataset = SOURCES[case](folder)
     batches = dataset if case == "batch_by_tokens" else dataset.batch(2)
-    return batches.loader("arrow", rank=0, world_size=1).state_dict()
+    return batches.loader("arrow", rank=0, world_size=1)
+
+
+def first_state(case, folder):
+    return first_loader(case, folder).state_dict()
+
+
+def identities_file(version):
+    return f"identities-v{version}.json"
 
 
 def corpus():
@@ -168,9 +213,19 @@ def test_draws(case):
     np.testing.assert_allclose(np.array(DRAWS[case](), float), np.array(pinned("draws.json")[case], float), rtol=1e-12)
 
 
-@pytest.mark.parametrize("case", IDENTITIES)
+@pytest.mark.parametrize("case", SOURCES)
 def test_a_state_tells_datasets_apart_as_it_did(case, tmp_path):
-    assert first_state(case, tmp_path) == pinned("identities.json")[case]
+    state = first_state(case, tmp_path)
+    assert state == pinned(identities_file(state["version"]))[case]
+
+
+@pytest.mark.parametrize("case", SOURCES)
+def test_a_state_of_version_1_is_checked_and_loads(case, tmp_path):
+    saved, loader = pinned(identities_file(1))[case] | {"position": 2}, first_loader(case, tmp_path)
+    with pytest.raises(af.InvalidError, match="other values"):
+        loader.load_state_dict(saved | {"data": [[rows, digest[::-1]] for rows, digest in saved["data"]]})
+    loader.load_state_dict(saved)
+    assert loader.state_dict() == first_state(case, tmp_path) | {"position": 2}
 
 
 def test_a_window_holds_the_same_rows_however_they_came_into_memory(tmp_path):
@@ -194,10 +249,11 @@ def test_the_states_of_all_releases_load():
 
 
 if __name__ == "__main__":
-    states = {f"version {stopped()['state']['version']}": stopped}
+    version = stopped()["state"]["version"]
     scratch = tempfile.TemporaryDirectory()
-    identities = {case: partial(first_state, case, Path(scratch.name)) for case in IDENTITIES}
-    files = {"orders.json": ORDERS, "draws.json": DRAWS, "states.json": states, "identities.json": identities}
+    identities = {case: partial(first_state, case, Path(scratch.name)) for case in SOURCES}
+    files = {"orders.json": ORDERS, "draws.json": DRAWS, "states.json": {f"version {version}": stopped}}
+    files[identities_file(version)] = identities
     for file, cases in files.items():
         known = pinned(file) if (GOLDEN / file).exists() else {}
         known |= {case: make() for case, make in cases.items() if case not in known}

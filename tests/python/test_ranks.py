@@ -69,6 +69,66 @@ def test_the_environment_gives_ranks_to_loaders_alone(monkeypatch):
     assert (len(batched), batched[0]["id"].tolist()) == (4, [0, 1])
 
 
+def variables_of(text):
+    return dict(pair.split("=") for pair in text.split())
+
+
+# What each launcher sets. A batch script has the variables of its job, and `srun` adds those of a step.
+SBATCH = "SLURM_JOB_ID=7 SLURM_NTASKS=4 SLURM_NPROCS=4 SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_TASKS_PER_NODE=2(x2)"
+SRUN = f"{SBATCH} SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=4 SLURM_STEP_TASKS_PER_NODE=2(x2)"
+MPIRUN = "OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_SIZE=3 OMPI_COMM_WORLD_LOCAL_SIZE=3"
+LAUNCHERS = {
+    "a batch script": (SBATCH, 0, 1),
+    "srun": (f"{SRUN} SLURM_PROCID=3", 3, 4),
+    "srun of fewer tasks than the job": (f"{SRUN} SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2", 1, 2),
+    "srun --pty": (f"{SRUN} SLURM_PTY_PORT=40000", 0, 1),
+    "srun --pty --mpi=pmi2": (f"{SRUN} SLURM_PTY_PORT=40000 PMI_RANK=0 PMI_SIZE=4", 0, 1),
+    "mpirun": (MPIRUN, 2, 3),
+    "mpirun in srun": (f"{SRUN} {MPIRUN}", 2, 3),
+    "mpirun in srun --pty": (f"{SRUN} SLURM_PTY_PORT=40000 {MPIRUN}", 2, 3),
+    "MPICH": ("PMI_RANK=1 PMI_SIZE=2", 1, 2),
+    "MPICH in srun --pty": (f"{SRUN} SLURM_PTY_PORT=40000 PMI_RANK=1 PMI_SIZE=2 MPI_LOCALNRANKS=2", 1, 2),
+    "MVAPICH": ("MV2_COMM_WORLD_RANK=1 MV2_COMM_WORLD_SIZE=2", 1, 2),
+    "Paddle": ("PADDLE_TRAINER_ID=1 PADDLE_TRAINERS_NUM=3", 1, 3),
+    "Paddle in mpirun": (f"{MPIRUN} PADDLE_TRAINER_ID=5 PADDLE_TRAINERS_NUM=6", 5, 6),
+    "torchrun in srun": (f"{SRUN} RANK=5 WORLD_SIZE=6 LOCAL_RANK=1", 5, 6),
+    "Lightning on the first node": ("NODE_RANK=0 LOCAL_RANK=1 WORLD_SIZE=4", 1, 4),
+    "empty variables": ("RANK= WORLD_SIZE=", 0, 1),
+}
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_launchers(launcher, monkeypatch):
+    variables, rank, world_size = LAUNCHERS[launcher]
+    for name, value in variables_of(variables).items():
+        monkeypatch.setenv(name, value)
+    batched = numbers(12).batch(1)
+    assert epoch_ids(batched.loader()) == list(range(rank, 12, world_size))
+    assert epoch_ids(batched.loader(rank=0, world_size=1)) == epoch_ids(batched) == list(range(12))
+    monkeypatch.setattr("arrowfeed._ranks.of_group", lambda: (6, 12))
+    assert epoch_ids(batched.loader()) == [6]
+
+
+def test_on_a_later_node_of_lightning_only_the_group_tells_the_rank(monkeypatch):
+    for name, value in variables_of("NODE_RANK=1 LOCAL_RANK=1 WORLD_SIZE=4").items():
+        monkeypatch.setenv(name, value)
+    loader = numbers(8).batch(1).loader()
+    for _ in range(2):
+        with pytest.raises(af.InvalidError, match="RANK"):
+            epoch_ids(loader)
+    monkeypatch.setattr("arrowfeed._ranks.of_group", lambda: (3, 4))
+    assert epoch_ids(loader) == [3, 7]
+
+
+def test_the_order_of_the_sources_of_ranks(monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    batched = numbers(8).batch(1)
+    for world_size, finder in enumerate(["_of_ray_train", "_of_paddle", "_of_jax", "_of_torch"], 3):
+        monkeypatch.setattr(f"arrowfeed._ranks.{finder}", lambda world_size=world_size: (0, world_size))
+        assert batched.loader().world_size == world_size
+
+
 @pytest.mark.parametrize(
     "variables",
     [{"RANK": "0"}, {"WORLD_SIZE": "2"}, {"RANK": "2", "WORLD_SIZE": "2"}, {"RANK": "a", "WORLD_SIZE": "2"}],

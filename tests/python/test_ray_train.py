@@ -35,7 +35,7 @@ def train(config):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RANK", "4")
         patch.setenv("WORLD_SIZE", "5")
-        assert batches.loader().world_size == (2 if has_group else 5)
+        assert batches.loader().world_size == 2
 
     if checkpoint:
         with checkpoint.as_directory() as folder:

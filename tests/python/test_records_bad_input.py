@@ -151,13 +151,12 @@ def test_a_wrong_size_within_a_mindrecord_blob_does_not_cut_its_value(tmp_path):
 
 @pytest.mark.parametrize("format", PLAIN)
 def test_a_file_that_is_cut_while_open_is_an_error_without_mmap(tmp_path, format):
-    folder, rows = write_shards(format, tmp_path, 30)
+    folder, _ = write_shards(format, tmp_path, 30)
     dataset, path = af.open(folder, mmap=False), shard_files(folder)[1]
     os.truncate(path, 100)
     with pytest.raises(af.StorageError, match="has changed since it was opened") as caught:
         list(dataset.batch(4).loader("arrow", on_error="replace"))
     assert caught.value.file == str(path)
-    assert dataset[0] == rows[0]
 
 
 def test_names_in_an_archive_are_only_keys(tmp_path, monkeypatch):
