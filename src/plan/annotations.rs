@@ -46,16 +46,17 @@ fn list_of(item: Field) -> Field {
     Field::new_list("", item.with_name(Field::LIST_FIELD_DEFAULT_NAME).with_nullable(true), true)
 }
 
-/// What annotates `result`, if it is the list that `aggregate` makes of annotated values.
-pub(crate) fn keep_in_list(aggregate: &Expr, schema: &DFSchema, result: Expr) -> Option<Expr> {
-    let values = match aggregate {
-        Expr::Alias(alias) => return keep_in_list(&alias.expr, schema, result),
-        Expr::AggregateFunction(call) if call.func.name() == "array_agg" => call.params.args.first()?,
-        Expr::WindowFunction(call) if call.fun.name() == "array_agg" => call.params.args.first()?,
+/// What annotates `result`, if `aggregate` makes it of annotated values, and gives it a bare field.
+pub(crate) fn keep_in_aggregate(aggregate: &Expr, schema: &DFSchema, result: Expr) -> Option<Expr> {
+    let (arguments, field): (_, fn(Field) -> Field) = match aggregate {
+        Expr::Alias(alias) => return keep_in_aggregate(&alias.expr, schema, result),
+        Expr::AggregateFunction(call) if call.func.name() == "array_agg" => (&call.params.args, list_of),
+        Expr::WindowFunction(call) if call.fun.name() == "array_agg" => (&call.params.args, list_of),
+        Expr::AggregateFunction(call) if call.func.name() == "nth_value" => (&call.params.args, |item| item),
         _ => return None,
     };
-    let (_, item) = values.to_field(schema).ok().filter(|(_, item)| is_annotated(item))?;
-    Some(call(Annotate(list_of(Field::clone(&item))), vec![result]))
+    let (_, item) = arguments.first()?.to_field(schema).ok().filter(|(_, item)| is_annotated(item))?;
+    Some(call(Annotate(field(Field::clone(&item))), vec![result]))
 }
 
 /// Fails unless one column can hold the values of all these, and say what they are.

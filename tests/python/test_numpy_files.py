@@ -226,3 +226,15 @@ def test_sql_decodes_and_a_bad_row_is_replaced():
     with pytest.warns(UserWarning):
         [batch] = rows.batch(2).loader(on_error="replace")
     assert_equal_rows(batch["x"], [VALUES[::-1]] * 2)
+
+
+def test_an_uncompressed_archive_is_checked_as_numpy_checks_it(tmp_path):
+    content = bytearray(npz(a=np.full((100, 4), 7, np.uint8)))
+    content[content.index(b"\7" * 400) + 200] = 8
+    (tmp_path / "a.npz").write_bytes(content)
+    with pytest.raises(zipfile.BadZipFile):
+        np.load(tmp_path / "a.npz")["a"]
+    with pytest.raises(af.DataError, match=r"a\.npz.*checksum"):
+        af.open(tmp_path / "a.npz")[0]
+    with pytest.raises(af.DataError, match="checksum"):
+        decoded(bytes(content), ndim=2, dtype="uint8")

@@ -66,7 +66,7 @@ pub(super) fn with_annotations(plan: LogicalPlan) -> Result<LogicalPlan> {
         let (mut outputs, mut is_changed) = (Vec::from_iter(columns.iter().cloned().map(Expr::Column)), false);
         // The aggregates are the node's last columns.
         for (place, aggregate) in (columns.len() - aggregates.len()..).zip(aggregates) {
-            if let Some(kept) = annotations::keep_in_list(aggregate, &input, outputs[place].clone()) {
+            if let Some(kept) = annotations::keep_in_aggregate(aggregate, &input, outputs[place].clone()) {
                 outputs[place] = kept.alias_qualified(columns[place].relation.clone(), &columns[place].name);
                 is_changed = true;
             }

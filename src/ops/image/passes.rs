@@ -12,6 +12,7 @@ use super::gpu::{Cut, FieldOf, Kind, Pass, Passes, Size, Tail};
 use super::parameters::Step;
 use super::raster::Raster;
 use super::sample::Sample;
+use super::steps::resize::goes_across_first;
 use super::steps::{NORMALIZE, TONES};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
@@ -52,9 +53,12 @@ pub(super) fn kinds_of(step: &Step) -> Result<Vec<Kind>> {
         | "random_flip"
         | "vertical_flip"
         | "random_vertical_flip" => vec![Kind::Frame { edge: nth(&EDGES, "padding_mode") }],
-        // The CPU, too, goes down first, and rounds in between.
+        // In the CPU's order, as both round in between.
         "resize" | "random_resized_crop" => {
-            [false, true].map(|is_across| Kind::Resize { filter: nth(&FILTERS, "interpolation"), is_across }).into()
+            let across_first = goes_across_first(step.word("interpolation"));
+            [across_first, !across_first]
+                .map(|is_across| Kind::Resize { filter: nth(&FILTERS, "interpolation"), is_across })
+                .into()
         }
         "rotate" | "random_rotation" | "affine" | "random_affine" | "perspective" | "random_perspective" => {
             vec![Kind::Warp { is_smooth: step.word("interpolation") == "bilinear" }]
@@ -72,8 +76,11 @@ pub(super) fn kinds_of(step: &Step) -> Result<Vec<Kind>> {
 
 /// The passes of a step that takes an image from one size to the other.
 pub(super) fn sized(kinds: &[Kind], before: Size, after: Size) -> impl Iterator<Item = Pass> {
-    let size = move |kind| if let Kind::Resize { is_across: false, .. } = kind { (after.0, before.1) } else { after };
-    kinds.iter().map(move |&kind| Pass { kind, size: size(kind) })
+    kinds.iter().enumerate().map(move |(nth, &kind)| match (nth, kind) {
+        (0, Kind::Resize { is_across: true, .. }) => Pass { kind, size: (before.0, after.1) },
+        (0, Kind::Resize { .. }) => Pass { kind, size: (after.0, before.1) },
+        _ => Pass { kind, size: after },
+    })
 }
 
 /// `None` unless `expr` is a chain. Fails if the steps that `cut` names cannot run on the GPU.

@@ -7,7 +7,7 @@ mod ends;
 mod erasing;
 mod filters;
 mod policies;
-mod resize;
+pub(super) mod resize;
 mod warps;
 
 pub(super) use colour::TONES;

@@ -98,13 +98,17 @@ fn resize(sample: &mut Sample, size: (usize, usize), interpolation: &str) -> Res
     Ok(())
 }
 
+/// These filters overshoot, and each pass clips, so the order shows. torchvision goes along the rows first.
+pub(in crate::ops::image) fn goes_across_first(interpolation: &str) -> bool {
+    matches!(interpolation, "bicubic" | "lanczos")
+}
+
 pub(in crate::ops::image) fn resample(raster: &mut Raster, to: (usize, usize), interpolation: &str) -> Result<()> {
     let (from, channels) = (raster.size(), raster.channels);
     if from == to {
         return Ok(());
     }
-    // These filters overshoot, and each pass clips, so the order shows. torchvision goes along the rows first.
-    if matches!(interpolation, "bicubic" | "lanczos") && from.0 != to.0 && from.1 != to.1 {
+    if goes_across_first(interpolation) && from.0 != to.0 && from.1 != to.1 {
         resample(raster, (from.0, to.1), interpolation)?;
         return resample(raster, to, interpolation);
     }
