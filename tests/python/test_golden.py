@@ -222,8 +222,11 @@ def test_a_state_tells_datasets_apart_as_it_did(case, tmp_path):
 @pytest.mark.parametrize("case", SOURCES)
 def test_a_state_of_version_1_is_checked_and_loads(case, tmp_path):
     saved, loader = pinned(identities_file(1))[case] | {"position": 2}, first_loader(case, tmp_path)
-    with pytest.raises(af.InvalidError, match="other values"):
-        loader.load_state_dict(saved | {"data": [[rows, digest[::-1]] for rows, digest in saved["data"]]})
+    rows, digest = saved["data"][0]
+    # What a query made of structs cannot be made again from JSON columns, so only its length is compared.
+    other = [rows + 1, digest] if case == "sorted chats" else [rows, digest[::-1]]
+    with pytest.raises(af.InvalidError, match="the data of source 1"):
+        loader.load_state_dict(saved | {"data": [other, *saved["data"][1:]]})
     loader.load_state_dict(saved)
     assert loader.state_dict() == first_state(case, tmp_path) | {"position": 2}
 

@@ -28,6 +28,10 @@ def test_five_rows_on_four_ranks():
 @pytest.mark.parametrize(("count", "size", "world_size"), [(0, 2, 2), (1, 2, 4), (5, 1, 4), (23, 3, 3), (24, 4, 2)])
 def test_no_rank_is_left_waiting_and_no_row_comes_twice(count, size, world_size, remainder):
     rows = numbers(count).shuffle(1)
+    if remainder == "drop" and 0 < count < world_size:
+        with pytest.raises(af.InvalidError, match="no step"):
+            loaders(rows.batch(size), world_size, remainder=remainder)
+        return
     ranks = loaders(rows.batch(size), world_size, remainder=remainder)
     seen = list(steps(ranks))
     assert [len(loader) for loader in ranks] == [sum(rank < len(step) for step in seen) for rank in range(world_size)]
