@@ -27,6 +27,7 @@ SLOW_FILES = [
     "test_tokenizer_layouts.py",
     "test_command_line.py",
     "test_torchrun.py",
+    "test_changing_sources.py",
     "test_ray_sources.py",
     "test_training.py",
     "test_mutations.py",
@@ -41,6 +42,7 @@ SLOW_FILES = [
 # The slow tests of the other files, by name.
 SLOW_TESTS = {
     "test_cache.py": ["test_sixteen_processes_build_once"],
+    "test_cache_safety.py": ["test_only_a_slow_pass_without_a_key_is_reported"],
     "test_compile.py": ["test_frameworks_that_dislike_forks"],
     "test_expressions.py": ["test_the_deepest_expression_runs_and_pickles"],
     "test_image_arrays.py": ["test_other_frameworks"],

@@ -36,7 +36,7 @@ fn function(
     inputs: Vec<String>,
     output: Schema,
     key: Option<String>,
-    temporary: bool,
+    run_id: Option<String>,
 ) -> Function {
     let function = Function::new(name, inputs, output, move |batch| {
         let called = Python::try_attach(|py| {
@@ -48,10 +48,11 @@ fn function(
         arrowfeed::host::check_cancelled()?;
         called.unwrap_or_else(|| Err(Error::new(ErrorKind::Interrupted, "Python is shutting down")))
     });
-    key.into_iter().fold(
-        function,
-        |function, key| if temporary { function.with_temporary_key(&key) } else { function.with_key(&key) },
-    )
+    match (run_id, key) {
+        (Some(run_id), variant) => function.with_temporary_key(&run_id, variant.unwrap_or_default()),
+        (None, Some(key)) => function.with_key(&key),
+        (None, None) => function,
+    }
 }
 
 #[pymethods]
@@ -143,7 +144,7 @@ impl Dataset {
         wrap(self.0.filter_on_error(condition, on_error.parse().or_raise()?))
     }
 
-    #[pyo3(signature = (body, name, inputs, key, on_error = "raise", temporary = false))]
+    #[pyo3(signature = (body, name, inputs, key, on_error = "raise", run_id = None))]
     fn filter_function(
         &self,
         body: Py<PyAny>,
@@ -151,17 +152,17 @@ impl Dataset {
         inputs: Vec<String>,
         key: Option<String>,
         on_error: &str,
-        temporary: bool,
+        run_id: Option<String>,
     ) -> PyResult<Self> {
         let output = Schema::new(vec![Field::new("keep", DataType::Boolean, true)]);
-        wrap(self.0.filter_on_error(function(body, name, inputs, output, key, temporary), on_error.parse().or_raise()?))
+        wrap(self.0.filter_on_error(function(body, name, inputs, output, key, run_id), on_error.parse().or_raise()?))
     }
 
     fn map(&self, columns: Vec<(String, ExprOrSql)>) -> PyResult<Self> {
         wrap(self.0.map_all(columns))
     }
 
-    #[pyo3(signature = (body, name, inputs, output, key, temporary = false))]
+    #[pyo3(signature = (body, name, inputs, output, key, run_id = None))]
     fn map_function(
         &self,
         body: Py<PyAny>,
@@ -169,9 +170,9 @@ impl Dataset {
         inputs: Vec<String>,
         output: &Bound<'_, PyAny>,
         key: Option<String>,
-        temporary: bool,
+        run_id: Option<String>,
     ) -> PyResult<Self> {
-        wrap(self.0.map_with(function(body, name, inputs, import_schema(output)?, key, temporary)))
+        wrap(self.0.map_with(function(body, name, inputs, import_schema(output)?, key, run_id)))
     }
 
     fn select(&self, names: Vec<String>) -> PyResult<Self> {
@@ -215,7 +216,7 @@ impl Dataset {
         wrap(self.0.unnest(name, prefix))
     }
 
-    #[pyo3(signature = (body, name, inputs, output, key, temporary = false))]
+    #[pyo3(signature = (body, name, inputs, output, key, run_id = None))]
     fn flat_map_function(
         &self,
         body: Py<PyAny>,
@@ -223,9 +224,9 @@ impl Dataset {
         inputs: Vec<String>,
         output: &Bound<'_, PyAny>,
         key: Option<String>,
-        temporary: bool,
+        run_id: Option<String>,
     ) -> PyResult<Self> {
-        wrap(self.0.flat_map(function(body, name, inputs, import_schema(output)?, key, temporary)))
+        wrap(self.0.flat_map(function(body, name, inputs, import_schema(output)?, key, run_id)))
     }
 
     fn describe(&self, py: Python<'_>) -> PyResult<Self> {
@@ -328,7 +329,7 @@ impl Dataset {
         arrowfeed::host::batching_flags(&self.0)
     }
 
-    fn varies_by_epoch(&self) -> (bool, bool) {
+    fn varies_by_epoch(&self) -> bool {
         arrowfeed::host::varies_by_epoch(&self.0)
     }
 

@@ -31,8 +31,8 @@ impl Tokenizer {
         wait(py, || text::Tokenizer::from_json(json)).map(Self)
     }
 
-    fn settings(&self, py: Python<'_>) -> PyResult<String> {
-        wait(py, || self.0.settings_json())
+    fn settings(&self, py: Python<'_>, for_chats: bool) -> PyResult<String> {
+        if for_chats { wait(py, || self.0.settings_json()) } else { Ok(self.0.settings_in_use()) }
     }
 
     fn with_settings(&self, json: &str) -> PyResult<Self> {

@@ -333,8 +333,10 @@ pub(crate) fn catching<T>(describe: impl FnOnce(String) -> Error, work: impl FnO
 fn lacks_memory(message: &str) -> bool {
     // Quoted text is a row's own, which may speak of anything.
     static QUOTED_OR_WORDS: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        let words =
-            "failed to allocate|allocate memory|allocation (?:error|failed)|(?:out of|not enough) memory|bad_alloc";
+        let words = concat!(
+            "(?:failed|unable) to allocate|allocate memory|alloc(?:ation)?.(?:error|failed)|bad_alloc|",
+            r"(?:out of|not enough) memory|\boom when|resource.?exhausted"
+        );
         Regex::new(&format!(r#"(?is-u)\B'.*'\B|".*"|({words})"#)).ok()
     });
     QUOTED_OR_WORDS.iter().flat_map(|regex| regex.captures_iter(message.as_bytes())).any(|found| found.get(1).is_some())

@@ -66,7 +66,9 @@ impl Cache {
             }
             // The default folder with a umask's usual mode and our entries in it is not one that the user made.
             Ok(found)
-                if found.permissions().mode() & 0o777 == 0o755 && root == default_root() && self.folder.exists() =>
+                if [0o775, 0o755, 0o750].contains(&(found.permissions().mode() & 0o7777))
+                    && root == default_root()
+                    && self.folder.exists() =>
             {
                 fs::set_permissions(root, fs::Permissions::from_mode(PRIVATE))
             }

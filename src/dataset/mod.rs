@@ -115,9 +115,9 @@ pub fn batching_flags(dataset: &Dataset) -> Option<(bool, bool)> {
     plan::rules::batching(&dataset.plan).map(|batching| (batching.by_tokens.is_some(), batching.drop_last))
 }
 
-/// Whether the rows or their order differ between epochs, and whether a random operator is drawn.
-pub fn varies_by_epoch(dataset: &Dataset) -> (bool, bool) {
-    (plan::rules::last_shuffle(&dataset.plan).is_some(), plan::randomness::first_random(&dataset.plan).is_some())
+/// Whether the rows, their order or their random values differ between epochs.
+pub fn varies_by_epoch(dataset: &Dataset) -> bool {
+    plan::rules::last_shuffle(&dataset.plan).is_some() || plan::randomness::first_random(&dataset.plan).is_some()
 }
 
 /// A text that changes when one of the dataset's files does.

@@ -96,7 +96,7 @@ impl Dataset {
     /// A loader for those who read a batched dataset, and do not train on it.
     pub(crate) fn all_batches(&self, skips: bool) -> Result<crate::loader::Loader> {
         self.check_skipping(skips)?;
-        self.loader().on_host().rank(0, 1).build()
+        self.loader().on_host().rank(0, 1).remainder(crate::Remainder::Uneven).build()
     }
 
     pub(crate) fn check_skipping(&self, skips: bool) -> Result<()> {

@@ -203,6 +203,13 @@ impl Dataset {
 
     /// Like [`cache`](Self::cache) or [`cache_as`](Self::cache_as). With [`OnError::Skip`], bad rows are left out.
     pub fn cache_on_error(&self, key: Option<&str>, on_error: OnError) -> Result<Self> {
+        if on_error == OnError::Skip {
+            hazards::refuse_filtered_shard(self.rows("cache")?, "cache")?;
+        }
+        self.cache_as_saved(key, on_error)
+    }
+
+    pub(super) fn cache_as_saved(&self, key: Option<&str>, on_error: OnError) -> Result<Self> {
         let plan = rules::cache(self.rows("cache")?, key, on_error.skips()?)?;
         Ok(self.after(plan, Call::Cache { key: key.map(str::to_owned), on_error }))
     }

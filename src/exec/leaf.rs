@@ -36,7 +36,7 @@ pub(crate) struct Leaf {
 
 impl Leaf {
     pub(super) fn new(source: Arc<dyn Source>, columns: &[usize], schema: SchemaRef, demand: Demand) -> Result<Self> {
-        source.watch().map(|watch| watch.check_if_due()).transpose()?;
+        crate::format::Watch::check_if_due(source.watch().map_or(&[], std::slice::from_ref))?;
         let (len, readers) = (source.len(), Arc::clone(&source).readers(columns, demand)?);
         let bytes: u64 = columns.iter().map(|&column| source.column_bytes(column)).sum();
         let plain = Cost { row_bytes: (bytes as f64 / len.max(1) as f64).max(1.0), ..Cost::LEAST };

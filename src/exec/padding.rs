@@ -47,7 +47,7 @@ impl<'a> Unpadded<'a> {
     pub(super) fn new(batching: &'a Batching, field: &Field, column: &'a ArrayRef) -> Result<Self> {
         let rows = column.len();
         if let Some(row) = (0..rows).find(|&row| column.is_null(row)) {
-            return Err(Error::data("a null cannot be padded; filter such rows out").at_element(row, rows));
+            return Err(Error::data("a null cannot be padded; give such rows a value, as after a concat with a dataset that lacks it, or filter them out").at_element(row, rows));
         }
         let Some(stated) = tensors_in(field)? else {
             let lists = Lists::new(column)?;

@@ -172,6 +172,13 @@ pub(crate) fn stream(plan: &LogicalPlan, label: Option<&str>) -> Result<Batches>
     stream_good(plan, label, false)
 }
 
+/// The rows that the filters kept, and those of them that could be read.
+#[derive(Default)]
+struct Counts {
+    asked: AtomicU64,
+    delivered: AtomicU64,
+}
+
 /// With `skips`, rows that cannot be read are left out and reported.
 pub(crate) fn stream_good(plan: &LogicalPlan, label: Option<&str>, skips: bool) -> Result<Batches> {
     let (chain, kept) = match peel(plan)? {
@@ -181,8 +188,8 @@ pub(crate) fn stream_good(plan: &LogicalPlan, label: Option<&str>, skips: bool) 
     let data = seeded(plan, lower(&chain.unfiltered, &all_columns(plan), Demand::ALL)?, rules::default_seed(plan));
     let sieve = Sieve::new(&chain, &[])?.skipping(skips);
     let (skipped, reported) = (Arc::clone(&sieve.skipped), Arc::clone(&sieve.skipped));
-    let (watched, delivered) = (Watched::of(plan), Arc::new(AtomicU64::new(0)));
-    let (watched_at_end, delivered_at_end) = (watched.clone(), Arc::clone(&delivered));
+    let (watched, counts) = (Watched::of(plan), Arc::new(Counts::default()));
+    let (watched_at_end, counts_at_end) = (watched.clone(), Arc::clone(&counts));
     let (cost, candidates) = (sieve.cost(Some(&data)), sieve.candidates());
     let (mut survivors, mut seen) = (sieve.run(cost, label)?, 0);
     let wanted = std::iter::from_fn(move || {
@@ -198,17 +205,20 @@ pub(crate) fn stream_good(plan: &LogicalPlan, label: Option<&str>, skips: bool) 
     let fetched = Workers::new(None)?.map(wanted, move |slots: Result<Vec<Slot>>| {
         let mut batches = Vec::new();
         let mut keep = |batch, _: &[Slot]| {
-            delivered.fetch_add(RecordBatch::num_rows(&batch) as u64, Ordering::Relaxed);
+            counts.delivered.fetch_add(RecordBatch::num_rows(&batch) as u64, Ordering::Relaxed);
             watched.detach(batch).map(|batch| batches.push(batch))
         };
+        counts.asked.fetch_add(slots.as_ref().map_or(0, Vec::len) as u64, Ordering::Relaxed);
         let outcome = slots.and_then(|slots| read_good(&*data, &slots, skips.then_some(&*skipped), &mut keep));
         watched.vouch_for(outcome.map(|()| batches))
     });
     let finish = move || {
         watched_at_end.check_all()?;
         // A filter may rightly keep none of the rows that it could judge.
-        let judged = candidates.saturating_sub(reported.count());
-        reported.finish(if skips { delivered_at_end.load(Ordering::Relaxed) } else { judged })
+        reported.finish(match counts_at_end.asked.load(Ordering::Relaxed) {
+            0 => candidates.saturating_sub(reported.count()),
+            _ => counts_at_end.delivered.load(Ordering::Relaxed),
+        })
     };
     let fetched = fetched.chain(std::iter::once_with(finish).filter_map(|outcome| outcome.err().map(Err)));
     Ok(Box::new(

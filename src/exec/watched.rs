@@ -40,7 +40,7 @@ impl Watched {
     /// Many files are seldom checked all together, so those of the rows just read are, where that is cheap.
     pub(crate) fn check_rows(&self, node: &dyn Node, slots: &[Slot], reading: Duration) -> Result<()> {
         let is_cheap = slots.len() <= FEW_ROWS || reading >= SLOW_ROW.saturating_mul(slots.len() as u32);
-        match is_cheap && self.0.iter().any(|watch| watch.has_many_files()) {
+        match is_cheap && Watch::are_many(&self.0) {
             true => node.trace(slots, &mut |leaf, rows| leaf.check_files_of(&rows)),
             false => Ok(()),
         }
@@ -49,7 +49,7 @@ impl Watched {
     /// `outcome`, unless a file has changed. That also explains a failure better than the garbled row does.
     pub(crate) fn vouch_for<T>(&self, outcome: Result<T>) -> Result<T> {
         match outcome {
-            Ok(value) => self.0.iter().try_for_each(|watch| watch.check_if_due()).map(|()| value),
+            Ok(value) => Watch::check_if_due(&self.0).map(|()| value),
             Err(error) => self.check_all().and(Err(error)),
         }
     }

@@ -27,6 +27,11 @@ pub(crate) fn is_chat_item(item: &Field) -> bool {
     matches!(item.data_type(), DataType::Struct(members) if is_message(members) || is_tool(members))
 }
 
+pub(crate) fn holds_chat(field: &Field) -> bool {
+    item_of(field.data_type()).is_some_and(|item| is_chat_item(item))
+        || children(field.data_type()).into_iter().any(|child| holds_chat(child))
+}
+
 fn fits_json(field: &Field) -> bool {
     match field.data_type() {
         own if matches!(own, DataType::Struct(_)) || item_of(own).is_some() => {

@@ -57,7 +57,9 @@ impl EncoderFactory for Exact {
         options: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
         let encoder: Box<dyn Encoder + 'a> = match array.data_type() {
-            _ if is_json(field) => Box::new(JsonEncoder(cast(array, &DataType::Utf8View)?.as_string_view().clone())),
+            own if own.is_string() && is_json(innermost(field)) => {
+                Box::new(JsonEncoder(cast(array, &DataType::Utf8View)?.as_string_view().clone()))
+            }
             own if own.is_floating() => {
                 let values = cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone();
                 Box::new(FloatEncoder { values, is_double: own == &DataType::Float64 })
@@ -80,6 +82,11 @@ impl EncoderFactory for Exact {
         };
         Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())))
     }
+}
+
+/// Arrow encodes the items of a list with the field of the list.
+fn innermost(field: &FieldRef) -> &FieldRef {
+    item_of(field.data_type()).map_or(field, innermost)
 }
 
 struct JsonEncoder(StringViewArray);

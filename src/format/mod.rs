@@ -2,7 +2,7 @@
 
 pub(crate) mod arrays;
 mod catalog;
-mod chat_fields;
+pub(crate) mod chat_fields;
 mod content_size;
 mod copies;
 pub(crate) mod embedded;

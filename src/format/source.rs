@@ -31,11 +31,13 @@ pub(crate) struct Demand {
     pub(crate) rows: u64,
     /// The memory that rows read ahead may take.
     pub(crate) prefetch_bytes: u64,
+    /// Whether the rows only go into a digest, for which it is not worth verifying their whole files.
+    pub(crate) is_sample: bool,
 }
 
 impl Demand {
     pub(crate) const ALL: Self =
-        Self { access: Access::Sequential, rows: u64::MAX, prefetch_bytes: DEFAULT_PREFETCH_BYTES };
+        Self { access: Access::Sequential, rows: u64::MAX, prefetch_bytes: DEFAULT_PREFETCH_BYTES, is_sample: false };
 
     pub(crate) fn at_most(self, rows: u64) -> Self {
         Self { rows: self.rows.min(rows), ..self }

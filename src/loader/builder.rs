@@ -17,7 +17,7 @@ use crate::exec;
 use crate::format::{DEFAULT_PREFETCH_BYTES, Demand};
 use crate::order::{Remainder, Steps};
 use crate::plan::device::{self, Split};
-use crate::plan::{deferred, rules};
+use crate::plan::{Operation, Verb, deferred, rules, view};
 
 /// The options of a [`Loader`].
 #[derive(Clone)]
@@ -190,17 +190,8 @@ impl LoaderBuilder {
         let buckets = exec::buckets(&plan)?;
         let (len, size) = buckets.as_ref().map_or((node.len(), batching.size as u64), |buckets| (buckets.len(), 1));
         let steps = Steps { start: 0, len, size, drop_last: batching.drop_last, rank, world_size, remainder };
-        if len > 0 && remainder != Remainder::Uneven && steps.count() == 0 {
-            let (unit, remedy) = (
-                if buckets.is_some() { "batches" } else { "rows" },
-                match batching.drop_last {
-                    true => "use a smaller batch, or leave out drop_last",
-                    false => "use fewer ranks, or remainder=\"pad\"",
-                },
-            );
-            return Err(Error::invalid(format!(
-                "an epoch would have no step, as all {len} {unit} are left over with a world_size of {world_size}; {remedy}"
-            )));
+        if remainder != Remainder::Uneven && steps.count() == 0 {
+            refuse_lost_rows(&plan, &steps)?;
         }
         let (is_flat, replaces) = (batching.flatten, on_error == OnError::Replace);
         let (cursor, identity, record, remote) = Default::default();
@@ -222,6 +213,27 @@ impl LoaderBuilder {
             deferred,
             remote,
         })))
+    }
+}
+
+/// For an epoch without a step, which is right only if there is nothing to train on.
+fn refuse_lost_rows(plan: &LogicalPlan, steps: &Steps) -> Result<()> {
+    let reason = match () {
+        () if steps.len > 0 && steps.drop_last => {
+            "drop_last leaves out the only one; use a smaller batch, or no drop_last"
+        }
+        () if steps.len > 0 => "there are fewer rows than ranks; use fewer ranks, or remainder=\"pad\"",
+        () if packs_to_nothing(plan)? => "the tokens do not fill one row of pack; pack to a shorter length",
+        () => return Ok(()),
+    };
+    Err(Error::invalid(format!("an epoch would have no step, as {reason}")))
+}
+
+fn packs_to_nothing(plan: &LogicalPlan) -> Result<bool> {
+    let len = |plan| exec::lower(plan, &[], Demand::ALL).map(|node| node.len());
+    match view(plan)? {
+        Operation::Step(step) if matches!(step.verb, Verb::Pack(_)) => Ok(len(plan)? == 0 && len(step.input())? > 0),
+        _ => plan.inputs().first().map_or(Ok(false), |input| packs_to_nothing(input)),
     }
 }
 

@@ -43,6 +43,8 @@ pub struct Function {
     inputs: Vec<String>,
     output: SchemaRef,
     identity: Fingerprint,
+    /// Tells it from other functions of its name, where the key of a later `cache` stands in for its own.
+    variant: String,
     body: Arc<Body>,
 }
 
@@ -55,7 +57,14 @@ impl Function {
         body: impl Fn(&RecordBatch) -> Result<Vec<ArrayRef>> + Send + Sync + 'static,
     ) -> Self {
         let inputs = inputs.into_iter().map(Into::into).collect();
-        Self { name: name.into(), inputs, output: output.into(), identity: Fingerprint::unique(), body: Arc::new(body) }
+        Self {
+            name: name.into(),
+            inputs,
+            output: output.into(),
+            identity: Fingerprint::unique(),
+            variant: String::new(),
+            body: Arc::new(body),
+        }
     }
 
     /// Lets other processes reuse what is cached from this function. Change `key` whenever its results change.
@@ -65,8 +74,8 @@ impl Function {
 
     /// Lets the workers of this run share what is cached from this function, for as long as one of them uses it.
     #[doc(hidden)]
-    pub fn with_temporary_key(self, key: &str) -> Self {
-        Self { identity: Fingerprinter::new("temporary function").bytes(key).finish().temporary(), ..self }
+    pub fn with_temporary_key(self, run_id: &str, variant: String) -> Self {
+        Self { identity: Fingerprinter::new("temporary function").bytes(run_id).finish().temporary(), variant, ..self }
     }
 
     pub(crate) fn output(&self) -> &SchemaRef {
@@ -75,6 +84,11 @@ impl Function {
 
     pub(crate) fn is_called_by(expr: &Expr) -> bool {
         super::has_kernel(expr, |kernel| (kernel as &dyn std::any::Any).is::<Bound>())
+    }
+
+    /// Empty, unless `expr` is the call of a function.
+    pub(crate) fn variant_of(expr: &Expr) -> &str {
+        super::call_of::<Bound>(expr).map_or("", |(bound, _)| &bound.function.variant)
     }
 
     /// The places of the inputs among the columns of `schema`.
@@ -87,6 +101,7 @@ impl Function {
         Fingerprinter::new("call")
             .part(self.identity)
             .bytes(&self.name)
+            .bytes(&self.variant)
             .debug(&self.inputs)
             .debug(self.output.fields())
             .finish()

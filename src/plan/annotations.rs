@@ -9,6 +9,7 @@ use datafusion::logical_expr::{BinaryExpr, Case, Cast, Expr, ExprSchemable, Oper
 use super::cast::cast_field;
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
+use crate::format::chat_fields::holds_chat;
 use crate::format::schema::{self, conform};
 use crate::ops::tensor::{is_bfloat16, is_tensor, item_of};
 use crate::ops::{FieldKernel, call};
@@ -65,6 +66,11 @@ pub(crate) fn check_union(branches: Vec<FieldRef>) -> Result<()> {
         |tensor: &Field, other: &DataType| other.is_null() || other == tensor.data_type() || keeps_shape(tensor, other);
     let is_lost = |own: &FieldRef| is_tensor(own) && !branches.iter().all(|other| fits(own, other.data_type()));
     let (name, loses_shape) = (branches[0].name().clone(), branches.iter().any(is_lost));
+    let typed = || branches.iter().map(|own| own.data_type()).filter(|own| !own.is_null());
+    if branches.iter().any(|own| holds_chat(own)) && typed().any(|own| Some(own) != typed().next()) {
+        let message = "these chats differ in type, and a union would change their values; combine them with concat";
+        return Err(Error::invalid(message).in_column(&name));
+    }
     common_field(branches).map_err(|error| error.in_column(&name))?;
     match loses_shape {
         true => {

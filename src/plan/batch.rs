@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::expr::index_of;
 use super::flatten::{list_of, marked};
-use super::pack::{INPUT_IDS, LABELS};
+use super::pack::{INPUT_IDS, LABELS, is_packed};
 use super::padding::{lengths_field, padded_axes, padded_field, tensors_in};
 use super::{Verb, cast, schema_of, step};
 use crate::base::error::{Error, Result};
@@ -263,7 +263,11 @@ pub(crate) fn batch(input: &LogicalPlan, mut batching: Batching) -> Result<Logic
         inputs[0] = with_int64_labels(input)?;
         schema = schema_of(&inputs[0]);
     }
-    if batching.masks.is_none() && batching.pad_value(INPUT_IDS).is_some() {
+    // With a mask of ones, a model would attend across packed documents.
+    if batching.masks.is_none()
+        && batching.pad_value(INPUT_IDS).is_some()
+        && (!is_packed(&schema) || schema.index_of(ATTENTION_MASK).is_ok())
+    {
         batching.masks = Some(vec![(ATTENTION_MASK.into(), INPUT_IDS.into())]);
     }
     // A mask that is stored already knows more than the lengths do, so it is padded, and not made again.

@@ -99,6 +99,10 @@ impl FieldKernel for Cast {
         Fingerprinter::new(self.name()).debug(&self.0).finish()
     }
 
+    fn is_foldable(&self) -> bool {
+        true
+    }
+
     fn output_field(&self, arguments: &[FieldRef]) -> Result<Field> {
         cast_field(&arguments[0], &self.0)
     }
@@ -140,8 +144,9 @@ fn check_kept(before: &ArrayRef, after: &ArrayRef) -> Result<()> {
     }
     let Some(row) = first_changed(before, after)? else { return Ok(()) };
     let value = array_value_to_string(before, row)?;
+    let remedy = if to.is_floating() { "clip" } else { "round" };
     Err(Error::data(format!(
-        "{value} does not fit {to}; round it first, choose another type, or use an expression's cast(..., lossy=True)"
+        "{value} does not fit {to}; {remedy} it first, choose another type, or use an expression's cast(..., lossy=True)"
     )))
 }
 
@@ -149,6 +154,10 @@ fn check_kept(before: &ArrayRef, after: &ArrayRef) -> Result<()> {
 fn first_changed(before: &ArrayRef, after: &ArrayRef) -> Result<Option<usize>> {
     let (from, to) = (before.data_type(), after.data_type());
     if to.is_floating() {
+        let is_widening = from.is_floating() && from.primitive_width() <= to.primitive_width();
+        if is_widening || (from.is_integer() && (to != &DataType::Float16 || from.primitive_width() == Some(1))) {
+            return Ok(None);
+        }
         let floats = |array: &ArrayRef| cast_exactly(array, &DataType::Float64);
         let new = floats(after)?;
         let was_finite = |row: usize| {
@@ -169,7 +178,7 @@ fn first_changed(before: &ArrayRef, after: &ArrayRef) -> Result<Option<usize>> {
         _ if from.is_string() && (to.is_temporal() || to.is_decimal()) && can_cast_types(from, &finest) => {
             arrow::compute::cast(before, &finest)?
         }
-        _ if (from.is_floating() || from.is_decimal()) && (to.is_integer() || to.is_decimal()) => {
+        _ if (from.is_floating() || from.is_decimal()) && (to.is_integer() || to.is_decimal() || to.is_temporal()) => {
             floats::canonical(before)?
         }
         _ if from.is_temporal() && to.is_temporal() => Arc::clone(before),

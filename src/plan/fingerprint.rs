@@ -10,7 +10,7 @@ use super::expr::builtin;
 use super::{Operation, Verb, view};
 use crate::base::error::Result;
 use crate::cache::{Fingerprint, Fingerprinter};
-use crate::ops::kernel_of;
+use crate::ops::{Function, kernel_of};
 
 pub(crate) fn fingerprint(plan: &LogicalPlan) -> Result<Fingerprint> {
     let mut hasher = Fingerprinter::new("plan");
@@ -18,7 +18,7 @@ pub(crate) fn fingerprint(plan: &LogicalPlan) -> Result<Fingerprint> {
     Ok(hasher.finish())
 }
 
-/// `key` is that of a later `cache`. It stands in for functions that cannot be fingerprinted, and for nothing else.
+/// `key` is that of a later `cache`. It stands in for functions that have no key, and for nothing else.
 fn add_plan(hasher: &mut Fingerprinter, plan: &LogicalPlan, key: Option<&str>) -> Result<()> {
     hasher.debug(plan.schema().fields());
     match view(plan)? {
@@ -62,7 +62,7 @@ pub(crate) fn add_expr(hasher: &mut Fingerprinter, expr: &Expr, key: Option<&str
             let is_builtin = || builtin(call.name()).is_ok_and(|known| known == call.func);
             let own = kernel_of(&call.func).map(|kernel| kernel.fingerprint());
             match (own.or_else(|| (!is_builtin()).then(Fingerprint::unique)), key) {
-                (Some(own), Some(key)) if !own.is_lasting() => _ = hasher.bytes(key),
+                (Some(own), Some(key)) if !own.is_lasting() => _ = hasher.bytes(key).bytes(Function::variant_of(node)),
                 (Some(own), _) => _ = hasher.part(own),
                 (None, _) => {}
             }

@@ -35,7 +35,8 @@ pub(crate) fn refuse_joining(input: &LogicalPlan, verb: &str) -> Result<()> {
     }
     match LOSS_MASKS.into_iter().find(|name| has_lists(&schema, name)) {
         Some(mask) if schema.index_of(LABELS).is_err() => Err(Error::invalid(format!(
-            "{verb} would label the tokens that this mask leaves out; add labels that are -100 there, or rename it"
+            "{verb} would label the tokens that this mask leaves out; add labels that are -100 there, \
+             in a function given to map"
         ))
         .in_column(mask)),
         _ => Ok(()),
@@ -46,6 +47,9 @@ pub(crate) fn refuse_packing(input: &LogicalPlan) -> Result<()> {
     refuse_joining(input, "pack")?;
     let schema = schema_of(input);
     let mut lists = schema.fields().iter().map(|field| field.name()).filter(|name| has_lists(&schema, name));
+    if has_lists(&schema, LABELS) && has_absent_part(input, LABELS) {
+        return Err(Error::invalid("one of the concatenated datasets lacks this; give it labels too").in_column(LABELS));
+    }
     match lists.find(|name| (*name == INPUT_IDS || schema.index_of(INPUT_IDS).is_err()) && has_absent_part(input, name))
     {
         Some(name) => Err(Error::invalid(
@@ -78,27 +82,45 @@ fn has_absent_part(plan: &LogicalPlan, name: &str) -> bool {
     }
 }
 
-/// The weights of the mixes whose pattern shows in the order of `plan`.
-fn interleaved(plan: &LogicalPlan) -> Vec<&[f64]> {
-    let below = || plan.inputs().into_iter().flat_map(interleaved).collect();
+/// A mix whose pattern shows in the order of a plan. The plan's row `n` is its row `first + n * stride`.
+struct Interleaved<'a> {
+    weights: &'a [f64],
+    first: u64,
+    stride: u64,
+}
+
+fn interleaved(plan: &LogicalPlan) -> Vec<Interleaved<'_>> {
+    let below = || -> Vec<_> { plan.inputs().into_iter().flat_map(interleaved).collect() };
     match view(plan) {
         Ok(Operation::Project(_)) => below(),
         Ok(Operation::Step(step)) => match &step.verb {
-            Verb::Mix { weights, .. } => vec![weights],
+            Verb::Mix { weights, .. } => vec![Interleaved { weights, first: 0, stride: 1 }],
             Verb::Slice { .. } | Verb::Repeat(_) | Verb::Concat | Verb::Shuffle { after_first: true, .. } => below(),
+            Verb::Query(query) if query.passes_order => below(),
+            &Verb::Shard { index, count } => below().into_iter().map(|mix| mix.sharded(index, count)).collect(),
             _ => Vec::new(),
         },
         _ => Vec::new(),
     }
 }
 
+impl Interleaved<'_> {
+    fn position(&self, row: u64) -> u64 {
+        row.saturating_mul(self.stride).saturating_add(self.first)
+    }
+
+    fn sharded(&self, index: u64, count: u64) -> Self {
+        Self { first: self.position(index), stride: self.stride.saturating_mul(count), ..*self }
+    }
+}
+
 /// A mix interleaves by a fixed pattern, and every `count`th row may fall in step with it.
 pub(crate) fn refuse_biased_shard(input: &LogicalPlan, count: u64) -> Result<()> {
-    for weights in interleaved(input) {
+    for whole @ Interleaved { weights, .. } in interleaved(input) {
         let mix = Mix::new(weights, vec![1; weights.len()], u64::MAX);
         for shard in 0..count.min(SHARDS_PROBED) {
             let mut counts = vec![0.0; weights.len()];
-            let positions = (0..ROWS_PROBED).map(|nth| nth.saturating_mul(count).saturating_add(shard));
+            let positions = (0..ROWS_PROBED).map(|row| whole.sharded(shard, count).position(row));
             Slot::in_epoch(0, positions).into_iter().for_each(|slot| counts[mix.find(slot).0] += 1.0);
             // A tenth of the weight, beyond what rounding explains.
             let is_off = |&source: &usize| {
@@ -133,18 +155,22 @@ pub(crate) fn refuse_frozen_query(plan: &LogicalPlan, is_shuffled_later: bool) -
     let Operation::Step(step) = view(plan)? else {
         return plan.inputs().into_iter().try_for_each(|input| refuse_frozen_query(input, is_shuffled_later));
     };
-    if matches!(&step.verb, Verb::Query(query) if query.is_sql) {
+    if let Verb::Query(query) = &step.verb
+        && query.is_sql
+    {
         if let Some(column) = step.inputs.iter().find_map(randomness::first_random) {
             let message = "sql runs once, but random values are drawn anew in each epoch; draw after the query";
             return Err(Error::invalid(message).in_column(&column));
         }
-        if !is_shuffled_later && step.inputs.iter().any(|table| rules::find_shuffle(table, None).is_some()) {
+        if query.passes_order
+            && !is_shuffled_later
+            && step.inputs.iter().any(|table| rules::find_shuffle(table, None).is_some())
+        {
             return Err(Error::invalid(
                 "sql runs once, so every epoch would have the order of the first; shuffle after the query, not before",
             ));
         }
     }
-    // After a sort or a grouping, the order of the query no longer shows.
     let reorders = matches!(step.verb, Verb::Shuffle { .. } | Verb::Sample { .. } | Verb::Query(_));
     step.inputs.iter().try_for_each(|input| refuse_frozen_query(input, is_shuffled_later || reorders))
 }

@@ -99,7 +99,7 @@ pub(crate) fn pack(input: &LogicalPlan, packing: PackedRows, counts: Option<&str
     let size = size.ok_or_else(|| Error::invalid(format!("pack needs a length from 1 to {}", i32::MAX)))?;
     refuse_drawn_rows(input, "pack", "pack first")?;
     let schema = schema_of(input);
-    if schema.field_with_name(POSITION_IDS).is_ok_and(|own| matches!(own.data_type(), DataType::FixedSizeList(..))) {
+    if is_packed(&schema) {
         return Err(Error::invalid(
             "these rows are packed already, and their documents' borders would be lost; pack the documents, or drop position_ids",
         ));
@@ -138,6 +138,10 @@ pub(crate) fn pack(input: &LogicalPlan, packing: PackedRows, counts: Option<&str
     shuffle.map_or(Ok(packed.clone()), |(seed, _)| {
         step(Verb::Shuffle { seed, window: None, after_first: false }, vec![packed], None)
     })
+}
+
+pub(super) fn is_packed(schema: &Schema) -> bool {
+    schema.field_with_name(POSITION_IDS).is_ok_and(|own| matches!(own.data_type(), DataType::FixedSizeList(..)))
 }
 
 /// The list column that is padded with `pad_id`. The others get zeros.
@@ -237,7 +241,10 @@ impl Kernel for CountItems {
                     format!("{:?} has {} items and {:?} has {}", self.0[0], length(0), self.0[other], length(other))
                 }
             };
-            Err(Error::data(format!("pack needs lists of equal length, but {problem}; drop one")).at_element(row, rows))
+            Err(Error::data(format!(
+                "pack needs lists of equal length, but {problem}; mend it, or drop one that is not needed"
+            ))
+            .at_element(row, rows))
         };
         Ok(Arc::new(UInt32Array::from((0..rows).map(count).collect::<Result<Vec<_>>>()?)))
     }

@@ -58,10 +58,11 @@ impl FieldKernel for Recheck {
     fn run_on(&self, _: &[FieldRef], arguments: &[ArrayRef], _: &Field, rows: usize) -> Result<ArrayRef> {
         match arguments[1].as_boolean().true_count() == rows {
             true => Ok(arguments[0].clone()),
-            false => Err(Error::invalid(
+            false => Err(Error::data(
                 "the function gave a row another value than the one that a filter kept it for; \
                  call cache() between the two, so that it runs once",
-            )),
+            )
+            .fatal()),
         }
     }
 }

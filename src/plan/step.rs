@@ -94,6 +94,8 @@ pub(crate) struct Query {
     pub(crate) text: String,
     /// Whether the user wrote it. Otherwise it stands for a verb.
     pub(crate) is_sql: bool,
+    /// Whether it is the user's, and neither sorts nor groups, so that the order of its tables shows in the result.
+    pub(crate) passes_order: bool,
     /// Stands for the plan, but not for its tables.
     pub(crate) identity: Fingerprint,
 }

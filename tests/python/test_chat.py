@@ -74,7 +74,8 @@ def test_templates_with_markers(style):
 
 def learnt(messages, template, **options):
     (row,) = chat([messages], tokenizer_of("qwen"), template=template, **options)
-    return tokenizer_of("qwen").decode([label for label in row["labels"] if label != -100])
+    tokens = tokenizer_of("qwen").convert_ids_to_tokens([label for label in row["labels"] if label != -100])
+    return "".join(tokens).replace("Ċ", "\n")
 
 
 def chatml_with(answer):
@@ -105,6 +106,14 @@ def test_markers_decide_where_turns_cannot_be_found():
 def test_a_template_without_a_generation_prompt_or_special_tokens():
     template = "{% for m in messages %}{{ m.role }}:\n{{ m.content }}\n{% endfor %}"
     assert learnt(PLAIN[1], template) == "4\n8\n"
+
+
+def test_a_function_call_that_the_template_leaves_out_is_an_error():
+    messages = [*turns("a"), {"role": "assistant", "content": "", "function_call": {"name": "f", "arguments": "{}"}}]
+    with pytest.raises(af.DataError, match="function_call of message 2"):
+        learnt(messages, chatml_with("<|im_start|>assistant\n{{ m.content }}<|im_end|>\n"))
+    printing = chatml_with("<|im_start|>assistant\n{{ m.function_call.name if m.function_call }}<|im_end|>\n")
+    assert learnt(messages, printing) == "f<|im_end|>"
 
 
 def test_a_turn_that_quotes_the_template_is_not_learnt():

@@ -223,13 +223,18 @@ def test_pieces_of_a_large_file_that_differ(seed, opened, check):
     [
         [random.Random(seed).uniform(-1, 1) * 10.0 ** (3 * seed - 300) for seed in range(200)],
         [10**30, -(2**64), 1],
-        [float("nan"), float("inf"), 1],
     ],
-    ids=["digits", "large integers", "not finite"],
+    ids=["digits", "large integers"],
 )
 def test_numbers_keep_their_digits(values, source, check):
     rows = calling(*({"a": value, "b": None} for value in values))
     check(source(rows), rows)
+
+
+def test_a_number_that_json_lacks_names_its_row(source, check):
+    rows = calling({"a": 1, "b": None}, {"a": float("nan")})
+    with pytest.raises(af.DataError, match=r"row \d.*not JSON"):
+        check(source(rows), rows)
 
 
 def test_results_that_are_bare_numbers(source, check):

@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import os
 import pickle
 
 import arrowfeed as af
@@ -99,10 +100,13 @@ def test_strings_lists_and_structs_are_shared_too():
         assert ours.chunk(0).buffers()[-1].address == theirs.chunk(0).buffers()[-1].address
 
 
-def test_two_exports_of_a_mapped_file_share_its_pages(tmp_path):
-    rows = af.open(write(tmp_path / "a.arrow", NUMBERS))
+def test_an_export_of_a_mapped_file_outlives_an_edit(tmp_path):
+    path = write(tmp_path / "a.arrow", NUMBERS)
+    rows = af.open(path)
     table, frame = rows.to_arrow(), rows.to_polars()
-    assert address(table["x"]) == address(frame.to_arrow()["x"])
+    with open(path, "r+b") as file:
+        file.write(bytes(os.path.getsize(path)))
+    assert table["x"].to_pylist() == frame["x"].to_list() == NUMBERS["x"].to_pylist()
 
 
 def test_pandas_both_ways():

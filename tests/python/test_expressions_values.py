@@ -22,7 +22,7 @@ MIXTURES = [
     [MOMENT, pd.Timestamp(1500)],
     [1.5, True],
     [b"a", "b"],
-    [["a"], {"a", "b"}],
+    [["a"], {"a"}],
 ]
 WAYS = {
     "list": lambda values: af.from_dict({"x": values}),

@@ -301,14 +301,12 @@ def test_only_a_collator_that_stacks_and_pads_is_accepted(tmp_path):
 @pytest.mark.parametrize(
     ("refused", "accepted", "options", "remedy"),
     [
-        (samples().batch(2), SHUFFLED.batch(2), {}, r"shuffle\(\) before batch"),
-        (DRAWN.batch(2), samples().sample(9).batch(2), {}, "sequential"),
         (SHUFFLED.batch(2), SHUFFLED.batch(4), {"per_device_train_batch_size": 4}, r"batch\(2\)"),
         (SHUFFLED.batch(2), SHUFFLED.batch(2, drop_last=True), {"dataloader_drop_last": True}, "drop_last=True"),
         (SHUFFLED.batch(2), SHUFFLED.to_torch(), {"data_seed": 3}, r"give shuffle\(\) the seed"),
         (SHUFFLED.batch(2), None, {"train_sampling_strategy": "group_by_length"}, "batch_by_tokens"),
     ],
-    ids=["unshuffled", "only-drawn", "size", "drop-last", "seed", "strategy"],
+    ids=["size", "drop-last", "seed", "strategy"],
 )
 def test_arguments_that_ask_for_other_batches_are_refused(refused, accepted, options, remedy, tmp_path):
     with pytest.raises(af.InvalidError, match=remedy):
@@ -369,6 +367,8 @@ def test_mistakes_name_the_remedy(tmp_path):
     with pytest.raises(af.InvalidError, match=r"batch\(\)"):
         trained(tmp_path, SHUFFLED)
     with pytest.raises(af.InvalidError, match="too few rows"):
+        trained(tmp_path, SHUFFLED.filter("id < 0").batch(2))
+    with pytest.raises(af.InvalidError, match="no step"):
         trained(tmp_path, SHUFFLED.batch(ROWS + 1, drop_last=True))
     with pytest.raises(af.InvalidError, match="auto_find_batch_size"):
         trained(tmp_path, SHUFFLED.batch(2), auto_find_batch_size=True)

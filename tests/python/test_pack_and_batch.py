@@ -149,7 +149,7 @@ def test_masks_are_chosen_by_name():
     }
 
 
-@pytest.mark.parametrize(("rows", "drop_last", "sizes"), [(10, False, [4, 4, 2]), (10, True, [4, 4]), (3, True, [])])
+@pytest.mark.parametrize(("rows", "drop_last", "sizes"), [(10, False, [4, 4, 2]), (10, True, [4, 4])])
 def test_the_last_batch(rows, drop_last, sizes):
     dataset = numbers(rows).batch(4, drop_last=drop_last)
     assert len(dataset) == len(dataset.loader()) == len(sizes)

@@ -211,8 +211,15 @@ def test_an_endless_sampler_needs_set_epoch(workers):
     sampler = RandomSampler(dataset, num_samples=10**6)
     batches = iter(DataLoader(dataset, batch_size=5, sampler=sampler, **workers))
     assert sorted(column(itertools.islice(batches, 4))) == list(range(20))
+    # A worker may be ahead of the others, and then it learns only later that the pass is over.
     with pytest.raises(af.InvalidError, match="more indices in one pass"):
-        next(batches)
+        list(itertools.islice(batches, 5 if workers.get("num_workers") else 1))
+
+
+def test_workers_may_take_unequal_shares():
+    shares = [list(range(10)), [10, 11], list(range(12, 20))]
+    dataset = DRAWN.to_torch()
+    assert sorted(column(DataLoader(dataset, batch_sampler=shares, num_workers=2))) == list(range(20))
 
 
 def test_a_dataset_that_never_varies_needs_no_epoch():

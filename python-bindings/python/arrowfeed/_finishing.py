@@ -23,13 +23,20 @@ class Finisher:
         self.is_needed = convert is not None or transform is not None
         self.seconds: dict[str, float] = {}
 
-    def __call__(self, batch: Any, key: Callable[[], int]) -> Any:
+    def __call__(self, fetch: Callable[[], Any], key: Callable[[], int]) -> Any:
+        if self._transform is None:
+            return self._finished(fetch, key)
+        # Taking a batch lets the next one's functions begin, and the transform would then have to wait for them.
+        return call_alone(self._finished, fetch, key)
+
+    def _finished(self, fetch: Callable[[], Any], key: Callable[[], int]) -> Any:
+        batch = fetch()
         if self._convert is not None:
             start = time.perf_counter()
             batch = self._convert(batch)
             self._count("convert", start)
         if self._transform is not None:
-            batch = call_alone(self._transformed, self._transform, batch, key())
+            batch = self._transformed(self._transform, batch, key())
         return batch
 
     def _transformed(self, transform: Transform, batch: Any, key: int) -> Any:
@@ -76,10 +83,9 @@ class FinishedEpoch:
         undelivered = self._undelivered
         undelivered.state = undelivered.state or self._loader.state()
         try:
-            batch = next(self._batches)
+            batch = self._finish(self._batches.__next__, self._batches.last_key)
         except StopIteration:
             undelivered.state = None
             raise
-        batch = self._finish(batch, self._batches.last_key)
         undelivered.state = None
         return batch

@@ -29,8 +29,9 @@ _TEXT_OR_NONE = (str, type(None))
 _MAX_DEPTH = 8
 
 
-def _serialised(field: pa.Field) -> bytes:
-    return bytes(pa.schema([field]).serialize())
+def reduce_type(field: pa.Field) -> tuple[Callable[[bytes], pa.DataType], tuple[bytes]]:
+    """What pickles the type of a field, for the extension types that pyarrow cannot pickle."""
+    return _read_type, (bytes(pa.schema([field]).serialize()),)
 
 
 def _read_type(serialised: bytes) -> pa.DataType:
@@ -38,9 +39,9 @@ def _read_type(serialised: bytes) -> pa.DataType:
 
 
 # pyarrow 18 reads the type, but can neither make it nor pickle it.
-JSON = _read_type(_serialised(_MARKED))
+JSON = _read_type(*reduce_type(_MARKED)[1])
 if not hasattr(pa, "json_"):
-    copyreg.pickle(pa.BaseExtensionType, lambda type_: (_read_type, (_serialised(pa.field("", type_)),)))
+    copyreg.pickle(pa.BaseExtensionType, lambda type_: reduce_type(pa.field("", type_)))
 
 
 def is_json(field: pa.Field) -> bool:

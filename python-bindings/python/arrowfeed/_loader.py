@@ -198,7 +198,7 @@ class Loader:
             batch = native.arrow_at(step, epoch)
         else:
             batch = native.arrays_at(step, Ragged, self._other, epoch, **self._delivery())
-        return self._finish(batch, partial(native.key_at, step, epoch))
+        return self._finish(lambda: batch, partial(native.key_at, step, epoch))
 
     def lineage(self, epoch: int = 0) -> Dataset:
         """The `step`, `rank`, `file` and `row` of every source row that an unbroken epoch uses, on all ranks.
@@ -366,7 +366,7 @@ def _built(dataset: Dataset, options: Options, **more: Any) -> _native.Loader:
 
 def on_host(dataset: Dataset, loader_options: Mapping[str, Any] | None = None) -> Loader:
     """A loader of NumPy arrays, even after `to_device`. By default it gives all rows, whatever the ranks."""
-    options = checked(**({"rank": 0, "world_size": 1} if loader_options is None else loader_options))
+    options = checked(**({"rank": 0, "world_size": 1, "remainder": "uneven"} if loader_options is None else loader_options))
     return Loader(dataset, options._replace(on_host=True))
 
 

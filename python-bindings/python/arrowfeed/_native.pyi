@@ -39,7 +39,7 @@ class Tokenizer:
     @staticmethod
     def from_json(text: str) -> Tokenizer: ...
     def to_json(self) -> str: ...
-    def settings(self) -> str:
+    def settings(self, for_chats: bool) -> str:
         """JSON of `chat_template` and the named special tokens, read on first use from beside the tokenizer's file."""
 
     def with_settings(self, json: str) -> Tokenizer:
@@ -160,7 +160,8 @@ class Expr:
 
 # A function is given a batch of its `inputs` and returns as many rows, of exactly its `output` schema.
 # To have a row named it raises `arrowfeed._errors.RowFailure(index)` from the real exception.
-# What is cached from it goes by its key. With None, or a `temporary` key, that lasts only while a process uses it.
+# What is cached from it goes by its key. With a `run_id`, that lasts only while a process uses it, and the key only
+# tells functions of one name apart under a later `cache(key=)`.
 _Function = Callable[[pa.RecordBatch], pa.RecordBatch]
 
 @final
@@ -205,7 +206,7 @@ class Dataset:
         inputs: list[str],
         key: str | None,
         on_error: str = "raise",
-        temporary: bool = False,
+        run_id: str | None = None,
     ) -> Dataset:
         """The function returns one boolean column."""
 
@@ -217,7 +218,7 @@ class Dataset:
         inputs: list[str],
         output: pa.Schema,
         key: str | None,
-        temporary: bool = False,
+        run_id: str | None = None,
     ) -> Dataset: ...
     def select(self, names: list[str]) -> Dataset: ...
     def drop(self, names: list[str]) -> Dataset: ...
@@ -236,7 +237,7 @@ class Dataset:
         inputs: list[str],
         output: pa.Schema,
         key: str | None,
-        temporary: bool = False,
+        run_id: str | None = None,
     ) -> Dataset:
         """The function may return any number of rows, and they are the whole result."""
 
@@ -281,7 +282,7 @@ class Dataset:
     def with_shared_caches(self, results: str, storage: list[tuple[str, str]]) -> Dataset: ...
     def save_plan(self, path: str) -> None: ...
     def plan_to_json(self) -> str: ...
-    def varies_by_epoch(self) -> tuple[bool, bool]: ...
+    def varies_by_epoch(self) -> bool: ...
     def source_fingerprint(self) -> str:
         """Changes when a file that was opened changes."""
 

@@ -8,6 +8,7 @@ import cloudpickle
 import pyarrow as pa
 
 from ._arrays import is_varying
+from ._json_values import reduce_type
 from ._secrets import Access
 
 
@@ -37,12 +38,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return value.reduce_without_secrets()
         # pyarrow pickles the type of a tensor of variable shape by a name that it cannot read back.
         if isinstance(value, pa.BaseExtensionType) and is_varying(value):
-            return _read_type, (pa.schema([("value", value)]).serialize().to_pybytes(),)
+            return reduce_type(pa.field("value", value))
         return super().reducer_override(value)
-
-
-def _read_type(schema: bytes) -> pa.DataType:
-    return pa.ipc.read_schema(pa.py_buffer(schema)).field(0).type
 
 
 def dumps(value: object) -> Pickled:

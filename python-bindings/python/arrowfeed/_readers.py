@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, SupportsIndex, cast, overload
 
 import pyarrow as pa
 
-from . import _arguments, _hugging_face, _reading
-from ._arrays import to_rows
+from . import _arguments, _hugging_face, _json_values, _reading
+from ._arrays import to_rows, to_values
 from ._base import Base
 from ._errors import InvalidError, RowIndexError
 from ._loader import on_host
@@ -64,6 +64,12 @@ class Readers(Base):
         (batch,) = (batch for batch in self._native.take(_arguments.indices([index], self._native.len)) if len(batch))
         return to_rows(batch)[0]
 
+    def __getitems__(self, indices: Iterable[int]) -> list[dict[str, Any]]:
+        """How PyTorch's `DataLoader` asks for rows. It would get epoch 0 on every pass, so that must be like all."""
+        if self._native.varies_by_epoch():
+            raise InvalidError("a DataLoader would read the same order and random draws in each epoch; use to_torch()")
+        return [self[index] for index in indices]
+
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """All of epoch 0, whatever the ranks, as dicts of Python values, or of NumPy arrays after `batch`."""
         if self._native.batch_size() is not None:
@@ -107,8 +113,14 @@ class Readers(Base):
         return _reading.table(self._native, self._native.scan())
 
     def to_pandas(self) -> Any:
-        """All rows of epoch 0 as a pandas frame. Integers with nulls stay integers."""
-        return self.to_arrow().to_pandas(integer_object_nulls=True)
+        """All rows of epoch 0 as a pandas frame. Integers with nulls stay integers, and chats are as in rows."""
+        table = self.to_arrow()
+        frame = table.to_pandas(integer_object_nulls=True)
+        for field, column in zip(table.schema, table.columns, strict=True):
+            if _json_values.holds_json(field) or _json_values.holds_chat(field.type):
+                values = [value for chunk in column.chunks for value in to_values(chunk, field)]
+                frame[field.name] = importlib.import_module("pandas").Series(values, dtype=object)
+        return frame
 
     def to_polars(self) -> Any:
         """All rows of epoch 0 as a Polars frame."""

@@ -202,17 +202,7 @@ def _as_table(data: Any) -> pa.Table:
         if isinstance(data, pa.Table):
             return data
         if _is_instance(data, "pandas", "DataFrame"):
-            # An index without a name is only the numbering of the rows.
-            keep_index = any(name is not None for name in data.index.names)
-            # Arrow would share NumPy's memory, and a later write to the frame would change the dataset.
-            table = pa.Table.from_pandas(data.copy(), preserve_index=keep_index).replace_schema_metadata()
-            # The index comes last, and has no series here.
-            for (name, series), field in zip(data.items(), table.schema, strict=False):
-                try:
-                    check_series(series, field.type)
-                except ValueError as error:
-                    raise ValueError(f'in column "{name}", {error}') from None
-            return table
+            return _from_pandas(data)
         if _is_instance(data, "polars", "LazyFrame"):
             data = data.collect()
         if hasattr(data, "__arrow_c_stream__"):
@@ -225,6 +215,29 @@ def _as_table(data: Any) -> pa.Table:
         raise InvalidError(f"the {type(data).__name__} cannot be read as an Arrow table: {error}") from error
     expected = "a table with the Arrow PyCapsule interface (for a dict, use from_dict; for rows, from_iter)"
     raise _arguments.wrong_type("the argument of from_arrow()", expected, data)
+
+
+def _from_pandas(frame: Any) -> pa.Table:
+    # Arrow would share NumPy's memory, and a later write to the frame would change the dataset.
+    plain, chats = frame.copy(), {}
+    for place, (_, series) in enumerate(frame.items()):
+        if series.dtype == object and any(map(_json_values.needs_json, values := series.tolist())):
+            chats[place] = _column(
+                [None if is_missing else values[row] for row, is_missing in enumerate(series.isna())]
+            )
+            plain.isetitem(place, None)
+    # An index without a name is only the numbering of the rows.
+    keep_index = any(name is not None for name in frame.index.names)
+    table = pa.Table.from_pandas(plain, preserve_index=keep_index).replace_schema_metadata()
+    # The index comes last, and has no series here.
+    for (name, series), field in zip(plain.items(), table.schema, strict=False):
+        try:
+            check_series(series, field.type)
+        except ValueError as error:
+            raise ValueError(f'in column "{name}", {error}') from None
+    for place, column in chats.items():
+        table = table.set_column(place, table.column_names[place], column)
+    return table
 
 
 def _from_hugging_face(data: Any) -> Dataset:

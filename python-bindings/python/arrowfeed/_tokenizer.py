@@ -25,6 +25,7 @@ class Tokenizer:
 
     def __init__(self, given: Any, *, needs_settings: bool = False) -> None:
         """`needs_settings` keeps an object's chat template and named special tokens, which plain ids do without."""
+        self._needs_settings = needs_settings
         if isinstance(given, str | os.PathLike):
             self._native = _native.Tokenizer.load(_arguments.path("tokenizer", given))
             return
@@ -44,10 +45,11 @@ class Tokenizer:
         return self._native
 
     def __getstate__(self) -> tuple[str, str]:
-        return self._native.to_json(), self._native.settings()
+        return self._native.to_json(), self._native.settings(self._needs_settings)
 
     def __setstate__(self, state: tuple[str, str]) -> None:
         content, settings = state
+        self._needs_settings = False
         self._native = _native.Tokenizer.from_json(content).with_settings(settings)
 
 

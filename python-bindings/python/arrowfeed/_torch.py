@@ -26,7 +26,7 @@ class TorchDataset(torch.utils.data.Dataset):  # type: ignore[misc]
         """Private: call `Dataset.to_torch`."""
         # Counting builds any index or cache here, rather than in every worker.
         length = len(dataset)
-        self.__setstate__((dataset, length, SharedEpoch(length, varies=any(dataset._native.varies_by_epoch()))))
+        self.__setstate__((dataset, length, SharedEpoch(length, varies=dataset._native.varies_by_epoch())))
 
     def __getstate__(self) -> tuple[Dataset, int, SharedEpoch]:
         return self._dataset, self._length, self._epoch

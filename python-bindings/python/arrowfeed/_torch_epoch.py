@@ -82,7 +82,7 @@ class SharedEpoch:
 
     def for_reading(self, dataset: object, items: int) -> int:
         """The epoch from which to read this many items now. Fails if a `DataLoader` would repeat one unasked."""
-        epoch, is_manual, _, announced, begun = self._shared.tolist()
+        epoch, is_manual, read_by_all, announced, begun = self._shared.tolist()
         if is_manual or not self._varies or (fetcher := _calling_fetcher()) is None:
             return int(epoch)
         worker = get_worker_info()
@@ -93,9 +93,9 @@ class SharedEpoch:
             self._shared[_BEGUN] += 1
         # A pass keeps its epoch, even if another DataLoader starts one meanwhile.
         current = self._passes.setdefault(fetcher, _Pass(epoch))
-        # Workers take batches in turn, but a wrapper may divide this dataset's items unevenly among them.
+        # Workers take about equal shares, unless a wrapper divides this dataset's items among them.
         workers = worker.num_workers if worker is not None and fetcher.dataset is dataset else 1
-        if current.items_read * workers >= self._length > 0:
+        if max(current.items_read, min(current.items_read * workers, read_by_all)) >= self._length > 0:
             raise _repeated(current.epoch, "the sampler gives more indices in one pass than the dataset has")
         current.items_read += items
         if current.epoch == epoch:
@@ -137,8 +137,8 @@ def _calling_fetcher() -> Any:
 def _repeated(epoch: int, reason: str) -> InvalidError:
     return InvalidError(
         f"the DataLoader would repeat the order and the random draws of epoch {epoch} of a to_torch() dataset: "
-        f"{reason}; call the dataset's set_epoch(epoch) before each pass, or set_epoch(0) once to read the same every "
-        "time. After shuffle(), an index is another row in each epoch, so split with split(), not with a Subset"
+        f"{reason}. To split the rows, use split(): after shuffle(), a Subset has other rows in each epoch. Otherwise "
+        "call the dataset's set_epoch(epoch) before each pass, or set_epoch(0) once to read the same every time"
     )
 
 

@@ -6,8 +6,23 @@ use crate::base::error::{Error, Result};
 use crate::storage::{is_url, shown};
 
 /// The options that hold no secret, and so may go with any request.
-const HARMLESS: [&str; 8] =
-    ["anon", "anonymous", "endpoint_url", "profile", "region", "region_name", "retries", "timeout"];
+const HARMLESS: [&str; 15] = [
+    "account_name",
+    "allow_http",
+    "anon",
+    "anonymous",
+    "aws_endpoint",
+    "aws_endpoint_url",
+    "aws_region",
+    "endpoint",
+    "endpoint_url",
+    "profile",
+    "region",
+    "region_name",
+    "requester_pays",
+    "retries",
+    "timeout",
+];
 
 /// Storage options, and the hosts that their credentials are for.
 #[derive(Clone, Copy)]

@@ -189,7 +189,7 @@ impl Call {
             (Self::Pack { packing, counts }, [input]) => input.pack_as_saved(Packing { rows: packing, counts }),
             (Self::Batch(batching), [input]) => input.batch_as_saved(batching),
             (Self::ToDevice(placement), [input]) => input.to_device(placement),
-            (Self::Cache { key, on_error }, [input]) => input.cache_on_error(key.as_deref(), on_error),
+            (Self::Cache { key, on_error }, [input]) => input.cache_as_saved(key.as_deref(), on_error),
             _ => Err(unfit()),
         }
     }

@@ -22,7 +22,7 @@ pub(super) fn of(plan: &LogicalPlan, with_floats: bool) -> Result<(u64, String)>
     let retyped = if let Operation::Scan(source) = view(plan)? { source.without_json_columns()? } else { None };
     let plan = &retyped.map_or_else(|| Ok(plan.clone()), scan)?;
     // That version read these values as structs, which cannot be had again here. An empty digest matches any.
-    if plan.schema().fields().iter().any(|field| holds_json(field)) && !matches!(view(plan)?, Operation::Scan(_)) {
+    if plan.schema().fields().iter().any(|field| holds_json(field)) {
         return Ok((lower(plan, &[], Demand::ALL)?.len(), String::new()));
     }
     let of_row = move |row: &RecordBatch| {

@@ -133,7 +133,7 @@ fn hash_rows(
     sample: impl FnOnce(u64) -> Vec<u64>,
     of_row: impl Fn(&RecordBatch) -> Result<u64> + Send + Sync + 'static,
 ) -> Result<(u64, String)> {
-    let node = lower(plan, columns, Demand::ALL.at_most(count))?;
+    let node = lower(plan, columns, Demand { is_sample: true, ..Demand::ALL.at_most(count) })?;
     let (len, rows, mut hasher) = (node.len(), sample(node.len()), Xxh3::new());
     // Rows that are read together share the pages that they lie in.
     let of_rows = move |rows: Vec<u64>| {

@@ -76,9 +76,10 @@ pub(crate) fn from_sql(
     }
     let identity = if is_repeatable(&plan)? { identity.bytes(sql).finish() } else { Fingerprint::unique() };
     let plan = with_each_expr(syntax::with_merged_keys(plan, sql)?, traps::with_sound_literals)?;
+    let passes_order = !plan.exists(|node| Ok(matches!(node, LogicalPlan::Sort(_) | LogicalPlan::Aggregate(_))))?;
     let (query, schema) = prepare(plan, sql, identity)?;
     let tables = tables.into_iter().map(|(_, plan)| plan).collect();
-    step(Verb::Query(Arc::new(Query { is_sql: true, ..query })), tables, Some(schema))
+    step(Verb::Query(Arc::new(Query { is_sql: true, passes_order, ..query })), tables, Some(schema))
 }
 
 /// The plan of the result of a DataFusion plan, whose tables and functions cannot be fingerprinted.
@@ -103,7 +104,7 @@ fn prepare(plan: LogicalPlan, text: &str, identity: Fingerprint) -> Result<(Quer
     check_names(&schema).map_err(|error| Error::invalid(format!("{error} with AS")))?;
     let plan = rewrites::with_float_keys(checked::with_checked_arithmetic(typed)?)?;
     let plan = dictionaries::with_dictionary_groups(with_each_expr(plan, rewrites::with_exact_aggregates)?)?;
-    Ok((Query { plan, text: text.to_owned(), is_sql: false, identity }, Arc::new(schema)))
+    Ok((Query { plan, text: text.to_owned(), is_sql: false, passes_order: false, identity }, Arc::new(schema)))
 }
 
 /// False if the result depends on the time or on chance.

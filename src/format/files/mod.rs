@@ -1,4 +1,4 @@
-//! The files of one source: their identity, and their mappings. No descriptor stays open.
+//! The files of one source: their identity, and their mappings.
 
 mod ranges;
 mod watch;

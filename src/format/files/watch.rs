@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use super::{MAPPED_AT_OPEN, Member, Reach, Stamp, changed};
@@ -50,12 +50,16 @@ struct Watched {
 pub(crate) struct Watch {
     /// By the names that the user wrote.
     files: BTreeMap<PathBuf, Watched>,
-    began: Instant,
-    /// In nanoseconds from `began`.
-    next_check: AtomicU64,
+    /// In nanoseconds of [`now`]. It is 0 until a check has passed.
+    last_check: AtomicU64,
     /// The least so far, since a thread that was descheduled says nothing of the cost.
     cost: AtomicU64,
     faults_seen: AtomicU64,
+}
+
+fn now() -> u64 {
+    static BEGAN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    BEGAN.elapsed().as_nanos() as u64 + 1
 }
 
 impl Watched {
@@ -85,33 +89,34 @@ impl Watch {
             (name.clone(), Watched { held, absolute: absolute.clone(), stamp: stamp.clone(), has_faulted })
         };
         let files: BTreeMap<_, _> = local.map(watched).collect();
-        let (next_check, cost, faults_seen) = (0.into(), u64::MAX.into(), 0.into());
-        (!files.is_empty()).then(|| Arc::new(Self { files, began: Instant::now(), next_check, cost, faults_seen }))
+        let (last_check, cost, faults_seen) = (0.into(), u64::MAX.into(), 0.into());
+        (!files.is_empty()).then(|| Arc::new(Self { files, last_check, cost, faults_seen }))
     }
 
-    pub(crate) fn has_many_files(&self) -> bool {
-        self.files.len() > MAPPED_AT_OPEN
-    }
-
-    fn now(&self) -> u64 {
-        self.began.elapsed().as_nanos() as u64
+    /// Whether these together are so many files that their checks are far apart.
+    pub(crate) fn are_many(watches: &[Arc<Self>]) -> bool {
+        watches.iter().map(|watch| watch.files.len()).sum::<usize>() > MAPPED_AT_OPEN
     }
 
     pub(crate) fn check_all(&self) -> Result<()> {
-        let (start, faults) = (self.now(), fault_count());
+        let (start, faults) = (now(), fault_count());
         install_handler();
         let outcome = self.files.iter().try_for_each(|(name, file)| file.check(name));
-        let cost = self.now() - start;
-        let pause = PAUSE_PER_COST * self.cost.fetch_min(cost, Ordering::Relaxed).min(cost);
-        self.next_check.store(if outcome.is_ok() { start + pause } else { 0 }, Ordering::Relaxed);
+        self.cost.fetch_min(now() - start, Ordering::Relaxed);
+        self.last_check.store(if outcome.is_ok() { start } else { 0 }, Ordering::Relaxed);
         outcome.map(|()| self.faults_seen.store(faults, Ordering::Relaxed))
     }
 
-    /// Like [`check_all`](Self::check_all), unless that has just been done.
-    pub(crate) fn check_if_due(&self) -> Result<()> {
-        let is_due = self.now() >= self.next_check.load(Ordering::Relaxed)
-            || fault_count() != self.faults_seen.load(Ordering::Relaxed);
-        if is_due { self.check_all() } else { Ok(()) }
+    /// Like [`check_all`](Self::check_all) of each, unless that has just been done. They share one budget of time.
+    pub(crate) fn check_if_due(watches: &[Arc<Self>]) -> Result<()> {
+        let costs = watches.iter().map(|watch| watch.cost.load(Ordering::Relaxed));
+        let pause = costs.fold(0, u64::saturating_add).saturating_mul(PAUSE_PER_COST);
+        let (start, faults) = (now(), fault_count());
+        let is_due = |watch: &&Arc<Self>| {
+            let last = watch.last_check.load(Ordering::Relaxed);
+            last == 0 || start.saturating_sub(last) >= pause || faults != watch.faults_seen.load(Ordering::Relaxed)
+        };
+        watches.iter().filter(is_due).try_for_each(|watch| watch.check_all())
     }
 
     pub(crate) fn check_file(&self, name: &Path) -> Result<()> {

@@ -28,7 +28,8 @@ impl Array {
     /// Checks it against its checksum, the first time.
     pub(super) fn verify(&self, files: &Files, file: usize) -> Result<()> {
         if self.member.plain.is_some() && self.verified.get().is_none() {
-            self.member.verify(&files.bytes(file)?).in_file(files.path(file))?;
+            // No row of it can be trusted, so none may be skipped or replaced in silence.
+            self.member.verify(&files.bytes(file)?).map_err(Error::fatal).in_file(files.path(file))?;
             self.verified.get_or_init(|| ());
         }
         Ok(())

@@ -148,13 +148,13 @@ impl<R: Records> Table<R> {
     }
 }
 
-struct ColumnReader<R>(Arc<Table<R>>, usize);
+struct ColumnReader<R>(Arc<Table<R>>, usize, Demand);
 
 impl<R: Records> Reader for ColumnReader<R> {
     fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
-        let Self(table, column) = self;
+        let Self(table, column, demand) = self;
         let spans = table.spans(*column, rows);
-        spans.iter().try_for_each(|(file, _)| table.verify(*file))?;
+        spans.iter().filter(|_| !demand.is_sample).try_for_each(|(file, _)| table.verify(*file))?;
         let (natural, parts) = (&table.columns[*column].natural, table.files.read_all(&spans)?);
         let mut parts = parts.iter();
         let cell = |&row: &u64| {
@@ -236,8 +236,8 @@ impl<R: Records> Source for Table<R> {
         Ok(columns.iter().map(how).collect())
     }
 
-    fn readers(self: Arc<Self>, columns: &[usize], _: Demand) -> Result<Vec<Arc<dyn Reader>>> {
-        Ok(columns.iter().map(|&column| Arc::new(ColumnReader(Arc::clone(&self), column)) as _).collect())
+    fn readers(self: Arc<Self>, columns: &[usize], demand: Demand) -> Result<Vec<Arc<dyn Reader>>> {
+        Ok(columns.iter().map(|&column| Arc::new(ColumnReader(Arc::clone(&self), column, demand)) as _).collect())
     }
 
     fn knows_lengths(&self, column: usize) -> bool {

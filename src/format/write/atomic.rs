@@ -47,8 +47,11 @@ fn inherit_access(new: &Path, existing: &fs::Metadata) -> std::io::Result<()> {
 pub(crate) fn file(path: &Path, write: impl FnOnce(&File) -> Result<()>) -> Result<()> {
     let (target, folder) = resolve(path)?;
     let existing = target.metadata().ok();
-    if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
-        return Err(Error::invalid("this is not a regular file; name a file to write").in_file(path));
+    if existing.as_ref().is_some_and(|existing| !existing.is_file())
+        || path.as_os_str().as_encoded_bytes().ends_with(b"/")
+    {
+        let message = "this is not a regular file; name a file to write, or give a writer max_file_size for a folder";
+        return Err(Error::invalid(message).in_file(path));
     }
     let draft = aside(Permissions::from_mode(if existing.is_some() { 0o600 } else { 0o666 }));
     let draft = draft.tempfile_in(folder).in_file(path)?;

@@ -54,7 +54,7 @@ pub(super) fn wanted_turns(messages: &[Value], only_last: bool) -> Result<Vec<us
             ValueKind::Bool | ValueKind::Number if !weight.is_true() || weight == Value::from(1) => {
                 (turn, weight.is_true())
             }
-            _ => return Err(Error::data(format!("the weight of message {} must be 0 or 1, not {weight}", turn + 1))),
+            _ => return Err(Error::data(format!("the weight of message {} must be 0 or 1, not {weight:?}", turn + 1))),
         });
     }
     let first = if only_last { weighted.len().saturating_sub(1) } else { 0 };

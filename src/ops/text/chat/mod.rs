@@ -204,7 +204,9 @@ impl ChatKernel {
                 true => {
                     "max_length cuts off all that the assistant says, so no token has a label; raise it, or skip such rows"
                 }
-                false => "the assistant says nothing here, so no token has a label; filter such rows out",
+                false => {
+                    "the assistant says nothing here, or only in turns of weight 0, so no token has a label; filter such rows out"
+                }
             }));
         }
         out.ids.extend(kept.iter().map(|&(id, _)| id as i32));

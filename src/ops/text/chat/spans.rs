@@ -116,13 +116,21 @@ impl Search<'_> {
                     "message {number} holds tool_responses; give each as a message with the role \"tool\""
                 )));
             }
+            if member(message, "function_call").is_true() && self.renders_the_same(turn, "function_call", ().into()) {
+                return Err(Failure::Refused(format!(
+                    "the chat template leaves out the function_call of message {number}; give it under tool_calls"
+                )));
+            }
             let says_something = texts_of(message).iter().any(|said| !said.trim().is_empty());
             let is_sound = |found: &Spans| {
                 !(found[0].is_empty() && says_something) && spans.last().is_none_or(|last| last.end <= found[0].start)
             };
             let found = self.turn(turn).filter(is_sound).ok_or(Failure::NotFound(number))?;
             let is_named = |call: &Value| text[found[0].clone()].contains(&name_of(call));
-            if !calls_of(message).iter().all(is_named) && self.leaves_out_calls(turn) {
+            let calls = calls_of(message);
+            if !calls.iter().all(is_named)
+                && self.renders_the_same(turn, "tool_calls", calls[..calls.len() - 1].to_vec().into())
+            {
                 return Err(Failure::Refused(format!(
                     "the chat template leaves out the tool calls of message {number}; pass one that renders them"
                 )));
@@ -132,13 +140,12 @@ impl Search<'_> {
         Ok(spans)
     }
 
-    /// Whether the conversation is rendered the same without the last call of this turn.
-    fn leaves_out_calls(&self, turn: usize) -> bool {
+    /// Whether the template takes no notice if a member of this turn has another value.
+    fn renders_the_same(&self, turn: usize, key: &str, value: Value) -> bool {
         let Conversation { template, messages, tools, rendered, .. } = self.conversation;
-        let (mut messages, mut calls) = (messages.to_vec(), calls_of(&messages[turn]));
-        calls.pop();
-        messages[turn] = with_member(&messages[turn], "tool_calls", calls.into());
-        template.render(&messages, tools, Extra::Nothing).ok().is_none_or(|text| text == *rendered)
+        let mut messages = messages.to_vec();
+        messages[turn] = with_member(&messages[turn], key, value);
+        template.render(&messages, tools, Extra::Nothing).is_ok_and(|text| text == *rendered)
     }
 
     /// One span, or two where the text of a turn is printed after the results of its calls, as in Gemma 4.

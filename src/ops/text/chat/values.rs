@@ -19,7 +19,8 @@ pub(super) fn from_row(array: &dyn Array, row: usize) -> Result<Value> {
 fn parsed(text: Value) -> Result<Value> {
     let Some(json) = text.as_str() else { return Ok(text) };
     let value = serde_json::from_str(json).and_then(|value| as_written(&value, json));
-    value.map_err(|error| Error::data(format!("this text is not JSON: {error}")))
+    value
+        .map_err(|error| Error::data(format!("this text is not JSON: {error}; repair it, as by writing a NaN as null")))
 }
 
 /// serde_json reads `-0` and integers beyond 64 bits as floats, so their text is read again.

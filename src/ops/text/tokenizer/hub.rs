@@ -25,7 +25,7 @@ pub(super) fn is_name(text: &str) -> bool {
 
 /// The copy that Hugging Face's own libraries last fetched, so that both use the same file.
 /// The inner `None` is their note that the model has no such file.
-fn from_their_cache(name: &str, file: &str) -> Option<Option<String>> {
+pub(super) fn from_their_cache(name: &str, file: &str) -> Option<Option<String>> {
     let hub = setting("HF_HUB_CACHE").map(PathBuf::from).or_else(|| Some(home()?.join("hub")))?;
     let model = hub.join(format!("models--{}", name.replace('/', "--")));
     let commit = std::fs::read_to_string(model.join("refs/main")).ok()?;

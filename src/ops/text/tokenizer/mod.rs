@@ -80,7 +80,10 @@ impl Tokenizer {
             ),
         };
         let configured = || {
-            let (mut parsed, config) = (engines::parse(&json)?, home.config()?);
+            // A file of another name may lie beside the configuration of another tokenizer.
+            let is_configured = matches!(home, Home::Hub(_)) || file.ends_with(FILE);
+            let (mut parsed, config) =
+                (engines::parse(&json)?, if is_configured { home.config()? } else { Default::default() });
             config::apply(&config, &mut parsed)?;
             refuse_dropout(&parsed)?;
             let loaded = Self::new(parsed.to_string(), parsed)?;
@@ -144,7 +147,8 @@ impl Tokenizer {
     }
 
     /// [`settings_json`](Self::settings_json), as far as those have been read or given.
-    pub(crate) fn settings_in_use(&self) -> String {
+    #[doc(hidden)]
+    pub fn settings_in_use(&self) -> String {
         self.id_settings.added_to(self.chat_settings.get().cloned().unwrap_or_default()).to_string()
     }
 

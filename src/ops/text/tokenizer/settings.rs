@@ -8,6 +8,7 @@ use super::hub;
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 
 pub(in crate::ops::text) const TEMPLATE: &str = "chat_template";
+const DEFAULT_TEMPLATE: &str = "chat_template.jinja";
 const MORE_TEMPLATES: &str = "additional_chat_templates";
 const SPLITS: &str = "split_special_tokens";
 const TRUNCATION_SIDE: &str = "truncation_side";
@@ -77,7 +78,17 @@ impl Home {
 
     /// The Hub is not asked for a listing, so only the template that is chosen without being named is found there.
     fn template_names(&self) -> Vec<String> {
-        let Self::Folder(folder) = self else { return vec!["tool_use".to_owned()] };
+        let folder = match self {
+            Self::Folder(folder) => folder,
+            // transformers fetches all of a model's templates together, and keeps no note of those that are missing.
+            Self::Hub(name)
+                if hub::from_their_cache(name, DEFAULT_TEMPLATE).is_some()
+                    && hub::from_their_cache(name, &format!("{MORE_TEMPLATES}/tool_use.jinja")).is_none() =>
+            {
+                return Vec::new();
+            }
+            _ => return vec!["tool_use".to_owned()],
+        };
         let files = folder.join(MORE_TEMPLATES).read_dir().into_iter().flatten().flatten();
         let mut names: Vec<_> =
             files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".jinja")?.to_owned())).collect();
@@ -93,7 +104,7 @@ impl Home {
         }
         let more = self.template_names().into_iter().map(|name| (format!("{MORE_TEMPLATES}/{name}.jinja"), name));
         let mut templates = Map::new();
-        for (file, name) in [("chat_template.jinja".to_owned(), "default".to_owned())].into_iter().chain(more) {
+        for (file, name) in [(DEFAULT_TEMPLATE.to_owned(), "default".to_owned())].into_iter().chain(more) {
             templates.extend(self.read(&file)?.map(|text| (name, text.replace("\r\n", "\n").into())));
         }
         settings.extend((!templates.is_empty()).then(|| (TEMPLATE.to_owned(), templates.into())));
