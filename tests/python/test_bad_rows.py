@@ -84,6 +84,8 @@ NOT_OF_A_ROW = [
     RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB"),
     RuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 8 bytes"),
     RuntimeError("std::bad_alloc"),
+    RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED"),
+    RuntimeError("OOM when allocating tensor with shape[8]"),
     NameError("name 'nmupy' is not defined"),
     UnboundLocalError("total"),
     ImportError("cannot import name 'x'"),

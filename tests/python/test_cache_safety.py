@@ -164,11 +164,11 @@ def test_a_folder_that_the_user_made_keeps_its_mode(mode, use_cache, cache):
 
 
 @linux_only
-@pytest.mark.parametrize("is_there", [False, True], ids=["new", "left open"])
-def test_the_default_cache_is_private(is_there, use_cache, default_root):
-    if is_there:
+@pytest.mark.parametrize("left_open", [None, 0o755, 0o775])
+def test_the_default_cache_is_private(left_open, use_cache, default_root):
+    if left_open:
         (default_root / "entries").mkdir(parents=True)
-        default_root.chmod(0o755)
+        default_root.chmod(left_open)
     assert use_cache(default_root) == 0o700
 
 

@@ -26,6 +26,7 @@ SAMPLES = [
     (MIDNIGHT, LATER, pa.timestamp("s"), [MIDNIGHT, LATER.replace(microsecond=0)]),
     (MIDNIGHT, LATER, pa.date32(), [MIDNIGHT.date(), LATER.date()]),
     (MIDNIGHT.time(), LATER.time(), pa.time32("s"), [MIDNIGHT.time(), datetime.time(3, 4, 5)]),
+    (1.0, 2.5, pa.duration("s"), [SECOND, 2 * SECOND]),
     (SECOND, 2.5 * SECOND, pa.duration("s"), [SECOND, 2 * SECOND]),
 ]
 # What puts a value in a row, and what does the same to its type.

@@ -171,6 +171,14 @@ def test_a_config_that_overrides_the_file(name, tmp_path):
     assert ids(tmp_path) == expected
 
 
+def test_a_config_is_not_for_a_file_of_another_name(tmp_path):
+    backend().save(str(tmp_path / "other.json"))
+    expected = ids(tmp_path / "other.json")
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"bos_token": "e"}))
+    assert ids(tmp_path / "other.json") == expected
+    assert ids((tmp_path / "other.json").rename(tmp_path / "tokenizer.json")) != expected
+
+
 def test_the_older_files_of_tokens(tmp_path):
     saved(plain(), tmp_path)
     (tmp_path / "added_tokens.json").write_text(json.dumps({"<new>": len(plain())}))

@@ -366,7 +366,9 @@ def _built(dataset: Dataset, options: Options, **more: Any) -> _native.Loader:
 
 def on_host(dataset: Dataset, loader_options: Mapping[str, Any] | None = None) -> Loader:
     """A loader of NumPy arrays, even after `to_device`. By default it gives all rows, whatever the ranks."""
-    options = checked(**({"rank": 0, "world_size": 1, "remainder": "uneven"} if loader_options is None else loader_options))
+    options = checked(
+        **({"rank": 0, "world_size": 1, "remainder": "uneven"} if loader_options is None else loader_options)
+    )
     return Loader(dataset, options._replace(on_host=True))
 
 

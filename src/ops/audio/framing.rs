@@ -4,6 +4,21 @@ use std::f64::consts::TAU;
 
 use crate::base::error::{Error, Result};
 
+pub(super) const WHISPER_RATE: u32 = 16_000;
+
+/// Cutting a longer sound would leave its transcript with words that the model cannot hear.
+pub(super) fn check_whisper_length(samples: usize, rate: u32) -> Result<()> {
+    let seconds = samples as f64 / f64::from(rate);
+    // Resampling and lossy codecs add a few samples.
+    if seconds <= 30.1 {
+        return Ok(());
+    }
+    Err(Error::data(format!(
+        "this sound lasts {seconds:.1} s, and whisper_features takes 30; filter such rows out, or cut them with \
+         decode(duration=30)"
+    )))
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Framing {
     pub(crate) n_fft: usize,

@@ -5,8 +5,7 @@ use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, Field, Float16Type, Float32Type, Float64Type};
 use datafusion::logical_expr::Expr;
 
-use super::framing::Framing;
-use super::signal::whisper;
+use super::framing::{Framing, WHISPER_RATE, check_whisper_length};
 use crate::base::error::{Error, Result};
 use crate::base::workers::share;
 use crate::ops::tensor::Tensors;
@@ -77,7 +76,7 @@ impl FeatureStep {
         Ok(match self {
             Self::Transform(Transform { framing, filters, padded_to, .. }) => {
                 if padded_to.is_some() {
-                    whisper::check_length(length as f64 / f64::from(whisper::RATE))?;
+                    check_whisper_length(length, WHISPER_RATE)?;
                 }
                 let heard = padded_to.map(|fixed| framing.frames_with_sound(length).min(fixed.frames));
                 let frames = heard.map_or_else(|| framing.frames(length), Ok)?;

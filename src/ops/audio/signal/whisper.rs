@@ -8,9 +8,9 @@ use super::mel::MelScale;
 use super::stft::Stft;
 use super::{each, highest};
 use crate::base::error::Result;
-use crate::ops::audio::framing::Framing;
+use crate::ops::audio::framing::{Framing, WHISPER_RATE};
 
-pub(in crate::ops::audio) const RATE: u32 = 16_000;
+pub(in crate::ops::audio) const RATE: u32 = WHISPER_RATE;
 pub(in crate::ops::audio) const FRAMES: usize = 3000;
 pub(in crate::ops::audio) const FRAMING: Framing = Framing::hann(400, 160);
 pub(in crate::ops::audio) const SAMPLES: usize = FRAMES * FRAMING.hop;
@@ -35,16 +35,4 @@ pub(in crate::ops::audio) fn features(samples: &[f32], out: &mut [f32]) -> Resul
         row[heard..].fill(silence);
     }
     Ok(())
-}
-
-/// Cutting a longer sound would leave its transcript with words that the model cannot hear.
-pub(crate) fn check_length(seconds: f64) -> crate::base::error::Result<()> {
-    // Resampling and lossy codecs add a few samples.
-    if seconds <= SAMPLES as f64 / f64::from(RATE) + 0.1 {
-        return Ok(());
-    }
-    Err(crate::base::error::Error::data(format!(
-        "this sound lasts {seconds:.1} s, and whisper_features takes 30; filter such rows out, or cut them with \
-         decode(duration=30)"
-    )))
 }

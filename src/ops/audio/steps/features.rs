@@ -86,7 +86,7 @@ pub(super) const STEPS: &[Spec] = &[
             Ok(Shape { stage: Stage::LogMel, rate, channels: None, bins, length: Some(whisper::FRAMES) })
         },
         apply: |clip, call| {
-            whisper::check_length(clip.length as f64 / f64::from(clip.rate))?;
+            crate::ops::audio::framing::check_whisper_length(clip.length, clip.rate)?;
             clip.downmix()?;
             resample(clip, whisper::RATE)?;
             clip.stage = Stage::LogMel;

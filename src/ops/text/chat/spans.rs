@@ -153,7 +153,7 @@ impl Search<'_> {
         let Conversation { messages, text, delimiters, .. } = self.conversation;
         let start = self.start(turn)?;
         let end = self.end(turn, start).filter(|&end| start <= end && end <= self.limit(turn))?;
-        let mut spans = Vec::from([start..end]);
+        let mut spans = Spans::from_iter(std::iter::once(start..end));
         if self.anchors.get(&text_anchor(turn)).is_some_and(|&at| at > end) {
             let said: String = texts_of(&messages[turn]).iter().map(|own| own.trim()).collect();
             let at = self.said_end(turn).filter(|&at| text[end..at].ends_with(&said))?;
