@@ -29,6 +29,8 @@ pub fn integers(batches: &[RecordBatch], name: &str) -> Vec<i64> {
 }
 
 pub fn epoch(dataset: &Dataset, size: usize, threads: usize, epoch: u64) -> Vec<RecordBatch> {
-    let loader = dataset.batch(size).unwrap().loader().threads(threads).build().unwrap();
+    // Only this lets an epoch be empty when rows were left over.
+    let loader = dataset.batch(size).unwrap().loader().remainder(arrowfeed::Remainder::Uneven);
+    let loader = loader.threads(threads).build().unwrap();
     loader.epoch(epoch).map(|batch| batch.unwrap().arrow().clone()).collect()
 }
