@@ -12,6 +12,7 @@ pub(crate) mod library;
 pub(crate) mod mapping;
 pub(crate) mod notice;
 pub(crate) mod on_error;
+pub(crate) mod prefetch;
 pub(crate) mod process;
 pub(crate) mod size;
 pub(crate) mod stopwatch;

@@ -160,3 +160,14 @@ def test_comparing_floats_leaves_their_signs_alone(chain):
     result = chain(af.from_arrow(pa.table({"id": range(5), "x": values}))).to_arrow()
     assert len(result) >= 3
     assert list(np.signbit(result["x"])) == [np.signbit(values[row]) for row in result["id"].to_pylist()]
+
+
+def test_floats_in_so_many_groups_that_the_threads_do_not_sum_them_first():
+    rng, rows = np.random.default_rng(0), 400_000
+    keys, values, is_null = rng.integers(0, rows, rows), rng.integers(-99, 99, rows) / 8, rng.random(rows) < 0.2
+    table = pa.table({"key": keys, "x": pa.array(values, mask=is_null)})
+    sql = "select key, sum(x) as every, sum(x) filter (where x > 0) as positive from t group by key"
+    result = af.sql(sql, t=af.from_arrow(table)).to_arrow()
+    for name, counts in {"every": ~is_null, "positive": ~is_null & (values > 0)}.items():
+        sums = np.where(np.bincount(keys, counts) > 0, np.bincount(keys, values * counts), np.nan)
+        np.testing.assert_array_equal(result[name].to_numpy(), sums[result["key"].to_numpy()])

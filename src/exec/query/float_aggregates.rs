@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, LargeBinaryBuilder};
-use arrow::buffer::NullBuffer;
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, LargeBinaryArray, LargeBinaryBuilder};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
@@ -14,6 +14,7 @@ use datafusion::logical_expr::{
 };
 
 use super::moments::{Distinct, Moments, Squares, Statistic, Sum};
+use crate::base::prefetch::prefetch;
 use crate::format::arrays;
 
 /// Our stand-in for DataFusion's aggregate of this name, over `float64`.
@@ -164,6 +165,34 @@ struct Groups<M> {
     groups: Vec<M>,
 }
 
+impl<M: Moments> Groups<M> {
+    /// Calls `update` with each of `rows` and its group. Many groups outgrow the caches, so they are fetched ahead.
+    #[inline(always)]
+    fn update(&mut self, rows: impl Iterator<Item = usize>, groups: &[usize], update: impl Fn(&mut M, usize)) {
+        const CACHED_BYTES: usize = 1 << 20;
+        const AHEAD: usize = 16;
+        if size_of_val(&self.groups[..]) <= CACHED_BYTES {
+            return rows.for_each(|row| update(&mut self.groups[groups[row]], row));
+        }
+        for row in rows {
+            if let Some(&later) = groups.get(row + AHEAD) {
+                let start = self.groups.as_ptr().wrapping_add(later).cast::<u8>();
+                [0, size_of::<M>() - 1].into_iter().for_each(|offset| prefetch(start.wrapping_add(offset)));
+            }
+            update(&mut self.groups[groups[row]], row);
+        }
+    }
+}
+
+/// A group's state is what [`Moments::write`] wrote, or the bytes of one value, which are fewer.
+#[inline(always)]
+fn merge_state<M: Moments>(moments: &mut M, mut state: &[u8]) {
+    match state.try_into() {
+        Ok(value) => moments.add(f64::from_ne_bytes(value)),
+        Err(_) => moments.merge(&M::read(&mut state)),
+    }
+}
+
 /// The rows that are not null and that pass the filter, unless all do.
 fn counted(values: &dyn Array, filter: Option<&BooleanArray>) -> Option<NullBuffer> {
     NullBuffer::union(values.nulls(), filter.map(|filter| NullBuffer::new(arrays::holding(filter))).as_ref())
@@ -190,18 +219,19 @@ impl<M: Moments> GroupsAccumulator for Groups<M> {
     ) -> Result<()> {
         self.groups.resize_with(count, M::default);
         let values = arguments[0].as_primitive::<Float64Type>().values();
+        let add = |moments: &mut M, row: usize| moments.add(values[row]);
         match counted(&arguments[0], filter) {
-            None => groups.iter().zip(values).for_each(|(&group, &value)| self.groups[group].add(value)),
-            Some(rows) => rows.valid_indices().for_each(|row| self.groups[groups[row]].add(values[row])),
+            None => self.update(0..groups.len(), groups, add),
+            Some(rows) => self.update(rows.valid_indices(), groups, add),
         }
         Ok(())
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef], groups: &[usize], count: usize) -> Result<()> {
         self.groups.resize_with(count, M::default);
-        for (&group, bytes) in groups.iter().zip(states[0].as_binary::<i64>()) {
-            bytes.into_iter().for_each(|mut bytes| self.groups[group].merge(&M::read(&mut bytes)));
-        }
+        let states = states[0].as_binary::<i64>();
+        let present = (0..states.len()).filter(|&row| states.is_valid(row));
+        self.update(present, groups, |moments, row| merge_state(moments, states.value(row)));
         Ok(())
     }
 
@@ -215,14 +245,9 @@ impl<M: Moments> GroupsAccumulator for Groups<M> {
     }
 
     fn convert_to_state(&self, arguments: &[ArrayRef], filter: Option<&BooleanArray>) -> Result<Vec<ArrayRef>> {
-        let (values, rows) = (arguments[0].as_primitive::<Float64Type>().values(), counted(&arguments[0], filter));
-        Ok(states(values.iter().enumerate().map(|(row, &value)| {
-            let mut alone = M::default();
-            if rows.as_ref().is_none_or(|rows| rows.is_valid(row)) {
-                alone.add(value);
-            }
-            alone
-        })))
+        let values = arguments[0].as_primitive::<Float64Type>().values();
+        let offsets = OffsetBuffer::from_repeated_length(size_of::<f64>(), values.len());
+        Ok(vec![Arc::new(LargeBinaryArray::try_new(offsets, values.inner().clone(), counted(&arguments[0], filter))?)])
     }
 
     fn size(&self) -> usize {

@@ -74,7 +74,8 @@ fn merge_terms<T: AddAssign + Copy + Default>(terms: &mut [T; BINS], top: u8, ot
 
 /// In steps, as the power alone may be beyond a float.
 fn scaled(value: f64, power: i32) -> f64 {
-    [power / 3, power / 3, power - 2 * (power / 3)].into_iter().fold(value, |value, part| value * 2_f64.powi(part))
+    let two_to = |part: i32| f64::from_bits(((part + 1023) as u64) << 52);
+    value * two_to(power / 3) * two_to(power / 3) * two_to(power - 2 * (power / 3))
 }
 
 #[derive(Clone, Debug, Default)]

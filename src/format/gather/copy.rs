@@ -1,6 +1,7 @@
 //! Copying many short, scattered spans, with the next ones already on their way.
 
 use crate::base::error::Result;
+use crate::base::prefetch::prefetch;
 use crate::base::workers::share;
 
 const LINE: usize = 64;
@@ -14,21 +15,6 @@ const PART_BYTES: usize = 1 << 20;
 const MIN_PARALLEL_BYTES: usize = 8 << 20;
 /// An output of this size will have left the processor's caches by the time it is read.
 const MIN_STREAMED_BYTES: usize = 32 << 20;
-
-/// Into the second-level cache, which can have more misses in flight than the first.
-#[inline(always)]
-pub(super) fn prefetch(address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        std::arch::asm!("prfm pldl2keep, [{0}]", in(reg) address, options(nostack, readonly, preserves_flags));
-    }
-}
 
 /// Writes `spans` one after another into `out`, which is exactly as long as they are together.
 pub(in crate::format) fn concatenate(spans: &[&[u8]], out: &mut [u8]) {

@@ -7,6 +7,7 @@ use arrow::datatypes::DataType;
 use super::{Chunks, Role, Run, copy, node_count};
 use crate::base::buffers::Pooled;
 use crate::base::error::{Error, Result};
+use crate::base::prefetch::prefetch;
 use crate::format::schema::children;
 
 fn damaged() -> Error {
@@ -206,9 +207,9 @@ impl<'a, C: Chunks> Level<'a, C> {
         let (out, mut inner) = (buffer.values::<O>(), Vec::with_capacity(self.runs.len()));
         let (mut filled, mut total) = (0, 0_usize);
         out[0] = O::usize_as(0);
-        spans.iter().take(AHEAD).for_each(|first| copy::prefetch(first.as_ptr()));
+        spans.iter().take(AHEAD).for_each(|first| prefetch(first.as_ptr()));
         for (index, (span, run)) in spans.iter().zip(self.runs).enumerate() {
-            spans.get(index + AHEAD).inspect(|ahead| copy::prefetch(ahead.as_ptr()));
+            spans.get(index + AHEAD).inspect(|ahead| prefetch(ahead.as_ptr()));
             let first = read(span);
             let (mut last, mut ascending) = (first, first >= 0);
             for (bytes, out) in span.chunks_exact(size_of::<O>()).skip(1).zip(&mut out[filled + 1..]) {
