@@ -30,6 +30,11 @@ SLOW_FILES = [
     "test_changing_sources.py",
     "test_ray_sources.py",
     "test_training.py",
+    "test_chat_stock_templates.py",
+    "test_generated_files.py",
+    "test_resume_property.py",
+    "test_to_torch.py",
+    "test_processes.py",
     "test_mutations.py",
     "test_frameworks.py",
     "test_lightning.py",
@@ -41,17 +46,41 @@ SLOW_FILES = [
 
 # The slow tests of the other files, by name.
 SLOW_TESTS = {
-    "test_cache.py": ["test_sixteen_processes_build_once"],
-    "test_cache_safety.py": ["test_only_a_slow_pass_without_a_key_is_reported"],
+    "test_cache.py": ["test_sixteen_processes_build_once", "test_a_cut_entry_is_rebuilt_or_reported"],
+    "test_cache_keys.py": [
+        "test_another_run_uses_results_only_under_the_same_key",
+        "test_workers_share_their_parents_results",
+    ],
+    "test_cache_safety.py": ["test_only_a_slow_pass_without_a_key_is_reported", "test_a_damaged_index_is_made_again"],
+    "test_chat_json.py": ["test_functions", "test_sources_and_verbs"],
     "test_compile.py": ["test_frameworks_that_dislike_forks"],
+    "test_damaged_files.py": ["test_cuts_and_flipped_bytes"],
+    "test_encode.py": ["test_awkward_single_texts"],
     "test_expressions.py": ["test_the_deepest_expression_runs_and_pickles"],
     "test_image_arrays.py": ["test_other_frameworks"],
     "test_image_draws.py": ["test_a_step_has_the_distribution_of_torchvisions"],
-    "test_processes.py": ["test_a_long_build_shows_progress_on_a_terminal", "test_no_progress_is_shown_in_a_pipe"],
-    "test_records_bad_input.py": ["test_mutations_give_rows_or_an_error_that_names_a_file"],
-    "test_sql.py": ["test_a_sort_larger_than_the_memory_limit_spills"],
-    "test_tokenize.py": ["test_awkward_texts_with_each_option", "test_a_split_pattern_that_the_fast_engine_lacks"],
-    "test_tokenizer_shapes.py": ["test_all_of_unicode"],
+    "test_image_formats.py": ["test_a_written_file_and_its_windows_decode_as_in_pillow"],
+    "test_query_scans.py": ["test_equals_duckdb"],
+    "test_records_bad_input.py": [
+        "test_mutations_give_rows_or_an_error_that_names_a_file",
+        "test_a_cut_shard_is_named_at_open",
+    ],
+    "test_records_formats.py": ["test_columns_come_from_all_shards"],
+    "test_sql.py": [
+        "test_a_sort_larger_than_the_memory_limit_spills",
+        "test_equals_duckdb_in_one_order_at_any_thread_count",
+    ],
+    "test_sql_generated.py": ["test_generated_queries_equal_duckdb"],
+    "test_tokenize.py": [
+        "test_awkward_texts_with_each_option",
+        "test_a_split_pattern_that_the_fast_engine_lacks",
+        "test_popular_tokenizers_run_on_the_fast_engine",
+    ],
+    "test_tokenizer_shapes.py": [
+        "test_all_of_unicode",
+        "test_the_edges_of_the_list",
+        "test_combinations_of_the_allowed_components",
+    ],
 }
 
 # A test that uses the public data files, the S3 server or a Ray cluster is slow wherever it is.

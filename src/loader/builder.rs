@@ -223,7 +223,7 @@ fn refuse_lost_rows(plan: &LogicalPlan, steps: &Steps) -> Result<()> {
             "drop_last leaves out the only one; use a smaller batch, or no drop_last"
         }
         () if steps.len > 0 => "there are fewer rows than ranks; use fewer ranks, or remainder=\"pad\"",
-        () if packs_to_nothing(plan)? => "the tokens do not fill one row of pack; pack to a shorter length",
+        () if packs_to_nothing(plan)? => "pack makes no row of these documents; change its length, or give it more",
         () => return Ok(()),
     };
     Err(Error::invalid(format!("an epoch would have no step, as {reason}")))

@@ -1,5 +1,6 @@
 """Packing of whole documents, and flattened batches, against plain Python."""
 
+import contextlib
 import itertools
 import pickle
 
@@ -91,7 +92,9 @@ def test_a_shuffle_reorders_the_same_rows_in_each_epoch():
 @pytest.mark.parametrize("docs", [[], [[], None], [[1] * 5]], ids=["none", "empty", "too long"])
 def test_nothing_to_pack(docs):
     dataset = dataset_of(input_ids=docs).pack(4, mode="fit", overflow="drop")
-    assert (len(dataset), list(dataset.batch(2).loader())) == (0, [])
+    assert (len(dataset), list(dataset.batch(2))) == (0, [])
+    with pytest.raises(af.InvalidError, match="no step") if docs else contextlib.nullcontext():
+        assert list(dataset.batch(2).loader()) == []
 
 
 def test_gsm8k_wastes_little(data):
