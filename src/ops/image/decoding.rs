@@ -60,7 +60,10 @@ struct Planner {
 fn part_read(kinds: &[Kind], numbers: &[f64], before: (usize, usize), after: (usize, usize)) -> Option<Rect> {
     let ([top, left], (height, width)) = match (kinds, numbers) {
         ([Kind::Frame { .. }], &[top @ (0.0..), left @ (0.0..), 1.0, 1.0, ..]) => ([top, left], after),
-        ([Kind::Resize { .. }, _], &[top, height, left, width]) => ([top, left], (height as usize, width as usize)),
+        ([Kind::Resize { is_across: false, .. }, _], &[top, height, left, width])
+        | ([Kind::Resize { is_across: true, .. }, _], &[left, width, top, height]) => {
+            ([top, left], (height as usize, width as usize))
+        }
         _ => return None,
     };
     let part = Rect { top: top as usize, left: left as usize, height, width };
@@ -85,6 +88,7 @@ impl Planner {
                 before = image.size();
                 numbers = match kinds[..] {
                     [Kind::Frame { .. }] => Vec::new(),
+                    [Kind::Resize { is_across: true, .. }, _] => vec![0.0, part.width as f64, 0.0, part.height as f64],
                     _ => vec![0.0, part.height as f64, 0.0, part.width as f64],
                 };
             }

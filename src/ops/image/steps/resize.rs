@@ -89,7 +89,9 @@ fn draw_part((height, width): (usize, usize), call: &mut Call) -> Rect {
 
 fn resize(sample: &mut Sample, size: (usize, usize), interpolation: &str) -> Result<()> {
     let Rect { top, left, height, width } = sample.image.window;
-    if sample.recorded(size, &[&[top, height, left, width].map(|number| number as f64)]) {
+    let numbers =
+        if goes_across_first(interpolation) { [left, width, top, height] } else { [top, height, left, width] };
+    if sample.recorded(size, &[&numbers.map(|number| number as f64)]) {
         return Ok(());
     }
     let for_masks = if interpolation == "nearest_exact" { interpolation } else { "nearest" };
