@@ -25,6 +25,17 @@ from trainer_support import Line, order, samples
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
 
+@pytest.fixture(autouse=True)
+def stop_workers(monkeypatch):
+    """Left to the garbage collector, an iterator loses its queues first, and then waits 5 s for each worker."""
+    kind, iterators = torch.utils.data.dataloader._MultiProcessingDataLoaderIter, []
+    begin = kind.__init__
+    monkeypatch.setattr(kind, "__init__", lambda self, loader: begin(self, loader) or iterators.append(self))
+    yield
+    for iterator in iterators:
+        iterator._shutdown_workers()
+
+
 def column(batches, name="id"):
     return [value for batch in batches for value in batch[name].tolist()]
 
