@@ -30,6 +30,13 @@ pub(crate) fn for_opening(keywords: Keywords) -> PyResult<OpenOptions> {
     stated(keywords).try_fold(OpenOptions::default(), |options, (name, value)| {
         Ok(match &*name {
             "format" => options.format(value.extract::<String>()?.parse().or_raise()?),
+            "split" => options.split(value.extract::<String>()?),
+            "config" => options.config(value.extract::<String>()?),
+            "columns" => options.columns(value.extract::<Vec<String>>()?),
+            "file_column" => options.file_column(value.extract::<String>()?),
+            "on_error" => options.on_error(value.extract::<String>()?.parse().or_raise()?),
+            "escape" => options.escape(character(&name, &value)?),
+            "skip_blank_lines" => options.skip_blank_lines(value.extract()?),
             "encoding" => options.encoding(value.extract::<String>()?),
             "separator" => options.separator(character(&name, &value)?),
             "quote" => options.quote(value.is_truthy()?.then(|| character(&name, &value)).transpose()?),

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Format::{self, Lmdb, Mds, MindRecord, RecordIo, TfRecord, WebDataset};
 use crate::base::error::{Error, Result};
+use crate::base::on_error::OnError;
 use crate::storage::StorageOptions;
 
 /// The options of [`Dataset::open_with`](crate::Dataset::open_with). Whatever is not stated is found from the files.
@@ -22,7 +23,21 @@ use crate::storage::StorageOptions;
 #[serde(default, deny_unknown_fields)]
 pub struct OpenOptions {
     pub(super) format: Option<Format>,
-    pub(super) encoding: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) split: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) config: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) columns: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) file_column: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) on_error: Option<OnError>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) escape: Option<char>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) skip_blank_lines: Option<bool>,
+    pub(crate) encoding: Option<String>,
     pub(super) separator: Option<char>,
     #[serde(deserialize_with = "stated", skip_serializing_if = "Option::is_none")]
     pub(super) quote: Option<Option<char>>,
@@ -56,7 +71,42 @@ impl OpenOptions {
         Self { format: Some(format), ..self }
     }
 
-    /// The encoding of CSV, JSON or text, such as `"shift_jis"`. A byte-order mark outranks it.
+    /// One split of a folder or a Hub repository, such as `"train"`. `"train+test"` joins two, and `"all"` reads all.
+    pub fn split(self, name: impl Into<String>) -> Self {
+        Self { split: Some(name.into()), ..self }
+    }
+
+    /// One of the configurations that the README of a folder or a Hub repository declares.
+    pub fn config(self, name: impl Into<String>) -> Self {
+        Self { config: Some(name.into()), ..self }
+    }
+
+    /// The columns to read, in this order. Other columns of CSV and JSON are not parsed.
+    pub fn columns(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { columns: Some(names.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Adds a column of this name, with the path of each row's file.
+    pub fn file_column(self, name: impl Into<String>) -> Self {
+        Self { file_column: Some(name.into()), ..self }
+    }
+
+    /// With [`OnError::Skip`], bad lines of CSV, JSON Lines and text are left out, and a warning counts them.
+    pub fn on_error(self, on_error: OnError) -> Self {
+        Self { on_error: Some(on_error).filter(|&stated| stated != OnError::Raise), ..self }
+    }
+
+    /// What stands before a quote that is text in a cell of CSV. Spark writes a backslash.
+    pub fn escape(self, escape: char) -> Self {
+        Self { escape: Some(escape), ..self }
+    }
+
+    /// Whether the empty lines in CSV of one column are left out, or are nulls.
+    pub fn skip_blank_lines(self, skip: bool) -> Self {
+        Self { skip_blank_lines: Some(skip), ..self }
+    }
+
+    /// The encoding of CSV, JSON or text, such as `"shift_jis"`. The default is UTF-8. A byte-order mark outranks both.
     pub fn encoding(self, label: impl Into<String>) -> Self {
         Self { encoding: Some(label.into()), ..self }
     }
@@ -156,6 +206,14 @@ impl OpenOptions {
         self
     }
 
+    pub(super) fn skips_bad_lines(&self) -> Result<bool> {
+        self.on_error.unwrap_or_default().skips()
+    }
+
+    pub(super) fn wants(&self, column: &str) -> bool {
+        self.columns.as_ref().is_none_or(|names| names.iter().any(|name| name == column))
+    }
+
     pub(super) fn field_of(&self, name: &str) -> Option<&Field> {
         self.types.iter().rfind(|field| field.name() == name)
     }
@@ -171,6 +229,9 @@ impl OpenOptions {
         let has_records = [TfRecord, WebDataset, RecordIo, Lmdb, MindRecord, Mds].contains(&format);
         let stated_and_applies = [
             ("encoding", self.encoding.is_some(), csv || json || matches!(format, Format::Text | Format::Coco)),
+            ("on_error", self.on_error.is_some(), csv || json || format == Format::Text),
+            ("escape", self.escape.is_some(), csv),
+            ("skip_blank_lines", self.skip_blank_lines.is_some(), csv),
             ("separator", self.separator.is_some(), csv),
             ("quote", self.quote.is_some(), csv),
             ("header", self.header.is_some(), csv),
@@ -194,6 +255,9 @@ impl OpenOptions {
         let (separator, quote) = (self.separator, self.quote.unwrap_or(Some('"')));
         if separator.into_iter().chain(quote).any(is_unfit) || (quote.is_some() && separator == quote) {
             return Err(Error::invalid("separator= and quote= must be two different ASCII characters, not newlines"));
+        }
+        if self.escape.is_some_and(|mark| is_unfit(mark) || Some(mark) == separator) {
+            return Err(Error::invalid("escape= must be an ASCII character other than a newline or the separator"));
         }
         if self.decimal.is_some_and(|mark| !matches!(mark, '.' | ',')) {
             return Err(Error::invalid("decimal= must be \".\" or \",\""));

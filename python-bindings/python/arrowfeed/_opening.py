@@ -20,13 +20,20 @@ from ._secrets import Access, redacted
 def open(
     source: PathLike | Iterable[PathLike],
     *,
+    split: str | None = None,
+    config: str | None = None,
+    columns: Sequence[str] | None = None,
+    file_column: str | None = None,
+    on_error: Literal["raise", "skip"] = "raise",
     format: str | None = None,
     encoding: str | None = None,
     separator: str | None = None,
     quote: str | None = None,
+    escape: str | None = None,
     header: bool | None = None,
     names: Sequence[str] | None = None,
     skip_rows: int | None = None,
+    skip_blank_lines: bool | None = None,
     decimal: Literal[".", ","] | None = None,
     day_first: bool | None = None,
     null_values: str | Sequence[str] | None = None,
@@ -43,13 +50,21 @@ def open(
     """Opens files of Arrow, Parquet, NumPy, tokens, records, CSV, JSON or text, or of media, from a disk or a store.
 
     The rows of Arrow and Parquet are not read. CSV and JSON are parsed now, with types that fit all their rows,
-    and large files are kept in the cache. They and text may be compressed with gzip or zstd. What an option would
-    say is found from the files; where they can be read in two ways, the error names the option that settles it.
+    and large files are kept in the cache. They and text may be compressed with gzip, zstd, xz or bzip2. What an
+    option would say is found from the files; where they can be read in two ways, the error names the option that
+    settles it.
     Folders named `key=value` become columns.
 
     Args:
         source: A file, folder or glob, or a list of those. Files of a folder or glob are taken in sorted order.
-            `{000..099}` stands for those numbers. A URL starts with s3://, gs://, az://, https:// or hf://.
+            `{000..099}` stands for those numbers. A URL starts with s3://, gs://, az://, hdfs://, https:// or hf://.
+        split: The split of a folder or Hub repository, found as `datasets.load_dataset` finds it: from the README's
+            `configs`, or else from names such as `train-*` and `val/`. "train+test" joins two, and "all" reads all.
+        config: One of the configurations that the README declares.
+        columns: The columns to read, in this order. Other columns of CSV and JSON are not parsed. If `types` covers
+            them all, the files are not parsed until their rows are needed, and `head` parses only their start.
+        file_column: The name of a column to add, with the path of each row's file.
+        on_error: With "skip", bad lines of CSV, JSON Lines and text are left out, and a warning counts them.
         format: "arrow", "parquet", "csv" (also TSV), "json" (lines or an array), "text", which gives one row
             for each line in the column `text`, or "megatron" or "raw", which give `input_ids`. "folder" gives
             each file's `path`, a `label` from its subfolder or the columns of a `metadata.csv` or `metadata.jsonl`,
@@ -57,19 +72,23 @@ def open(
             picture of an annotation file, with its `boxes`, `labels` and `segmentation`. "numpy" gives a column
             for each array of .npz files, or `array` for .npy. "tfrecord", "webdataset", "recordio", "lmdb",
             "mindrecord" and "mds" are indexed once, and then read in place.
-        encoding: The character encoding of CSV, JSON or text, such as "windows-1251".
+        encoding: The character encoding of CSV, JSON or text, such as "windows-1251". The default is UTF-8. A
+            byte-order mark outranks both.
         separator: The character between the cells of CSV.
         quote: The character that quotes a cell of CSV, or "" for no quoting.
+        escape: The character before a quote that is text in a cell of CSV. Spark writes a backslash.
         header: Whether the first row of CSV names the columns. Without one they are `column_1` and so on.
         names: The names of the columns of CSV that has no header. With `header=True`, they replace it. For a
             folder of pictures, the classes in their order.
         skip_rows: How many rows to leave out at the top of CSV.
+        skip_blank_lines: Whether the empty lines in CSV of one column are left out, or are nulls.
         decimal: The decimal mark of CSV, "." or ",".
         day_first: Whether 01/02/2024 in CSV is the first of February.
         null_values: The cells of CSV that mean null, in any column. By default, "NA", "null" and the like do,
             but not in a column of text.
         types: The types of some columns of CSV, JSON or records, or of partition keys, as in `{"zip": "string"}`.
-        field: The key that holds the rows, in JSON that is one object; or the name of a database in LMDB.
+        field: The key that holds the rows, in JSON that is one object. With "*", each of its values is a row, and
+            with "" it is one row itself. For LMDB, the name of a database.
         dtype: The type of a raw file's tokens: uint8, uint16, int16, int32, uint32 or int64, by name or from NumPy.
         row_length: The tokens in each row of a raw file; 2,048 by default. `pack` ignores these borders.
         images: The folder of a COCO file's pictures. By default it is looked for in the usual places.
@@ -85,19 +104,28 @@ def open(
         DataError: If a file is damaged, cut short or ambiguous.
         InvalidError: If an option does not apply to the format.
     """
+    if isinstance(source, Mapping):
+        raise InvalidError("open() gives one dataset, and takes no dict; open the files of each split by themselves")
     is_one = isinstance(source, str | bytes | os.PathLike) or not isinstance(source, Iterable)
     given: Any = [source] if is_one else source
     sources = [_absolute(_arguments.path("source", each)) for each in given]
     if not sources:
         raise InvalidError("open() needs at least one file, but the list is empty")
     options: dict[str, tuple[object, Callable[[str, Any], object]]] = {
+        "split": (split, _arguments.string),
+        "config": (config, _arguments.string),
+        "columns": (columns, _arguments.names),
+        "file_column": (file_column, _arguments.string),
+        "on_error": (_arguments.choice("on_error", on_error, ("raise", "skip")), _arguments.string),
         "format": (format, _arguments.string),
         "encoding": (encoding, _arguments.string),
         "separator": (separator, _arguments.string),
         "quote": (quote, _arguments.string),
+        "escape": (escape, _arguments.string),
         "header": (header, _arguments.flag),
         "names": (names, _arguments.strings),
         "skip_rows": (skip_rows, _arguments.integer),
+        "skip_blank_lines": (skip_blank_lines, _arguments.flag),
         "decimal": (decimal, lambda what, value: _arguments.choice(what, value, (".", ","))),
         "day_first": (day_first, _arguments.flag),
         "null_values": (null_values, _null_values),
