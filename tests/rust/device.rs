@@ -11,7 +11,7 @@ use arrowfeed::{Dataset, ErrorKind, Placement, cuda};
 /// Loads the stand-in, and gives the function that reports its faults.
 fn stand_in() -> impl Fn() -> String {
     let folder = tempfile::tempdir().unwrap();
-    let build = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/device/stand_in/build");
+    let build = "tests/device/stand_in/build";
     assert!(Command::new(build).arg(folder.path()).status().unwrap().success());
     let path = CString::new(folder.path().join("libcuda.so.1").to_str().unwrap()).unwrap();
     // SAFETY: the library has a function of this name and type, and is never unloaded.

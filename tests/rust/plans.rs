@@ -70,7 +70,7 @@ fn a_compiled_function_gives_the_loaders_batch_on_many_threads() {
 
 #[test]
 fn what_python_saved_loads() {
-    let stored = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/python/fixtures/stored");
+    let stored = std::path::Path::new("tests/python/fixtures/stored");
     let batches = Dataset::load_plan(stored.join("plan-v1.json")).unwrap().to_arrow().unwrap();
     let mut ids = crate::support::integers(&batches, "id");
     ids.sort_unstable();
