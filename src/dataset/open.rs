@@ -1,5 +1,6 @@
 //! The ways to get a dataset.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 
 use super::{Call, Dataset, Recipe};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::format::{self, MemorySource, OpenOptions};
 use crate::plan;
 use crate::storage::is_url;
@@ -34,11 +35,22 @@ impl Dataset {
     /// Like [`open`](Self::open), for several sources and with options.
     pub fn open_with(sources: impl IntoIterator<Item = impl AsRef<Path>>, options: &OpenOptions) -> Result<Self> {
         let sources: Vec<PathBuf> = sources.into_iter().map(|source| source.as_ref().to_owned()).collect();
-        let (plan, mut options) = (plan::scan(format::open(&sources, options)?)?, Box::new(options.clone()));
+        let mut columns = options.columns.clone();
+        if columns.as_ref().is_some_and(|names| names.is_empty() || HashSet::<_>::from_iter(names).len() < names.len())
+        {
+            return Err(Error::invalid("columns= must name at least one column, and each only once"));
+        }
+        let mut source = format::open(&sources, options)?;
+        if let Some(name) = &options.file_column {
+            source = format::with_file_column(source, name.clone())?;
+            columns.iter_mut().filter(|names| !names.contains(name)).for_each(|names| names.push(name.clone()));
+        }
+        let (scan, mut options) = (plan::scan(source)?, Box::new(options.clone()));
+        let plan = columns.map_or_else(|| Ok(scan.clone()), |names| plan::columns::select(&scan, &names))?;
         options.images = options.images.as_deref().map(anchored);
         let storage_options = std::mem::take(&mut options.storage.0).into_iter().map(|(name, _)| name).collect();
         let sources = sources.iter().map(|source| anchored(source)).collect();
-        Ok(Self::new(plan.clone(), Recipe::source(Call::Open { sources, options, storage_options }, &plan)))
+        Ok(Self::new(plan, Recipe::source(Call::Open { sources, options, storage_options }, &scan)))
     }
 
     /// Uses record batches without a copy. Fails if one does not have `schema`.

@@ -33,7 +33,8 @@ fn is_at_hand(plan: &LogicalPlan, rows: bool) -> bool {
             Verb::Filter(..) => crate::plan::rules::chain(plan).is_ok_and(|chain| is_at_hand(&chain.unfiltered, rows)),
             _ => step.inputs.iter().all(|input| is_at_hand(input, rows)),
         },
-        scan => scan.is_ok(),
+        Ok(Operation::Scan(source)) => !source.is_deferred(),
+        Err(_) => false,
     }
 }
 

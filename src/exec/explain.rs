@@ -113,7 +113,9 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
     let step = match view(plan)? {
         Operation::Scan(source) => {
             let work = names().zip(source.explain(columns, demand)?).map(|(name, how)| format!("read {name}: {how}"));
-            let order = vec![format!("open {}: {}", source.describe(), counted(source.len(), "row"))];
+            let rows =
+                if source.is_deferred() { "rows not counted yet".to_owned() } else { counted(source.len(), "row") };
+            let order = vec![format!("open {}: {rows}", source.describe())];
             return Ok(Story { order, work: work.collect() });
         }
         Operation::Project(projection) => {
@@ -133,7 +135,7 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
         Operation::Step(step) => step,
     };
     let below = columns_below(plan, step, columns)?;
-    let tell_input = |input: &LogicalPlan| tell(input, &below, demand_below(step, demand));
+    let tell_input = |input: &LogicalPlan| tell(input, &below, demand_below(step, demand)?);
     let mut story = match &step.verb {
         Verb::Filter(..) => tell_filters(plan, columns, demand, Readiness::of(plan, step)?)?,
         Verb::Cache { .. } => tell_filters(step.input(), &all_columns(plan), Demand::ALL, Readiness::Included)?,
@@ -148,7 +150,7 @@ fn tell(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Story> 
         &Verb::Shuffle { seed, window: Some(window), .. } => story.order.push(format!(
             "shuffle blocks, then rows within a window of {} (about {}), with seed {seed}",
             bytes(window),
-            counted(window_rows(step.input(), window), "row")
+            counted(window_rows(step.input(), window)?, "row")
         )),
         Verb::Slice { skip, limit: u64::MAX } => story.order.push(format!("skip {}", counted(*skip, "row"))),
         Verb::Slice { limit, .. } => story.order.push(format!("limit to {}", counted(*limit, "row"))),

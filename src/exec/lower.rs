@@ -21,13 +21,19 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::format::{Demand, Source};
 use crate::order::{Mix, Sampler, Shuffle, Starts};
 use crate::plan::expr::columns_read;
-use crate::plan::{Operation, Verb, fingerprint, randomness, rules, schema_of, view};
+use crate::plan::{Operation, Verb, fingerprint, randomness, rules, scan, schema_of, view};
+
+/// More rows than these are seldom in the little text that is parsed for a start.
+const MAX_FIRST_ROWS: u64 = 100_000;
 
 /// A node that gives `columns` of `plan`, and reads and computes nothing else.
 pub(crate) fn lower(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Result<Arc<dyn Node>> {
     let schema = Arc::new(schema_of(plan).project(columns)?);
     let step = match view(plan)? {
-        Operation::Scan(source) => return Ok(Arc::new(Leaf::new(Arc::clone(source), columns, schema, demand)?)),
+        Operation::Scan(source) => {
+            let source = source.load(None)?.unwrap_or_else(|| Arc::clone(source));
+            return Ok(Arc::new(Leaf::new(source, columns, schema, demand)?));
+        }
         Operation::Project(projection) => {
             let exprs = columns.iter().map(|&column| &projection.expr[column]);
             let input = lower(&projection.input, &columns_read(exprs.clone(), &schema_of(&projection.input))?, demand)?;
@@ -36,7 +42,7 @@ pub(crate) fn lower(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Re
         Operation::Step(step) => step,
     };
     let below = columns_below(plan, step, columns)?;
-    let lower_input = |input: &LogicalPlan| lower(input, &below, demand_below(step, demand));
+    let lower_input = |input: &LogicalPlan| lower(input, &below, demand_below(step, demand)?);
     let rearranged = |input, mapping, len| Arc::new(Rearranged { input, mapping, len });
     let leaf = |source: &Arc<dyn Source>, upstream| {
         Ok::<_, Error>(Arc::new(
@@ -54,11 +60,12 @@ pub(crate) fn lower(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Re
         &Verb::Shuffle { seed, window, after_first } => {
             let input = lower_input(step.input())?;
             let len = input.len();
-            let order = Shuffle::new(len, seed, window.map(|bytes| window_rows(step.input(), bytes)));
+            let order = Shuffle::new(len, seed, window.map(|bytes| window_rows(step.input(), bytes)).transpose()?);
             rearranged(input, Mapping::Shuffle { order, after_first }, len)
         }
         &Verb::Slice { skip, limit } => {
-            let input = lower_input(step.input())?;
+            let start = over_first_rows(step.input(), skip.saturating_add(limit))?;
+            let input = lower_input(start.as_ref().unwrap_or(step.input()))?;
             let len = input.len().saturating_sub(skip).min(limit);
             rearranged(input, Mapping::Skip(skip), len)
         }
@@ -155,6 +162,19 @@ pub(crate) fn lower(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Re
             })
         }
     })
+}
+
+/// `plan` over only the start of its source, if it is maps of a deferred one, and just `rows` are wanted.
+fn over_first_rows(plan: &LogicalPlan, rows: u64) -> Result<Option<LogicalPlan>> {
+    match view(plan)? {
+        Operation::Scan(source) if source.is_deferred() && rows <= MAX_FIRST_ROWS => {
+            source.load(Some(rows))?.map(scan).transpose()
+        }
+        Operation::Project(projection) => {
+            over_first_rows(&projection.input, rows)?.map(|input| rules::with_input(projection, input)).transpose()
+        }
+        _ => Ok(None),
+    }
 }
 
 /// `node`, which gives rows of `plan`, with its random operators drawing from `seed` and the epoch.

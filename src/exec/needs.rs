@@ -35,10 +35,10 @@ pub(super) fn columns_below(plan: &LogicalPlan, step: &Step, columns: &[usize]) 
     Ok(below)
 }
 
-pub(super) fn demand_below(step: &Step, demand: Demand) -> Demand {
-    match &step.verb {
+pub(super) fn demand_below(step: &Step, demand: Demand) -> Result<Demand> {
+    Ok(match &step.verb {
         Verb::Shuffle { window: Some(bytes), .. } if demand.access == Access::Sequential => {
-            Demand { access: Access::Windowed(window_rows(step.input(), *bytes)), ..demand }
+            Demand { access: Access::Windowed(window_rows(step.input(), *bytes)?), ..demand }
         }
         Verb::Shuffle { .. } => demand.scattered(),
         Verb::Sample { count, .. } => demand.at_most(*count).scattered(),
@@ -52,17 +52,20 @@ pub(super) fn demand_below(step: &Step, demand: Demand) -> Demand {
         }
         Verb::Batch(batching) if batching.by_tokens.is_some() => demand.scattered(),
         _ => demand,
-    }
+    })
 }
 
 /// How many rows of `plan` a window of `bytes` holds, going by the stored size of its sources.
-pub(super) fn window_rows(plan: &LogicalPlan, bytes: u64) -> u64 {
-    fn stored(plan: &LogicalPlan) -> (u64, u64) {
+pub(super) fn window_rows(plan: &LogicalPlan, bytes: u64) -> Result<u64> {
+    fn stored(plan: &LogicalPlan) -> Result<(u64, u64)> {
         match view(plan) {
-            Ok(Operation::Scan(source)) => (source.len(), source.stored_bytes()),
-            _ => plan.inputs().into_iter().map(stored).fold((0, 0), |all, one| (all.0 + one.0, all.1 + one.1)),
+            Ok(Operation::Scan(source)) => source.load(None).map(|_| (source.len(), source.stored_bytes())),
+            _ => plan
+                .inputs()
+                .into_iter()
+                .try_fold((0, 0), |all, input| stored(input).map(|one| (all.0 + one.0, all.1 + one.1))),
         }
     }
-    let (rows, stored_bytes) = stored(plan);
-    u64::try_from(u128::from(bytes) * u128::from(rows) / u128::from(stored_bytes.max(1))).unwrap_or(u64::MAX).max(1)
+    let (rows, stored_bytes) = stored(plan)?;
+    Ok(u64::try_from(u128::from(bytes) * u128::from(rows) / u128::from(stored_bytes.max(1))).unwrap_or(u64::MAX).max(1))
 }

@@ -378,8 +378,7 @@ pub(super) fn tables<'a>(
         return Err(Error::invalid(message).in_file(&file.path));
     }
     let (keys, files): (Vec<_>, Vec<_>) = chosen.into_iter().map(|(file, _)| (file.keys.clone(), file)).unzip();
-    let mut of_files = options.clone();
-    of_files.types.retain(|field| !keys.iter().flatten().any(|(name, _)| name == field.name()));
+    let of_files = options.without(|column| keys.iter().flatten().any(|(name, _)| name == column));
     of_files.check(format)?;
     let Opener::Files(open) = format.known().open else { return Err(Error::invalid("name at least one file to open")) };
     partitions::with_keys(open(Files::listed(files, options)?, &of_files)?, &keys, options)

@@ -30,7 +30,7 @@ pub struct OpenOptions {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) columns: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) file_column: Option<String>,
+    pub(crate) file_column: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) on_error: Option<OnError>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -166,6 +166,8 @@ impl OpenOptions {
     }
 
     /// The key under which a JSON file's one object holds the array of rows, or the name of a database in LMDB.
+    ///
+    /// With `"*"`, each value of the object is a row. With `""`, the object is one row.
     pub fn field(self, key: impl Into<String>) -> Self {
         Self { field: Some(key.into()), ..self }
     }
@@ -208,6 +210,15 @@ impl OpenOptions {
 
     pub(super) fn skips_bad_lines(&self) -> Result<bool> {
         self.on_error.unwrap_or_default().skips()
+    }
+
+    /// The options for the files' own columns, without the columns that their paths give.
+    pub(super) fn without(&self, is_from_path: impl Fn(&str) -> bool) -> Self {
+        let mut options = self.clone();
+        let is_stored = |name: &str| !is_from_path(name) && self.file_column.as_deref() != Some(name);
+        options.types.retain(|field| is_stored(field.name()));
+        options.columns.iter_mut().for_each(|names| names.retain(|name| is_stored(name)));
+        options
     }
 
     pub(super) fn wants(&self, column: &str) -> bool {

@@ -14,7 +14,8 @@ use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr, split_conjunction};
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 
-use super::schema::cast_exactly;
+use super::deferred::Deferred;
+use super::schema::{LOCATION, cast_exactly};
 use super::{Demand, OpenOptions, Origin, Reader, Source, arrays};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
@@ -62,6 +63,42 @@ fn typed(names: &[Option<&str>], stated: Option<&DataType>) -> Result<ArrayRef> 
 
 /// `source` with the keys of its files as last columns. A column that the files hold themselves is left alone.
 pub(super) fn with_keys(source: Arc<dyn Source>, keys: &[Keys], options: &OpenOptions) -> Result<Arc<dyn Source>> {
+    if keys.iter().all(Vec::is_empty) {
+        return Ok(source);
+    }
+    let (keys, options) = (keys.to_vec(), options.clone());
+    Deferred::map(source, move |source| add_keys(source, &keys, &options))
+}
+
+/// `source` with the path of each row's file as its last column.
+pub(crate) fn with_file_column(source: Arc<dyn Source>, name: String) -> Result<Arc<dyn Source>> {
+    if source.schema().field_with_name(&name).is_ok() {
+        return Err(
+            Error::invalid("the files have a column of this name; choose another file_column=").in_column(&name)
+        );
+    }
+    Deferred::map(source, move |source| {
+        let rows = source.rows_by_file();
+        let path = |file: usize| {
+            let [first, last] = [rows.range(file).next(), rows.range(file).last()].map(|row| source.origin(row?).file);
+            match first == last {
+                true => Ok(first.map(|path| path.to_string_lossy())),
+                false => {
+                    Err(Error::invalid("file_column= does not apply where each row is a file; use the column path"))
+                }
+            }
+        };
+        let paths: StringArray = (0..rows.parts()).map(path).collect::<Result<_>>()?;
+        let mut field = Field::new(&name, DataType::Utf8, true);
+        field.metadata_mut().insert(LOCATION, "true");
+        let fields = [&source.schema().fields()[..], &[Arc::new(field)]].concat();
+        let schema = Arc::new(Schema::new_with_metadata(fields, source.schema().metadata().clone()));
+        let identity = Fingerprinter::new("file column").bytes(&name).bytes(source.describe()).finish();
+        Ok(Arc::new(Partitioned { rows, source, schema, values: vec![Arc::new(paths)], identity }))
+    })
+}
+
+fn add_keys(source: Arc<dyn Source>, keys: &[Keys], options: &OpenOptions) -> Result<Arc<dyn Source>> {
     let mut seen: HashSet<_> = source.schema().fields().iter().map(|field| field.name()).collect();
     let names: Vec<_> = keys.iter().flatten().map(|(name, _)| name).filter(|name| seen.insert(name)).collect();
     if names.is_empty() {
@@ -177,7 +214,7 @@ impl Source for Partitioned {
     }
 
     fn explain(&self, columns: &[usize], demand: Demand) -> Result<Vec<String>> {
-        self.for_each(columns, |own| self.source.explain(own, demand), |_| "from the names of folders".to_owned())
+        self.for_each(columns, |own| self.source.explain(own, demand), |_| "from the paths of the files".to_owned())
     }
 
     fn readers(self: Arc<Self>, columns: &[usize], demand: Demand) -> Result<Vec<Arc<dyn Reader>>> {
@@ -195,6 +232,10 @@ impl Source for Partitioned {
 
     fn list_lengths(&self, column: usize) -> Result<Vec<u32>> {
         self.source.list_lengths(column)
+    }
+
+    fn within(&self, rows: Vec<Range<u64>>) -> Option<Arc<dyn Source>> {
+        Some(Arc::new(Self { source: self.source.within(rows)?, ..self.clone() }))
     }
 
     fn without_json_columns(&self) -> Result<Option<Arc<dyn Source>>> {

@@ -67,7 +67,18 @@ pub(crate) type DictionaryScan = Arc<dyn Fn(Range<u64>) -> Result<Vec<ArrayRef>>
 pub(crate) trait Source: Send + Sync {
     fn schema(&self) -> &SchemaRef;
 
+    /// Only known once a deferred table is [loaded](Self::load).
     fn len(&self) -> u64;
+
+    /// Whether finding its rows takes a pass that has not been made yet.
+    fn is_deferred(&self) -> bool {
+        false
+    }
+
+    /// For a table that was opened without that pass: one that starts with its `first_rows`, or else all of it.
+    fn load(&self, _first_rows: Option<u64>) -> Result<Option<Arc<dyn Source>>> {
+        Ok(None)
+    }
 
     fn rows_by_file(&self) -> Starts {
         Starts::from_lengths([self.len()])

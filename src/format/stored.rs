@@ -100,8 +100,8 @@ pub(crate) fn part_name(index: usize, parts: usize) -> String {
     format!("{index:08}{}", suffix(parts))
 }
 
-/// Builds the table alone, in a draft that may hold other files too.
-pub(crate) fn build<F>(mut task: Task, draft: &Draft, produce: F) -> Result<Entry>
+/// Writes the table alone, into a draft that may hold other files too.
+pub(crate) fn write<F>(mut task: Task, draft: &Draft, produce: F) -> Result<()>
 where
     F: Fn(Range<u64>, Sink) -> Result<()> + Send + Sync + 'static,
 {
@@ -109,8 +109,7 @@ where
     let (files, write) =
         (parts.into_iter().map(|(name, rows)| (draft.create(&name), rows)), writer(task.schema, progress, produce));
     // The wait for the disk happens here, so that it overlaps the workers' next parts.
-    Workers::new(None)?.map(files, move |(file, rows)| write(file?, rows)).try_for_each(|file| file?.finish())?;
-    draft.publish()
+    Workers::new(None)?.map(files, move |(file, rows)| write(file?, rows)).try_for_each(|file| file?.finish())
 }
 
 impl Task {

@@ -10,42 +10,78 @@ use arrow::datatypes::{DataType, Field, Schema};
 use super::catalog::{Catalog, CatalogBuilder};
 use super::encoded::{Decoder, Encoded, Sink};
 use super::files::Files;
-use super::plain::{self, Copies};
+use super::plain::{self, BadLines, Copies, MAX_LINE_BYTES, NOT_UTF8};
 use super::{OpenOptions, Source};
 use crate::base::error::{Error, Result};
+use crate::base::notice;
+use crate::cache::Cache;
 
 const COLUMN: &str = "text";
 const BLOCK_BYTES: usize = 128 << 10;
-/// Arrow's 32-bit offsets end at 2 GiB.
-const LONGEST_LINE: usize = 1 << 30;
 
-/// A chunk is a block of whole lines; its record is its first byte and its end.
+/// A chunk is a block of whole lines; its record is its first byte and its end. A bad line is a chunk of no rows.
 struct Text(Catalog);
 
 pub(super) fn open(files: Files, options: &OpenOptions) -> Result<Arc<dyn Source>> {
-    let files = plain::as_utf8(Arc::new(files), options.encoding.as_deref(), Copies::Kept)?;
-    Ok(Encoded::source(Text(Catalog::open(files, Text::NAME, Files::bytes, add_file)?)))
+    let files = plain::as_utf8(Arc::new(files), options, Copies::Kept)?;
+    let copies = files.fingerprint();
+    let catalog = match options.skips_bad_lines()? {
+        true => Catalog::open(files, "good lines", Files::bytes, add_file::<true>).and_then(report_bad_lines),
+        false => Catalog::open(files, Text::NAME, Files::bytes, add_file::<false>),
+    };
+    if catalog.is_err() {
+        Cache::from_env()?.remove(copies);
+    }
+    Ok(Encoded::source(Text(catalog?)))
 }
 
-fn add_file(bytes: &Buffer, catalog: &mut CatalogBuilder) -> Result<()> {
+fn report_bad_lines(catalog: Catalog) -> Result<Catalog> {
+    let bad_lines = BadLines::default();
+    for chunk in (0..catalog.rows.parts()).filter(|&chunk| catalog.rows.range(chunk).is_empty()) {
+        bad_lines.add(catalog.file_of(chunk).0, catalog.record(chunk)[0] as usize, NOT_UTF8.to_owned());
+    }
+    bad_lines.report(&catalog.files, catalog.rows.total())?.inspect(|warning| notice::warn(warning));
+    Ok(catalog)
+}
+
+fn add_file<const SKIPS: bool>(bytes: &Buffer, catalog: &mut CatalogBuilder) -> Result<()> {
     catalog.add_schema(&Schema::new(vec![Field::new(COLUMN, DataType::Utf8, true)]), |_| false)?;
     let count = |byte, block: &[u8]| memchr::memchr_iter(byte, block).count() as u64;
     let head = &bytes[..bytes.len().min(BLOCK_BYTES)];
     if count(b'\r', head) > 1 && count(b'\n', head) == 0 {
         return Err(Error::data("lines end in a bare carriage return; save it with LF or CRLF"));
     }
-    let (mut start, mut lines_before) = (plain::start_of(bytes), 0);
+    let refusal = |at, reason| {
+        let line = plain::line_of(bytes, at);
+        Error::data(format!("line {line}: {reason}")).in_row(line as u64 - 1)
+    };
+    let line_end = |from: usize| {
+        let reach = &bytes[from..bytes.len().min(from + MAX_LINE_BYTES + 1)];
+        from + memchr::memchr(b'\n', reach).map_or(reach.len(), |found| found + 1)
+    };
+    let (mut start, mut block_end) = (plain::start_of(bytes), 0);
     while start < bytes.len() {
-        let from = bytes.len().min(start + BLOCK_BYTES);
-        let end = memchr::memchr(b'\n', &bytes[from..]).map_or(bytes.len(), |found| from + found + 1);
-        let block = &bytes[start..end];
-        if block.len() > LONGEST_LINE {
-            return Err(Error::data(format!("a line after line {lines_before} is longer than 1 GiB; split it")));
+        if start >= block_end {
+            block_end = line_end(bytes.len().min(start + BLOCK_BYTES));
         }
-        let lines = count(b'\n', block) + u64::from(!block.ends_with(b"\n"));
-        catalog.add_bytes(COLUMN, block.len() as u64 + 3 * lines);
-        catalog.add_chunk(lines, vec![start as u64, end as u64])?;
-        (start, lines_before) = (end, lines_before + lines);
+        if block_end - start > MAX_LINE_BYTES {
+            return Err(refusal(start + BLOCK_BYTES, "this is longer than the limit of 1 GiB; split it"));
+        }
+        let bad_line = match plain::first_invalid(&bytes[start..block_end]).map(|at| start + at) {
+            Some(at) if !SKIPS => return Err(refusal(at, NOT_UTF8)),
+            Some(at) => memchr::memrchr(b'\n', &bytes[start..at]).map_or(start, |end| start + end + 1)..line_end(at),
+            None => block_end..block_end,
+        };
+        let block = &bytes[start..bad_line.start];
+        if !block.is_empty() {
+            let lines = count(b'\n', block) + u64::from(!block.ends_with(b"\n"));
+            catalog.add_bytes(COLUMN, block.len() as u64 + 3 * lines);
+            catalog.add_chunk(lines, vec![start as u64, bad_line.start as u64])?;
+        }
+        if !bad_line.is_empty() {
+            catalog.add_chunk(0, vec![bad_line.start as u64, bad_line.end as u64])?;
+        }
+        start = bad_line.end;
     }
     Ok(())
 }

@@ -84,7 +84,7 @@ fn describe(plan: &LogicalPlan, digest: Digest, identity: &mut Identity) -> Resu
         | Verb::FlatMap(_) => return Ok(()),
         Verb::Shuffle { seed, window: None, .. } => format!("shuffle(seed={seed})"),
         Verb::Shuffle { seed, window: Some(bytes), .. } => {
-            format!("shuffle(seed={seed}, window={} rows)", window_rows(step.input(), *bytes))
+            format!("shuffle(seed={seed}, window={} rows)", window_rows(step.input(), *bytes)?)
         }
         Verb::Slice { skip, limit: u64::MAX } => format!("skip({skip})"),
         Verb::Slice { limit, .. } => format!("limit({limit})"),

@@ -106,7 +106,7 @@ pub(in crate::format) fn open(mut files: Vec<Listed>, options: &OpenOptions) -> 
 
 fn read(path: &Path, options: &OpenOptions) -> Result<Arc<dyn Source>> {
     let files = Arc::new(Files::listed(vec![Listed::new(path.to_owned(), false)], &options.clone().mmap(false))?);
-    let bytes = plain::as_utf8(files, options.encoding.as_deref(), Copies::Temporary)?.bytes(0)?;
+    let bytes = plain::as_utf8(files, options, Copies::Temporary)?.bytes(0)?;
     let document: Document = serde_json::from_slice(&bytes[plain::start_of(&bytes)..]).map_err(|error| {
         Error::data(format!(
             "this is not a COCO file of objects: {error}; for other JSON, state format=\"json\" and field="

@@ -1,181 +1,204 @@
-//! CSV and JSON, parsed once when they are opened.
+//! CSV and JSON, parsed once.
 //!
 //! Files are cut into pieces of whole rows. A first parallel pass finds the types from all rows, so that no later
 //! row can contradict them. A second one builds the arrays, which go to the cache unless they are few.
 
 pub(super) mod csv;
+mod fault;
 pub(super) mod json;
+mod pieces;
 mod source;
 mod texts;
 
-use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
 
+use self::fault::{Fault, Parse, Place, fault};
+use self::pieces::{Input, Piece, Survey};
 use self::source::Parsed;
+use super::deferred::Deferred;
 use super::files::Files;
 use super::plain::{self, Copies};
 use super::{MemorySource, OpenOptions, Source, stored};
-use crate::base::error::{Error, InFile, Result};
-use crate::base::notice::Progress;
+use crate::base::error::{Error, ErrorKind, InFile, Result};
+use crate::base::notice;
 use crate::base::workers::Workers;
-use crate::cache::{Cache, Claim, Entry, Fingerprinter};
+use crate::cache::{Cache, Claim, Draft, Entry, Fingerprint, Fingerprinter};
 use crate::order::{Starts, cut};
 
-const PIECE_BYTES: usize = 4 << 20;
 /// Less than this is parsed into memory, and leaves nothing in the cache.
 const SMALL_BYTES: usize = 4_000_000;
-const LONGEST_ROW: usize = 256 << 20;
-const MOST_COLUMNS: usize = 10_000;
-/// Beside the arrays in the cache: how many rows came from each file.
-const ROW_COUNTS: &str = "rows.json";
+const MAX_ROW_BYTES: usize = 256 << 20;
+const MAX_COLUMNS: usize = 10_000;
+/// How much text is tried, in turn, for the first rows. Beyond that, all of it is parsed.
+const SAMPLE_BYTES: [usize; 4] = [64 << 10, 1 << 20, 8 << 20, 64 << 20];
+const NOTES: &str = "notes.json";
 
-/// Whole rows of one file.
+/// What is stored beside the arrays.
+#[derive(Serialize, Deserialize)]
+struct Notes {
+    rows_by_file: Vec<u64>,
+    /// About the lines that were skipped. It is shown whenever the files are opened.
+    warning: Option<String>,
+}
+
+type Table = (Arc<dyn Source>, Notes);
+
 #[derive(Clone)]
-struct Piece {
-    file: usize,
-    bytes: Range<usize>,
-}
-
-/// A byte of a file.
-#[derive(Clone, Copy, Debug, Default)]
-struct Place {
-    file: usize,
-    at: usize,
-}
-
-impl Place {
-    fn line(self, files: &Files) -> usize {
-        files.bytes(self.file).map_or(0, |bytes| plain::line_of(&bytes, self.at))
-    }
-}
-
-/// What is wrong at a byte. Lines are counted only once something is.
-#[derive(Clone)]
-struct Fault {
-    at: usize,
-    message: String,
-    column: Option<String>,
-}
-
-type Parse<T> = Result<T, Box<Fault>>;
-
-#[cold]
-fn fault<T>(at: usize, message: impl Into<String>) -> Parse<T> {
-    Err(Box::new(Fault { at, message: message.into(), column: None }))
-}
-
-impl Fault {
-    /// Says that this happened in, or somewhere inside, the column `name`.
-    fn within(mut self: Box<Self>, name: &str) -> Box<Self> {
-        self.column = Some(self.column.map_or_else(|| name.to_owned(), |inner| format!("{name}.{inner}")));
-        self
-    }
-
-    fn located(&self, files: &Files, file: usize) -> Error {
-        let error = Error::data(format!("line {}: {}", Place { file, at: self.at }.line(files), self.message));
-        self.column.iter().fold(error, |error, name| error.in_column(name)).in_file(files.path(file))
-    }
-}
-
-type ReadPiece = dyn Fn(&Piece, &[u8]) -> Parse<Vec<RecordBatch>> + Send + Sync;
-
-/// What the first pass found.
-pub(super) struct Survey {
-    schema: SchemaRef,
-    /// Each with its number of rows.
-    pieces: Vec<(Piece, u64)>,
-    read: Box<ReadPiece>,
-}
-
-/// Runs `work` on all pieces in parallel, and yields in order.
-fn each_piece<T: Send + 'static, F>(
-    files: &Arc<Files>,
-    pieces: Vec<Piece>,
-    work: F,
-) -> Result<impl Iterator<Item = Result<(Piece, T)>> + use<T, F>>
-where
-    F: Fn(&Piece, &[u8]) -> Parse<T> + Send + Sync + 'static,
-{
-    let (files, progress) = (Arc::clone(files), Progress::new("Finding the types", pieces.len() as u64));
-    Ok(Workers::new(None)?.map(pieces.into_iter(), move |piece: Piece| {
-        let found = work(&piece, &files.bytes(piece.file)?).map_err(|fault| fault.located(&files, piece.file))?;
-        progress.advance(1);
-        Ok((piece, found))
-    }))
-}
-
-type Surveyor = fn(&Arc<Files>, &OpenOptions) -> Result<Survey>;
-
-fn open(files: Files, options: &OpenOptions, name: &'static str, survey: Surveyor) -> Result<Arc<dyn Source>> {
-    let files = Arc::new(files);
-    let parsed = parse(Arc::clone(&files), options, name, survey);
-    // The rows are a copy, so only a change while they were parsed matters.
-    files.watch().map(|watch| watch.check_all()).transpose().and(parsed)
-}
-
-fn parse(
-    originals: Arc<Files>,
-    options: &OpenOptions,
+struct Parser {
     name: &'static str,
-    survey: Surveyor,
-) -> Result<Arc<dyn Source>> {
-    let cache = Cache::from_env()?;
-    let key = Fingerprinter::new(name).part(originals.fingerprint()).debug(options).finish();
-    let wrap = |(table, counts): (Arc<dyn Source>, Vec<u64>)| {
-        Arc::new(Parsed {
-            table,
-            rows: Starts::from_lengths(counts),
-            files: Arc::clone(&originals),
-            name,
-            key,
-            options: options.clone(),
-        }) as _
-    };
-    let claim = (originals.total_bytes() >= SMALL_BYTES as u64).then(|| cache.claim(key)).transpose()?;
-    let draft = match claim.or_else(|| cache.find(key).ok().flatten().map(Claim::Ready)) {
-        Some(Claim::Ready(entry)) => return from_cache(entry).map(wrap),
-        Some(Claim::Build(draft)) => Some(draft),
-        None => None,
-    };
-    let files = plain::as_utf8(Arc::clone(&originals), options.encoding.as_deref(), Copies::Temporary)?;
-    let Survey { schema, pieces, read } = survey(&files, options)?;
-    let (mut counts, count) = (vec![0; files.len()], pieces.len() as u64);
-    pieces.iter().for_each(|(piece, rows)| counts[piece.file] += rows);
-    let is_small = pieces.iter().map(|(piece, _)| piece.bytes.len()).sum::<usize>() < SMALL_BYTES;
-    let parse = move |index: u64| {
-        let piece = &pieces[index as usize].0;
-        crate::base::interrupt::check_cancelled()?;
-        read(piece, &files.bytes(piece.file)?).map_err(|fault| fault.located(&files, piece.file))
-    };
-    let draft = match draft {
-        Some(draft) => draft,
-        None if is_small => {
-            let batches = Workers::new(None)?.map(0..count, parse).collect::<Result<Vec<_>>>()?.concat();
-            return Ok(wrap((Arc::new(MemorySource::new(schema, batches)?), counts)));
-        }
-        None => match cache.claim(key)? {
-            Claim::Ready(entry) => return from_cache(entry).map(wrap),
-            Claim::Build(draft) => draft,
-        },
-    };
-    let mut counts_file = draft.create(ROW_COUNTS)?;
-    counts_file.append(&serde_json::to_vec(&counts).map_err(Error::internal)?)?;
-    counts_file.finish()?;
-    let task =
-        stored::Task { label: format!("Parsing {name}"), schema, parts: cut(0..count, count.div_ceil(64)).collect() };
-    let entry = stored::build(task, &draft, move |mut indices, sink| {
-        indices.try_for_each(|index| {
-            (0..).zip(parse(index)?).try_for_each(|(nth, batch)| sink(batch, u64::from(nth == 0)))
-        })
-    })?;
-    from_cache(entry).map(wrap)
+    survey: fn(&Input, &OpenOptions) -> Result<Survey>,
+    files: Arc<Files>,
+    options: OpenOptions,
 }
 
-fn from_cache(entry: Entry) -> Result<(Arc<dyn Source>, Vec<u64>)> {
-    let path = entry.folder().join(ROW_COUNTS);
-    let counts = serde_json::from_slice(&std::fs::read(&path).in_file(&path)?);
-    Ok((stored::open(entry)?, counts.map_err(|_| Error::data("this is damaged; clear the cache").in_file(&path))?))
+impl Parser {
+    fn open(self) -> Result<Arc<dyn Source>> {
+        let is_stated = |names: &Vec<String>| names.iter().all(|name| self.options.field_of(name).is_some());
+        match self.options.columns.as_ref().is_some_and(is_stated) {
+            true => Deferred::source(move |first_rows| self.load(first_rows)),
+            false => self.load(None),
+        }
+    }
+
+    fn key(&self) -> Fingerprint {
+        Fingerprinter::new(self.name).part(self.files.fingerprint()).debug(&self.options).finish()
+    }
+
+    fn load(&self, first_rows: Option<u64>) -> Result<Arc<dyn Source>> {
+        let sample = first_rows.map(|rows| self.parse_start(rows)).transpose()?.flatten();
+        let is_whole = sample.is_none();
+        let parsed = sample.map_or_else(|| self.parse_all(), Ok);
+        // The rows are a copy, so only a change until they were parsed matters.
+        let (table, notes) = self.files.watch().map(|watch| watch.check_all()).transpose().and(parsed)?;
+        if let Some(warning) = notes.warning.filter(|_| is_whole || first_rows != Some(0)) {
+            notice::warn(&warning);
+        }
+        Ok(Arc::new(Parsed { table, rows: Starts::from_lengths(notes.rows_by_file), parser: self.clone() }))
+    }
+
+    fn input(&self, files: Arc<Files>) -> Result<Input> {
+        let bad_lines = self.options.skips_bad_lines()?.then(Arc::default);
+        Ok(Input { count: files.len(), files, is_cut: false, bad_lines })
+    }
+
+    /// At least the first `rows` rows. `None` if the start of the text does not settle them.
+    fn parse_start(&self, rows: u64) -> Result<Option<Table>> {
+        for limit in SAMPLE_BYTES {
+            match self.sample(limit).and_then(|input| Ok((self.in_memory(&input, None)?, input))) {
+                Ok((table, input))
+                    if table.0.len() >= rows || (input.count, input.is_cut) == (self.files.len(), false) =>
+                {
+                    return Ok(Some(table));
+                }
+                Err(error) if !matches!(error.kind(), ErrorKind::Data | ErrorKind::Invalid | ErrorKind::Column) => {
+                    return Err(error);
+                }
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// The first `limit` bytes of the files' text.
+    fn sample(&self, mut limit: usize) -> Result<Input> {
+        let (mut texts, mut is_cut) = (Vec::new(), false);
+        while texts.len() < self.files.len() && limit > 0 && !is_cut {
+            let (text, is_whole) = plain::first_text(&self.files, texts.len(), limit, &self.options)?;
+            // A file costs a request, however small it is.
+            limit = limit.saturating_sub(text.len().max(SAMPLE_BYTES[0] / 4));
+            is_cut = !is_whole;
+            texts.push((texts.len(), text.into()));
+        }
+        let count = texts.len();
+        Ok(Input { count, is_cut, ..self.input(Arc::new(self.files.with_contents(texts, Fingerprint::unique())?))? })
+    }
+
+    fn parse_all(&self) -> Result<Table> {
+        let (cache, key) = (Cache::from_env()?, self.key());
+        let claim = (self.files.total_bytes() >= SMALL_BYTES as u64).then(|| cache.claim(key)).transpose()?;
+        let draft = match claim.or_else(|| cache.find(key).ok().flatten().map(Claim::Ready)) {
+            Some(Claim::Ready(entry)) => return from_cache(entry),
+            Some(Claim::Build(draft)) => Some(draft),
+            None => None,
+        };
+        let input = self.input(plain::as_utf8(Arc::clone(&self.files), &self.options, Copies::Temporary)?)?;
+        let survey = (self.survey)(&input, &self.options)?;
+        let draft = match draft {
+            Some(draft) => draft,
+            None if survey.pieces.iter().map(Piece::len).sum::<usize>() < SMALL_BYTES => {
+                return self.in_memory(&input, Some(survey));
+            }
+            None => match cache.claim(key)? {
+                Claim::Ready(entry) => return from_cache(entry),
+                Claim::Build(draft) => draft,
+            },
+        };
+        from_cache(self.in_cache(&input, survey, draft)?)
+    }
+
+    fn in_memory(&self, input: &Input, survey: Option<Survey>) -> Result<Table> {
+        let pass = SecondPass::new(input, survey.map_or_else(|| (self.survey)(input, &self.options), Ok)?);
+        let shared = Arc::clone(&pass);
+        let batches = Workers::new(None)?.map(0..pass.survey.pieces.len(), move |piece| shared.read(piece));
+        let batches = batches.collect::<Result<Vec<_>>>()?.concat();
+        Ok((Arc::new(MemorySource::new(Arc::clone(&pass.survey.schema), batches)?), pass.notes()?))
+    }
+
+    fn in_cache(&self, input: &Input, survey: Survey, draft: Draft) -> Result<Entry> {
+        let (schema, count) = (Arc::clone(&survey.schema), survey.pieces.len() as u64);
+        let parts = cut(0..count, count.div_ceil(64).max(8.min(count / 8))).collect();
+        let pass = SecondPass::new(input, survey);
+        let shared = Arc::clone(&pass);
+        let task = stored::Task { label: format!("Parsing {}", self.name), schema, parts };
+        stored::write(task, &draft, move |mut pieces, sink| {
+            pieces.try_for_each(|piece| {
+                (0..).zip(shared.read(piece as usize)?).try_for_each(|(nth, batch)| sink(batch, u64::from(nth == 0)))
+            })
+        })?;
+        let mut notes = draft.create(NOTES)?;
+        notes.append(&serde_json::to_vec(&pass.notes()?).map_err(Error::internal)?)?;
+        notes.finish().and_then(|()| draft.publish())
+    }
+}
+
+struct SecondPass {
+    input: Input,
+    survey: Survey,
+    rows_by_file: Vec<AtomicU64>,
+}
+
+impl SecondPass {
+    fn new(input: &Input, survey: Survey) -> Arc<Self> {
+        Arc::new(Self {
+            input: input.clone(),
+            survey,
+            rows_by_file: (0..input.files.len()).map(|_| 0.into()).collect(),
+        })
+    }
+
+    fn read(&self, piece: usize) -> Result<Vec<RecordBatch>> {
+        crate::base::interrupt::check_cancelled()?;
+        let (piece, files) = (&self.survey.pieces[piece], &self.input.files);
+        let batches = (self.survey.read)(piece, &files.bytes(piece.file)?);
+        let batches = batches.map_err(|fault| fault.located(files, piece.file))?;
+        self.rows_by_file[piece.file]
+            .fetch_add(batches.iter().map(|batch| batch.num_rows() as u64).sum(), Ordering::Relaxed);
+        Ok(batches)
+    }
+
+    fn notes(&self) -> Result<Notes> {
+        let rows_by_file: Vec<_> = self.rows_by_file.iter().map(|rows| rows.load(Ordering::Relaxed)).collect();
+        let report = self.input.bad_lines.as_ref().map(|bad| bad.report(&self.input.files, rows_by_file.iter().sum()));
+        Ok(Notes { warning: report.transpose()?.flatten(), rows_by_file })
+    }
+}
+
+fn from_cache(entry: Entry) -> Result<Table> {
+    let path = entry.folder().join(NOTES);
+    let notes = serde_json::from_slice(&std::fs::read(&path).in_file(&path)?);
+    Ok((stored::open(entry)?, notes.map_err(|_| Error::data("this is damaged; clear the cache").in_file(&path))?))
 }

@@ -4,22 +4,19 @@ use std::sync::Arc;
 
 use arrow::datatypes::{FieldRef, SchemaRef};
 
+use super::Parser;
 use crate::base::error::Result;
 use crate::cache::Fingerprint;
-use crate::format::files::Files;
 use crate::format::schema::{children, contains};
-use crate::format::{Demand, OpenOptions, Origin, Reader, Source};
+use crate::format::{Demand, Origin, Reader, Source};
 use crate::ops::json::is_json;
 use crate::order::Starts;
 
 pub(super) struct Parsed {
     pub(super) table: Arc<dyn Source>,
-    pub(super) files: Arc<Files>,
     /// Rows by file.
     pub(super) rows: Starts,
-    pub(super) name: &'static str,
-    pub(super) key: Fingerprint,
-    pub(super) options: OpenOptions,
+    pub(super) parser: Parser,
 }
 
 impl Source for Parsed {
@@ -36,15 +33,15 @@ impl Source for Parsed {
     }
 
     fn fingerprint(&self) -> Fingerprint {
-        self.key
+        self.parser.key()
     }
 
     fn describe(&self) -> String {
-        self.files.describe(self.name)
+        self.parser.files.describe(self.parser.name)
     }
 
     fn stored_bytes(&self) -> u64 {
-        self.files.total_bytes()
+        self.parser.files.total_bytes()
     }
 
     fn column_bytes(&self, column: usize) -> u64 {
@@ -57,7 +54,7 @@ impl Source for Parsed {
 
     fn origin(&self, row: u64) -> Origin<'_> {
         let (file, row) = self.rows.find(row);
-        Origin { file: Some(self.files.path(file)), row }
+        Origin { file: Some(self.parser.files.path(file)), row }
     }
 
     fn explain(&self, columns: &[usize], demand: Demand) -> Result<Vec<String>> {
@@ -65,9 +62,10 @@ impl Source for Parsed {
     }
 
     fn without_json_columns(&self) -> Result<Option<Arc<dyn Source>>> {
-        let has_json =
-            |field: &FieldRef| contains(field.data_type(), |own| children(own).into_iter().any(|child| is_json(child)));
-        let reopened = || super::json::open_with_structs(Arc::clone(&self.files), &self.options);
+        let has_json = |field: &FieldRef| {
+            is_json(field) || contains(field.data_type(), |own| children(own).into_iter().any(|child| is_json(child)))
+        };
+        let reopened = || super::json::open_with_structs(&self.parser);
         self.schema().fields().iter().any(has_json).then(reopened).transpose()
     }
 

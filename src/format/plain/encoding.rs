@@ -1,131 +1,137 @@
-//! Finding a file's encoding, and converting from it.
+//! From bytes to UTF-8: by the byte-order mark, else by the stated encoding, else as they are.
 
-use std::io::Write;
+use std::io::{self, Write};
 
-use encoding_rs::{DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 
-use super::line_of;
 use crate::base::error::{Error, Result};
-use crate::base::interrupt::check_cancelled;
+use crate::format::OpenOptions;
 
-const AS_IS: u8 = 0;
-const STATED: u8 = 1;
-const LITTLE_ENDIAN: u8 = 2;
-const BIG_ENDIAN: u8 = 3;
-pub(super) const GUESSED: u8 = 4;
+/// Arrow's 32-bit offsets end at 2 GiB.
+pub(in crate::format) const MAX_LINE_BYTES: usize = 1 << 30;
+pub(in crate::format) const NOT_UTF8: &str =
+    "this is not valid UTF-8; name the file's encoding, as in encoding=\"cp1252\", or repair the line";
+
+/// What the options say of the text.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Decoding {
+    stated: Option<&'static Encoding>,
+    keeps_bad_lines: bool,
+    /// One JSON document may be a single line of any length.
+    is_document: bool,
+}
 
 /// Takes the labels of the web, and Python's spellings of them.
-pub(super) fn by_label(label: &str) -> Result<&'static Encoding> {
+fn by_label(label: &str) -> Result<&'static Encoding> {
     let lower = label.to_ascii_lowercase().replace('_', "-");
-    let alias = match lower.replace('-', "").as_str() {
-        "utf8sig" => "utf-8".to_owned(),
-        "utf16le" => "utf-16le".to_owned(),
-        "utf16be" => "utf-16be".to_owned(),
-        "cp932" => "sjis".to_owned(),
-        "cp936" => "gbk".to_owned(),
-        "cp949" => "euc-kr".to_owned(),
-        "macroman" => "macintosh".to_owned(),
-        joined => joined.to_owned(),
+    let joined = lower.replace('-', "");
+    let alias = match &*joined {
+        "utf8sig" => "utf-8",
+        "utf16le" => "utf-16le",
+        "utf16be" => "utf-16be",
+        "cp932" => "sjis",
+        "cp936" => "gbk",
+        "cp949" => "euc-kr",
+        "macroman" => "macintosh",
+        other => other,
     };
-    let found = [lower, alias].iter().find_map(|label| Encoding::for_label_no_replacement(label.as_bytes()));
+    let found = [&*lower, alias].into_iter().find_map(|label| Encoding::for_label_no_replacement(label.as_bytes()));
     found.ok_or_else(|| Error::invalid(format!("encoding={label:?} is not known; use a name such as \"cp1251\"")))
 }
 
-pub(super) fn detect(bytes: &[u8], stated: Option<&'static Encoding>) -> Result<u8> {
-    if matches!(bytes, [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..]) {
-        return Err(Error::data("this file is UTF-32; save it as UTF-8"));
+impl Decoding {
+    pub(super) fn new(options: &OpenOptions) -> Result<Self> {
+        let stated = options.encoding.as_deref().map(by_label).transpose()?;
+        Ok(Self { stated, keeps_bad_lines: options.skips_bad_lines()?, is_document: options.field.is_some() })
     }
-    let marked = Encoding::for_bom(bytes).map(|(encoding, _)| encoding);
-    let known = marked
-        .map_or_else(|| stated.map_or_else(|| by_zeros(bytes), |stated| Ok(Some(stated))), |own| Ok(Some(own)))?;
-    match known {
-        Some(encoding) if encoding == UTF_16LE => return Ok(LITTLE_ENDIAN),
-        Some(encoding) if encoding == UTF_16BE => return Ok(BIG_ENDIAN),
-        Some(encoding) if encoding != UTF_8 => return Ok(STATED),
-        _ => {}
-    }
-    let Some(invalid) = first_invalid(bytes)? else { return Ok(AS_IS) };
-    let problem = match known {
-        Some(_) => "repair the file",
-        None => match doubt_about_1252(bytes) {
-            Some(doubt) => doubt,
-            None => return Ok(GUESSED),
-        },
-    };
-    let line = line_of(bytes, invalid);
-    Err(Error::data(format!("line {line} is not valid UTF-8; {problem}, or name its encoding with encoding="))
-        .in_row(line as u64 - 1))
-}
 
-/// Without a mark, UTF-16 shows in the zero halves of its ASCII characters.
-fn by_zeros(bytes: &[u8]) -> Result<Option<&'static Encoding>> {
-    let units = bytes[..bytes.len().min(64 << 10)].as_chunks::<2>().0;
-    let [even, odd] = [0, 1].map(|half| units.iter().filter(|unit| unit[half] == 0).count());
-    // Text in other scripts has few zeros, but those of its newlines all lie on one side.
-    let ends_lines = |newline: &[u8; 2]| {
-        let newlines = units.as_flattened().iter().filter(|&&byte| byte == b'\n').count();
-        2 * units.iter().filter(|&unit| unit == newline).count() > newlines
-    };
-    match () {
-        () if odd > 4 * even && (odd > 1 + units.len() / 4 || ends_lines(b"\n\0")) => Ok(Some(UTF_16LE)),
-        () if even > 4 * odd && (even > 1 + units.len() / 4 || ends_lines(b"\0\n")) => Ok(Some(UTF_16BE)),
-        () if even + odd > 1 + units.len() / 2 => Err(Error::data("this is binary data, not text; check format=")),
-        () => Ok(None),
+    fn default(self) -> &'static Encoding {
+        self.stated.unwrap_or(UTF_8)
     }
-}
 
-fn first_invalid(bytes: &[u8]) -> Result<Option<usize>> {
-    let mut start = 0;
-    while start < bytes.len() {
-        check_cancelled()?;
-        let end = bytes.len().min(start + (4 << 20));
-        match simdutf8::compat::from_utf8(&bytes[start..end]) {
-            Ok(_) => start = end,
-            Err(cut) if cut.error_len().is_none() && end < bytes.len() => start += cut.valid_up_to(),
-            Err(error) => return Ok(Some(start + error.valid_up_to())),
+    pub(super) fn is_utf8(self, bytes: &[u8]) -> bool {
+        Encoding::for_bom(bytes).map_or(self.default(), |(marked, _)| marked) == UTF_8
+    }
+
+    /// Zero bytes are valid UTF-8, so UTF-16 without a mark would otherwise pass for it.
+    pub(super) fn check_first_line(self, text: &[u8]) -> Result<()> {
+        let start = &text[..text.len().min(64 << 10)];
+        let end = memchr::memchr(b'\n', start).map_or(start.len(), |newline| start.len().min(newline + 2));
+        match self.stated.is_none() && start[..end].contains(&0) {
+            true => Err(Error::data(
+                "line 1 has zero bytes, as binary data, UTF-32 and UTF-16 without a mark do; \
+                 save the file as UTF-8, or name its encoding, as in encoding=\"utf-16le\"",
+            )),
+            false => Ok(()),
         }
     }
-    Ok(None)
+
+    pub(super) fn writer(self, out: &mut dyn Write) -> Transcoder<'_> {
+        let decoder = self.default().new_decoder();
+        Transcoder { decoding: self, decoder, out, buffer: vec![0; 256 << 10], line: 1, line_bytes: 0 }
+    }
 }
 
-/// Any bytes decode as Windows-1252, so it is only assumed where they look like Western text.
-fn doubt_about_1252(bytes: &[u8]) -> Option<&'static str> {
-    if 50 * bytes.iter().filter(|&&byte| byte < 9 || (14..27).contains(&byte)).count() > bytes.len().max(100) {
-        return Some("it looks like binary data, so check format=");
-    }
-    let runs = || bytes.split(u8::is_ascii).filter(|run| !run.is_empty());
-    let (valid, long) = (runs().filter(|run| str::from_utf8(run).is_ok()).count(), runs().filter(|run| run.len() > 2));
-    if 10 * valid > runs().count() {
-        return Some("other parts of the file are, so repair it");
-    }
-    let is_other_script = 2 * long.map(<[u8]>::len).sum::<usize>() > runs().map(<[u8]>::len).sum();
-    is_other_script.then_some("it does not look like Windows-1252 either, so save the file as UTF-8")
+/// Passes on what is written to it as UTF-8, and stops at the first line that is invalid or too long.
+pub(super) struct Transcoder<'a> {
+    decoding: Decoding,
+    decoder: Decoder,
+    out: &'a mut dyn Write,
+    buffer: Vec<u8>,
+    line: usize,
+    line_bytes: usize,
 }
 
-pub(super) fn transcode(
-    mut bytes: &[u8],
-    verdict: u8,
-    stated: Option<&'static Encoding>,
-    out: &mut dyn Write,
-) -> Result<()> {
-    let encoding = match verdict {
-        LITTLE_ENDIAN => UTF_16LE,
-        BIG_ENDIAN => UTF_16BE,
-        _ => stated.unwrap_or(WINDOWS_1252),
-    };
-    let (mut decoder, mut buffer, mut line) = (encoding.new_decoder_with_bom_removal(), vec![0; 256 << 10], 1);
-    loop {
-        check_cancelled()?;
-        let (outcome, read, written) = decoder.decode_to_utf8_without_replacement(bytes, &mut buffer, true);
-        out.write_all(&buffer[..written])?;
-        (bytes, line) = (&bytes[read..], line + memchr::memchr_iter(b'\n', &buffer[..written]).count());
-        match outcome {
-            DecoderResult::InputEmpty => return Ok(()),
-            DecoderResult::OutputFull => {}
-            DecoderResult::Malformed(..) => {
-                let name = encoding.name();
-                return Err(Error::data(format!("line {line} is not valid {name}; repair it, or check encoding=")));
+impl Transcoder<'_> {
+    pub(super) fn decode(&mut self, mut bytes: &[u8], is_last: bool) -> Result<()> {
+        loop {
+            let (outcome, read, len) =
+                self.decoder.decode_to_utf8_without_replacement(bytes, &mut self.buffer, is_last);
+            bytes = &bytes[read..];
+            self.pass_on(len)?;
+            let (line, encoding) = (self.line, self.decoder.encoding());
+            match outcome {
+                DecoderResult::InputEmpty => return Ok(()),
+                DecoderResult::OutputFull => {}
+                // A byte that is never UTF-8 marks the line, for the format to skip.
+                DecoderResult::Malformed(..) if self.decoding.keeps_bad_lines => self.out.write_all(&[0xff])?,
+                DecoderResult::Malformed(..) if encoding == UTF_8 => {
+                    return Err(Error::data(format!("line {line}: {NOT_UTF8}")));
+                }
+                DecoderResult::Malformed(..) => {
+                    let name = encoding.name();
+                    return Err(Error::data(format!("line {line} is not valid {name}; repair it, or check encoding=")));
+                }
             }
         }
     }
+
+    fn pass_on(&mut self, len: usize) -> Result<()> {
+        let text = &self.buffer[..len];
+        if (self.line, self.line_bytes) == (1, 0) {
+            self.decoding.check_first_line(text)?;
+            self.decoding.is_document |= text.trim_ascii_start().starts_with(b"[");
+        }
+        self.line += memchr::memchr_iter(b'\n', text).count();
+        self.line_bytes = memchr::memrchr2(b'\n', b'\r', text).map_or(self.line_bytes + len, |end| len - end);
+        if self.line_bytes > MAX_LINE_BYTES && !self.decoding.is_document {
+            return Err(Error::data(format!("line {} is longer than the limit of 1 GiB; split it", self.line)));
+        }
+        Ok(self.out.write_all(text)?)
+    }
+}
+
+impl Write for Transcoder<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.decode(bytes, false).map(|()| bytes.len()).map_err(io::Error::other)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Where the first byte that is not UTF-8 is.
+pub(in crate::format) fn first_invalid(bytes: &[u8]) -> Option<usize> {
+    simdutf8::compat::from_utf8(bytes).err().map(|error| error.valid_up_to())
 }

@@ -102,7 +102,37 @@ impl<'a> Cursor<'a> {
     }
 }
 
+/// `2024-01-31T12:00:00` with up to six decimals, which most files have, from its fixed places.
+#[inline]
+pub(super) fn parse_iso(cell: &[u8]) -> Option<Moment> {
+    let (fixed @ [_, _, _, _, b'-', _, _, b'-', _, _, b'T' | b' ', _, _, b':', _, _, b':', _, _], rest) =
+        cell.split_first_chunk()?
+    else {
+        return None;
+    };
+    let number = |digits: &[u8]| {
+        digits.iter().try_fold(0, |value, digit| digit.is_ascii_digit().then(|| 10 * value + u32::from(digit - b'0')))
+    };
+    let micros = match rest {
+        [] => 0,
+        [b'.', digits @ ..] if digits.len() <= 6 => number(digits)? * 10_u32.pow(6 - digits.len() as u32),
+        _ => return None,
+    };
+    let pair = |at: usize| number(&fixed[at..at + 2]);
+    let date = NaiveDate::from_ymd_opt(number(&fixed[..4])? as i32, pair(5)?, pair(8)?)?;
+    Some(Moment {
+        time: date.and_hms_micro_opt(pair(11)?, pair(14)?, pair(17)?, micros)?,
+        has_time: true,
+        has_zone: false,
+    })
+}
+
+#[inline]
 pub(super) fn parse(cell: &[u8], day_first: bool) -> Option<Moment> {
+    parse_iso(cell).or_else(|| parse_any(cell, day_first))
+}
+
+fn parse_any(cell: &[u8], day_first: bool) -> Option<Moment> {
     let mut cursor = Cursor(cell);
     let date = cursor.date(day_first)?;
     if cursor.0.is_empty() {

@@ -8,6 +8,7 @@ use super::dates;
 use super::numbers::{self, Number};
 use crate::format::OpenOptions;
 use crate::format::parsed::Place;
+use crate::format::parsed::texts::small_integer;
 
 const BOOLEAN: u16 = 1;
 /// Shifted by [`DOT`] or [`COMMA`].
@@ -34,6 +35,11 @@ pub(super) struct Evidence {
     /// The first number with a dot, and the first with a comma.
     dot: Option<Place>,
     comma: Option<Place>,
+    /// The lengths of what follows a comma, as bits, and whether one such as `,10` has a zero that a float would lose.
+    fraction_lengths: u32,
+    has_padded_fraction: bool,
+    /// Whether a cell such as `3,05` or `1.234,5` rules out a list of integers.
+    is_no_list: bool,
     /// The first date whose day and month could be swapped.
     swappable: Option<Place>,
 }
@@ -84,8 +90,16 @@ impl Evidence {
             lacks_zone: false,
             dot: None,
             comma: None,
+            fraction_lengths: 0,
+            has_padded_fraction: false,
+            is_no_list: false,
             swappable: None,
         }
+    }
+
+    /// For a column that is text whatever its cells are, or is not read.
+    pub(super) fn of_text(self) -> Self {
+        Self { possible: 0, filled: true, ..self }
     }
 
     pub(super) fn is_text(&self) -> bool {
@@ -93,13 +107,35 @@ impl Evidence {
     }
 
     /// `cell` is trimmed, and is not a null.
+    #[inline]
     pub(super) fn observe(&mut self, cell: &[u8], place: Place) {
         self.filled = true;
-        self.has_digits = self.has_digits || cell.iter().any(u8::is_ascii_digit);
-        if let Some(whole) = numbers::plain_digits(cell) {
-            let kinds = kinds(Some(Number::Whole(whole.into())));
-            self.possible &= kinds << DOT | kinds << COMMA;
+        // The usual cells of a column that is down to one sort of reading.
+        let is_known = match self.possible {
+            only if only == REAL << DOT => numbers::is_plain_decimal(cell) && self.has_digits,
+            only if only & !DATE == 0 => self.has_time && self.lacks_zone && dates::parse_iso(cell).is_some(),
+            _ => false,
+        };
+        if is_known {
             return;
+        }
+        match small_integer(cell) {
+            Some(whole) => {
+                let kinds = kinds(Some(Number::Whole(whole.into())));
+                self.possible &= kinds << DOT | kinds << COMMA;
+                self.has_digits = true;
+                self.fraction_lengths |= 1;
+            }
+            None => self.observe_any(cell, place),
+        }
+    }
+
+    fn observe_any(&mut self, cell: &[u8], place: Place) {
+        self.has_digits = self.has_digits || cell.iter().any(u8::is_ascii_digit);
+        if let Some(length) = cell.iter().rev().position(|&byte| byte == b',') {
+            self.fraction_lengths |= 1 << length.min(31);
+            self.has_padded_fraction |= length > 1 && cell.ends_with(b"0");
+            self.is_no_list |= (length > 1 && cell[cell.len() - length] == b'0') || cell.contains(&b'.');
         }
         let mut fits = u16::from(self.possible & BOOLEAN != 0 && boolean(cell).is_some());
         for (shift, mark, seen) in [(DOT, b'.', &mut self.dot), (COMMA, b',', &mut self.comma)] {
@@ -141,8 +177,17 @@ impl Evidence {
             lacks_zone: self.lacks_zone || later.lacks_zone,
             dot: self.dot.or(later.dot),
             comma: self.comma.or(later.comma),
+            fraction_lengths: self.fraction_lengths | later.fraction_lengths,
+            has_padded_fraction: self.has_padded_fraction || later.has_padded_fraction,
+            is_no_list: self.is_no_list || later.is_no_list,
             swappable: self.swappable.or(later.swappable),
         };
+    }
+
+    /// Semicolons between cells are the sign of a decimal comma, but no program writes both 2,1 and 2,10 for numbers.
+    fn may_be_lists(&self, separators: &[u8]) -> bool {
+        let is_uneven = self.has_padded_fraction && self.fraction_lengths.count_ones() > 1;
+        separators.contains(&b',') || (!self.is_no_list && (is_uneven || separators.iter().any(|&mark| mark != b';')))
     }
 
     fn reads_with(&self, shift: u16) -> bool {
@@ -182,7 +227,7 @@ impl Evidence {
             (true, false) => Ok(Some(b'.')),
             (false, true) if conventions.decimal_is_stated || is_stated => Ok(Some(b',')),
             (false, true) => match self.comma {
-                Some(place) if conventions.separators.contains(&b',') => Err((
+                Some(place) if self.may_be_lists(&conventions.separators) => Err((
                     place,
                     "this could be a number with a decimal comma, or a list; pass decimal=\",\", or decimal=\".\" to keep it as text",
                 )),

@@ -5,6 +5,7 @@ mod evidence;
 mod layout;
 mod numbers;
 mod records;
+mod sniff;
 mod values;
 
 use std::collections::HashMap;
@@ -15,62 +16,40 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use self::evidence::{Conventions, Evidence, Reading};
 use self::layout::Layout;
-use self::records::Cell;
 use self::values::{Column, Nulls, is_text};
 use super::texts::excerpt;
-use super::{Parse, Piece, Place, Survey, each_piece, fault};
+use super::{Input, Parse, Parser, Piece, Place, Survey, fault};
 use crate::base::error::{Error, Result};
-use crate::base::size::counted;
-use crate::base::workers::Workers;
 use crate::format::files::Files;
 use crate::format::{OpenOptions, Source, arrays};
 
 pub(in crate::format) fn open(files: Files, options: &OpenOptions) -> Result<Arc<dyn Source>> {
-    super::open(files, options, "CSV", survey)
+    Parser { name: "CSV", survey, files: Arc::new(files), options: options.clone() }.open()
 }
 
-/// Adds the cells of the next row, one for each column. False at the end of the piece.
-fn next_row(layout: &Layout, bytes: &[u8], at: &mut usize, cells: &mut Vec<Cell>) -> Parse<bool> {
-    let (first, width) = (cells.len(), layout.names.len());
-    let Some(start) = layout.dialect.next_row(bytes, at, cells)? else { return Ok(false) };
-    let count = cells.len() - first;
-    if count < width || cells[first + width..].iter().any(|cell| !cell.is_empty(bytes)) {
-        let (cells, columns) = (counted(count as u64, "cell"), counted(width as u64, "column"));
-        let message =
-            format!("this row has {cells}, but the table has {columns}; repair it, or check separator= and skip_rows=");
-        return fault(start, message).map_err(|fault| fault.within(&layout.names[count.min(width - 1)]));
-    }
-    cells.truncate(first + width);
-    Ok(true)
-}
-
-fn observe(
-    layout: &Layout,
-    piece: &Piece,
-    bytes: &[u8],
-    blank: Evidence,
-    nulls: &Nulls,
-) -> Parse<(u64, Vec<Evidence>)> {
-    let (mut columns, mut cells, mut at, mut rows) =
-        (vec![blank; layout.names.len()], Vec::new(), piece.bytes.start, 0);
-    while next_row(layout, &bytes[..piece.bytes.end], &mut at, &mut cells)? {
-        for (column, cell) in columns.iter_mut().zip(cells.drain(..)).filter(|(column, _)| !column.is_text()) {
-            if let Some(value) = nulls.value(cell.raw(bytes)) {
-                column.observe(value, Place { file: piece.file, at: cell.start });
-            }
-        }
-        rows += 1;
-    }
-    Ok((rows, columns))
-}
-
-fn survey(files: &Arc<Files>, options: &OpenOptions) -> Result<Survey> {
-    let (own_files, own_options) = (Arc::clone(files), options.clone());
-    let find = move |file| {
-        Layout::find(&own_files.bytes(file)?, own_files.path(file), &own_options)
-            .map_err(|fault| fault.located(&own_files, file))
+fn observe(layout: &Layout, piece: &Piece, bytes: &[u8], options: &OpenOptions, nulls: &Nulls) -> Parse<Vec<Evidence>> {
+    let blank = |name: &String| match options.wants(name) {
+        true => Evidence::new(options),
+        false => Evidence::new(options).of_text(),
     };
-    let layouts: Arc<[Layout]> = Workers::new(None)?.map(0..files.len(), find).collect::<Result<_>>()?;
+    let (mut columns, mut cells): (Vec<_>, _) = (layout.names.iter().map(blank).collect(), Vec::new());
+    for run in &piece.runs {
+        let mut at = run.start;
+        while layout.next_row(&bytes[..run.end], &mut at, &mut cells)?.is_some() {
+            for (column, cell) in columns.iter_mut().zip(&cells).filter(|(column, _)| !column.is_text()) {
+                if let Some(value) = nulls.value(cell.raw(bytes)) {
+                    column.observe(value, Place { file: piece.file, at: cell.start });
+                }
+            }
+            cells.clear();
+        }
+    }
+    Ok(columns)
+}
+
+fn survey(input: &Input, options: &OpenOptions) -> Result<Survey> {
+    let (files, shared_options) = (&input.files, options.clone());
+    let layouts = input.layouts(move |bytes, path, is_cut| Layout::find(bytes, path, is_cut, &shared_options))?;
     let (blank, nulls) = (Evidence::new(options), Nulls(options.null_values.clone()));
     let (mut columns, mut index) = (Vec::<(&String, Evidence)>::new(), HashMap::new());
     for name in layouts.iter().flat_map(|layout| &layout.names) {
@@ -84,20 +63,16 @@ fn survey(files: &Arc<Files>, options: &OpenOptions) -> Result<Survey> {
             names.iter().map(|name| Field::new(name, DataType::Null, true)).collect::<Vec<_>>(),
         ))?;
     }
-    if let Some(unknown) = options.types.iter().find(|field| !index.contains_key(field.name())) {
-        return Err(Error::no_column(unknown.name(), columns.iter().map(|column| column.0)));
+    let typed = options.types.iter().map(Field::name).filter(|name| options.wants(name));
+    if let Some(unknown) = typed.chain(options.columns.iter().flatten()).find(|name| !index.contains_key(name)) {
+        return Err(Error::no_column(unknown, columns.iter().map(|column| column.0)));
     }
 
-    let of_file =
-        |(file, layout): (usize, &Layout)| layout.pieces.clone().into_iter().map(move |bytes| Piece { file, bytes });
-    let (all, mut pieces) = (layouts.iter().enumerate().flat_map(of_file).collect(), Vec::new());
-    let (own_layouts, own_nulls) = (Arc::clone(&layouts), nulls.clone());
-    for found in
-        each_piece(files, all, move |piece, bytes| observe(&own_layouts[piece.file], piece, bytes, blank, &own_nulls))?
-    {
-        let (piece, (rows, seen)) = found?;
-        layouts[piece.file].names.iter().zip(&seen).for_each(|(name, seen)| columns[index[name]].1.merge(seen));
-        pieces.push((piece, rows));
+    let (pieces, shared) = (input.pieces(&layouts)?, (Arc::clone(&layouts), options.clone(), nulls.clone()));
+    let seen = input
+        .observe(&pieces, move |piece, bytes| observe(&shared.0[piece.file], piece, bytes, &shared.1, &shared.2))?;
+    for (piece, seen) in pieces.iter().zip(seen) {
+        layouts[piece.file].names.iter().zip(&seen?).for_each(|(name, seen)| columns[index[name]].1.merge(seen));
     }
     if options.header.is_none() {
         layouts.iter().enumerate().try_for_each(|(file, layout)| {
@@ -112,16 +87,18 @@ fn survey(files: &Arc<Files>, options: &OpenOptions) -> Result<Survey> {
         columns.pop();
     }
 
+    columns.retain(|(name, _)| options.wants(name));
     let readings = decide(&columns, &layouts, files, options)?;
     let fields = columns
         .iter()
         .zip(&readings)
         .map(|((name, _), (reading, _))| Field::new(*name, reading.data_type.clone(), true));
     let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-    let own_schema = Arc::clone(&schema);
-    let read =
-        move |piece: &Piece, bytes: &[u8]| read(&layouts[piece.file], piece, bytes, &own_schema, &readings, &nulls);
-    Ok(Survey { schema, pieces, read: Box::new(read) })
+    let shared_schema = Arc::clone(&schema);
+    let read = move |layout: &Layout, piece: &Piece, bytes: &[u8]| {
+        read(layout, piece, bytes, &shared_schema, &readings, &nulls)
+    };
+    Ok(Survey::new(input, layouts, pieces, schema, read))
 }
 
 fn lacks_name(layout: &Layout, name: &String) -> bool {
@@ -147,7 +124,7 @@ fn check_header(layout: &Layout, evidence: impl Fn(&String) -> Evidence) -> Pars
     }
 }
 
-/// How to read each column, and whether its type was stated.
+/// How to read each column, and whether its cells have to be cast to a stated type.
 fn decide(
     columns: &[(&String, Evidence)],
     layouts: &[Layout],
@@ -166,8 +143,8 @@ fn decide(
             super::Fault { at: place.at, message, column: Some(name.to_string()) }.located(files, place.file)
         })?;
         Ok(match options.type_of(name) {
-            Some(stated) => (Reading { data_type: stated.clone(), ..found }, true),
-            None => (found, false),
+            Some(stated) if *stated != found.data_type => (Reading { data_type: stated.clone(), ..found }, true),
+            _ => (found, false),
         })
     };
     columns.iter().map(reading).collect()
@@ -183,14 +160,19 @@ fn read(
 ) -> Parse<Vec<RecordBatch>> {
     const CELLS_PER_BATCH: usize = 1 << 18;
     let places: HashMap<_, _> = layout.names.iter().zip(0..).collect();
-    let (mut batches, mut cells, mut at, width) = (Vec::new(), Vec::new(), piece.bytes.start, layout.names.len());
+    let (mut batches, mut cells, width) = (Vec::new(), Vec::new(), layout.names.len());
+    let (mut runs, mut at, mut end) = (piece.runs.iter(), 0, 0);
     loop {
         let mut rows = 0;
         cells.clear();
-        while rows * readings.len() < CELLS_PER_BATCH
-            && next_row(layout, &bytes[..piece.bytes.end], &mut at, &mut cells)?
-        {
-            rows += 1;
+        while rows * width.max(readings.len()) < CELLS_PER_BATCH {
+            if layout.next_row(&bytes[..end], &mut at, &mut cells)?.is_some() {
+                rows += 1;
+            } else if let Some(run) = runs.next() {
+                (at, end) = (run.start, run.end);
+            } else {
+                break;
+            }
         }
         if rows == 0 {
             return Ok(batches);

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use crate::format::parsed::texts::small_integer;
+
 #[derive(Clone, Copy)]
 pub(super) enum Number {
     Whole(i128),
@@ -43,7 +45,7 @@ pub(super) fn normalise(cell: &[u8], decimal: u8) -> Option<Cow<'_, str>> {
 }
 
 pub(super) fn parse(cell: &[u8], decimal: u8) -> Option<Number> {
-    if let Some(whole) = plain_digits(cell) {
+    if let Some(whole) = small_integer(cell) {
         return Some(Number::Whole(whole.into()));
     }
     let text = normalise(cell, decimal)?;
@@ -55,9 +57,20 @@ pub(super) fn parse(cell: &[u8], decimal: u8) -> Option<Number> {
     text.parse().ok().filter(|real: &f64| real.is_finite() || is_word).map(|_| Number::Real)
 }
 
-/// The commonest kind of cell, which reads the same under any convention.
-pub(super) fn plain_digits(cell: &[u8]) -> Option<i64> {
-    let is_plain =
-        matches!(cell, [b'0'] | [b'1'..=b'9', ..]) && cell.len() <= 18 && cell.iter().all(u8::is_ascii_digit);
-    is_plain.then(|| cell.iter().fold(0, |value, digit| 10 * value + i64::from(digit - b'0')))
+/// Whether the cell is a finite number with a decimal point, as programs write them.
+#[inline]
+pub(super) fn is_plain_decimal(cell: &[u8]) -> bool {
+    let unsigned = cell.strip_prefix(b"-").unwrap_or(cell);
+    let point = unsigned.iter().position(|byte| !byte.is_ascii_digit()).unwrap_or(0);
+    let (blocks, rest) = unsigned.get(point + 1..).unwrap_or_default().as_chunks();
+    // A byte is a digit if neither adding 0x46 nor taking 0x30 away sets its highest bit.
+    let are_digits = |block: u64| {
+        (block.wrapping_add(0x4646_4646_4646_4646) | block.wrapping_sub(0x3030_3030_3030_3030)) & 0x8080_8080_8080_8080
+            == 0
+    };
+    matches!(unsigned, [b'0', b'.', _, ..] | [b'1'..=b'9', ..])
+        && (1..300).contains(&point)
+        && unsigned[point] == b'.'
+        && blocks.iter().all(|&block| are_digits(u64::from_le_bytes(block)))
+        && rest.iter().all(u8::is_ascii_digit)
 }

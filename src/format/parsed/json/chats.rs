@@ -4,23 +4,16 @@
 //! kind of number of other rows, so wherever that would change anything, the object stays as it was written.
 
 use super::shape::{Kind, Shape};
-use crate::format::parsed::Parse;
 
-/// Settles the conflicts in `shape`, and fails on one outside a chat.
-pub(super) fn settle(shape: &mut Shape) -> Parse<()> {
+/// Keeps as text the parts of chats that need it, their conflicts among them.
+pub(super) fn settle(shape: &mut Shape) {
     match &mut shape.kind {
-        Kind::Conflict(fault) => return Err(fault.clone()),
         Kind::List(item) if member(item, "role").and(member(item, "content")).is_some() => settle_message(item),
         Kind::List(item) if is_tool(item) => keep_as_written(item),
-        Kind::List(item) => settle(item)?,
-        Kind::Object(object) => {
-            for (name, member) in object.keys.names.iter().zip(&mut object.members) {
-                settle(member).map_err(|fault| fault.within(name))?;
-            }
-        }
+        Kind::List(item) => settle(item),
+        Kind::Object(object) => object.members.iter_mut().for_each(settle),
         _ => {}
     }
-    Ok(())
 }
 
 fn member<'a>(shape: &'a Shape, name: &str) -> Option<&'a Shape> {

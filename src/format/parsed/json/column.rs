@@ -6,9 +6,9 @@ use arrow::array::{ArrayRef, BooleanArray, Float64Array, Int64Array, ListArray, 
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 
-use super::cursor::{Cursor, Word};
+use super::cursor::Cursor;
 use super::keys::Keys;
-use crate::format::parsed::texts::{Texts, excerpt, without_zero_fraction};
+use crate::format::parsed::texts::{Texts, excerpt, small_integer, without_zero_fraction};
 use crate::format::parsed::{Parse, fault};
 use crate::format::schema::cast_exactly;
 use crate::ops::json::is_json;
@@ -29,30 +29,32 @@ pub(super) struct Column {
     data_type: DataType,
     valid: Vec<bool>,
     values: Values,
+    /// Whether a key that the type lacks is passed over, as one of a row is that `columns=` leaves out.
+    ignores_other_keys: bool,
 }
 
 impl Column {
-    pub(super) fn new(data_type: &DataType) -> Self {
+    pub(super) fn new(field: &Field) -> Self {
         use DataType::*;
-        let values = match data_type {
+        let values = match field.data_type() {
+            _ if is_json(field) => Values::Json(Texts::new(field.data_type())),
             Null => Values::Null,
             Boolean | Int64 | UInt64 | Float64 => Values::Words(Vec::new()),
             List(item) | LargeList(item) | FixedSizeList(item, _) => {
-                Values::List(vec![0], Arc::new(Field::clone(item).with_nullable(true)), Box::new(Self::of(item)))
+                Values::List(vec![0], Arc::new(Field::clone(item).with_nullable(true)), Box::new(Self::new(item)))
             }
             Struct(fields) => {
                 let mut keys = Keys::default();
                 fields.iter().for_each(|field| _ = keys.add(field.name().as_bytes()));
-                Values::Object(keys, fields.clone(), fields.iter().map(|field| Self::of(field)).collect())
+                Values::Object(keys, fields.clone(), fields.iter().map(|field| Self::new(field)).collect())
             }
-            _ => Values::Text(Texts::new()),
+            other => Values::Text(Texts::new(other)),
         };
-        Self { data_type: data_type.clone(), valid: Vec::new(), values }
+        Self { data_type: field.data_type().clone(), valid: Vec::new(), values, ignores_other_keys: false }
     }
 
-    fn of(field: &Field) -> Self {
-        let plain = Self::new(field.data_type());
-        if is_json(field) { Self { values: Values::Json(Texts::new()), ..plain } } else { plain }
+    pub(super) fn of_rows(field: &Field) -> Self {
+        Self { ignores_other_keys: true, ..Self::new(field) }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -86,38 +88,25 @@ impl Column {
 
     /// Adds the value at `cursor`. Only a stated type can fail to hold it.
     pub(super) fn push(&mut self, cursor: &mut Cursor) -> Parse<()> {
-        let (next, at, row) = (cursor.peek(), cursor.at, self.valid.len());
+        let (next, at, row) = (cursor.peek(), cursor.at(), self.valid.len());
         let misfit = |cursor: &Cursor| {
-            let value = excerpt(&cursor.bytes[at..cursor.at]);
+            let value = excerpt(&cursor.bytes[at..cursor.at()]);
             fault(at, format!("{value} is not a value of {}; repair it, or change types=", self.data_type))
         };
         match (&mut self.values, next) {
             (Values::Json(texts), _) => {
-                cursor.skip()?;
-                texts.bytes.extend_from_slice(&cursor.bytes[at..cursor.at]);
+                texts.bytes.extend_from_slice(cursor.skip()?);
                 texts.end_value(at);
             }
-            (_, Some(b'n')) => return cursor.word().map(|_| self.push_null(at)),
+            (_, Some(mark @ (b'n' | b'N'))) if mark == b'n' || !self.data_type.is_floating() => {
+                return cursor.word().map(|_| self.push_null(at));
+            }
             (Values::Text(texts), _) => {
-                match next {
-                    Some(b'"') => cursor.string(|part| texts.bytes.extend_from_slice(part))?,
-                    _ => cursor.skip().map(|()| texts.bytes.extend_from_slice(&cursor.bytes[at..cursor.at]))?,
-                }
+                texts.bytes.extend_from_slice(if next == Some(b'"') { cursor.string()? } else { cursor.skip()? });
                 texts.end_value(at);
             }
             (Values::Words(words), _) => {
-                let mut quoted = Vec::new();
-                let text = match next {
-                    Some(b'"') => cursor
-                        .string(|part| quoted.extend_from_slice(part))
-                        .map(|()| str::from_utf8(&quoted).unwrap_or_default())?,
-                    Some(b'[' | b'{') => cursor.skip().map(|()| "")?,
-                    _ => match cursor.word()? {
-                        Word::Whole(text) | Word::Real(text) => text,
-                        Word::Boolean(true) => "true",
-                        Word::Boolean(false) | Word::Null => "false",
-                    },
-                };
+                let text = if next == Some(b'"') { cursor.string()? } else { cursor.skip()? };
                 let Some(bits) = bits(text, &self.data_type) else { return misfit(cursor) };
                 words.push(bits);
             }
@@ -133,8 +122,11 @@ impl Column {
                 let mut guess = 0;
                 cursor.object(|cursor, key| {
                     let Some(place) = keys.find(key, guess) else {
+                        if self.ignores_other_keys {
+                            return cursor.skip().map(drop);
+                        }
                         return fault(
-                            cursor.at,
+                            cursor.at(),
                             format!("the key {} is not in the stated type; add it to types=", excerpt(key)),
                         );
                     };
@@ -147,7 +139,7 @@ impl Column {
                 })?;
                 members.iter_mut().filter(|member| member.len() == row).for_each(|member| member.push_null(at));
             }
-            _ => return cursor.skip().and_then(|()| misfit(cursor)),
+            _ => return cursor.skip().and_then(|_| misfit(cursor)),
         }
         self.valid.push(true);
         Ok(())
@@ -158,7 +150,7 @@ impl Column {
         let (len, nulls) = (self.len(), Some(NullBuffer::from(self.valid)).filter(|nulls| nulls.null_count() > 0));
         let array: Result<ArrayRef, _> = match self.values {
             Values::Null => Ok(Arc::new(NullArray::new(len))),
-            Values::Text(texts) | Values::Json(texts) => return texts.finish(nulls, &self.data_type, |_| None),
+            Values::Text(texts) | Values::Json(texts) => return texts.finish(nulls, at, |_| None),
             Values::Words(words) => Ok(match self.data_type {
                 DataType::Boolean => Arc::new(BooleanArray::new(words.iter().map(|&word| word != 0).collect(), nulls)),
                 DataType::Int64 => Arc::new(Int64Array::new(arrow::buffer::Buffer::from_vec(words).into(), nulls)),
@@ -182,11 +174,14 @@ impl Column {
     }
 }
 
-fn bits(text: &str, data_type: &DataType) -> Option<u64> {
+fn bits(bytes: &[u8], data_type: &DataType) -> Option<u64> {
+    let text = || str::from_utf8(bytes).ok();
     match data_type {
-        DataType::Boolean => text.parse::<bool>().ok().map(u64::from),
-        DataType::Int64 => without_zero_fraction(text).parse::<i64>().ok().map(i64::cast_unsigned),
-        DataType::Float64 => text.parse().ok().map(f64::to_bits),
-        _ => text.parse().ok(),
+        DataType::Boolean => text()?.parse::<bool>().ok().map(u64::from),
+        DataType::Int64 => {
+            small_integer(bytes).or_else(|| without_zero_fraction(text()?).parse().ok()).map(i64::cast_unsigned)
+        }
+        DataType::Float64 => fast_float2::parse(bytes).ok().map(f64::to_bits),
+        _ => text()?.parse().ok(),
     }
 }

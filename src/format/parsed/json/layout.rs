@@ -1,11 +1,15 @@
-//! Where the rows of a JSON file are: one after another, or in an array.
+//! Where the rows of a JSON file are: one after another, in an array, or under the keys of an object.
 
 use std::ops::Range;
 
-use super::cursor::Cursor;
-use crate::base::interrupt::check_cancelled;
-use crate::format::parsed::{LONGEST_ROW, PIECE_BYTES, Parse, fault};
+use super::cursor::{Cursor, TOO_LONG};
+use crate::format::parsed::fault::check_cancelled;
+use crate::format::parsed::pieces::{self, FoundRow, PIECE_BYTES};
+use crate::format::parsed::{MAX_ROW_BYTES, Parse, fault};
 use crate::format::plain;
+
+/// As `field`, this makes each value of the file's object a row.
+pub(super) const EVERY_KEY: &str = "*";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Rows {
@@ -15,112 +19,193 @@ pub(super) enum Rows {
     /// One after another, with white space between them.
     Sequence,
     Array,
+    /// Each after its key.
+    Members,
 }
 
 pub(super) struct Layout {
     pub(super) rows: Rows,
-    pub(super) pieces: Vec<Range<usize>>,
+    stretches: Vec<Range<usize>>,
+    has_objects: bool,
+}
+
+/// The next byte that is not white space. Files that were joined keep their byte-order marks, which are passed too.
+fn next_mark(bytes: &[u8], mut at: usize) -> usize {
+    loop {
+        at += match bytes[at..] {
+            [b' ' | b'\n' | b'\r' | b'\t', ..] => 1,
+            [0xef, 0xbb, 0xbf, ..] => 3,
+            _ => return at,
+        };
+    }
 }
 
 impl Layout {
-    pub(super) fn find(bytes: &[u8], field: Option<&str>, trust_lines: bool) -> Parse<Self> {
-        let mut cursor = Cursor::new(bytes, plain::start_of(bytes));
-        let (first, start) = (cursor.peek(), cursor.at);
-        if let Some(field) = field {
-            return under_key(&mut cursor, field).map(|pieces| Self { rows: Rows::Array, pieces });
+    /// With `is_cut`, the bytes are only the start of the file, and the rows end where they stop making sense.
+    pub(super) fn find(bytes: &[u8], field: Option<&str>, trusts_lines: bool, is_cut: bool) -> Parse<Self> {
+        let start = next_mark(bytes, plain::start_of(bytes));
+        let (mut cursor, first) = (Cursor::new(bytes, start), bytes.get(start).copied());
+        let mut layout = Self { rows: Rows::Array, stretches: Vec::new(), has_objects: first == Some(b'{') };
+        let outcome = match field {
+            Some(field @ EVERY_KEY) => layout.add_members(&mut cursor).and_then(|()| check_end(&mut cursor, field)),
+            Some(field) if !field.is_empty() => layout.add_field(&mut cursor, field),
+            _ if first == Some(b'[') => match layout.add_items(&mut cursor) {
+                Ok(()) if cursor.peek().is_some() => layout.add_values(bytes, start, trusts_lines, is_cut),
+                outcome => outcome,
+            },
+            _ => layout.add_values(bytes, start, trusts_lines, is_cut),
+        };
+        match outcome {
+            Err(fault) if !is_cut || layout.stretches.is_empty() => Err(fault),
+            _ => Ok(layout),
         }
-        if first == Some(b'[') {
-            let pieces = items(&mut cursor)?;
-            if cursor.peek().is_none() {
-                return Ok(Self { rows: Rows::Array, pieces });
-            }
-        }
-        let (mut cursor, mut pieces) = (Cursor::new(bytes, start), Vec::new());
-        let first_is_a_line = cursor.row(Cursor::skip).is_err() || !bytes[start..cursor.at].contains(&b'\n');
-        if !(trust_lines && first_is_a_line) {
-            let mut cursor = Cursor::new(bytes, start);
-            while next_row(&mut cursor) {
-                add_row(&mut cursor, &mut pieces)?;
-            }
-            return Ok(Self { rows: Rows::Sequence, pieces });
-        }
-        let mut at = start;
-        while at < bytes.len() {
-            let from = bytes.len().min(at + PIECE_BYTES);
-            let reach = &bytes[from..bytes.len().min(from + LONGEST_ROW)];
-            let end = from + memchr::memchr(b'\n', reach).map_or(reach.len(), |found| found + 1);
-            pieces.push(std::mem::replace(&mut at, end)..end);
-        }
-        Ok(Self { rows: Rows::Lines, pieces })
     }
 
-    /// Calls `read` at each row of a piece, and counts them.
+    /// Adds the row that starts at `start` and ends with the value at `cursor`.
+    fn add_row(&mut self, start: usize, cursor: &mut Cursor) -> Parse<()> {
+        cursor.skip()?;
+        let end = cursor.at();
+        match self.stretches.last_mut().filter(|stretch| stretch.len() < PIECE_BYTES) {
+            _ if end - start > MAX_ROW_BYTES => return fault(start, TOO_LONG),
+            // What holds the rows is not closed, and this may be the start of a longer number.
+            _ if end == cursor.bytes.len() && self.rows != Rows::Sequence => {}
+            Some(stretch) => stretch.end = end,
+            None => check_cancelled(start).map(|()| self.stretches.push(start..end))?,
+        }
+        Ok(())
+    }
+
+    fn add_items(&mut self, cursor: &mut Cursor) -> Parse<()> {
+        cursor.array(|cursor| self.add_row(cursor.at(), cursor))
+    }
+
+    fn add_members(&mut self, cursor: &mut Cursor) -> Parse<()> {
+        if !self.has_objects {
+            return fault(cursor.at(), "field=\"*\" needs a file that is one JSON object; leave it out");
+        }
+        self.rows = Rows::Members;
+        let mut after_last = cursor.at();
+        cursor.object(|cursor, _| {
+            let key = memchr::memchr(b'"', &cursor.bytes[after_last..]).map_or(after_last, |found| after_last + found);
+            self.add_row(key, cursor).map(|()| after_last = cursor.at())
+        })
+    }
+
+    fn add_field(&mut self, cursor: &mut Cursor, field: &str) -> Parse<()> {
+        let (start, mut is_found, mut arrays) = (cursor.at(), false, Vec::new());
+        if self.has_objects {
+            cursor.object(|cursor, key| {
+                let is_array = cursor.peek() == Some(b'[');
+                if is_array && key == field.as_bytes() {
+                    (is_found, self.stretches) = (true, Vec::new());
+                    return self.add_items(cursor);
+                }
+                arrays.extend((is_array && arrays.len() < 10).then(|| String::from_utf8_lossy(key).into_owned()));
+                cursor.skip().map(drop)
+            })?;
+        }
+        check_end(cursor, field)?;
+        match is_found {
+            true => Ok(()),
+            false => {
+                fault(start, format!("there is no array under the key {field:?}; field= could be one of {arrays:?}"))
+            }
+        }
+    }
+
+    fn add_values(&mut self, bytes: &[u8], mut at: usize, trusts_lines: bool, is_cut: bool) -> Parse<()> {
+        let mut cursor = Cursor::new(bytes, at);
+        cursor.seek(at, bytes.len());
+        // A value that is spread over lines starts with a bracket alone, even if it is damaged further on.
+        let first_is_a_line = match cursor.skip() {
+            Ok(value) => !value.contains(&b'\n'),
+            Err(_) => !matches!(bytes[at..], [b'{' | b'[', b'\n' | b'\r', b' ' | b'\t' | b'\n', ..]),
+        };
+        self.stretches.clear();
+        self.rows = if trusts_lines && first_is_a_line { Rows::Lines } else { Rows::Sequence };
+        let bytes = if is_cut { &bytes[..memchr::memrchr(b'\n', bytes).unwrap_or(0).max(at)] } else { bytes };
+        while at < bytes.len() {
+            if self.rows == Rows::Lines {
+                let from = bytes.len().min(at + PIECE_BYTES);
+                let reach = &bytes[from..bytes.len().min(from + MAX_ROW_BYTES)];
+                let end = from + memchr::memchr(b'\n', reach).map_or(reach.len(), |found| found + 1);
+                self.stretches.push(std::mem::replace(&mut at, end)..end);
+            } else {
+                let mut cursor = Cursor::new(bytes, at);
+                self.add_row(at, &mut cursor)?;
+                at = next_mark(bytes, cursor.at());
+            }
+        }
+        Ok(())
+    }
+
+    /// Calls `read` at each row of a run, with the row's key if it has one. It is told where the row starts.
     pub(super) fn each_row(
         &self,
         bytes: &[u8],
-        piece: &Range<usize>,
-        mut read: impl FnMut(&mut Cursor) -> Parse<()>,
-    ) -> Parse<u64> {
-        let (mut cursor, mut rows) = (Cursor::new(&bytes[..piece.end], piece.start), 0);
-        while next_row(&mut cursor) {
-            let start = cursor.at;
-            cursor.row(&mut read).map_err(|mut fault| {
-                // A line that was cut short only shows as wrong on the next one.
-                if self.rows == Rows::Lines {
-                    fault.at = start;
+        run: &Range<usize>,
+        mut read: impl FnMut(&mut Cursor, &[u8], usize) -> Parse<()>,
+    ) -> Parse<()> {
+        let bytes = &bytes[..run.end];
+        let (mut cursor, mut start, mut key) = (Cursor::new(bytes, run.start), next_mark(bytes, run.start), Vec::new());
+        while start < run.end {
+            cursor.seek(start, run.end);
+            if self.rows == Rows::Members {
+                cursor.string()?.clone_into(&mut key);
+                cursor.seek(run.end.min(next_mark(bytes, cursor.at()) + 1), run.end);
+            }
+            let outcome = read(&mut cursor, &key, start);
+            match outcome.as_ref().map_or_else(|fault| fault.at, |()| cursor.at()) {
+                end if end > start + MAX_ROW_BYTES => return fault(start, TOO_LONG),
+                _ => outcome.map_err(|mut fault| {
+                    // A line that was cut short only shows as wrong on the next one.
+                    fault.at = if self.rows == Rows::Lines { start } else { fault.at };
+                    fault
+                })?,
+            }
+            start = next_mark(bytes, cursor.at());
+            if matches!(self.rows, Rows::Array | Rows::Members) && start < run.end {
+                start = next_mark(bytes, start + 1);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_end(cursor: &mut Cursor, field: &str) -> Parse<()> {
+    match cursor.peek() {
+        Some(_) => fault(cursor.at(), format!("field={field:?} needs a file that is one JSON object; leave it out")),
+        None => Ok(()),
+    }
+}
+
+impl pieces::Layout for Layout {
+    fn stretches(&self) -> &[Range<usize>] {
+        &self.stretches
+    }
+
+    fn split_rows(&self, bytes: &[u8], stretch: Range<usize>, found: FoundRow) -> Parse<()> {
+        if self.rows != Rows::Lines {
+            return self.each_row(bytes, &stretch, |cursor, _, start| {
+                cursor.skip().and_then(|_| found(Ok(start..cursor.at())))
+            });
+        }
+        let mut start = stretch.start;
+        for end in
+            memchr::memchr_iter(b'\n', &bytes[stretch.clone()]).map(|end| stretch.start + end).chain([stretch.end])
+        {
+            let (line, mut is_blank) = (std::mem::replace(&mut start, end + 1).min(end)..end, true);
+            let checked = self.each_row(bytes, &line, |cursor, _, start| {
+                is_blank = false;
+                match self.has_objects && cursor.peek() != Some(b'{') {
+                    true => fault(start, "this is not a JSON object, as the first row is"),
+                    false => cursor.check(),
                 }
-                fault
-            })?;
-            if self.rows == Rows::Array {
-                cursor.eat(b',');
+            });
+            if !is_blank {
+                found(checked.map(|()| line))?;
             }
-            rows += 1;
         }
-        Ok(rows)
-    }
-}
-
-/// Files that were joined keep their byte-order marks.
-fn next_row(cursor: &mut Cursor) -> bool {
-    if cursor.peek() == Some(0xef) {
-        cursor.at += plain::start_of(&cursor.bytes[cursor.at..]);
-    }
-    cursor.peek().is_some()
-}
-
-fn add_row(cursor: &mut Cursor, pieces: &mut Vec<Range<usize>>) -> Parse<()> {
-    let start = cursor.at;
-    cursor.row(Cursor::skip)?;
-    match pieces.last_mut().filter(|piece| piece.len() < PIECE_BYTES) {
-        Some(piece) => piece.end = cursor.at,
-        None => {
-            check_cancelled().or_else(|error| fault(start, error.to_string()))?;
-            pieces.push(start..cursor.at);
-        }
-    }
-    Ok(())
-}
-
-fn items(cursor: &mut Cursor) -> Parse<Vec<Range<usize>>> {
-    let mut pieces = Vec::new();
-    cursor.array(|cursor| add_row(cursor, &mut pieces)).map(|()| pieces)
-}
-
-fn under_key(cursor: &mut Cursor, field: &str) -> Parse<Vec<Range<usize>>> {
-    let (start, mut found, mut arrays) = (cursor.at, None, Vec::new());
-    if cursor.peek() == Some(b'{') {
-        cursor.object(|cursor, key| {
-            let is_array = cursor.peek() == Some(b'[');
-            if is_array && key == field.as_bytes() {
-                return items(cursor).map(|pieces| found = Some(pieces));
-            }
-            arrays.extend((is_array && arrays.len() < 10).then(|| String::from_utf8_lossy(key).into_owned()));
-            cursor.skip()
-        })?;
-    }
-    match found {
-        _ if cursor.peek().is_some() => fault(cursor.at, "field= needs a file that is one JSON object; leave it out"),
-        Some(pieces) => Ok(pieces),
-        None => fault(start, format!("there is no array under the key {field:?}; field= could be one of {arrays:?}")),
+        Ok(())
     }
 }

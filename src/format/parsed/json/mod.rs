@@ -1,124 +1,198 @@
-//! JSON Lines, and JSON arrays.
+//! JSON Lines, and JSON documents.
 
 mod chats;
 mod column;
 mod cursor;
 mod keys;
 mod layout;
+mod settle;
 mod shape;
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringBuilder};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use self::column::Column;
-use self::layout::{Layout, Rows};
-use self::shape::Shape;
-use super::{Parse, Piece, Survey, each_piece, fault};
+use self::layout::{EVERY_KEY, Layout, Rows};
+use self::shape::{Kind, Observer, Shape};
+use super::{Input, Parse, Parser, Piece, Survey, fault};
 use crate::base::error::{Error, Result};
-use crate::base::workers::Workers;
 use crate::format::files::Files;
 use crate::format::schema::children;
 use crate::format::{OpenOptions, Source, arrays};
 
 /// The column of rows that are not objects.
 const VALUE: &str = "value";
+/// The column of the keys, where each value of an object is a row.
+const KEY: &str = "key";
 
 pub(in crate::format) fn open(files: Files, options: &OpenOptions) -> Result<Arc<dyn Source>> {
-    super::open(files, options, "JSON", |files, options| survey(files, options, chats::settle))
+    let survey = |input: &Input, options: &OpenOptions| survey(input, options, keep_as_json);
+    Parser { name: "JSON", survey, files: Arc::new(files), options: options.clone() }.open()
 }
 
 /// With no part kept as text, which is how a loader's state of version 1 saw the rows.
-pub(super) fn open_with_structs(files: Arc<Files>, options: &OpenOptions) -> Result<Arc<dyn Source>> {
-    super::parse(files, options, "JSON as structs", |files, options| survey(files, options, |shape| shape.check()))
+pub(super) fn open_with_structs(parser: &Parser) -> Result<Arc<dyn Source>> {
+    let survey = |input: &Input, options: &OpenOptions| survey(input, options, |_, _, _| Ok(()));
+    Parser { name: "JSON as structs", survey, ..parser.clone() }.load(None)
 }
 
-/// Makes a type of each conflict, or fails.
-type Settle = fn(&mut Shape) -> Parse<()>;
+/// Chooses what stays JSON text.
+type Settle = fn(&mut Shape, &Input, &OpenOptions) -> Result<()>;
 
-fn survey(files: &Arc<Files>, options: &OpenOptions, settle: Settle) -> Result<Survey> {
-    match try_survey(files, options, settle, true)? {
+fn keep_as_json(rows: &mut Shape, input: &Input, options: &OpenOptions) -> Result<()> {
+    let path = input.files.path(0);
+    let is_named_lines = [".jsonl", ".ndjson"].iter().any(|ending| path.to_string_lossy().contains(ending));
+    if options.field.is_none() && options.columns.is_none() && !is_named_lines && settle::is_keyed(rows, input.count) {
+        let message = "this object could be a single row, or hold a row under each key; pass field=\"*\" for a row \
+                       for each key, or field=\"\" for one row. From pandas, save with orient=\"records\"";
+        return Err(Error::data(message).in_file(path));
+    }
+    chats::settle(rows);
+    if settle::compact_rows(rows) && options.columns.is_none() {
+        let message = "the rows have so many different keys that their columns would be almost all null; \
+                       name those that you need with columns=";
+        return Err(Error::data(message).in_file(path));
+    }
+    Ok(())
+}
+
+fn survey(input: &Input, options: &OpenOptions, settle: Settle) -> Result<Survey> {
+    match try_survey(input, options, settle, true)? {
         Some(survey) => Ok(survey),
-        None => try_survey(files, options, settle, false)?.ok_or_else(|| Error::internal("a row spans two pieces")),
+        None => try_survey(input, options, settle, false)?.ok_or_else(|| Error::internal("a row spans two pieces")),
     }
 }
 
-/// `None` if a row turned out to span a cut that was made at a newline.
-fn try_survey(files: &Arc<Files>, options: &OpenOptions, settle: Settle, trust_lines: bool) -> Result<Option<Survey>> {
-    let (own_files, field) = (Arc::clone(files), options.field.clone());
-    let find = move |file| {
-        Layout::find(&own_files.bytes(file)?, field.as_deref(), trust_lines)
-            .map_err(|fault| fault.located(&own_files, file))
-    };
-    let layouts: Arc<[Layout]> = Workers::new(None)?.map(0..files.len(), find).collect::<Result<_>>()?;
-    let of_file =
-        |(file, layout): (usize, &Layout)| layout.pieces.clone().into_iter().map(move |bytes| Piece { file, bytes });
-    let all = layouts.iter().enumerate().flat_map(of_file).collect();
-    let (own_layouts, own_options) = (Arc::clone(&layouts), options.clone());
-    let observe = move |piece: &Piece, bytes: &[u8]| {
-        let (layout, mut shape, mut reached) = (&own_layouts[piece.file], Shape::default(), 0);
-        let rows = layout.each_row(bytes, &piece.bytes, |cursor| {
-            // A bare value is the column `value`, whose type may be stated.
-            if cursor.peek() != Some(b'{') && own_options.type_of(VALUE).is_some() && !shape.has(VALUE) {
-                shape = Shape::new(VALUE.to_owned(), &own_options);
+/// `None` if a row spans the piece's end, which was made at a newline.
+fn observe(layout: &Layout, piece: &Piece, bytes: &[u8], options: &OpenOptions) -> Parse<Option<Shape>> {
+    let (mut rows, observer) = (Shape::default(), Observer { file: piece.file, options });
+    for run in &piece.runs {
+        let mut reached = 0;
+        let outcome = layout.each_row(bytes, run, |cursor, _, _| {
+            if matches!(rows.kind, Kind::Null) {
+                rows.begin_rows(cursor.peek(), options);
             }
-            shape.observe(cursor, &own_options).inspect_err(|_| reached = cursor.at)
+            rows.observe(cursor, &observer).inspect_err(|fault| reached = fault.at)
         });
-        let spans_a_cut = layout.rows == Rows::Lines && reached == piece.bytes.end && reached < bytes.len();
-        if spans_a_cut { Ok(None) } else { Ok(Some((rows?, shape))) }
+        if layout.rows == Rows::Lines && reached == run.end && reached < bytes.len() && bytes[reached - 1] == b'\n' {
+            return Ok(None);
+        }
+        outcome?;
+    }
+    Ok(Some(rows))
+}
+
+/// `None` if the rows turned out not to be one to a line.
+fn try_survey(input: &Input, options: &OpenOptions, settle: Settle, trusts_lines: bool) -> Result<Option<Survey>> {
+    let field = options.field.clone();
+    let layouts = input.layouts(move |bytes, _, is_cut| Layout::find(bytes, field.as_deref(), trusts_lines, is_cut))?;
+    let (pieces, mut rows) = (input.pieces(&layouts)?, Shape::default());
+    let (shared_layouts, shared_options) = (Arc::clone(&layouts), options.clone());
+    for seen in input
+        .observe(&pieces, move |piece, bytes| observe(&shared_layouts[piece.file], piece, bytes, &shared_options))?
+    {
+        let Some(seen) = seen? else { return Ok(None) };
+        rows.merge(seen);
+    }
+    let has_keys = options.field.as_deref() == Some(EVERY_KEY);
+    let is_sample = input.is_cut || input.count < input.files.len();
+    if !is_sample && rows.values > rows.nulls {
+        check_names(&rows, options, has_keys)?;
+    }
+    if matches!(rows.kind, Kind::Json) && options.field_of(VALUE).is_none() {
+        let message = "the rows have more than the limit of 10,000 different keys; name those that you need with \
+                       columns=, or pass field=\"*\" if each key holds a row";
+        return Err(Error::data(message).in_file(input.files.path(rows.first.file)));
+    }
+    settle(&mut rows, input, options)?;
+    if let Some((file, fault)) = settle::first_conflict(&rows) {
+        return Err(fault.located(&input.files, file));
+    }
+    if matches!(rows.kind, Kind::Null) && options.columns.is_some() {
+        rows.begin_rows(Some(b'{'), options);
+    }
+    let (row_field, is_table) = (rows.field(VALUE), matches!(rows.kind, Kind::Object(_)));
+    let mut fields = match row_field.data_type() {
+        DataType::Struct(fields) if is_table => fields.to_vec(),
+        _ if rows.values == 0 => options.types.iter().cloned().map(Arc::new).collect(),
+        _ => vec![Arc::new(row_field.clone())],
     };
-    let (mut shape, mut pieces) = (Shape::default(), Vec::new());
-    for found in each_piece(files, all, observe)? {
-        let (piece, Some((rows, seen))) = found? else { return Ok(None) };
-        shape.merge(seen);
-        settle(&mut shape).map_err(|fault| fault.located(files, piece.file))?;
-        pieces.push((piece, rows));
+    if has_keys && options.wants(KEY) {
+        let is_taken = fields.iter().any(|field| field.name() == KEY);
+        fields.insert(0, Arc::new(Field::new(if is_taken { "_key" } else { KEY }, DataType::Utf8, true)));
     }
-    let row_type = shape.field("").data_type().clone();
-    let schema = Arc::new(match &row_type {
-        DataType::Struct(fields) => Schema::new(fields.clone()),
-        _ if pieces.iter().all(|(_, rows)| *rows == 0) => Schema::new(options.types.clone()),
-        other => Schema::new(vec![Field::new(VALUE, other.clone(), true)]),
-    });
-    let is_known = |name: &str| shape.has(name) || schema.field_with_name(name).is_ok();
-    if let Some(unknown) = options.types.iter().find(|field| !is_known(field.name())) {
-        return Err(Error::no_column(unknown.name(), schema.fields().iter().map(|field| field.name())));
+    let schema = Arc::new(Schema::new(fields));
+    let reader =
+        PieceReader { schema: Arc::clone(&schema), row_field, is_table, has_keys: has_keys && options.wants(KEY) };
+    Ok(Some(Survey::new(input, layouts, pieces, schema, move |layout, piece, bytes| reader.read(layout, piece, bytes))))
+}
+
+/// Fails if `columns` or `types` names something that no row has.
+fn check_names(rows: &Shape, options: &OpenOptions, has_keys: bool) -> Result<()> {
+    let is_read = |path: &&String| {
+        let is_within = |name: &String| path.strip_prefix(name).is_some_and(|rest| rest.starts_with('.'));
+        options.columns.as_ref().is_none_or(|names| names.iter().any(is_within))
+    };
+    let mut named = options.columns.iter().flatten().chain(options.types.iter().map(Field::name).filter(is_read));
+    let known = match &rows.kind {
+        Kind::Object(object) => object.names_seen(),
+        _ => vec![VALUE.to_owned()],
+    };
+    match named.find(|name| !(known.contains(name) || rows.has(name) || (has_keys && *name == KEY))) {
+        Some(unknown) => Err(Error::no_column(unknown, known.iter())),
+        None => Ok(()),
     }
-    let own_schema = Arc::clone(&schema);
-    let read = move |piece: &Piece, bytes: &[u8]| read(&layouts[piece.file], piece, bytes, &row_type, &own_schema);
-    Ok(Some(Survey { schema, pieces, read: Box::new(read) }))
 }
 
 fn leaves(data_type: &DataType) -> usize {
     children(data_type).iter().map(|child| leaves(child.data_type())).sum::<usize>().max(1)
 }
 
-fn read(
-    layout: &Layout,
-    piece: &Piece,
-    bytes: &[u8],
-    row_type: &DataType,
-    schema: &SchemaRef,
-) -> Parse<Vec<RecordBatch>> {
-    // An absent key takes memory too, so sparse rows need batches smaller than a piece.
-    let most_rows = ((1 << 20) / leaves(row_type)).max(1);
-    let (mut batches, mut column, start) = (Vec::new(), Column::new(row_type), piece.bytes.start);
-    let mut finish = |column: &mut Column| {
-        let rows = std::mem::replace(column, Column::new(row_type)).finish(start)?;
-        let columns =
-            rows.as_struct_opt().map_or_else(|| vec![Arc::clone(&rows)], |objects| objects.columns().to_vec());
-        if !rows.is_empty() {
-            batches.push(arrays::batch(schema, columns, rows.len()).or_else(|error| fault(start, error.to_string()))?);
+struct PieceReader {
+    schema: SchemaRef,
+    row_field: Field,
+    /// Whether the members of a row are the columns.
+    is_table: bool,
+    has_keys: bool,
+}
+
+impl PieceReader {
+    fn column(&self) -> Column {
+        if self.is_table { Column::of_rows(&self.row_field) } else { Column::new(&self.row_field) }
+    }
+
+    fn read(&self, layout: &Layout, piece: &Piece, bytes: &[u8]) -> Parse<Vec<RecordBatch>> {
+        // An absent key takes memory too, so sparse rows need batches smaller than a piece.
+        let max_rows = ((1 << 20) / leaves(self.row_field.data_type())).max(1);
+        let (mut batches, mut column, mut keys) = (Vec::new(), self.column(), StringBuilder::with_capacity(0, 0));
+        let mut misfit = None;
+        let start = piece.runs.first().map_or(0, |run| run.start);
+        for run in &piece.runs {
+            layout.each_row(bytes, run, |cursor, key, _| {
+                if column.len() == max_rows {
+                    // It is not returned from here, since an earlier row is to blame.
+                    let batch = self.batch(std::mem::replace(&mut column, self.column()), &mut keys, start);
+                    batch.map_or_else(|fault| _ = misfit.get_or_insert(fault), |batch| batches.push(batch));
+                }
+                if self.has_keys {
+                    keys.append_value(String::from_utf8_lossy(key));
+                }
+                column.push(cursor)
+            })?;
         }
-        Ok(())
-    };
-    let mut unfit = None;
-    layout.each_row(bytes, &piece.bytes, |cursor| {
-        if column.len() == most_rows && unfit.is_none() {
-            unfit = finish(&mut column).err();
+        if column.len() > 0 && misfit.is_none() {
+            batches.push(self.batch(column, &mut keys, start)?);
         }
-        column.push(cursor)
-    })?;
-    unfit.map_or_else(|| finish(&mut column), Err).map(|()| batches)
+        misfit.map_or(Ok(batches), Err)
+    }
+
+    fn batch(&self, column: Column, keys: &mut StringBuilder, start: usize) -> Parse<RecordBatch> {
+        let rows = column.finish(start)?;
+        let values = if self.is_table { rows.as_struct().columns() } else { std::slice::from_ref(&rows) };
+        let keys = self.has_keys.then(|| Arc::new(keys.finish()) as ArrayRef);
+        let columns = keys.into_iter().chain(values.iter().cloned()).collect();
+        arrays::batch(&self.schema, columns, rows.len()).or_else(|error| fault(start, error.to_string()))
+    }
 }

@@ -6,8 +6,10 @@ use arrow::datatypes::{DataType, Field};
 
 use super::cursor::{Cursor, Word};
 use super::keys::Keys;
+use super::layout::EVERY_KEY;
+use super::{KEY, VALUE};
 use crate::format::OpenOptions;
-use crate::format::parsed::{Fault, MOST_COLUMNS, Parse};
+use crate::format::parsed::{MAX_COLUMNS, Parse, Place};
 use crate::ops::json;
 
 /// What the numbers so far are like, as bits.
@@ -21,10 +23,11 @@ impl Numbers {
     const HAS_WHOLE: u8 = 8;
     const REAL: Self = Self(Self::NOT_SIGNED | Self::NOT_UNSIGNED);
 
-    fn of_whole(digits: &str) -> Self {
+    fn of_whole(digits: &[u8]) -> Self {
         if digits.len() <= 15 {
-            return Self(Self::HAS_WHOLE | if digits.starts_with('-') { Self::NOT_UNSIGNED } else { 0 });
+            return Self(Self::HAS_WHOLE | if digits.starts_with(b"-") { Self::NOT_UNSIGNED } else { 0 });
         }
+        let digits = str::from_utf8(digits).unwrap_or_default();
         let is_exact = digits.parse::<i64>().is_ok_and(|value| value.unsigned_abs() <= 1 << 53);
         let misfits = [digits.parse::<i64>().is_err(), digits.parse::<u64>().is_err(), !is_exact].map(u8::from);
         Self(
@@ -58,6 +61,8 @@ pub(super) struct Object {
     /// Whether some object has its keys in another order than `keys`.
     pub(super) is_reordered: bool,
     pub(super) is_message: bool,
+    /// Where only the keys in `columns=` are read: the first of the others, for a message.
+    unread: Option<Vec<String>>,
 }
 
 #[derive(Clone, Default)]
@@ -70,22 +75,29 @@ pub(super) enum Kind {
     List(Box<Shape>),
     Object(Object),
     Stated(DataType),
-    /// Kept as written.
+    /// Kept as written: by the user's wish, as part of a chat, or because its keys are data.
     Json,
     /// No type holds the values. Whether that is an error depends on what they are part of.
-    Conflict(Box<Fault>),
+    Conflict(String),
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Shape {
     pub(super) kind: Kind,
     /// The keys that lead here, joined by dots.
-    path: String,
-    /// Where the first value that is not null stands.
-    first: usize,
+    pub(super) path: String,
+    /// Where the first value of this kind stands.
+    pub(super) first: Place,
     pub(super) values: u64,
     /// Those of the values that are `null`.
     pub(super) nulls: u64,
+    /// `NaN` is a float among numbers, and a null among other values.
+    has_nan: bool,
+}
+
+pub(super) struct Observer<'a> {
+    pub(super) file: usize,
+    pub(super) options: &'a OpenOptions,
 }
 
 impl Kind {
@@ -98,96 +110,109 @@ impl Kind {
             _ => "a string",
         }
     }
-
-    fn conflict(at: usize, message: String) -> Self {
-        Self::Conflict(Box::new(Fault { at, message, column: None }))
-    }
-
-    fn too_many_keys(at: usize) -> Self {
-        let message =
-            "the objects have more than the limit of 10,000 different keys; keep their column as text with types=";
-        Self::conflict(at, message.to_owned())
-    }
 }
 
 impl Shape {
-    pub(super) fn new(path: String, options: &OpenOptions) -> Self {
+    fn new(path: String, options: &OpenOptions) -> Self {
         let stated =
             |field: &Field| if json::is_json(field) { Kind::Json } else { Kind::Stated(field.data_type().clone()) };
         Self { kind: options.field_of(&path).map_or(Kind::Null, stated), path, ..Self::default() }
     }
 
+    /// Applies the options to the shape of the rows, of which the first starts with `first_byte`.
+    pub(super) fn begin_rows(&mut self, first_byte: Option<u8>, options: &OpenOptions) {
+        match (first_byte, &options.columns) {
+            (Some(b'{'), Some(columns)) => {
+                let mut object = Object { unread: Some(Vec::new()), ..Object::default() };
+                for name in columns.iter().filter(|name| *name != KEY || options.field.as_deref() != Some(EVERY_KEY)) {
+                    object.keys.add(name.as_bytes());
+                    object.members.push(Self::new(name.clone(), options));
+                }
+                self.kind = Kind::Object(object);
+            }
+            (Some(b'{' | b'n'), _) => {}
+            _ => self.kind = Self::new(VALUE.to_owned(), options).kind,
+        }
+    }
+
     /// Takes `kind` if there has been no value yet, and otherwise notes a conflict if it is of another sort.
     #[inline]
-    fn become_like(&mut self, kind: &Kind, at: usize) {
-        match (&mut self.kind, kind) {
+    fn become_like(&mut self, kind: Kind, place: Place) {
+        match (&mut self.kind, &kind) {
             (Kind::Number(known), Kind::Number(more)) => known.0 |= more.0,
-            (known, _) if std::mem::discriminant(known) == std::mem::discriminant(kind) => {}
+            (known, _) if std::mem::discriminant(known) == std::mem::discriminant(&kind) => {}
             (_, Kind::Null) | (Kind::Json | Kind::Conflict(_), _) => {}
-            (Kind::Null, _) | (_, Kind::Json | Kind::Conflict(_)) => (self.kind, self.first) = (kind.clone(), at),
+            (Kind::Null, _) | (_, Kind::Json | Kind::Conflict(_)) => (self.kind, self.first) = (kind, place),
             (known, _) => {
-                let remedy = match &*self.path {
-                    "" => "make all rows alike".to_owned(),
-                    path => format!("pass types={{{path:?}: pyarrow.string()}} to keep every value as text"),
-                };
-                let message = format!("this is {}, but an earlier value is {}; {remedy}", kind.noun(), known.noun());
-                self.kind = Kind::conflict(at, message);
+                self.kind =
+                    Kind::Conflict(format!("this is {}, but an earlier value is {}", kind.noun(), known.noun()));
+                self.first = place;
             }
         }
     }
 
     /// Widens the shape to hold the value at `cursor`.
-    pub(super) fn observe(&mut self, cursor: &mut Cursor, options: &OpenOptions) -> Parse<()> {
+    pub(super) fn observe(&mut self, cursor: &mut Cursor, observer: &Observer) -> Parse<()> {
         self.values += 1;
-        self.nulls += u64::from(cursor.peek() == Some(b'n'));
-        self.widen(cursor, options)
+        self.widen(cursor, observer)
     }
 
-    fn widen(&mut self, cursor: &mut Cursor, options: &OpenOptions) -> Parse<()> {
-        let (next, at) = (cursor.peek(), cursor.at);
+    fn widen(&mut self, cursor: &mut Cursor, observer: &Observer) -> Parse<()> {
+        let (next, at) = (cursor.peek(), cursor.at());
+        self.nulls += u64::from(next == Some(b'n'));
         let kind = match (&mut self.kind, next) {
-            (Kind::Stated(_) | Kind::Json | Kind::Conflict(_), _) => return cursor.skip(),
-            (Kind::List(item), Some(b'[')) => return cursor.array(|cursor| item.observe(cursor, options)),
+            (Kind::Stated(_) | Kind::Json | Kind::Conflict(_), _) | (Kind::Text, Some(b'"')) => {
+                return cursor.skip().map(drop);
+            }
+            (Kind::List(item), Some(b'[')) => return cursor.array(|cursor| item.observe(cursor, observer)),
             (Kind::Object(object), Some(b'{')) => {
-                if let Some(at) = object.observe(&self.path, cursor, options)? {
-                    self.kind = Kind::too_many_keys(at);
+                object.observe(&self.path, cursor, observer)?;
+                if object.members.len() <= MAX_COLUMNS {
+                    return Ok(());
                 }
-                return Ok(());
+                Kind::Json
             }
             (_, Some(b'[')) => Kind::List(Box::new(Self { path: self.path.clone(), ..Self::default() })),
             (_, Some(b'{')) => Kind::Object(Object::default()),
-            (_, Some(b'"')) => cursor.string(|_| ()).map(|()| Kind::Text)?,
+            (_, Some(b'"')) => cursor.skip().map(|_| Kind::Text)?,
             _ => match cursor.word()? {
                 Word::Null => Kind::Null,
-                Word::Boolean(_) => Kind::Boolean,
+                Word::NotANumber => {
+                    self.has_nan = true;
+                    Kind::Null
+                }
+                Word::Boolean => Kind::Boolean,
                 Word::Whole(digits) => Kind::Number(Numbers::of_whole(digits)),
-                Word::Real(_) => Kind::Number(Numbers::REAL),
+                Word::Real => Kind::Number(Numbers::REAL),
             },
         };
-        self.become_like(&kind, at);
-        if cursor.at == at { self.widen(cursor, options) } else { Ok(()) }
+        self.become_like(kind, Place { file: observer.file, at });
+        if cursor.at() == at { self.widen(cursor, observer) } else { Ok(()) }
     }
 
     /// Widens the shape to hold that of later rows, which a conflict is blamed on.
     pub(super) fn merge(&mut self, later: Self) {
         self.values += later.values;
         self.nulls += later.nulls;
+        self.has_nan |= later.has_nan;
         match (&mut self.kind, later.kind) {
             (Kind::List(item), Kind::List(other)) => item.merge(*other),
             (Kind::Object(object), Kind::Object(other)) => {
-                if let Some(at) = object.merge(other) {
-                    self.kind = Kind::too_many_keys(at);
+                object.merge(other);
+                if object.members.len() > MAX_COLUMNS {
+                    self.become_like(Kind::Json, later.first);
                 }
             }
-            (_, kind) => self.become_like(&kind, later.first),
+            (_, kind) => self.become_like(kind, later.first),
         }
     }
 
     pub(super) fn field(&self, name: &str) -> Field {
         let data_type = match &self.kind {
+            Kind::Null if self.has_nan => DataType::Float64,
             Kind::Null => DataType::Null,
             Kind::Boolean => DataType::Boolean,
-            Kind::Number(numbers) => numbers.data_type(),
+            Kind::Number(numbers) => Numbers(numbers.0 | if self.has_nan { Numbers::REAL.0 } else { 0 }).data_type(),
             Kind::Text => DataType::Utf8,
             Kind::List(item) => DataType::List(Arc::new(item.field(Field::LIST_FIELD_DEFAULT_NAME))),
             Kind::Object(object) => DataType::Struct(object.fields().collect()),
@@ -199,52 +224,42 @@ impl Shape {
 
     /// Whether some value lies at `path`.
     pub(super) fn has(&self, path: &str) -> bool {
-        self.path == path
+        (self.path == path && self.values > 0)
             || match &self.kind {
                 Kind::List(item) => item.has(path),
                 Kind::Object(object) => object.members.iter().any(|member| member.has(path)),
                 _ => false,
             }
     }
-
-    /// The first conflict, wherever it is.
-    pub(super) fn check(&self) -> Parse<()> {
-        match &self.kind {
-            Kind::Conflict(fault) => Err(fault.clone()),
-            Kind::List(item) => item.check(),
-            Kind::Object(object) => object.members.iter().try_for_each(Self::check),
-            _ => Ok(()),
-        }
-    }
 }
 
 impl Object {
-    /// Gives the place of a key beyond the limit, if there is one.
-    fn observe(&mut self, path: &str, cursor: &mut Cursor, options: &OpenOptions) -> Parse<Option<usize>> {
-        let (mut guess, mut surplus) = (0, None);
+    /// Takes no keys beyond the first that is over the limit.
+    fn observe(&mut self, path: &str, cursor: &mut Cursor, observer: &Observer) -> Parse<()> {
+        let mut guess = 0;
         self.count += 1;
         cursor.object(|cursor, key| {
             let place = match self.keys.find(key, guess) {
                 Some(place) => place,
-                None if self.members.len() == MOST_COLUMNS => {
-                    surplus.get_or_insert(cursor.at);
-                    return cursor.skip();
+                None if self.unread.is_some() || self.members.len() > MAX_COLUMNS => {
+                    if let Some(unread) = self.unread.as_mut().filter(|unread| self.count == 1 && unread.len() < 100) {
+                        unread.push(String::from_utf8_lossy(key).into_owned());
+                    }
+                    return cursor.skip().map(drop);
                 }
                 None => {
                     let (place, dot) = (self.keys.add(key), if path.is_empty() { "" } else { "." });
-                    self.members.push(Shape::new(format!("{path}{dot}{}", self.keys.names[place]), options));
+                    self.members.push(Shape::new(format!("{path}{dot}{}", self.keys.names[place]), observer.options));
                     place
                 }
             };
             self.is_reordered |= place < guess;
             guess = place + 1;
-            self.members[place].observe(cursor, options).map_err(|fault| fault.within(&self.keys.names[place]))
-        })?;
-        Ok(surplus)
+            self.members[place].observe(cursor, observer).map_err(|fault| fault.within(&self.keys.names[place]))
+        })
     }
 
-    /// Gives the place of a key beyond the limit, if there is one.
-    fn merge(&mut self, later: Self) -> Option<usize> {
+    fn merge(&mut self, later: Self) {
         self.count += later.count;
         self.is_reordered |= later.is_reordered;
         let mut guess = 0;
@@ -254,7 +269,6 @@ impl Object {
                     self.members[place].merge(other);
                     place
                 }
-                None if self.members.len() == MOST_COLUMNS => return Some(other.first),
                 None => {
                     self.members.push(other);
                     self.keys.add(name.as_bytes())
@@ -263,7 +277,11 @@ impl Object {
             self.is_reordered |= place < guess;
             guess = place + 1;
         }
-        None
+    }
+
+    pub(super) fn names_seen(&self) -> Vec<String> {
+        let read = self.keys.names.iter().zip(&self.members).filter(|(_, member)| member.values > 0);
+        read.map(|(name, _)| name).chain(self.unread.iter().flatten()).cloned().collect()
     }
 
     /// Without a note, a template gets a null `content`, and no other member that is null.
