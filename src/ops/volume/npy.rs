@@ -1,13 +1,27 @@
-//! The header of an `.npy` file.
+//! The header of an `.npy` file, through `npyz`.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
 
 use arrow::datatypes::DataType;
+use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, TypeStr};
 
 use super::strided::{Bytes, Strided};
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, Result, catching};
 
 pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy, too, takes a longer header for an attack.
 pub(crate) const LONGEST_HEADER: usize = 10_000;
+/// The brackets of a dictionary, its list of fields, a field and its shape.
+const MAX_DEPTH: i32 = 4;
+/// A thread remembers this many parsed headers of up to `MAX_CACHED_LEN` bytes, or about 2 MB.
+const MAX_CACHED: usize = 4096;
+const MAX_CACHED_LEN: usize = 256;
+
+thread_local! {
+    /// Parsing costs more than all else that is done to a small array, and the rows of a column repeat their headers.
+    static PARSED: RefCell<HashMap<Vec<u8>, NpyHeader>> = RefCell::default();
+}
 
 /// The code of each type of number, and its name.
 pub(super) const NUMBERS: [(&str, &str, DataType); 11] = [
@@ -43,34 +57,79 @@ fn damaged(why: impl std::fmt::Display) -> Error {
     Error::data(format!("this NumPy array is damaged or cut short ({why}); restore it, or save it again"))
 }
 
-fn element(descr: &str) -> Result<(DataType, usize)> {
+fn has_parts() -> Error {
+    Error::data("a field of this NumPy array has parts; save each as an array of an .npz file")
+}
+
+/// The type of an element, and its bytes.
+fn element(descr: &TypeStr) -> Result<(DataType, usize)> {
     let refuse = |what: &str, remedy: &str| Err(Error::data(format!("this NumPy array holds {what}; {remedy}")));
-    let code = descr.trim_start_matches(['<', '>', '|', '=']);
-    let count = code.get(1..).and_then(|count| count.parse::<u16>().ok()).filter(|&count| count > 0).map(usize::from);
-    match (NUMBERS.into_iter().find(|own| own.0 == code), code.as_bytes().first(), count) {
+    let name = descr.to_string();
+    let number = NUMBERS.into_iter().find(|number| number.0 == &name[1..]);
+    let width = descr.num_bytes().filter(|_| (1..=u64::from(u16::MAX)).contains(&descr.size_field()));
+    match (number, descr.type_char(), width) {
         (Some((.., data_type)), _, Some(width)) => Ok((data_type, width)),
-        (_, Some(b'b'), Some(1)) => Ok((DataType::Boolean, 1)),
-        (_, Some(b'U'), Some(characters)) => Ok((DataType::Utf8, 4 * characters)),
-        (_, Some(b'S'), Some(bytes)) => Ok((DataType::Binary, bytes)),
-        (_, Some(b'O'), _) => refuse(
+        (_, TypeChar::Bool, Some(width)) => Ok((DataType::Boolean, width)),
+        (_, TypeChar::UnicodeStr, Some(width)) => Ok((DataType::Utf8, width)),
+        (_, TypeChar::ByteStr, Some(width)) => Ok((DataType::Binary, width)),
+        (_, TypeChar::Object, _) => refuse(
             "pickled objects, which are never loaded, as that could run code",
             "save arrays of numbers or of str, or write ragged ones as Parquet",
         ),
-        (_, Some(b'c'), _) => refuse("complex numbers", "save their parts along an axis, as floats"),
-        _ => refuse(&format!("the type {:?}", descr.escape_default().to_string()), "convert it to numbers with astype"),
+        (_, TypeChar::Complex, _) => refuse("complex numbers", "save their parts along an axis, as floats"),
+        _ => refuse(&format!("the type {name:?}"), "convert it to numbers with astype"),
     }
 }
 
-/// The name and the type of each field in `('a', '<f8'), ('b', '<i4')]`, unless one is more than a single value.
-fn named_types(mut list: &str) -> Option<Vec<(&str, &str)>> {
-    let mut fields = Vec::new();
-    while !list.starts_with(']') {
-        let (name, rest) = list.strip_prefix("('")?.split_once("', '").filter(|(name, _)| !name.contains('\''))?;
-        let (descr, rest) = rest.split_once('\'')?;
-        fields.push((name, descr));
-        list = rest.strip_prefix(')')?.trim_start_matches([',', ' ']);
+/// The parser's time doubles with each level of brackets, so they are counted first.
+fn is_shallow(text: &[u8]) -> bool {
+    let (mut bytes, mut quote, mut depth) = (text.iter(), None, 0);
+    while let Some(&byte) = bytes.next() {
+        match (quote, byte) {
+            // The name in a \N{...} escape could hide a quote. NumPy writes none.
+            (_, b'\\') if bytes.next() == Some(&b'N') => return false,
+            (None, b'\'' | b'"') => quote = Some(byte),
+            (Some(open), _) if open == byte => quote = None,
+            (None, b'(' | b'[' | b'{') if depth == MAX_DEPTH => return false,
+            (None, b'(' | b'[' | b'{') => depth += 1,
+            (None, b')' | b']' | b'}') => depth -= 1,
+            _ => {}
+        }
     }
-    Some(fields).filter(|fields| !fields.is_empty())
+    true
+}
+
+/// Parses the dictionary of a header, which is Latin-1 before version 3.
+fn parse_dictionary(text: &[u8], version: u8) -> Result<NpyHeader> {
+    if let Some(header) = PARSED.with_borrow(|parsed| parsed.get(text).cloned()) {
+        return Ok(header);
+    }
+    if !is_shallow(text) {
+        return Err(has_parts());
+    }
+    // `npyz` takes only UTF-8, and not the L that Python 2 wrote after the sides of the shape, which comes last.
+    let unicode: String = if version == 3 {
+        String::from_utf8_lossy(text).into()
+    } else {
+        text.iter().copied().map(char::from).collect()
+    };
+    let (keys, shape) = unicode.trim_end().split_at(unicode.rfind(['\'', '"']).unwrap_or(0));
+    let unicode = format!("{keys}{}", shape.replace('L', ""));
+    let file = [MAGIC, &[3, 0], &(unicode.len() as u32).to_le_bytes(), unicode.as_bytes()].concat();
+    // Where overflow is checked, `npyz` panics on a huge shape.
+    let header = catching(
+        |_| damaged("its shape needs more bytes than a file has"),
+        || NpyHeader::from_reader(file.as_slice()).map_err(|_| damaged("its header cannot be read")),
+    )?;
+    if text.len() <= MAX_CACHED_LEN && text.is_ascii() {
+        PARSED.with_borrow_mut(|parsed| {
+            if parsed.len() == MAX_CACHED {
+                parsed.clear();
+            }
+            parsed.insert(text.to_vec(), header.clone());
+        });
+    }
+    Ok(header)
 }
 
 impl Header {
@@ -97,44 +156,26 @@ impl Header {
         };
         let text = bytes.get(first..first + length).filter(|_| length <= LONGEST_HEADER);
         let text = text.ok_or_else(|| damaged("its header is incomplete"))?;
-        // Before version 3, it is Latin-1.
-        let text: String = match bytes[MAGIC.len()] {
-            3 => String::from_utf8_lossy(text).into(),
-            _ => text.iter().copied().map(char::from).collect(),
+        let parsed = parse_dictionary(text, bytes[MAGIC.len()])?;
+        let shape: Vec<usize> = parsed.shape().iter().map(|&side| side as usize).collect();
+        let types: Vec<_> = match parsed.dtype() {
+            DType::Record(fields) => fields.into_iter().map(|field| (Some(field.name), field.dtype)).collect(),
+            plain => vec![(None, plain)],
         };
-        let text = text.replace('"', "'");
-        // A field may be named as a key is, but no colon follows it.
-        let value = |key: &str| {
-            text.match_indices(&format!("'{key}'"))
-                .find_map(|(at, key)| Some(text[at + key.len()..].trim_start().strip_prefix(':')?.trim_start()))
-        };
-        let within = |key, open, close| Some(value(key)?.strip_prefix(open)?.split_once(close)?.0);
-        let nested = || Error::data("a field of this NumPy array has parts; save each as an array of an .npz file");
-        let types = match value("descr").and_then(|descr| descr.strip_prefix('[')) {
-            Some(list) => Some(
-                named_types(list).ok_or_else(nested)?.into_iter().map(|(name, descr)| (Some(name), descr)).collect(),
-            ),
-            None => within("descr", '\'', '\'').map(|descr| vec![(None, descr)]),
-        };
-        // Python 2 wrote an L after long integers.
-        let sides = within("shape", '(', ')').map(|all| all.split(',').map(|side| side.trim().trim_end_matches('L')));
-        let shape: Option<Vec<usize>> =
-            sides.and_then(|sides| sides.filter(|side| !side.is_empty()).map(|side| side.parse().ok()).collect());
-        let order = value("fortran_order").filter(|order| order.starts_with("True") || order.starts_with("False"));
-        let (Some(types), Some(shape), Some(order)) = (types, shape, order) else {
-            return Err(damaged("its header cannot be read"));
-        };
-        let (mut fields, mut step, is_fortran) = (Vec::new(), 0, order.starts_with("True"));
-        for (name, descr) in types {
+        let (mut fields, mut step, is_fortran) = (Vec::new(), 0, parsed.order() == Order::Fortran);
+        for (name, dtype) in types {
+            let DType::Plain(descr) = dtype else { return Err(has_parts()) };
             // Aligned records have nameless gaps.
-            if let (Some(""), Some(Ok(gap))) = (name, descr.strip_prefix("|V").map(str::parse::<u16>)) {
+            if let (Some(""), TypeChar::RawData, Ok(gap)) =
+                (name.as_deref(), descr.type_char(), u16::try_from(descr.size_field()))
+            {
                 step += usize::from(gap);
                 continue;
             }
-            let ((data_type, width), start) = (element(descr)?, first + length + step);
-            let is_swapped = descr.starts_with(if cfg!(target_endian = "little") { '>' } else { '<' });
+            let ((data_type, width), start) = (element(&descr)?, first + length + step);
+            let is_swapped = ![Endianness::Irrelevant, Endianness::of_machine()].contains(&descr.endianness());
             let header = Self { data_type, width, step: 0, is_swapped, is_fortran, shape: shape.clone(), start };
-            fields.push((name.map(str::to_owned), header));
+            fields.push((name, header));
             step += width;
         }
         fields.iter_mut().for_each(|(_, header)| header.step = step);

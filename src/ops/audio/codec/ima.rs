@@ -1,4 +1,7 @@
-//! IMA ADPCM, with the rounding of the standard. Symphonia rounds otherwise, and drifts within each block.
+//! IMA ADPCM, with the rounding of the standard.
+//!
+//! Symphonia rounds otherwise, so it drifts within each block: by up to 61 levels of 16 bits in a public test file,
+//! against libsndfile. It also drops a last block that is not whole.
 
 const STEPS: [i32; 89] = [
     7, 8, 9, 10, 11, 12, 13, 14, 16, 17, 19, 21, 23, 25, 28, 31, 34, 37, 41, 45, 50, 55, 60, 66, 73, 80, 88, 97, 107,

@@ -1,4 +1,13 @@
-//! WAV with plain samples of any width, in RIFF, RIFX or RF64. Symphonia takes only the commoner kinds.
+//! WAV in RIFF, RIFX or RF64. The chunks are found here, and Symphonia decodes the samples.
+//!
+//! Symphonia's own reader refuses RF64, RIFX, samples of 12 or 20 bits, µ-law with a format chunk of 16 bytes and more
+//! than 26 channels. It finds no samples in a file whose writer was stopped before it could state their size.
+
+use symphonia::core::audio::Channels;
+use symphonia::core::codecs::audio::{AudioCodecId, AudioCodecParameters, AudioDecoder, well_known as codecs};
+use symphonia::core::packet::PacketRef;
+use symphonia::core::units::{Duration, Timestamp};
+use symphonia::default::codecs::PcmDecoder;
 
 use super::sink::Sink;
 use super::{Container, Header, ima, mp3, packets, refused};
@@ -61,58 +70,55 @@ fn chunks(bytes: &[u8]) -> Result<(Fields<'_>, &[u8])> {
     format.zip(data).ok_or_else(|| damaged("it lacks its format or its samples"))
 }
 
-type Convert = fn(&[u8], bool, &mut Vec<f32>);
-
-fn each<const N: usize>(bytes: &[u8], is_big_endian: bool, out: &mut Vec<f32>, value: impl Fn([u8; N]) -> f32) {
-    let samples = bytes.as_chunks::<N>().0.iter();
-    match is_big_endian {
-        true => out.extend(samples.map(|sample| value(std::array::from_fn(|nth| sample[N - 1 - nth])))),
-        false => out.extend(samples.copied().map(value)),
-    }
-}
-
-/// Bits that do not fill their bytes lie at the top, so only the width matters.
-fn integers<const N: usize>(bytes: &[u8], is_big_endian: bool, out: &mut Vec<f32>) {
-    each::<N>(bytes, is_big_endian, out, |sample| {
-        let mut wide = [0; 8];
-        wide[8 - N..].copy_from_slice(&sample);
-        match i64::from_le_bytes(wide) {
-            value if N <= 4 => (value >> 32) as i32 as f32 / (1_u64 << 31) as f32,
-            value => value as f32 / (1_u64 << 63) as f32,
-        }
-    });
-}
-
-/// Both laws are those of ITU-T G.711: a sign, three bits of exponent and four of mantissa.
-fn mu_law([byte]: [u8; 1]) -> f32 {
-    let code = i32::from(!byte);
-    let magnitude = ((((code & 15) << 3) + 132) << (code >> 4 & 7)) - 132;
-    (if code & 128 == 0 { magnitude } else { -magnitude }) as f32 / 32_768.0
-}
-
-fn a_law([byte]: [u8; 1]) -> f32 {
-    let code = i32::from(byte ^ 0x55);
-    let (mantissa, exponent) = (((code & 15) << 4) + 8, code >> 4 & 7);
-    let magnitude = if exponent == 0 { mantissa } else { (mantissa + 256) << (exponent - 1) };
-    (if code & 128 == 0 { -magnitude } else { magnitude }) as f32 / 32_768.0
-}
-
-fn converter(tag: u64, width: usize) -> Result<Convert> {
-    Ok(match (tag, width) {
-        (1, 1) => |bytes, order, out| each(bytes, order, out, |[byte]| (f32::from(byte) - 128.0) / 128.0),
-        (1, 2..=8) => {
-            [integers::<2>, integers::<3>, integers::<4>, integers::<5>, integers::<6>, integers::<7>, integers::<8>]
-                [width - 2]
-        }
-        (3, 4) => |bytes, order, out| each(bytes, order, out, f32::from_le_bytes),
-        (3, 8) => |bytes, order, out| each(bytes, order, out, |sample| f64::from_le_bytes(sample) as f32),
-        (6, 1) => |bytes, order, out| each(bytes, order, out, a_law),
-        (7, 1) => |bytes, order, out| each(bytes, order, out, mu_law),
+/// `None` stands for integers of more than 32 bits.
+fn codec(tag: u64, width: usize, is_big_endian: bool) -> Result<Option<AudioCodecId>> {
+    let orders = match (tag, width) {
+        (1, 1) => [codecs::CODEC_ID_PCM_U8; 2],
+        (1, 2) => [codecs::CODEC_ID_PCM_S16LE, codecs::CODEC_ID_PCM_S16BE],
+        (1, 3) => [codecs::CODEC_ID_PCM_S24LE, codecs::CODEC_ID_PCM_S24BE],
+        (1, 4) => [codecs::CODEC_ID_PCM_S32LE, codecs::CODEC_ID_PCM_S32BE],
+        (1, 5..=8) => return Ok(None),
+        (3, 4) => [codecs::CODEC_ID_PCM_F32LE, codecs::CODEC_ID_PCM_F32BE],
+        (3, 8) => [codecs::CODEC_ID_PCM_F64LE, codecs::CODEC_ID_PCM_F64BE],
+        (6, 1) => [codecs::CODEC_ID_PCM_ALAW; 2],
+        (7, 1) => [codecs::CODEC_ID_PCM_MULAW; 2],
         (1 | 3 | 6 | 7, _) => return Err(damaged(format!("it states {width} bytes for a sample"))),
         (0x31, _) => return Err(refused("GSM 6.10 in a WAV file")),
         (0x40 | 0x45 | 0x64, _) => return Err(refused("G.721 or G.726 ADPCM in a WAV file")),
         _ => return Err(refused(format!("the codec {tag:#06x} in a WAV file"))),
-    })
+    };
+    Ok(Some(orders[usize::from(is_big_endian)]))
+}
+
+/// Fills the empty `out` with interleaved samples. Bits that do not fill their `width` of bytes lie at its top.
+fn convert(codec: Option<AudioCodecId>, width: usize, header: &Header, part: Fields, out: &mut Vec<f32>) -> Result<()> {
+    match codec {
+        // The usual kinds take 17 to 23 µs for a second at 16 kHz this way, and 51 to 58 µs through Symphonia.
+        Some(codecs::CODEC_ID_PCM_S16LE) => each(part, out, |bytes| f32::from(i16::from_le_bytes(bytes)) / 32_768.0),
+        Some(codecs::CODEC_ID_PCM_S24LE) => {
+            each(part, out, |[low, middle, high]| i32::from_le_bytes([0, low, middle, high]) as f32 / 2_f32.powi(31));
+        }
+        Some(codecs::CODEC_ID_PCM_F32LE) => each(part, out, f32::from_le_bytes),
+        Some(codec) => {
+            let mut parameters = AudioCodecParameters::new();
+            let channels = Channels::Discrete(header.channels as u16);
+            parameters.for_codec(codec).with_sample_rate(header.rate).with_channels(channels);
+            let mut decoder = PcmDecoder::try_new(&parameters, &Default::default()).map_err(damaged)?;
+            let packet = PacketRef::new(0, Timestamp::ZERO, Duration::ZERO, part.bytes);
+            decoder.decode_ref(&packet).map_err(damaged)?.copy_to_vec_interleaved(out);
+        }
+        // Symphonia has no integers of more than 32 bits, which SciPy writes for an array of int64.
+        None => {
+            for at in (0..part.bytes.len()).step_by(width) {
+                out.push((part.number(at, width)? << (64 - 8 * width)) as i64 as f32 / 2_f32.powi(63));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn each<const N: usize>(part: Fields, out: &mut Vec<f32>, value: impl Fn([u8; N]) -> f32) {
+    out.extend(part.bytes.as_chunks().0.iter().copied().map(value));
 }
 
 fn read_ima(format: Fields, data: &[u8], sink: Option<&mut Sink>) -> Result<Header> {
@@ -159,7 +165,7 @@ pub(super) fn read(bytes: &[u8], sink: Option<&mut Sink>) -> Result<Header> {
             "a WAV file of {bits} bits in {width} bytes that does not say where in them they lie"
         )));
     }
-    let (convert, frame) = (converter(tag, width)?, width * channels);
+    let (codec, frame) = (codec(tag, width, format.is_big_endian)?, width * channels);
     let header =
         Header { format: "wav", rate: format.number(4, 4)? as u32, channels, samples: (data.len() / frame) as u64 };
     if let Some(sink) = sink {
@@ -167,7 +173,7 @@ pub(super) fn read(bytes: &[u8], sink: Option<&mut Sink>) -> Result<Header> {
         let parts = data[window.start as usize * frame..window.end as usize * frame].chunks(SAMPLES_AT_ONCE * frame);
         for (position, part) in window.step_by(SAMPLES_AT_ONCE).zip(parts) {
             values.clear();
-            convert(part, format.is_big_endian, &mut values);
+            convert(codec, width, &header, Fields { bytes: part, ..format }, &mut values)?;
             sink.push(position, &values);
         }
     }

@@ -96,6 +96,12 @@ impl Format {
         Error::data(format!("{kind} {} is not supported; convert the image to PNG or 8-bit JPEG", self.name()))
     }
 
+    /// For a crate's error that does not tell damage from a kind of file that the crate lacks.
+    fn unreadable(self, cause: impl Display) -> Error {
+        let name = self.name();
+        Error::data(format!("the {name} image is damaged or not supported ({cause}); replace it, or convert it to PNG"))
+    }
+
     fn catching<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         catching(|panic| self.damaged(panic), work)
     }

@@ -1,111 +1,84 @@
-//! The first page of a TIFF, read a row at a time, so that memory follows the image and not its tiles.
+//! The first page of a TIFF, through the `tiff` crate.
 //!
-//! The `image` crate's reader has neither palettes nor Zstandard.
+//! That crate refuses palettes and inverts masks in which white is zero. So the file is presented to it as plain
+//! bands of numbers, and [`Coding`] gives them their meaning.
 
-use std::io::{self, Read};
+use std::borrow::Cow;
+use std::io::{Cursor, ErrorKind};
 
-use weezl::{BitOrder, LzwStatus};
+use tiff::TiffError;
+use tiff::decoder::{ChunkType, Limits};
+use tiff::tags::{CompressionMethod as Compression, PhotometricInterpretation as Photometric, SampleFormat, Tag};
 
 use super::Format::Tiff;
-use super::Header;
-use super::directory::Directory;
+use super::directory::Entry;
 use super::raster::{Layout, Purpose, Raster, greys, palette, unpack};
+use super::{Header, big_endian, jpeg};
 use crate::base::error::{Error, Result};
 
-const WIDTH: usize = 256;
-const HEIGHT: usize = 257;
-const BITS_PER_SAMPLE: usize = 258;
-const COMPRESSION: usize = 259;
-const PHOTOMETRIC: usize = 262;
-const FILL_ORDER: usize = 266;
-const STRIP_OFFSETS: usize = 273;
-const SAMPLES_PER_PIXEL: usize = 277;
-const ROWS_PER_STRIP: usize = 278;
-const STRIP_LENGTHS: usize = 279;
-const PLANAR: usize = 284;
-const PREDICTOR: usize = 317;
-const COLOUR_MAP: usize = 320;
-const TILE_WIDTH: usize = 322;
-const TILE_HEIGHT: usize = 323;
-const TILE_OFFSETS: usize = 324;
-const TILE_LENGTHS: usize = 325;
-const EXTRA_SAMPLES: usize = 338;
-const SAMPLE_FORMAT: usize = 339;
+type Decoder<'a> = tiff::decoder::Decoder<Cursor<Cow<'a, [u8]>>>;
 
-const WHITE_IS_ZERO: usize = 0;
-const BLACK_IS_ZERO: usize = 1;
-const RGB: usize = 2;
-const PALETTE: usize = 3;
-const CMYK: usize = 5;
-const YCBCR: usize = 6;
-const LAB: usize = 8;
-
-const UNSIGNED: usize = 1;
-const SIGNED: usize = 2;
-const FLOAT: usize = 3;
+const MAX_SAMPLES: usize = 8;
+/// Tiles may cover four times the image, or this many pixels, as writers use their usual tiles for small images too.
+const MAX_PADDED_PIXELS: usize = 1 << 25;
 
 const NOT_ALPHA: usize = 0;
 const PREMULTIPLIED_ALPHA: usize = 1;
 
-const MOST_SAMPLES: usize = 8;
-/// Writers use their usual tiles for small images too.
-const WIDEST_OVERHANGING_TILE: usize = 4096;
+fn open(bytes: &[u8]) -> Result<Decoder<'_>> {
+    Decoder::new(Cursor::new(Cow::Borrowed(bytes))).map_err(explain)
+}
+
+fn explain(error: TiffError) -> Error {
+    match error {
+        TiffError::IoError(error) if error.kind() == ErrorKind::UnexpectedEof => Tiff.cut_short(),
+        TiffError::UnsupportedError(why) => Tiff.unreadable(why),
+        other => Tiff.damaged(other),
+    }
+}
+
+fn values(decoder: &mut Decoder, tag: Tag) -> Result<Vec<usize>> {
+    Ok(decoder.find_tag_unsigned_vec(tag).map_err(explain)?.unwrap_or_default())
+}
+
+fn first(decoder: &mut Decoder, tag: Tag) -> Result<Option<usize>> {
+    Ok(values(decoder, tag)?.first().copied())
+}
 
 pub(super) fn size(bytes: &[u8]) -> Result<(usize, usize)> {
-    let tags = Directory::read(bytes).ok_or_else(|| Tiff.cut_short())?;
-    tags.first(WIDTH).zip(tags.first(HEIGHT)).ok_or_else(|| Tiff.damaged("it states no size"))
+    let (width, height) = open(bytes)?.dimensions().map_err(explain)?;
+    Ok((width as usize, height as usize))
 }
 
 pub(super) fn decode(bytes: &[u8], header: &Header, purpose: Purpose) -> Result<Raster> {
-    let tags = Directory::read(bytes).ok_or_else(|| Tiff.cut_short())?;
-    let compression = Compression::of(tags)?;
-    let coding = Coding::of(tags)?;
-    let layout = coding.layout()?;
-    let step = layout.samples();
+    let mut decoder = open(bytes)?;
+    let coding = Coding::of(&mut decoder)?;
+    let layout = coding.layout(&mut decoder)?;
+    let (width, step) = (header.width, layout.samples());
+    let is_planar = first(&mut decoder, Tag::PlanarConfiguration)? == Some(2);
+    let (planes, interleaved) = if is_planar { (step, 1) } else { (1, coding.samples) };
+    let (chunk_width, chunk_height) = check_chunks(&mut decoder, bytes, header, &coding)?;
+    let mut decoder = as_bands(decoder, header, &coding)?;
 
-    let is_tiled = tags.has(TILE_OFFSETS);
-    let (offsets, lengths) = if is_tiled { (TILE_OFFSETS, TILE_LENGTHS) } else { (STRIP_OFFSETS, STRIP_LENGTHS) };
-    let tile_width = tags.first(TILE_WIDTH).unwrap_or(header.width);
-    let tile_height = tags.first(TILE_HEIGHT).or(tags.first(ROWS_PER_STRIP)).unwrap_or(header.height);
-    if tile_width == 0 || tile_height == 0 || tile_width > (2 * header.width).max(WIDEST_OVERHANGING_TILE) {
-        return Err(Tiff.damaged(format!("its tiles have {tile_width}x{tile_height} pixels")));
-    }
-    let mut offsets = tags.values(offsets).ok_or_else(|| Tiff.cut_short())?;
-    let mut lengths = tags.values(lengths);
-    let (planes, interleaved) = if tags.first(PLANAR) == Some(2) { (step, 1) } else { (1, coding.samples) };
-    let is_bit_reversed = tags.first(FILL_ORDER) == Some(2);
-
-    let mut samples = vec![0; header.width * header.height * step];
-    let mut row = vec![0; (tile_width * interleaved * coding.bits).div_ceil(8)];
-    let mut values = Vec::new();
-    let mut reversed = Vec::new();
+    let row_len = (chunk_width * interleaved * coding.bits).div_ceil(8);
+    let mut chunk = vec![0; row_len * chunk_height];
+    let mut samples = vec![0; width * header.height * step];
+    let mut stored = Vec::new();
+    let mut index = 0;
+    // The crate's own loop over the chunks overruns its buffer when planes are tiled, as in many GeoTIFF files.
     for plane in 0..planes {
-        for band in samples.chunks_mut(tile_height.min(header.height) * header.width * step) {
-            for left in (0..header.width).step_by(tile_width) {
-                let offset = offsets.next().ok_or_else(|| Tiff.damaged("strips or tiles are missing"))?;
-                let mut data = bytes.get(offset..).ok_or_else(|| Tiff.cut_short())?;
-                // Plain pixels need no length, and some writers state a wrong one.
-                let len = match compression {
-                    Compression::None => Some(row.len() * (band.len() / header.width / step)),
-                    _ => lengths.as_mut().and_then(Iterator::next),
-                };
-                data = data.get(..len.unwrap_or(data.len())).ok_or_else(|| Tiff.cut_short())?;
-                if is_bit_reversed {
-                    reversed.clear();
-                    reversed.extend(data.iter().map(|byte| byte.reverse_bits()));
-                    data = &reversed;
-                }
-                let mut reader = compression.reader(data).map_err(explain)?;
-                for line in band.chunks_exact_mut(header.width * step) {
-                    reader.read_exact(&mut row).map_err(explain)?;
-                    coding.undo_prediction(&mut row, interleaved, &mut values);
-                    let out = &mut line[left * step..(left + tile_width).min(header.width) * step];
-                    if coding.is_plain_bytes() && interleaved == step {
+        for band in samples.chunks_mut(chunk_height * width * step) {
+            for left in (0..width).step_by(chunk_width) {
+                decoder.read_chunk_bytes(index, &mut chunk).map_err(explain)?;
+                index += 1;
+                for (row, line) in chunk.chunks_exact(row_len).zip(band.chunks_exact_mut(width * step)) {
+                    let out = &mut line[left * step..(left + chunk_width).min(width) * step];
+                    if coding.bits == 8 && coding.photometric != Photometric::WhiteIsZero && interleaved == step {
                         out.copy_from_slice(&row[..out.len()]);
                         continue;
                     }
-                    coding.read_values(&row, &mut values);
-                    for (pixel, out) in values.chunks_exact(interleaved).zip(out.chunks_exact_mut(step)) {
+                    coding.read_row(row, &mut stored);
+                    for (pixel, out) in stored.chunks_exact(interleaved).zip(out.chunks_exact_mut(step)) {
                         for (channel, &value) in (plane..step).zip(pixel) {
                             let is_alpha = step % 2 == 0 && channel == step - 1;
                             out[channel] =
@@ -116,240 +89,187 @@ pub(super) fn decode(bytes: &[u8], header: &Header, purpose: Purpose) -> Result<
             }
         }
     }
-    if matches!(layout, Layout::GreyAlpha | Layout::Rgba) && tags.first(EXTRA_SAMPLES) == Some(PREMULTIPLIED_ALPHA) {
-        for pixel in samples.chunks_exact_mut(step) {
-            let alpha = u16::from(pixel[step - 1]);
-            for sample in &mut pixel[..step - 1] {
-                *sample = (u16::from(*sample) * 255).checked_div(alpha).unwrap_or(0).min(255) as u8;
-            }
-        }
-    }
+    coding.convert_colours(&layout, &mut samples);
     Ok(Raster { layout, samples })
 }
 
-fn explain(error: io::Error) -> Error {
-    if error.kind() == io::ErrorKind::UnexpectedEof { Tiff.cut_short() } else { Tiff.damaged(error) }
+/// The width and height of the strips or tiles, once it is known that they take memory in step with the image.
+fn check_chunks(decoder: &mut Decoder, bytes: &[u8], header: &Header, coding: &Coding) -> Result<(usize, usize)> {
+    let (width, height) = decoder.chunk_dimensions();
+    let (width, height) = (width as usize, height as usize);
+    let (height, offsets, lengths) = match decoder.get_chunk_type() {
+        ChunkType::Strip => (height.min(header.height), Tag::StripOffsets, Tag::StripByteCounts),
+        ChunkType::Tile => (height, Tag::TileOffsets, Tag::TileByteCounts),
+    };
+    let padded = header.width.next_multiple_of(width).saturating_mul(header.height.next_multiple_of(height));
+    if padded > (4 * header.width * header.height).max(MAX_PADDED_PIXELS) {
+        return Err(Tiff.damaged(format!("its tiles have {width}x{height} pixels")));
+    }
+    // Plain pixels need no length, and some writers state a wrong one.
+    if coding.compression != Compression::None {
+        for (offset, len) in values(decoder, offsets)?.into_iter().zip(values(decoder, lengths)?) {
+            let data = bytes.get(offset..).and_then(|data| data.get(..len)).ok_or_else(|| Tiff.cut_short())?;
+            // The crate allocates whatever size a JPEG chunk states, and takes its rows to be those of the chunk.
+            let fits = |(columns, rows): (usize, usize)| columns == width && rows <= height.next_multiple_of(16);
+            if coding.compression == Compression::ModernJPEG && !jpeg::size(data).is_ok_and(fits) {
+                return Err(Tiff.damaged("a JPEG strip or tile has the wrong size"));
+            }
+        }
+    }
+    Ok((width, height))
 }
 
-/// How the samples of a decompressed row are written, and what they mean.
-struct Coding<'a> {
-    tags: Directory<'a>,
+/// A decoder that gives whole chunks of samples as they are stored. The file is copied only if it has to change.
+fn as_bands<'a>(mut decoder: Decoder<'a>, header: &Header, coding: &Coding) -> Result<Decoder<'a>> {
+    let mut tags = Vec::new();
+    if !matches!((coding.photometric, coding.samples), (Photometric::BlackIsZero, _) | (Photometric::RGB, 3)) {
+        tags.push((Tag::PhotometricInterpretation, 1));
+    }
+    // The crate has no 12-bit samples, which scientific cameras write, but three of 4 bits take the same bytes.
+    if coding.bits == 12 {
+        tags.extend([(Tag::BitsPerSample, 4), (Tag::SamplesPerPixel, 3)]);
+    }
+    // As in libtiff, a predictor is a part of the other compressions only.
+    let has_predictor = first(&mut decoder, Tag::Predictor)?.is_some_and(|predictor| predictor != 1);
+    if has_predictor && matches!(coding.compression, Compression::None | Compression::PackBits) {
+        tags.push((Tag::Predictor, 1));
+    }
+    // The crate reads a tile that overhangs the right edge row by row, and then can lose the last codes of LZW.
+    let (chunk_width, chunk_height) = decoder.chunk_dimensions();
+    if !header.width.is_multiple_of(chunk_width as usize) {
+        tags.push((Tag::ImageWidth, header.width.next_multiple_of(chunk_width as usize) as u32));
+    }
+    // Scanners state 2^32 - 1 rows for a single strip, which the fax decoder cannot count.
+    if coding.compression == Compression::Fax4 && chunk_height > u32::from(u16::MAX) {
+        tags.push((Tag::RowsPerStrip, header.height as u32));
+    }
+    let is_bit_reversed = first(&mut decoder, Tag::FillOrder)? == Some(2);
+    for &(tag, value) in &tags {
+        let file = decoder.inner().get_mut().to_mut();
+        Entry::find(file, tag).ok_or_else(|| Tiff.damaged(format!("it lacks {tag:?}")))?.overwrite(file, value);
+    }
+    if !tags.is_empty() {
+        decoder.seek_to_image(0).map_err(explain)?;
+    }
+    // The crate ignores the order of bits. It reads no tag after this, so the whole file can be reversed.
+    if is_bit_reversed && coding.compression != Compression::ModernJPEG {
+        decoder.inner().get_mut().to_mut().iter_mut().for_each(|byte| *byte = byte.reverse_bits());
+    }
+    Ok(decoder.with_limits(Limits::unlimited()))
+}
+
+/// How the samples are stored, and what they mean.
+struct Coding {
     samples: usize,
     bits: usize,
-    number: usize,
-    photometric: usize,
-    predictor: usize,
+    number: SampleFormat,
+    photometric: Photometric,
+    compression: Compression,
+    extra_sample: Option<usize>,
 }
 
-impl<'a> Coding<'a> {
-    fn of(tags: Directory<'a>) -> Result<Self> {
-        // The directory may come last, with its longer values after it.
-        if [BITS_PER_SAMPLE, SAMPLE_FORMAT, EXTRA_SAMPLES]
-            .iter()
-            .any(|&tag| tags.has(tag) && tags.values(tag).is_none())
-        {
-            return Err(Tiff.cut_short());
-        }
-        let samples = tags.first(SAMPLES_PER_PIXEL).unwrap_or(1);
-        let bits = tags.first(BITS_PER_SAMPLE).unwrap_or(1);
-        let number = tags.first(SAMPLE_FORMAT).unwrap_or(UNSIGNED);
-        let photometric = tags.first(PHOTOMETRIC).unwrap_or(WHITE_IS_ZERO);
-        let is_compressed = tags.first(COMPRESSION).is_some_and(|code| !matches!(code, 1 | 32773));
-        let predictor = tags.first(PREDICTOR).filter(|_| is_compressed).unwrap_or(1);
-        if tags.values(BITS_PER_SAMPLE).is_some_and(|mut all| all.any(|other| other != bits)) {
-            return Err(Tiff.unsupported("mixed-depth"));
-        }
-        if !matches!((predictor, bits), (1, _) | (2, 8 | 16 | 32) | (3, 32)) {
-            return Err(Tiff.unsupported(format!("{bits}-bit, predictor {predictor}")));
-        }
+impl Coding {
+    fn of(decoder: &mut Decoder) -> Result<Self> {
+        let mut or_one = |tag| first(decoder, tag).map(|value| value.unwrap_or(1));
+        let coding = Self {
+            samples: or_one(Tag::SamplesPerPixel)?,
+            bits: or_one(Tag::BitsPerSample)?,
+            number: SampleFormat::from_u16_exhaustive(or_one(Tag::SampleFormat)? as u16),
+            photometric: Photometric::from_u16(or_one(Tag::PhotometricInterpretation)? as u16)
+                .ok_or_else(|| Tiff.damaged("it states no colour model"))?,
+            compression: Compression::from_u16_exhaustive(or_one(Tag::Compression)? as u16),
+            extra_sample: first(decoder, Tag::ExtraSamples)?,
+        };
+        let Self { samples, bits, number, .. } = coding;
         let is_known = match (number, bits) {
-            (UNSIGNED, 8 | 16) => (1..=MOST_SAMPLES).contains(&samples),
-            (UNSIGNED, 1 | 2 | 4 | 12 | 32) | (SIGNED, 8 | 16 | 32) | (FLOAT, 32) => samples == 1,
+            (SampleFormat::Uint, 8 | 16) => samples <= MAX_SAMPLES,
+            (SampleFormat::Uint, 1 | 2 | 4 | 12 | 32) | (SampleFormat::Int, 8 | 16 | 32) => samples == 1,
+            (SampleFormat::IEEEFP, 32) => samples == 1,
             _ => false,
         };
-        if !is_known {
-            let kind = if number == FLOAT { "floating-point" } else { "integer" };
-            return Err(Tiff.unsupported(format!("{samples}-channel {bits}-bit {kind}")));
+        let kind = if number == SampleFormat::IEEEFP { "floating-point" } else { "integer" };
+        match coding.compression.to_u16() {
+            2 | 3 | 32771 => Err(Tiff.unsupported("Group 3 fax")),
+            6 => Err(Tiff.unsupported("old-style JPEG-compressed")),
+            34925 => Err(Tiff.unsupported("LZMA-compressed")),
+            50001 => Err(Tiff.unsupported("WebP-compressed")),
+            7 if bits != 8 => Err(Tiff.unsupported(format!("{bits}-bit JPEG-compressed"))),
+            _ if !is_known => Err(Tiff.unsupported(format!("{samples}-channel {bits}-bit {kind}"))),
+            _ => Ok(coding),
         }
-        Ok(Self { tags, samples, bits, number, photometric, predictor })
     }
 
-    fn layout(&self) -> Result<Layout> {
-        let may_have_alpha = self.tags.first(EXTRA_SAMPLES) != Some(NOT_ALPHA);
+    fn layout(&self, decoder: &mut Decoder) -> Result<Layout> {
+        use Photometric::{BlackIsZero, CMYK, RGB, RGBPalette, WhiteIsZero, YCbCr};
+        let may_have_alpha = self.extra_sample != Some(NOT_ALPHA);
         Ok(match (self.photometric, self.samples) {
-            (WHITE_IS_ZERO | BLACK_IS_ZERO, 1) if self.bits < 8 => Layout::Indexed(greys((1 << self.bits) - 1)),
-            (WHITE_IS_ZERO | BLACK_IS_ZERO, 2) if may_have_alpha => Layout::GreyAlpha,
-            (WHITE_IS_ZERO | BLACK_IS_ZERO, 1 | 2) | (YCBCR, 1) => Layout::Grey,
+            (WhiteIsZero | BlackIsZero, 1) if self.bits < 8 => Layout::Indexed(greys((1 << self.bits) - 1)),
+            (WhiteIsZero | BlackIsZero, 2) if may_have_alpha => Layout::GreyAlpha,
+            (WhiteIsZero | BlackIsZero, 1 | 2) | (YCbCr, 1) => Layout::Grey,
             (RGB, 4..) if may_have_alpha => Layout::Rgba,
             (RGB, 3..) => Layout::Rgb,
+            (YCbCr, 3) if self.compression == Compression::ModernJPEG => Layout::Rgb,
             (CMYK, 4..) => Layout::Cmyk,
-            (PALETTE, 1 | 2) if self.bits <= 8 => {
-                let map = self.tags.values(COLOUR_MAP).ok_or_else(|| Tiff.cut_short())?;
-                let map: Vec<u8> = map.take(3 * 256).map(|value| (value >> 8) as u8).collect();
+            (RGBPalette, 1 | 2) if self.bits <= 8 => {
+                let map = decoder.get_tag_u16_vec(Tag::ColorMap).map_err(explain)?;
                 let count = map.len() / 3;
-                Layout::Indexed(palette((0..count).map(|index| [0, 1, 2].map(|colour| map[colour * count + index]))))
+                let colour = |index| [0, 1, 2].map(|part| (map[part * count + index] >> 8) as u8);
+                Layout::Indexed(palette((0..count).map(colour)))
             }
-            (YCBCR, _) => return Err(Tiff.unsupported("YCbCr")),
-            (LAB, _) => return Err(Tiff.unsupported("CIELAB")),
-            (photometric, samples) => {
-                return Err(Tiff.unsupported(format!("{samples}-channel, photometric interpretation {photometric}")));
-            }
+            (photometric, samples) => return Err(Tiff.unsupported(format!("{samples}-channel {photometric:?}"))),
         })
     }
 
-    fn is_plain_bytes(&self) -> bool {
-        self.bits == 8 && self.photometric != WHITE_IS_ZERO
-    }
-
-    /// Adds to each sample the one `distance` before it.
-    fn undo_prediction(&self, row: &mut [u8], distance: usize, scratch: &mut Vec<usize>) {
-        if self.predictor == 1 {
-            return;
-        }
-        let size = self.bits / 8;
-        let place = |byte: usize| if self.tags.is_big_endian { byte } else { size - 1 - byte };
-        if size == 1 || self.predictor == 3 {
-            (distance..row.len()).for_each(|at| row[at] = row[at].wrapping_add(row[at - distance]));
-        } else {
-            for at in (distance * size..row.len()).step_by(size) {
-                let sum: usize =
-                    [at, at - distance * size].iter().filter_map(|&at| self.tags.integer(row, at, size)).sum();
-                (0..size).for_each(|byte| row[at + place(byte)] = (sum >> (8 * (size - 1 - byte))) as u8);
-            }
-        }
-        if self.predictor == 3 {
-            // The row holds the highest byte of every sample, then the next, and so on.
-            scratch.clear();
-            scratch.extend(row.iter().map(|&byte| usize::from(byte)));
-            let count = row.len() / size;
-            scratch.iter().enumerate().for_each(|(at, &byte)| row[at % count * size + place(at / count)] = byte as u8);
-        }
-    }
-
-    fn read_values(&self, row: &[u8], values: &mut Vec<usize>) {
-        values.clear();
+    /// The crate has put samples of 16 and 32 bits in this machine's order.
+    fn read_row(&self, row: &[u8], stored: &mut Vec<u32>) {
+        stored.clear();
         match self.bits {
-            ..=8 => values.extend(unpack(row, self.bits).map(usize::from)),
-            12 => values.extend((0..row.len() * 2 / 3).filter_map(|index| {
-                super::big_endian(row, index * 3 / 2, 2)
-                    .map(|pair| if index % 2 == 0 { pair >> 4 } else { pair & 0xFFF })
+            ..=8 => stored.extend(unpack(row, self.bits).map(u32::from)),
+            12 => stored.extend((0..row.len() * 2 / 3).filter_map(|index| {
+                big_endian(row, index * 3 / 2, 2)
+                    .map(|pair| (if index % 2 == 0 { pair >> 4 } else { pair & 0xFFF }) as u32)
             })),
-            bits => values.extend(row.chunks_exact(bits / 8).filter_map(|value| self.tags.integer(value, 0, bits / 8))),
+            16 => stored.extend(row.as_chunks().0.iter().map(|&bytes| u32::from(u16::from_ne_bytes(bytes)))),
+            _ => stored.extend(row.as_chunks().0.iter().map(|&bytes| u32::from_ne_bytes(bytes))),
         }
     }
 
     /// Signed, 32-bit and floating-point samples have no natural white, so they must be bytes already.
-    fn narrow(&self, stored: usize, channel: usize, purpose: Purpose) -> Result<u8> {
-        let byte = |value: f64| match purpose == Purpose::Classes
-            || ((0.0..=255.0).contains(&value) && value.fract() == 0.0)
-        {
-            true => purpose.narrow(value as i64, 255),
-            false => Err(Error::data(format!(
-                "this TIFF holds the value {value}, which is no grey level from 0 to 255; \
-                 scale it to 8 or 16 bits, or store it as an array"
-            ))),
-        };
-        match (self.number, self.bits) {
-            (FLOAT, _) => byte(f32::from_bits(stored as u32).into()),
-            (_, 32) => byte((stored as i32).into()),
-            (SIGNED, 16) => byte((stored as i16).into()),
+    fn narrow(&self, stored: u32, channel: usize, purpose: Purpose) -> Result<u8> {
+        let value: f64 = match (self.number, self.bits) {
+            (SampleFormat::IEEEFP, _) => f32::from_bits(stored).into(),
+            (_, 32) => (stored as i32).into(),
+            (SampleFormat::Int, 16) => (stored as i16).into(),
             (_, bits) => {
-                let white = (1 << bits) - 1;
-                let is_inverted = self.photometric == WHITE_IS_ZERO && channel == 0 && purpose == Purpose::Colours;
-                purpose.narrow(if is_inverted { white - stored as i64 } else { stored as i64 }, white.max(255))
+                let (stored, white) = (i64::from(stored), (1_i64 << bits) - 1);
+                let is_inverted =
+                    self.photometric == Photometric::WhiteIsZero && channel == 0 && purpose == Purpose::Colours;
+                return purpose.narrow(if is_inverted { white - stored } else { stored }, white.max(255));
             }
+        };
+        if purpose == Purpose::Classes || ((0.0..=255.0).contains(&value) && value.fract() == 0.0) {
+            return purpose.narrow(value as i64, 255);
         }
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Compression {
-    None,
-    Lzw,
-    Deflate,
-    PackBits,
-    Zstandard,
-}
-
-impl Compression {
-    fn of(tags: Directory) -> Result<Self> {
-        match tags.first(COMPRESSION).unwrap_or(1) {
-            1 => Ok(Self::None),
-            5 => Ok(Self::Lzw),
-            8 | 32946 => Ok(Self::Deflate),
-            32773 => Ok(Self::PackBits),
-            50000 => Ok(Self::Zstandard),
-            2..=4 | 32771 => Err(Tiff.unsupported("fax-compressed")),
-            6 | 7 => Err(Tiff.unsupported("JPEG-compressed")),
-            34925 => Err(Tiff.unsupported("LZMA-compressed")),
-            50001 => Err(Tiff.unsupported("WebP-compressed")),
-            code => Err(Tiff.unsupported(format!("compression {code} of"))),
-        }
+        Err(Error::data(format!(
+            "this TIFF holds the value {value}, which is no grey level from 0 to 255; \
+             scale it to 8 or 16 bits, or store it as an array"
+        )))
     }
 
-    fn reader(self, data: &[u8]) -> io::Result<Box<dyn Read + '_>> {
-        Ok(match self {
-            Self::None => Box::new(data),
-            // Early writers packed codes from the low bit, which shows in the first code, the one that clears.
-            Self::Lzw if matches!(data, [0, second, ..] if second & 1 == 1) => {
-                Box::new(Lzw { decoder: weezl::decode::Decoder::new(BitOrder::Lsb, 8), data })
+    /// Turns YCbCr into RGB, and premultiplied alpha into the plain kind.
+    fn convert_colours(&self, layout: &Layout, samples: &mut [u8]) {
+        match layout {
+            Layout::Rgb if self.photometric == Photometric::YCbCr => jpeg::ycbcr_to_rgb(samples),
+            Layout::GreyAlpha | Layout::Rgba if self.extra_sample == Some(PREMULTIPLIED_ALPHA) => {
+                let colours = layout.samples() - 1;
+                for pixel in samples.chunks_exact_mut(colours + 1) {
+                    let alpha = u16::from(pixel[colours]);
+                    for sample in &mut pixel[..colours] {
+                        *sample = (u16::from(*sample) * 255).checked_div(alpha).unwrap_or(0).min(255) as u8;
+                    }
+                }
             }
-            Self::Lzw => {
-                Box::new(Lzw { decoder: weezl::decode::Decoder::with_tiff_size_switch(BitOrder::Msb, 8), data })
-            }
-            Self::Deflate => Box::new(flate2::bufread::ZlibDecoder::new(data)),
-            Self::PackBits => Box::new(PackBits { data, remaining: 0, repeated: None }),
-            Self::Zstandard => Box::new(zstd::stream::read::Decoder::with_buffer(data)?),
-        })
-    }
-}
-
-struct Lzw<'a> {
-    decoder: weezl::decode::Decoder,
-    data: &'a [u8],
-}
-
-impl Read for Lzw<'_> {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let mut has_stalled = false;
-        loop {
-            let step = self.decoder.decode_bytes(self.data, out);
-            self.data = &self.data[step.consumed_in..];
-            match step.status {
-                _ if step.consumed_out == out.len() => return Ok(out.len()),
-                Err(error) => return Err(io::Error::other(error)),
-                Ok(LzwStatus::Ok) if step.consumed_out == 0 => {}
-                // weezl also says this when it has just put a long code in its own buffer.
-                Ok(LzwStatus::NoProgress) if step.consumed_out == 0 && !has_stalled => has_stalled = true,
-                Ok(_) => return Ok(step.consumed_out),
-            }
+            _ => {}
         }
-    }
-}
-
-struct PackBits<'a> {
-    data: &'a [u8],
-    /// The bytes left in the current run, which are `repeated` or else follow in `data`.
-    remaining: usize,
-    repeated: Option<u8>,
-}
-
-impl Read for PackBits<'_> {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        while self.remaining == 0 {
-            (self.remaining, self.repeated, self.data) = match self.data {
-                [128, rest @ ..] => (0, None, rest),
-                [code @ ..128, rest @ ..] => (usize::from(*code) + 1, None, rest),
-                [code, value, rest @ ..] => (257 - usize::from(*code), Some(*value), rest),
-                _ => return Ok(0),
-            };
-        }
-        let len = self.remaining.min(out.len());
-        match self.repeated {
-            Some(value) => out[..len].fill(value),
-            None => self.data.read_exact(&mut out[..len])?,
-        }
-        self.remaining -= len;
-        Ok(len)
     }
 }

@@ -82,6 +82,14 @@ pub(super) fn raster(bytes: &[u8], header: &Header) -> Result<Raster> {
     Ok(Raster { layout: Layout::Rgb, samples })
 }
 
+/// Converts interleaved pixels in place, for JPEG data that another format holds.
+pub(super) fn ycbcr_to_rgb(pixels: &mut [u8]) {
+    for pixel in pixels.as_chunks_mut::<3>().0 {
+        let [luma, blue, red] = *pixel;
+        Portable.ycbcr_to_rgb([&[luma], &[blue], &[red]], pixel);
+    }
+}
+
 pub(super) fn encode(pixels: &[u8], height: usize, width: usize, channels: usize, quality: u8) -> Result<Vec<u8>> {
     let colour = match channels {
         1 => ColorType::Luma,
