@@ -79,6 +79,24 @@ install_triton() {
     install_apart triton nvidia-pytriton==0.7.0 numpy==1.26.4 pyarrow==18.1.0
 }
 
+# install_hadoop: puts Hadoop 2.7.3 in the folder hadoop of the virtual environment, for the tests' HDFS cluster.
+# This is the last release of pyspark whose archive has the servers' jars.
+install_hadoop() (
+    pin=pyspark==2.4.8 folder=$VIRTUAL_ENV/hadoop
+    [[ $(cat "$folder/pins" 2>/dev/null) != "$pin" ]] || return 0
+    say "Installing Hadoop from $pin in the folder hadoop"
+    rm -rf "$folder"
+    python -m pip download --quiet --no-deps --dest "$folder/archive" "$pin"
+    tar -xzf "$folder"/archive/*.tar.gz -C "$folder/archive" --strip-components 1
+    needed=(commons hadoop-{auth,common,hdfs} guava htrace jackson-{core,mapper}-asl javax.{servlet,ws.rs} jetty log4j
+        netty-all protobuf slf4j xmlenc)
+    for name in "${needed[@]}"; do
+        mv "$folder/archive/deps/jars/$name"-*.jar "$folder"
+    done
+    rm -rf "$folder/archive"
+    echo "$pin" >"$folder/pins"
+)
+
 # start_background COMMAND...: runs a command, or a function, beside the script. There can be one at a time.
 # finish_background waits for it, prints its output, and gives its status. If the script ends first, so does it.
 start_background() {

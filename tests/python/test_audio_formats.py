@@ -79,6 +79,14 @@ def test_lossless_files_are_exact(format, subtypes, channels):
         assert_close(ours, by_libsndfile(content)[0])
 
 
+@pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW"])
+@pytest.mark.parametrize(("endian", "channels"), [("BIG", 2), ("LITTLE", 40)])
+def test_a_wav_may_be_big_endian_or_have_many_channels(endian, channels, subtype):
+    file = io.BytesIO()
+    soundfile.write(file, sound(4200, channels).T, RATE, subtype, endian, "WAV")
+    assert_close(decoded(file.getvalue()), by_libsndfile(file.getvalue())[0])
+
+
 def stereo():
     return sound(70_000, 2)
 

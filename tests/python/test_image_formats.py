@@ -19,12 +19,13 @@ REFUSED = {
     "x12_": "12-bit JPEG",
     "_dnl": "DNL",
     "lossless_huffman": "lossless JPEG",
-    "fax": "fax-compressed TIFF",
-    "quad-tile.jpg": "JPEG-compressed TIFF",
-    "tiled-jpeg": "JPEG-compressed TIFF",
+    "fax3": "Group 3 fax TIFF",
+    "rgba32abf": "BMP image is damaged or not supported",
     "int16_zstd": "no grey level",
 }
-LOSSY = ["lossy", "cat-3113513", "ycbc.j"]
+LOSSY = ["lossy", "cat-3113513", "ycbc.j", "quad-tile.jpg", "tiled-jpeg"]
+# Channels of 5 or 6 bits are rounded here, and cut off in Pillow.
+ROUNDED = ["_R5_", "rgb16"]
 
 # A Pillow mode, a format and its options.
 KINDS = {
@@ -45,6 +46,9 @@ KINDS = {
     "tiff-16-bit": ("I;16", "TIFF", {"compression": "tiff_adobe_deflate", "tiffinfo": {317: 2}}),
     "tiff-float": ("F", "TIFF", {"compression": "tiff_adobe_deflate", "tiffinfo": {317: 3}}),
     "tiff-packbits": ("LA", "TIFF", {"compression": "packbits"}),
+    "tiff-fax": ("1", "TIFF", {"compression": "group4"}),
+    "tiff-palette": ("P", "TIFF", {"compression": "tiff_lzw"}),
+    "bmp-palette": ("P", "BMP", {}),
     "bmp": ("RGB", "BMP", {}),
     "bmp-1-bit": ("1", "BMP", {}),
     "gif": ("P", "GIF", {}),
@@ -136,7 +140,10 @@ def test_a_public_file_decodes_as_in_pillow(data, name):
         return
     is_lossy = name.endswith(".jpg") or (not name.endswith(".png") and any(part in name for part in LOSSY))
     for mode in MODES:
-        assert_close(decode(content, mode), expected[mode], tolerance=1 if is_lossy else 0)
+        if any(part in name for part in ROUNDED):
+            assert np.abs(decode(content, mode).astype(int) - expected[mode]).max() <= 1
+        else:
+            assert_close(decode(content, mode), expected[mode], tolerance=1 if is_lossy else 0)
     height, width, _ = expected["RGB"].shape
     kind = Image.open(io.BytesIO(content)).format.lower().replace("ppm", "netpbm")
     assert info(content) == {"format": kind, "width": width, "height": height}
@@ -158,7 +165,7 @@ def test_windows_at_the_edges_of_blocks(kind):
     assert_windows(sample(kind), [(start, start, size, size) for start in edges for size in [1, *edges, 48]])
 
 
-@pytest.mark.parametrize("kind", ["jpeg-420", "jpeg-progressive", "png", "bmp"])
+@pytest.mark.parametrize("kind", ["jpeg-420", "jpeg-progressive", "png", "tiff"])
 def test_a_very_wide_image(kind):
     content = sample(kind, 2, 20_000 if kind.startswith("jpeg") else 70_000)
     assert_close(decode(content), pillow(content), 1)
@@ -194,7 +201,7 @@ def test_exif_orientation_is_applied_only_on_request(kind, orientation):
     assert_close(decode(content, exif=True), turned)
 
 
-@pytest.mark.parametrize("kind", ["png-palette", "gif", "bmp-1-bit", "pbm"])
+@pytest.mark.parametrize("kind", ["png-palette", "gif", "tiff-palette", "bmp-palette", "bmp-1-bit", "pbm"])
 def test_a_mask_holds_the_stored_values(kind):
     mask = sample(kind)
     assert_close(classes(mask), np.array(Image.open(io.BytesIO(mask))).astype(np.uint8))

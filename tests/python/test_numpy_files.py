@@ -153,8 +153,19 @@ def test_files_that_do_not_match_are_named(tmp_path):
 
 
 def claiming(shape):
-    header = repr({"descr": "<i8", "fortran_order": False, "shape": shape}).encode()
+    header = f"{{'descr': '<i8', 'fortran_order': False, 'shape': {shape}}}".encode()
     return b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little") + header + VALUES.tobytes()
+
+
+def test_a_header_of_python_2():
+    assert_equal_rows(decoded(claiming("(9L, 3L, 4L)"), dtype="int64"), [VALUES])
+
+
+def test_a_field_may_have_any_name(tmp_path):
+    names = ["it's", 'a "b"', "both ' and \"", "((((((", "back\\slash", "2L", "日本"]
+    records = np.arange(3 * len(names)).view([(name, "i8") for name in names])
+    path = save(tmp_path / "a.npy", npy(records, (3, 0)))
+    assert_columns(af.open(path), {name: records[name] for name in names})
 
 
 def zipped(content):
@@ -185,6 +196,7 @@ BAD = {
     "too many in an archive": (zipped(claiming((10**12, 3, 4))), "needs more"),
     "an overflow": (claiming((2**62, 2**62, 0)), "needs more"),
     "a negative side": (claiming((-9, 3, 4)), "header"),
+    "deep brackets": (claiming("[']', " * 500 + "1" + "]" * 500), "has parts"),
     "a wrong checksum": (wrong_checksum(), "checksum"),
 }
 
