@@ -2,25 +2,26 @@
 
 use std::str::FromStr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use http::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as S3Key, resolve_bucket_region};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
+use object_store::client::{HttpClient, HttpConnector, ReqwestConnector};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::http::HttpBuilder;
-use object_store::{BackoffConfig, ClientConfigKey, ClientOptions, RetryConfig};
+use object_store::{ClientConfigKey, ClientOptions, RetryConfig};
 
+use super::connection::{MAX_CONNECT_TIME, bearer, choose_cryptography, has_login, refuse_token_in_the_clear};
 use super::failure::{NO_CREDENTIALS, innermost};
+use super::profile::Profile;
+use super::retry::{RetryPolicy, RetryingClient};
 use super::runtime::aside;
 use super::store::{Client, Kind, Store};
-use super::{hub, profile};
+use super::{google, hub};
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::hub::{is_in_the_clear, setting};
+use crate::base::hub::setting;
 
 /// The options that are read here, and not by `object_store`.
 const OURS: [&str; 2] = ["retries", "timeout"];
-const LONGEST_CONNECTING: Duration = Duration::from_secs(30);
 
 /// What `object_store` calls an option that has our name, or that of fsspec or of a store's own command. `None` if it
 /// is read here.
@@ -34,7 +35,6 @@ fn translated(kind: Kind, name: &str) -> Option<&str> {
         (Kind::S3, "region_name") => "region",
         (Kind::S3, "requester_pays") => "request_payer",
         (Kind::Google, "endpoint_url") => "base_url",
-        (Kind::Google, "token") => "bearer_token",
         (Kind::Azure, "endpoint_url" | "blobendpoint") => "endpoint",
         (Kind::Azure, "azure_storage_account" | "accountname") => "account_name",
         (Kind::Azure, "azure_storage_key" | "accountkey") => "account_key",
@@ -43,15 +43,12 @@ fn translated(kind: Kind, name: &str) -> Option<&str> {
     })
 }
 
-/// rustls is built without a default.
-#[allow(deprecated, reason = "the other provider adds minutes to every first build")]
-pub(super) fn choose_cryptography() {
-    let _ = rustls::crypto::ring::default_provider().install_default();
-}
-
-/// An Azure connection string stands for the settings in it.
+/// An Azure connection string, and Google's `token`, stand for other settings.
 fn unpacked(kind: Kind, name: &str, value: &str) -> Vec<(String, String)> {
     let name = name.to_ascii_lowercase();
+    if kind == Kind::Google && name == "token" {
+        return google::token_setting(value.trim()).into_iter().collect();
+    }
     if kind != Kind::Azure || !name.ends_with("connection_string") {
         return vec![(name, value.trim().to_owned())];
     }
@@ -76,15 +73,6 @@ fn settings<K: FromStr>(store: &Store, prefix: &str, is_identity: fn(&K) -> bool
     Ok(variables.chain(options).collect())
 }
 
-fn refuse_token_in_the_clear(url: &str) -> Result<()> {
-    match is_in_the_clear(url) {
-        true => Err(Error::invalid(
-            "a token or a password would cross the network unencrypted; use https://, or a tunnel to localhost",
-        )),
-        false => Ok(()),
-    }
-}
-
 /// Plain HTTP is allowed where the user has spelt it out. A request that is only signed gives no secret away there.
 fn connections_to<K>(
     store: &Store,
@@ -107,11 +95,6 @@ fn connections_to<K>(
     Ok(connections(store).with_allow_http(is_plain))
 }
 
-/// A token may stand as the user's name.
-fn has_login(url: &str) -> bool {
-    url::Url::parse(url).is_ok_and(|url| url.password().is_some() || !url.username().is_empty())
-}
-
 /// `object_store` would panic on these.
 fn check_headers<K>(all: &[(K, String)], is_sent: fn(&K) -> bool) -> Result<()> {
     match all.iter().any(|(key, value)| is_sent(key) && !value.bytes().all(|byte| byte.is_ascii_graphic())) {
@@ -120,16 +103,32 @@ fn check_headers<K>(all: &[(K, String)], is_sent: fn(&K) -> bool) -> Result<()> 
     }
 }
 
-fn retrying(store: &Store) -> RetryConfig {
-    let backoff =
-        BackoffConfig { init_backoff: Duration::from_millis(100), max_backoff: Duration::from_secs(10), base: 3.0 };
-    RetryConfig { backoff, max_retries: store.retries, retry_timeout: Duration::from_secs(280) }
+/// Puts our retries around the client that `object_store` makes, or around `transport` if there is one.
+#[derive(Debug)]
+struct Connector {
+    policy: Arc<RetryPolicy>,
+    transport: Option<HttpClient>,
+}
+
+impl HttpConnector for Connector {
+    fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
+        let inner = self.transport.clone().map_or_else(|| ReqwestConnector::default().connect(options), Ok)?;
+        Ok(HttpClient::new(RetryingClient { inner, policy: Arc::clone(&self.policy), buffers: false }))
+    }
+}
+
+fn connector(store: &Store) -> Connector {
+    Connector { policy: Arc::clone(&store.retry), transport: None }
+}
+
+fn no_retries() -> RetryConfig {
+    RetryConfig { max_retries: 0, ..RetryConfig::default() }
 }
 
 /// A transfer may take any time, for as long as it moves.
 fn connections(store: &Store) -> ClientOptions {
     let options = ClientOptions::new().with_timeout_disabled().with_read_timeout(store.patience);
-    options.with_connect_timeout(store.patience.min(LONGEST_CONNECTING))
+    options.with_connect_timeout(store.patience.min(MAX_CONNECT_TIME))
 }
 
 /// In the order of their names, so that `AWS_REGION` outranks `AWS_DEFAULT_REGION`.
@@ -141,7 +140,7 @@ fn environment<K: FromStr>(kind: Kind, prefix: &str) -> impl Iterator<Item = (K,
     own.filter_map(move |(name, value)| Some((translated(kind, &name)?.parse().ok()?, value)))
 }
 
-fn s3(store: &Store) -> Result<AmazonS3Builder> {
+fn s3(store: &Store) -> Result<(AmazonS3Builder, ClientOptions)> {
     let (options, mut variables) = (stated::<S3Key>(store)?, environment(Kind::S3, "AWS_").collect::<Vec<_>>());
     let has = |settings: &[(S3Key, String)], key| settings.iter().any(|(own, value)| *own == key && value != "false");
     let named = store.options.get("profile");
@@ -154,7 +153,11 @@ fn s3(store: &Store) -> Result<AmazonS3Builder> {
         variables.retain(|(key, _)| *key != S3Key::S3Endpoint);
     }
     let needs_keys = !(needs_none || has(&options, S3Key::AccessKeyId) || has(&variables, S3Key::AccessKeyId));
-    let all: Vec<_> = profile::settings(named, needs_keys)?.into_iter().chain(variables).chain(options).collect();
+    let profile = Profile::read(named)?;
+    if profile.ignores_endpoints() {
+        variables.retain(|(key, _)| !matches!(key, S3Key::Endpoint | S3Key::S3Endpoint));
+    }
+    let all: Vec<_> = profile.settings(needs_keys)?.into_iter().chain(variables).chain(options).collect();
     check_headers(&all, |key| matches!(key, S3Key::AccessKeyId | S3Key::Token | S3Key::Region | S3Key::DefaultRegion))?;
     let sources = [
         S3Key::AccessKeyId,
@@ -170,78 +173,98 @@ fn s3(store: &Store) -> Result<AmazonS3Builder> {
     let sends_token = !needs_none && (has(&all, S3Key::Token) || !has(&all, S3Key::AccessKeyId));
     let connections =
         connections_to(store, &all, |key| matches!(key, S3Key::Endpoint | S3Key::S3Endpoint), sends_token)?;
-    let builder =
-        all.into_iter().fold(AmazonS3Builder::new().with_client_options(connections), |builder, (key, value)| {
+    let connections = profile.certificates()?.into_iter().fold(connections, ClientOptions::with_root_certificate);
+    let builder = all.into_iter().fold(
+        AmazonS3Builder::new().with_client_options(connections.clone()),
+        |builder, (key, value)| {
             // Of several default regions the builder would keep the first, which ranks lowest.
             builder.with_config(if key == S3Key::DefaultRegion { S3Key::Region } else { key }, value)
-        });
-    Ok(builder.with_url(&store.root).with_retry(retrying(store)))
+        },
+    );
+    Ok((builder.with_url(&store.root).with_retry(no_retries()).with_http_connector(connector(store)), connections))
 }
 
-async fn with_region(builder: AmazonS3Builder, store: &Store) -> AmazonS3Builder {
+async fn with_region(builder: AmazonS3Builder, connections: &ClientOptions, store: &Store) -> AmazonS3Builder {
     let says_where = [S3Key::Region, S3Key::Endpoint, S3Key::S3Endpoint];
     if says_where.iter().any(|key| builder.get_config_value(key).is_some()) {
         return builder;
     }
     let bucket = store.root.split_once("://").unwrap_or_default().1;
-    resolve_bucket_region(bucket, &connections(store)).await.into_iter().fold(builder, AmazonS3Builder::with_region)
+    resolve_bucket_region(bucket, connections).await.into_iter().fold(builder, AmazonS3Builder::with_region)
+}
+
+fn last<'a, K: PartialEq>(all: &'a [(K, String)], wanted: &K) -> Option<&'a str> {
+    all.iter().rfind(|(key, _)| key == wanted).map(|(_, value)| value.as_str())
 }
 
 fn google(store: &Store) -> Result<GoogleCloudStorageBuilder> {
     use GoogleConfigKey::{ApplicationCredentials, BaseUrl, BearerToken, ServiceAccount, ServiceAccountKey};
-    let all = settings(store, "GOOGLE_", |key| {
+    let mut all = settings(store, "GOOGLE_", |key| {
         matches!(key, ServiceAccount | ServiceAccountKey | ApplicationCredentials | BearerToken)
     })?;
-    check_headers(&all, |key| *key == BearerToken)?;
     let sends_token = !all.iter().any(|(key, value)| *key == GoogleConfigKey::SkipSignature && value != "false");
+    if !sends_token {
+        // Without a token, the default credentials would be read although they are not used.
+        all.push((BearerToken, String::new()));
+    } else if !all.iter().any(|(key, _)| matches!(key, ServiceAccount | ServiceAccountKey | BearerToken)) {
+        let token = google::federated_token(last(&all, &ApplicationCredentials))?;
+        all.extend(token.map(|token| (BearerToken, token)));
+    }
+    check_headers(&all, |key| *key == BearerToken)?;
     let connections = connections_to(store, &all, |key| *key == BaseUrl, sends_token)?;
     let start = GoogleCloudStorageBuilder::new().with_client_options(connections);
     let builder = all.into_iter().fold(start, |builder, (key, value)| builder.with_config(key, value));
-    Ok(builder.with_url(&store.root).with_retry(retrying(store)))
+    Ok(builder.with_url(&store.root).with_retry(no_retries()).with_http_connector(connector(store)))
+}
+
+/// The endpoint that a connection string implies for `account` outside Azure's public cloud.
+fn suffixed_endpoint(store: &Store, account: &str) -> Option<String> {
+    let stated = store.options.0.iter().rfind(|(name, _)| name.to_ascii_lowercase().ends_with("connection_string"));
+    let text = stated.map(|(_, text)| text.clone()).or_else(|| setting("AZURE_STORAGE_CONNECTION_STRING"))?;
+    let field = |wanted: &str| {
+        let mut fields = text.split(';').filter_map(|field| field.split_once('='));
+        fields.find(|(name, _)| name.trim().eq_ignore_ascii_case(wanted)).map(|(_, value)| value.trim())
+    };
+    let suffix = field("EndpointSuffix").filter(|suffix| *suffix != "core.windows.net")?;
+    let protocol = field("DefaultEndpointsProtocol").unwrap_or("https");
+    (field("AccountName")? == account).then(|| format!("{protocol}://{account}.blob.{suffix}"))
 }
 
 fn azure(store: &Store) -> Result<MicrosoftAzureBuilder> {
     use AzureConfigKey::{
         AccessKey, AccountName, ClientSecret, Endpoint, FederatedTokenFile, SasKey, Token, UseAzureCli,
     };
-    let all = settings(store, "AZURE_", |key| {
+    let mut all = settings(store, "AZURE_", |key| {
         matches!(key, AccessKey | SasKey | Token | ClientSecret | FederatedTokenFile | UseAzureCli)
     })?;
     check_headers(&all, |key| matches!(key, Token | AccountName))?;
+    // These rank lowest, so they go first.
+    let endpoint = last(&all, &AccountName).and_then(|account| suffixed_endpoint(store, account));
+    for (key, value) in [(Endpoint, endpoint), (AzureConfigKey::MsiEndpoint, setting("IDENTITY_ENDPOINT"))] {
+        if let Some(value) = value {
+            all.insert(0, (key, value));
+        }
+    }
     let has = |wanted| all.iter().any(|(key, value)| *key == wanted && value != "false");
     let sends_token = !has(AzureConfigKey::SkipSignature) && (has(Token) || !has(AccessKey));
     let connections = connections_to(store, &all, |key| *key == Endpoint, sends_token)?;
     let start = MicrosoftAzureBuilder::new().with_client_options(connections);
     let builder = all.into_iter().fold(start, |builder, (key, value)| builder.with_config(key, value));
-    Ok(builder.with_url(&store.root).with_retry(retrying(store)))
-}
-
-pub(super) fn bearer(url: &str, token: Option<String>) -> Result<HeaderMap> {
-    let header = |token: String| {
-        refuse_token_in_the_clear(url)?;
-        let unfit = |_| Error::invalid("the token has characters that a header cannot; check it");
-        let mut value = HeaderValue::from_str(&format!("Bearer {}", token.trim())).map_err(unfit)?;
-        value.set_sensitive(true);
-        Ok((AUTHORIZATION, value))
-    };
-    token.into_iter().map(header).collect()
+    Ok(builder.with_url(&store.root).with_retry(no_retries()).with_http_connector(connector(store)))
 }
 
 fn web(store: &Store) -> Result<HttpBuilder> {
-    let token = if store.kind == Kind::Hub {
-        hub::token(&store.options)
+    let (mut options, mut connector) = (connections(store), connector(store));
+    if store.kind == Kind::Hub {
+        connector.transport = Some(hub::transport(&store.root, &store.options)?);
     } else {
-        store.options.get("token").map(str::to_owned)
-    };
-    if has_login(&store.root) {
-        refuse_token_in_the_clear(&store.root)?;
+        let headers = bearer(&store.root, store.options.get("token").map(str::to_owned))?;
+        options = options.with_allow_http(store.root.starts_with("http://")).with_default_headers(headers);
     }
-    let options = connections(store)
-        .with_allow_http(store.root.starts_with("http://"))
-        .with_default_headers(bearer(&store.root, token)?);
     let options =
         stated::<ClientConfigKey>(store)?.into_iter().fold(options, |all, (key, value)| all.with_config(key, value));
-    Ok(HttpBuilder::new().with_url(&store.root).with_client_options(options).with_retry(retrying(store)))
+    let builder = HttpBuilder::new().with_url(&store.root).with_client_options(options);
+    Ok(builder.with_retry(no_retries()).with_http_connector(connector))
 }
 
 fn finished(built: object_store::Result<impl object_store::ObjectStore>) -> Result<Client> {
@@ -259,11 +282,13 @@ pub(super) async fn build(store: Arc<Store>) -> Result<Client> {
     let own = Arc::clone(&store);
     match store.kind {
         Kind::S3 => {
-            let builder = with_region(aside(move || s3(&own)).await??, &store).await;
+            let (builder, connections) = aside(move || s3(&own)).await??;
+            let builder = with_region(builder, &connections, &store).await;
             aside(|| finished(builder.build())).await?
         }
         Kind::Google => aside(move || finished(google(&own)?.build())).await?,
         Kind::Azure => aside(move || finished(azure(&own)?.build())).await?,
+        Kind::Hdfs => aside(move || super::hdfs::client(&own)).await?,
         Kind::Web | Kind::Hub => aside(move || finished(web(&own)?.build())).await?,
     }
 }

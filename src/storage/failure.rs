@@ -13,8 +13,21 @@ pub(super) struct Failure {
     pub(super) is_denial: bool,
     /// Whether the server sends only whole objects.
     pub(super) lacks_ranges: bool,
-    /// Whether an answer broke off, and the client has not asked again.
-    pub(super) is_cut: bool,
+    /// Whether asking again might help, and nobody has yet, as when a body breaks off.
+    pub(super) is_transient: bool,
+}
+
+impl Failure {
+    /// The message without its remedy.
+    pub(super) fn cause(&self) -> &str {
+        self.error.message().split(';').next().unwrap_or_default()
+    }
+}
+
+/// Whether `text` has the URL at which a machine of AWS, Google or Azure is asked for its own credentials.
+pub(super) fn asks_instance(text: &str) -> bool {
+    let paths = ["/latest/api/token", "/latest/meta-data/iam/", "/computeMetadata/v1/"];
+    paths.iter().any(|path| text.contains(path)) || (text.contains("?api-version=") && text.contains("&resource="))
 }
 
 fn found(pattern: &str, text: &str) -> Option<String> {
@@ -57,7 +70,13 @@ pub(super) fn by_status(status: u16, code: Option<String>) -> Failure {
 
 impl From<object_store::Error> for Failure {
     fn from(error: object_store::Error) -> Self {
+        if let Some((error, is_transient)) = super::hdfs::explain(&error) {
+            return Self { is_transient, ..error.into() };
+        }
         let text = error.to_string();
+        if asks_instance(&text) {
+            return Error::new(ErrorKind::Io, NO_CREDENTIALS).into();
+        }
         let code = found(r"<Code>([A-Za-z]{1,64})</Code>", &text);
         if let Some(status) = found(r"status code: (\d{3})", &text).and_then(|status| status.parse().ok()) {
             return by_status(status, code);
@@ -66,21 +85,18 @@ impl From<object_store::Error> for Failure {
         let message = match error {
             object_store::Error::NotFound { .. } => return by_status(404, code),
             _ if text.contains("redirect") => return by_status(301, code),
-            _ if ["169.254.169.254", "metadata.google.internal"].iter().any(|host| text.contains(host)) => {
-                NO_CREDENTIALS.to_owned()
-            }
             _ if text.contains("Content-Length") => {
                 "the server does not say how long the file is; download it first".to_owned()
             }
             _ => format!("the transfer keeps failing ({cause}); check the network and the endpoint"),
         };
-        Self { lacks_ranges, is_cut: text.contains("response body"), ..Error::new(ErrorKind::Io, message).into() }
+        Self { lacks_ranges, is_transient: text.contains("response body"), ..Error::new(ErrorKind::Io, message).into() }
     }
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { error, is_denial: false, lacks_ranges: false, is_cut: false }
+        Self { error, is_denial: false, lacks_ranges: false, is_transient: false }
     }
 }
 

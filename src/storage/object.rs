@@ -129,11 +129,9 @@ impl Object {
         {
             return Err(changed().into());
         }
-        // The client goes on by itself where it has a tag to check, and a range to ask for.
-        let is_cut = !(self.has_ranges && answer.meta.e_tag.is_some());
         let (mut at, mut body) = (answer.range.start, answer.into_stream());
         while let Some(part) = body.next().await {
-            let part = part.map_err(|error| Failure { is_cut, ..error.into() })?;
+            let part = part.map_err(|error| Failure { is_transient: true, ..error.into() })?;
             let within = |place: u64| place.saturating_sub(at).min(part.len() as u64) as usize;
             let wanted = part.slice(within(left.start)..within(left.end));
             (at, left.start) = (at + part.len() as u64, left.start + wanted.len() as u64);
@@ -155,13 +153,19 @@ impl Object {
 
     /// The bytes, in the pieces that they came in. A transfer that breaks goes on from its last byte.
     pub(super) async fn get(&self, mut left: Range<u64>) -> Result<Vec<Bytes>> {
-        let (mut parts, mut retries) = (Vec::new(), 0);
+        let retry = &self.store.retry;
+        let (mut parts, mut attempts, mut rounds) = (Vec::new(), retry.attempts(), 0);
         loop {
             let before = left.start;
-            match self.receive(&mut left, &mut parts).await {
-                Err(_) if left.is_empty() && left.start > before => return Ok(parts),
-                Err(failure) if (left.start > before || failure.is_cut) && retries < self.store.retries => retries += 1,
-                outcome => return outcome.map(|()| parts).map_err(Error::from).in_file(&self.name),
+            let Err(failure) = self.receive(&mut left, &mut parts).await else { return Ok(parts) };
+            let has_moved = left.start > before;
+            if has_moved && left.is_empty() {
+                return Ok(parts);
+            }
+            if has_moved && retry.limit.is_none_or(|limit| rounds < limit) {
+                (attempts, rounds) = (retry.attempts(), rounds + 1);
+            } else if !(failure.is_transient && attempts.pause(failure.cause(), None).await) {
+                return Err(failure.error.in_file(&self.name));
             }
         }
     }

@@ -13,11 +13,13 @@ use url::Url;
 
 use super::clients;
 use super::failure::Failure;
-use crate::base::error::{Error, Result};
+use super::hub::Repository;
+use super::retry::RetryPolicy;
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::process::PerProcess;
 use crate::cache::{BlockStore, Cache};
 
-const SCHEMES: &str = "s3://, gs://, az://, abfss://, https://, http:// and hf://";
+const SCHEMES: &str = "s3://, gs://, az://, abfss://, hdfs://, https://, http:// and hf://";
 /// A denial is tried again this often, each time with credentials that are read afresh.
 const RENEWALS: u32 = 2;
 /// The wait for an answer includes the sending of the request, which in a write may be many megabytes.
@@ -41,18 +43,18 @@ impl StorageOptions {
         self.0.iter().rfind(|(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
     }
 
-    pub(super) fn retries(&self) -> Result<usize> {
-        Ok(self.number("retries", 6.0)? as usize)
+    pub(super) fn retries(&self) -> Result<Option<usize>> {
+        Ok(self.number("retries")?.map(|retries| retries as usize))
     }
 
     pub(super) fn patience(&self) -> Result<Duration> {
-        Ok(Duration::from_secs_f64(self.number("timeout", 30.0)?.max(0.001)))
+        Ok(Duration::from_secs_f64(self.number("timeout")?.unwrap_or(30.0).max(0.001)))
     }
 
-    fn number(&self, name: &str, usual: f64) -> Result<f64> {
-        let stated =
-            self.get(name).map_or(Some(usual), |text| text.parse().ok().filter(|own| (0.0..=1e6).contains(own)));
-        stated.ok_or_else(|| Error::invalid(format!("{name} in storage_options must be a number from 0 to a million")))
+    fn number(&self, name: &str) -> Result<Option<f64>> {
+        let unfit = || Error::invalid(format!("{name} in storage_options must be a number from 0 to a million"));
+        let parse = |text: &str| text.parse::<f64>().ok().filter(|own| (0.0..=1e6).contains(own)).ok_or_else(unfit);
+        self.get(name).map(parse).transpose()
     }
 }
 
@@ -99,6 +101,7 @@ pub(super) enum Kind {
     S3,
     Google,
     Azure,
+    Hdfs,
     Web,
     Hub,
 }
@@ -111,7 +114,7 @@ pub(super) struct Store {
     /// What the names of its objects start with.
     pub(super) name: String,
     pub(super) options: StorageOptions,
-    pub(super) retries: usize,
+    pub(super) retry: Arc<RetryPolicy>,
     /// How long a connection may be silent.
     pub(super) patience: Duration,
     pub(super) blocks: Arc<BlockStore>,
@@ -144,22 +147,31 @@ impl Store {
         }
     }
 
-    /// The client retries what the network or the server fails at. This renews credentials that have expired, and
-    /// asks again if a listing breaks off.
+    /// An HTTP client retries what the network or the server fails at. This renews credentials that have expired, and
+    /// asks again after the failures that a client leaves, such as a listing that breaks off.
     pub(super) async fn ask<T, F>(self: &Arc<Self>, request: impl Fn(Client) -> F) -> Result<T, Failure>
     where
         F: Future<Output = object_store::Result<T>>,
     {
-        let (mut stale, mut renewals, mut retries) = (None, 0, 0);
+        let (mut stale, mut renewals, mut attempts) = (None, 0, self.retry.attempts());
         loop {
-            let client = self.client(stale).await?;
-            match request(Arc::clone(&client)).await.map_err(Failure::from) {
-                Err(failure) if failure.is_denial && renewals < RENEWALS => renewals += 1,
-                Err(failure) if failure.is_cut && retries < self.retries => retries += 1,
-                outcome => return outcome,
+            let client = self.client(stale.take()).await?;
+            let failure = match request(Arc::clone(&client)).await {
+                Ok(answer) => {
+                    self.retry.note_answer();
+                    return Ok(answer);
+                }
+                Err(error) => Failure::from(error),
+            };
+            if failure.error.kind() == ErrorKind::NotFound {
+                self.retry.note_answer();
             }
-            tokio::time::sleep(Duration::from_millis(100) * renewals.max(1)).await;
-            stale = Some(client);
+            if failure.is_denial && renewals < RENEWALS {
+                (stale, renewals) = (Some(client), renewals + 1);
+                tokio::time::sleep(Duration::from_millis(100) * renewals).await;
+            } else if !(failure.is_transient && attempts.pause(failure.cause(), None).await) {
+                return Err(Failure { is_transient: false, ..failure });
+            }
         }
     }
 }
@@ -175,12 +187,13 @@ pub(crate) struct Storage {
     pub(super) options: StorageOptions,
     blocks: Arc<BlockStore>,
     stores: Mutex<HashMap<String, Arc<Store>>>,
+    pub(super) repositories: Mutex<HashMap<String, Repository>>,
 }
 
 impl Storage {
     pub(crate) fn new(options: &StorageOptions) -> Result<Self> {
         let blocks = Arc::new(BlockStore::new(Cache::from_env()?));
-        Ok(Self { options: options.clone(), blocks, stores: Mutex::default() })
+        Ok(Self { options: options.clone(), blocks, stores: Mutex::default(), repositories: Mutex::default() })
     }
 
     pub(crate) fn for_writing(options: &StorageOptions) -> Result<Self> {
@@ -192,14 +205,14 @@ impl Storage {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let (retries, patience) = (self.options.retries()?, self.options.patience()?);
         let mut stores = self.stores.lock();
-        Ok(Arc::clone(stores.entry(root.clone()).or_insert_with(|| {
+        Ok(Arc::clone(stores.entry(format!("{name} {root}")).or_insert_with(|| {
             Arc::new(Store {
                 id: MADE.fetch_add(1, Ordering::Relaxed),
                 kind,
                 root,
+                retry: RetryPolicy::new(&name, retries),
                 name,
                 options: self.options.clone(),
-                retries,
                 patience,
                 blocks: Arc::clone(&self.blocks),
             })
@@ -213,10 +226,14 @@ impl Storage {
             "s3" | "s3a" => Kind::S3,
             "gs" | "gcs" => Kind::Google,
             "az" | "azure" | "abfs" | "abfss" => Kind::Azure,
+            "hdfs" | "viewfs" => Kind::Hdfs,
             "http" | "https" => Kind::Web,
             _ => return Err(Error::invalid(format!("{scheme}:// is not known; a URL may start with {SCHEMES}"))),
         };
         // The first request would fail too, but a writer makes it only after much work.
+        if kind == Kind::Hdfs && cfg!(not(feature = "hdfs")) {
+            return Err(Error::needs_feature("hdfs", &format!("{scheme}://")));
+        }
         if cfg!(not(feature = "cloud")) {
             return Err(Error::needs_feature("cloud", &format!("{scheme}://")));
         }
@@ -231,11 +248,19 @@ impl Storage {
             return Err(Error::invalid("credentials and settings go in storage_options, not in the URL"));
         }
         let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
-        if bucket.is_empty() || !bucket.chars().all(|own| own.is_ascii_alphanumeric() || "-._@".contains(own)) {
+        // HDFS has a host and a port, a name service, or nothing for the default file system.
+        let marks = if kind == Kind::Hdfs { "-._@:[]" } else { "-._@" };
+        if (bucket.is_empty() && kind != Kind::Hdfs)
+            || !bucket.chars().all(|own| own.is_ascii_alphanumeric() || marks.contains(own))
+        {
             return Err(Error::invalid(format!("this names no bucket; write it as {scheme}://bucket/path")));
         }
         let name = format!("{scheme}://{bucket}");
-        let root = if kind == Kind::Google { format!("gs://{bucket}") } else { name.clone() };
+        let root = match kind {
+            Kind::Google => format!("gs://{bucket}"),
+            Kind::Hdfs => format!("{}://{bucket}", scheme.to_ascii_lowercase()),
+            _ => name.clone(),
+        };
         Ok((self.store(kind, root, name)?, key.trim_end_matches('/').to_owned()))
     }
 }

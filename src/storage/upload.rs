@@ -31,8 +31,9 @@ pub(crate) struct Destination {
 
 impl Destination {
     pub(crate) fn new(storage: &Storage, url: &str) -> Result<Self> {
-        let refusal =
-            || Error::invalid("only s3://, gs:// and az:// can be written to; write elsewhere, and upload that");
+        let refusal = || {
+            Error::invalid("only s3://, gs://, az:// and hdfs:// can be written to; write elsewhere, and upload that")
+        };
         let (store, key) = if url.starts_with("hf://") { Err(refusal()) } else { storage.locate(url) }?;
         match store.kind {
             Kind::Web => Err(refusal()),

@@ -73,7 +73,7 @@ impl Tokenizer {
         let path = path_or_name.as_ref();
         let file = if path.is_dir() { path.join(FILE) } else { path.to_owned() };
         let (json, home) = match path.to_str().filter(|name| !path.exists() && hub::is_name(name)) {
-            Some(name) => (hub::fetch(name, FILE)?, Home::Hub(name.to_owned())),
+            Some(name) => hub::Model::open(name, FILE).map(|(json, model)| (json, Home::Hub(model)))?,
             None => (
                 std::fs::read_to_string(&file).in_file(&file)?,
                 Home::Folder(std::path::absolute(&file)?.with_file_name("")),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::{Map, Value, json};
 
-use super::hub;
+use super::hub::Model;
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 
 pub(in crate::ops::text) const TEMPLATE: &str = "chat_template";
@@ -40,7 +40,7 @@ impl IdSettings {
 #[derive(Clone)]
 pub(super) enum Home {
     Folder(PathBuf),
-    Hub(String),
+    Hub(Model),
     Unknown,
 }
 
@@ -48,7 +48,7 @@ impl Home {
     fn read(&self, file: &str) -> Result<Option<String>> {
         let text = match self {
             Self::Folder(folder) => std::fs::read_to_string(folder.join(file)).in_file(&folder.join(file)),
-            Self::Hub(name) => hub::fetch(name, file),
+            Self::Hub(model) => model.read(file),
             Self::Unknown => return Ok(None),
         };
         match text {
@@ -81,9 +81,9 @@ impl Home {
         let folder = match self {
             Self::Folder(folder) => folder,
             // transformers fetches all of a model's templates together, and keeps no note of those that are missing.
-            Self::Hub(name)
-                if hub::from_their_cache(name, DEFAULT_TEMPLATE).is_some()
-                    && hub::from_their_cache(name, &format!("{MORE_TEMPLATES}/tool_use.jinja")).is_none() =>
+            Self::Hub(model)
+                if model.is_known_to_them(DEFAULT_TEMPLATE)
+                    && !model.is_known_to_them(&format!("{MORE_TEMPLATES}/tool_use.jinja")) =>
             {
                 return Vec::new();
             }
