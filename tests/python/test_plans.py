@@ -469,8 +469,8 @@ def test_a_missing_file_or_folder_is_named():
 
 
 def test_a_later_version_and_the_other_kind_of_file_are_refused():
-    with pytest.raises(af.InvalidError, match="version 2; upgrade"):
-        af.load_plan(edited(rows(), '"version":1', '"version":2,"new":[]'))
+    with pytest.raises(af.InvalidError, match="version 3; upgrade"):
+        af.load_plan(edited(rows(), '"version":2', '"version":3,"new":[]'))
     with pytest.raises(af.DataError, match="later arrowfeed"):
         af.load_plan(edited(rows().limit(1), '"limit"', '"new_verb"'))
     with pytest.raises(af.InvalidError, match="compiled function"):

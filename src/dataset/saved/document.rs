@@ -21,7 +21,7 @@ use crate::storage::{is_url, shown};
 use crate::{exec, plan};
 
 /// Raise this when a file could mean something else to an older release, and keep reading the older ones.
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 /// A step that is used twice is walked twice, so a few dozen could otherwise take for ever.
 const MOST_USES: usize = 1 << 20;
 const MOST_TABLE_BYTES: usize = 256 << 20;
@@ -150,6 +150,7 @@ fn open(
     options: OpenOptions,
     wanted: &[String],
     given: Option<Credentials>,
+    version: u64,
 ) -> Result<Dataset> {
     if given.is_none() && !wanted.is_empty() {
         return Err(Error::invalid(format!(
@@ -158,7 +159,12 @@ fn open(
         )));
     }
     let given = given.map(|given| given.options_for(sources, wanted)).transpose()?.into_iter().flatten();
-    Dataset::open_with(sources, &given.fold(options, |options, (name, value)| options.storage_option(name, value)))
+    let options = given.fold(options, |options, (name, value)| options.storage_option(name, value));
+    if version == 1 {
+        super::migration::open_as_version_1(sources, options)
+    } else {
+        Dataset::open_with(sources, &options)
+    }
 }
 
 impl Document {
@@ -209,7 +215,7 @@ impl Document {
             }
             let dataset = match (verb, rows) {
                 (Call::Open { sources, options, storage_options }, _) => {
-                    open(&sources, *options, &storage_options, secrets)
+                    open(&sources, *options, &storage_options, secrets, self.version)
                 }
                 (Call::Table, Some(rows)) => {
                     rows.open().and_then(|(schema, batches)| Dataset::from_arrow(schema, batches))

@@ -2,6 +2,7 @@
 
 mod credentials;
 pub(super) mod document;
+mod migration;
 mod recipe;
 
 use std::path::Path;
