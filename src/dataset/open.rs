@@ -43,7 +43,7 @@ impl Dataset {
 
     /// Uses record batches without a copy. Fails if one does not have `schema`.
     pub fn from_arrow(schema: SchemaRef, batches: impl IntoIterator<Item = RecordBatch>) -> Result<Self> {
-        Self::of_rows(Arc::new(MemorySource::new(schema, batches.into_iter().collect())?))
+        Self::of_rows(Arc::new(MemorySource::new(schema, batches.into_iter().collect())?.translated()))
     }
 
     /// Uses named arrays without a copy. Fails if their lengths differ.

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, make_array, new_empty_array,
+    Array, ArrayData, ArrayRef, AsArray, BooleanArray, FixedSizeListArray, LargeListArray, ListArray, RecordBatch,
+    RecordBatchOptions, make_array, new_empty_array,
 };
-use arrow::buffer::BooleanBuffer;
+use arrow::buffer::{BooleanBuffer, OffsetBuffer};
 use arrow::compute::{concat, interleave};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::error::ArrowError;
@@ -194,6 +195,25 @@ impl Coalescer {
 pub(crate) fn compacted(rows: &RecordBatch) -> Result<RecordBatch> {
     let columns = rows.columns().iter().map(|column| compact(column.to_data()).map(make_array));
     batch(rows.schema_ref(), columns.collect::<Result<_, Error>>()?, rows.num_rows())
+}
+
+/// The same lists, of what `change` makes of their items. `item` gives those their name and metadata.
+pub(super) fn with_items(
+    array: &ArrayRef,
+    item: &Field,
+    change: impl FnOnce(&ArrayRef) -> Result<ArrayRef>,
+) -> Result<ArrayRef> {
+    let (lists, rows, nulls) = (Lists::new(array)?, array.len(), array.nulls().cloned());
+    let items = change(&lists.items_of(rows))?;
+    let item = Arc::new(item.clone().with_data_type(items.data_type().clone()));
+    let lengths = (0..rows).map(|row| lists.range(row).len());
+    Ok(match array.data_type() {
+        DataType::List(_) => Arc::new(ListArray::try_new(item, OffsetBuffer::from_lengths(lengths), items, nulls)?),
+        DataType::FixedSizeList(_, size) => {
+            Arc::new(FixedSizeListArray::try_new_with_length(item, *size, items, nulls, rows)?)
+        }
+        _ => Arc::new(LargeListArray::try_new(item, OffsetBuffer::from_lengths(lengths), items, nulls)?),
+    })
 }
 
 /// Any kind of list array, as its items and the range of each row.

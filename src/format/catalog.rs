@@ -15,7 +15,7 @@ use arrow::ipc::writer::DictionaryTracker;
 use serde::{Deserialize, Serialize};
 
 use super::files::Files;
-use super::{Origin, schema};
+use super::{Origin, class_names, features, schema};
 use crate::base::error::{Error, InFile, Result, catching};
 use crate::base::interrupt;
 use crate::base::notice::Progress;
@@ -30,6 +30,8 @@ const REMOTE_FILES_AT_ONCE: usize = 128;
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Summary {
     schema: Vec<u8>,
+    /// That of the first file, if it is read with another.
+    stored_schema: Option<Vec<u8>>,
     stride: usize,
     chunks: usize,
     /// The decoded size of each column, by name.
@@ -44,6 +46,8 @@ pub(super) struct Summary {
 pub(super) struct Catalog {
     pub(super) files: Arc<Files>,
     pub(super) schema: SchemaRef,
+    /// How the columns are laid out in the files, unless their schemas differ.
+    pub(super) stored_schema: SchemaRef,
     pub(super) summary: Summary,
     /// Rows by chunk.
     pub(super) rows: Starts,
@@ -57,7 +61,8 @@ pub(super) struct CatalogBuilder<'a> {
     pub(super) summary: Summary,
     pub(super) file: usize,
     schema: Option<Schema>,
-    first_schema: Option<Schema>,
+    /// Of the first file, as it is stored and as it is read.
+    first_schemas: Option<[Schema; 2]>,
     /// The columns in which some file has a value.
     filled: HashSet<String>,
     rows: Vec<u64>,
@@ -67,13 +72,20 @@ pub(super) struct CatalogBuilder<'a> {
 impl CatalogBuilder<'_> {
     /// `is_empty` says whether a column of this file is known to hold only nulls. Its type then gives way.
     pub(super) fn add_schema(&mut self, own: &Schema, is_empty: impl Fn(usize) -> bool) -> Result<()> {
+        self.add_schemas(own, own, is_empty)
+    }
+
+    /// Like [`add_schema`](Self::add_schema), for a file that datasets may have written.
+    pub(super) fn add_translated_schema(&mut self, stored: &Schema, is_empty: impl Fn(usize) -> bool) -> Result<()> {
+        self.add_schemas(stored, &features::translated(stored), is_empty)
+    }
+
+    fn add_schemas(&mut self, stored: &Schema, own: &Schema, is_empty: impl Fn(usize) -> bool) -> Result<()> {
         schema::check_names(own)?;
         let has_values = own.fields().iter().enumerate().filter(|&(column, _)| !is_empty(column));
         let filled: HashSet<&String> = has_values.map(|(_, field)| field.name()).collect();
-        let first = self.first_schema.get_or_insert_with(|| own.clone());
-        let same = |(a, b): (&FieldRef, &FieldRef)| a.name() == b.name() && a.data_type() == b.data_type();
-        self.summary.schemas_differ |=
-            first.fields().len() != own.fields().len() || !first.fields().iter().zip(own.fields()).all(same);
+        let [first_stored, first] = self.first_schemas.get_or_insert_with(|| [stored.clone(), own.clone()]);
+        self.summary.schemas_differ |= !are_alike(first_stored, stored) || !are_alike(first, own);
         self.schema = Some(match self.schema.take() {
             None => own.clone(),
             Some(known) => {
@@ -108,6 +120,26 @@ impl CatalogBuilder<'_> {
     }
 }
 
+fn are_alike(one: &Schema, other: &Schema) -> bool {
+    let shape = |field: &Field| features::stated_array(field).map(|stated| stated.shape);
+    let same = |(a, b): (&FieldRef, &FieldRef)| {
+        a.name() == b.name()
+            && a.data_type() == b.data_type()
+            && class_names::listed(a) == class_names::listed(b)
+            && shape(a) == shape(b)
+    };
+    one.fields().len() == other.fields().len() && one.fields().iter().zip(other.fields()).all(same)
+}
+
+fn encoded(schema: &Schema) -> Vec<u8> {
+    let mut tracker = DictionaryTracker::new(false);
+    IpcSchemaEncoder::new().with_dictionary_tracker(&mut tracker).schema_to_fb(schema).finished_data().to_vec()
+}
+
+fn decoded(bytes: &[u8]) -> Option<SchemaRef> {
+    Some(Arc::new(try_fb_to_schema(arrow::ipc::root_as_schema(bytes).ok()?).ok()?))
+}
+
 /// `schema`, with no type for those of its empty columns to which `other` gives another.
 fn without_conflicts(schema: &Schema, other: &Schema, is_empty: impl Fn(&String) -> bool) -> Schema {
     let fields = schema.fields().iter().map(|field| {
@@ -128,7 +160,7 @@ type Glance = fn(&Files, usize) -> Result<Buffer>;
 impl Catalog {
     pub(super) fn open(files: impl Into<Arc<Files>>, format: &str, glance: Glance, add_file: AddFile) -> Result<Self> {
         let files = files.into();
-        let key = Fingerprinter::new("catalog").bytes(format).part(files.fingerprint()).finish();
+        let key = Fingerprinter::new("catalog with features").bytes(format).part(files.fingerprint()).finish();
         let blob = cached_blob(key, 0, |blob| build(&files, glance, add_file, blob))?;
         Self::decode(files, &blob).ok_or_else(|| Error::data("a cached index is damaged; clear the cache"))
     }
@@ -140,8 +172,10 @@ impl Catalog {
         let (records, rows, chunks) = (summary.chunks * summary.stride, summary.chunks + 1, files.len() + 1);
         let words =
             (words_end == (records + rows + chunks) * 8).then(|| ScalarBuffer::new(blob.clone(), 0, words_end / 8))?;
+        let schema = decoded(&summary.schema)?;
         Some(Self {
-            schema: Arc::new(try_fb_to_schema(arrow::ipc::root_as_schema(&summary.schema).ok()?).ok()?),
+            stored_schema: summary.stored_schema.as_deref().map_or_else(|| Some(Arc::clone(&schema)), decoded)?,
+            schema,
             rows: Starts::new(words.slice(records, rows)),
             chunks: Starts::new(words.slice(records + rows, chunks)),
             records: words.slice(0, records),
@@ -177,7 +211,7 @@ fn build(files: &Files, glance: Glance, add_file: AddFile, blob: &mut BlobWriter
         summary: Summary::default(),
         file: 0,
         schema: None,
-        first_schema: None,
+        first_schemas: None,
         filled: HashSet::new(),
         rows: vec![0],
         blob,
@@ -193,11 +227,9 @@ fn build(files: &Files, glance: Glance, add_file: AddFile, blob: &mut BlobWriter
             progress.advance(1);
         }
     }
-    let CatalogBuilder { mut summary, schema, rows, blob, .. } = builder;
-    let mut tracker = DictionaryTracker::new(false);
-    let schema = schema.unwrap_or_else(Schema::empty);
-    summary.schema =
-        IpcSchemaEncoder::new().with_dictionary_tracker(&mut tracker).schema_to_fb(&schema).finished_data().to_vec();
+    let CatalogBuilder { mut summary, schema, first_schemas, rows, blob, .. } = builder;
+    summary.schema = encoded(&schema.unwrap_or_else(Schema::empty));
+    summary.stored_schema = first_schemas.filter(|[stored, own]| stored != own).map(|[stored, _]| encoded(&stored));
     let json = serde_json::to_vec(&summary).map_err(Error::internal)?;
     if is_remote || summary.chunks >= WORTH_KEEPING || files.len() >= WORTH_KEEPING {
         blob.keep();

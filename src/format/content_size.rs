@@ -12,7 +12,8 @@ use super::arrays::Lists;
 const HEAD: usize = 4;
 
 pub(super) fn of_batch(batch: &RecordBatch) -> u64 {
-    batch.columns().iter().map(|column| of_array(column) as u64).sum()
+    let stored = super::features::as_stored(batch);
+    stored.as_ref().unwrap_or(batch).columns().iter().map(|column| of_array(column) as u64).sum()
 }
 
 fn of_array(array: &dyn Array) -> usize {

@@ -191,6 +191,7 @@ impl<D: Decoder> Encoded<D> {
         Fingerprinter::new("decoded column")
             .part(self.fingerprint())
             .number(column as u64)
+            .debug(self.schema().field(column))
             .debug(self.1.as_ref().map(|subset| &subset.ranges))
             .finish()
     }

@@ -5,11 +5,11 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, ArrayData, ArrayRef, RecordBatch};
 use arrow::buffer::{BooleanBuffer, Buffer};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use arrow::ipc::writer::StreamWriter;
 
 use super::gather::{self, Chunks, Role, Run};
-use super::{Demand, Origin, Reader, Source, arrays, schema};
+use super::{Demand, Origin, Reader, Source, arrays, features, schema};
 use crate::base::error::{Error, Result};
 use crate::base::size;
 use crate::cache::{Fingerprint, Fingerprinter};
@@ -103,8 +103,20 @@ pub(super) fn gather_with_arrow(runs: &[Run], load: impl Fn(usize) -> Result<Arr
     arrays::pick(&loaded.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &picks.collect::<Vec<_>>())
 }
 
+/// A column whose field has another type than its arrays. Only the rows that are read are converted.
+struct Translated(MemoryColumn, FieldRef);
+
+impl Reader for Translated {
+    fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
+        let Self(column, field) = self;
+        features::translate(&column.gather(rows)?, field, field).map_err(|error| error.in_column(field.name()))
+    }
+}
+
 pub(crate) struct MemorySource {
     schema: SchemaRef,
+    /// That of the batches.
+    stored_schema: SchemaRef,
     batches: Vec<RecordBatch>,
     /// Hashing reads every byte, so it waits until something is to be cached.
     fingerprint: OnceLock<Fingerprint>,
@@ -117,7 +129,12 @@ impl MemorySource {
         if let Some(index) = batches.iter().position(|batch| !schema.contains(batch.schema_ref())) {
             return Err(Error::invalid(format!("record batch {index} has other columns than the schema says")));
         }
-        Ok(Self { schema, batches, fingerprint: OnceLock::new(), file: None })
+        Ok(Self { stored_schema: Arc::clone(&schema), schema, batches, fingerprint: OnceLock::new(), file: None })
+    }
+
+    /// For a user's table, which may have features of datasets.
+    pub(crate) fn translated(self) -> Self {
+        Self { schema: Arc::new(features::translated(&self.stored_schema)), ..self }
     }
 
     pub(super) fn read_from(self, file: &Path) -> Self {
@@ -125,7 +142,7 @@ impl MemorySource {
     }
 
     fn hash(&self) -> Result<Fingerprint> {
-        let mut writer = StreamWriter::try_new(Fingerprinter::new("memory"), &self.schema)?;
+        let mut writer = StreamWriter::try_new(Fingerprinter::new("memory"), &self.stored_schema)?;
         self.batches.iter().try_for_each(|batch| writer.write(batch))?;
         Ok(writer.get_ref().finish())
     }
@@ -172,7 +189,11 @@ impl Source for MemorySource {
     fn readers(self: Arc<Self>, columns: &[usize], _: Demand) -> Result<Vec<Arc<dyn Reader>>> {
         let reader = |&column: &usize| {
             let arrays = self.batches.iter().map(|batch| Arc::clone(batch.column(column))).collect();
-            Arc::new(MemoryColumn::new(self.schema.field(column).data_type(), arrays)) as _
+            let stored = MemoryColumn::new(self.stored_schema.field(column).data_type(), arrays);
+            match &self.schema.fields()[column] {
+                field if field.data_type() == &stored.data_type => Arc::new(stored) as Arc<dyn Reader>,
+                field => Arc::new(Translated(stored, Arc::clone(field))),
+            }
         };
         Ok(columns.iter().map(reader).collect())
     }

@@ -3,10 +3,12 @@
 pub(crate) mod arrays;
 mod catalog;
 pub(crate) mod chat_fields;
+pub(crate) mod class_names;
 mod content_size;
 mod copies;
 pub(crate) mod embedded;
 mod encoded;
+pub(crate) mod features;
 mod files;
 mod gather;
 mod in_place;

@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, StructArray, make_array, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, StructArray, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Int64Type, Schema, UInt64Type};
 
-use super::{chat_fields, json_text};
+use super::arrays::with_items;
+use super::{chat_fields, class_names, features, json_text};
 use crate::base::error::{Error, Result};
 use crate::ops::json::{is_json, keeps_null};
 use crate::ops::tensor::{self, Stated};
@@ -25,28 +26,40 @@ pub(crate) fn check_names(schema: &Schema) -> Result<()> {
     }
 }
 
-pub(crate) fn check_label_names(one: &FieldRef, other: &FieldRef) -> Result<()> {
-    match one.metadata().get(LABEL_NAMES).zip(other.metadata().get(LABEL_NAMES)) {
-        Some((own, theirs)) if own != theirs => {
-            Err(Error::invalid("the classes have other names here than before; encode both with the same names")
-                .in_column(one.name()))
-        }
-        _ => Ok(()),
-    }
-}
-
 /// The schema that holds the rows of both. `later` is blamed for a conflict.
 pub(crate) fn merge(earlier: &Schema, later: &Schema) -> Result<Schema> {
-    Ok(Schema::new_with_metadata(merge_fields(earlier.fields(), later.fields(), "")?, earlier.metadata().clone()))
+    let (fields, mut metadata) =
+        (merge_fields(earlier.fields(), later.fields(), "", false)?, earlier.metadata().clone());
+    // Written to a file, the earlier description would give datasets the wrong names.
+    if metadata.contains_key(features::FEATURES)
+        && !earlier.fields().iter().zip(&fields).all(|(own, merged)| class_names::are_same(own, merged))
+    {
+        metadata.remove(features::FEATURES);
+    }
+    Ok(Schema::new_with_metadata(fields, metadata))
 }
 
-fn merge_fields(earlier: &Fields, later: &Fields, parent: &str) -> Result<Fields> {
+fn merge_fields(earlier: &Fields, later: &Fields, parent: &str, in_chat: bool) -> Result<Fields> {
     let optional = |field: &FieldRef| Arc::new(Field::clone(field).with_nullable(true));
     let known = earlier.iter().map(|field| match later.find(field.name()) {
-        Some((_, other)) => merge_field(field, other, &format!("{parent}{}", field.name())),
+        Some((_, other)) => merge_field(field, other, &format!("{parent}{}", field.name()), in_chat),
         None => Ok(optional(field)),
     });
     known.chain(later.iter().filter(|field| earlier.find(field.name()).is_none()).map(optional).map(Ok)).collect()
+}
+
+/// Arrays of datasets are plain lists beside other lists, or beside arrays of another shape.
+fn as_lists_if_unlike(earlier: &FieldRef, later: &FieldRef) -> [FieldRef; 2] {
+    [(earlier, later), (later, earlier)].map(|(own, other)| {
+        let is_unlike = |stated: Stated| match features::stated_array(other) {
+            Some(theirs) => theirs.shape != stated.shape,
+            None => !tensor::is_tensor(other) && !other.data_type().is_null(),
+        };
+        match features::stated_array(own).is_some_and(is_unlike) {
+            true => Arc::new(Field::new(own.name(), features::stored_field(own).data_type().clone(), true)),
+            false => Arc::clone(own),
+        }
+    })
 }
 
 /// The merged column keeps the shape that the earlier one states.
@@ -71,18 +84,21 @@ fn check_sounds(earlier: &Field, later: &Field) -> Result<()> {
     }
 }
 
-fn merge_field(earlier: &FieldRef, later: &FieldRef, path: &str) -> Result<FieldRef> {
+/// A chat's integers never become floats, since a template prints 3 and 3.0 differently.
+fn merge_field(earlier: &FieldRef, later: &FieldRef, path: &str, in_chat: bool) -> Result<FieldRef> {
     use DataType::*;
-    check_label_names(earlier, later)?;
+    let [earlier, later] = &as_lists_if_unlike(earlier, later);
+    let names = class_names::merged(earlier, later).map_err(|error| error.in_column(path))?;
     check_sounds(earlier, later).map_err(|error| error.in_column(path))?;
     check_tensors(earlier, later).map_err(|error| error.in_column(path))?;
     if is_json(earlier) != is_json(later) && ![earlier, later].iter().any(|field| field.data_type().is_null()) {
         let message = "this is JSON text in one part and not in another; write both with write_jsonl, and open the files in one call";
         return Err(Error::invalid(message).in_column(path));
     }
-    let merge_items = |a, b| {
+    let merge_items = |a: &FieldRef, b: &FieldRef| {
+        let in_chat = in_chat || chat_fields::is_chat_item(a) || chat_fields::is_chat_item(b);
         let [a, b] = chat_fields::reconciled(a, b);
-        merge_field(&a, &b, path)
+        merge_field(&a, &b, path, in_chat)
     };
     let merged = match (earlier.data_type(), later.data_type()) {
         // Each table may use up a narrow key for values of its own.
@@ -97,19 +113,32 @@ fn merge_field(earlier: &FieldRef, later: &FieldRef, path: &str) -> Result<Field
         (a, b) if a == b => a.clone(),
         (Null, _) => return Ok(Arc::new(Field::clone(later).with_name(earlier.name()).with_nullable(true))),
         (known, Null) => known.clone(),
-        (Struct(a), Struct(b)) => Struct(merge_fields(a, b, &format!("{path}."))?),
+        (Struct(a), Struct(b)) => Struct(merge_fields(a, b, &format!("{path}."), in_chat)?),
         (FixedSizeList(a, size), FixedSizeList(b, other)) if size == other => FixedSizeList(merge_items(a, b)?, *size),
         (List(a) | FixedSizeList(a, _), List(b) | FixedSizeList(b, _)) => List(merge_items(a, b)?),
         (List(a) | LargeList(a) | FixedSizeList(a, _), List(b) | LargeList(b) | FixedSizeList(b, _)) => {
             LargeList(merge_items(a, b)?)
         }
-        (a, b) => widen(a, b).ok_or_else(|| {
+        (a, b) => widen(a, b).or((!in_chat && are_integers_and_floats(a, b)).then_some(Float64)).ok_or_else(|| {
             let message = format!("the type is {b} here but {a} before; open these apart, cast one, and concat them");
             Error::invalid(message).in_column(path)
         })?,
     };
     let nullable = earlier.is_nullable() || later.is_nullable() || later.data_type() == &Null;
-    Ok(Arc::new(Field::clone(earlier).with_data_type(merged).with_nullable(nullable)))
+    let mut field = Field::clone(earlier).with_data_type(merged).with_nullable(nullable);
+    if let Some(names) = names {
+        field.metadata_mut().insert(LABEL_NAMES, names);
+    }
+    Ok(Arc::new(field))
+}
+
+fn are_integers_and_floats(a: &DataType, b: &DataType) -> bool {
+    match (a, b) {
+        (DataType::Dictionary(_, values), other) | (other, DataType::Dictionary(_, values)) => {
+            are_integers_and_floats(values, other)
+        }
+        _ => (a.is_integer() && b.is_floating()) || (a.is_floating() && b.is_integer()),
+    }
 }
 
 /// A type that holds every value of both exactly.
@@ -151,30 +180,56 @@ pub(crate) fn conform(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
             Arc::new(StructArray::try_new_with_length(fields.clone(), columns, own.nulls().cloned(), own.len())?)
         }
         (List(own) | LargeList(own) | FixedSizeList(own, _), List(item) | LargeList(item) | FixedSizeList(item, _)) => {
-            let data = array.to_data();
-            let items = conform_child(own, &make_array(data.child_data()[0].clone()), item, false)?;
-            let with_items = match array.data_type() {
-                List(_) => List(Arc::clone(item)),
-                FixedSizeList(_, size) => FixedSizeList(Arc::clone(item), *size),
-                _ => LargeList(Arc::clone(item)),
-            };
-            let rebuilt = data.into_builder().data_type(with_items).child_data(vec![items.to_data()]).build()?;
-            cast_exactly(&make_array(rebuilt), target)?
+            cast_exactly(&with_items(array, item, |items| conform_child(own, items, item, false))?, target)?
         }
+        (Dictionary(_, values), Float64) => conform(&cast_exactly(array, values)?, target)?,
+        (Int64 | UInt64, Float64) => check_fit_floats(array).and_then(|()| cast_exactly(array, target))?,
         _ => cast_exactly(array, target)?,
     })
+}
+
+/// Arrow's cast would round a large integer without a word.
+fn check_fit_floats(integers: &ArrayRef) -> Result<()> {
+    let is_rounded = |value: &i128| value.unsigned_abs() > 1 << f64::MANTISSA_DIGITS && *value as f64 as i128 != *value;
+    let rounded = match integers.as_primitive_opt::<Int64Type>() {
+        Some(signed) => signed.iter().flatten().map(i128::from).find(is_rounded),
+        None => integers.as_primitive::<UInt64Type>().iter().flatten().map(i128::from).find(is_rounded),
+    };
+    rounded.map_or(Ok(()), |value| {
+        Err(Error::data(format!(
+            "the integer {value} is combined with floats, which cannot hold it; open the parts apart, cast the \
+             column to one type in each, and concat them"
+        )))
+    })
+}
+
+/// Like [`conform`], but also renumbers classes, and turns the arrays of datasets into tensors or back.
+pub(crate) fn conform_field(own: &Field, array: &ArrayRef, target: &Field) -> Result<ArrayRef> {
+    let is_list = |data_type: &DataType| matches!(data_type, DataType::List(_) | DataType::LargeList(_));
+    let changed = if let Some((names, wanted)) = class_names::listed(own).zip(class_names::listed(target))
+        && names != wanted
+    {
+        class_names::renumbered(array, names, wanted)?
+    } else if is_list(array.data_type())
+        && let Some(stated) = features::stated_array(target)
+    {
+        features::lists_to_tensors(array, target.data_type(), &stated.shape)?
+    } else if is_list(target.data_type())
+        && let Some(stated) = features::stated_array(own)
+    {
+        features::tensors_to_lists(array, &stated.shape)?
+    } else {
+        Arc::clone(array)
+    };
+    conform(&changed, target.data_type())
 }
 
 /// With `spells_null`, the nulls of `array` mean JSON's own, which those of `target` do not.
 fn conform_child(own: &FieldRef, array: &ArrayRef, target: &Field, spells_null: bool) -> Result<ArrayRef> {
     match is_json(target) && (spells_null || !is_json(own)) {
         true => conform(&json_text::chat_texts(own, array, spells_null)?, target.data_type()),
-        false => conform(array, target.data_type()),
+        false => conform_field(own, array, target),
     }
-}
-
-pub(crate) fn conform_or_null(array: Option<&ArrayRef>, field: &Field, len: usize) -> Result<ArrayRef> {
-    array.map_or_else(|| Ok(new_null_array(field.data_type(), len)), |array| conform(array, field.data_type()))
 }
 
 /// A cast that fails where a value does not fit, instead of giving a null.
@@ -199,6 +254,20 @@ pub(crate) fn children(data_type: &DataType) -> Vec<&FieldRef> {
         RunEndEncoded(ends, values) => vec![ends, values],
         _ => Vec::new(),
     }
+}
+
+/// `field`, with `change` applied to each field directly inside its lists, structs or maps.
+pub(crate) fn with_children(field: &Field, mut change: impl FnMut(&Field) -> Field) -> Field {
+    use DataType::*;
+    let mut changed = |child: &FieldRef| Arc::new(change(child));
+    field.clone().with_data_type(match field.data_type() {
+        List(item) => List(changed(item)),
+        LargeList(item) => LargeList(changed(item)),
+        FixedSizeList(item, size) => FixedSizeList(changed(item), *size),
+        Map(entries, is_sorted) => Map(changed(entries), *is_sorted),
+        Struct(members) => Struct(members.iter().map(changed).collect()),
+        other => other.clone(),
+    })
 }
 
 /// Whether `test` holds for `data_type` or any type inside it.

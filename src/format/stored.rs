@@ -89,7 +89,7 @@ pub(crate) fn open(entry: Entry) -> Result<Arc<dyn Source>> {
     if paths.is_empty() || !paths.iter().all(|path| path.to_string_lossy().ends_with(&suffix(paths.len()))) {
         return Err(Error::data("files of this cache entry are missing; remove its folder").in_file(folder));
     }
-    ipc::open(Files::new(paths, Some(entry))?)
+    ipc::open_untranslated(Files::new(paths, Some(entry))?)
 }
 
 fn suffix(parts: usize) -> String {

@@ -10,6 +10,7 @@ use super::cast::cast_field;
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::format::chat_fields::holds_chat;
+use crate::format::class_names;
 use crate::format::schema::{self, conform};
 use crate::ops::tensor::{is_bfloat16, is_tensor, item_of};
 use crate::ops::{FieldKernel, call};
@@ -108,6 +109,17 @@ fn annotated_field(node: &Expr, schema: &DFSchema) -> Result<Option<Field>> {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::StringConcat, right }) => {
             return joined_lists([left, right].into_iter().filter_map(|side| field_of(side)).collect());
         }
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq | Operator::NotEq, right }) => {
+            // Only columns are looked at, as finding the field of every operand would be quadratic in the depth.
+            let column = |side: &Expr| side.try_as_col().and_then(|_| field_of(side));
+            let sides = column(left).zip(column(right));
+            return sides.map_or(Ok(()), |(one, other)| class_names::check(&one, &other)).map(|()| None);
+        }
+        // DataFusion would give the negated numbers the names of the classes.
+        Expr::Negative(value) => {
+            let classes = field_of(value).filter(|own| class_names::listed(own).is_some());
+            return Ok(classes.map(|own| Field::new("", own.data_type().clone(), true)));
+        }
         Expr::ScalarFunction(call) if ["arrow_cast", "arrow_try_cast"].contains(&call.name()) => {
             let fields = call.args.first().and_then(field_of).zip(field_of(node));
             return Ok(fields.and_then(|(own, target)| after_cast(&own, target.data_type())));
@@ -158,6 +170,9 @@ pub(super) fn keeps_shape(own: &Field, target: &DataType) -> bool {
 /// The field that holds a value of any of `choices`, if one is annotated. Shapes, rates and classes must agree.
 fn common_field(mut choices: Vec<FieldRef>) -> Result<Option<Field>> {
     choices.retain(|field| !field.data_type().is_null());
+    // A merge would allow names that need renumbering, which an expression does not do.
+    let with_classes: Vec<_> = choices.iter().filter(|field| !class_names::within(field, "").is_empty()).collect();
+    with_classes.windows(2).try_for_each(|pair| class_names::check(pair[0], pair[1]))?;
     let Some(annotated) = choices.iter().find(|field| is_annotated(field)) else { return Ok(None) };
     // A number or a plain list beside it may mean anything.
     if choices.iter().any(|field| !is_annotated(field) && field.data_type() != annotated.data_type()) {

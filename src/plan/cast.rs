@@ -15,7 +15,7 @@ use super::{Operation, annotations, floats, schema_of, view};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::format::arrays::Lists;
-use crate::format::schema::cast_exactly;
+use crate::format::schema::{LABEL_NAMES, cast_exactly};
 use crate::ops::tensor::{is_bfloat16, is_tensor, is_variable, item_of};
 use crate::ops::{FieldKernel, call, call_of};
 
@@ -56,7 +56,11 @@ pub(super) fn innermost(data_type: &DataType) -> &DataType {
 }
 
 pub(super) fn with_innermost(data_type: &DataType, values: &DataType) -> DataType {
-    let inner = |item: &FieldRef| Arc::new(Field::clone(item).with_data_type(with_innermost(item.data_type(), values)));
+    let inner = |item: &FieldRef| {
+        let mut item = Field::clone(item).with_data_type(with_innermost(item.data_type(), values));
+        item.metadata_mut().remove(LABEL_NAMES);
+        Arc::new(item)
+    };
     match data_type {
         DataType::List(item) => DataType::List(inner(item)),
         DataType::LargeList(item) => DataType::LargeList(inner(item)),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::prelude::ident;
@@ -10,7 +10,8 @@ use datafusion::prelude::ident;
 use super::{Verb, columns, schema_of, step};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
-use crate::format::schema::{conform_or_null, merge};
+use crate::format::class_names;
+use crate::format::schema::{conform_field, merge};
 use crate::ops::{Kernel, call, call_of};
 
 pub(crate) fn combine(verb: Verb, inputs: &[LogicalPlan]) -> Result<LogicalPlan> {
@@ -18,13 +19,21 @@ pub(crate) fn combine(verb: Verb, inputs: &[LogicalPlan]) -> Result<LogicalPlan>
     let merged = inputs.iter().try_fold(schema_of(first), |all, input| merge(&all, &schema_of(input)).map(Arc::new))?;
     let conformed = inputs.iter().map(|input| {
         let own = schema_of(input);
-        let output = |field: &FieldRef| match own.field_with_name(field.name()) {
-            Ok(known) if known.data_type() == field.data_type() => ident(field.name()),
-            known => call(Conform(Field::clone(field)), known.iter().map(|known| ident(known.name())).collect()),
-        };
+        let output = |field: &FieldRef| conformed_to(own.field_with_name(field.name()).ok(), field);
         columns::project(input, merged.fields().iter().map(|field| (Arc::clone(field), output(field))).collect())
     });
     step(verb, conformed.collect::<Result<_>>()?, None)
+}
+
+/// The column `own`, or nulls if there is none, in the type and the class numbers of `target`.
+pub(super) fn conformed_to(own: Option<&Field>, target: &Field) -> Expr {
+    match own {
+        Some(own) if own.data_type() == target.data_type() && class_names::are_same(own, target) => ident(own.name()),
+        _ => {
+            let arguments = own.iter().map(|own| ident(own.name())).collect();
+            call(Conform { own: own.cloned(), target: target.clone() }, arguments)
+        }
+    }
 }
 
 /// Whether `expr` stands for a column that one of the inputs lacks.
@@ -33,7 +42,10 @@ pub(super) fn is_absent(expr: &Expr) -> bool {
 }
 
 /// Unlike a cast, matches struct fields by name. Without an argument it gives nulls.
-struct Conform(Field);
+struct Conform {
+    own: Option<Field>,
+    target: Field,
+}
 
 impl Kernel for Conform {
     fn name(&self) -> &str {
@@ -41,14 +53,17 @@ impl Kernel for Conform {
     }
 
     fn fingerprint(&self) -> Fingerprint {
-        Fingerprinter::new(self.name()).debug(&self.0).finish()
+        Fingerprinter::new(self.name()).debug(&self.own).debug(&self.target).finish()
     }
 
     fn output_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(self.0.data_type().clone())
+        Ok(self.target.data_type().clone())
     }
 
     fn run(&self, arguments: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
-        conform_or_null(arguments.first(), &self.0, rows)
+        match self.own.as_ref().zip(arguments.first()) {
+            Some((own, array)) => conform_field(own, array, &self.target),
+            None => Ok(new_null_array(self.target.data_type(), rows)),
+        }
     }
 }

@@ -4,20 +4,37 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array};
-use arrow::datatypes::{DataType, Field};
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::ident;
 use serde_json::Value;
 
+use super::cast::innermost;
+use super::concat::conformed_to;
 use super::expr::{index_of, pass_through};
-use super::{Operation, columns, schema_of, view};
+use super::{columns, schema_of};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
+use crate::format::class_names;
 use crate::format::schema::{LABEL_NAMES, cast_exactly};
 use crate::ops::{Kernel, call};
 
+/// The numbered classes in `schema`: the place of their column, their path, and their names as JSON.
+fn numbered(schema: &Schema) -> impl Iterator<Item = (usize, String, &String)> {
+    schema.fields().iter().enumerate().flat_map(|(index, column)| {
+        let found = class_names::within(column, column.name()).into_iter();
+        let integers = found.filter(|(_, field)| innermost(field.data_type()).is_integer());
+        integers.filter_map(move |(path, field)| Some((index, path, class_names::listed(field)?)))
+    })
+}
+
 /// Fails unless the column can hold the names of classes.
 pub(crate) fn check(plan: &LogicalPlan, column: &str) -> Result<usize> {
+    if numbered(&schema_of(plan)).any(|(_, path, _)| path == column) {
+        return Err(
+            Error::invalid("these classes have numbers already; pass names= to renumber them").in_column(column)
+        );
+    }
     let (schema, index) = (schema_of(plan), index_of(&schema_of(plan), column)?);
     match schema.field(index).data_type() {
         DataType::Dictionary(_, values) if values.is_string() => Ok(index),
@@ -28,51 +45,41 @@ pub(crate) fn check(plan: &LogicalPlan, column: &str) -> Result<usize> {
     }
 }
 
+/// Numbers strings by `names`, or renumbers classes that have names.
 pub(crate) fn encode(plan: &LogicalPlan, column: &str, names: Vec<String>) -> Result<LogicalPlan> {
-    let (index, listed) = (check(plan, column)?, Value::from(names.clone()).to_string());
+    let (schema, listed) = (schema_of(plan), Value::from(names.clone()).to_string());
     let mut classes = HashMap::new();
     if let Some((_, twice)) = (0..).zip(&names).find(|&(class, name)| classes.insert(name.clone(), class).is_some()) {
         return Err(Error::invalid(format!("{twice:?} is in names twice; remove one")).in_column(column));
     }
-    let (mut outputs, mut field) = (pass_through(&schema_of(plan)), Field::new(column, DataType::Int64, true));
+    let mut outputs = pass_through(&schema);
+    if let Some((index, ..)) = numbered(&schema).find(|(_, path, _)| path == column) {
+        let own = schema.field(index);
+        let names_at = |path: &str, _: Option<&String>| (path == column).then(|| listed.clone());
+        let renumbered = class_names::with_names(own, own.name(), &names_at);
+        let values = conformed_to(Some(own), &renumbered);
+        outputs[index] = (Arc::new(renumbered), values);
+        return columns::project(plan, outputs);
+    }
+    let (index, mut field) = (check(plan, column)?, Field::new(column, DataType::Int64, true));
     let identity = Fingerprinter::new("labels").bytes(&listed).finish();
     field.metadata_mut().insert(LABEL_NAMES, listed);
     outputs[index] = (Arc::new(field), call(EncodeLabels { classes, identity }, vec![ident(column)]));
     columns::project(plan, outputs)
 }
 
+/// `column` may go on to a member of its structs, as in `objects.category`.
 pub(crate) fn names(plan: &LogicalPlan, column: &str) -> Result<Vec<String>> {
     let schema = schema_of(plan);
-    let own = schema
-        .field(index_of(&schema, column)?)
-        .metadata()
-        .get(LABEL_NAMES)
-        .and_then(|json| serde_json::from_str(json).ok());
-    own.or_else(|| of_hugging_face(plan, column)).ok_or_else(|| {
-        Error::invalid("this column has no label names; call encode_labels on it first").in_column(column)
-    })
-}
-
-/// A `ClassLabel` is described in the metadata of the source's schema.
-fn of_hugging_face(plan: &LogicalPlan, column: &str) -> Option<Vec<String>> {
-    match view(plan).ok()? {
-        Operation::Scan(source) => {
-            let mut notes: Value = serde_json::from_str(source.schema().metadata().get("huggingface")?).ok()?;
-            serde_json::from_value(
-                notes.get_mut("info")?.get_mut("features")?.get_mut(column)?.get_mut("names")?.take(),
-            )
-            .ok()
-        }
-        Operation::Project(projection) => match &projection.expr[schema_of(plan).index_of(column).ok()?] {
-            Expr::Column(stored) => of_hugging_face(&projection.input, &stored.name),
-            _ => None,
-        },
-        Operation::Step(step) if step.verb.computes_rows() => None,
-        Operation::Step(step) => {
-            let mut all = step.inputs.iter().map(|input| of_hugging_face(input, column));
-            all.next()?.filter(|first| all.all(|other| other.as_ref() == Some(first)))
-        }
+    if let Some((.., listed)) = numbered(&schema).find(|(_, path, _)| path == column) {
+        return Ok(class_names::parsed(listed));
     }
+    let index = index_of(&schema, column)?;
+    let message = match numbered(&schema).find(|(own, ..)| *own == index) {
+        Some((_, path, _)) => format!("the label names belong to a member of this column; ask for {path:?}"),
+        None => "this column has no label names; call encode_labels on it first".to_owned(),
+    };
+    Err(Error::invalid(message).in_column(column))
 }
 
 struct EncodeLabels {

@@ -17,6 +17,7 @@ use super::skipping::{Skipped, read_good};
 use crate::base::error::Result;
 use crate::base::workers::Workers;
 use crate::format::Demand;
+use crate::format::features::as_stored;
 use crate::format::schema::LOCATION;
 use crate::order::Slot;
 use crate::plan::{Operation, Verb, view};
@@ -140,6 +141,7 @@ fn hash_rows(
         let (slots, mut digests) = (Slot::in_epoch(0, rows.iter().copied()), vec![0; rows.len()]);
         // A bad row counts as 0, since the loader may be replacing such rows.
         read_good(&*node, &slots, Some(&Skipped::default()), &mut |batch, good| {
+            let batch = as_stored(&batch)?;
             good.iter().enumerate().try_for_each(|(nth, slot)| {
                 digests[rows.partition_point(|&row| row < slot.position)] = of_row(&batch.slice(nth, 1))?;
                 Ok(())

@@ -34,7 +34,8 @@ pub(crate) use table::DatasetTable;
 use self::rewrites::with_each_expr;
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
-use crate::format::schema::{check_label_names, check_names};
+use crate::format::class_names;
+use crate::format::schema::check_names;
 use crate::ops::kernel_of;
 use crate::plan::{Query, Verb, dialect, expr, operators, step, traps};
 
@@ -127,12 +128,12 @@ fn check_labels(plan: &LogicalPlan) -> Result<()> {
             LogicalPlan::Union(union) => {
                 for pair in union.inputs.windows(2) {
                     let mut fields = pair[0].schema().fields().iter().zip(pair[1].schema().fields());
-                    fields.try_for_each(|(one, other)| check_label_names(one, other))?;
+                    fields.try_for_each(|(one, other)| class_names::check(one, other))?;
                 }
             }
             LogicalPlan::Join(join) => {
                 for (left, right) in &join.on {
-                    check_label_names(&left.to_field(join.left.schema())?.1, &right.to_field(join.right.schema())?.1)?;
+                    class_names::check(&left.to_field(join.left.schema())?.1, &right.to_field(join.right.schema())?.1)?;
                 }
             }
             _ => {}

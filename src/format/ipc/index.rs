@@ -19,7 +19,11 @@ pub(super) const FIRST_NODE: usize = 3;
 /// A node's length, then the start and end of its three buffers.
 pub(super) const NODE_WORDS: usize = 7;
 
-pub(super) fn add_file(bytes: &Buffer, catalog: &mut CatalogBuilder) -> Result<()> {
+pub(super) fn add_file<const TRANSLATES: bool>(bytes: &Buffer, catalog: &mut CatalogBuilder) -> Result<()> {
+    crate::format::paging::sparsely(bytes, || add_messages(bytes, catalog, TRANSLATES))
+}
+
+fn add_messages(bytes: &Buffer, catalog: &mut CatalogBuilder, translates: bool) -> Result<()> {
     let file = Layout::read(bytes)?;
     let mut has_values = vec![false; file.schema.fields().len()];
     for &(offset, dictionaries) in &file.batches {
@@ -47,7 +51,12 @@ pub(super) fn add_file(bytes: &Buffer, catalog: &mut CatalogBuilder) -> Result<(
         has_nulls.iter_mut().zip(nodes).for_each(|(has_nulls, node)| *has_nulls |= node[2] > node[1]);
         catalog.add_chunk(rows, walk.record)?;
     }
-    catalog.add_schema(&file.schema, |column| !has_values[column])
+    let is_empty = |column: usize| !has_values[column];
+    if translates {
+        catalog.add_translated_schema(&file.schema, is_empty)
+    } else {
+        catalog.add_schema(&file.schema, is_empty)
+    }
 }
 
 /// Deals a message's flat lists out to the arrays of its schema.

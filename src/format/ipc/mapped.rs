@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::ArrayRef;
 use arrow::buffer::Buffer;
-use arrow::datatypes::Field;
+use arrow::datatypes::{DataType, Field};
 
 use super::Ipc;
 use super::index::{FILE, FIRST_NODE, NODE_WORDS};
@@ -16,7 +16,7 @@ use crate::format::catalog::Catalog;
 use crate::format::gather::{self, Chunks, Role, Run};
 use crate::format::memory::gather_with_arrow;
 use crate::format::paging::{load_in_bulk, page_cache_bytes, read_ahead, read_exactly};
-use crate::format::{Access, Demand, Lookahead, Reader, arrays};
+use crate::format::{Access, Demand, Lookahead, Reader, arrays, features};
 use crate::order::Shuffle;
 
 /// The most files that one gather maps at a time, where they do not stay mapped.
@@ -29,7 +29,8 @@ const READ_AHEAD_BYTES: f64 = 16e6;
 pub(super) fn reader(ipc: Arc<Ipc>, column: usize, demand: Demand) -> Result<Arc<dyn Reader>> {
     let catalog = &ipc.catalog;
     let (bytes, stored, rows) = (catalog.column_bytes(column), catalog.files.total_bytes(), catalog.rows.total());
-    let (fits, supported) = (stored <= page_cache_bytes()?, gather::supports(catalog.schema.field(column).data_type()));
+    let (fits, supported) =
+        (stored <= page_cache_bytes()?, gather::supports(catalog.stored_schema.field(column).data_type()));
     let extent = match demand.access {
         _ if stored < WORTH_READING_AHEAD || !catalog.files.are_resident() => None,
         Access::Windowed(window) => {
@@ -47,7 +48,7 @@ pub(super) fn reader(ipc: Arc<Ipc>, column: usize, demand: Demand) -> Result<Arc
     if extent == Some(0) && !fits {
         read_exactly(&catalog.files)?;
     }
-    let fields = &catalog.schema.fields()[..column];
+    let fields = &catalog.stored_schema.fields()[..column];
     let first_node = fields.iter().map(|field| gather::node_count(field.data_type())).sum();
 
     let validated = (0..if supported { 0 } else { catalog.rows.parts().div_ceil(64) }).map(|_| 0.into()).collect();
@@ -69,6 +70,10 @@ struct Mapped {
 impl Mapped {
     fn field(&self) -> &Field {
         self.ipc.catalog.schema.field(self.column)
+    }
+
+    fn stored_type(&self) -> &DataType {
+        self.ipc.catalog.stored_schema.field(self.column).data_type()
     }
 
     fn view(&self, runs: &[Run]) -> Result<View<'_>> {
@@ -94,7 +99,8 @@ impl Mapped {
             return arrays::join(data_type, &pieces.collect::<Result<Vec<_>>>()?);
         }
         if self.supported {
-            return gather::gather(&self.view(runs)?, data_type, runs);
+            let stored = gather::gather(&self.view(runs)?, self.stored_type(), runs)?;
+            return features::translate(&stored, self.field(), self.field());
         }
         let load = |chunk| self.ipc.load(chunk, self.column, Some((&self.validated[chunk / 64], 1 << (chunk % 64))));
         catching(Error::data, || gather_with_arrow(runs, load)).map_err(Error::blame_data)
@@ -128,7 +134,7 @@ impl Reader for Mapped {
     fn stage(self: Arc<Self>, rows: &Arc<[u64]>, _: usize) -> Result<Option<Arc<dyn Reader>>> {
         let (runs, extent) = (gather::runs(&self.ipc.catalog.rows, rows), self.extent.unwrap_or(0) as usize);
         // Damage is left for the gather to report, which names the row.
-        let _ = gather::visit_spans(&self.view(&runs)?, self.field().data_type(), &runs, &mut |spans| {
+        let _ = gather::visit_spans(&self.view(&runs)?, self.stored_type(), &runs, &mut |spans| {
             read_ahead(spans, extent);
         });
         Ok(None)

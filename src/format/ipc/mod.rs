@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, new_null_array};
 use arrow::buffer::Buffer;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::{RecordBatchDecoder, read_dictionary};
@@ -20,8 +20,7 @@ use self::messages::{Layout, Message};
 use super::catalog::Catalog;
 use super::encoded::{Decoder, Encoded, Sink};
 use super::files::Files;
-use super::schema::conform_or_null;
-use super::{Demand, Reader, Source};
+use super::{Demand, Reader, Source, features};
 use crate::base::error::{Error, Result};
 
 /// Files whose schema and dictionaries stay in memory.
@@ -29,24 +28,33 @@ const REMEMBERED_FILES: usize = 256;
 
 struct Ipc {
     catalog: Catalog,
+    /// Whether the features of datasets are read as our own types.
+    translates: bool,
     contexts: Mutex<HashMap<usize, Arc<Context>>>,
 }
 
 /// What Arrow's decoder needs to know of a file.
 struct Context {
     schema: SchemaRef,
+    /// The schema that the file is read with.
+    translated: SchemaRef,
     /// The dictionaries after none, one, two... of the file's dictionary messages.
     dictionaries: Vec<HashMap<i64, ArrayRef>>,
 }
 
 pub(super) fn open(files: Files) -> Result<Arc<dyn Source>> {
-    let catalog = Catalog::open(
-        files,
-        Ipc::NAME,
-        |files, file| ranged::glance(files, file, false),
-        |bytes, catalog| super::paging::sparsely(bytes, || index::add_file(bytes, catalog)),
-    )?;
-    Ok(Encoded::source(Ipc { catalog, contexts: Mutex::default() }))
+    let catalog = Catalog::open(files, Ipc::NAME, headers, index::add_file::<true>)?;
+    Ok(Encoded::source(Ipc { catalog, translates: true, contexts: Mutex::default() }))
+}
+
+/// For a table in the cache, which must come back with the very schema that it was stored with.
+pub(super) fn open_untranslated(files: Files) -> Result<Arc<dyn Source>> {
+    let catalog = Catalog::open(files, "untranslated Arrow", headers, index::add_file::<false>)?;
+    Ok(Encoded::source(Ipc { catalog, translates: false, contexts: Mutex::default() }))
+}
+
+fn headers(files: &Files, file: usize) -> Result<Buffer> {
+    ranged::glance(files, file, false)
 }
 
 impl Ipc {
@@ -65,7 +73,9 @@ impl Ipc {
             read_dictionary(&message.body(bytes), batch, &layout.schema, &mut current, &message.header.version())?;
             dictionaries.push(current.clone());
         }
-        let context = Arc::new(Context { schema: Arc::new(layout.schema), dictionaries });
+        let schema = Arc::new(layout.schema);
+        let translated = if self.translates { Arc::new(features::translated(&schema)) } else { Arc::clone(&schema) };
+        let context = Arc::new(Context { schema, translated, dictionaries });
         let mut contexts = self.contexts.lock();
         if contexts.len() >= REMEMBERED_FILES {
             contexts.clear();
@@ -90,7 +100,9 @@ impl Ipc {
         let (bytes, context) = (self.bytes(chunk, column, &[])?, self.context(record[index::FILE] as usize)?);
         let (field, rows) = (self.catalog.schema.field(column), self.catalog.rows.range(chunk));
         let rows = (rows.end - rows.start) as usize;
-        let Ok(own_column) = context.schema.index_of(field.name()) else { return conform_or_null(None, field, rows) };
+        let Ok(own_column) = context.schema.index_of(field.name()) else {
+            return Ok(new_null_array(field.data_type(), rows));
+        };
 
         let message = Message::expect(&bytes, record[index::MESSAGE] as usize)?;
         let batch = message.header.header_as_record_batch().ok_or_else(messages::damaged)?;
@@ -107,7 +119,7 @@ impl Ipc {
         let decoder = RecordBatchDecoder::try_new(&body, batch, Arc::clone(&context.schema), dictionaries, &version)?;
         let decoded = decoder.with_projection(Some(&projection)).with_skip_validation(skip).read_record_batch()?;
         validated.inspect(|(word, bit)| _ = word.fetch_or(*bit, Ordering::Relaxed));
-        conform_or_null(decoded.columns().first(), field, rows)
+        features::translate(decoded.column(0), context.translated.field(own_column), field)
     }
 }
 

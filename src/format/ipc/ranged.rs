@@ -10,6 +10,7 @@ use super::Ipc;
 use super::index::{FILE, FIRST_NODE, MESSAGE, NODE_WORDS};
 use super::messages::{Layout, MAGIC, Message, damaged, header_end};
 use crate::base::error::Result;
+use crate::format::features;
 use crate::format::files::{Files, Sparse};
 use crate::format::gather::{self, Chunks, Role, Run};
 use crate::format::schema::{children, contains};
@@ -150,8 +151,9 @@ impl Chunks for Nodes<'_> {
 impl Ipc {
     /// `None` where the catalog does not say where a column's buffers are.
     fn nodes(&self, chunk: usize, column: usize) -> Option<Nodes<'_>> {
-        let (fields, count) =
-            (self.catalog.schema.fields(), |field: &arrow::datatypes::FieldRef| gather::node_count(field.data_type()));
+        let (fields, count) = (self.catalog.stored_schema.fields(), |field: &arrow::datatypes::FieldRef| {
+            gather::node_count(field.data_type())
+        });
         let has_more = |own: &DataType| matches!(own, DataType::Utf8View | DataType::BinaryView | DataType::Union(..));
         (!self.catalog.summary.schemas_differ && !contains(fields[column].data_type(), has_more)).then_some(())?;
         let words = &self.catalog.record(chunk)[FIRST_NODE..].as_chunks().0[fields[..column].iter().map(count).sum()..];
@@ -162,7 +164,7 @@ impl Ipc {
         let summary = &self.catalog.summary;
         !summary.compressed
             && !summary.schemas_differ
-            && gather::supports(self.catalog.schema.field(column).data_type())
+            && gather::supports(self.catalog.stored_schema.field(column).data_type())
     }
 
     /// The bytes that it takes to decode `ranges` of a chunk.
@@ -173,7 +175,7 @@ impl Ipc {
             let (mut near, rows) =
                 (ranges.to_vec(), NEAR_BYTES * self.catalog.rows.total() / self.catalog.column_bytes(column).max(1));
             near.dedup_by(|next, last| (next.start <= last.end + rows).then(|| last.end = next.end).is_some());
-            let own = (0, self.catalog.schema.field(column).data_type());
+            let own = (0, self.catalog.stored_schema.field(column).data_type());
             near.into_iter()
                 .try_for_each(|items| nodes.spans(own, items, &|range| files.read(file, range), &mut spans))?;
             return Ok(spans);
@@ -202,17 +204,15 @@ impl Ipc {
         let nodes = Nodes { bytes, ..self.nodes(chunk, column).ok_or_else(damaged)? };
         let run =
             |rows: &Range<u64>| Run { chunk: 0, start: rows.start as usize, len: (rows.end - rows.start) as usize };
-        gather::gather(
-            &nodes,
-            self.catalog.schema.field(column).data_type(),
-            &ranges.iter().map(run).collect::<Vec<_>>(),
-        )
+        let (field, stored) = (self.catalog.schema.field(column), self.catalog.stored_schema.field(column));
+        let array = gather::gather(&nodes, stored.data_type(), &ranges.iter().map(run).collect::<Vec<_>>())?;
+        features::translate(&array, field, field)
     }
 
     /// Whether the lengths of a column's lists can be had from their offsets.
     pub(super) fn has_offsets(&self, column: usize) -> bool {
-        let fields = self.catalog.schema.fields();
-        let first_node: usize = fields[..column].iter().map(|field| gather::node_count(field.data_type())).sum();
+        let (fields, stored) = (self.catalog.schema.fields(), self.catalog.stored_schema.fields());
+        let first_node: usize = stored.iter().take(column).map(|field| gather::node_count(field.data_type())).sum();
         crate::ops::tensor::item_of(fields[column].data_type()).is_some()
             && self.reaches_rows(column)
             && self.catalog.summary.has_nulls.get(first_node) == Some(&false)

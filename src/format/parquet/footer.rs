@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use arrow::buffer::Buffer;
-use arrow::datatypes::{DataType, Schema, TimeUnit};
+use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use bytes::Bytes;
 use parquet::arrow::ARROW_SCHEMA_META_KEY;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::{ConvertedType, Type};
-use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader};
 
+use super::repair::repaired_footer;
 use crate::base::error::{Error, Result};
+use crate::format::schema::with_children;
 
 pub(super) fn read(file: &Buffer) -> Result<ArrowReaderMetadata> {
     if file.ends_with(b"PARE") {
@@ -19,7 +21,12 @@ pub(super) fn read(file: &Buffer) -> Result<ArrowReaderMetadata> {
     if file.len() < 12 || !file.ends_with(b"PAR1") {
         return Err(Error::data("this is not Parquet, or it is cut short; restore the file or write it again"));
     }
-    let footer = ArrowReaderMetadata::load(&Bytes::from(file.clone()), ArrowReaderOptions::new()).map_err(|error| {
+    let repaired = || {
+        let metadata = ParquetMetaDataReader::decode_metadata(&repaired_footer(file)?).ok()?;
+        ArrowReaderMetadata::try_new(Arc::new(metadata), ArrowReaderOptions::new()).ok()
+    };
+    let footer = ArrowReaderMetadata::load(&Bytes::from(file.clone()), ArrowReaderOptions::new());
+    let footer = footer.or_else(|error| repaired().ok_or(error)).map_err(|error| {
         let remedy = "restore the file, or rewrite it with pyarrow";
         Error::data(format!("the footer is damaged, or has a non-standard field ({error}); {remedy}"))
     })?;
@@ -32,13 +39,8 @@ fn with_spark_timestamps(footer: ArrowReaderMetadata) -> Result<ArrowReaderMetad
     if !notes.any(|note| note.key.starts_with("org.apache.spark")) {
         return Ok(footer);
     }
-    let stored = footer.parquet_schema().root_schema().get_fields();
-    let fields = footer.schema().fields().iter().zip(stored).map(|(field, stored)| match field.data_type() {
-        DataType::Timestamp(_, zone) if stored.is_primitive() && stored.get_physical_type() == Type::INT96 => {
-            Arc::new((**field).clone().with_data_type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone())))
-        }
-        _ => Arc::clone(field),
-    });
+    let mut leaves = footer.parquet_schema().columns().iter().map(|leaf| leaf.physical_type());
+    let fields = footer.schema().fields().iter().map(|field| with_microseconds(field, &mut leaves));
     let schema = Schema::new_with_metadata(fields.collect::<Vec<_>>(), footer.schema().metadata().clone());
     if schema.fields() == footer.schema().fields() {
         return Ok(footer);
@@ -47,6 +49,19 @@ fn with_spark_timestamps(footer: ArrowReaderMetadata) -> Result<ArrowReaderMetad
         Arc::clone(footer.metadata()),
         ArrowReaderOptions::new().with_schema(schema.into()),
     )?)
+}
+
+/// `leaves` has the stored type of each field that holds no others, from those of `field` on.
+fn with_microseconds(field: &Field, leaves: &mut dyn Iterator<Item = Type>) -> Field {
+    if field.data_type().is_nested() {
+        return with_children(field, |child| with_microseconds(child, leaves));
+    }
+    match (leaves.next(), field.data_type()) {
+        (Some(Type::INT96), DataType::Timestamp(_, zone)) => {
+            field.clone().with_data_type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))
+        }
+        _ => field.clone(),
+    }
 }
 
 /// The crate reads an `INTERVAL` without its months, unless a stored Arrow schema says that there are none.

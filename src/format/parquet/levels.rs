@@ -38,10 +38,9 @@ pub(super) fn for_each_run(
     Some(())
 }
 
-/// A version 1 page whose first repetition level is 0, so that the tail of a record reads as a record.
-pub(super) fn with_first_level_zero(page: &[u8], width: usize) -> Option<Vec<u8>> {
-    let (mut levels, rest) = split(page)?;
-    let (header, mut out) = (varint(&mut levels)?, vec![0; 4]);
+/// The repetition levels with 0 for the first, so that the tail of a record reads as a record.
+pub(super) fn with_first_level_zero(mut levels: &[u8], width: usize) -> Option<Vec<u8>> {
+    let (header, mut out) = (varint(&mut levels)?, Vec::new());
     if header & 1 == 1 {
         push_varint(&mut out, header);
         let first = out.len();
@@ -56,8 +55,5 @@ pub(super) fn with_first_level_zero(page: &[u8], width: usize) -> Option<Vec<u8>
         }
         out.extend_from_slice(levels);
     }
-    let len = u32::try_from(out.len() - 4).ok()?;
-    out[..4].copy_from_slice(&len.to_le_bytes());
-    out.extend_from_slice(rest);
     Some(out)
 }

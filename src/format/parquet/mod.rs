@@ -8,6 +8,7 @@ mod page_reader;
 mod pages;
 mod pruning;
 mod ranged;
+mod repair;
 mod snappy;
 mod thrift;
 
@@ -16,8 +17,9 @@ use std::hash::Hash;
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::new_null_array;
 use arrow::buffer::Buffer;
-use arrow::datatypes::{DataType, Field, Fields};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, SchemaRef};
 use bytes::Bytes;
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 use parking_lot::Mutex;
@@ -32,8 +34,7 @@ use self::pages::PageIndex;
 use super::catalog::{Catalog, CatalogBuilder};
 use super::encoded::{Decoder, Encoded, Shortcut, Sink};
 use super::files::Files;
-use super::schema::{conform, conform_or_null};
-use super::{Demand, DictionaryScan, Reader, Source};
+use super::{Demand, DictionaryScan, Reader, Source, class_names, features};
 use crate::base::error::{Error, InFile, Result, catching};
 use crate::cache::Fingerprinter;
 
@@ -45,6 +46,8 @@ const MOST_PIECE_ROWS: u64 = 65_536;
 struct Parquet {
     catalog: Catalog,
     footers: Remembered<usize, ArrowReaderMetadata, 128>,
+    /// The schema that each file is read with.
+    schemas: Remembered<usize, SchemaRef, 128>,
     pages: Remembered<(usize, usize), Arc<PageIndex>, 4096>,
 }
 
@@ -72,7 +75,7 @@ impl<K: Hash + Eq, V: Clone, const MOST: usize> Remembered<K, V, MOST> {
 pub(super) fn open(files: Files) -> Result<Arc<dyn Source>> {
     let catalog = Catalog::open(files, Parquet::NAME, ranged::with_footer, add_file)?;
     let (footers, pages) = (Remembered(Mutex::default()), Remembered(Mutex::default()));
-    Ok(Encoded::source(Parquet { catalog, footers, pages }))
+    Ok(Encoded::source(Parquet { catalog, footers, schemas: Remembered(Mutex::default()), pages }))
 }
 
 fn damaged() -> Error {
@@ -103,7 +106,7 @@ fn decoded_bytes(column: &ColumnChunkMetaData) -> u64 {
 fn add_file(file: &Buffer, catalog: &mut CatalogBuilder) -> Result<()> {
     let footer = footer::read(file)?;
     let (groups, stored) = (footer.metadata().row_groups(), footer.parquet_schema());
-    catalog.add_schema(footer.schema(), |column| {
+    catalog.add_translated_schema(footer.schema(), |column| {
         let is_null = |leaf, group: &RowGroupMetaData| {
             group.column(leaf).statistics().and_then(|known| known.null_count_opt()) == Some(group.num_rows() as u64)
         };
@@ -138,12 +141,28 @@ struct Chunk {
     root: usize,
     /// The types that the file's fields are read as.
     fields: Fields,
+    /// The field, with the features of datasets translated.
+    own: FieldRef,
     leaves: Vec<Leaf>,
 }
 
 impl Parquet {
     fn footer(&self, file: usize) -> Result<ArrowReaderMetadata> {
         self.footers.get(file, || footer::read(&ranged::with_footer(&self.catalog.files, file)?))
+    }
+
+    fn translated(&self, file: usize, footer: &ArrowReaderMetadata) -> Result<SchemaRef> {
+        self.schemas.get(file, || Ok(Arc::new(features::translated(footer.schema()))))
+    }
+
+    /// The columns whose classes this file numbers otherwise than the table, so that its statistics do not hold.
+    fn renumbered(&self, file: usize, footer: &ArrowReaderMetadata) -> Result<Vec<&String>> {
+        let own = self.translated(file, footer)?;
+        let differs = |field: &&FieldRef| {
+            let names = class_names::listed(field);
+            names.is_some() && own.field_with_name(field.name()).is_ok_and(|own| class_names::listed(own) != names)
+        };
+        Ok(self.catalog.schema.fields().iter().filter(differs).map(|field| field.name()).collect())
     }
 
     fn page_index(&self, chunk: usize, leaf: usize, row_group: &RowGroupMetaData) -> Result<Arc<PageIndex>> {
@@ -178,7 +197,8 @@ impl Parquet {
             .into_iter()
             .map(|(leaf, column, index)| Leaf::new(leaf, bytes.clone(), column.clone(), index))
             .collect();
-        Ok(Some(Chunk { fields: footer.schema().fields().clone(), footer, group, root, leaves }))
+        let own = Arc::clone(&self.translated(file, &footer)?.fields()[root]);
+        Ok(Some(Chunk { fields: footer.schema().fields().clone(), own, footer, group, root, leaves }))
     }
 
     /// The row group of `row`, which stands for all when costs are estimated.
@@ -225,7 +245,8 @@ impl Chunk {
 fn decode_as(chunk: Option<Chunk>, field: &Field, ranges: &[Range<u64>], sink: Sink) -> Result<()> {
     let Some(chunk) = chunk else {
         let mut pieces = ranges.iter().flat_map(|range| crate::order::cut(range.clone(), MOST_PIECE_ROWS));
-        return pieces.try_for_each(|piece| sink(conform_or_null(None, field, (piece.end - piece.start) as usize)?));
+        return pieces
+            .try_for_each(|piece| sink(new_null_array(field.data_type(), (piece.end - piece.start) as usize)));
     };
     let bytes = chunk.leaves.iter().map(|leaf| decoded_bytes(&leaf.column)).fold(0, u64::saturating_add);
     let rows = chunk.footer.metadata().row_group(chunk.group).num_rows() as u64;
@@ -237,7 +258,7 @@ fn decode_as(chunk: Option<Chunk>, field: &Field, ranges: &[Range<u64>], sink: S
         let wanted: u64 = stretch.iter().map(|range| range.end - range.start).sum();
         // Pieces of equal size, so that none of them reserves much more memory than it fills.
         let piece_rows = wanted.div_ceil(wanted.div_ceil(piece_rows)) as usize;
-        chunk.read(stretch, piece_rows, &mut |array| sink(conform(&array, field.data_type())?))?;
+        chunk.read(stretch, piece_rows, &mut |array| sink(features::translate(&array, &chunk.own, field)?))?;
     }
     Ok(())
 }
@@ -295,7 +316,8 @@ impl Decoder for Parquet {
         }
         for file in 0..self.catalog.files.len() {
             crate::base::interrupt::poll()?;
-            verdicts.extend(pruning::may_match(&self.footer(file).in_file(self.catalog.files.path(file))?, predicate));
+            let footer = self.footer(file).in_file(self.catalog.files.path(file))?;
+            verdicts.extend(pruning::may_match(&footer, &self.renumbered(file, &footer)?, predicate));
         }
         Ok(verdicts)
     }

@@ -115,13 +115,31 @@ impl Pages {
         let page =
             self.inner.find(|page| !matches!(page, Ok(page) if page.num_values() == 0 || page.is_dictionary_page()));
         let mut page = page.transpose()?;
-        if let Some(Page::DataPage { buf, .. }) = page.as_mut().filter(|_| std::mem::take(&mut self.opens_with_tail)) {
-            let patched =
-                levels::with_first_level_zero(buf, levels::bit_width(self.leaf.column.column_descr().max_rep_level()));
-            *buf = patched.ok_or_else(|| ParquetError::General("the repetition levels are damaged".into()))?.into();
+        if let Some(page) = page.as_mut().filter(|_| std::mem::take(&mut self.opens_with_tail)) {
+            start_a_row(page, levels::bit_width(self.leaf.column.column_descr().max_rep_level()))
+                .ok_or_else(|| ParquetError::General("the repetition levels are damaged".into()))?;
         }
         Ok(page)
     }
+}
+
+/// Makes the tail of a row, with which `page` opens, a row of its own. `width` is that of a repetition level.
+fn start_a_row(page: &mut Page, width: usize) -> Option<()> {
+    match page {
+        Page::DataPage { buf, .. } => {
+            let (own, rest) = levels::split(buf)?;
+            let patched = levels::with_first_level_zero(own, width)?;
+            *buf = [&u32::try_from(patched.len()).ok()?.to_le_bytes()[..], &patched[..], rest].concat().into();
+        }
+        Page::DataPageV2 { buf, rep_levels_byte_len, .. } => {
+            let (own, rest) = buf.split_at_checked(*rep_levels_byte_len as usize)?;
+            let patched = levels::with_first_level_zero(own, width)?;
+            *rep_levels_byte_len = u32::try_from(patched.len()).ok()?;
+            *buf = [&patched[..], rest].concat().into();
+        }
+        Page::DictionaryPage { .. } => {}
+    }
+    Some(())
 }
 
 impl PageReader for Pages {

@@ -14,7 +14,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::snappy::Inflater;
 use super::{damaged, levels, thrift};
-use crate::base::error::Result;
+use crate::base::error::{ErrorKind, Result};
 use crate::base::hash::keyed;
 use crate::base::interrupt;
 use crate::base::process::PerProcess;
@@ -25,6 +25,9 @@ pub(super) const PLAIN: i64 = 0;
 pub(super) const RLE: i64 = 3;
 /// Of a longer column chunk that is not mapped, only the pages' headers are read to find them.
 const LONGEST_READ_WHOLE: u64 = 1 << 20;
+
+/// parquet-mr before 1.2.9 left the header of a dictionary out of a column chunk's length. It is shorter than this.
+const MAX_DICTIONARY_HEADER: u64 = 100;
 
 /// Many threads look for pages at once, and only so many may hold a whole remote chunk.
 static WHOLE_READS: PerProcess<[Mutex<()>; 4]> = PerProcess::new(Default::default);
@@ -38,7 +41,7 @@ pub(super) struct Header {
     pub(super) definition_encoding: i64,
     repetition_encoding: i64,
     /// Only version 2 pages have these.
-    rows: u64,
+    repetition_bytes: usize,
     pub(super) level_bytes: usize,
     pub(super) stored_raw: bool,
 }
@@ -53,8 +56,11 @@ impl Header {
             [5, 2] | [8, 4] => header.encoding = value,
             [5, 3] => header.definition_encoding = value,
             [5, 4] => header.repetition_encoding = value,
-            [8, 3] => header.rows = value as u32 as u64,
-            [8, 5 | 6] => header.level_bytes += value as u32 as usize,
+            [8, 5] => header.level_bytes += value as u32 as usize,
+            [8, 6] => {
+                header.repetition_bytes = value as u32 as usize;
+                header.level_bytes += header.repetition_bytes;
+            }
             [8, 7] => header.stored_raw = value == 0,
             _ => {}
         })?;
@@ -90,16 +96,22 @@ impl PageIndex {
         let (len, is_remote) = (bytes.end - bytes.start, files.is_remote());
         // The rows in a page of lists are known only from its body.
         let needs_all = len < LONGEST_READ_WHOLE || column.column_descr().max_rep_level() > 0;
-        let walk = || {
+        let walk_to = |end: u64| {
             let turns = WHOLE_READS.get();
             let is_large = needs_all && len >= LONGEST_READ_WHOLE && is_remote;
             let _turn = is_large.then(|| turns[keyed(file as u64, bytes.start) as usize % turns.len()].lock());
             let whole = (needs_all || !files.is_ranged(file))
-                .then(|| files.partly(file, [bytes.clone()]).map(Bytes::from))
+                .then(|| files.partly(file, std::iter::once(bytes.start..end)).map(Bytes::from))
                 .transpose()?;
             let around =
                 |part: Range<u64>| whole.clone().map_or_else(|| files.partly(file, [part]).map(Bytes::from), Ok);
-            from_headers(&around, column, bytes.start as usize..bytes.end as usize, rows)
+            from_headers(&around, column, bytes.start as usize..bytes.end as usize, end as usize, rows)
+        };
+        let walk = || match walk_to(bytes.end) {
+            Err(error) if error.kind() == ErrorKind::Data => {
+                walk_to((bytes.end + MAX_DICTIONARY_HEADER).min(files.size(file)))
+            }
+            walked => walked,
         };
         Ok(Self(match len < 1 << 20 {
             true => walk()?.into(),
@@ -174,19 +186,21 @@ fn from_offset_index(file: &[u8], column: &ColumnChunkMetaData, bytes: Range<u64
     (sound && entries.is_sorted_by(|a, b| a[0] < b[0] && a[1] < b[1])).then(|| entries.concat())
 }
 
-/// `around` gives the file with at least some bytes of it.
+/// `around` gives the file with at least some bytes of it. The last page may reach past `bytes`, as far as `limit`.
 fn from_headers(
     around: &dyn Fn(Range<u64>) -> Result<Bytes>,
     column: &ColumnChunkMetaData,
     bytes: Range<usize>,
+    limit: usize,
     rows: u64,
 ) -> Result<Vec<u64>> {
     let (mut words, mut offset, mut started) = (Vec::new(), bytes.start, 0);
+    let mut dictionary_header = 0;
     while offset < bytes.end {
         interrupt::check_cancelled()?;
         let within = |len: usize| {
-            let file = around(offset as u64..(offset + len).min(bytes.end) as u64)?;
-            let header = Header::read(&file[..bytes.end], offset).filter(|header| header.body.start <= offset + len);
+            let file = around(offset as u64..(offset + len).min(limit) as u64)?;
+            let header = Header::read(&file[..limit], offset).filter(|header| header.body.start <= offset + len);
             Ok::<_, crate::Error>(header.map(|header| (header, file)))
         };
         // A header with statistics may be long.
@@ -194,33 +208,40 @@ fn from_headers(
         if header.has_values() {
             let (starts, opens_with_tail) = match column.column_descr().max_rep_level() {
                 0 => (header.values, false),
-                _ if header.is_version_2() => (header.rows, false),
                 _ => count_rows(&file, column, offset, &header).ok_or_else(damaged)?,
             };
             words.extend([offset as u64, started, u64::from(opens_with_tail)]);
             started += starts;
+        } else if offset == bytes.start {
+            dictionary_header = header.body.start - offset;
         }
         offset = header.body.end;
     }
-    if started != rows || words.get(2) == Some(&1) {
+    if started != rows || words.get(2) == Some(&1) || ![0, dictionary_header].contains(&(offset - bytes.end)) {
         return Err(damaged());
     }
-    words.extend([bytes.end as u64, rows, 0]);
+    words.extend([offset as u64, rows, 0]);
     Ok(words)
 }
 
-/// The rows that start in a version 1 page of a list, and whether something comes before the first.
+/// The rows that start in a page of a list, and whether something comes before the first.
+///
+/// A version 2 page states its rows, but until 2023 pyarrow put the number of values there, and cut rows in two.
 fn count_rows(file: &Bytes, column: &ColumnChunkMetaData, offset: usize, header: &Header) -> Option<(u64, bool)> {
     let (mut inflater, whole, stored) = (Inflater::default(), &mut None, &file[header.body.clone()]);
-    let page = match column.compression() {
+    let data = match column.compression() {
+        _ if header.is_version_2() => stored.get(..header.repetition_bytes)?,
+        _ if header.repetition_encoding != RLE => return None,
         Compression::SNAPPY => {
             let len = u32::from_le_bytes(*inflater.prefix(stored, 4)?.first_chunk()?);
-            inflater.prefix(stored, 4 + len as usize)?
+            levels::split(inflater.prefix(stored, 4 + len as usize)?)?.0
         }
-        _ => whole.insert(read_pages(file, column, offset..header.body.end).ok()?.get_next_page().ok()??).buffer(),
+        _ => {
+            let page = whole.insert(read_pages(file, column, offset..header.body.end).ok()?.get_next_page().ok()??);
+            levels::split(page.buffer())?.0
+        }
     };
     let (mut starts, mut first) = (0, None);
-    let (data, _) = levels::split(page).filter(|_| header.repetition_encoding == RLE)?;
     levels::for_each_run(
         data,
         levels::bit_width(column.column_descr().max_rep_level()),

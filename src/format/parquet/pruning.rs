@@ -11,14 +11,16 @@ use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::file::metadata::RowGroupMetaData;
 
-pub(super) fn may_match(footer: &ArrowReaderMetadata, predicate: &PruningPredicate) -> Vec<bool> {
-    let statistics = Statistics { footer, expected: predicate.schema() };
+/// The statistics of the columns in `ignored` are not used.
+pub(super) fn may_match(footer: &ArrowReaderMetadata, ignored: &[&String], predicate: &PruningPredicate) -> Vec<bool> {
+    let statistics = Statistics { footer, ignored, expected: predicate.schema() };
     // Statistics only save work, so ones that cannot be used rule nothing out.
     predicate.prune(&statistics).unwrap_or_else(|_| vec![true; statistics.num_containers()])
 }
 
 struct Statistics<'a> {
     footer: &'a ArrowReaderMetadata,
+    ignored: &'a [&'a String],
     expected: &'a Schema,
 }
 
@@ -33,7 +35,8 @@ impl Statistics<'_> {
         let usable = own == self.expected.field_with_name(&column.name).ok()?.data_type() && !own.is_floating();
         let converter = StatisticsConverter::try_new(&column.name, self.footer.schema(), self.footer.parquet_schema());
         let orders = self.footer.metadata().file_metadata().column_orders().map(|orders| &orders[..]);
-        let converter = converter.ok().filter(|_| usable && !own.is_nested())?;
+        let converter =
+            converter.ok().filter(|_| usable && !own.is_nested() && !self.ignored.contains(&&column.name))?;
         Some(converter.with_missing_null_counts_as_zero(false).with_column_orders(orders))
     }
 

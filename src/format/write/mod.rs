@@ -16,7 +16,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 pub(crate) use lines::Lines;
 pub use options::{Compression, WriteOptions};
 pub(crate) use ownership::Replacing;
@@ -25,9 +25,10 @@ pub(crate) use place::Place;
 use self::encoders::{Encoder, Rows};
 use self::place::Draft;
 use self::samples::Samples;
-use super::Format;
 use super::arrays::{Coalescer, batch_bytes};
 use super::manifest::Written;
+use super::schema::contains;
+use super::{Format, features};
 use crate::base::error::{Error, Result};
 use crate::ops::tensor::is_bfloat16;
 
@@ -62,7 +63,15 @@ pub(crate) fn write(path: &Path, schema: SchemaRef, options: &WriteOptions, feed
 impl Writer {
     pub(crate) fn new(path: &Path, schema: SchemaRef, options: &WriteOptions) -> Result<Self> {
         let (compression, separator) = options.settle(path)?;
+        let schema = Arc::new(features::stored_schema(&schema));
+        let is_empty_struct = |own: &DataType| matches!(own, DataType::Struct(members) if members.is_empty());
         match options.format {
+            Format::Parquet
+                if let Some(field) = schema.fields().iter().find(|own| contains(own.data_type(), is_empty_struct)) =>
+            {
+                let message = "Parquet cannot hold an object with no keys; drop this column, or write Arrow or JSON";
+                return Err(Error::invalid(message).in_column(field.name()));
+            }
             Format::TfRecord => examples::check(&schema)?,
             Format::WebDataset => samples::check(&schema)?,
             Format::Csv | Format::Json if let Some(field) = schema.fields().iter().find(|own| is_bfloat16(own)) => {
@@ -89,7 +98,7 @@ impl Writer {
 
     fn coalesced(&self, feed: Feed, write: &mut dyn FnMut(&RecordBatch) -> Result<()>) -> Result<()> {
         let mut coalescer = Coalescer::new(Arc::clone(&self.schema));
-        feed(&mut |batch| coalescer.push(batch)?.iter().try_for_each(&mut *write))?;
+        feed(&mut |batch| coalescer.push(features::as_stored(&batch)?)?.iter().try_for_each(&mut *write))?;
         coalescer.flush()?.iter().try_for_each(write)
     }
 
