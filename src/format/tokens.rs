@@ -135,7 +135,7 @@ pub(super) fn open_raw(files: Files, options: &OpenOptions) -> Result<Arc<dyn So
         let name = files.path(file).to_string_lossy().to_ascii_lowercase();
         let problem = match files.size(file) as usize - start {
             // By the name, as any first bytes could be tokens.
-            _ if super::open::COMPRESSED.iter().any(|suffix| name.ends_with(suffix)) => {
+            _ if super::known::COMPRESSED.iter().any(|suffix| name.ends_with(suffix)) => {
                 "raw tokens are read in place, so they cannot be compressed; unpack this first"
             }
             _ if bytes.starts_with(b"\x93NUMPY") => {

@@ -1,13 +1,17 @@
 //! From files, folders, globs and URLs to a sorted list of files.
 
 mod braces;
+mod delta;
+mod lakes;
 mod remote;
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use super::Format;
 use super::manifest::{self, MANIFEST};
 use super::partitions::{Keys, keys_of};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
@@ -15,7 +19,17 @@ use crate::base::interrupt;
 use crate::storage::{Object, Storage, at_once, is_url, shown};
 
 /// Deeper than any dataset; it ends a loop of symbolic links.
-const DEEPEST: usize = 32;
+const MAX_DEPTH: usize = 32;
+/// A Git LFS pointer has three short lines, so larger files need not be looked at.
+pub(super) const MAX_POINTER_BYTES: u64 = 150;
+/// The name of the entry that stands for an empty folder. No listed file has it, as hidden files are passed over.
+const PLACEHOLDER: &str = ".empty folder";
+
+pub(super) struct Listing {
+    pub(super) files: Vec<Listed>,
+    /// Whether the source is one folder, and no file or pattern.
+    pub(super) is_folder: bool,
+}
 
 #[derive(Clone)]
 pub(super) struct Listed {
@@ -25,8 +39,12 @@ pub(super) struct Listed {
     /// Found in a folder, where other things lie beside the data, rather than asked for.
     pub(super) in_folder: bool,
     pub(super) keys: Keys,
-    /// How many parts of the path the user named.
-    root: usize,
+    /// `None` until the file has been looked at, and if it is of no known format.
+    pub(super) format: Option<Format>,
+    /// How many parts of the path lead to the dataset, and so say nothing about this file.
+    pub(super) root: usize,
+    /// Which part of the path is the folder of its split.
+    pub(super) split_folder: Option<usize>,
 }
 
 fn is_named(part: &Component) -> bool {
@@ -35,7 +53,7 @@ fn is_named(part: &Component) -> bool {
 
 impl Listed {
     pub(super) fn new(path: PathBuf, in_folder: bool) -> Self {
-        Self { path, object: None, in_folder, keys: Keys::new(), root: 0 }
+        Self { path, object: None, in_folder, keys: Keys::new(), format: None, root: 0, split_folder: None }
     }
 
     pub(super) fn remote(object: &Arc<Object>, in_folder: bool) -> Self {
@@ -72,9 +90,50 @@ impl Listed {
         })
     }
 
-    /// The topmost folder that it is in, below the one that the user named.
-    pub(super) fn subfolder(&self) -> Option<&std::ffi::OsStr> {
-        Some(self.path.parent()?.components().filter(is_named).nth(self.root)?.as_os_str())
+    /// 0 if the file cannot be reached, which reading it will report.
+    pub(super) fn size(&self) -> u64 {
+        self.object.as_ref().map_or_else(|| self.path.metadata().map_or(0, |file| file.len()), |object| object.size)
+    }
+
+    pub(super) fn name(&self) -> std::borrow::Cow<'_, str> {
+        self.path.file_name().unwrap_or_default().to_string_lossy()
+    }
+
+    pub(super) fn has_extension(&self, extension: &str) -> bool {
+        self.path.extension().is_some_and(|own| own == extension)
+    }
+
+    /// Whether this is no file, but stands for the empty folder that it is in.
+    pub(super) fn is_placeholder(&self) -> bool {
+        self.path.as_os_str().as_encoded_bytes().ends_with(PLACEHOLDER.as_bytes())
+    }
+
+    /// The path from the dataset's folder.
+    pub(super) fn relative(&self) -> PathBuf {
+        self.path.components().filter(is_named).skip(self.root).collect()
+    }
+
+    /// The folders between the dataset's and the file, each with its place in the path.
+    pub(super) fn folders(&self) -> impl Iterator<Item = (usize, &OsStr)> {
+        let parts = self.path.parent().unwrap_or(Path::new("")).components().filter(is_named);
+        parts.map(Component::as_os_str).enumerate().skip(self.root)
+    }
+
+    /// The topmost of the file's folders, other than that of its split.
+    pub(super) fn class_folder(&self) -> Option<(usize, &OsStr)> {
+        self.folders().find(|(depth, _)| Some(*depth) != self.split_folder)
+    }
+}
+
+/// Fails if one of these files is what a clone without Git LFS has in place of the data.
+pub(super) fn refuse_pointers(files: Vec<&Listed>) -> Result<()> {
+    let check = |file: &Listed| match file.start(MAX_POINTER_BYTES)?.starts_with(b"version https://git-lfs") {
+        true => Err(Error::data("this is a Git LFS pointer; fetch the data with `git lfs pull`").in_file(&file.path)),
+        false => Ok(()),
+    };
+    match files.iter().any(|file| file.object.is_some()) {
+        true => at_once(files, check).map(drop),
+        false => files.into_iter().try_for_each(check),
     }
 }
 
@@ -96,7 +155,7 @@ fn local(source: &Path) -> Result<Vec<Listed>> {
     Ok(found)
 }
 
-pub(super) fn list(source: &Path, storage: &Storage) -> Result<Vec<Listed>> {
+pub(super) fn list(source: &Path, storage: &Storage) -> Result<Listing> {
     let (text, source) = (source.to_str().filter(|_| !source.exists()), &*shown(source));
     let one = |name: &str| {
         let found = if is_url(Path::new(name)) { remote::list(name, storage) } else { local(Path::new(name)) };
@@ -114,13 +173,21 @@ pub(super) fn list(source: &Path, storage: &Storage) -> Result<Vec<Listed>> {
     let root = source.components().filter(is_named).take_while(is_literal).count();
     for file in &mut found {
         file.root = root;
-        file.keys = keys_of(&file.path.components().filter(is_named).skip(root).collect::<PathBuf>());
+        if file.path.as_os_str().as_encoded_bytes().contains(&b'=') {
+            file.keys = keys_of(&file.relative());
+        }
     }
-    Ok(found)
+    let is_pattern = root < source.components().filter(is_named).count();
+    let is_folder = !is_pattern && found.iter().any(|file| file.relative().file_name().is_some());
+    // A file that is named is read, whatever table it belongs to.
+    if is_folder || is_pattern {
+        lakes::keep_live_files(&mut found, is_folder.then_some(source), storage)?;
+    }
+    Ok(Listing { files: some(found).in_file(source)?, is_folder })
 }
 
 fn some(found: Vec<Listed>) -> Result<Vec<Listed>> {
-    if found.is_empty() {
+    if found.iter().all(Listed::is_placeholder) {
         Err(Error::new(ErrorKind::NotFound, "no file is there; check the path or pattern"))
     } else {
         Ok(found)
@@ -155,11 +222,11 @@ fn expand(pattern: &str) -> Result<Vec<PathBuf>> {
 }
 
 fn walk(folder: &Path, depth: usize, found: &mut Vec<Listed>) -> Result<()> {
-    if depth > DEEPEST {
+    if depth > MAX_DEPTH {
         return Err(Error::invalid("the folders nest too deep; look for a symbolic link that loops").in_file(folder));
     }
     interrupt::poll()?;
-    if let Some(names) = saved_files(folder, |name| Ok(std::fs::read(folder.join(name)).ok()))? {
+    if let Some(names) = saved_files(|name| Ok(std::fs::read(folder.join(name)).ok()))? {
         found.extend(names.into_iter().map(|name| Listed::new(folder.join(name), false)));
         return Ok(());
     }
@@ -174,6 +241,7 @@ fn walk(folder: &Path, depth: usize, found: &mut Vec<Listed>) -> Result<()> {
             items.iter().filter_map(size).collect(),
         )?;
     }
+    let before = found.len();
     for item in &items {
         let (name, path) = (item.file_name(), item.path());
         let name = name.as_encoded_bytes();
@@ -196,19 +264,15 @@ fn walk(folder: &Path, depth: usize, found: &mut Vec<Listed>) -> Result<()> {
         add(&mut marked).or_else(|error| if error.kind() == ErrorKind::Interrupted { Err(error) } else { Ok(()) })?;
         found.extend(marked.into_iter().filter(|file| super::media::folder::kind_of(&file.path).is_some()));
     }
+    if depth > 0 && found[before..].iter().all(Listed::is_placeholder) {
+        found.push(Listed::new(folder.join(PLACEHOLDER), true));
+    }
     Ok(())
 }
 
 /// The data files of a folder that Hugging Face's `save_to_disk` wrote. The results of later maps lie beside them.
-fn saved_files(folder: &Path, read: impl Fn(&str) -> Result<Option<Vec<u8>>>) -> Result<Option<Vec<String>>> {
+fn saved_files(read: impl Fn(&str) -> Result<Option<Vec<u8>>>) -> Result<Option<Vec<String>>> {
     let read = |name: &str| read(name).map(|bytes| serde_json::from_slice::<serde_json::Value>(&bytes?).ok());
-    if let Some(splits) =
-        read("dataset_dict.json")?.and_then(|mut dict| dict.get_mut("splits").map(serde_json::Value::take))
-    {
-        return Err(
-            Error::invalid(format!("this folder holds the splits {splits}; open the folder of one")).in_file(folder)
-        );
-    }
     let names = |state: serde_json::Value| {
         let name =
             |file: &serde_json::Value| Some(Path::new(file["filename"].as_str()?).file_name()?.to_str()?.to_owned());

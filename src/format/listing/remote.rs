@@ -1,8 +1,9 @@
 //! The files at a URL, by the same rules as those on a disk.
 
+use std::collections::HashSet;
 use std::path::Path;
 
-use super::{Listed, is_marked, saved_files};
+use super::{Listed, PLACEHOLDER, is_marked, lakes, saved_files};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::format::manifest::{self, MANIFEST};
 use crate::storage::Storage;
@@ -15,21 +16,24 @@ pub(super) fn list(url: &str, storage: &Storage) -> Result<Vec<Listed>> {
         let sizes = beside.filter_map(|own| Some((own.object.name.file_name()?.to_str()?.to_owned(), own.object.size)));
         manifest::check(&folder, &Listed::remote(&list.object, true).read()?, sizes.collect())?;
     }
+    // Git keeps no empty folder, so people put a hidden file in it.
+    let is_keeper = |within: &str| within.ends_with("/.gitkeep") || within.ends_with("/.keep");
+    let keepers = found.iter().filter(|own| is_keeper(&own.within) && !own.within.starts_with(['.', '_']));
+    let kept: Vec<_> = keepers.map(|own| own.object.name.with_file_name(PLACEHOLDER)).collect();
     found.retain(|own| {
         let parts = || own.within.split('/');
-        !parts().any(|part| part.starts_with('.') || part == "__MACOSX")
-            && (!parts().any(|part| is_marked(part.as_bytes()))
-                || crate::format::media::folder::kind_of(&own.object.name).is_some())
+        parts().any(lakes::is_log)
+            || !parts().any(|part| part.starts_with('.') || part == "__MACOSX")
+                && (!parts().any(|part| is_marked(part.as_bytes()))
+                    || crate::format::media::folder::kind_of(&own.object.name).is_some())
     });
     let mut listed: Vec<_> = found.iter().map(|own| Listed::remote(&own.object, !own.within.is_empty())).collect();
-    let is_a_state = |file: &&Listed| {
-        file.in_folder && (file.path.ends_with("state.json") || file.path.ends_with("dataset_dict.json"))
-    };
+    let is_a_state = |file: &&Listed| file.in_folder && file.path.ends_with("state.json");
     let folders: Vec<_> =
         listed.iter().filter(is_a_state).filter_map(|file| file.path.parent().map(Path::to_owned)).collect();
     for folder in folders {
         let find = |name: &str| listed.iter().find(|file| file.path == folder.join(name));
-        if let Some(names) = saved_files(&folder, |name| find(name).map(Listed::read).transpose())? {
+        if let Some(names) = saved_files(|name| find(name).map(Listed::read).transpose())? {
             if let Some(missing) = names.iter().find(|name| find(name).is_none()) {
                 let message = "state.json lists this, but it is not there; copy the folder again";
                 return Err(Error::new(ErrorKind::NotFound, message).in_file(&folder.join(missing)));
@@ -38,6 +42,12 @@ pub(super) fn list(url: &str, storage: &Storage) -> Result<Vec<Listed>> {
                 !file.path.starts_with(&folder) || names.iter().any(|name| file.path == folder.join(name))
             });
         }
+    }
+    if !kept.is_empty() {
+        let used: HashSet<_> = listed.iter().flat_map(|file| file.path.ancestors()).collect();
+        let empty = kept.into_iter().filter(|path| path.parent().is_some_and(|folder| !used.contains(folder)));
+        let empty: Vec<_> = empty.map(|path| Listed::new(path, true)).collect();
+        listed.extend(empty);
     }
     Ok(listed)
 }

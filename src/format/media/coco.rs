@@ -17,7 +17,7 @@ use super::table::{Columns, Table, column};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::base::notice;
 use crate::format::files::Files;
-use crate::format::listing::Listed;
+use crate::format::listing::{Listed, refuse_pointers};
 use crate::format::plain::{self, Copies};
 use crate::format::schema::LABEL_NAMES;
 use crate::format::{Format, OpenOptions, Source};
@@ -78,10 +78,25 @@ struct Annotation {
     image_id: Value,
     category_id: i64,
     bbox: [f64; 4],
-    area: Option<f64>,
+    #[serde(default)]
+    area: Value,
     #[serde(default)]
     iscrowd: Value,
     segmentation: Option<Outline>,
+}
+
+impl Annotation {
+    fn area(&self) -> Result<f64> {
+        // pycocotools gives the areas of a mask's parts as a list, which some tools store as it is.
+        let area = match &self.area {
+            Value::Null => Some(self.bbox[2] * self.bbox[3]),
+            Value::Array(parts) => parts.iter().map(Value::as_f64).sum(),
+            other => other.as_f64(),
+        };
+        area.ok_or_else(|| {
+            Error::data(format!("an area in the image {} is {}; make it a number", self.image_id, self.area))
+        })
+    }
 }
 
 #[derive(Deserialize)]
@@ -97,10 +112,11 @@ pub(in crate::format) fn open(mut files: Vec<Listed>, options: &OpenOptions) -> 
         return Err(Error::invalid("COCO is read from a disk only; download it, or write it to the store as Parquet"));
     }
     files.retain(|file| !file.in_folder || (Format::by_name(&file.path) == Some(Format::Json) && super::is_coco(file)));
-    let [Listed { path, .. }] = &files[..] else {
+    let [file @ Listed { path, .. }] = &files[..] else {
         let count = files.len();
         return Err(Error::invalid(format!("coco needs one file of annotations, but there are {count}; name the one")));
     };
+    refuse_pointers(vec![file])?;
     read(path, options).in_file(path)
 }
 
@@ -169,7 +185,7 @@ fn object_columns(objects: &[Vec<&Annotation>], categories: &[Category]) -> Resu
         categories.iter().for_each(|category| names[category.id as usize] = category.name.as_deref().unwrap_or(""));
         labels.0.metadata_mut().insert(LABEL_NAMES, Value::from(names).to_string());
     }
-    let areas = Float64Array::from_iter_values(all().map(|own| own.area.unwrap_or(own.bbox[2] * own.bbox[3])));
+    let areas = Float64Array::from(all().map(|own| own.area()).collect::<Result<Vec<_>>>()?);
     let crowds: BooleanArray = all().map(|own| Some(own.iscrowd == 1 || own.iscrowd == true)).collect();
     Ok(vec![
         (boxes_field(BoxFormat::Xyxy), boxes),

@@ -1,6 +1,5 @@
 //! A file for each row, with labels from the subfolders or from a table beside them.
 
-use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,12 +13,14 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::notice;
 use crate::base::size::counted;
 use crate::format::listing::Listed;
-use crate::format::open::is_a_note;
 use crate::format::schema::LABEL_NAMES;
+use crate::format::selection::notes::is_note;
+use crate::format::selection::split_named;
 use crate::format::{OpenOptions, Source};
 
 pub(super) const LABEL: &str = "label";
-const SPLITS: [&str; 9] = ["train", "training", "val", "valid", "validation", "test", "testing", "dev", "eval"];
+/// The only folder of a split that has no labels, as in the test sets of Kaggle and Tiny ImageNet.
+const NO_CLASS: [&str; 5] = ["images", "test", "unknown", "unlabeled", "unlabelled"];
 
 /// The name of the column, and the extensions of its files.
 const KINDS: [(&str, &str); 3] = [
@@ -43,53 +44,75 @@ fn commonest_kind<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Option<&'stat
     KINDS.into_iter().rev().map(|(name, _)| name).max_by_key(count).filter(|_| !kinds.is_empty())
 }
 
-pub(super) fn warn_of_skipped<'a>(mut skipped: impl Iterator<Item = &'a PathBuf>, why: &str) {
+pub(in crate::format) fn warn_of_skipped<'a>(mut skipped: impl Iterator<Item = &'a PathBuf>, why: &str) {
     if let Some(first) = skipped.next() {
         let count = counted(1 + skipped.count() as u64, "file");
         notice::warn_once(format!("skipped {count} {why}, such as {}", first.display()));
     }
 }
 
-pub(in crate::format) fn open(files: Vec<Listed>, options: &OpenOptions) -> Result<Arc<dyn Source>> {
-    let (tables, files): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| metadata::is_metadata(&file.path));
+/// The classes that only other splits have files of, and those whose folders are empty.
+fn absent_classes<'a>(others: impl Iterator<Item = &'a Listed>, kind: &str) -> BTreeSet<String> {
+    let mut by_split: HashMap<_, BTreeSet<_>> = HashMap::new();
+    for file in others {
+        let Some((depth, class)) = file.class_folder() else { continue };
+        let is_empty_class = file.is_placeholder() && file.folders().last().is_some_and(|last| last.0 == depth);
+        if is_empty_class || kind_of(&file.path) == Some(kind) {
+            let split = file.folders().find(|folder| Some(folder.0) == file.split_folder);
+            by_split.entry(split).or_default().insert(class);
+        }
+    }
+    by_split
+        .retain(|_, classes| classes.len() > 1 || !classes.iter().any(|class| NO_CLASS.iter().any(|own| class == own)));
+    by_split.into_values().flatten().map(|class| class.to_string_lossy().into_owned()).collect()
+}
+
+/// `others` are the files of the splits that were not chosen.
+pub(in crate::format) fn open(files: Vec<Listed>, others: &[Listed], options: &OpenOptions) -> Result<Arc<dyn Source>> {
     let kind = commonest_kind(files.iter().map(|file| &file.path));
     // Where no name says what the files are, the user has, by stating the format.
-    let is_wanted = |file: &Listed| if kind.is_some() { kind_of(&file.path) == kind } else { !is_a_note(&file.path) };
-    let (files, others): (Vec<_>, Vec<_>) = files.into_iter().partition(is_wanted);
+    let is_wanted = |file: &Listed| match kind {
+        Some(_) => kind_of(&file.path) == kind,
+        None => !is_note(&file.path) && !file.is_placeholder() && !metadata::is_metadata(&file.path),
+    };
+    let (files, rest): (Vec<_>, Vec<_>) = files.into_iter().partition(is_wanted);
+    let (tables, rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(|file| metadata::is_metadata(&file.path));
     if !tables.is_empty() {
-        let (listed, notes) = metadata::read(&tables, &files, options)?;
-        return Ok(Arc::new(Table::new(
-            "folder",
-            &listed,
-            notes,
-            commonest_kind(listed.iter().map(|file| &file.path)).unwrap_or("image"),
-        )?));
+        let (listed, mut notes) = metadata::read(&tables, &files, others, options)?;
+        let kind = commonest_kind(listed.iter().map(|file| &file.path)).unwrap_or("image");
+        for (field, _) in notes.iter_mut().filter(|(field, _)| field.name() == "path" || field.name() == kind) {
+            *field = field.clone().with_name(format!("metadata_{}", field.name()));
+        }
+        return Ok(Arc::new(Table::new("folder", &listed, notes, kind)?));
     }
     OpenOptions { names: None, ..options.clone() }.check(crate::format::Format::Arrow).map_err(|_| {
         Error::invalid("the options of CSV and JSON apply to a folder only if it has a metadata.csv or metadata.jsonl")
     })?;
     let kind = kind.unwrap_or("image");
-    let skipped = others.iter().map(|file| &file.path).filter(|path| !is_a_note(path));
+    // Images beside recordings are their covers, but recordings beside anything are data.
+    let is_recording = |file: &&Listed| file.in_folder && kind_of(&file.path).is_some_and(|own| own != "image");
+    if let Some(file) = rest.iter().find(is_recording).filter(|_| options.format.is_none()) {
+        let message = format!(
+            "most files here are {kind} files, but this is not; pass format=\"folder\" to read only those, or open a glob"
+        );
+        return Err(Error::invalid(message).in_file(&file.path));
+    }
+    let skipped = rest.iter().filter(|file| !file.is_placeholder() && !is_note(&file.path)).map(|file| &file.path);
     warn_of_skipped(skipped, &format!("not named like {kind} files (to read those, open them by name)"));
     if files.is_empty() {
         return Err(Error::new(ErrorKind::NotFound, "no picture, sound or video is there; check the path"));
     }
-    let classes: Vec<_> = files.iter().map(|file| file.subfolder().map(|name| name.to_string_lossy())).collect();
-    let is_split =
-        |class: &Option<Cow<str>>| class.as_ref().is_some_and(|name| SPLITS.contains(&&*name.to_lowercase()));
-    let (first, last) = (&files[0].path, &files[files.len() - 1].path);
-    if classes.iter().all(is_split) {
-        let example = first.display();
+    let classes: Vec<_> = files.iter().map(|file| Some(file.class_folder()?.1.to_string_lossy())).collect();
+    // Only a glob or split="all" leaves the folders of splits as classes.
+    if files[0].split_folder.is_none() && classes.iter().all(|class| class.as_deref().and_then(split_named).is_some()) {
+        let example = files[0].path.display();
         notice::warn_once(format!(
-            "the labels of files such as {example} are the names of splits; open the folder of one"
+            "the labels of files such as {example} are the names of splits; for their classes, open the folder with split=\"train+test\" or the like"
         ));
-    } else if let Some(only) = classes[0].as_ref().filter(|_| first.parent() != last.parent())
-        && classes.iter().all(|class| *class == classes[0])
-    {
-        notice::warn_once(format!("every file has the label {only:?}; if the classes are within that folder, open it"));
     }
     let has_labels = classes.iter().any(Option::is_some);
-    let labels = has_labels.then(|| labels(classes.iter().map(Option::as_deref), options)).transpose();
+    let absent = || absent_classes(others.iter().chain(rest.iter().filter(|file| file.is_placeholder())), kind);
+    let labels = has_labels.then(|| labels(classes.iter().map(Option::as_deref), &absent(), options)).transpose();
     let labels = labels.map_err(|error| match error.element_of(files.len()) {
         Some(file) => error.in_file(&files[file].path),
         None => error,
@@ -97,12 +120,17 @@ pub(in crate::format) fn open(files: Vec<Listed>, options: &OpenOptions) -> Resu
     Ok(Arc::new(Table::new("folder", &files, Vec::from_iter(labels), kind)?))
 }
 
-/// Numbers the classes in sorted order, unless the options give them one.
+/// Numbers the classes, and the `absent` ones with them, in sorted order, unless the options give them one.
 pub(super) fn labels<'a>(
     classes: impl ExactSizeIterator<Item = Option<&'a str>> + Clone,
+    absent: &BTreeSet<String>,
     options: &OpenOptions,
 ) -> Result<(Field, ArrayRef)> {
-    let sorted = || classes.clone().flatten().collect::<BTreeSet<_>>().into_iter().map(str::to_owned).collect();
+    let sorted = || {
+        let mut all = absent.clone();
+        all.extend(classes.clone().flatten().collect::<BTreeSet<_>>().into_iter().map(str::to_owned));
+        all.into_iter().collect()
+    };
     let (names, rows): (Vec<String>, _) = (options.names.clone().unwrap_or_else(sorted), classes.len());
     let numbers: HashMap<_, _> = names.iter().map(String::as_str).zip(0_i64..).collect();
     if numbers.len() < names.len() {

@@ -10,7 +10,7 @@ use arrow::datatypes::DataType;
 
 use super::table::{column, in_memory};
 use crate::base::error::{Error, InFile, Result};
-use crate::format::listing::Listed;
+use crate::format::listing::{Listed, refuse_pointers};
 use crate::format::{OpenOptions, Source};
 use crate::ops::tensor;
 
@@ -18,12 +18,13 @@ fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-pub(super) fn is_named(path: &Path) -> bool {
+pub(in crate::format) fn is_named(path: &Path) -> bool {
     ["idx1-ubyte", "idx3-ubyte"].iter().any(|end| name_of(path).trim_end_matches(".gz").ends_with(end))
 }
 
 /// The shape, and the values.
 fn read(file: &Listed) -> Result<(Vec<usize>, Buffer)> {
+    refuse_pointers(vec![file])?;
     let mut bytes = file.read()?;
     if bytes.starts_with(&[0x1f, 0x8b]) {
         let packed = std::mem::take(&mut bytes);

@@ -15,33 +15,54 @@ use serde::Deserialize;
 
 use super::files::Files;
 use super::listing::Listed;
+use super::selection::notes::{self, MAX_FIGURES};
 use super::{Format, OpenOptions, plain};
+use crate::base::error::{Error, Result};
+
+/// More images than this are data, even if they are named like figures or logos.
+const MAX_NAMED_FIGURES: usize = 50;
 
 /// Which of these formats the files are in, if any.
-pub(super) fn recognise(files: &[&Listed], options: &OpenOptions) -> Option<Format> {
-    let (mut media, mut arrays, mut tables) = (0, 0, 0);
-    // A text with the name of a picture is its caption or its boxes.
-    let stems = LazyCell::new(|| {
-        let all = files.iter().filter(|file| folder::kind_of(&file.path).is_some());
-        all.filter_map(|file| file.path.file_stem()).collect::<HashSet<_>>()
-    });
-    for Listed { path, .. } in files {
-        match Format::by_name(path) {
-            Some(Format::Arrow | Format::Parquet) => return None,
-            Some(Format::Text) if stems.len() > 1 && path.file_stem().is_some_and(|stem| stems.contains(stem)) => {}
-            // Arrays beside sounds or pictures are their features.
-            Some(Format::Numpy) if path.file_stem().is_some_and(|stem| stems.contains(stem)) => {}
-            Some(_) => tables += usize::from(!metadata::is_metadata(path) && !super::open::is_a_note(path)),
-            None if idx::is_named(path) => arrays += 1,
-            None => media += usize::from(folder::kind_of(path).is_some()),
+pub(super) fn recognise(files: &[&Listed], options: &OpenOptions) -> Result<Option<Format>> {
+    let (media, rest): (Vec<&Listed>, Vec<&Listed>) =
+        files.iter().partition(|file| folder::kind_of(&file.path).is_some());
+    let stems = LazyCell::new(|| media.iter().filter_map(|file| file.path.file_stem()).collect::<HashSet<_>>());
+    let (mut arrays, mut texts, mut tables) = (0_usize, 0_usize, Vec::new());
+    for file in rest.into_iter().filter(|file| !notes::is_note(&file.path) && !metadata::is_metadata(&file.path)) {
+        // A file with the name of an image or a recording holds its caption, its boxes or its features.
+        let is_companion = || file.path.file_stem().is_some_and(|stem| stems.contains(stem));
+        match Format::by_name(&file.path) {
+            Some(Format::Text | Format::Json) if stems.len() > 1 && is_companion() => {}
+            Some(Format::Numpy) if is_companion() => {}
+            Some(Format::Text | Format::Raw) => texts += 1,
+            Some(format) => tables.push((file, format)),
+            None => arrays += usize::from(idx::is_named(&file.path)),
         }
     }
-    match files {
-        [only] if tables == 1 && options.field.is_none() && is_coco(only) => Some(Format::Coco),
-        _ if arrays > 0 && arrays >= media.max(tables) => Some(Format::Idx),
-        // One picture beside one table is a figure. Many, each with a caption, are the data.
-        _ if media >= tables && media > tables.min(1) => Some(Format::Folder),
-        _ => None,
+    let others = texts + tables.len();
+    if matches!(files, [only] if others == 1 && options.field.is_none() && is_coco(only)) {
+        return Ok(Some(Format::Coco));
+    }
+    if arrays > 0 && arrays >= media.len().max(others) {
+        return Ok(Some(Format::Idx));
+    }
+    tables.retain(|(file, format)| !notes::may_describe(file, *format));
+    let is_binary = |(_, format): &(&Listed, Format)| !matches!(format, Format::Csv | Format::Json);
+    // One image beside a table is a figure, and so are a few beside shards.
+    let figures = if tables.iter().any(is_binary) { MAX_FIGURES } else { others.min(1) };
+    let may_illustrate = others > 0 && media.len() <= MAX_NAMED_FIGURES;
+    let mut samples = media.iter().filter(|file| !may_illustrate || !notes::is_figure(file));
+    let Some(sample) = samples.nth(figures.max(others.saturating_sub(1))) else { return Ok(None) };
+    let has_metadata = || files.iter().any(|file| metadata::is_metadata(&file.path));
+    match tables.first() {
+        Some((table, format)) if !has_metadata() => {
+            let (sample, format) = (sample.path.display(), if is_coco(table) { Format::Coco } else { *format });
+            let message = format!(
+                "this lies beside media files such as {sample}; pass format=\"{format}\" to read it, or format=\"folder\" to read those"
+            );
+            Err(Error::invalid(message).in_file(&table.path))
+        }
+        _ => Ok(Some(Format::Folder)),
     }
 }
 

@@ -17,12 +17,13 @@ use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::base::size;
 use crate::base::workers::{Workers, share};
 use crate::cache::{Fingerprint, Fingerprinter};
-use crate::format::listing::Listed;
+use crate::format::listing::{Listed, MAX_POINTER_BYTES, refuse_pointers};
 use crate::format::schema::LOCATION;
 use crate::format::{Demand, Lookahead, MemorySource, Origin, Reader, Source, arrays};
 use crate::storage::{self, Object};
 
 const FILES_PER_TASK: usize = 1024;
+const MAX_POINTER_CHECKS: usize = 16;
 const FILES_READ_AHEAD: f64 = 512.0;
 
 pub(super) type Columns = Vec<(Field, ArrayRef)>;
@@ -90,6 +91,9 @@ impl Table {
             sizes.push(object.size);
             fingerprint.part(object.fingerprint);
         }
+        // Tiny images may be many, so only a few are looked at. Decoding finds any later pointer.
+        let small = files.iter().zip(&sizes).filter(|(_, size)| **size <= MAX_POINTER_BYTES);
+        refuse_pointers(small.map(|(file, _)| file).take(MAX_POINTER_CHECKS).collect())?;
         let lossy = |_| paths.iter().map(|path| path.map(String::from_utf8_lossy)).collect();
         let mut first = column("path", StringArray::try_from_binary(paths.clone()).unwrap_or_else(lossy));
         first.0.metadata_mut().insert(LOCATION, "true");

@@ -1,0 +1,156 @@
+//! The files that lie beside data without being data: licences, checksums, scripts, statistics and figures.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value};
+
+use crate::base::error::Result;
+use crate::format::known::plain_name;
+use crate::format::listing::Listed;
+use crate::format::media::folder::kind_of;
+use crate::format::{Format, plain};
+
+/// A README has a few figures. More images than this are data.
+pub(in crate::format) const MAX_FIGURES: usize = 8;
+/// More JSON files than this beside other data are data too, and are not looked into.
+const MAX_DOCUMENTS: usize = 16;
+const MAX_DOCUMENT_BYTES: u64 = 1 << 20;
+
+const NOTE_NAMES: &str = "dataset_info.json dataset_infos.json dataset_dict.json dummy_data.zip croissant.json \
+    requirements.txt thumbs.db desktop.ini makefile dockerfile";
+/// In capitals, these start the name of a note. In small letters, most could name a text of a corpus.
+const NOTE_HEADS: [&str; 7] = ["README", "LICENSE", "COPYING", "NOTICE", "CITATION", "CHANGELOG", "AUTHORS"];
+const NOTE_STEMS: &str = "readme license licence checksum checksums \
+    md5sum md5sums sha1sums sha256sum sha256sums sha512sums";
+const NOTE_EXTENSIONS: &str = "md5 sha1 sha256 sha512 crc sig asc py pyc ipynb sh r sql yaml yml toml cfg ini lock log \
+    bib cff pbtxt bak orig swp";
+/// What a table is called that describes other files.
+const DESCRIPTIONS: &str = "metadata meta manifest stats statistics summary schema info index";
+/// What a text or a JSON document has in its name, if it describes other files.
+const DESCRIBING_WORDS: &str = "config configs params args state features vocab tokenizer merges label labels \
+    classes categories notes description version files filelist urls log logs report provenance license cc";
+const FIGURE_WORDS: &str =
+    "assets figures figure figs fig plots plot docs doc static banner logo teaser overview thumbnail";
+
+fn is_among(word: &str, words: &str) -> bool {
+    words.split(' ').any(|own| own.eq_ignore_ascii_case(word))
+}
+
+fn words(name: &str) -> impl Iterator<Item = &str> {
+    name.split(|mark: char| !mark.is_ascii_alphabetic())
+}
+
+/// A name's stem and extension, in lower case and past any compression.
+fn parts(path: &Path) -> (String, String) {
+    let name = plain_name(path);
+    let (stem, extension) = name.rsplit_once('.').unwrap_or((&name, ""));
+    (stem.to_owned(), extension.to_owned())
+}
+
+/// Whether a file of this name is no data, unless the user names it or states a format that no other file has.
+pub(in crate::format) fn is_note(path: &Path) -> bool {
+    is_about_dataset(path)
+        || path.extension().is_some_and(|extension| is_among(&extension.to_string_lossy(), NOTE_EXTENSIONS))
+        || path.as_os_str().as_encoded_bytes().ends_with(b"~")
+}
+
+/// Whether this is a README, a licence or the like, which is no data even in a corpus of scripts or logs.
+pub(super) fn is_about_dataset(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let (stem, extension) = name.rsplit_once('.').unwrap_or((&name, ""));
+    let is_prose = extension.is_empty() || is_among(extension, "txt md rst html pdf");
+    is_among(&name, NOTE_NAMES)
+        || (is_prose && is_among(stem, NOTE_STEMS))
+        || (is_prose && stem.split(['-', '_', '.']).next().is_some_and(|first| NOTE_HEADS.contains(&first)))
+}
+
+/// Whether an image is named or placed like an illustration.
+pub(in crate::format) fn is_figure(file: &Listed) -> bool {
+    file.folders().any(|(_, name)| is_among(&name.to_string_lossy(), FIGURE_WORDS))
+        || words(&file.name()).any(|word| is_among(word, FIGURE_WORDS))
+}
+
+/// Whether a file is named like a description of other files. It is data all the same if there are none.
+pub(in crate::format) fn may_describe(file: &Listed, format: Format) -> bool {
+    let (stem, extension) = parts(&file.path);
+    let is_telling = |word: &str| is_among(word, DESCRIPTIONS) || is_among(word, DESCRIBING_WORDS);
+    let is_plain = || {
+        words(&stem).all(|word| word.is_empty() || is_telling(word) || is_among(word, "dataset data map names by sa"))
+    };
+    let has_word = words(&stem).any(is_telling);
+    file.in_folder
+        && match format {
+            Format::Text => has_word && is_plain(),
+            Format::Json if extension == "json" => has_word && is_plain(),
+            _ => is_among(&stem, DESCRIPTIONS),
+        }
+}
+
+/// Whether a table is named so that it may be a description, although it has the extension of the data.
+pub(super) fn is_doubtful(file: &Listed) -> bool {
+    file.in_folder && file.format != Some(Format::Text) && is_among(&parts(&file.path).0, DESCRIPTIONS)
+}
+
+/// Whether a file is one JSON object that describes data. `beside_json` says that the data is JSON too.
+fn is_document(file: &Listed, beside_json: bool) -> Result<bool> {
+    if file.size() > MAX_DOCUMENT_BYTES {
+        return Ok(false);
+    }
+    let bytes = file.read()?;
+    let Ok(object) = serde_json::from_slice::<Map<String, Value>>(&bytes[plain::start_of(&bytes)..]) else {
+        return Ok(false);
+    };
+    let is_record = |value: &Value| value.is_object();
+    let holds_records = object.values().any(|value| value.as_array().is_some_and(|all| all.iter().any(is_record)))
+        || (object.len() > MAX_DOCUMENTS && object.values().all(is_record));
+    // An object on one line may be JSON Lines of one row.
+    let may_be_row = beside_json && !bytes.trim_ascii().contains(&b'\n');
+    let is_telling = words(&file.name()).any(|word| is_among(word, DESCRIPTIONS) || is_among(word, DESCRIBING_WORDS));
+    Ok(is_telling || !(holds_records || may_be_row))
+}
+
+/// img2dataset writes `00000.parquet` and `00000_stats.json` beside each `00000.tar`.
+fn drop_companions_of_archives(files: &mut Vec<Listed>) {
+    let stem_of = |file: &Listed| file.path.with_file_name(parts(&file.path).0.trim_end_matches("_stats"));
+    let archives = files.iter().filter(|file| file.format == Some(Format::WebDataset));
+    let is_numbered = |file: &&Listed| parts(&file.path).0.ends_with(|last: char| last.is_ascii_digit());
+    let stems: HashSet<PathBuf> = archives.filter(is_numbered).map(stem_of).collect();
+    files.retain(|file| {
+        stems.is_empty()
+            || !file.in_folder
+            || file.format == Some(Format::WebDataset)
+            || !stems.contains(&stem_of(file))
+    });
+}
+
+/// Removes the files that only describe the others. The formats must have been recognised.
+pub(super) fn drop_descriptions(files: &mut Vec<Listed>, stated: Option<Format>) -> Result<()> {
+    files.retain(|file| !file.in_folder || file.format.is_some() || stated.is_some() || kind_of(&file.path).is_none());
+    if stated.is_none_or(|format| format == Format::WebDataset) {
+        drop_companions_of_archives(files);
+    }
+    let describes = |file: &Listed| file.format.is_some_and(|format| may_describe(file, format));
+    let is_data =
+        |file: &&Listed| file.format.is_some_and(|own| stated.is_none_or(|stated| own == stated)) && !describes(file);
+    let extensions: HashSet<_> = files.iter().filter(is_data).map(|file| parts(&file.path).1).collect();
+    if extensions.is_empty() {
+        return Ok(());
+    }
+    files.retain(|file| !describes(file) || extensions.contains(&parts(&file.path).1));
+    let is_json = |file: &Listed| file.in_folder && file.has_extension("json");
+    let only_json = extensions.len() == 1 && extensions.contains("json");
+    let beside_json = files.iter().any(|file| file.format == Some(Format::Json) && !is_json(file));
+    // Shards may each have their statistics, which are then too many to read.
+    files.retain(|file| only_json || !is_json(file) || !parts(&file.path).0.ends_with("_stats"));
+    let is_candidate = |file: &Listed| is_json(file) && (!only_json || describes(file));
+    if files.iter().filter(|file| is_candidate(file)).count() > MAX_DOCUMENTS {
+        return Ok(());
+    }
+    for file in std::mem::take(files) {
+        if !is_candidate(&file) || !is_document(&file, beside_json)? {
+            files.push(file);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,72 @@
+//! Whether the data files of a folder are one whole set: no shard is missing, stale or there twice.
+
+use std::collections::{HashMap, HashSet};
+
+use super::notes::is_doubtful;
+use crate::base::error::{Error, Result};
+use crate::format::known::plain_name;
+use crate::format::listing::Listed;
+
+/// The parts of a name such as `train-00001-of-00004.parquet`.
+pub(super) struct Shard<'a> {
+    pub(super) series: &'a str,
+    pub(super) number: &'a str,
+    pub(super) total: &'a str,
+    rest: &'a str,
+}
+
+pub(super) fn parse(name: &str) -> Option<Shard<'_>> {
+    let is_digit = |mark: char| mark.is_ascii_digit();
+    let (before, after) = name.rsplit_once("-of-").or_else(|| name.rsplit_once("_of_"))?;
+    let (series, rest) = (before.trim_end_matches(is_digit), after.trim_start_matches(is_digit));
+    let (number, total) = (&before[series.len()..], &after[..after.len() - rest.len()]);
+    (!number.is_empty() && !total.is_empty()).then_some(Shard { series, number, total, rest })
+}
+
+fn refused(file: &Listed, fault: String) -> Result<()> {
+    Err(Error::invalid(format!("{fault}, or open the files that you mean by a glob")).in_file(&file.path))
+}
+
+pub(super) fn check(files: &[Listed]) -> Result<()> {
+    let files: Vec<_> = files.iter().filter(|file| file.in_folder).collect();
+    let mut unpacked = HashMap::new();
+    for &file in &files {
+        let name = file.name();
+        let length = plain_name(&file.path).len();
+        if let Some(twin) = unpacked.insert(file.path.with_file_name(&name[..length]), file) {
+            return refused(file, format!("this seems to be {} again, compressed; remove one", twin.name()));
+        }
+    }
+    if let Some(file) =
+        files.iter().find(|file| is_doubtful(file)).filter(|_| !files.iter().all(|file| is_doubtful(file)))
+    {
+        return refused(
+            file,
+            "this may describe the files beside it, or hold rows; pass split=\"all\" to read it too".into(),
+        );
+    }
+    let names: Vec<_> = files.iter().map(|file| file.name()).collect();
+    let shards = || files.iter().zip(&names).filter_map(|(&file, name)| Some((file, parse(name)?)));
+    let (mut totals, mut places, mut numbers) = (HashMap::new(), HashMap::new(), HashMap::<_, HashSet<_>>::new());
+    for (file, shard) in shards() {
+        let series = (file.path.parent(), shard.series);
+        let (total, first) = *totals.entry(series).or_insert((shard.total, file));
+        // Early versions of `push_to_hub` end each name in a hash of the upload.
+        let twin = places.insert((series, shard.number), file).filter(|_| shard.rest.starts_with('-'));
+        if let Some(other) = twin.or((total != shard.total).then_some(first)) {
+            return refused(
+                file,
+                format!("this and {} are shards of two uploads; remove the stale ones", other.name()),
+            );
+        }
+        // A large series is spread over several folders.
+        numbers.entry((shard.series, shard.total)).or_default().insert(shard.number);
+    }
+    for (file, shard) in shards() {
+        let count = numbers.get(&(shard.series, shard.total)).map_or(0, HashSet::len);
+        if let Some(total) = shard.total.parse::<usize>().ok().filter(|total| count < *total) {
+            return refused(file, format!("only {count} of these {total} shards are there; fetch the others"));
+        }
+    }
+    Ok(())
+}
