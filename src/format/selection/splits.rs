@@ -38,7 +38,7 @@ pub(super) fn pick<'a>(names: &[&str], stated: Option<&'a str>) -> Result<Vec<(u
     for part in stated.split('+').map(str::trim) {
         if part.contains('[') {
             let message =
-                "split= takes no slice; open the whole split, and call take(n), skip(n) or split([0.1, 0.9]) on it";
+                "split= takes no slice; open the whole split, and call limit(n), skip(n) or split([0.1, 0.9]) on it";
             return Err(Error::invalid(message));
         }
         let is_alias = |place: &usize| split_named(part).is_some_and(|split| split_named(names[*place]) == Some(split));
