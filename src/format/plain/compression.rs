@@ -38,7 +38,6 @@ fn decompressor(bytes: &[u8]) -> Result<Option<Box<dyn Read + '_>>> {
         [0xd0, 0xcf, 0x11, 0xe0, ..] => "an Excel workbook; save the sheet as CSV",
         [b'7', b'z', 0xbc, 0xaf, ..] | [b'R', b'a', b'r', b'!', 0x1a, ..] => "a 7z or RAR archive; unpack it",
         [4, 0x22, 0x4d, 0x18, ..] => "compressed with LZ4; decompress it, or use zstd",
-        _ if bytes.starts_with(b"version https://git-lfs") => "a Git LFS pointer; fetch the data with `git lfs pull`",
         _ => return Ok(None),
     };
     Err(Error::data(format!("this is {other}")))
