@@ -20,7 +20,7 @@ REFUSED = {
     "_dnl": "DNL",
     "lossless_huffman": "lossless JPEG",
     "fax3": "Group 3 fax TIFF",
-    "rgba32abf": "BMP image is damaged or not supported",
+    "bmp/rgba32abf": "BMP image is damaged or not supported",
     "int16_zstd": "no grey level",
 }
 LOSSY = ["lossy", "cat-3113513", "ycbc.j", "quad-tile.jpg", "tiled-jpeg"]
