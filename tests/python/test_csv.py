@@ -197,6 +197,9 @@ WRONG_OPTIONS = [
     {"separator": "\n"},
     {"separator": '"'},
     {"quote": "''"},
+    {"escape": "ab"},
+    {"escape": "\n"},
+    {"escape": ";", "separator": ";"},
     {"decimal": ";"},
     {"skip_rows": -1},
     {"field": "data"},
@@ -236,13 +239,11 @@ def test_the_bad_file_of_a_folder_is_named(tmp_path):
         af.open(tmp_path)
 
 
-@pytest.mark.filterwarnings("ignore:.*skipped")
-def test_a_folder_gives_its_most_structured_files(tmp_path):
-    save(tmp_path / "notes.txt", "hello\n")
+def test_format_chooses_among_the_files_of_a_folder(tmp_path):
     save(tmp_path / "people.csv", LAYOUTS["plain"])
-    assert af.open(tmp_path).to_arrow().to_pydict() == PEOPLE
     af.from_dict({"id": [1]}).write_parquet(tmp_path / "rows.parquet")
-    assert af.open(tmp_path).to_arrow().to_pydict() == {"id": [1]}
+    with pytest.raises(af.InvalidError, match="format="):
+        af.open(tmp_path)
     assert af.open(tmp_path, format="csv").to_arrow().to_pydict() == PEOPLE
 
 

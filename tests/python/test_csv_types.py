@@ -63,13 +63,31 @@ TYPED = {
 @pytest.mark.parametrize("case", TYPED)
 def test_typed_columns(case, path):
     cells, kind, expected = TYPED[case]
-    assert_column(load(path, table_of(cells, "\t")), kind, expected)
+    assert_column(load(path, table_of(cells, ";" if "comma" in case else "\t")), kind, expected)
 
 
-def test_a_decimal_comma_among_commas_might_be_a_list(path):
-    content = table_of(["1,5"])
-    assert "decimal=" in refusal(path, content, line=2, column="amount")
-    assert [load(path, content, decimal=mark)["amount"][0].as_py() for mark in ",."] == [1.5, "1,5"]
+LISTS = {
+    "among-commas": (["1,5"], ","),
+    "among-tabs": (["27", "4,27", "2,1"], "\t"),
+    "among-bars": (["4,27"], "|"),
+    "that-a-float-would-merge": (["2,1", "2,10"], ";"),
+}
+
+
+@pytest.mark.parametrize("case", LISTS)
+def test_a_decimal_comma_might_be_a_list(case, path):
+    cells, separator = LISTS[case]
+    content, floats = table_of(cells, separator), [float(cell.replace(",", ".")) for cell in cells]
+    assert "decimal=" in refusal(path, content, column="amount")
+    for options in ({"decimal": "."}, {"types": {"amount": pa.string()}}):
+        assert_column(load(path, content, **options), pa.string(), cells)
+    for options in ({"decimal": ","}, {"types": {"amount": FLOAT}}):
+        assert_column(load(path, content, **options), FLOAT, floats)
+
+
+@pytest.mark.parametrize(("cells", "separator"), [(["4,27", "3,05"], "\t"), (["4,27", "1,50", "2,10"], ";")], ids=str)
+def test_a_decimal_comma_that_is_no_list(cells, separator, path):
+    assert_column(load(path, table_of(cells, separator)), FLOAT, [float(cell.replace(",", ".")) for cell in cells])
 
 
 @pytest.mark.parametrize(
@@ -222,6 +240,7 @@ def test_types_may_be_a_schema(path):
         ("5", str(2**63), INT),
         ("1.23", "1.239", pa.decimal128(5, 2)),
         ("2024-01-31 08:00:00", "2024-01-31 08:00:00.5", pa.timestamp("s")),
+        ("13/02/2024", "soon", DATE),
         ("true", "maybe", pa.bool_()),
         ("2024-01-31", "2024-02-30", DATE),
         ("2024-01-31", "2024-01-31 08:00", DATE),

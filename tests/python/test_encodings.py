@@ -1,8 +1,10 @@
 """Encodings and compression, which CSV, JSON and plain text share."""
 
 import codecs
+import io
 import json
 import random
+import zipfile
 
 import arrowfeed as af
 import pytest
@@ -35,23 +37,30 @@ def texts_in(path, content, **options):
     return load(path, content, **options)["text"].to_pylist()
 
 
-@pytest.mark.parametrize("mark", ["", "\ufeff"], ids=["unmarked", "marked"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
-def test_unicode_is_recognised(encoding, mark, path):
-    assert texts_in(path, (mark + content_of(path, WORLD)).encode(encoding)) == WORLD
+@pytest.mark.parametrize("stated", [None, "cp1251"])
+def test_a_byte_order_mark_names_the_encoding(encoding, stated, path):
+    assert texts_in(path, ("\ufeff" + content_of(path, WORLD)).encode(encoding), encoding=stated) == WORLD
 
 
-def test_windows_1252_is_read_with_a_warning(path):
-    with pytest.warns(UserWarning, match=r"(?i)windows-1252") as caught:
-        assert texts_in(path, content_of(path, WESTERN).encode("cp1252")) == WESTERN
-    assert len(caught) == 1
-    assert path.name in str(caught[0].message)
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("texts", [["plain"], WORLD], ids=["ascii", "world"])
+def test_utf16_without_a_mark_is_not_taken_for_utf8(texts, encoding, path):
+    content = content_of(path, texts).encode(encoding)
+    assert "encoding=" in refusal(path, content)
+    assert texts_in(path, content, encoding=encoding) == texts
 
 
-def test_the_encoding_comes_from_the_whole_file(path):
+def test_a_zero_byte_after_the_first_line_is_text(tmp_path):
+    assert texts_in(tmp_path / "a.txt", "a\n\0\0b\nc\0\n") == ["a", "\0\0b", "c\0"]
+
+
+@pytest.mark.parametrize("codec", ["", "gz"])
+def test_a_late_byte_of_another_encoding_names_its_line(codec, path):
     texts = ["plain words"] * 30_000 + ["café"]
-    with pytest.warns(UserWarning, match=r"(?i)windows-1252"):
-        assert_lists(texts_in(path, content_of(path, texts).encode("cp1252")), texts)
+    content = COMPRESSORS.get(codec, bytes)(content_of(path, texts).encode("cp1252"))
+    assert "encoding=" in refusal(path, content, line=len(texts) + (path.suffix == ".csv"))
+    assert_lists(texts_in(path, content, encoding="cp1252"), texts)
 
 
 NAMED = {
@@ -64,6 +73,7 @@ NAMED = {
     "cp1252": WESTERN,
     "latin-1": ["Größe"],
     "mac-roman": ["Größe"],
+    "cp1250": ["Łódź", "Gdańsk"],
     "cp1251": RUSSIAN,
     "koi8-r": RUSSIAN,
     "shift_jis": JAPANESE,
@@ -77,9 +87,9 @@ def test_an_encoding_by_its_python_name(encoding, path):
     assert texts_in(path, content_of(path, NAMED[encoding]).encode(encoding), encoding=encoding) == NAMED[encoding]
 
 
-@pytest.mark.parametrize("encoding", ["cp1251", "shift_jis", "gbk"])
-def test_another_code_page_is_not_taken_for_windows_1252(encoding, path):
-    assert "encoding=" in refusal(path, content_of(path, NAMED[encoding] * 5).encode(encoding))
+@pytest.mark.parametrize("encoding", ["cp1252", "cp1250", "cp1251", "shift_jis", "gbk"])
+def test_no_code_page_is_guessed(encoding, path):
+    assert "encoding=" in refusal(path, content_of(path, NAMED[encoding]).encode(encoding))
 
 
 def test_utf8_with_a_stray_byte_names_its_line(path):
@@ -114,11 +124,13 @@ def test_each_file_has_its_own_encoding_and_compression(path):
     save(path, content.encode("utf-16"))
     save(path.with_stem("b"), codecs.BOM_UTF8 + content.encode())
     for extension, compress in COMPRESSORS.items():
-        save(path.with_name(f"c{path.suffix}.{extension}"), compress(content.encode()))
-    assert af.open(path.parent)["text"].to_pylist() == WORLD * 4
+        save(path.with_name(f"{extension}{path.suffix}.{extension}"), compress(content.encode()))
+    assert af.open(path.parent)["text"].to_pylist() == WORLD * (2 + len(COMPRESSORS))
 
 
-@pytest.mark.parametrize(("codec", "extension"), [("gz", ".gz"), ("zst", ".zst"), ("zst", ".zstd"), ("gz", "")])
+@pytest.mark.parametrize(
+    ("codec", "extension"), [*((own, f".{own}") for own in COMPRESSORS), ("zst", ".zstd"), ("xz", "")]
+)
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_compression_is_recognised_by_content(codec, extension, encoding, path):
     content = COMPRESSORS[codec](content_of(path, WORLD).encode(encoding))
@@ -140,11 +152,25 @@ def test_concatenated_members_are_read_whole(codec, path):
 @pytest.mark.parametrize("codec", COMPRESSORS)
 def test_a_cut_stream_is_an_error(codec, path):
     content = COMPRESSORS[codec](content_of(path, [f"row {row}" for row in range(2000)]).encode())
-    for end in (6, len(content) // 2, len(content) - 5, len(content) - 1):
+    for end in (8, len(content) // 2, len(content) - 5, len(content) - 1):
         refusal(path.with_name(f"{path.name}.{codec}"), content[:end])
 
 
-def test_a_wrong_gzip_checksum_is_an_error(path):
-    content = bytearray(COMPRESSORS["gz"](content_of(path, WORLD).encode()))
-    content[-6] ^= 1
-    refusal(path.with_name(f"{path.name}.gz"), bytes(content))
+@pytest.mark.parametrize("codec", COMPRESSORS)
+def test_an_empty_stream_has_no_rows_even_among_others(codec, path):
+    path, compress = path.with_name(f"{path.name}.{codec}"), COMPRESSORS[codec]
+    assert len(af.open(save(path, compress(b"")))) == 0
+    assert texts_in(path, compress(b"") + compress(content_of(path, WORLD).encode()) + compress(b"")) == WORLD
+
+
+@pytest.mark.parametrize(("codec", "place"), [("gz", -6), ("xz", -26), ("bz2", 11)])
+def test_a_wrong_checksum_is_an_error(codec, place, path):
+    content = bytearray(COMPRESSORS[codec](content_of(path, WORLD).encode()))
+    content[place] ^= 1
+    assert "damaged" in refusal(path.with_name(f"{path.name}.{codec}"), bytes(content))
+
+
+def test_a_zip_archive_is_refused_as_one(path):
+    with zipfile.ZipFile(archive := io.BytesIO(), "w") as members:
+        members.writestr(path.name, content_of(path, WORLD))
+    assert "zip" in refusal(path, archive.getvalue())

@@ -23,16 +23,24 @@ OPTIONS = {
     "null_values": ("a.csv", b"a\n?\n-\n1\n", {"null_values": {"?", "-"}}, {"a": [None, None, 1]}),
     "types": ("a.csv", b"a,b\n1,2\n", {"types": {"a": str}}, {"a": ["1"], "b": [2]}),
     "schema": ("a.jsonl", b'{"a": 1}\n', {"types": pa.schema({"a": pa.string()})}, {"a": ["1"]}),
+    "escape": ("a.csv", b'a,b\n"x\\"",y\n', {"escape": "\\"}, {"a": ['x"'], "b": ["y"]}),
+    "skip_blank_lines": ("a.csv", b"a\n1\n\n2\n", {"skip_blank_lines": True}, {"a": [1, 2]}),
+    "on_error": ("a.jsonl", b'{"a": 1}\n{"a\n', {"on_error": "skip"}, {"a": [1]}),
+    "every_key": ("a.json", b'{"x": {"a": 1}}', {"field": "*"}, {"key": ["x"], "a": [1]}),
+    "no_key": ("a.json", b'{"a": {"0": 1}}', {"field": ""}, {"a": [{"0": 1}]}),
     "field": ("a.json", b'{"data": [{"a": 1}]}', {"field": "data"}, {"a": [1]}),
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*skipped")
 @pytest.mark.parametrize("option", OPTIONS)
-def test_an_option_of_open_survives_pickling(option, tmp_path):
+def test_an_option_of_open_survives_pickles_and_plans(option, tmp_path):
     name, content, options, expected = OPTIONS[option]
     (tmp_path / name).write_bytes(content)
     rows = af.open(tmp_path / name, **options)
-    assert rows.to_arrow().to_pydict() == pickle.loads(pickle.dumps(rows)).to_arrow().to_pydict() == expected
+    rows.save_plan(tmp_path / "plan.json")
+    for own in (rows, pickle.loads(pickle.dumps(rows)), af.load_plan(tmp_path / "plan.json")):
+        assert own.to_arrow().to_pydict() == expected
 
 
 @pytest.mark.parametrize(("day_first", "month"), [(True, 2), (False, 1)])
@@ -43,7 +51,10 @@ def test_day_first_survives_pickling(day_first, month, tmp_path):
 
 @pytest.mark.parametrize(
     "options",
-    [{"header": 0}, {"names": "ab"}, {"names": {"a"}}, {"skip_rows": -1}, {"decimal": ";"}, {"null_values": [-1]}],
+    [
+        *({"header": 0}, {"names": "ab"}, {"names": {"a"}}, {"skip_rows": -1}, {"decimal": ";"}, {"null_values": [-1]}),
+        *({"on_error": "replace"}, {"columns": [1]}, {"file_column": True}, {"escape": 1}, {"skip_blank_lines": 1}),
+    ],
     ids=str,
 )
 def test_a_wrong_option_of_open_is_named(options, tmp_path):

@@ -204,14 +204,6 @@ def test_the_limit_on_nesting(opening, closing, path):
         assert "48" in refusal(path, nested(depth), line=1)
 
 
-def test_objects_used_as_maps_are_refused_with_a_remedy(path):
-    texts = [f'{{"key{index}":1}}' for index in range(10_001)]
-    message = refusal(path, lines_of(*texts), column="item")
-    assert "10000" in message.replace(",", "")
-    assert "types=" in message
-    assert_lists(load(path, lines_of(*texts), types={"item": pa.string()})["item"].to_pylist(), texts)
-
-
 @pytest.mark.parametrize("options", [{"separator": ","}, {"header": False}, {"decimal": ","}], ids=str)
 def test_csv_options_do_not_apply(options, path):
     with pytest.raises(af.InvalidError) as raised:

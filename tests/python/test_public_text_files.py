@@ -15,6 +15,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:arrowfeed")
 OPTIONS = {
     # It has no header, and nothing in two columns of sentences can show that.
     "tables/wiki-split/test.tsv": {"header": False},
+    "tables/fivethirtyeight/avengers/avengers.csv": {"encoding": "windows-1252"},
+    "tables/fivethirtyeight/star-wars-survey/StarWars.csv": {"encoding": "windows-1252"},
     # Damaged by several conversions: some of its bytes are UTF-8 and some are not.
     "tables/fivethirtyeight/biopics/biopics.csv": {"encoding": "windows-1252"},
 }
@@ -71,9 +73,10 @@ def test_csv_spectrum(name, data, tmp_path):
     assert list(af.open(source, types=dict.fromkeys(expected[0], pa.string()))) == expected
 
 
-def test_a_file_of_mixed_encodings_is_not_guessed_at(data):
+@pytest.mark.parametrize("name", [name for name, options in OPTIONS.items() if "encoding" in options])
+def test_an_encoding_is_not_guessed(name, data):
     with pytest.raises(af.DataError, match="encoding="):
-        af.open(data / "tables/fivethirtyeight/biopics/biopics.csv")
+        af.open(data / name)
 
 
 @pytest.mark.parametrize("name", public_files("text/**/*.json*", "tables/**/*.json"))

@@ -1,15 +1,24 @@
 """Small CSV, JSON and text files, and what opening them gives."""
 
+import bz2
 import csv
+import functools
 import gzip
 import io
+import json
+import lzma
 import re
 
 import arrowfeed as af
 import pyarrow as pa
 import pytest
 
-COMPRESSORS = {"gz": gzip.compress, "zst": lambda content: pa.compress(content, "zstd", asbytes=True)}
+COMPRESSORS = {
+    "gz": functools.partial(gzip.compress, compresslevel=1),
+    "zst": functools.partial(pa.compress, codec="zstd", asbytes=True),
+    "xz": functools.partial(lzma.compress, preset=0),
+    "bz2": functools.partial(bz2.compress, compresslevel=1),
+}
 
 
 def save(path, content):
@@ -48,6 +57,10 @@ def csv_text(rows, **dialect):
 
 def csv_rows(text, **dialect):
     return list(csv.reader(io.StringIO(text, newline=""), **dialect))
+
+
+def json_lines(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
 
 
 def without_nulls(value):
