@@ -171,6 +171,9 @@ impl Store {
                 tokio::time::sleep(Duration::from_millis(100) * renewals).await;
             } else if !(failure.is_transient && attempts.pause(failure.cause(), None).await) {
                 return Err(Failure { is_transient: false, ..failure });
+            } else if self.kind == Kind::Hdfs {
+                // Its client would stay with a NameNode that has fallen silent.
+                stale = Some(client);
             }
         }
     }

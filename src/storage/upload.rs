@@ -1,7 +1,9 @@
 //! Writing to a store. An object appears whole. A folder cannot, so it has a marker in it until it is.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{Read, Seek};
+use std::iter::successors;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
@@ -21,6 +23,7 @@ const SMALLEST_PART: u64 = 8 << 20;
 /// S3 takes no more.
 const MOST_PARTS: u64 = 10_000;
 const PARTS_AT_ONCE: usize = 8;
+const MAX_RESTARTS: usize = 3;
 
 /// An object or a folder to write.
 #[derive(Clone)]
@@ -79,16 +82,28 @@ impl Destination {
         })
     }
 
-    pub(crate) fn put(&self, mut file: &File) -> Result<()> {
-        let size = file.metadata()?.len();
+    pub(crate) fn put(&self, file: &File) -> Result<()> {
+        // HDFS takes a file as one stream, so a part cannot be sent again. Each new start waits out an outage.
+        let restarts = if self.store.kind == Kind::Hdfs { self.store.retry.limit.unwrap_or(MAX_RESTARTS) } else { 0 };
+        for _ in 0..restarts {
+            match self.put_once(file) {
+                Err(failure) if failure.is_transient => {}
+                outcome => return Ok(outcome?),
+            }
+        }
+        Ok(self.put_once(file)?)
+    }
+
+    fn put_once(&self, mut file: &File) -> Result<(), Failure> {
+        let size = file.metadata().map_err(Error::from)?.len();
         let part_bytes = SMALLEST_PART.max(size.div_ceil(MOST_PARTS));
-        file.rewind()?;
+        file.rewind().map_err(Error::from)?;
         let next_part = || {
             let mut part = Vec::new();
-            file.take(part_bytes).read_to_end(&mut part).map(|_| part)
+            file.take(part_bytes).read_to_end(&mut part).map(|_| part).map_err(Error::from)
         };
         if size <= part_bytes {
-            return self.put_bytes(next_part()?);
+            return Ok(self.put_bytes(next_part()?)?);
         }
         let (store, key) = (Arc::clone(&self.store), self.key.clone());
         let upload = wait(async move {
@@ -98,25 +113,26 @@ impl Destination {
         let send = || loop {
             let parts = std::iter::repeat_with(next_part).take(PARTS_AT_ONCE).collect::<Result<Vec<_>, _>>()?;
             let (upload, is_last) = (Arc::clone(&upload), parts.iter().any(Vec::is_empty));
-            wait(async move {
+            let round = async move {
                 let mut upload = upload.lock().await;
                 let sent: Vec<_> = parts
                     .into_iter()
                     .filter(|part| !part.is_empty())
                     .map(|part| upload.put_part(part.into()))
                     .collect();
-                futures::future::try_join_all(sent).await.map_err(Failure::from)?;
+                futures::future::try_join_all(sent).await?;
                 if is_last {
-                    upload.complete().await.map_err(Failure::from)?;
+                    upload.complete().await?;
                 }
-                Ok(())
-            })?;
+                Ok::<(), Failure>(())
+            };
+            wait(async move { Ok(round.await) })??;
             if is_last {
                 return Ok(());
             }
         };
         // Parts that are left behind cost money, but never show as an object.
-        send().inspect_err(|_: &Error| drop(wait(async move { Ok(upload.lock_owned().await.abort().await) })))
+        send().inspect_err(|_: &Failure| drop(wait(async move { Ok(upload.lock_owned().await.abort().await) })))
     }
 
     fn delete(&self, names: impl IntoIterator<Item = String>) -> Result<()> {
@@ -124,12 +140,25 @@ impl Destination {
         if keys.is_empty() {
             return Ok(());
         }
-        let store = Arc::clone(&self.store);
+        let (store, root) = (Arc::clone(&self.store), self.key.clone());
         wait(async move {
             let delete = |client: super::store::Client| {
                 client.delete_stream(futures::stream::iter(keys.clone()).map(Ok).boxed()).try_collect::<Vec<_>>()
             };
-            Ok(store.ask(delete).await.map(drop)?)
+            let deleted = store.ask(delete).await?;
+            if store.kind == Kind::Hdfs {
+                // HDFS has real folders. It refuses to remove one that is not empty, and the deepest go first.
+                let folders: BTreeSet<_> = deleted
+                    .iter()
+                    .flat_map(|key| successors(key.parent(), Key::parent))
+                    .filter(|folder| folder.as_ref().len() > root.as_ref().len())
+                    .collect();
+                for folder in folders.into_iter().rev() {
+                    let folder = &folder;
+                    let _ = store.ask(|client| async move { client.delete(folder).await }).await;
+                }
+            }
+            Ok(())
         })
     }
 
