@@ -82,7 +82,7 @@ fn as_tensors(field: &Field) -> Option<Field> {
 }
 
 /// What is known of the field's tensors, if they were read from nested lists.
-pub(super) fn stated_array(field: &Field) -> Option<Stated> {
+pub(crate) fn stated_array(field: &Field) -> Option<Stated> {
     (field.metadata().contains_key(STORED_AS_LISTS) && !is_bfloat16(field)).then_some(())?;
     Stated::of(field).ok()?.filter(|stated| is_array_shape(&stated.shape))
 }
@@ -92,7 +92,7 @@ fn holds_array(field: &Field) -> bool {
 }
 
 /// `field` with datasets' array types for the tensors that were read from them.
-pub(super) fn stored_field(field: &Field) -> Field {
+pub(crate) fn stored_field(field: &Field) -> Field {
     let Some(Stated { values, shape, .. }) = stated_array(field) else { return with_children(field, stored_field) };
     let dtype = if values == DataType::Boolean { "bool".to_owned() } else { values.to_string().to_lowercase() };
     let lists = shape.iter().fold(values, |inner, _| DataType::new_list(inner, true));

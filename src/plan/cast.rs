@@ -15,7 +15,8 @@ use super::{Operation, annotations, floats, schema_of, view};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::format::arrays::Lists;
-use crate::format::schema::{LABEL_NAMES, cast_exactly};
+use crate::format::features::{stated_array, stored_field};
+use crate::format::schema::{LABEL_NAMES, cast_exactly, conform_field};
 use crate::ops::tensor::{is_bfloat16, is_tensor, is_variable, item_of};
 use crate::ops::{FieldKernel, call, call_of};
 
@@ -69,10 +70,19 @@ pub(super) fn with_innermost(data_type: &DataType, values: &DataType) -> DataTyp
     }
 }
 
+/// The lists that an array of datasets was read from, if it is cast to lists of lists. Arrow would see one flat list.
+fn as_nested_lists(own: &Field, target: &DataType) -> Option<Field> {
+    item_of(item_of(target)?.data_type())?;
+    stated_array(own).map(|_| Field::new(own.name(), stored_field(own).data_type().clone(), true))
+}
+
 /// A number type that is asked of lists or tensors is meant for their values.
 pub(super) fn cast_field(own: &Field, asked: &DataType) -> Result<Field> {
     if is_bfloat16(own) {
         return Err(Error::invalid("bfloat16 cannot be cast; give normalize another dtype"));
+    }
+    if let Some(lists) = as_nested_lists(own, asked) {
+        return cast_field(&lists, asked);
     }
     let from = own.data_type();
     let target = match from {
@@ -111,9 +121,13 @@ impl FieldKernel for Cast {
         cast_field(&arguments[0], &self.0)
     }
 
-    fn run_on(&self, _: &[FieldRef], arguments: &[ArrayRef], output: &Field, _: usize) -> Result<ArrayRef> {
-        let result = cast_exactly(&arguments[0], output.data_type())?;
-        check_kept(&arguments[0], &result).map(|()| result)
+    fn run_on(&self, fields: &[FieldRef], arguments: &[ArrayRef], output: &Field, _: usize) -> Result<ArrayRef> {
+        let values = match as_nested_lists(&fields[0], output.data_type()) {
+            Some(lists) => conform_field(&fields[0], &arguments[0], &lists)?,
+            None => Arc::clone(&arguments[0]),
+        };
+        let result = cast_exactly(&values, output.data_type())?;
+        check_kept(&values, &result).map(|()| result)
     }
 }
 

@@ -74,9 +74,10 @@ pub(crate) fn names(plan: &LogicalPlan, column: &str) -> Result<Vec<String>> {
     if let Some((.., listed)) = numbered(&schema).find(|(_, path, _)| path == column) {
         return Ok(class_names::parsed(listed));
     }
-    let index = index_of(&schema, column)?;
+    let outermost = column.split('.').next().and_then(|name| schema.index_of(name).ok());
+    let index = index_of(&schema, column).or_else(|error| outermost.ok_or(error))?;
     let message = match numbered(&schema).find(|(own, ..)| *own == index) {
-        Some((_, path, _)) => format!("the label names belong to a member of this column; ask for {path:?}"),
+        Some((_, path, _)) => format!("the label names belong to another part of this column; ask for {path:?}"),
         None => "this column has no label names; call encode_labels on it first".to_owned(),
     };
     Err(Error::invalid(message).in_column(column))

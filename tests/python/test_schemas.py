@@ -88,3 +88,54 @@ def test_merged_types(case, open_files, access):
     column = open_files(*({"a": part} for part in parts))["a"]
     assert column.type == merged
     assert column.to_pylist() == [value for part in parts for value in part.to_pylist()]
+
+
+def nested(numbers):
+    return {"a": numbers, "b": [[own] for own in numbers], "c": [{"d": [{"e": own}]} for own in numbers]}
+
+
+@pytest.fixture(params=["open", "concat"])
+def combine(request, open_files, tmp_path):
+    def concat(*tables):
+        return af.concat(af.open(write(tmp_path / f"part-{n}.parquet", table)) for n, table in enumerate(tables))
+
+    return open_files if request.param == "open" else concat
+
+
+@pytest.mark.parametrize("parts", [([1, 2**60], [2.5, None]), ([2.5], [-(2**63), 2**53])], ids=str)
+def test_integers_and_floats_are_floats(parts, combine, access):
+    rows, expected = combine(*map(nested, parts)), [None if own is None else float(own) for own in parts[0] + parts[1]]
+    assert rows.schema == pa.table(nested(expected)).schema
+    assert rows.to_arrow().to_pydict() == nested(expected)
+    assert rows.shuffle(1)["a"].to_pylist() == [expected[row] for row in shuffle_order(len(expected), 1)]
+    assert rows.filter("a > 0.5 and a < 2.75")["a"].to_pylist() == [own for own in expected if own in (1, 2.5)]
+
+
+def test_narrow_floats_do_not_round_integers(combine):
+    rows = combine({"a": pa.array([0.5], pa.float32())}, {"a": pa.array([2**24 + 1], pa.int32())})
+    assert rows["a"].to_pylist() == [0.5, 2**24 + 1]
+
+
+@pytest.mark.parametrize("column", "abc")
+def test_an_integer_that_no_float_holds_is_named(column, combine):
+    with pytest.raises(af.DataError, match=rf'part-1\..*"{column}".*{2**63 - 1}'):
+        combine(nested([0.5]), nested([1, 2**63 - 1])).select(column).to_arrow()
+
+
+def test_the_numbers_of_a_chat_do_not_become_floats(combine):
+    # Bytes keep these parts from becoming JSON, which would hold both.
+    chats = [{"chat": [[{"role": "user", "content": [{"image": b"x", "scale": scale}]}]]} for scale in (3, 2.5)]
+    with pytest.raises(af.InvalidError, match="scale"):
+        combine(*chats)
+
+
+@pytest.mark.parametrize("value", [{}, [{}, {}], {"inner": {}, "n": 1}], ids=str)
+def test_objects_with_no_keys(value, tmp_path):
+    expected = [{"id": 0, "meta": value}, {"id": 1, "meta": None}, {"id": 2, "meta": value}]
+    rows = af.from_arrow(pa.Table.from_pylist(expected))
+    rows = af.concat([rows, rows]).shuffle(1).distinct().map(lambda row: row).cache().sort("id")
+    for suffix in ("arrow", "jsonl"):
+        getattr(rows, f"write_{suffix}")(tmp_path / f"a.{suffix}")
+        assert list(af.open(tmp_path / f"a.{suffix}").gather([2, 1, 0])) == expected[::-1]
+    with pytest.raises(af.InvalidError, match='"meta".*no keys'):
+        rows.write_parquet(tmp_path / "a.parquet")

@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from . import _bfloat16, _json_values
 from ._exact_values import check_unchanged, exact_array
 
+# In the metadata of a field of numbered classes: their names, as JSON.
+LABEL_NAMES = b"arrowfeed.label_names"
+
 
 def is_list(type_: pa.DataType) -> bool:
     """Whether this is any of Arrow's list types."""
@@ -43,7 +46,12 @@ def is_varying(type_: pa.DataType) -> bool:
         return False
     data, shape = (field.type for field in type_)
     is_shape = pa.types.is_fixed_size_list(shape) and shape.value_type == pa.int32()
-    return bool(is_shape and pa.types.is_list(data) and is_number(data.value_type))
+    return bool(is_shape and pa.types.is_list(data) and (is_number(data.value_type) or data.value_type == pa.bool_()))
+
+
+def was_lists(field: pa.Field) -> bool:
+    """Whether these tensors were read from nested lists, as datasets stores an `Array2D` or the like."""
+    return b"arrowfeed.stored_as_lists" in (field.metadata or {})
 
 
 def storage_type(type_: pa.DataType) -> pa.DataType:

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import pyarrow as pa
 
 from . import _bfloat16, _functions, _json_values, _native, _reading
-from ._arrays import holds_tensor, is_list, to_array, to_rows
+from ._arrays import LABEL_NAMES, holds_tensor, is_list, to_array, to_rows
 from ._conform import plain
 from ._errors import FunctionError, InvalidError, RowFailure
 from ._functions import Function
@@ -19,19 +19,28 @@ _STEP_ROWS = 256
 _MOST_ROWS = 100_000
 _ADVICE = 'give the types, as in schema={"name": pyarrow.int64()}'
 
+# The type of each column that a function gave, and the metadata of the classes that it passed through.
+_Found = tuple[dict[str, pa.DataType], dict[str, dict[bytes, bytes]]]
+
+
+class _Class(int):
+    """A class's number as an object of its own. Python shares small integers, so those do not show who made them."""
+
 
 def output_schema(
     dataset: _native.Dataset, function: Function, inputs: list[str], *, batched: bool, flat: bool, threads: int
 ) -> pa.Schema:
     """The columns that the function returns, with their types. A `flat` one gives any number of rows."""
     types: dict[str, pa.DataType] | None = None
+    classes: dict[str, dict[bytes, bytes]] = {}
     tried = 0
     limit = CallLimit(threads)
     for batch in _trial_batches(dataset, inputs):
         try:
             found = limit.call(_batch_types if batched else _row_types, function, batch, flat)
             if found is not None:
-                types = found if types is None else _merged(types, found)
+                classes = found[1] if types is None else {name: classes[name] for name in classes if name in found[1]}
+                types = found[0] if types is None else _merged(types, found[0])
         except KeyboardInterrupt:
             raise
         except BaseException as error:
@@ -52,7 +61,7 @@ def output_schema(
         raise InvalidError(f"the function must return at least one column, named by a string, not {list(types)}")
     # A tensor that passes through keeps its field, whose metadata may say what its numbers mean.
     tensors = {field.name: field for field in dataset.schema() if field.name in inputs and holds_tensor(field.type)}
-    kept = {name: field.metadata for name, field in tensors.items() if field.type == types.get(name)}
+    kept = classes | {name: field.metadata for name, field in tensors.items() if field.type == types.get(name)}
     return pa.schema([pa.field(name, type_, metadata=kept.get(name)) for name, type_ in types.items()])
 
 
@@ -69,12 +78,30 @@ def _trial_batches(dataset: _native.Dataset, inputs: list[str]) -> Iterator[pa.R
             seen = max(0, seen - chunk.num_rows)
 
 
-def _batch_types(function: Function, batch: pa.RecordBatch, flat: bool) -> dict[str, pa.DataType] | None:
+def _batch_types(function: Function, batch: pa.RecordBatch, flat: bool) -> _Found | None:
     columns = _functions.call_on_batch(function, batch, flat=flat)
     # An empty NumPy array is of floats, whatever the function gives when it has rows.
     if flat and not any(len(values) or isinstance(values, pa.Array | pa.ChunkedArray) for values in columns.values()):
         return None
-    return {name: _batch_type(name, values, batch.schema) for name, values in columns.items()}
+    classes = {
+        name: field.metadata
+        for field in _with_classes(batch.schema)
+        for name, values in columns.items()
+        if _is_same_array(values, batch[field.name])
+    }
+    return {name: _batch_type(name, values, batch.schema) for name, values in columns.items()}, classes
+
+
+def _with_classes(schema: pa.Schema) -> list[pa.Field]:
+    return [field for field in schema if pa.types.is_integer(field.type) and LABEL_NAMES in (field.metadata or {})]
+
+
+def _is_same_array(values: Any, given: pa.Array) -> bool:
+    if isinstance(values, pa.ChunkedArray) and values.num_chunks == 1:
+        values = values.chunk(0)
+    if not isinstance(values, pa.Array) or values.type != given.type:
+        return False
+    return bool(values.buffers()[1].address == given.buffers()[1].address)
 
 
 def _batch_type(name: str, values: Any, given: pa.Schema) -> pa.DataType:
@@ -97,8 +124,11 @@ def _batch_type(name: str, values: Any, given: pa.Schema) -> pa.DataType:
     return type_
 
 
-def _row_types(function: Function, batch: pa.RecordBatch, flat: bool) -> dict[str, pa.DataType] | None:
+def _row_types(function: Function, batch: pa.RecordBatch, flat: bool) -> _Found | None:
     given = to_rows(batch)
+    for field in _with_classes(batch.schema):
+        for row in given:
+            row[field.name] = None if row[field.name] is None else _Class(row[field.name])
 
     def with_snapshot(value: object) -> tuple[object, object]:
         return value, _functions.snapshot(value)
@@ -116,7 +146,7 @@ def _row_types(function: Function, batch: pa.RecordBatch, flat: bool) -> dict[st
             raise RowFailure(index) from error
     # Python values have lost their width, so a column that passes through takes its type from the input.
     given, untouched = ([rows[index] for index in origins] for rows in (given, to_rows(batch)))
-    types = {}
+    types, classes = {}, {}
     for name in results[0]:
         originals, values = ([result[name][nth] for result in results] for nth in (0, 1))
         source = _source_of(name, originals, given, untouched)
@@ -127,7 +157,9 @@ def _row_types(function: Function, batch: pa.RecordBatch, flat: bool) -> dict[st
         else:
             # The function may edit later rows.
             types[name] = _json_values.loosened(batch.schema.field(source).type)
-    return types
+            if any(isinstance(value, _Class) for value in originals):
+                classes[name] = batch.schema.field(source).metadata
+    return types, classes
 
 
 def _edited_type(name: str, values: list[Any], given: pa.Schema) -> pa.DataType:
@@ -163,7 +195,7 @@ def _source_of(
 ) -> str | None:
     """The input column whose very objects these values are, if they were not changed in place."""
     # Python shares small integers and None, so under another name their identity may be chance.
-    by_chance = all(value is None or isinstance(value, int) for value in values)
+    by_chance = all(value is None or (isinstance(value, int) and not isinstance(value, _Class)) for value in values)
     for source in sorted(given[0], key=lambda source: source != name):
         if (source == name or not by_chance) and all(
             value is row[source] and (not isinstance(value, list | dict) or repr(value) == repr(before[source]))

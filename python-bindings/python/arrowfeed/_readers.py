@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex, cast, overload
 import pyarrow as pa
 
 from . import _arguments, _hugging_face, _json_values, _reading
-from ._arrays import to_rows, to_values
+from ._arrays import to_rows, to_values, was_lists
 from ._base import Base
 from ._errors import InvalidError, RowIndexError
 from ._loader import on_host
@@ -117,7 +117,7 @@ class Readers(Base):
         table = self.to_arrow()
         frame = table.to_pandas(integer_object_nulls=True)
         for field, column in zip(table.schema, table.columns, strict=True):
-            if _json_values.holds_json(field) or _json_values.holds_chat(field.type):
+            if _json_values.holds_json(field) or _json_values.holds_chat(field.type) or was_lists(field):
                 values = [value for chunk in column.chunks for value in to_values(chunk, field)]
                 frame[field.name] = importlib.import_module("pandas").Series(values, dtype=object)
         return frame
@@ -127,8 +127,11 @@ class Readers(Base):
         return importlib.import_module("polars").from_arrow(self.to_arrow(), rechunk=False)
 
     def to_huggingface(self) -> Any:
-        """All rows of epoch 0 as a Hugging Face `Dataset`. Encoded labels are a `ClassLabel`, and tensors are lists."""
-        return _hugging_face.dataset(self.to_arrow(), self._native.label_names)
+        """All rows of epoch 0 as a Hugging Face `Dataset`. Named classes are a `ClassLabel`.
+
+        Tensors are lists, unless they were read from an `Array2D` or the like.
+        """
+        return _hugging_face.dataset(self.to_arrow)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Streams epoch 0 to any library that takes the Arrow PyCapsule interface."""

@@ -76,7 +76,7 @@ def from_iter(rows: Iterable[Mapping[str, Any]], *, types: pa.Schema | Mapping[s
     given = _arguments.schema("types", {} if types is None else types)
     gatherer = _gathering.Gatherer(given)
     rows = map(functools.partial(_chats_aside, set(given.names)), rows)
-    # The native module would refuse integers and then floats, so the stream is cut wherever a number widens.
+    # The stream is cut wherever a number widens, so that the rows before can be stored again with the final types.
     stages = itertools.groupby(gatherer.batches(rows), lambda _: gatherer.widenings)
     parts = [_native.Dataset.from_batches(batches) for _, batches in stages]
     native = parts[0] if len(parts) == 1 else _native.Dataset.from_batches(_widened(parts, gatherer.types))

@@ -65,7 +65,7 @@ class StatisticalVerbs(Base):
         """Replaces the strings of a column by int64 classes, counted from 0. Nulls stay null.
 
         Args:
-            column: The column of strings.
+            column: The column of strings. With `names`, also classes that have names already, which are renumbered.
             names: The name of each class, such as a training set's `label_names`. Any other string is an error
                 when its row is read. By default, the column's strings in sorted order, which takes a pass now.
         """
@@ -75,7 +75,10 @@ class StatisticalVerbs(Base):
         return self._then(native, "encode_labels", column, names=native.label_names(column) or None)
 
     def label_names(self, column: str) -> list[str]:
-        """The name of each class of a column from `encode_labels`, or of a Hugging Face `ClassLabel`."""
+        """The name of each class of a column from `encode_labels`, or of a Hugging Face `ClassLabel`.
+
+        The classes may be in lists, or in a member of a struct, as in `"objects.category"`.
+        """
         return self._native.label_names(_arguments.string("column", column))
 
 
