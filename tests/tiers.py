@@ -19,6 +19,7 @@ SLOW_FILES = [
     "test_triton.py",
     "test_crashes.py",
     "test_spark_and_dask.py",
+    "test_hdfs.py",
     "test_examples.py",
     "test_audio_examples.py",
     "test_training_examples.py",
@@ -40,6 +41,7 @@ SLOW_FILES = [
     "test_lightning.py",
     "test_storage_waits.py",
     "test_large_text_files.py",
+    "test_dataset_features.py",
     "test_packed_loss.py",
     "test_banking77.py",
 ]

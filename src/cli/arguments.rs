@@ -6,7 +6,7 @@ use arrow::datatypes::{DataType, TimeUnit};
 use clap::{Args, Parser, Subcommand};
 
 use crate::base::size::parse_bytes;
-use crate::{Compression, Format, OpenOptions};
+use crate::{Compression, Format, OnError, OpenOptions};
 
 /// Look at, query, convert and prepare training data: Parquet, Arrow, CSV, JSON, text and images.
 #[derive(Parser)]
@@ -222,7 +222,25 @@ pub(super) struct Reading {
     /// Take each NumPy file for one row
     #[arg(long)]
     per_file: bool,
-    /// The encoding of the text, such as cp1251
+    /// A split of a folder or Hub repository, such as train; all reads every file
+    #[arg(long, value_name = "NAME")]
+    split: Option<String>,
+    /// A configuration that the README of a folder or Hub repository declares
+    #[arg(long, value_name = "NAME")]
+    config: Option<String>,
+    /// Add a column with each row's file
+    #[arg(long, value_name = "NAME")]
+    file_column: Option<String>,
+    /// With skip, leave out the bad lines of CSV, JSON and text
+    #[arg(long, value_name = "raise|skip")]
+    on_error: Option<OnError>,
+    /// What stands before a quote that is text in CSV; Spark writes a backslash
+    #[arg(long, value_name = "CHAR", value_parser = character, help_heading = READING)]
+    escape: Option<char>,
+    /// Whether the empty lines in CSV of one column are left out, or are nulls
+    #[arg(long, value_name = "true|false", help_heading = READING)]
+    skip_blank_lines: Option<bool>,
+    /// The encoding of the text, such as cp1251 [default: by a byte-order mark, else UTF-8]
     #[arg(long, help_heading = READING)]
     encoding: Option<String>,
     /// What separates the cells of CSV; \t is a tab
@@ -258,7 +276,7 @@ pub(super) struct Reading {
     /// A column's type: string, int64, float64, bool, date or timestamp; may be repeated
     #[arg(long = "type", value_name = "COLUMN=TYPE", value_parser = column_type, help_heading = READING)]
     types: Vec<(String, DataType)>,
-    /// The key under which a JSON object holds the rows
+    /// The key under which a JSON object holds the rows; * if each key holds one
     #[arg(long, value_name = "KEY", help_heading = READING)]
     field: Option<String>,
     /// The type of raw tokens, such as uint16
@@ -306,6 +324,12 @@ impl Reading {
         let either = |yes: bool, no: bool| (yes || no).then_some(yes);
         let options = self.format.into_iter().fold(OpenOptions::default(), OpenOptions::format);
         let options = self.encoding.iter().fold(options, OpenOptions::encoding);
+        let options = self.split.iter().fold(options, OpenOptions::split);
+        let options = self.config.iter().fold(options, OpenOptions::config);
+        let options = self.file_column.iter().fold(options, OpenOptions::file_column);
+        let options = self.on_error.into_iter().fold(options, OpenOptions::on_error);
+        let options = self.escape.into_iter().fold(options, OpenOptions::escape);
+        let options = self.skip_blank_lines.into_iter().fold(options, OpenOptions::skip_blank_lines);
         let options = self.separator.into_iter().fold(options, OpenOptions::separator);
         let options = self.quote.iter().fold(options, |options, quote| options.quote(quote.0));
         let options = either(self.header, self.no_header).into_iter().fold(options, OpenOptions::header);

@@ -17,19 +17,11 @@ use crate::dataset::stored;
 use crate::format::arrays::Lists;
 use crate::format::column_type_name;
 use crate::text::{self, Tokenize, Tokenizer};
-use crate::{Dataset, Format, Function, WriteOptions, col};
+use crate::{Dataset, Format, Function, OpenOptions, WriteOptions, col};
 
 impl Input {
-    fn whole(&self) -> Result<Dataset> {
-        Dataset::open_with(&self.sources, &self.reading.options())
-    }
-
-    fn narrow(&self, dataset: Dataset) -> Result<Dataset> {
-        self.columns.as_ref().map_or(Ok(dataset.clone()), |names| dataset.select(names))
-    }
-
     pub(super) fn open(&self) -> Result<Dataset> {
-        self.narrow(self.whole()?)
+        Dataset::open_with(&self.sources, &self.columns.iter().fold(self.reading.options(), OpenOptions::columns))
     }
 }
 
@@ -56,8 +48,8 @@ fn write(screen: &mut Screen, dataset: &Dataset, path: &Path, options: &WriteOpt
 }
 
 pub(super) fn info(screen: &mut Screen, input: &Input) -> Result<()> {
-    let whole = input.whole()?;
-    let ((source, size), rows, schema) = (stored(&whole), whole.len()?, input.narrow(whole)?.schema());
+    let dataset = input.open()?;
+    let ((source, size), rows, schema) = (stored(&dataset), dataset.len()?, dataset.schema());
     let columns: Vec<_> = schema.fields().iter().map(|field| (field.name(), column_type_name(field))).collect();
     let width = columns.iter().map(|(name, _)| name.escape_debug().count()).max().unwrap_or(0).min(40);
     let lines: String = columns

@@ -129,7 +129,8 @@ pub fn source_fingerprint(dataset: &Dataset) -> String {
 
 /// What the files of a dataset that was just opened are, and their size.
 pub(crate) fn stored(dataset: &Dataset) -> (String, u64) {
-    match plan::view(&dataset.plan) {
+    // `columns=` puts a projection above the scan.
+    match plan::view(dataset.plan.inputs().first().copied().unwrap_or(&dataset.plan)) {
         Ok(Operation::Scan(source)) => (source.describe(), source.stored_bytes()),
         _ => Default::default(),
     }

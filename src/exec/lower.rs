@@ -164,7 +164,7 @@ pub(crate) fn lower(plan: &LogicalPlan, columns: &[usize], demand: Demand) -> Re
     })
 }
 
-/// `plan` over only the start of its source, if it is maps of a deferred one, and just `rows` are wanted.
+/// `plan` over only the start of its source, if it is maps and slices of a deferred one, and just `rows` are wanted.
 fn over_first_rows(plan: &LogicalPlan, rows: u64) -> Result<Option<LogicalPlan>> {
     match view(plan)? {
         Operation::Scan(source) if source.is_deferred() && rows <= MAX_FIRST_ROWS => {
@@ -172,6 +172,10 @@ fn over_first_rows(plan: &LogicalPlan, rows: u64) -> Result<Option<LogicalPlan>>
         }
         Operation::Project(projection) => {
             over_first_rows(&projection.input, rows)?.map(|input| rules::with_input(projection, input)).transpose()
+        }
+        Operation::Step(slice) if let Verb::Slice { skip, limit } = slice.verb => {
+            let input = over_first_rows(slice.input(), skip.saturating_add(rows.min(limit)))?;
+            input.map(|input| crate::plan::step(slice.verb.clone(), vec![input], None)).transpose()
         }
         _ => Ok(None),
     }

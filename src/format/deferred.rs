@@ -7,7 +7,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 
 use super::{Demand, Origin, Reader, Source, Watch};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::cache::Fingerprint;
 use crate::order::Starts;
 
@@ -40,9 +40,15 @@ impl Deferred {
     }
 
     fn whole(&self) -> Result<&Arc<dyn Source>> {
-        match self.whole.get() {
-            Some(whole) => Ok(whole),
-            None => (self.load)(None).map(|whole| self.whole.get_or_init(|| whole)),
+        if let Some(whole) = self.whole.get() {
+            return Ok(whole);
+        }
+        let whole = (self.load)(None)?;
+        match whole.schema().fields() == self.schema().fields() {
+            true => Ok(self.whole.get_or_init(|| whole)),
+            false => {
+                Err(Error::data("later rows have other columns than the first ones; open the files without types="))
+            }
         }
     }
 

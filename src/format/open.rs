@@ -93,7 +93,7 @@ fn tables(selections: Vec<Selection>, options: &OpenOptions) -> Opened {
     let nothing = || Error::invalid("name at least one file to open");
     let format = selection::common_format(&chosen)?.ok_or_else(nothing)?;
     let keys: Vec<_> = chosen.iter().map(|file| file.keys.clone()).collect();
-    let of_files = options.without(|column| keys.iter().flatten().any(|(name, _)| name == column));
+    let of_files = options.beside_keys(keys.iter().flatten().map(|(name, _)| name));
     of_files.check(format)?;
     let Opener::Files(open) = format.opener() else { return Err(nothing()) };
     let small = chosen.iter().filter(|file| file.size() <= MAX_POINTER_BYTES);

@@ -1,5 +1,6 @@
 //! What the user may state about files, where their content does not settle it.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use arrow::datatypes::{DataType, Field};
@@ -56,6 +57,12 @@ pub struct OpenOptions {
     pub(super) per_file: Option<bool>,
     pub(super) arrays: Option<Vec<String>>,
     pub(super) mmap: Option<bool>,
+    /// Whether JSON objects with very many keys are structs too, as in a plan of version 1.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) sparse_structs: bool,
+    /// The keys of partitions, which are read from the files only if those have them.
+    #[serde(skip)]
+    pub(super) partition_keys: Vec<String>,
     #[serde(skip)]
     pub(crate) storage: StorageOptions,
 }
@@ -212,13 +219,19 @@ impl OpenOptions {
         self.on_error.unwrap_or_default().skips()
     }
 
-    /// The options for the files' own columns, without the columns that their paths give.
-    pub(super) fn without(&self, is_from_path: impl Fn(&str) -> bool) -> Self {
-        let mut options = self.clone();
-        let is_stored = |name: &str| !is_from_path(name) && self.file_column.as_deref() != Some(name);
-        options.types.retain(|field| is_stored(field.name()));
-        options.columns.iter_mut().for_each(|names| names.retain(|name| is_stored(name)));
+    /// The options for the files' own columns, beside those that their paths give.
+    pub(super) fn beside_keys<'a>(&self, keys: impl Iterator<Item = &'a String>) -> Self {
+        let partition_keys = keys.collect::<BTreeSet<_>>().into_iter().cloned().collect();
+        let mut options = Self { partition_keys, ..self.clone() };
+        let is_stored = |name: &String| self.file_column.as_ref() != Some(name);
+        options.types.retain(|field| is_stored(field.name()) && !options.partition_keys.contains(field.name()));
+        options.columns.iter_mut().for_each(|names| names.retain(is_stored));
         options
+    }
+
+    /// The names in `columns` that the files must have.
+    pub(super) fn required_columns(&self) -> impl Iterator<Item = &String> {
+        self.columns.iter().flatten().filter(|name| !self.partition_keys.contains(name))
     }
 
     pub(super) fn wants(&self, column: &str) -> bool {

@@ -1,56 +1,57 @@
 //! Opening the sources of a plan of version 1, whose `open` guessed where today's asks for an option.
 
+use std::io::Read;
 use std::path::PathBuf;
 
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::notice;
 use crate::dataset::Dataset;
 use crate::format::{Format, OpenOptions};
 
+/// Of a folder with several formats, that version read the first of these.
+const RANKS: [Format; 14] = {
+    use Format::*;
+    [Arrow, Parquet, Megatron, TfRecord, RecordIo, Lmdb, MindRecord, Numpy, Folder, Csv, Json, WebDataset, Text, Raw]
+};
+
+/// `options` with that version's answer to what `error` asks, if it had one.
+fn with_old_guess(sources: &[PathBuf], options: OpenOptions, error: &Error) -> Option<OpenOptions> {
+    let asks = |option: &str| error.message().contains(option);
+    // It guessed an encoding for each file, which an option can only say of one.
+    let first_byte = || match sources {
+        [only] if options.encoding.is_none() => {
+            let mut byte = [0];
+            std::fs::File::open(only).and_then(|mut file| file.read_exact(&mut byte)).ok().map(|()| byte[0])
+        }
+        _ => None,
+    };
+    Some(match () {
+        () if asks("encoding=\"cp1252\"") => first_byte().map(|_| options.clone().encoding("cp1252"))?,
+        () if asks("encoding=\"utf-16le\"") => {
+            options.clone().encoding(if first_byte()? == 0 { "utf-16be" } else { "utf-16le" })
+        }
+        () if asks("a decimal comma") => options.decimal(','),
+        () if asks("skip_blank_lines=") => options.skip_blank_lines(true),
+        () if asks("field=\"\"") => options.field(""),
+        () => options.format(RANKS.into_iter().find(|format| asks(&format!("format=\"{format}\"")))?),
+    })
+}
+
 /// States what that version took for granted, so that the plan gives the rows that it gave.
 pub(super) fn open_as_version_1(sources: &[PathBuf], options: OpenOptions) -> Result<Dataset> {
+    const MAX_GUESSES: usize = 4;
     let mut options = options.split("all");
-    // It guessed an encoding for each file, which one option can only say of one file.
-    let is_one_file = matches!(sources, [only] if only.is_file());
-    let mut guesses: Vec<(&str, Vec<OpenOptions>)>;
-    let mut settled = Vec::new();
-    let dataset = loop {
-        let error = match Dataset::open_with(sources, &options) {
-            Ok(dataset) => break dataset,
-            Err(error) => error,
-        };
-        let with = || options.clone();
-        let by_rank = [Format::Parquet, Format::Arrow, Format::Numpy, Format::Csv, Format::Json];
-        guesses = vec![
-            (
-                "encoding=\"cp1252\"",
-                Vec::from_iter((is_one_file && options.encoding.is_none()).then(|| with().encoding("cp1252"))),
-            ),
-            ("decimal=\",\"", vec![with().decimal(',')]),
-            ("skip_blank_lines=", vec![with().skip_blank_lines(true)]),
-            ("field=\"\"", vec![with().field("")]),
-            (
-                "format=",
-                by_rank
-                    .into_iter()
-                    .filter(|format| error.message().contains(&format!("\"{format}\"")))
-                    .map(|format| with().format(format))
-                    .collect(),
-            ),
-        ];
-        let guess =
-            guesses.into_iter().find(|(option, _)| error.message().contains(option) && !settled.contains(option));
-        let Some((option, guess)) = guess.and_then(|(option, all)| Some((option, all.into_iter().next()?))) else {
-            return Err(error);
-        };
+    options.sparse_structs = true;
+    let mut opened = Dataset::open_with(sources, &options);
+    for _ in 0..MAX_GUESSES {
+        let Err(error) = &opened else { break };
+        let Some(settled) = with_old_guess(sources, options.clone(), error) else { break };
         notice::warn_once(format!("this plan is read as when it was saved, but today: {error}"));
-        settled.push(option);
-        options = guess;
-    };
+        opened = Dataset::open_with(sources, &settled);
+        options = settled;
+    }
+    let dataset = opened?;
     // It also skipped the empty lines of a CSV file with one column. Other formats refuse the option.
-    let has_one_column = dataset.schema().fields().len() == 1;
-    Ok(has_one_column
-        .then(|| Dataset::open_with(sources, &options.skip_blank_lines(true)).ok())
-        .flatten()
-        .unwrap_or(dataset))
+    let without_blanks = || Dataset::open_with(sources, &options.skip_blank_lines(true)).ok();
+    Ok((dataset.schema().fields().len() == 1).then(without_blanks).flatten().unwrap_or(dataset))
 }

@@ -4,6 +4,9 @@ use crate::base::error::Error;
 use crate::format::files::Files;
 use crate::format::plain;
 
+/// Ends the message of a fault that concerns one line alone.
+pub(super) const OR_SKIP: &str = ", or pass on_error=\"skip\"";
+
 /// A byte of a file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Place {
@@ -50,6 +53,8 @@ impl Fault {
 
     /// For the report of skipped lines.
     pub(super) fn reason(self) -> String {
-        self.column.iter().fold(self.message, |message, name| format!("column {name:?}: {message}"))
+        self.column
+            .iter()
+            .fold(self.message.replace(OR_SKIP, ""), |message, name| format!("column {name:?}: {message}"))
     }
 }

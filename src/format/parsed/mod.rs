@@ -56,12 +56,20 @@ struct Parser {
 }
 
 impl Parser {
-    fn open(self) -> Result<Arc<dyn Source>> {
-        let is_stated = |names: &Vec<String>| names.iter().all(|name| self.options.field_of(name).is_some());
-        match self.options.columns.as_ref().is_some_and(is_stated) {
-            true => Deferred::source(move |first_rows| self.load(first_rows)),
-            false => self.load(None),
+    fn open(mut self) -> Result<Arc<dyn Source>> {
+        let is_stated = |name: &String| self.options.field_of(name).is_some();
+        if self.options.columns.is_none() || !self.options.required_columns().all(is_stated) {
+            return self.load(None);
         }
+        let required: Vec<_> = self.options.required_columns().cloned().collect();
+        // Only a pass can find the type of a partition key that the files hold too.
+        if self.options.columns.as_ref() != Some(&required)
+            && self.parse_start(0)?.is_none_or(|(start, _)| start.schema().fields().len() > required.len())
+        {
+            return self.load(None);
+        }
+        self.options.columns = Some(required);
+        Deferred::source(move |first_rows| self.load(first_rows))
     }
 
     fn key(&self) -> Fingerprint {

@@ -56,8 +56,9 @@ impl Decoding {
     /// Zero bytes are valid UTF-8, so UTF-16 without a mark would otherwise pass for it.
     pub(super) fn check_first_line(self, text: &[u8]) -> Result<()> {
         let start = &text[..text.len().min(64 << 10)];
-        let end = memchr::memchr(b'\n', start).map_or(start.len(), |newline| start.len().min(newline + 2));
-        match self.stated.is_none() && start[..end].contains(&0) {
+        let (line, rest) = start.split_at(memchr::memchr(b'\n', start).unwrap_or(start.len()));
+        // In other scripts, the only zero is the other half of the newline.
+        match self.stated.is_none() && (line.contains(&0) || matches!(rest, [b'\n', 0] | [b'\n', 0, 1..=u8::MAX, ..])) {
             true => Err(Error::data(
                 "line 1 has zero bytes, as binary data, UTF-32 and UTF-16 without a mark do; \
                  save the file as UTF-8, or name its encoding, as in encoding=\"utf-16le\"",

@@ -27,6 +27,9 @@ pub(super) struct Evidence {
     /// The readings that no cell has ruled out.
     possible: u16,
     pub(super) filled: bool,
+    /// Whether the type is stated. A cell that fits no reading then shows nothing of how to read the others.
+    is_stated: bool,
+    pub(super) has_misfit: bool,
     /// "Nan" and "Inf" are numbers only among others.
     has_digits: bool,
     has_time: bool,
@@ -59,6 +62,8 @@ pub(super) struct Conventions {
     day_first: Option<bool>,
     decimal_is_stated: bool,
     separators: Vec<u8>,
+    /// Whether some columns are not read, which might have settled the others.
+    is_partial: bool,
 }
 
 pub(super) fn boolean(cell: &[u8]) -> Option<bool> {
@@ -84,6 +89,8 @@ impl Evidence {
         Self {
             possible,
             filled: false,
+            is_stated: false,
+            has_misfit: false,
             has_digits: false,
             has_time: false,
             has_zone: false,
@@ -95,6 +102,15 @@ impl Evidence {
             is_no_list: false,
             swappable: None,
         }
+    }
+
+    pub(super) fn of_stated(self, stated: &DataType) -> Self {
+        let readings = match stated {
+            _ if stated.is_numeric() => NUMBER << DOT | NUMBER << COMMA,
+            _ if stated.is_temporal() => DATE,
+            _ => return self,
+        };
+        Self { possible: self.possible & readings, is_stated: true, ..self }
     }
 
     /// For a column that is text whatever its cells are, or is not read.
@@ -120,13 +136,19 @@ impl Evidence {
             return;
         }
         match small_integer(cell) {
-            Some(whole) => {
+            Some(whole) if self.possible & (NUMBER << DOT | NUMBER << COMMA) != 0 => {
                 let kinds = kinds(Some(Number::Whole(whole.into())));
                 self.possible &= kinds << DOT | kinds << COMMA;
                 self.has_digits = true;
                 self.fraction_lengths |= 1;
             }
-            None => self.observe_any(cell, place),
+            _ => {
+                let before = *self;
+                self.observe_any(cell, place);
+                if self.is_stated && self.is_text() {
+                    *self = Self { has_misfit: true, ..before };
+                }
+            }
         }
     }
 
@@ -171,6 +193,8 @@ impl Evidence {
         *self = Self {
             possible: self.possible & later.possible,
             filled: self.filled || later.filled,
+            is_stated: false,
+            has_misfit: self.has_misfit || later.has_misfit,
             has_digits: self.has_digits || later.has_digits,
             has_time: self.has_time || later.has_time,
             has_zone: self.has_zone || later.has_zone,
@@ -222,6 +246,7 @@ impl Evidence {
     fn decimal(&self, conventions: &Conventions, is_stated: bool) -> Result<Option<u8>, (Place, &'static str)> {
         const DOUBT: &str = "the mark could start decimals or group thousands; pass decimal=\",\" or decimal=\".\"";
         let has_semicolons = conventions.separators.contains(&b';');
+        let dots_may_group = has_semicolons || (conventions.is_partial && !conventions.separators.contains(&b','));
         match (self.reads_with(DOT), self.reads_with(COMMA)) {
             (false, false) => Ok(None),
             (true, false) => Ok(Some(b'.')),
@@ -235,7 +260,7 @@ impl Evidence {
                 None if !has_semicolons && conventions.decimal != Some(b',') => Ok(None),
                 _ => Ok(Some(b',')),
             },
-            (true, true) => match (conventions.decimal, self.comma.or(self.dot.filter(|_| has_semicolons))) {
+            (true, true) => match (conventions.decimal, self.comma.or(self.dot.filter(|_| dots_may_group))) {
                 (None, Some(place)) => Err((place, DOUBT)),
                 (settled, _) => Ok(settled.or(Some(b'.'))),
             },
@@ -248,6 +273,7 @@ impl Conventions {
     pub(super) fn new<'a>(
         columns: impl Iterator<Item = &'a Evidence> + Clone,
         separators: Vec<u8>,
+        is_partial: bool,
         options: &OpenOptions,
     ) -> Self {
         let any = |test: &dyn Fn(&Evidence) -> bool| columns.clone().any(test);
@@ -261,6 +287,7 @@ impl Conventions {
             day_first: options.day_first.or(either(only(DAY_FIRST), only(MONTH_FIRST))),
             decimal_is_stated: options.decimal.is_some(),
             separators,
+            is_partial,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! How one CSV file is laid out: its separator, its quoting, any title, and its header.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use super::records::{Cell, Dialect, after_line};
 use super::sniff::{MAX_TITLE_ROWS, dialect_of, sample, separator_of, split_with_fitting_quotes, title_rows};
 use crate::base::notice;
 use crate::base::size::counted;
-use crate::format::parsed::fault::check_utf8;
+use crate::format::parsed::fault::{OR_SKIP, check_utf8};
 use crate::format::parsed::pieces::{self, FoundRow};
 use crate::format::parsed::{Parse, fault};
 use crate::format::{OpenOptions, plain};
@@ -30,22 +30,32 @@ impl Layout {
             (start, separator) = (after_line(bytes, start), separator.or(Some(mark)));
         }
         start = (0..options.skip_rows.unwrap_or(0).min(bytes.len())).fold(start, |at, _| after_line(bytes, at));
+        let skips = options.on_error.is_some();
         let has_header = options.header.unwrap_or(options.names.is_none());
         let separator = separator.map_or_else(|| separator_of(bytes, start, path, options), Ok)?;
         let dialect = dialect_of(bytes, start, separator, options);
         if is_cut {
-            let (mut at, mut end) = (start, start);
-            while matches!(dialect.next_row(bytes, &mut at, &mut Vec::new()), Ok(Some(_))) && at < bytes.len() {
-                end = at;
-            }
-            bytes = &bytes[..end];
+            bytes = &bytes[..end_of_whole_rows(bytes, start, dialect, skips)];
         }
-        let (mut dialect, mut stretches) = split_with_fitting_quotes(bytes, start, dialect, options)?;
+        let (mut dialect, mut stretches) = split_with_fitting_quotes(bytes, start, dialect, is_cut, options)?;
 
         let rows = sample(bytes, start, dialect, MAX_TITLE_ROWS + 1);
         let titles = if has_header && options.skip_rows.is_none() { title_rows(bytes, &rows) } else { 0 };
         let (mut at, mut cells) = (rows.get(titles).map_or(start, |row| row.0), Vec::new());
-        let first = dialect.next_row(bytes, &mut at, &mut cells)?.unwrap_or(start);
+        let first = dialect.next_row(bytes, &mut at, &mut cells).map(|first| first.unwrap_or(start));
+        // Without a header, the first row may be a bad one too.
+        let first = match (skips && !has_header, &options.names) {
+            (false, _) => first?,
+            (true, Some(_)) => {
+                cells.clear();
+                start
+            }
+            (true, None) => {
+                let count = |width: usize| rows.iter().filter(|(_, cells)| cells.len() == width).count();
+                rows.iter().rev().max_by_key(|(_, cells)| count(cells.len())).inspect(|row| cells.clone_from(&row.1));
+                first?
+            }
+        };
         if titles > 0 && dialect.spaced && rows[0].1.len() == 1 && options.separator.is_none() {
             return fault(
                 first,
@@ -62,10 +72,11 @@ impl Layout {
             check_utf8(bytes, first..at.min(bytes.len()))?;
             stretches.iter_mut().for_each(|stretch| stretch.start = stretch.start.max(at).min(stretch.end));
         }
-        if cells.len() == 1 {
+        if options.names.as_ref().map_or(cells.len(), Vec::len) == 1 {
             let rows = stretches.first().map_or(start, |stretch| stretch.start)..bytes.len();
-            dialect.keeps_blanks =
-                options.skip_blank_lines.map_or_else(|| are_blanks_nulls(bytes, rows, is_cut), |skips| Ok(!skips))?;
+            dialect.keeps_blanks = options
+                .skip_blank_lines
+                .map_or_else(|| are_blanks_nulls(bytes, rows, dialect, is_cut), |skips| Ok(!skips))?;
         }
         let text = |&cell: &Cell| String::from_utf8_lossy(&dialect.text(cell, bytes)).trim().to_owned();
         let written: Vec<_> = cells.iter().map(|cell| if has_header { text(cell) } else { String::new() }).collect();
@@ -96,11 +107,12 @@ impl Layout {
             return Ok(());
         }
         let (count, columns) = (counted(cells.len() as u64, "cell"), counted(width as u64, "column"));
-        let has_backslash = self.dialect.escape.is_none() && cells.iter().any(|cell| cell.raw(bytes).ends_with(b"\\"));
-        let options = if has_backslash { "escape=, for the backslash" } else { "separator= and skip_rows=" };
-        let message = format!(
-            "this row has {count}, but the table has {columns}; repair it, check {options}, or pass on_error=\"skip\""
-        );
+        let options = match (cells.iter().any(|cell| cell.raw(bytes).ends_with(b"\\")), self.dialect.escape) {
+            (true, None) => "escape=, for the backslash",
+            (true, Some(_)) => "quote=\"\", if separators are escaped",
+            (false, _) => "separator= and skip_rows=",
+        };
+        let message = format!("this row has {count}, but the table has {columns}; repair it, check {options}{OR_SKIP}");
         fault(start, message).map_err(|fault| {
             self.names[..width.min(cells.len() + 1)].last().into_iter().fold(fault, |fault, name| fault.within(name))
         })
@@ -117,27 +129,42 @@ impl pieces::Layout for Layout {
         loop {
             cells.clear();
             let before = at;
-            match self.dialect.next_row(bytes, &mut at, &mut cells) {
-                Ok(None) => return Ok(()),
-                Ok(Some(start)) => found(self.check_width(bytes, start, &cells).map(|()| start..at.min(bytes.len())))?,
-                // A stray quote says nothing of where its row ends, so only its own line goes.
-                Err(fault) => {
-                    at = after_line(bytes, fault.at.max(before));
-                    found(Err(fault))?;
-                }
+            let Some(row) = self.dialect.next_row(bytes, &mut at, &mut cells).transpose() else { return Ok(()) };
+            let row = row.and_then(|start| self.check_width(bytes, start, &cells).map(|()| start..at.min(bytes.len())));
+            // A stray quote says nothing of where its row ends, so only its own line goes.
+            if let Err(fault) = &row {
+                at = after_line(bytes, fault.at.max(before));
             }
+            found(row)?;
+        }
+    }
+}
+
+/// Where the last row ends that the start of a file surely holds whole.
+fn end_of_whole_rows(bytes: &[u8], mut at: usize, dialect: Dialect, skips: bool) -> usize {
+    let (mut end, mut cells) = (at, Vec::new());
+    loop {
+        cells.clear();
+        match dialect.next_row(bytes, &mut at, &mut cells) {
+            Ok(Some(_)) if at < bytes.len() => end = at,
+            // A quote that is not closed may only have been cut.
+            Err(fault) if skips && fault.message.starts_with("text follows") => at = after_line(bytes, fault.at),
+            _ => return end,
         }
     }
 }
 
 /// Polars and DuckDB write the null of a single column as an empty line. But editors, too, leave those at the end.
-fn are_blanks_nulls(bytes: &[u8], rows: Range<usize>, is_cut: bool) -> Parse<bool> {
-    let filled = bytes[rows.clone()].iter().rposition(|byte| !b"\r\n".contains(byte));
+fn are_blanks_nulls(bytes: &[u8], rows: Range<usize>, dialect: Dialect, is_cut: bool) -> Parse<bool> {
+    let filled = bytes[rows.clone()].iter().rposition(|byte| !byte.is_ascii_whitespace());
     let after_last = filled.map_or(rows.start, |last| after_line(bytes, rows.start + last));
     let has_other_blank = || {
-        let mut lines = std::iter::successors(Some(rows.start), |&at| Some(after_line(bytes, at)))
-            .take_while(|&at| at < after_last);
-        lines.any(|at| b"\r\n".contains(&bytes[at]))
+        let (mut at, mut cells, dialect) = (rows.start, Vec::new(), Dialect { keeps_blanks: true, ..dialect });
+        std::iter::from_fn(|| {
+            cells.clear();
+            dialect.next_row(&bytes[..after_last], &mut at, &mut cells).ok()?.map(|_| cells[0].is_absent())
+        })
+        .any(|is_blank| is_blank)
     };
     match is_cut || after_last == bytes.len() || has_other_blank() {
         true => Ok(true),
@@ -147,9 +174,11 @@ fn are_blanks_nulls(bytes: &[u8], rows: Range<usize>, is_cut: bool) -> Parse<boo
 
 fn unique_names(written: &[String]) -> Vec<String> {
     let (mut given, reserved) = (HashSet::new(), written.iter().collect::<HashSet<_>>());
+    let mut next_numbers = HashMap::new();
     let name = |(place, own): (usize, &String)| {
         let base = if own.is_empty() { format!("column_{place}") } else { own.clone() };
-        let mut candidates = std::iter::once(base.clone()).chain((2..).map(|number| format!("{base}_{number}")));
+        let numbers = next_numbers.entry(base.clone()).or_insert(2..);
+        let mut candidates = std::iter::once(base.clone()).chain(numbers.map(|number| format!("{base}_{number}")));
         candidates
             .find(|name| (name == own || !reserved.contains(name)) && given.insert(name.clone()))
             .unwrap_or_default()

@@ -29,7 +29,7 @@ pub(in crate::format) fn open(files: Files, options: &OpenOptions) -> Result<Arc
 
 fn observe(layout: &Layout, piece: &Piece, bytes: &[u8], options: &OpenOptions, nulls: &Nulls) -> Parse<Vec<Evidence>> {
     let blank = |name: &String| match options.wants(name) {
-        true => Evidence::new(options),
+        true => options.type_of(name).into_iter().fold(Evidence::new(options), Evidence::of_stated),
         false => Evidence::new(options).of_text(),
     };
     let (mut columns, mut cells): (Vec<_>, _) = (layout.names.iter().map(blank).collect(), Vec::new());
@@ -64,7 +64,7 @@ fn survey(input: &Input, options: &OpenOptions) -> Result<Survey> {
         ))?;
     }
     let typed = options.types.iter().map(Field::name).filter(|name| options.wants(name));
-    if let Some(unknown) = typed.chain(options.columns.iter().flatten()).find(|name| !index.contains_key(name)) {
+    if let Some(unknown) = typed.chain(options.required_columns()).find(|name| !index.contains_key(name)) {
         return Err(Error::no_column(unknown, columns.iter().map(|column| column.0)));
     }
 
@@ -133,8 +133,9 @@ fn decide(
 ) -> Result<Vec<(Reading, bool)>> {
     let is_stated_text = |name: &str| options.type_of(name).is_some_and(is_text);
     let witnesses = columns.iter().filter(|(name, _)| !is_stated_text(name)).map(|(_, seen)| seen);
-    let conventions =
-        Conventions::new(witnesses, layouts.iter().map(|layout| layout.dialect.separator).collect(), options);
+    let separators = layouts.iter().map(|layout| layout.dialect.separator).collect();
+    let is_partial = layouts.iter().any(|layout| !layout.names.iter().all(|name| options.wants(name)));
+    let conventions = Conventions::new(witnesses, separators, is_partial, options);
     let reading = |(name, seen): &(&String, Evidence)| {
         let seen = if is_stated_text(name) { &Evidence::new(options) } else { seen };
         let found = seen.decide(&conventions, options.type_of(name).is_some()).map_err(|(place, doubt)| {
@@ -143,7 +144,9 @@ fn decide(
             super::Fault { at: place.at, message, column: Some(name.to_string()) }.located(files, place.file)
         })?;
         Ok(match options.type_of(name) {
-            Some(stated) if *stated != found.data_type => (Reading { data_type: stated.clone(), ..found }, true),
+            Some(stated) if *stated != found.data_type || seen.has_misfit => {
+                (Reading { data_type: stated.clone(), ..found }, true)
+            }
             _ => (found, false),
         })
     };

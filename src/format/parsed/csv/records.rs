@@ -88,7 +88,8 @@ impl Dialect {
     }
 
     fn may_be_escaped(self, byte: u8) -> bool {
-        [self.quote, self.escape].contains(&Some(byte)) || (self.quote.is_none() && self.ends_cell(byte))
+        [self.quote, self.escape].contains(&Some(byte))
+            || (self.quote.is_none() && (byte == b'"' || self.ends_cell(byte)))
     }
 
     /// Without quoting, an escape keeps a separator or a newline from ending its cell.
@@ -132,7 +133,9 @@ impl Dialect {
             open,
             match problem {
                 _ if has_backslash => {
-                    "a backslash stands before a quote, as Spark writes one; pass escape=\"\\\\\"".to_owned()
+                    format!(
+                        "a backslash stands before a quote, as Spark writes one; pass escape=\"\\\\\" or, {NO_QUOTING}"
+                    )
                 }
                 Some(problem) => format!("{problem} or, {NO_QUOTING}"),
                 None if reach.len() < bytes.len() => {

@@ -79,9 +79,9 @@ fn title_or_column(bytes: &[u8], rows: &[(usize, Vec<Cell>)], separator: u8) -> 
     let titles = title_rows(bytes, rows);
     let [(at, header), body @ ..] = &rows[titles..] else { return Ok(b',') };
     let is_number = |cell: &Cell| cell.raw(bytes).trim_ascii().first().is_some_and(u8::is_ascii_digit);
-    let is_table = titles > 0
-        && body.iter().all(|(_, cells)| cells.len() == header.len())
-        && header.iter().all(|name| !name.is_empty(bytes) && !is_number(name));
+    let even_rows = body.iter().filter(|(_, cells)| cells.len() == header.len()).count();
+    let is_indented = rows[titles..].iter().all(|(_, cells)| cells[0].is_empty(bytes));
+    let is_table = titles > 0 && 3 * even_rows >= 2 * body.len() && !is_indented;
     let title = &bytes[rows[0].0..*at];
     let looks_titled = title.trim_ascii().contains(&b' ')
         || after_line(bytes, rows[titles.saturating_sub(1)].0) < *at
@@ -107,12 +107,14 @@ pub(super) fn split_with_fitting_quotes(
     bytes: &[u8],
     start: usize,
     dialect: Dialect,
+    is_cut: bool,
     options: &OpenOptions,
 ) -> Parse<(Dialect, Vec<Range<usize>>)> {
     let (may_be_bare, bare) =
         (dialect.separator == b'\t' && options.quote.is_none(), Dialect { quote: None, ..dialect });
-    let mut spanning = None;
+    let (mut spanning, mut first_quoted) = (None, None);
     let pieces = dialect.split(bytes, start, |cell| {
+        first_quoted.get_or_insert(cell.start);
         if may_be_bare
             && spanning.is_none()
             && bytes[cell.clone()].contains(&b'\t')
@@ -121,6 +123,9 @@ pub(super) fn split_with_fitting_quotes(
             spanning = Some(cell.start);
         }
     });
+    if let Some(at) = first_quoted.filter(|_| is_cut && may_be_bare && pieces.is_ok()) {
+        return fault(at, "only the whole file shows whether this quote is text; pass quote=");
+    }
     let is_table_without_quoting = || {
         let lines = bytes[start..].split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
         let mut tabs = lines.map(|line| memchr::memchr_iter(b'\t', line).count());

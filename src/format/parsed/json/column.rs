@@ -11,7 +11,7 @@ use super::keys::Keys;
 use crate::format::parsed::texts::{Texts, excerpt, small_integer, without_zero_fraction};
 use crate::format::parsed::{Parse, fault};
 use crate::format::schema::cast_exactly;
-use crate::ops::json::is_json;
+use crate::ops::json::{NULL_MEANS, is_json};
 
 enum Values {
     Null,
@@ -19,8 +19,8 @@ enum Values {
     Words(Vec<u64>),
     /// Strings, and whatever is cast from its text.
     Text(Texts),
-    /// Any value as it was written, `null` too.
-    Json(Texts),
+    /// Any value as it was written. With the flag, `null` is text too.
+    Json(Texts, bool),
     List(Vec<i32>, FieldRef, Box<Column>),
     Object(Keys, Fields, Vec<Column>),
 }
@@ -37,7 +37,10 @@ impl Column {
     pub(super) fn new(field: &Field) -> Self {
         use DataType::*;
         let values = match field.data_type() {
-            _ if is_json(field) => Values::Json(Texts::new(field.data_type())),
+            _ if is_json(field) => {
+                let spells_null = field.metadata().get(NULL_MEANS).is_none_or(|meaning| meaning != "null");
+                Values::Json(Texts::new(field.data_type()), spells_null)
+            }
             Null => Values::Null,
             Boolean | Int64 | UInt64 | Float64 => Values::Words(Vec::new()),
             List(item) | LargeList(item) | FixedSizeList(item, _) => {
@@ -66,7 +69,7 @@ impl Column {
         match &mut self.values {
             Values::Null => {}
             Values::Words(words) => words.push(0),
-            Values::Text(texts) | Values::Json(texts) => texts.end_value(at),
+            Values::Text(texts) | Values::Json(texts, _) => texts.end_value(at),
             Values::List(ends, _, items) => ends.push(items.len() as i32),
             Values::Object(_, _, members) => members.iter_mut().for_each(|member| member.push_null(at)),
         }
@@ -77,7 +80,7 @@ impl Column {
         match &mut self.values {
             Values::Null => {}
             Values::Words(words) => words.truncate(len),
-            Values::Text(texts) | Values::Json(texts) => texts.truncate(len),
+            Values::Text(texts) | Values::Json(texts, _) => texts.truncate(len),
             Values::List(ends, _, items) => {
                 ends.truncate(len + 1);
                 items.truncate(ends[len] as usize);
@@ -94,7 +97,7 @@ impl Column {
             fault(at, format!("{value} is not a value of {}; repair it, or change types=", self.data_type))
         };
         match (&mut self.values, next) {
-            (Values::Json(texts), _) => {
+            (Values::Json(texts, spells_null), _) if *spells_null || !matches!(next, Some(b'n' | b'N')) => {
                 texts.bytes.extend_from_slice(cursor.skip()?);
                 texts.end_value(at);
             }
@@ -150,7 +153,7 @@ impl Column {
         let (len, nulls) = (self.len(), Some(NullBuffer::from(self.valid)).filter(|nulls| nulls.null_count() > 0));
         let array: Result<ArrayRef, _> = match self.values {
             Values::Null => Ok(Arc::new(NullArray::new(len))),
-            Values::Text(texts) | Values::Json(texts) => return texts.finish(nulls, at, |_| None),
+            Values::Text(texts) | Values::Json(texts, _) => return texts.finish(nulls, at, |_| None),
             Values::Words(words) => Ok(match self.data_type {
                 DataType::Boolean => Arc::new(BooleanArray::new(words.iter().map(|&word| word != 0).collect(), nulls)),
                 DataType::Int64 => Arc::new(Int64Array::new(arrow::buffer::Buffer::from_vec(words).into(), nulls)),

@@ -42,7 +42,7 @@ fn invalid(bytes: &[u8], start: usize, error: &JiterError) -> Box<Fault> {
         problem => {
             let rest = bytes[at..bytes.len().min(at + 100)].split(|&byte| byte == b'\n').next().unwrap_or_default();
             let found = if rest.trim_ascii().is_empty() { "the end of the line".to_owned() } else { excerpt(rest) };
-            format!("this is not valid JSON: {problem}, at {found}; repair the row, or pass on_error=\"skip\"")
+            format!("this is not valid JSON: {problem}, at {found}; repair the row")
         }
     };
     Box::new(Fault { at, message, column: None })

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::cursor::{Cursor, TOO_LONG};
-use crate::format::parsed::fault::check_cancelled;
+use crate::format::parsed::fault::{OR_SKIP, check_cancelled};
 use crate::format::parsed::pieces::{self, FoundRow, PIECE_BYTES};
 use crate::format::parsed::{MAX_ROW_BYTES, Parse, fault};
 use crate::format::plain;
@@ -40,6 +40,13 @@ fn next_mark(bytes: &[u8], mut at: usize) -> usize {
     }
 }
 
+/// Whether at least half of the first lines look like a whole object each.
+fn lines_are_objects(bytes: &[u8]) -> bool {
+    let lines = bytes[..bytes.len().min(PIECE_BYTES)].split_inclusive(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    let lines: Vec<_> = lines.filter(|line| !line.is_empty()).take(16).collect();
+    2 * lines.iter().filter(|line| line.starts_with(b"{") && !line.ends_with(b",")).count() >= lines.len()
+}
+
 impl Layout {
     /// With `is_cut`, the bytes are only the start of the file, and the rows end where they stop making sense.
     pub(super) fn find(bytes: &[u8], field: Option<&str>, trusts_lines: bool, is_cut: bool) -> Parse<Self> {
@@ -47,10 +54,15 @@ impl Layout {
         let (mut cursor, first) = (Cursor::new(bytes, start), bytes.get(start).copied());
         let mut layout = Self { rows: Rows::Array, stretches: Vec::new(), has_objects: first == Some(b'{') };
         let outcome = match field {
+            Some(EVERY_KEY) if first.is_none() => Ok(()),
             Some(field @ EVERY_KEY) => layout.add_members(&mut cursor).and_then(|()| check_end(&mut cursor, field)),
             Some(field) if !field.is_empty() => layout.add_field(&mut cursor, field),
             _ if first == Some(b'[') => match layout.add_items(&mut cursor) {
                 Ok(()) if cursor.peek().is_some() => layout.add_values(bytes, start, trusts_lines, is_cut),
+                // A line such as `[INFO] started` may come before JSON Lines.
+                Err(_) if layout.stretches.is_empty() && lines_are_objects(&bytes[start..]) => {
+                    layout.add_values(bytes, start, trusts_lines, is_cut)
+                }
                 outcome => outcome,
             },
             _ => layout.add_values(bytes, start, trusts_lines, is_cut),
@@ -122,6 +134,7 @@ impl Layout {
             Err(_) => !matches!(bytes[at..], [b'{' | b'[', b'\n' | b'\r', b' ' | b'\t' | b'\n', ..]),
         };
         self.stretches.clear();
+        self.has_objects = lines_are_objects(&bytes[at..]);
         self.rows = if trusts_lines && first_is_a_line { Rows::Lines } else { Rows::Sequence };
         let bytes = if is_cut { &bytes[..memchr::memrchr(b'\n', bytes).unwrap_or(0).max(at)] } else { bytes };
         while at < bytes.len() {
@@ -159,7 +172,10 @@ impl Layout {
                 end if end > start + MAX_ROW_BYTES => return fault(start, TOO_LONG),
                 _ => outcome.map_err(|mut fault| {
                     // A line that was cut short only shows as wrong on the next one.
-                    fault.at = if self.rows == Rows::Lines { start } else { fault.at };
+                    if self.rows == Rows::Lines {
+                        fault.at = start;
+                        fault.message.extend(fault.message.ends_with("the row").then_some(OR_SKIP));
+                    }
                     fault
                 })?,
             }
@@ -198,7 +214,7 @@ impl pieces::Layout for Layout {
             let checked = self.each_row(bytes, &line, |cursor, _, start| {
                 is_blank = false;
                 match self.has_objects && cursor.peek() != Some(b'{') {
-                    true => fault(start, "this is not a JSON object, as the first row is"),
+                    true => fault(start, "this is not a JSON object, as the others are"),
                     false => cursor.check(),
                 }
             });

@@ -10,12 +10,13 @@ mod shape;
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, StringBuilder};
+use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use self::column::Column;
 use self::layout::{EVERY_KEY, Layout, Rows};
 use self::shape::{Kind, Observer, Shape};
+use super::texts::Texts;
 use super::{Input, Parse, Parser, Piece, Survey, fault};
 use crate::base::error::{Error, Result};
 use crate::format::files::Files;
@@ -26,6 +27,8 @@ use crate::format::{OpenOptions, Source, arrays};
 const VALUE: &str = "value";
 /// The column of the keys, where each value of an object is a row.
 const KEY: &str = "key";
+/// The same, if the rows have a `key` of their own.
+const OTHER_KEY: &str = "_key";
 
 pub(in crate::format) fn open(files: Files, options: &OpenOptions) -> Result<Arc<dyn Source>> {
     let survey = |input: &Input, options: &OpenOptions| survey(input, options, keep_as_json);
@@ -50,7 +53,8 @@ fn keep_as_json(rows: &mut Shape, input: &Input, options: &OpenOptions) -> Resul
         return Err(Error::data(message).in_file(path));
     }
     chats::settle(rows);
-    if settle::compact_rows(rows) && options.columns.is_none() {
+    let text_bytes = (0..input.count).map(|file| input.files.size(file)).sum();
+    if !options.sparse_structs && !settle::fit_to_size(rows, text_bytes) && options.columns.is_none() {
         let message = "the rows have so many different keys that their columns would be almost all null; \
                        name those that you need with columns=";
         return Err(Error::data(message).in_file(path));
@@ -96,10 +100,9 @@ fn try_survey(input: &Input, options: &OpenOptions, settle: Settle, trusts_lines
         let Some(seen) = seen? else { return Ok(None) };
         rows.merge(seen);
     }
-    let has_keys = options.field.as_deref() == Some(EVERY_KEY);
-    let is_sample = input.is_cut || input.count < input.files.len();
-    if !is_sample && rows.values > rows.nulls {
-        check_names(&rows, options, has_keys)?;
+    let key_column = key_column(&rows, options);
+    if rows.values > rows.nulls && !matches!(rows.kind, Kind::Conflict(_)) {
+        check_names(&rows, options, key_column.as_ref())?;
     }
     if matches!(rows.kind, Kind::Json) && options.field_of(VALUE).is_none() {
         let message = "the rows have more than the limit of 10,000 different keys; name those that you need with \
@@ -113,34 +116,45 @@ fn try_survey(input: &Input, options: &OpenOptions, settle: Settle, trusts_lines
     if matches!(rows.kind, Kind::Null) && options.columns.is_some() {
         rows.begin_rows(Some(b'{'), options);
     }
-    let (row_field, is_table) = (rows.field(VALUE), matches!(rows.kind, Kind::Object(_)));
+    let (mut row_field, is_table) = (rows.field(VALUE), matches!(rows.kind, Kind::Object(_)));
+    let is_given = |name: &String| {
+        key_column.iter().any(|key| key.name() == name) || (options.partition_keys.contains(name) && !rows.has(name))
+    };
     let mut fields = match row_field.data_type() {
         DataType::Struct(fields) if is_table => fields.to_vec(),
         _ if rows.values == 0 => options.types.iter().cloned().map(Arc::new).collect(),
         _ => vec![Arc::new(row_field.clone())],
     };
-    if has_keys && options.wants(KEY) {
-        let is_taken = fields.iter().any(|field| field.name() == KEY);
-        fields.insert(0, Arc::new(Field::new(if is_taken { "_key" } else { KEY }, DataType::Utf8, true)));
+    fields.retain(|field| !is_given(field.name()));
+    if is_table {
+        row_field.set_data_type(DataType::Struct(fields.clone().into()));
     }
-    let schema = Arc::new(Schema::new(fields));
-    let reader =
-        PieceReader { schema: Arc::clone(&schema), row_field, is_table, has_keys: has_keys && options.wants(KEY) };
+    let schema = Arc::new(Schema::new(key_column.clone().map(Arc::new).into_iter().chain(fields).collect::<Vec<_>>()));
+    let reader = PieceReader { schema: Arc::clone(&schema), row_field, is_table, key_column };
     Ok(Some(Survey::new(input, layouts, pieces, schema, move |layout, piece, bytes| reader.read(layout, piece, bytes))))
 }
 
+/// The column of the rows' keys, if they have any and it is wanted.
+fn key_column(rows: &Shape, options: &OpenOptions) -> Option<Field> {
+    let is_other = rows.has(KEY) || options.required_columns().any(|name| name == OTHER_KEY);
+    let name = if is_other { OTHER_KEY } else { KEY };
+    let field = Field::new(name, options.type_of(name).cloned().unwrap_or(DataType::Utf8), true);
+    (options.field.as_deref() == Some(EVERY_KEY) && options.wants(name)).then_some(field)
+}
+
 /// Fails if `columns` or `types` names something that no row has.
-fn check_names(rows: &Shape, options: &OpenOptions, has_keys: bool) -> Result<()> {
+fn check_names(rows: &Shape, options: &OpenOptions, key_column: Option<&Field>) -> Result<()> {
+    let mut known = match &rows.kind {
+        Kind::Object(object) => object.names_seen(),
+        _ => vec![VALUE.to_owned()],
+    };
+    known.extend(key_column.map(|field| field.name().clone()));
     let is_read = |path: &&String| {
         let is_within = |name: &String| path.strip_prefix(name).is_some_and(|rest| rest.starts_with('.'));
         options.columns.as_ref().is_none_or(|names| names.iter().any(is_within))
     };
-    let mut named = options.columns.iter().flatten().chain(options.types.iter().map(Field::name).filter(is_read));
-    let known = match &rows.kind {
-        Kind::Object(object) => object.names_seen(),
-        _ => vec![VALUE.to_owned()],
-    };
-    match named.find(|name| !(known.contains(name) || rows.has(name) || (has_keys && *name == KEY))) {
+    let unseen_paths = options.types.iter().map(Field::name).filter(is_read).filter(|path| !rows.has(path));
+    match options.required_columns().chain(unseen_paths).find(|name| !known.contains(name)) {
         Some(unknown) => Err(Error::no_column(unknown, known.iter())),
         None => Ok(()),
     }
@@ -155,7 +169,7 @@ struct PieceReader {
     row_field: Field,
     /// Whether the members of a row are the columns.
     is_table: bool,
-    has_keys: bool,
+    key_column: Option<Field>,
 }
 
 impl PieceReader {
@@ -166,32 +180,38 @@ impl PieceReader {
     fn read(&self, layout: &Layout, piece: &Piece, bytes: &[u8]) -> Parse<Vec<RecordBatch>> {
         // An absent key takes memory too, so sparse rows need batches smaller than a piece.
         let max_rows = ((1 << 20) / leaves(self.row_field.data_type())).max(1);
-        let (mut batches, mut column, mut keys) = (Vec::new(), self.column(), StringBuilder::with_capacity(0, 0));
+        let no_keys = || self.key_column.as_ref().map(|field| Texts::new(field.data_type()));
+        let (mut batches, mut column, mut keys) = (Vec::new(), self.column(), no_keys());
         let mut misfit = None;
         let start = piece.runs.first().map_or(0, |run| run.start);
         for run in &piece.runs {
-            layout.each_row(bytes, run, |cursor, key, _| {
+            layout.each_row(bytes, run, |cursor, key, at| {
                 if column.len() == max_rows {
                     // It is not returned from here, since an earlier row is to blame.
-                    let batch = self.batch(std::mem::replace(&mut column, self.column()), &mut keys, start);
+                    let batch = self.batch(
+                        std::mem::replace(&mut column, self.column()),
+                        std::mem::replace(&mut keys, no_keys()),
+                        start,
+                    );
                     batch.map_or_else(|fault| _ = misfit.get_or_insert(fault), |batch| batches.push(batch));
                 }
-                if self.has_keys {
-                    keys.append_value(String::from_utf8_lossy(key));
+                if let Some(keys) = &mut keys {
+                    keys.bytes.extend_from_slice(key);
+                    keys.end_value(at);
                 }
                 column.push(cursor)
             })?;
         }
         if column.len() > 0 && misfit.is_none() {
-            batches.push(self.batch(column, &mut keys, start)?);
+            batches.push(self.batch(column, keys, start)?);
         }
         misfit.map_or(Ok(batches), Err)
     }
 
-    fn batch(&self, column: Column, keys: &mut StringBuilder, start: usize) -> Parse<RecordBatch> {
+    fn batch(&self, column: Column, keys: Option<Texts>, start: usize) -> Parse<RecordBatch> {
         let rows = column.finish(start)?;
         let values = if self.is_table { rows.as_struct().columns() } else { std::slice::from_ref(&rows) };
-        let keys = self.has_keys.then(|| Arc::new(keys.finish()) as ArrayRef);
+        let keys = keys.map(|keys| keys.finish(None, start, |_| None)).transpose()?;
         let columns = keys.into_iter().chain(values.iter().cloned()).collect();
         arrays::batch(&self.schema, columns, rows.len()).or_else(|error| fault(start, error.to_string()))
     }

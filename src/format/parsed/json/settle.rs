@@ -1,70 +1,88 @@
 //! From what the values of JSON are like to columns: what stays JSON text, and what the user has to settle.
 
 use std::collections::BTreeSet;
+use std::mem::discriminant;
 
 use super::shape::{Kind, Object, Shape};
 use crate::format::parsed::{Fault, Place};
 
-/// A struct takes 4 to 8 bytes for each member of each row, filled or not, and a value takes 10 or more in the file.
-/// So with this many cells for each value, the arrays are still under about 25 times the file.
-const MAX_CELLS_PER_VALUE: u64 = 32;
+/// A struct takes 4 to 8 bytes for each member of each row, filled or not. So this keeps arrays under 25 times the text.
+const MAX_CELLS_PER_BYTE: u64 = 3;
 const HARMLESS_CELLS: u64 = 100_000;
+/// The objects with more cells than this for each of their values are given up in turn, until the rest fit.
+const CELLS_PER_VALUE: [u64; 3] = [u64::MAX, 32, 4];
 /// If more paths have conflicts, the remedy names their columns.
 const MAX_PATHS_NAMED: usize = 8;
 
+#[derive(Default)]
 struct Cells {
+    /// In the arrays that have a place for each row.
     all: u64,
     filled: u64,
+    in_lists: u64,
 }
 
-impl Cells {
-    fn are_sparse(&self, rows: u64) -> bool {
-        self.all > HARMLESS_CELLS.max(MAX_CELLS_PER_VALUE * (self.filled + rows))
-    }
-}
-
-/// Keeps as JSON the objects whose keys are data, and counts the cells that are left in `rows` values of `shape`.
-fn compact(shape: &mut Shape, rows: u64) -> Cells {
+/// Keeps as JSON the objects whose struct would be too sparse, and counts the cells left in `rows` values of `shape`.
+fn compact(shape: &mut Shape, rows: u64, cells_per_value: u64) -> Cells {
+    let mut in_lists = 0;
     match &mut shape.kind {
-        Kind::List(item) => _ = compact(item, item.values),
-        Kind::Object(object) => match compact_members(object, rows) {
-            cells if cells.are_sparse(rows) => shape.kind = Kind::Json,
-            cells => return cells,
-        },
+        Kind::List(item) => {
+            let items = compact(item, item.values, cells_per_value);
+            in_lists = items.all + items.in_lists;
+        }
+        Kind::Object(object) => {
+            let cells = compact_members(object, rows, cells_per_value);
+            let is_stated = |member: &Shape| matches!(member.kind, Kind::Stated(_));
+            if cells.all <= cells_per_value.saturating_mul(cells.filled + rows) || object.members.iter().any(is_stated)
+            {
+                return cells;
+            }
+            (shape.kind, shape.is_map) = (Kind::Json, true);
+        }
         _ => {}
     }
-    Cells { all: rows, filled: shape.values }
+    Cells { all: rows, filled: shape.values, in_lists }
 }
 
-fn compact_members(object: &mut Object, rows: u64) -> Cells {
-    let members = object.members.iter_mut().map(|member| compact(member, rows));
-    members
-        .fold(Cells { all: 0, filled: 0 }, |sum, own| Cells { all: sum.all + own.all, filled: sum.filled + own.filled })
+fn compact_members(object: &mut Object, rows: u64, cells_per_value: u64) -> Cells {
+    object.members.iter_mut().map(|member| compact(member, rows, cells_per_value)).fold(Cells::default(), |sum, own| {
+        Cells { all: sum.all + own.all, filled: sum.filled + own.filled, in_lists: sum.in_lists + own.in_lists }
+    })
 }
 
-/// Keeps sparse objects as JSON, and says whether the rows themselves have far more columns than values.
-pub(super) fn compact_rows(rows: &mut Shape) -> bool {
-    match &mut rows.kind {
-        Kind::Object(object) => compact_members(object, rows.values).are_sparse(rows.values),
-        _ => {
-            compact(rows, rows.values);
-            false
-        }
-    }
+/// Keeps sparse objects as JSON until the arrays are in step with the text, and says whether they then are.
+pub(super) fn fit_to_size(rows: &mut Shape, text_bytes: u64) -> bool {
+    CELLS_PER_VALUE.into_iter().any(|cells_per_value| {
+        let cells = match &mut rows.kind {
+            Kind::Object(object) => compact_members(object, rows.values, cells_per_value),
+            _ => compact(rows, rows.values, cells_per_value),
+        };
+        cells.all + cells.in_lists <= HARMLESS_CELLS.max(MAX_CELLS_PER_BYTE * text_bytes)
+    })
 }
 
 /// Whether each file is one object whose keys look like the ids of records, or like the columns that pandas saves.
 pub(super) fn is_keyed(rows: &Shape, files: usize) -> bool {
     let Kind::Object(Object { members, .. }) = &rows.kind else { return false };
-    let Some(first) = members.first().map(|member| &member.kind) else { return false };
-    let enough = match first {
-        Kind::Object(object) if object.keys.names.first().is_some_and(|key| key == "0") => 1,
-        Kind::Object(_) => 5,
-        _ => 100,
+    let most_are =
+        |test: &dyn Fn(&Shape) -> bool| 10 * members.iter().filter(|member| test(member)).count() >= 9 * members.len();
+    let is_index = |key: &String| key.parse::<i64>().is_ok();
+    let is_pandas_column = |member: &Shape| match &member.kind {
+        Kind::Object(object) => object.keys.names.first().is_some_and(is_index),
+        _ => member.is_map,
     };
-    let is_like_first =
-        |member: &Shape| member.values == 1 && std::mem::discriminant(&member.kind) == std::mem::discriminant(first);
-    rows.values == files as u64 && members.len() >= enough && members.iter().all(is_like_first)
+    let are_records = || most_are(&|member| matches!(member.kind, Kind::Object(_)));
+    let are_alike = || most_are(&|member| discriminant(&member.kind) == discriminant(&members[members.len() / 2].kind));
+    // Where each file is one record, the files share their keys.
+    let are_unique = || most_are(&|member| member.values == 1);
+    rows.values == files as u64
+        && match members.len() {
+            0 => false,
+            _ if most_are(&is_pandas_column) => true,
+            100.. => are_records() || (are_unique() && are_alike()),
+            5.. => are_records() && are_unique(),
+            _ => false,
+        }
 }
 
 struct Conflict<'a> {

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
 
+use super::VALUE;
 use super::cursor::{Cursor, Word};
 use super::keys::Keys;
-use super::layout::EVERY_KEY;
-use super::{KEY, VALUE};
 use crate::format::OpenOptions;
 use crate::format::parsed::{MAX_COLUMNS, Parse, Place};
 use crate::ops::json;
+
+const MAX_PATH_BYTES: usize = 256;
 
 /// What the numbers so far are like, as bits.
 #[derive(Clone, Copy)]
@@ -93,6 +94,8 @@ pub(super) struct Shape {
     pub(super) nulls: u64,
     /// `NaN` is a float among numbers, and a null among other values.
     has_nan: bool,
+    /// Whether this stays JSON because its objects have too many keys for a struct.
+    pub(super) is_map: bool,
 }
 
 pub(super) struct Observer<'a> {
@@ -124,7 +127,7 @@ impl Shape {
         match (first_byte, &options.columns) {
             (Some(b'{'), Some(columns)) => {
                 let mut object = Object { unread: Some(Vec::new()), ..Object::default() };
-                for name in columns.iter().filter(|name| *name != KEY || options.field.as_deref() != Some(EVERY_KEY)) {
+                for name in columns {
                     object.keys.add(name.as_bytes());
                     object.members.push(Self::new(name.clone(), options));
                 }
@@ -170,6 +173,7 @@ impl Shape {
                 if object.members.len() <= MAX_COLUMNS {
                     return Ok(());
                 }
+                self.is_map = true;
                 Kind::Json
             }
             (_, Some(b'[')) => Kind::List(Box::new(Self { path: self.path.clone(), ..Self::default() })),
@@ -195,11 +199,13 @@ impl Shape {
         self.values += later.values;
         self.nulls += later.nulls;
         self.has_nan |= later.has_nan;
+        self.is_map |= later.is_map;
         match (&mut self.kind, later.kind) {
             (Kind::List(item), Kind::List(other)) => item.merge(*other),
             (Kind::Object(object), Kind::Object(other)) => {
                 object.merge(other);
                 if object.members.len() > MAX_COLUMNS {
+                    self.is_map = true;
                     self.become_like(Kind::Json, later.first);
                 }
             }
@@ -217,7 +223,13 @@ impl Shape {
             Kind::List(item) => DataType::List(Arc::new(item.field(Field::LIST_FIELD_DEFAULT_NAME))),
             Kind::Object(object) => DataType::Struct(object.fields().collect()),
             Kind::Stated(stated) => stated.clone(),
-            Kind::Json | Kind::Conflict(_) => return json::field(name),
+            Kind::Json | Kind::Conflict(_) => {
+                let mut field = json::field(name);
+                if self.is_map {
+                    field.metadata_mut().insert(json::NULL_MEANS, "null");
+                }
+                return field;
+            }
         };
         Field::new(name, data_type, true)
     }
@@ -249,7 +261,14 @@ impl Object {
                 }
                 None => {
                     let (place, dot) = (self.keys.add(key), if path.is_empty() { "" } else { "." });
-                    self.members.push(Shape::new(format!("{path}{dot}{}", self.keys.names[place]), observer.options));
+                    // Each member holds its path. A long one goes by its parent's, which `types=` can name as well.
+                    let is_short = path.is_empty() || path.len() + key.len() < MAX_PATH_BYTES;
+                    let path = if is_short {
+                        format!("{path}{dot}{}", self.keys.names[place])
+                    } else {
+                        path[..path.floor_char_boundary(MAX_PATH_BYTES)].to_owned()
+                    };
+                    self.members.push(Shape::new(path, observer.options));
                     place
                 }
             };
