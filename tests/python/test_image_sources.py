@@ -138,7 +138,7 @@ def test_idx(tmp_path, suffix, pack):
         assert_equal_rows(batch["image"], DIGITS[[4, 0, 2], ..., None])
         assert (batch["label"].dtype, batch["label"].tolist()) == (np.int64, [5, 3, 4])
     save(tmp_path / f"t10k-images-idx3-ubyte{suffix}", pack(idx(DIGITS)))
-    with pytest.raises(af.InvalidError, match="t10k"):
+    with pytest.raises(af.InvalidError, match="several splits"):
         af.open(tmp_path)
 
 
@@ -279,10 +279,10 @@ def test_names_that_start_with_an_underscore_count_if_they_are_pictures(tmp_path
     ("names", "words"),
     [(["Train/a/1.png", "Test/a/1.png"], "names of splits"), (["all/a/1.png", "all/b/1.png"], "every file has")],
 )
-def test_labels_that_cannot_be_meant_give_a_warning(tmp_path, names, words):
+def test_labels_that_cannot_be_meant_give_a_warning_under_a_glob(tmp_path, names, words):
     pictures(tmp_path, *names)
     with pytest.warns(UserWarning, match=words):
-        af.open(tmp_path)
+        af.open(tmp_path / "*")
 
 
 def test_texts_named_like_the_pictures_do_not_make_a_corpus(tmp_path):

@@ -109,6 +109,11 @@ pub(in crate::format) fn open(files: Vec<Listed>, others: &[Listed], options: &O
         notice::warn_once(format!(
             "the labels of files such as {example} are the names of splits; for their classes, open the folder with split=\"train+test\" or the like"
         ));
+    } else if let Some(only) = classes[0].as_ref().filter(|_| others.is_empty())
+        && files[0].path.parent() != files[files.len() - 1].path.parent()
+        && classes.iter().all(|class| *class == classes[0])
+    {
+        notice::warn_once(format!("every file has the label {only:?}; if the classes are within that folder, open it"));
     }
     let has_labels = classes.iter().any(Option::is_some);
     let absent = || absent_classes(others.iter().chain(rest.iter().filter(|file| file.is_placeholder())), kind);

@@ -16,7 +16,7 @@ use crate::format::{Demand, Format, OpenOptions, Source, arrays};
 
 const NAME_COLUMNS: [&str; 4] = ["file_name", "filename", "path", "file"];
 
-pub(super) fn is_metadata(path: &Path) -> bool {
+pub(in crate::format) fn is_metadata(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default();
     name.as_encoded_bytes().get(..9).is_some_and(|start| start.eq_ignore_ascii_case(b"metadata."))
         && matches!(Format::by_name(path), Some(Format::Csv | Format::Json | Format::Parquet))

@@ -4,7 +4,7 @@
 pub(super) mod coco;
 pub(super) mod folder;
 pub(super) mod idx;
-mod metadata;
+pub(super) mod metadata;
 mod table;
 
 use std::cell::LazyCell;

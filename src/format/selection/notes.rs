@@ -9,6 +9,7 @@ use crate::base::error::Result;
 use crate::format::known::plain_name;
 use crate::format::listing::Listed;
 use crate::format::media::folder::kind_of;
+use crate::format::media::metadata::is_metadata;
 use crate::format::{Format, plain};
 
 /// A README has a few figures. More images than this are data.
@@ -83,7 +84,7 @@ pub(in crate::format) fn may_describe(file: &Listed, format: Format) -> bool {
         && match format {
             Format::Text => has_word && is_plain(),
             Format::Json if extension == "json" => has_word && is_plain(),
-            _ => is_among(&stem, DESCRIPTIONS),
+            _ => is_among(&stem, DESCRIPTIONS) && file.size() <= MAX_DOCUMENT_BYTES,
         }
 }
 
@@ -137,13 +138,18 @@ pub(super) fn drop_descriptions(files: &mut Vec<Listed>, stated: Option<Format>)
     if extensions.is_empty() {
         return Ok(());
     }
-    files.retain(|file| !describes(file) || extensions.contains(&parts(&file.path).1));
+    // Beside nothing but texts or arrays, a `metadata.csv` or a JSON object may well be the data.
+    let is_table =
+        |file: &Listed| !matches!(file.format, Some(Format::Text | Format::Numpy)) && !file.has_extension("json");
+    let has_tables = files.iter().filter(is_data).any(is_table);
+    let may_be_data = |file: &Listed| !has_tables && is_metadata(&file.path);
+    files.retain(|file| !describes(file) || may_be_data(file) || extensions.contains(&parts(&file.path).1));
     let is_json = |file: &Listed| file.in_folder && file.has_extension("json");
     let only_json = extensions.len() == 1 && extensions.contains("json");
     let beside_json = files.iter().any(|file| file.format == Some(Format::Json) && !is_json(file));
     // Shards may each have their statistics, which are then too many to read.
     files.retain(|file| only_json || !is_json(file) || !parts(&file.path).0.ends_with("_stats"));
-    let is_candidate = |file: &Listed| is_json(file) && (!only_json || describes(file));
+    let is_candidate = |file: &Listed| is_json(file) && ((has_tables && !only_json) || describes(file));
     if files.iter().filter(|file| is_candidate(file)).count() > MAX_DOCUMENTS {
         return Ok(());
     }

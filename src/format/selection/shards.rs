@@ -48,6 +48,7 @@ pub(super) fn check(files: &[Listed]) -> Result<()> {
     let names: Vec<_> = files.iter().map(|file| file.name()).collect();
     let shards = || files.iter().zip(&names).filter_map(|(&file, name)| Some((file, parse(name)?)));
     let (mut totals, mut places, mut numbers) = (HashMap::new(), HashMap::new(), HashMap::<_, HashSet<_>>::new());
+    let (mut by_folder, mut repeated) = (HashMap::<_, usize>::new(), HashSet::new());
     for (file, shard) in shards() {
         let series = (file.path.parent(), shard.series);
         let (total, first) = *totals.entry(series).or_insert((shard.total, file));
@@ -59,11 +60,17 @@ pub(super) fn check(files: &[Listed]) -> Result<()> {
                 format!("this and {} are shards of two uploads; remove the stale ones", other.name()),
             );
         }
-        // A large series is spread over several folders.
-        numbers.entry((shard.series, shard.total)).or_default().insert(shard.number);
+        *by_folder.entry(series).or_default() += 1;
+        if !numbers.entry((shard.series, shard.total)).or_default().insert(shard.number) {
+            repeated.insert((shard.series, shard.total));
+        }
     }
     for (file, shard) in shards() {
-        let count = numbers.get(&(shard.series, shard.total)).map_or(0, HashSet::len);
+        // A large series is spread over several folders. If numbers repeat, each folder has a series of its own.
+        let count = match repeated.contains(&(shard.series, shard.total)) {
+            true => by_folder.get(&(file.path.parent(), shard.series)).copied().unwrap_or(0),
+            false => numbers.get(&(shard.series, shard.total)).map_or(0, HashSet::len),
+        };
         if let Some(total) = shard.total.parse::<usize>().ok().filter(|total| count < *total) {
             return refused(file, format!("only {count} of these {total} shards are there; fetch the others"));
         }
