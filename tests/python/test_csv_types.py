@@ -251,6 +251,11 @@ def test_a_value_that_does_not_fit_its_forced_type(good, bad, kind, path):
     assert bad in refusal(path, table_of([good, good, bad, good]), types={"amount": kind}, line=4, column="amount")
 
 
+@pytest.mark.parametrize("cells", [["1,5", "2.5"], ["2.5", "1,5"]], ids=str)
+def test_a_stated_column_has_one_decimal_mark(cells, path):
+    refusal(path, table_of(cells, ";"), types={"amount": FLOAT}, column="amount")
+
+
 def test_types_of_a_column_that_is_not_there(path):
     with pytest.raises(af.Error, match="amuont"):
         load(path, table_of(["1"]), types={"amuont": INT})

@@ -46,6 +46,7 @@ def assert_only_the_start_is_read(dataset, rows, cache, capsys):
     assert dataset.head(3).to_pylist() == wanted(rows[:3])
     assert dataset.map(twice="id * 2").select("twice").head(2).to_pydict() == {"twice": [0, 2]}
     assert pickle.loads(pickle.dumps(dataset)).limit(2).to_arrow().to_pylist() == wanted(rows[:2])
+    assert dataset.skip(2).head(1).to_pylist() == wanted(rows[2:3])
     dataset.show(2)
     assert rows[1]["text"][4:12] in capsys.readouterr().out
     for text in (repr(dataset), dataset._repr_html_(), dataset.explain(), repr(dataset.shuffle(0).filter("id > 1"))):
@@ -128,7 +129,7 @@ def test_a_number_that_the_sample_cuts_is_no_row(name, shift, tmp_path):
 def test_a_head_follows_the_quoting_of_the_whole_file(tmp_path):
     content = 'text\tid\n"Yes"\t1\n' + f"{'x' * 1000}\t2\n" * 100 + '"No" he said\t3\n'
     dataset = af.open(save(tmp_path / "a.tsv", content), **STATED)
-    assert dataset.head(1).to_pylist() == [dataset[0]] == [{"text": '"Yes"', "id": 1}]
+    assert dataset.head(1).to_pylist() == dataset.to_arrow().to_pylist()[:1] == [{"text": '"Yes"', "id": 1}]
 
 
 def test_a_column_that_is_not_stated_needs_a_pass(tmp_path):

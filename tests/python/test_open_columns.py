@@ -83,7 +83,7 @@ def test_columns_from_paths_take_their_place_or_stand_alone(ending, tmp_path):
 @pytest.mark.parametrize("ending", ["parquet", "csv", "jsonl"])
 def test_a_column_of_the_files_outranks_a_key_of_its_name(ending, tmp_path):
     _, expected = write_parts(tmp_path / "id=all", ending)
-    assert_columns(af.open(tmp_path, columns=["id"]), expected, ["id"])
+    assert_columns(af.open(tmp_path, columns=["id", "text"]), expected, ["id", "text"])
 
 
 @pytest.mark.parametrize("ending", WRITERS)
@@ -187,6 +187,12 @@ def test_a_column_that_only_a_later_file_has(contents, tmp_path):
     for nth, content in enumerate(contents):
         save(tmp_path / f"{nth}.{'jsonl' if '{' in content else 'csv'}", content)
     assert list(af.open(tmp_path, columns=["b"])) == [{"b": None}, {"b": "x"}]
+
+
+def test_a_column_that_is_left_out_changes_no_value(tmp_path):
+    content = "a\tb\n1.234\t1.234,5\n"
+    assert load(tmp_path / "a.tsv", content)["a"].to_pylist() == [1234]
+    assert "decimal=" in refusal(tmp_path / "a.tsv", content, columns=["a"])
 
 
 def test_a_nested_path_is_no_column(tmp_path):
