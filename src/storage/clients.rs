@@ -190,7 +190,12 @@ async fn with_region(builder: AmazonS3Builder, connections: &ClientOptions, stor
         return builder;
     }
     let bucket = store.root.split_once("://").unwrap_or_default().1;
-    resolve_bucket_region(bucket, connections).await.into_iter().fold(builder, AmazonS3Builder::with_region)
+    if store.region.get().is_none()
+        && let Ok(region) = resolve_bucket_region(bucket, connections).await
+    {
+        store.region.get_or_init(|| region);
+    }
+    store.region.get().into_iter().fold(builder, AmazonS3Builder::with_region)
 }
 
 fn last<'a, K: PartialEq>(all: &'a [(K, String)], wanted: &K) -> Option<&'a str> {

@@ -139,7 +139,7 @@ fn requested_pause(headers: &HeaderMap, now: DateTime<Utc>) -> Option<Duration> 
     retry_after.chain(resets).max().map(Duration::from_secs)
 }
 
-fn is_transient_status(status: StatusCode) -> bool {
+pub(super) fn is_transient_status(status: StatusCode) -> bool {
     matches!(status.as_u16(), 408 | 429 | 500 | 502..=504 | 506..)
 }
 

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use object_store::ObjectStore;
@@ -117,6 +117,8 @@ pub(super) struct Store {
     pub(super) retry: Arc<RetryPolicy>,
     /// How long a connection may be silent.
     pub(super) patience: Duration,
+    /// What AWS said of the bucket, as a client that is made during an outage could not ask.
+    pub(super) region: OnceLock<String>,
     pub(super) blocks: Arc<BlockStore>,
 }
 
@@ -217,6 +219,7 @@ impl Storage {
                 name,
                 options: self.options.clone(),
                 patience,
+                region: OnceLock::new(),
                 blocks: Arc::clone(&self.blocks),
             })
         })))

@@ -9,13 +9,14 @@ mod transport;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use http::Method;
 use object_store::client::{HttpClient, HttpRequest, HttpRequestBody};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 pub(super) use self::repository::{Repository, candidates};
 pub(super) use self::transport::transport;
 use super::failure::{by_status, innermost};
-use super::retry::{RetryPolicy, RetryingClient};
+use super::retry::{RetryPolicy, RetryingClient, is_transient_status};
 use super::runtime::wait;
 use super::store::StorageOptions;
 use crate::base::error::{Error, ErrorKind, Result};
@@ -43,11 +44,6 @@ impl HubAnswer {
 
     pub(crate) fn header(&self, name: &str) -> Option<&str> {
         self.0.headers().get(name)?.to_str().ok()
-    }
-
-    /// The commit that a file is from. A plain mirror does not say.
-    pub(crate) fn commit(&self) -> Option<&str> {
-        self.header(COMMIT).filter(|id| !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_alphanumeric()))
     }
 
     /// The body, unless the status is a failure's. The Hub denies what is private and what is missing alike.
@@ -80,7 +76,22 @@ impl Hub {
 
     /// `path` follows the endpoint, and is escaped already.
     pub(crate) fn get(&self, path: &str) -> Result<HubAnswer> {
+        self.send(Method::GET, path)
+    }
+
+    /// The commit that the file at `path` is from. Some mirrors state it only for a HEAD, and plain ones never do.
+    pub(crate) fn commit_of(&self, path: &str) -> Result<Option<String>> {
+        let answer = self.send(Method::HEAD, path)?;
+        if is_transient_status(answer.0.status()) {
+            answer.body()?;
+        }
+        let is_id = |id: &&str| !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        Ok(answer.header(COMMIT).filter(is_id).map(str::to_owned))
+    }
+
+    fn send(&self, method: Method, path: &str) -> Result<HubAnswer> {
         let mut request = HttpRequest::new(HttpRequestBody::empty());
+        *request.method_mut() = method;
         *request.uri_mut() = format!("{}/{path}", self.endpoint).parse::<http::Uri>().map_err(|_| bad_endpoint())?;
         let client = self.client.clone();
         let answer = wait(async move {

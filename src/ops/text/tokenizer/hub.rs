@@ -110,7 +110,11 @@ impl Model {
             }
             _ => error,
         };
-        let answer = Hub::new(&StorageOptions::default())?.get(&path).map_err(failed)?;
+        let hub = Hub::new(&StorageOptions::default())?;
+        // The first file fixes the commit for the others.
+        let commit = if file == super::FILE { hub.commit_of(&path).map_err(failed)? } else { None };
+        let revision = commit.as_ref().unwrap_or(revision);
+        let answer = hub.get(&format!("{name}/resolve/{revision}/{file}")).map_err(failed)?;
         let text = match answer.status() {
             404 if revision != MAIN && answer.header("x-error-code") == Some("RevisionNotFound") => {
                 let remedy = format!("renew it with `hf download {name} {}`", super::FILE);
@@ -126,7 +130,7 @@ impl Model {
                 Some(text.map_err(|_| Error::data(format!("{file} of {name:?} is not UTF-8; check HF_ENDPOINT")))?)
             }
         };
-        let download = Download { text, revision: answer.commit().unwrap_or(revision).to_owned() };
+        let download = Download { text, revision: revision.clone() };
         // A proxy's own page is not the file.
         if !download.text.as_ref().is_some_and(|text| text.starts_with("<!") || text.starts_with("<html")) {
             let _ = keep(&cache, key, &download);
