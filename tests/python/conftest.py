@@ -63,8 +63,9 @@ def run_here(monkeypatch, capsys):
 def no_credentials(tmp_path_factory, monkeypatch):
     """Hides the user's settings for stores, and gives the empty folder that stands in for their home."""
     home = tmp_path_factory.mktemp("home")
+    starts = ("AWS_", "AZURE_", "IDENTITY_", "GOOGLE_", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "TRANSFORMERS_OFFLINE")
     for name in list(os.environ):
-        if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "HF_TOKEN")) or name.upper().endswith("_PROXY"):
+        if name.startswith(starts) or name.upper().endswith("_PROXY"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_CONFIG_FILE", str(home / "config"))
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(home / "credentials"))

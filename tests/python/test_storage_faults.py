@@ -70,7 +70,7 @@ def test_each_kind_of_request_is_retried(s3, url, fault):
         (FAULTS["hang-up"], 3, "check the network"),
         (FAULTS["silence"], 3, "timed out"),
         (cut(0), 3, "check the network"),
-        (cut(10), 9, "check the network"),
+        (cut(10), 5, "check the network"),
     ],
 )
 def test_retries_are_bounded_and_the_dataset_outlives_the_failure(s3, url, fault, requests, message):

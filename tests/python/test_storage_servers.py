@@ -1,10 +1,9 @@
-"""Web servers, and mocks of the Hugging Face Hub, Google Cloud Storage and Azure."""
+"""Web servers, and mocks of Google Cloud Storage and Azure."""
 
 import dataclasses
 import datetime
 import hashlib
 import ipaddress
-import json
 import re
 import ssl
 import sys
@@ -123,7 +122,17 @@ def test_a_token_is_not_passed_on_and_no_secret_shows(web, tmp_path):
         assert SECRET not in " ".join(shown)
 
 
-def test_https_checks_the_certificate(tmp_path, monkeypatch):
+def test_a_token_is_not_passed_on_through_further_redirects(web, tmp_path):
+    with Web(tmp_path) as front:
+        front.fail(Answer(302, {"Location": f"{web.endpoint}/moved"}), times=None)
+        web.fail(Answer(302, {"Location": "/rows.arrow"}), times=None, when=lambda own: own.key == "moved")
+        assert len(af.open(f"{front.endpoint}/rows.arrow", storage_options={"token": SECRET})) == len(ROWS)
+    assert {own.headers["Authorization"] for own in web.requests} == {None}
+
+
+@pytest.fixture
+def secure(tmp_path):
+    """A web server with TLS, whose certificate is the file `certificate`."""
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec
@@ -139,117 +148,37 @@ def test_https_checks_the_certificate(tmp_path, monkeypatch):
     context.load_cert_chain(tmp_path / "certificate", tmp_path / "key")
     web.server.socket = context.wrap_socket(web.server.socket, server_side=True)
     write(tmp_path / "rows.arrow", {"id": ROWS})
-    url = f"{web.endpoint}/rows.arrow".replace("http", "https", 1)
+    web.endpoint = web.endpoint.replace("http", "https", 1)
     with web:
-        with pytest.raises(af.StorageError, match="certificate"):
-            af.open(url, storage_options={"retries": 0})
-        assert ids(af.open(url, storage_options={"allow_invalid_certificates": True})) == ROWS
-        if sys.platform == "linux":
-            monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "certificate"))
-            assert ids(af.open(url)) == ROWS
+        yield web
 
 
-class Hub(Server):
-    """The dataset `owner/name`. A page of a listing has two items."""
-
-    def __init__(self):
-        super().__init__()
-        self.branches, self.commits = {}, {}
-
-    def push(self, branch, files):
-        self.branches[branch] = commit = f"{len(self.commits):040}"
-        self.commits[commit] = {path: f"id\n{row}\n".encode() for path, row in files.items()}
-
-    def answer(self, request, body):
-        route = r"/(?:api/)?datasets/owner/name/(\w+)/([^/?]+)/?([^?]*).*"
-        found = re.fullmatch(route, request.target)
-        verb, revision, path = map(urllib.parse.unquote, found.groups()) if found else ("", "", "")
-        files = self.commits.get(revision, {})
-        if verb == "revision" and revision in self.branches:
-            return Answer(200, {}, json.dumps({"sha": self.branches[revision]}).encode())
-        if verb == "resolve" and path in files:
-            return content(request, files[path])
-        start = path and f"{path}/"
-        names = [name for name in files if name.startswith(start)]
-        if verb != "tree" or not names:
-            return Answer(404, {})
-        names = [name for name in names if request.query["recursive"] == "true" or "/" not in name[len(start) :]]
-        items = [{"type": "directory", "path": f"{start}folder", "oid": "0"}] + [
-            {"type": "file", "path": name, "size": len(files[name]), "oid": hashlib.sha1(files[name]).hexdigest()}
-            for name in names
-        ]
-        at = int(request.query.get("cursor", 0))
-        link = f'<{self.endpoint}{request.target.split("&")[0]}&cursor={at + 2}>; rel="next"'
-        return Answer(200, {"Link": link if items[at + 2 :] else None}, json.dumps(items[at : at + 2]).encode())
+def test_https_checks_the_certificate(secure, tmp_path, monkeypatch):
+    url = f"{secure.endpoint}/rows.arrow"
+    with pytest.raises(af.StorageError, match="certificate"):
+        af.open(url, storage_options={"retries": 0})
+    assert ids(af.open(url, storage_options={"allow_invalid_certificates": True})) == ROWS
+    if sys.platform == "linux":
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "certificate"))
+        assert ids(af.open(url)) == ROWS
 
 
-REPOSITORY = "hf://datasets/owner/name"
+def test_s3_trusts_the_bundle_of_the_aws_settings(secure, tmp_path, no_credentials, monkeypatch):
+    def length():
+        options = {"endpoint_url": secure.endpoint, "anonymous": True, "retries": 0}
+        return len(af.open("s3://bucket/rows.arrow", storage_options=options))
 
-
-@pytest.fixture
-def hub(no_credentials, monkeypatch):
-    with Hub() as server:
-        monkeypatch.setenv("HF_ENDPOINT", server.endpoint)
-        monkeypatch.setenv("HF_HOME", str(no_credentials))
-        monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
-        server.push("main", {"a.csv": 0, "data/b c.csv": 1, "data/d.csv": 2, "data/e/f.csv": 3, ".gitattributes": 9})
-        server.push("refs/convert/parquet", {"default/a.csv": 4})
-        yield server
-
-
-@pytest.mark.parametrize(
-    ("rest", "expected"),
-    [
-        ("", [0, 1, 2, 3]),
-        ("/data/", [1, 2, 3]),
-        ("/data/*.csv", [1, 2]),
-        ("/**/f.csv", [3]),
-        ("/a.csv", [0]),
-        ("@main/data/b c.csv", [1]),
-        ("@refs%2Fconvert%2Fparquet/default", [4]),
-        ("@refs/convert/parquet/default/a.csv", [4]),
-    ],
-)
-def test_the_hub(hub, rest, expected):
-    hub.fail(Answer(503, {}))
-    assert ids(af.open(REPOSITORY + rest)) == expected
-
-
-def test_a_push_to_the_hub_changes_only_what_is_opened_later(hub):
-    lines = "x" * 100_000 + "\n"
-    hub.commits[hub.branches["main"]]["long.txt"] = (lines + "old\n" + lines).encode()
-    before = af.open(f"{REPOSITORY}/long.txt")
-    hub.push("main", {})
-    hub.commits[hub.branches["main"]]["long.txt"] = (lines + "new\n" + lines).encode()
-    assert (before[1], af.open(f"{REPOSITORY}/long.txt")[1]) == ({"text": "old"}, {"text": "new"})
-
-
-def test_the_token_of_the_hub(hub, no_credentials, monkeypatch):
-    def sent(**options):
-        hub.requests.clear()
-        af.open(f"{REPOSITORY}/a.csv", storage_options=options)
-        return {own.headers["Authorization"] for own in hub.requests}
-
-    (no_credentials / "token").write_text("stored\n")
-    assert sent() == sent(token=True) == {"Bearer stored"}
-    monkeypatch.setenv("HF_TOKEN", "variable")
-    assert (sent(), sent(token="own")) == ({"Bearer variable"}, {"Bearer own"})
-    assert sent(token=False) == sent(anonymous=True) == {None}
-    monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
-    assert (sent(), sent(token=True), sent(token="own")) == ({None}, {"Bearer variable"}, {"Bearer own"})
-
-
-def test_what_the_hub_lacks(hub, monkeypatch):
-    for url in ("hf://datasets/owner/other", f"{REPOSITORY}@absent", f"{REPOSITORY}/absent/a.csv"):
-        with pytest.raises(af.NotFoundError, match="HF_TOKEN"):
-            af.open(url)
-    with pytest.raises(af.InvalidError, match="named as in"):
-        af.open("hf://datasets/name")
-    with pytest.raises(af.InvalidError, match="can be written to"):
-        numbers(1).write_csv(f"{REPOSITORY}/a.csv")
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    with pytest.raises(af.StorageError, match="HF_HUB_OFFLINE"):
-        af.open(REPOSITORY)
+    secure.prefix = "/bucket"
+    with pytest.raises(af.StorageError, match="certificate"):
+        length()
+    (no_credentials / "config").write_text(f"[default]\nca_bundle = {tmp_path / 'certificate'}\n")
+    assert length() == len(ROWS)
+    monkeypatch.setenv("AWS_CA_BUNDLE", str(tmp_path / "rows.arrow"))
+    with pytest.raises(af.InvalidError, match=r"rows\.arrow.*no file of PEM certificates.*AWS_CA_BUNDLE"):
+        length()
+    (no_credentials / "config").unlink()
+    monkeypatch.setenv("AWS_CA_BUNDLE", str(tmp_path / "certificate"))
+    assert length() == len(ROWS)
 
 
 class Azure(Server):
