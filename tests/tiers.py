@@ -40,6 +40,7 @@ SLOW_FILES = [
     "test_frameworks.py",
     "test_lightning.py",
     "test_storage_waits.py",
+    "test_storage_outages.py",
     "test_large_text_files.py",
     "test_dataset_features.py",
     "test_packed_loss.py",

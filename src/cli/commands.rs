@@ -20,6 +20,14 @@ use crate::text::{self, Tokenize, Tokenizer};
 use crate::{Dataset, Format, Function, OpenOptions, WriteOptions, col};
 
 impl Input {
+    fn whole(&self) -> Result<Dataset> {
+        Dataset::open_with(&self.sources, &self.reading.options())
+    }
+
+    fn narrow(&self, dataset: Dataset) -> Result<Dataset> {
+        self.columns.as_ref().map_or(Ok(dataset.clone()), |names| dataset.select(names))
+    }
+
     pub(super) fn open(&self) -> Result<Dataset> {
         Dataset::open_with(&self.sources, &self.columns.iter().fold(self.reading.options(), OpenOptions::columns))
     }
@@ -85,10 +93,10 @@ pub(super) fn sql(screen: &mut Screen, query: &Query) -> Result<()> {
 }
 
 pub(super) fn convert(screen: &mut Screen, input: &Input, condition: Option<&str>, output: &Output) -> Result<()> {
-    let (options, whole) =
-        (output.writing.options(&output.output, output.escape_formulas, &input.reading)?, input.whole()?);
-    let kept = condition.map_or(Ok(whole.clone()), |condition| whole.filter(condition))?;
-    write(screen, &input.narrow(kept)?, &output.output, &options)
+    let options = output.writing.options(&output.output, output.escape_formulas, &input.reading)?;
+    // A condition may read columns that are not written.
+    let kept = condition.map_or_else(|| input.open(), |condition| input.narrow(input.whole()?.filter(condition)?))?;
+    write(screen, &kept, &output.output, &options)
 }
 
 pub(super) fn tokenize(screen: &mut Screen, job: &Tokenizing) -> Result<()> {

@@ -161,10 +161,17 @@ def test_reading_flags(case, tmp_path):
 
 
 def test_a_warning_goes_to_standard_error(tmp_path):
-    output, errors = call("--json", "head", save(tmp_path / "a.csv", "a,b\nx,café\n".encode("cp1252")))
+    output, errors = call("--json", "head", save(tmp_path / "a.csv", "a,b\nx,café\ny\n"), "--on-error", "skip")
     assert json.loads(output) == {"a": "x", "b": "café"}
-    assert "1252" in errors
+    assert "1 bad line" in errors
     assert "_console.py" not in errors
+
+
+def test_a_split_with_escapes_and_its_file(tmp_path):
+    save(tmp_path / "data/train.csv", 'a,b\n"say \\"hi\\"",1\n')
+    save(tmp_path / "data/test.csv", "a,b\nx,2\n")
+    flags = ["--split", "train", "--escape", "\\", "--columns", "a", "--file-column", "file"]
+    assert json.loads(output_of("--json", "head", "data", *flags)) == {"a": 'say "hi"', "file": "data/train.csv"}
 
 
 @pytest.mark.parametrize("command", [["head"], ["sql", "select * from data"]], ids=["head", "sql"])

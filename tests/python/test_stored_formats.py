@@ -3,6 +3,7 @@
 Loader states are in test_golden.py.
 """
 
+import base64
 import io
 import json
 import lzma
@@ -43,6 +44,21 @@ def test_plans_give_the_rows_that_they_gave(archive, name, tmp_path):
     # The bicubic pixels in the first archive are from resizing the height first, which clips a little differently.
     is_reordered = archive == "plans-v1.json.xz" and name in ("image resize", "image random_resized_crop")
     assert_close(two_epochs(af.load_plan(tmp_path / "plan.json")), stored["epochs"], 1e-2 if is_reordered else 1e-3)
+
+
+GUESSED = json.loads(lzma.decompress((STORED / "guessed-v1.json.xz").read_bytes()))
+
+
+@pytest.mark.filterwarnings("ignore:arrowfeed")
+@pytest.mark.parametrize("name", GUESSED)
+def test_a_plan_keeps_the_guesses_that_open_made_for_it(name, tmp_path):
+    for file, content in GUESSED[name]["files"].items():
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / file).write_bytes(base64.b64decode(content))
+    plan = tmp_path / "plan.json"
+    plan.write_text(GUESSED[name]["plan"].replace("$FOLDER", json.dumps(str(tmp_path))[1:-1]))
+    af.load_plan(plan).save_plan(tmp_path / "again.json")
+    assert list(af.load_plan(plan)) == list(af.load_plan(tmp_path / "again.json")) == GUESSED[name]["rows"]
 
 
 def variants(file, name):

@@ -1,6 +1,6 @@
 //! The format of each file of a folder, and what becomes of files that have none.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::notes;
@@ -129,9 +129,9 @@ pub(in crate::format) fn common_format(files: &[Listed]) -> Result<Option<Format
     let mut formats = files.iter().filter_map(|file| Some((file, file.format?)));
     let Some((first, format)) = formats.next() else { return Ok(None) };
     let Some((file, other)) = formats.find(|(_, other)| *other != format) else { return Ok(Some(format)) };
-    let message = format!(
-        "this is {other:?}, but {} is {format:?}; choose one with format=\"{other}\" or format=\"{format}\", or concat two datasets",
-        first.path.display()
-    );
+    let choices: BTreeSet<_> = files.iter().filter_map(|file| Some(format!("format=\"{}\"", file.format?))).collect();
+    let (first, choices) = (first.path.display(), Vec::from_iter(choices).join(" or "));
+    let message =
+        format!("this is {other:?}, but {first} is {format:?}; choose one with {choices}, or concat datasets");
     Err(Error::invalid(message).in_file(&file.path))
 }
