@@ -29,6 +29,7 @@
 //! - `audio`: the module `audio`.
 //! - `cuda`: the module `cuda`, and what `to_device` and `pin_memory` do.
 //! - `cloud`: data at any URL, such as `s3://`, `https://` and `hf://`. Tokenizers load from the Hub without it.
+//! - `hdfs`: data at `hdfs://` URLs. It needs `cloud`.
 //! - `cli`: the `arrowfeed` command.
 //!
 //! Asking for what was left out, as in SQL, a saved plan or a URL, fails with an error that names the feature.
