@@ -22,7 +22,7 @@
 //!
 //! # Features
 //!
-//! All are on by default, and none needs another. With `default-features = false`, what remains is tables, text,
+//! All are on by default. With `default-features = false`, what remains is tables, text,
 //! volumes and SQL, on local files.
 //!
 //! - `image`: the modules `image` and `video`, COCO annotations, and previews.

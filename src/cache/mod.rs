@@ -10,6 +10,7 @@ mod fingerprint;
 mod joint;
 mod lock;
 mod store;
+mod unsynced;
 
 pub(crate) use blob::{BlobWriter, cached_blob};
 pub(crate) use blocks::{BlockStore, Blocks, remove_block, survey_blocks};

@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::Fingerprint;
 use super::budget::{self, Allowance};
 use super::lock::{Exclusive, Shared};
+use super::unsynced::{self, Unsynced};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::base::{interrupt, mapping, size};
 
@@ -95,6 +96,7 @@ impl Cache {
     pub(crate) fn find(&self, key: Fingerprint) -> Result<Option<Entry>> {
         let path = self.path(key);
         let lock = Shared::try_take(&path.join(MARKER))?;
+        let lock = lock.filter(|_| unsynced::is_whole(&path));
         Ok(lock.map(|lock| Entry(Arc::new(Lease { path, lock: Some(lock), temporary: !key.is_lasting() }))))
     }
 
@@ -126,6 +128,7 @@ impl Cache {
             allowance: Arc::new(Allowance::new(self.clone())),
             cache: self.clone(),
             key,
+            unsynced: None,
             _lock: lock,
         };
         if let Some(entry) = self.find(key)? {
@@ -173,12 +176,20 @@ pub(crate) struct Draft {
     key: Fingerprint,
     folder: PathBuf,
     allowance: Arc<Allowance>,
+    unsynced: Option<Arc<Unsynced>>,
     _lock: Exclusive,
 }
 
 impl Draft {
     pub(crate) fn create(&self, name: &str) -> Result<DraftFile> {
-        DraftFile::create(self.folder.join(name), &self.allowance)
+        let unsynced = self.unsynced.clone().map(|all| (all, Box::new(unsynced::digest())));
+        Ok(DraftFile { unsynced, ..DraftFile::create(self.folder.join(name), &self.allowance)? })
+    }
+
+    /// Lets the files finish without waiting for the disk, for an entry that is made faster than that takes it.
+    pub(crate) fn without_waiting(mut self) -> Self {
+        self.unsynced = Some(Arc::default());
+        self
     }
 
     /// Moves in a finished file from the cache's own disk.
@@ -188,6 +199,7 @@ impl Draft {
     }
 
     pub(crate) fn publish(&self) -> Result<Entry> {
+        self.unsynced.as_ref().map(|unsynced| unsynced.record_in(&self.folder)).transpose().in_file(&self.folder)?;
         publish(&self.cache, self.key, &self.folder)
     }
 }
@@ -218,6 +230,7 @@ pub(crate) struct DraftFile {
     allowance: Arc<Allowance>,
     pending: Vec<u8>,
     faults_before: u64,
+    unsynced: Option<(Arc<Unsynced>, Box<crc_fast::Digest>)>,
 }
 
 impl DraftFile {
@@ -228,6 +241,7 @@ impl DraftFile {
             allowance: Arc::clone(allowance),
             pending: Vec::new(),
             faults_before: mapping::fault_count(),
+            unsynced: None,
         })
     }
 
@@ -242,6 +256,7 @@ impl DraftFile {
 
     fn write_pending(&mut self) -> Result<()> {
         self.allowance.spend(self.pending.len() as u64)?;
+        self.unsynced.iter_mut().for_each(|(_, digest)| digest.update(&self.pending));
         self.file.write_all(&self.pending).in_file(&self.path)?;
         self.pending.clear();
         Ok(())
@@ -254,7 +269,10 @@ impl DraftFile {
             return Err(Error::new(ErrorKind::Io, "a source was cut or lost while it was read; open it again"));
         }
         self.write_pending()?;
-        self.file.sync_data().in_file(&self.path)
+        match self.unsynced.is_some_and(|(all, digest)| all.add(&self.path, &digest)) {
+            true => Ok(()),
+            false => self.file.sync_data().in_file(&self.path),
+        }
     }
 }
 

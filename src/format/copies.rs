@@ -49,6 +49,7 @@ pub(super) fn rewrite(
     let entry = match Cache::from_env()?.claim(key)? {
         Claim::Ready(entry) => entry,
         Claim::Build(draft) => {
+            let draft = if key.is_lasting() { draft } else { draft.without_waiting() };
             let (progress, originals) = (Progress::new(label, changed.len() as u64), Arc::clone(&files));
             let tasks = changed.iter().map(|&file| (file, draft.create(&file.to_string())));
             let copy = move |(file, out): (usize, Result<DraftFile>)| {

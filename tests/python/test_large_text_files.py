@@ -133,8 +133,8 @@ def test_characters_are_not_split_between_pieces(name, tmp_path):
 
 
 def stamps(cache):
-    """What a rebuild would change. A reader touches only the marker of an entry."""
-    files = (path for path in cache.rglob("*") if path.is_file() and path.name != "in-use")
+    """What a rebuild would change. A reader touches only the marker of an entry, and its checksums."""
+    files = (path for path in cache.rglob("*") if path.is_file() and path.name not in ("in-use", "unsynced.json"))
     return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in files}
 
 
@@ -151,6 +151,18 @@ def test_a_file_is_parsed_once_until_it_changes(kind, tmp_path, cache):
 
     save(path, PLAIN[kind]().replace("lorem", "LOREM"))
     assert af.open(path)[-1]["text"].startswith("LOREM")
+
+
+@pytest.mark.parametrize("lost", ["*.arrow", "notes.json", "unsynced.json"])
+def test_zeros_that_a_power_cut_leaves_in_the_cache_are_not_read(lost, tmp_path, cache):
+    path = save(tmp_path / "a.csv", plain_csv())
+    expected = af.open(path)["id"].to_pylist()
+    with max(cache.rglob(lost)).open("r+b") as file:
+        file.seek(os.fstat(file.fileno()).st_size // 20)
+        file.write(bytes(os.fstat(file.fileno()).st_size // 20 + 1))
+    for _ in range(2):
+        assert_lists(af.open(path)["id"].to_pylist(), expected)
+    assert not list(cache.rglob("unsynced.json"))
 
 
 def test_other_options_are_parsed_again(tmp_path):

@@ -145,7 +145,7 @@ impl Parser {
                 Claim::Build(draft) => draft,
             },
         };
-        from_cache(self.in_cache(&input, survey, draft)?)
+        from_cache(self.in_cache(&input, survey, draft.without_waiting())?)
     }
 
     fn in_memory(&self, input: &Input, survey: Option<Survey>) -> Result<Table> {
