@@ -42,6 +42,7 @@ SLOW_FILES = [
     "test_storage_waits.py",
     "test_storage_outages.py",
     "test_large_text_files.py",
+    "test_text_limits.py",
     "test_dataset_features.py",
     "test_packed_loss.py",
     "test_banking77.py",

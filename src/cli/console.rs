@@ -58,7 +58,7 @@ fn width() -> usize {
 
 /// The library's messages name its options as Python writes them. The result starts with a space.
 fn in_terms_of_flags(message: &str) -> String {
-    const SPELLINGS: [(&str, &str); 11] = [
+    const SPELLINGS: [(&str, &str); 16] = [
         ("escape_formulas=True", "--escape-formulas"),
         ("escape_formulas=False", "--escape-formulas=false"),
         ("overwrite=True", "--overwrite"),
@@ -66,10 +66,18 @@ fn in_terms_of_flags(message: &str) -> String {
         ("header=True", "--header"),
         ("day_first=True", "--day-first"),
         ("day_first=False", "--month-first"),
-        (r#"types=\{"(.*)": pyarrow.string\(\)\}"#, "--type $1=string"),
+        (r#"types=\{("(?:[^"\\]|\\.)*": pyarrow.string\(\).*)\}"#, "$1"),
+        (r#""((?:[^"\\]|\\.)*)": pyarrow.string\(\),?"#, "--type $1=string"),
+        ("skip_blank_lines=False or True", "--skip-blank-lines false or true"),
+        (r#"on_error="skip""#, "--on-error skip"),
+        ("file_column=", "--file-column"),
+        (r#"escape="\\\\""#, r"--escape '\'"),
         ("types=", "--type"),
         ("skip_rows=", "--skip-rows"),
-        (r#"(format|encoding|separator|quote|names|decimal|field|dtype)=(?:("[^"]*"|'"')|\B|$)"#, "--$1\0$2"),
+        (
+            r#"(split|config|columns|escape|format|encoding|separator|quote|names|decimal|field|dtype)=(?:("[^"]*"|'"')|\B|$)"#,
+            "--$1\0$2",
+        ),
     ];
     let respell = |text: String, (pattern, flag): &(&str, &str)| {
         Regex::new(&format!(" {pattern}"))

@@ -21,7 +21,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::hub::setting;
 
 /// The options that are read here, and not by `object_store`.
-const OURS: [&str; 2] = ["retries", "timeout"];
+pub(super) const OURS: [&str; 2] = ["retries", "timeout"];
 
 /// What `object_store` calls an option that has our name, or that of fsspec or of a store's own command. `None` if it
 /// is read here.
@@ -131,10 +131,14 @@ fn connections(store: &Store) -> ClientOptions {
     options.with_connect_timeout(store.patience.min(MAX_CONNECT_TIME))
 }
 
+/// The environment, without what is not text, on which `std::env::vars` would panic.
+pub(super) fn variables() -> impl Iterator<Item = (String, String)> {
+    std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+}
+
 /// In the order of their names, so that `AWS_REGION` outranks `AWS_DEFAULT_REGION`.
 fn environment<K: FromStr>(kind: Kind, prefix: &str) -> impl Iterator<Item = (K, String)> {
-    let all = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    let mut own: Vec<_> = all.filter(|(name, value)| name.starts_with(prefix) && !value.is_empty()).collect();
+    let mut own: Vec<_> = variables().filter(|(name, value)| name.starts_with(prefix) && !value.is_empty()).collect();
     own.sort();
     let own = own.into_iter().flat_map(move |(name, value)| unpacked(kind, &name, &value));
     own.filter_map(move |(name, value)| Some((translated(kind, &name)?.parse().ok()?, value)))

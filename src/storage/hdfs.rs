@@ -21,12 +21,11 @@ use parking_lot::Mutex;
 
 pub(super) use self::errors::explain;
 use self::errors::{is_transient, tagged};
+use super::clients::{OURS, variables};
 use super::store::{Client, Store};
 use crate::base::error::{Error, Result};
 use crate::base::process::PerProcess;
 
-/// The options that are not Hadoop's.
-const OURS: [&str; 2] = ["retries", "timeout"];
 const DEFAULT_PORT: u16 = 8020;
 /// A read may sit out a timeout at each of a block's three replicas before it fails.
 const TIMEOUTS_PER_READ: u32 = 4;
@@ -40,9 +39,7 @@ static CLIENTS: PerProcess<Mutex<HashMap<ClientId, HdfsObjectStore>>> = PerProce
 /// Reads Hadoop's files of settings, so it blocks. It must run within the I/O runtime.
 pub(super) fn client(store: &Store) -> Result<Client> {
     let settings = settings(store)?;
-    let variables =
-        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    let variables = variables.filter(|(name, _)| name.starts_with("HADOOP_") || name.starts_with("KRB5"));
+    let variables = variables().filter(|(name, _)| name.starts_with("HADOOP_") || name.starts_with("KRB5"));
     let id: ClientId = (store.root.clone(), variables.chain(settings.clone()).collect());
     let known = CLIENTS.get().lock().get(&id).cloned();
     let inner = match known {

@@ -137,7 +137,7 @@ def test_rows_keep_their_files_when_one_is_all_bad(kind, tmp_path):
 
 
 CSV = {
-    "stray-quotes-that-pair-up": ('a,b\n1,"open\n2,x\n3,y\n4,5",z\n5,w\n', {}, [2, 3, 5]),
+    "lines-within-a-ragged-row": ('a,b\n0,k\n1,"x\n2,y\nz",extra\n4,k\n', {}, [0, 4]),
     "skipped-rows-give-no-types": ("a,b\n1,x\nword,y,z\n2,x\n", {}, [1, 2]),
     "repeated-header": ("a,b\n1,x\na,b\n2,y\n", {"types": {"a": pa.int64()}}, [1, 2]),
     "first-row-under-names": ("1\n2,x\n3,y\n", {"names": ["a", "b"]}, [2, 3]),

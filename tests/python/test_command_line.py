@@ -167,6 +167,18 @@ def test_a_warning_goes_to_standard_error(tmp_path):
     assert "_console.py" not in errors
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "advice"),
+    [
+        ("a.jsonl", '{"a": 1, "b": 1}\n{"a": "x", "b": "x"}\n', "--type a=string --type b=string to"),
+        ("a.jsonl", '{"a": 1}\n{"a"\n', "--on-error skip"),
+        ("a.csv", 'a,b\n"\\"x\\" y",1\n', "--escape '\\'"),
+    ],
+)
+def test_advice_for_dirty_files_is_in_flags(name, content, advice, tmp_path):
+    assert advice in call("head", save(tmp_path / name, content), code=1)[1]
+
+
 def test_a_split_with_escapes_and_its_file(tmp_path):
     save(tmp_path / "data/train.csv", 'a,b\n"say \\"hi\\"",1\n')
     save(tmp_path / "data/test.csv", "a,b\nx,2\n")

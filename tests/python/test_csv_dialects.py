@@ -83,6 +83,21 @@ def test_an_escaped_separator_names_the_option(path):
     assert "escape=" in refusal(path, "a,b\nx,y\nx\\,y,z\n", line=3)
 
 
+@pytest.mark.parametrize("line", ["f();", "| a | b |", "\treturn x", "a, b"])
+@pytest.mark.parametrize("separator", ",;\t")
+def test_lines_within_cells_do_not_choose_the_separator(separator, line, path):
+    rows = [(row, "start\n" + f"{line}\n" * 9 + "end", 1) for row in range(100)]
+    table = load(path, csv_text([("id", "code", "label"), *rows], delimiter=separator))
+    assert_lists([tuple(row.values()) for row in table.to_pylist()], rows)
+
+
+@pytest.mark.filterwarnings("ignore:.*skipped")
+def test_a_cut_line_does_not_end_the_quoting_of_tsv(path):
+    content = csv_text([("id", "text"), (1, 'say "hi"')], delimiter="\t") + '2\t"cut off'
+    refusal(path, content, line=3)
+    assert load(path, content, on_error="skip")["text"].to_pylist() == ['say "hi"']
+
+
 def with_duckdb(table, path):
     with duckdb.connect() as database:
         database.from_arrow(table).write_csv(str(path))

@@ -19,13 +19,23 @@ pub(super) struct Fault {
     pub(super) at: usize,
     pub(super) message: String,
     pub(super) column: Option<String>,
+    pub(super) cause: Cause,
+}
+
+/// For the callers that can do something about a fault.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Cause {
+    /// A quoted cell goes on to the end of the bytes.
+    UnclosedQuote,
+    EscapedQuote,
+    Other,
 }
 
 pub(super) type Parse<T> = Result<T, Box<Fault>>;
 
 #[cold]
 pub(super) fn fault<T>(at: usize, message: impl Into<String>) -> Parse<T> {
-    Err(Box::new(Fault { at, message: message.into(), column: None }))
+    Err(Box::new(Fault::new(at, message, None)))
 }
 
 /// Fails unless the bytes of `range` are UTF-8.
@@ -39,6 +49,10 @@ pub(super) fn check_cancelled(at: usize) -> Parse<()> {
 }
 
 impl Fault {
+    pub(super) fn new(at: usize, message: impl Into<String>, column: Option<&str>) -> Self {
+        Self { at, message: message.into(), column: column.map(str::to_owned), cause: Cause::Other }
+    }
+
     /// Says that this happened in, or somewhere inside, the column `name`.
     pub(super) fn within(mut self: Box<Self>, name: &str) -> Box<Self> {
         self.column = Some(self.column.map_or_else(|| name.to_owned(), |inner| format!("{name}.{inner}")));

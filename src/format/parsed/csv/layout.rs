@@ -8,7 +8,7 @@ use super::records::{Cell, Dialect, after_line};
 use super::sniff::{MAX_TITLE_ROWS, dialect_of, sample, separator_of, split_with_fitting_quotes, title_rows};
 use crate::base::notice;
 use crate::base::size::counted;
-use crate::format::parsed::fault::{OR_SKIP, check_utf8};
+use crate::format::parsed::fault::{Cause, OR_SKIP, check_utf8};
 use crate::format::parsed::pieces::{self, FoundRow};
 use crate::format::parsed::{Parse, fault};
 use crate::format::{OpenOptions, plain};
@@ -53,7 +53,7 @@ impl Layout {
             (true, None) => {
                 let count = |width: usize| rows.iter().filter(|(_, cells)| cells.len() == width).count();
                 rows.iter().rev().max_by_key(|(_, cells)| count(cells.len())).inspect(|row| cells.clone_from(&row.1));
-                first?
+                first.unwrap_or(start)
             }
         };
         if titles > 0 && dialect.spaced && rows[0].1.len() == 1 && options.separator.is_none() {
@@ -112,7 +112,10 @@ impl Layout {
             (true, Some(_)) => "quote=\"\", if separators are escaped",
             (false, _) => "separator= and skip_rows=",
         };
-        let message = format!("this row has {count}, but the table has {columns}; repair it, check {options}{OR_SKIP}");
+        let newlines: usize = cells.iter().map(|cell| memchr::memchr_iter(b'\n', cell.raw(bytes)).count()).sum();
+        let lines = if newlines > 0 { format!(" of {} lines", newlines + 1) } else { String::new() };
+        let message =
+            format!("this row{lines} has {count}, but the table has {columns}; repair it, check {options}{OR_SKIP}");
         fault(start, message).map_err(|fault| {
             self.names[..width.min(cells.len() + 1)].last().into_iter().fold(fault, |fault, name| fault.within(name))
         })
@@ -130,11 +133,11 @@ impl pieces::Layout for Layout {
             cells.clear();
             let before = at;
             let Some(row) = self.dialect.next_row(bytes, &mut at, &mut cells).transpose() else { return Ok(()) };
-            let row = row.and_then(|start| self.check_width(bytes, start, &cells).map(|()| start..at.min(bytes.len())));
             // A stray quote says nothing of where its row ends, so only its own line goes.
             if let Err(fault) = &row {
                 at = after_line(bytes, fault.at.max(before));
             }
+            let row = row.and_then(|start| self.check_width(bytes, start, &cells).map(|()| start..at.min(bytes.len())));
             found(row)?;
         }
     }
@@ -148,7 +151,7 @@ fn end_of_whole_rows(bytes: &[u8], mut at: usize, dialect: Dialect, skips: bool)
         match dialect.next_row(bytes, &mut at, &mut cells) {
             Ok(Some(_)) if at < bytes.len() => end = at,
             // A quote that is not closed may only have been cut.
-            Err(fault) if skips && fault.message.starts_with("text follows") => at = after_line(bytes, fault.at),
+            Err(fault) if skips && fault.cause == Cause::Other => at = after_line(bytes, fault.at),
             _ => return end,
         }
     }

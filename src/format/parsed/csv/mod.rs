@@ -141,7 +141,7 @@ fn decide(
         let found = seen.decide(&conventions, options.type_of(name).is_some()).map_err(|(place, doubt)| {
             let (bytes, dialect) = (files.bytes(place.file).unwrap_or_default(), layouts[place.file].dialect);
             let message = format!("{} is ambiguous: {doubt}", excerpt(dialect.cell_at(&bytes, place.at)));
-            super::Fault { at: place.at, message, column: Some(name.to_string()) }.located(files, place.file)
+            super::Fault::new(place.at, message, Some(name)).located(files, place.file)
         })?;
         Ok(match options.type_of(name) {
             Some(stated) if *stated != found.data_type || seen.has_misfit => {

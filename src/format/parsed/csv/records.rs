@@ -9,6 +9,7 @@ use std::ops::Range;
 use memchr::{memchr, memchr2};
 use wide::u8x16;
 
+use crate::format::parsed::fault::{Cause, Fault};
 use crate::format::parsed::pieces::PIECE_BYTES;
 use crate::format::parsed::{MAX_COLUMNS, MAX_ROW_BYTES, Parse, fault};
 
@@ -129,21 +130,15 @@ impl Dialect {
         }
         let seen = &reach[open..if problem.is_some() { at + 1 } else { at.min(reach.len()) }];
         let has_backslash = self.escape.is_none() && seen.windows(2).any(|pair| pair == [b'\\', quote]);
-        fault(
-            open,
-            match problem {
-                _ if has_backslash => {
-                    format!(
-                        "a backslash stands before a quote, as Spark writes one; pass escape=\"\\\\\" or, {NO_QUOTING}"
-                    )
-                }
-                Some(problem) => format!("{problem} or, {NO_QUOTING}"),
-                None if reach.len() < bytes.len() => {
-                    format!("a quote is not closed within 256 MiB; close it or, {NO_QUOTING}")
-                }
-                None => format!("a quote is not closed; close it or, {NO_QUOTING}"),
-            },
-        )
+        let (cause, problem) = match problem {
+            _ if has_backslash => {
+                (Cause::EscapedQuote, r#"a backslash stands before a quote, as Spark writes one; pass escape="\\""#)
+            }
+            Some(problem) => (Cause::Other, problem),
+            None if reach.len() < bytes.len() => (Cause::Other, "a quote is not closed within 256 MiB; close it"),
+            None => (Cause::UnclosedQuote, "a quote is not closed; close it"),
+        };
+        Err(Box::new(Fault { cause, ..Fault::new(open, format!("{problem} or, {NO_QUOTING}"), None) }))
     }
 
     /// Adds the cells of the next row that is not blank, and gives where that row starts.

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::records::{Cell, Dialect, after_line};
 use crate::format::OpenOptions;
+use crate::format::parsed::fault::Cause;
 use crate::format::parsed::{Parse, fault};
 
 const SAMPLE_ROWS: usize = 200;
@@ -51,6 +52,14 @@ pub(super) fn separator_of(bytes: &[u8], start: usize, path: &Path, options: &Op
     };
     let bare_tabs = fit(Dialect { quote: None, ..with(b'\t') });
     let fits = b"\t,;|".map(|mark| (fit(with(mark)).max(bare_tabs.filter(|_| mark == b'\t')), mark));
+    // With a wrong separator, the lines within quoted cells count as rows, and may outnumber the real ones.
+    let is_table = |mark: u8| {
+        let rows = rows_of(with(mark));
+        let like_first = rows.iter().filter(|(_, cells)| cells.len() > 1 && cells.len() == rows[0].1.len()).count();
+        like_first > 1 && 2 * like_first > rows.len()
+    };
+    let has_table = b"\t,;|".iter().any(|&mark| is_table(mark));
+    let fits = fits.map(|(fit, mark)| (fit.filter(|&(_, cuts_header)| cuts_header || !has_table), mark));
     let best = fits.iter().filter_map(|(fit, _)| *fit).max();
     let winners: Vec<u8> = fits.iter().filter(|(fit, _)| fit.is_some() && *fit == best).map(|fit| fit.1).collect();
     match winners[..] {
@@ -112,9 +121,11 @@ pub(super) fn split_with_fitting_quotes(
 ) -> Parse<(Dialect, Vec<Range<usize>>)> {
     let (may_be_bare, bare) =
         (dialect.separator == b'\t' && options.quote.is_none(), Dialect { quote: None, ..dialect });
-    let (mut spanning, mut first_quoted) = (None, None);
+    let (mut spanning, mut first_quoted, mut has_doubled_quote) = (None, None, false);
     let pieces = dialect.split(bytes, start, |cell| {
         first_quoted.get_or_insert(cell.start);
+        has_doubled_quote = has_doubled_quote
+            || (may_be_bare && bytes[cell.start + 1..cell.end - 1].windows(2).any(|pair| pair == b"\"\""));
         if may_be_bare
             && spanning.is_none()
             && bytes[cell.clone()].contains(&b'\t')
@@ -133,8 +144,10 @@ pub(super) fn split_with_fitting_quotes(
     };
     // Once a quote is astray, only a walk from row to row can tell where the later ones start.
     let whole = || std::iter::once(start..bytes.len()).collect();
+    // In a file that a CSV writer quoted, a quote that does not parse is damage.
+    let is_quoted = has_doubled_quote || first_quoted == Some(start);
     match (pieces, spanning) {
-        (Err(fault), _) if may_be_bare && !fault.message.contains("escape=") => {
+        (Err(fault), _) if may_be_bare && !is_quoted && fault.cause != Cause::EscapedQuote => {
             Ok((bare, bare.split(bytes, start, drop)?))
         }
         (Err(_), _) if options.on_error.is_some() => Ok((dialect, whole())),

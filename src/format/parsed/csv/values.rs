@@ -106,6 +106,14 @@ impl<C: ExactSizeIterator<Item = Cell> + Clone> Column<'_, C> {
             let value = value.unwrap_or_default();
             let respelled = match target {
                 _ if is_text => None,
+                // The cast would take a dot for the decimal mark.
+                _ if target.is_numeric()
+                    && self.reading.decimal == b','
+                    && value.contains(&b'.')
+                    && numbers::normalise(value, b',').is_none() =>
+                {
+                    Some("?".into())
+                }
                 _ if target.is_integer() => numbers::normalise(value, self.reading.decimal)
                     .map(|text| without_zero_fraction(&text).to_owned().into()),
                 _ if target.is_numeric() => numbers::normalise(value, self.reading.decimal),

@@ -45,7 +45,7 @@ fn invalid(bytes: &[u8], start: usize, error: &JiterError) -> Box<Fault> {
             format!("this is not valid JSON: {problem}, at {found}; repair the row")
         }
     };
-    Box::new(Fault { at, message, column: None })
+    Box::new(Fault::new(at, message, None))
 }
 
 impl<'a> Cursor<'a> {

@@ -174,7 +174,7 @@ impl Layout {
                     // A line that was cut short only shows as wrong on the next one.
                     if self.rows == Rows::Lines {
                         fault.at = start;
-                        fault.message.extend(fault.message.ends_with("the row").then_some(OR_SKIP));
+                        fault.message.push_str(OR_SKIP);
                     }
                     fault
                 })?,

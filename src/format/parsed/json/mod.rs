@@ -46,7 +46,9 @@ type Settle = fn(&mut Shape, &Input, &OpenOptions) -> Result<()>;
 
 fn keep_as_json(rows: &mut Shape, input: &Input, options: &OpenOptions) -> Result<()> {
     let path = input.files.path(0);
-    let is_named_lines = [".jsonl", ".ndjson"].iter().any(|ending| path.to_string_lossy().contains(ending));
+    let is_named_lines = [".jsonl", ".ndjson"]
+        .iter()
+        .any(|ending| path.file_name().is_some_and(|name| name.to_string_lossy().contains(ending)));
     if options.field.is_none() && options.columns.is_none() && !is_named_lines && settle::is_keyed(rows, input.count) {
         let message = "this object could be a single row, or hold a row under each key; pass field=\"*\" for a row \
                        for each key, or field=\"\" for one row. From pandas, save with orient=\"records\"";

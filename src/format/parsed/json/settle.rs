@@ -117,7 +117,7 @@ pub(super) fn first_conflict(rows: &Shape) -> Option<(usize, Fault)> {
     let first = conflicts.iter().min_by_key(|conflict| conflict.place)?;
     if matches!(rows.kind, Kind::Conflict(_)) {
         let message = format!("{}; make all rows alike", first.kinds);
-        return Some((first.place.file, Fault { at: first.place.at, message, column: None }));
+        return Some((first.place.file, Fault::new(first.place.at, message, None)));
     }
     let (is_table, are_few) = (matches!(rows.kind, Kind::Object(_)), conflicts.len() <= MAX_PATHS_NAMED);
     let paths = conflicts.iter().map(|conflict| match () {
@@ -128,5 +128,5 @@ pub(super) fn first_conflict(rows: &Shape) -> Option<(usize, Fault)> {
     let entry = |path| format!("{}: pyarrow.string()", serde_json::Value::from(path));
     let types: Vec<_> = paths.collect::<BTreeSet<&str>>().into_iter().map(entry).collect();
     let message = format!("{}; pass types={{{}}} to keep every value as text", first.kinds, types.join(", "));
-    Some((first.place.file, Fault { at: first.place.at, message, column: is_table.then(|| first.path.to_owned()) }))
+    Some((first.place.file, Fault::new(first.place.at, message, is_table.then_some(first.path))))
 }

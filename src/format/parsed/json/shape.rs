@@ -254,7 +254,9 @@ impl Object {
             let place = match self.keys.find(key, guess) {
                 Some(place) => place,
                 None if self.unread.is_some() || self.members.len() > MAX_COLUMNS => {
-                    if let Some(unread) = self.unread.as_mut().filter(|unread| self.count == 1 && unread.len() < 100) {
+                    if let Some(unread) = self.unread.as_mut().filter(|unread| self.count <= 100 && unread.len() < 100)
+                        && !unread.iter().any(|name| name.as_bytes() == key)
+                    {
                         unread.push(String::from_utf8_lossy(key).into_owned());
                     }
                     return cursor.skip().map(drop);
