@@ -18,7 +18,7 @@ const MAX_BYTES: u64 = 1 << 30;
 type Checksums = BTreeMap<String, u64>;
 
 pub(super) fn digest() -> Digest {
-    Digest::new(CrcAlgorithm::Crc64Nvme)
+    Digest::new(CrcAlgorithm::Crc32Iscsi)
 }
 
 /// The files of a draft that were not waited for, and their size in all.

@@ -209,7 +209,10 @@ pub(crate) fn stream_good(plan: &LogicalPlan, label: Option<&str>, skips: bool) 
             watched.detach(batch).map(|batch| batches.push(batch))
         };
         counts.asked.fetch_add(slots.as_ref().map_or(0, Vec::len) as u64, Ordering::Relaxed);
-        let outcome = slots.and_then(|slots| read_good(&*data, &slots, skips.then_some(&*skipped), &mut keep));
+        let outcome = slots.and_then(|slots| match as_stored(&*data, &slots) {
+            Some(stored) => stored.into_iter().try_for_each(|batch| keep(batch, &[])),
+            None => read_good(&*data, &slots, skips.then_some(&*skipped), &mut keep),
+        });
         watched.vouch_for(outcome.map(|()| batches))
     });
     let finish = move || {
@@ -225,4 +228,10 @@ pub(crate) fn stream_good(plan: &LogicalPlan, label: Option<&str>, skips: bool) 
         fetched
             .flat_map(|batches| batches.map_or_else(|error| vec![Err(error)], |all| all.into_iter().map(Ok).collect())),
     ))
+}
+
+/// Ascending slots without a gap, in the chunks in which they lie in memory, which saves copying them together.
+fn as_stored(data: &dyn Node, slots: &[Slot]) -> Option<Vec<RecordBatch>> {
+    let rows = slots.first()?.position..slots.last()?.position + 1;
+    (rows.end - rows.start == slots.len() as u64 && data.cost().stage_rows.is_none()).then(|| data.scan(rows))?
 }

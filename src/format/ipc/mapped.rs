@@ -1,6 +1,7 @@
 //! Gathering straight from mapped, uncompressed files.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -23,6 +24,8 @@ use crate::order::Shuffle;
 const MAPPED_AT_ONCE: usize = 512;
 /// Smaller data is read whole by its first few page faults.
 const WORTH_READING_AHEAD: u64 = 32 << 20;
+/// Smaller chunks are copied together, which costs less than handling each as a batch.
+const WORTH_SHARING: u64 = 256 << 10;
 const LONG_READ: u64 = 1 << 20;
 const READ_AHEAD_BYTES: f64 = 16e6;
 
@@ -118,6 +121,15 @@ impl Reader for Mapped {
                 suspects.iter().find_map(|&row| gather(&[row]).err().map(|own| catalog.origin(row).blame(own)));
             blamed.unwrap_or(error).in_column(self.field().name())
         })
+    }
+
+    fn scan(&self, rows: Range<u64>) -> Result<Vec<ArrayRef>> {
+        let catalog = &self.ipc.catalog;
+        if catalog.files.total_bytes() < WORTH_SHARING * catalog.rows.parts() as u64 {
+            return Ok(vec![self.gather(&rows.collect::<Vec<_>>())?]);
+        }
+        let run = |(chunk, rows): (usize, Range<u64>)| Run { chunk, start: rows.start as usize, len: rows.count() };
+        catalog.rows.split(rows).map(|part| self.gather_runs(&[run(part)])).collect()
     }
 
     fn lookahead(&self) -> Option<Lookahead> {

@@ -60,6 +60,16 @@ impl Column {
         Self { ignores_other_keys: true, ..Self::new(field) }
     }
 
+    /// Makes room for the text of `factor` times as many rows as it has, which saves copying it as it grows.
+    pub(super) fn reserve(&mut self, factor: usize) {
+        match &mut self.values {
+            Values::Null | Values::Words(_) => {}
+            Values::Text(texts) | Values::Json(texts, _) => texts.bytes.reserve(factor * texts.bytes.len()),
+            Values::List(_, _, items) => items.reserve(factor),
+            Values::Object(_, _, members) => members.iter_mut().for_each(|member| member.reserve(factor)),
+        }
+    }
+
     pub(super) fn len(&self) -> usize {
         self.valid.len()
     }

@@ -23,6 +23,8 @@ use crate::format::files::Files;
 use crate::format::schema::children;
 use crate::format::{OpenOptions, Source, arrays};
 
+/// The rows from which the size of a piece's arrays is estimated.
+const SAMPLE_ROWS: usize = 32;
 /// The column of rows that are not objects.
 const VALUE: &str = "value";
 /// The column of the keys, where each value of an object is a row.
@@ -56,7 +58,7 @@ fn keep_as_json(rows: &mut Shape, input: &Input, options: &OpenOptions) -> Resul
     }
     chats::settle(rows);
     let text_bytes = (0..input.count).map(|file| input.files.size(file)).sum();
-    if !options.sparse_structs && !settle::fit_to_size(rows, text_bytes) && options.columns.is_none() {
+    if !options.as_version_1 && !settle::fit_to_size(rows, text_bytes) && options.columns.is_none() {
         let message = "the rows have so many different keys that their columns would be almost all null; \
                        name those that you need with columns=";
         return Err(Error::data(message).in_file(path));
@@ -196,6 +198,9 @@ impl PieceReader {
                         start,
                     );
                     batch.map_or_else(|fault| _ = misfit.get_or_insert(fault), |batch| batches.push(batch));
+                }
+                if column.len() == SAMPLE_ROWS && batches.is_empty() && at > start {
+                    column.reserve(piece.len() / (at - start) * 9 / 8);
                 }
                 if let Some(keys) = &mut keys {
                     keys.bytes.extend_from_slice(key);
