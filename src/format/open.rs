@@ -6,17 +6,17 @@ use std::path::{Path, PathBuf};
 use super::files::Files;
 use super::known::{Opened, Opener};
 use super::listing::{Listed, Listing, MAX_POINTER_BYTES, list};
-use super::selection::{self, Selection};
+use super::selection::{self, Selection, agreement, version_1};
 use super::{Format, OpenOptions, media, partitions, records, tokens};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::storage::{Storage, at_once, is_url, shown};
 
-fn files_of(source: &Path, stated: Option<Format>, storage: &Storage) -> Result<Listing> {
-    let may_be_megatron = stated.is_none_or(|format| format == Format::Megatron);
-    let mut listing = match list(source, storage) {
+fn files_of(source: &Path, options: &OpenOptions, storage: &Storage) -> Result<Listing> {
+    let may_be_megatron = options.format.is_none_or(|format| format == Format::Megatron);
+    let mut listing = match list(source, storage, options) {
         // A Megatron corpus goes by the start that the names of its two files share.
         Err(error) if error.kind() == ErrorKind::NotFound && may_be_megatron && shown(source) == source => {
-            list(&source.with_added_extension("idx"), storage).map_err(|_| error)?
+            list(&source.with_added_extension("idx"), storage, options).map_err(|_| error)?
         }
         listing => listing?,
     };
@@ -48,7 +48,7 @@ fn drop_twins(selections: &mut Vec<Selection>) {
 
 pub(crate) fn open(sources: &[PathBuf], options: &OpenOptions) -> Opened {
     let storage = Storage::new(&options.storage)?;
-    let select = |source: &PathBuf| Selection::new(shown(source), files_of(source, options.format, &storage)?, options);
+    let select = |source: &PathBuf| Selection::new(shown(source), files_of(source, options, &storage)?, options);
     let mut selections = match sources.iter().any(|source| is_url(source)) {
         true => at_once(sources.iter().collect(), select)?,
         false if !options.storage.0.is_empty() => {
@@ -59,6 +59,7 @@ pub(crate) fn open(sources: &[PathBuf], options: &OpenOptions) -> Opened {
     let all: Vec<_> = selections.iter().flat_map(|own| &own.files).filter(|file| !file.is_placeholder()).collect();
     let format = match options.format {
         None if records::mds::is_among(&all) => Some(Format::Mds),
+        None if options.as_version_1 => version_1::recognise_media(&all, options),
         None => media::recognise(&all, options)?,
         stated => stated,
     };
@@ -86,9 +87,11 @@ pub(super) fn named_tables(files: &[Listed], options: &OpenOptions) -> Opened {
 
 /// Opens what was found at each source as one table.
 fn tables(selections: Vec<Selection>, options: &OpenOptions) -> Opened {
-    let mut chosen = Vec::new();
-    for selection in selections {
-        chosen.extend(selection.into_tables(options)?);
+    let (mut chosen, mut samples) = (Vec::new(), Vec::new());
+    for mut selection in selections {
+        selection.keep_tables(options)?;
+        samples.push(agreement::Sample::of(&selection));
+        chosen.append(&mut selection.files);
     }
     let nothing = || Error::invalid("name at least one file to open");
     let format = selection::common_format(&chosen)?.ok_or_else(nothing)?;
@@ -98,5 +101,7 @@ fn tables(selections: Vec<Selection>, options: &OpenOptions) -> Opened {
     let Opener::Files(open) = format.opener() else { return Err(nothing()) };
     let small = chosen.iter().filter(|file| file.size() <= MAX_POINTER_BYTES);
     super::listing::refuse_pointers(small.collect())?;
-    partitions::with_keys(open(Files::listed(chosen, options)?, &of_files)?, &keys, options)
+    let source = open(Files::listed(chosen, options)?, &of_files)?;
+    samples.iter().try_for_each(|sample| sample.check(source.schema(), format))?;
+    partitions::with_keys(source, &keys, options)
 }

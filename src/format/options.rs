@@ -57,9 +57,9 @@ pub struct OpenOptions {
     pub(super) per_file: Option<bool>,
     pub(super) arrays: Option<Vec<String>>,
     pub(super) mmap: Option<bool>,
-    /// Whether JSON objects with very many keys are structs too, as in a plan of version 1.
+    /// Whether files are chosen and labelled, and JSON objects typed, as they were for a plan of version 1.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) sparse_structs: bool,
+    pub(crate) as_version_1: bool,
     /// The keys of partitions, which are read from the files only if those have them.
     #[serde(skip)]
     pub(super) partition_keys: Vec<String>,

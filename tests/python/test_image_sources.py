@@ -277,7 +277,7 @@ def test_names_that_start_with_an_underscore_count_if_they_are_pictures(tmp_path
 
 @pytest.mark.parametrize(
     ("names", "words"),
-    [(["Train/a/1.png", "Test/a/1.png"], "names of splits"), (["all/a/1.png", "all/b/1.png"], "every file has")],
+    [(["Train/1.png", "Test/1.png"], "names of splits"), (["all/a/1.png", "all/b/1.png"], "every file has")],
 )
 def test_labels_that_cannot_be_meant_give_a_warning_under_a_glob(tmp_path, names, words):
     pictures(tmp_path, *names)

@@ -56,6 +56,19 @@ def test_only_live_files_are_read_however_they_are_reached(table, opener):
     assert names_in(opener(f"table/{OLD}")) == [OLD]
 
 
+def test_an_export_within_a_table_opens(table):
+    af.open(table).write_parquet(table / "export", max_file_size="1MB")
+    assert names_in(af.open(table / "export")) == names_in(af.open(table)) == [NEW, KEPT]
+
+
+def test_a_link_to_a_partition_is_refused(table, tmp_path):
+    (tmp_path / "part").symlink_to(table / "k=a")
+    with pytest.raises(af.InvalidError, match="Delta table.*k=a instead"):
+        af.open(tmp_path / "part")
+    (tmp_path / "whole").symlink_to(table)
+    assert names_in(af.open(tmp_path / "whole")) == [NEW, KEPT]
+
+
 @pytest.mark.parametrize(("folder", "path"), [(".", "."), (".", "*/*.parquet"), ("k=a", ".."), ("..", "./table")])
 def test_a_relative_path_to_a_table(folder, path, table, monkeypatch):
     monkeypatch.chdir(table / folder)

@@ -29,6 +29,9 @@ def folder(tmp_path):
         ("part-00000-1a2b-c000.parquet, part-00000-3c4d-c000.parquet", "_SUCCESS", {}),
         ("0/a-00000-of-00002.csv, 1/a-00001-of-00002.csv, b-1-of-1.csv", "", {}),
         ("metadata.csv", "README.md", {}),
+        ("article_1.json, report_1.json, report_2.json", "", {}),
+        ("top-10-of-2020.csv, top-10-of-2021.csv", "", {}),
+        ("a.csv", "a.xlsx.bak, NOTICE.txt", {}),
     ],
 )
 @pytest.mark.filterwarnings("error")
@@ -50,6 +53,35 @@ def test_data_of_two_formats_needs_a_choice(one, other, folder):
 def test_a_stray_text_does_not_outrank_a_table(table, folder):
     with pytest.raises(af.InvalidError, match="format="):
         af.open(lay_out(folder, f"{table}, todo.txt"))
+
+
+@pytest.mark.parametrize("name", ["player_stats.json", "0_stats.json", "cc-000.json", "logs.json", "report.json"])
+@pytest.mark.parametrize("text", ['[{"name": "b"}, {"name": "c"}]', '{"name": "b"}\n{"name": "c"}\n'])
+def test_records_are_data_under_any_name(name, text, folder):
+    assert sorted(names_in(af.open(lay_out(folder, "a.jsonl", {name: text})))) == ["a.jsonl", "b", "c"]
+
+
+def test_numbered_notices_are_a_corpus(folder):
+    assert len(af.open(lay_out(folder, "NOTICE_1.txt, NOTICE_2.txt, RULE_1.txt, LICENSE-2.0.txt, NOTICE.txt"))) == 6
+
+
+@pytest.mark.parametrize("other", ["txt", "csv"])
+def test_media_are_not_outvoted(other, folder):
+    lay_out(folder, f"1.png, 2.png, a.{other}, b.{other}, c.{other}")
+    with pytest.raises(af.InvalidError, match='format="folder"'):
+        af.open(folder)
+
+
+def test_a_file_of_no_known_format_is_counted(folder):
+    with pytest.warns(UserWarning, match=r"model\.pt"):
+        assert len(af.open(lay_out(folder, "a.parquet", {"model.pt": POINTER}))) == 1
+
+
+def test_logs_beside_files_of_the_stated_format_are_not_lost_in_silence(folder):
+    with pytest.raises(af.InvalidError, match=r"notes\.txt.*a\.log.*glob"):
+        af.open(lay_out(folder, "a.log, notes.txt"), format="text")
+    with pytest.warns(UserWarning, match=r"a\.log"):
+        af.open(lay_out(folder, "b.txt"), format="text")
 
 
 def test_json_that_holds_records_is_data(folder):
@@ -79,14 +111,19 @@ def test_a_stated_format_makes_a_corpus_of_logs(folder):
         ("a-00000-of-00001-1f.parquet, a-00000-of-00001-2e.parquet", "two uploads"),
         ("a-00000-of-00003.csv, a-00002-of-00003.csv", "only 2 of these 3"),
         ("de/0-of-2.csv, de/1-of-2.csv, en/0-of-2.csv", "only 1 of these 2"),
-        ("a.csv, a.csv.gz", "again, compressed"),
+        ("a.csv, a.csv.gz", "again"),
+        ("a.json, a.jsonl", "again"),
+        ("a-00000-of-00001-1f.parquet, a-00000-of-00001.parquet", "two uploads"),
+        ("a.csv, index.tsv", "may describe"),
+        ("a.jsonl, user_info.json", "may describe"),
         ("part-0.csv, stats.csv", "may describe"),
     ],
 )
 def test_an_unsound_set_of_shards_is_refused_unless_the_files_are_chosen(names, words, folder):
-    with pytest.raises(af.InvalidError, match=words):
-        af.open(lay_out(folder, names))
-    assert len(af.open(folder / "*")) == len(af.open(folder, split="all")) == len(names.split(","))
+    for split in (None, "all"):
+        with pytest.raises(af.InvalidError, match=words):
+            af.open(lay_out(folder, names), split=split)
+    assert len(af.open(folder / "*")) == len(af.open(folder / "**")) == len(names.split(","))
 
 
 @pytest.mark.parametrize(
@@ -97,6 +134,8 @@ def test_an_unsound_set_of_shards_is_refused_unless_the_files_are_chosen(names, 
         ("a.csv, b.zip", "unpack"),
         ("train.zip, test.zip", "unpack"),
         ("part-0.jsonl, part-1.jsonl.lz4", "named like the shards"),
+        ("a.parquet, b.avro", "cannot be read"),
+        ("a.parquet, b.jsonl.lz4", "cannot be read"),
     ],
 )
 def test_data_that_cannot_be_read_is_not_passed_over(names, words, folder):

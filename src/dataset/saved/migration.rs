@@ -6,13 +6,7 @@ use std::path::PathBuf;
 use crate::base::error::{Error, Result};
 use crate::base::notice;
 use crate::dataset::Dataset;
-use crate::format::{Format, OpenOptions};
-
-/// Of a folder with several formats, that version read the first of these.
-const RANKS: [Format; 14] = {
-    use Format::*;
-    [Arrow, Parquet, Megatron, TfRecord, RecordIo, Lmdb, MindRecord, Numpy, Folder, Csv, Json, WebDataset, Text, Raw]
-};
+use crate::format::OpenOptions;
 
 /// `options` with that version's answer to what `error` asks, if it had one.
 fn with_old_guess(sources: &[PathBuf], options: OpenOptions, error: &Error) -> Option<OpenOptions> {
@@ -33,15 +27,14 @@ fn with_old_guess(sources: &[PathBuf], options: OpenOptions, error: &Error) -> O
         () if asks("a decimal comma") => options.decimal(','),
         () if asks("skip_blank_lines=") => options.skip_blank_lines(true),
         () if asks("field=\"\"") => options.field(""),
-        () => options.format(RANKS.into_iter().find(|format| asks(&format!("format=\"{format}\"")))?),
+        () => return None,
     })
 }
 
 /// States what that version took for granted, so that the plan gives the rows that it gave.
-pub(super) fn open_as_version_1(sources: &[PathBuf], options: OpenOptions) -> Result<Dataset> {
+pub(super) fn open_as_version_1(sources: &[PathBuf], mut options: OpenOptions) -> Result<Dataset> {
     const MAX_GUESSES: usize = 4;
-    let mut options = options.split("all");
-    options.sparse_structs = true;
+    options.as_version_1 = true;
     let mut opened = Dataset::open_with(sources, &options);
     for _ in 0..MAX_GUESSES {
         let Err(error) = &opened else { break };

@@ -136,6 +136,13 @@ pub(super) fn keep_live_files(
     opened: Option<&Path>,
 ) -> Result<()> {
     let mut live = live_files(table, log)?;
+    // A subfolder that is no partition and holds no live file, such as an export, is not the table's.
+    if let Some(top) = opened.and_then(|folder| folder.strip_prefix(table).ok()?.iter().next())
+        && !top.as_encoded_bytes().contains(&b'=')
+        && !live.keys().any(|path| path.starts_with(table.join(top)))
+    {
+        return Ok(());
+    }
     let is_whole = opened.is_some_and(|folder| table.starts_with(folder));
     files.retain_mut(|file| {
         let Some(added) = live.remove(&file.path) else { return !file.path.starts_with(table) };

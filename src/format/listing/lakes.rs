@@ -15,6 +15,15 @@ pub(super) fn is_log(name: &str) -> bool {
     name == DELTA_LOG || name == HUDI_LOG
 }
 
+pub(super) fn is_in_log(file: &Listed) -> bool {
+    file.folders().any(|(_, name)| name.to_str().is_some_and(is_log))
+}
+
+/// The first of `folder` and those above it that is not named like a partition.
+fn above_partitions(folder: &Path) -> Option<&Path> {
+    folder.ancestors().find(|folder| !folder.file_name().unwrap_or_default().as_encoded_bytes().contains(&b'='))
+}
+
 fn is_iceberg_metadata(file: &Listed) -> bool {
     file.path.parent().is_some_and(|folder| folder.ends_with("metadata"))
         && file.name().contains(".metadata.json")
@@ -34,7 +43,7 @@ fn files_in(folder: &Path, is_remote: bool, storage: &Storage) -> Result<Vec<Lis
     Ok(items.iter().map(|item| Listed::new(item.path(), true)).collect())
 }
 
-/// Tables put a UUID in each name, and a web server cannot be listed.
+/// Tables put a UUID, and so several hyphens, in each name, and a web server cannot be listed.
 fn may_be_of_table(file: &Listed) -> bool {
     let is_on_web = ["http:", "https:"].iter().any(|scheme| file.path.starts_with(scheme));
     file.name().matches('-').count() > 2 && !file.name().contains("-of-") && !is_on_web
@@ -50,7 +59,7 @@ fn candidates<'a>(files: &'a [Listed], opened: Option<&Path>) -> BTreeSet<&'a Pa
             // What the path has before a `.` or `..` is not above the file.
             _ = above.all(|folder| folders.insert(folder) && folder.file_name().is_some());
         } else if may_be_of_table(file) {
-            let table = above.find(|folder| !folder.file_name().unwrap_or_default().as_encoded_bytes().contains(&b'='));
+            let table = above.next().and_then(above_partitions);
             let is_unseen = |table: &&Path| table.ends_with("data") || opened.is_none_or(|own| !table.starts_with(own));
             folders.extend(table.filter(is_unseen));
         }
@@ -71,8 +80,7 @@ pub(super) fn keep_live_files(files: &mut Vec<Listed>, opened: Option<&Path>, st
     let mut logs: Vec<Listed> = Vec::new();
     // A store lists the logs with the rest, and a glob may match them anywhere.
     if is_remote || opened.is_none() {
-        let is_in_log = |file: &mut Listed| file.folders().any(|(_, name)| name.to_str().is_some_and(is_log));
-        logs.extend(files.extract_if(.., is_in_log));
+        logs.extend(files.extract_if(.., |file| is_in_log(file)));
     }
     let folders = candidates(files, opened);
     if is_remote || !folders.is_empty() {
@@ -99,6 +107,18 @@ pub(super) fn keep_live_files(files: &mut Vec<Listed>, opened: Option<&Path>, st
         let table = log[0].path.ancestors().nth(2).unwrap_or(Path::new(""));
         delta::keep_live_files(table, log, files, opened).in_file(table)?;
         delta_tables.insert(table);
+    }
+    // A symbolic link to a partition hides the table above it.
+    for run in files.chunk_by(Listed::is_beside).filter(|_| !is_remote) {
+        let Some(file) = run.iter().find(|file| file.has_extension("parquet")) else { continue };
+        if !file.path.ancestors().any(|folder| delta_tables.contains(folder))
+            && let Some(Ok(real)) = file.path.parent().map(Path::canonicalize)
+            && above_partitions(&real).is_some_and(|table| table != real && table.join(DELTA_LOG).is_dir())
+        {
+            let real = real.display();
+            let message = format!("this lies in a Delta table, which may have removed it; open {real} instead");
+            return Err(Error::invalid(message).in_file(&file.path));
+        }
     }
     for file in &logs {
         let of_hudi = file.path.ancestors().find(|folder| folder.ends_with(HUDI_LOG));

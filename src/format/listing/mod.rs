@@ -11,9 +11,9 @@ use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use super::Format;
 use super::manifest::{self, MANIFEST};
 use super::partitions::{Keys, keys_of};
+use super::{Format, OpenOptions};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::base::interrupt;
 use crate::storage::{Object, Storage, at_once, is_url, shown};
@@ -45,6 +45,8 @@ pub(super) struct Listed {
     pub(super) root: usize,
     /// Which part of the path is the folder of its split.
     pub(super) split_folder: Option<usize>,
+    /// The place of its split among those of the folder, if names or a README gave it one.
+    pub(super) split: Option<usize>,
 }
 
 fn is_named(part: &Component) -> bool {
@@ -53,7 +55,16 @@ fn is_named(part: &Component) -> bool {
 
 impl Listed {
     pub(super) fn new(path: PathBuf, in_folder: bool) -> Self {
-        Self { path, object: None, in_folder, keys: Keys::new(), format: None, root: 0, split_folder: None }
+        Self {
+            path,
+            object: None,
+            in_folder,
+            keys: Keys::new(),
+            format: None,
+            root: 0,
+            split_folder: None,
+            split: None,
+        }
     }
 
     pub(super) fn remote(object: &Arc<Object>, in_folder: bool) -> Self {
@@ -113,6 +124,16 @@ impl Listed {
         self.path.components().filter(is_named).skip(self.root).collect()
     }
 
+    /// The first `parts` parts of the path.
+    pub(super) fn leading(&self, parts: usize) -> PathBuf {
+        self.path.components().filter(is_named).take(parts).collect()
+    }
+
+    /// Whether both have the same folders. There may be millions of files, so work on folders is done once for a run.
+    pub(super) fn is_beside(&self, other: &Self) -> bool {
+        self.root == other.root && self.path.parent().map(Path::as_os_str) == other.path.parent().map(Path::as_os_str)
+    }
+
     /// The folders between the dataset's and the file, each with its place in the path.
     pub(super) fn folders(&self) -> impl Iterator<Item = (usize, &OsStr)> {
         let parts = self.path.parent().unwrap_or(Path::new("")).components().filter(is_named);
@@ -155,7 +176,7 @@ fn local(source: &Path) -> Result<Vec<Listed>> {
     Ok(found)
 }
 
-pub(super) fn list(source: &Path, storage: &Storage) -> Result<Listing> {
+pub(super) fn list(source: &Path, storage: &Storage, options: &OpenOptions) -> Result<Listing> {
     let (text, source) = (source.to_str().filter(|_| !source.exists()), &*shown(source));
     let one = |name: &str| {
         let found = if is_url(Path::new(name)) { remote::list(name, storage) } else { local(Path::new(name)) };
@@ -179,11 +200,27 @@ pub(super) fn list(source: &Path, storage: &Storage) -> Result<Listing> {
     }
     let is_pattern = root < source.components().filter(is_named).count();
     let is_folder = !is_pattern && found.iter().any(|file| file.relative().file_name().is_some());
-    // A file that is named is read, whatever table it belongs to.
-    if is_folder || is_pattern {
+    if options.as_version_1 {
+        found.retain(|file| !file.in_folder || !lakes::is_in_log(file));
+    } else if is_folder || is_pattern {
+        // A file that is named is read, whatever table it belongs to.
         lakes::keep_live_files(&mut found, is_folder.then_some(source), storage)?;
+        drop_cached_maps(&mut found)?;
     }
     Ok(Listing { files: some(found).in_file(source)?, is_folder })
+}
+
+/// A glob of the shards that `save_to_disk` wrote also matches the results of later maps, which lie beside them.
+fn drop_cached_maps(found: &mut Vec<Listed>) -> Result<()> {
+    let is_cached = |file: &Listed| file.has_extension("arrow") && file.name().starts_with("cache-");
+    let mut saved = HashSet::new();
+    for run in found.chunk_by(Listed::is_beside).filter(|run| run.iter().any(is_cached) && !run.iter().all(is_cached)) {
+        if run[0].beside("state.json")?.is_some() {
+            saved.insert(run[0].path.with_file_name(""));
+        }
+    }
+    found.retain(|file| saved.is_empty() || !is_cached(file) || !saved.contains(&file.path.with_file_name("")));
+    Ok(())
 }
 
 fn some(found: Vec<Listed>) -> Result<Vec<Listed>> {

@@ -14,13 +14,10 @@ use crate::base::notice;
 use crate::base::size::counted;
 use crate::format::listing::Listed;
 use crate::format::schema::LABEL_NAMES;
-use crate::format::selection::notes::is_note;
-use crate::format::selection::split_named;
+use crate::format::selection::{notes, split_named, version_1};
 use crate::format::{OpenOptions, Source};
 
 pub(super) const LABEL: &str = "label";
-/// The only folder of a split that has no labels, as in the test sets of Kaggle and Tiny ImageNet.
-const NO_CLASS: [&str; 5] = ["images", "test", "unknown", "unlabeled", "unlabelled"];
 
 /// The name of the column, and the extensions of its files.
 const KINDS: [(&str, &str); 3] = [
@@ -53,23 +50,28 @@ pub(in crate::format) fn warn_of_skipped<'a>(mut skipped: impl Iterator<Item = &
 
 /// The classes that only other splits have files of, and those whose folders are empty.
 fn absent_classes<'a>(others: impl Iterator<Item = &'a Listed>, kind: &str) -> BTreeSet<String> {
-    let mut by_split: HashMap<_, BTreeSet<_>> = HashMap::new();
+    let mut classes = BTreeSet::new();
     for file in others {
         let Some((depth, class)) = file.class_folder() else { continue };
         let is_empty_class = file.is_placeholder() && file.folders().last().is_some_and(|last| last.0 == depth);
+        if is_empty_class && file.split_folder.is_none() {
+            let folder = file.leading(depth + 1);
+            let folder = folder.display();
+            notice::warn_once(format!(
+                "the empty folder {folder} counts as a class; names= says which the classes are"
+            ));
+        }
         if is_empty_class || kind_of(&file.path) == Some(kind) {
-            let split = file.folders().find(|folder| Some(folder.0) == file.split_folder);
-            by_split.entry(split).or_default().insert(class);
+            classes.insert(class);
         }
     }
-    by_split
-        .retain(|_, classes| classes.len() > 1 || !classes.iter().any(|class| NO_CLASS.iter().any(|own| class == own)));
-    by_split.into_values().flatten().map(|class| class.to_string_lossy().into_owned()).collect()
+    classes.into_iter().map(|class| class.to_string_lossy().into_owned()).collect()
 }
 
 /// `others` are the files of the splits that were not chosen.
 pub(in crate::format) fn open(files: Vec<Listed>, others: &[Listed], options: &OpenOptions) -> Result<Arc<dyn Source>> {
     let kind = commonest_kind(files.iter().map(|file| &file.path));
+    let is_note: fn(&Path) -> bool = if options.as_version_1 { version_1::is_note } else { notes::is_note };
     // Where no name says what the files are, the user has, by stating the format.
     let is_wanted = |file: &Listed| match kind {
         Some(_) => kind_of(&file.path) == kind,
@@ -78,12 +80,12 @@ pub(in crate::format) fn open(files: Vec<Listed>, others: &[Listed], options: &O
     let (files, rest): (Vec<_>, Vec<_>) = files.into_iter().partition(is_wanted);
     let (tables, rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(|file| metadata::is_metadata(&file.path));
     if !tables.is_empty() {
-        let (listed, mut notes) = metadata::read(&tables, &files, others, options)?;
+        let (listed, mut columns) = metadata::read(&tables, &files, others, options)?;
         let kind = commonest_kind(listed.iter().map(|file| &file.path)).unwrap_or("image");
-        for (field, _) in notes.iter_mut().filter(|(field, _)| field.name() == "path" || field.name() == kind) {
+        for (field, _) in columns.iter_mut().filter(|(field, _)| field.name() == "path" || field.name() == kind) {
             *field = field.clone().with_name(format!("metadata_{}", field.name()));
         }
-        return Ok(Arc::new(Table::new("folder", &listed, notes, kind)?));
+        return Ok(Arc::new(Table::new("folder", &listed, columns, kind)?));
     }
     OpenOptions { names: None, ..options.clone() }.check(crate::format::Format::Arrow).map_err(|_| {
         Error::invalid("the options of CSV and JSON apply to a folder only if it has a metadata.csv or metadata.jsonl")
@@ -91,7 +93,7 @@ pub(in crate::format) fn open(files: Vec<Listed>, others: &[Listed], options: &O
     let kind = kind.unwrap_or("image");
     // Images beside recordings are their covers, but recordings beside anything are data.
     let is_recording = |file: &&Listed| file.in_folder && kind_of(&file.path).is_some_and(|own| own != "image");
-    if let Some(file) = rest.iter().find(is_recording).filter(|_| options.format.is_none()) {
+    if let Some(file) = rest.iter().find(is_recording).filter(|_| options.format.is_none() && !options.as_version_1) {
         let message = format!(
             "most files here are {kind} files, but this is not; pass format=\"folder\" to read only those, or open a glob"
         );
@@ -103,11 +105,11 @@ pub(in crate::format) fn open(files: Vec<Listed>, others: &[Listed], options: &O
         return Err(Error::new(ErrorKind::NotFound, "no picture, sound or video is there; check the path"));
     }
     let classes: Vec<_> = files.iter().map(|file| Some(file.class_folder()?.1.to_string_lossy())).collect();
-    // Only a glob or split="all" leaves the folders of splits as classes.
+    // A glob leaves the folders of splits as classes, if there are none within them.
     if files[0].split_folder.is_none() && classes.iter().all(|class| class.as_deref().and_then(split_named).is_some()) {
         let example = files[0].path.display();
         notice::warn_once(format!(
-            "the labels of files such as {example} are the names of splits; for their classes, open the folder with split=\"train+test\" or the like"
+            "the labels of files such as {example} are the names of splits; to choose among those, open the folder with split="
         ));
     } else if let Some(only) = classes[0].as_ref().filter(|_| others.is_empty())
         && files[0].path.parent() != files[files.len() - 1].path.parent()
@@ -116,7 +118,13 @@ pub(in crate::format) fn open(files: Vec<Listed>, others: &[Listed], options: &O
         notice::warn_once(format!("every file has the label {only:?}; if the classes are within that folder, open it"));
     }
     let has_labels = classes.iter().any(Option::is_some);
-    let absent = || absent_classes(others.iter().chain(rest.iter().filter(|file| file.is_placeholder())), kind);
+    // An empty folder beside one that wraps the classes is not among them.
+    let is_among_classes =
+        |file: &&Listed| file.is_placeholder() && (file.split_folder.is_some() || file.root == files[0].root);
+    let absent = || match options.names {
+        Some(_) => BTreeSet::new(),
+        None => absent_classes(others.iter().chain(rest.iter().filter(is_among_classes)), kind),
+    };
     let labels = has_labels.then(|| labels(classes.iter().map(Option::as_deref), &absent(), options)).transpose();
     let labels = labels.map_err(|error| match error.element_of(files.len()) {
         Some(file) => error.in_file(&files[file].path),

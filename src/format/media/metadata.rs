@@ -77,7 +77,7 @@ pub(super) fn read(
     let fields = source.schema().fields();
     let is_named = |field: &Field, name: &str| field.name().replace(' ', "_").eq_ignore_ascii_case(name);
     let place = NAME_COLUMNS.iter().find_map(|name| fields.iter().position(|field| is_named(field, name))).ok_or_else(
-        || Error::invalid("this needs a column file_name, with the path of each file from here").in_file(&tables[0]),
+        || Error::invalid("this needs a column file_name, with the path of each file from here; add one, or open this table by its name and the media files by a glob").in_file(&tables[0]),
     )?;
     let names = cast_exactly(&columns.remove(place).1, &DataType::Utf8View)?;
     let found: HashMap<_, _> = present.iter().map(|file| (&file.path, file)).collect();

@@ -27,19 +27,19 @@ pub(super) fn recognise(files: &[&Listed], options: &OpenOptions) -> Result<Opti
     let (media, rest): (Vec<&Listed>, Vec<&Listed>) =
         files.iter().partition(|file| folder::kind_of(&file.path).is_some());
     let stems = LazyCell::new(|| media.iter().filter_map(|file| file.path.file_stem()).collect::<HashSet<_>>());
-    let (mut arrays, mut texts, mut tables) = (0_usize, 0_usize, Vec::new());
+    let (mut arrays, mut texts, mut tables) = (0_usize, Vec::new(), Vec::new());
     for file in rest.into_iter().filter(|file| !notes::is_note(&file.path) && !metadata::is_metadata(&file.path)) {
         // A file with the name of an image or a recording holds its caption, its boxes or its features.
         let is_companion = || file.path.file_stem().is_some_and(|stem| stems.contains(stem));
         match Format::by_name(&file.path) {
             Some(Format::Text | Format::Json) if stems.len() > 1 && is_companion() => {}
             Some(Format::Numpy) if is_companion() => {}
-            Some(Format::Text | Format::Raw) => texts += 1,
+            Some(format @ (Format::Text | Format::Raw)) => texts.push((file, format)),
             Some(format) => tables.push((file, format)),
             None => arrays += usize::from(idx::is_named(&file.path)),
         }
     }
-    let others = texts + tables.len();
+    let others = texts.len() + tables.len();
     if matches!(files, [only] if others == 1 && options.field.is_none() && is_coco(only)) {
         return Ok(Some(Format::Coco));
     }
@@ -47,18 +47,20 @@ pub(super) fn recognise(files: &[&Listed], options: &OpenOptions) -> Result<Opti
         return Ok(Some(Format::Idx));
     }
     tables.retain(|(file, format)| !notes::may_describe(file, *format));
+    texts.retain(|(file, format)| !notes::may_describe(file, *format));
     let is_binary = |(_, format): &(&Listed, Format)| !matches!(format, Format::Csv | Format::Json);
     // One image beside a table is a figure, and so are a few beside shards.
     let figures = if tables.iter().any(is_binary) { MAX_FIGURES } else { others.min(1) };
     let may_illustrate = others > 0 && media.len() <= MAX_NAMED_FIGURES;
-    let mut samples = media.iter().filter(|file| !may_illustrate || !notes::is_figure(file));
-    let Some(sample) = samples.nth(figures.max(others.saturating_sub(1))) else { return Ok(None) };
+    let samples: Vec<_> = media.iter().filter(|file| !may_illustrate || !notes::is_figure(file)).collect();
+    let Some(sample) = samples.get(figures) else { return Ok(None) };
     let has_metadata = || files.iter().any(|file| metadata::is_metadata(&file.path));
-    match tables.first() {
+    // Texts are annotations of the media, unless they outnumber them.
+    match tables.first().or(texts.first().filter(|_| texts.len() > samples.len())) {
         Some((table, format)) if !has_metadata() => {
             let (sample, format) = (sample.path.display(), if is_coco(table) { Format::Coco } else { *format });
             let message = format!(
-                "this lies beside media files such as {sample}; pass format=\"{format}\" to read it, or format=\"folder\" to read those"
+                "this lies beside media files such as {sample}; pass format=\"{format}\" to read it, or format=\"folder\" to read all of those"
             );
             Err(Error::invalid(message).in_file(&table.path))
         }
@@ -67,7 +69,7 @@ pub(super) fn recognise(files: &[&Listed], options: &OpenOptions) -> Result<Opti
 }
 
 /// Whether a file is one JSON object with COCO's keys.
-fn is_coco(file: &Listed) -> bool {
+pub(super) fn is_coco(file: &Listed) -> bool {
     #[derive(Deserialize)]
     #[allow(dead_code, reason = "only their presence matters")]
     struct Keys {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::splits::{pick, quoted};
-use super::{ALL, Selection};
+use super::{READ_EVERY_FILE, Selection, shards};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::format::OpenOptions;
 use crate::format::listing::Listed;
@@ -49,9 +49,7 @@ fn configs(readme: &Listed) -> Result<Vec<Config>> {
 }
 
 fn malformed(cause: &str) -> Error {
-    Error::data(format!(
-        "the configs of README.md cannot be read ({cause}); correct them, or pass split=\"all\" to read every file"
-    ))
+    Error::data(format!("the configs of README.md cannot be read ({cause}); correct them, or {READ_EVERY_FILE}"))
 }
 
 fn chosen<'a>(configs: &'a [Config], stated: Option<&str>) -> Result<&'a Config> {
@@ -127,9 +125,7 @@ impl Index<'_> {
 
 fn absent(what: &Path) -> Error {
     let what = what.display();
-    let message = format!(
-        "README.md declares {what}, which is not there; fetch it, or pass split=\"all\" and no config= to read every file"
-    );
+    let message = format!("README.md declares {what}, which is not there; fetch it, or {READ_EVERY_FILE}");
     Error::new(ErrorKind::NotFound, message)
 }
 
@@ -155,10 +151,7 @@ pub(super) fn apply(selection: &mut Selection, options: &OpenOptions) -> Result<
     };
     let splits = declared(data_files).ok_or_else(|| malformed("each of data_files needs a split and a path"))?;
     let names: Vec<_> = splits.iter().map(|(name, _)| name.as_str()).collect();
-    let wanted: Vec<_> = match options.split.as_deref() {
-        Some(ALL) if !names.contains(&ALL) => (0..names.len()).collect(),
-        stated => pick(&names, stated)?.into_iter().map(|(split, _)| split).collect(),
-    };
+    let wanted = pick(&names, options.split.as_deref())?;
     let all = std::mem::take(&mut selection.files);
     let paths: Vec<_> = all.iter().map(Listed::relative).collect();
     let index = Index { files: &all, paths: &paths, places: paths.iter().map(PathBuf::as_path).zip(0..).collect() };
@@ -174,11 +167,14 @@ pub(super) fn apply(selection: &mut Selection, options: &OpenOptions) -> Result<
     }
     let mut seen = HashSet::new();
     selection.files.retain(|file| seen.insert(file.path.clone()));
-    // Only media need the other splits, for their classes.
-    if selection.files.iter().any(|file| super::kind_of(&file.path).is_some()) {
-        for split in (0..splits.len()).filter(|split| !wanted.contains(split)) {
-            selection.others.extend(index.matching(&patterns_of(split))?.0);
-        }
+    let chosen_series: HashSet<_> = selection.files.iter().filter_map(shards::series_of).collect();
+    let mut left = all.iter().filter(|file| !seen.contains(&file.path)).filter_map(shards::series_of);
+    selection.skips_shards = left.any(|series| chosen_series.contains(&series));
+    // For their classes, media need all the other splits, and tables the first.
+    let has_media = selection.files.iter().any(|file| super::kind_of(&file.path).is_some());
+    for split in (0..splits.len()).filter(|split| !wanted.contains(split) && (has_media || *split == 0)) {
+        let files = index.matching(&patterns_of(split))?.0;
+        selection.others.extend(files.into_iter().map(|file| Listed { split: Some(split), ..file }));
     }
     selection.needs_splits = false;
     Ok(())

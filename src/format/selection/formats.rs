@@ -13,24 +13,48 @@ use crate::format::media::folder::{kind_of, warn_of_skipped};
 /// What browsers, aria2, gsutil and the Hub's client add to the name of a file until it is whole.
 const UNFINISHED: [&str; 8] = ["part", "partial", "crdownload", "download", "incomplete", "aria2", "gstmp", "tmp"];
 const ARCHIVES: [&str; 3] = ["zip", "7z", "rar"];
+/// These hold rows, in a format or a compression that cannot be read.
+const UNREADABLE: [&str; 11] = ["avro", "orc", "xlsx", "xls", "h5", "hdf5", "lz4", "br", "snappy", "lzma", "sqlite"];
+/// Looking into a remote file costs a request, so an extension that showed no format this often is given up.
+const MAX_MISSES: usize = 8;
 
 fn has_any(file: &Listed, extensions: &[&str]) -> bool {
     extensions.iter().any(|extension| file.has_extension(extension))
 }
 
 /// A name without its numbers, which the shards of one series share.
-fn series(name: &str) -> String {
+pub(super) fn series(name: &str) -> String {
     name.replace(|mark: char| mark.is_ascii_digit(), "")
+}
+
+/// With a stated format, a folder of logs or scripts is a corpus, unless other files are named like that format.
+fn drop_notes(files: &mut Vec<Listed>, stated: Option<Format>) -> Result<()> {
+    files.retain(|file| !file.in_folder || !notes::is_about_dataset(&file.path));
+    if let Some(format) = stated {
+        let named: Vec<_> = files.iter().filter(|file| Format::by_name(&file.path) == stated).collect();
+        let Some(first) = named.first() else { return Ok(()) };
+        if matches!(format, Format::Text | Format::Json | Format::Csv) {
+            let mut logs = files.iter().filter(|file| file.in_folder && file.has_extension("log")).peekable();
+            if let Some(log) = logs.peek().filter(|_| named.iter().all(|file| notes::may_describe(file, format))) {
+                let message = format!(
+                    "this may be the data, or describe files such as {}; open the files that you mean by a glob",
+                    log.name()
+                );
+                return Err(Error::invalid(message).in_file(&first.path));
+            }
+            warn_of_skipped(logs.map(|file| &file.path), "named .log (to read those, open a glob)");
+        }
+    }
+    files.retain(|file| !file.in_folder || !notes::is_note(&file.path));
+    Ok(())
 }
 
 /// Gives each file its format, and removes those that are no data or, if a format is stated, of another.
 pub(super) fn recognise(files: &mut Vec<Listed>, stated: Option<Format>) -> Result<()> {
-    // With a stated format, a folder of logs or scripts is a corpus.
-    let has_more = stated.is_none() || files.iter().any(|file| Format::by_name(&file.path) == stated);
-    let is_note = |file: &Listed| notes::is_about_dataset(&file.path) || (has_more && notes::is_note(&file.path));
-    files.retain(|file| !file.in_folder || !is_note(file));
+    drop_notes(files, stated)?;
     // Content outranks the name, but there may be very many files, so those named like an earlier one follow it.
     let (mut by_extension, mut by_series) = (HashMap::new(), HashMap::new());
+    let mut misses = HashMap::<_, usize>::new();
     for file in files.iter_mut() {
         if file.in_folder && (has_any(file, &UNFINISHED) || kind_of(&file.path).is_some()) {
             continue;
@@ -40,10 +64,16 @@ pub(super) fn recognise(files: &mut Vec<Listed>, stated: Option<Format>) -> Resu
             Some(format) => (&mut by_extension, format.to_string()),
             None => (&mut by_series, series(&file.name())),
         };
+        let extension = file.path.extension().filter(|_| named.is_none() && file.in_folder && file.object.is_some());
+        let missed = extension.map(|extension| misses.entry(extension.to_owned()).or_default());
         file.format = match known.get(&key) {
             Some(&format) if named.is_some() || file.object.is_some() => Some(format),
+            _ if missed.as_deref().is_some_and(|count| *count >= MAX_MISSES) => None,
             _ => by_content(file, named)?,
         };
+        if let Some(count) = missed.filter(|_| file.format.is_none()) {
+            *count += 1;
+        }
         known.extend(file.format.map(|format| (key, format)));
     }
     // A shard that only its content would show is not skipped because its start is damaged.
@@ -86,9 +116,16 @@ fn fault(file: &Listed, present: &HashSet<PathBuf>, data_series: &HashSet<String
         return Some(format!("the format is not known; pass format= one of {}", names()));
     }
     let stem = name.split('.').next().unwrap_or_default();
-    let is_shard = stem.contains(|mark: char| mark.is_ascii_digit()) && data_series.contains(&series(stem));
-    (is_shard && !is_stated && !present.contains(&file.path.with_file_name(stem))).then(|| {
-        "this is named like the shards beside it, but its format is not known; rename it, or pass format= to read only the others".to_owned()
+    // A file with the stem of a data file is another form of it.
+    if is_stated || present.contains(&file.path.with_file_name(stem)) {
+        return None;
+    }
+    if stem.contains(|mark: char| mark.is_ascii_digit()) && data_series.contains(&series(stem)) {
+        return Some("this is named like the shards beside it, but its format is not known; rename it, or pass format= to read only the others".to_owned());
+    }
+    (has_any(file, &UNREADABLE) && !data_series.is_empty()).then(|| {
+        "this may hold rows, but its format cannot be read; convert it, or pass format= to read only the others"
+            .to_owned()
     })
 }
 
@@ -96,7 +133,7 @@ fn fault(file: &Listed, present: &HashSet<PathBuf>, data_series: &HashSet<String
 pub(super) fn without_strangers(files: Vec<Listed>, stated: Option<Format>) -> Result<Vec<Listed>> {
     let (data, strangers): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| file.format.is_some());
     if !strangers.is_empty() {
-        if stated.is_none() {
+        if stated.is_none() && data.is_empty() {
             refuse_pointers(strangers.iter().filter(|file| file.size() <= MAX_POINTER_BYTES).collect())?;
         }
         let stem = |file: &Listed| plain_name(&file.path).split('.').next().unwrap_or_default().to_owned();
@@ -107,6 +144,7 @@ pub(super) fn without_strangers(files: Vec<Listed>, stated: Option<Format>) -> R
             .extend(data.iter().flat_map(|file| [file.path.with_extension(""), file.path.with_file_name(stem(file))]));
         for file in &strangers {
             if let Some(message) = fault(file, &present, &data_series, stated.is_some()) {
+                refuse_pointers(vec![file])?;
                 return Err(Error::invalid(message).in_file(&file.path));
             }
         }
@@ -115,12 +153,11 @@ pub(super) fn without_strangers(files: Vec<Listed>, stated: Option<Format>) -> R
         let message = format!("no file there has a known format; pass format= one of {}", names());
         return Err(Error::new(ErrorKind::NotFound, message));
     };
-    // Such a file may be more of the same text, but not of a binary format, which its content would have shown.
-    if matches!(format, Format::Csv | Format::Json | Format::Text | Format::Raw | Format::Numpy) {
-        let skipped = strangers.iter().filter(|file| !has_any(file, &ARCHIVES) && kind_of(&file.path).is_none());
-        let why = format!("not named .{} (to read those, open a glob with format=\"{format}\")", format.extension());
-        warn_of_skipped(skipped.map(|file| &file.path), &why);
-    }
+    let is_explained =
+        |file: &Listed| has_any(file, &ARCHIVES) || has_any(file, &UNFINISHED) || kind_of(&file.path).is_some();
+    let skipped = strangers.iter().filter(|file| !is_explained(file));
+    let why = format!("not named .{} (to read those, open a glob with format=\"{format}\")", format.extension());
+    warn_of_skipped(skipped.map(|file| &file.path), &why);
     Ok(data)
 }
 

@@ -4,8 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use super::notes::words;
 use super::shards;
 use crate::base::error::Result;
+use crate::format::known::plain_name;
 use crate::format::listing::Listed;
 
 pub(super) const DATASET_DICT: &str = "dataset_dict.json";
@@ -47,7 +49,7 @@ pub(super) fn keyword(word: &str) -> Option<(&'static str, &'static str)> {
 }
 
 /// A name with the keywords of two splits, such as `train_val`, belongs to neither.
-fn by_keyword(name: &str, folder: Option<usize>) -> Option<Claim> {
+pub(super) fn by_keyword(name: &str, folder: Option<usize>) -> Option<Claim> {
     // MNIST and its kin call their test set so.
     let name = if name.starts_with("t10k-") { "test" } else { name };
     let words =
@@ -56,6 +58,14 @@ fn by_keyword(name: &str, folder: Option<usize>) -> Option<Claim> {
     let (split, keyword) = found.next()?;
     let is_exact = words().count() == 1;
     found.all(|other| other.0 == split).then(|| Claim { split: split.into(), keyword, folder, is_exact })
+}
+
+/// A file's extensions are no further words of its name.
+pub(super) fn by_name(file: &Listed) -> Option<Claim> {
+    let claim = by_keyword(&file.name(), None)?;
+    let name = plain_name(&file.path);
+    let stem = name.rsplit_once('.').map_or(name.as_str(), |(stem, _)| stem);
+    Some(Claim { is_exact: by_keyword(stem, None).is_some_and(|of_stem| of_stem.is_exact), ..claim })
 }
 
 pub(super) fn dataset_dicts(files: &[Listed]) -> Result<Dicts> {
@@ -91,11 +101,56 @@ fn by_folder(file: &Listed) -> Option<Claim> {
     claims.min_by_key(|claim| !claim.is_exact)
 }
 
-/// There may be millions of files, and neighbours share their folders.
-fn by_folders(files: &[Listed]) -> Claims {
-    let is_beside =
-        |a: &Listed, b: &Listed| a.path.parent().map(Path::as_os_str) == b.path.parent().map(Path::as_os_str);
-    files.chunk_by(is_beside).flat_map(|run| std::iter::repeat_n(by_folder(&run[0]), run.len())).collect()
+pub(super) fn by_folders(files: &[Listed]) -> Claims {
+    files.chunk_by(Listed::is_beside).flat_map(|run| std::iter::repeat_n(by_folder(&run[0]), run.len())).collect()
+}
+
+/// The claim of a split that the user spells out, such as `dev-clean` or `unsupervised`. `depth` is that of the
+/// folders of splits, if folders give them.
+pub(super) fn by_spelling(file: &Listed, split: &str, depth: Option<usize>) -> Option<Claim> {
+    let is_end = |rest: &str| {
+        rest.starts_with('.') || rest.strip_prefix(['-', '_']).is_some_and(|rest| rest.starts_with(char::is_numeric))
+    };
+    let is_named = match depth {
+        Some(depth) => file.folders().any(|folder| folder.0 == depth && folder.1 == split),
+        None => file.name().strip_prefix(split).is_some_and(is_end),
+    };
+    is_named.then(|| Claim::of(split, depth))
+}
+
+/// A file that is named like another split than its folder is, and unlike the files with it: `train/dev.csv` beside
+/// `train/train.csv`.
+pub(super) fn misplaced<'a>(claimed: impl Iterator<Item = (&'a Listed, &'a Claim)>) -> Option<&'a Listed> {
+    let by_folders = claimed.filter(|(_, claim)| claim.folder.is_some() && !claim.keyword.is_empty());
+    let named: Vec<_> = by_folders.map(|(file, claim)| (file, claim.keyword, by_name(file))).collect();
+    let pairs: BTreeSet<_> =
+        named.iter().map(|(_, folder, own)| (*folder, own.as_ref().map(|own| &*own.split))).collect();
+    named.iter().find_map(|(file, folder, own)| {
+        let own = own.as_ref().filter(|own| keyword(folder).is_some_and(|(split, _)| split != &*own.split))?;
+        let differs = |name: Option<&str>| name.map_or(own.is_exact, |name| name != &*own.split);
+        pairs.iter().any(|pair| pair.0 == *folder && differs(pair.1)).then_some(*file)
+    })
+}
+
+/// Two names that differ only in starting with `train` or `test`, as `trainset` and `testset` do.
+pub(super) fn unspaced_pair<'a>(files: impl Iterator<Item = &'a Listed>, is_media: bool) -> Option<[String; 2]> {
+    let mut seen = BTreeSet::new();
+    let mut last: Option<&Listed> = None;
+    for file in files {
+        if is_media && last.replace(file).is_some_and(|last| last.is_beside(file)) {
+            continue;
+        }
+        let relative = file.relative();
+        let path = if is_media { relative.with_file_name("") } else { relative };
+        let text = path.to_string_lossy().to_ascii_lowercase();
+        seen.extend(
+            words(&text).filter(|word| word.starts_with("train") || word.starts_with("test")).map(str::to_owned),
+        );
+    }
+    seen.iter().find_map(|word| {
+        let twin = format!("test{}", word.strip_prefix("train").filter(|rest| !rest.is_empty())?);
+        seen.contains(&twin).then(|| [word.clone(), twin])
+    })
 }
 
 /// The value of a Hive key `split`.
@@ -120,13 +175,17 @@ pub(super) fn claims(files: &[Listed], is_data: &[bool], dicts: &Dicts, is_media
         }
     }
     let of_folders = by_folders(files);
-    let by_name = |file: &Listed| by_keyword(&file.name(), None);
     let all_named = || files.iter().zip(is_data).all(|(file, is_data)| !is_data || by_name(file).is_some());
     let of_names = || files.iter().map(by_name).collect::<Claims>();
+    let has_misplaced = || {
+        let data = files.iter().zip(&of_folders).zip(is_data).filter(|(_, is_data)| **is_data);
+        misplaced(data.filter_map(|((file, claim), _)| Some((file, claim.as_ref()?)))).is_some()
+    };
     match count_splits(&of_folders) {
         // Among images, a `test.png` is only a name.
         0 if !is_media || all_named() => of_names(),
         // `training_data/train.csv` and `training_data/test.csv` are two splits.
+        1 if !is_media && has_misplaced() => of_names(),
         1 if all_named() => Some(of_names()).filter(|claims| count_splits(claims) > 1).unwrap_or(of_folders),
         _ => of_folders,
     }

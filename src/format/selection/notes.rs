@@ -21,7 +21,9 @@ const MAX_DOCUMENT_BYTES: u64 = 1 << 20;
 const NOTE_NAMES: &str = "dataset_info.json dataset_infos.json dataset_dict.json dummy_data.zip croissant.json \
     requirements.txt thumbs.db desktop.ini makefile dockerfile";
 /// In capitals, these start the name of a note. In small letters, most could name a text of a corpus.
-const NOTE_HEADS: [&str; 7] = ["README", "LICENSE", "COPYING", "NOTICE", "CITATION", "CHANGELOG", "AUTHORS"];
+const NOTE_HEADS: [&str; 5] = ["README", "LICENSE", "COPYING", "CC-BY", "CC0"];
+/// These do too, unless the name has a number, as the texts of a corpus have.
+const UNNUMBERED_HEADS: [&str; 4] = ["NOTICE", "CITATION", "CHANGELOG", "AUTHORS"];
 const NOTE_STEMS: &str = "readme license licence checksum checksums \
     md5sum md5sums sha1sums sha256sum sha256sums sha512sums";
 const NOTE_EXTENSIONS: &str = "md5 sha1 sha256 sha512 crc sig asc py pyc ipynb sh r sql yaml yml toml cfg ini lock log \
@@ -30,7 +32,7 @@ const NOTE_EXTENSIONS: &str = "md5 sha1 sha256 sha512 crc sig asc py pyc ipynb s
 const DESCRIPTIONS: &str = "metadata meta manifest stats statistics summary schema info index";
 /// What a text or a JSON document has in its name, if it describes other files.
 const DESCRIBING_WORDS: &str = "config configs params args state features vocab tokenizer merges label labels \
-    classes categories notes description version files filelist urls log logs report provenance license cc";
+    classes categories notes description version files filelist urls log logs report provenance license";
 const FIGURE_WORDS: &str =
     "assets figures figure figs fig plots plot docs doc static banner logo teaser overview thumbnail";
 
@@ -38,8 +40,16 @@ fn is_among(word: &str, words: &str) -> bool {
     words.split(' ').any(|own| own.eq_ignore_ascii_case(word))
 }
 
-fn words(name: &str) -> impl Iterator<Item = &str> {
+pub(super) fn words(name: &str) -> impl Iterator<Item = &str> {
     name.split(|mark: char| !mark.is_ascii_alphabetic())
+}
+
+fn is_telling(word: &str) -> bool {
+    is_among(word, DESCRIPTIONS) || is_among(word, DESCRIBING_WORDS)
+}
+
+fn has_digit(name: &str) -> bool {
+    name.contains(|mark: char| mark.is_ascii_digit())
 }
 
 /// A name's stem and extension, in lower case and past any compression.
@@ -49,7 +59,7 @@ fn parts(path: &Path) -> (String, String) {
     (stem.to_owned(), extension.to_owned())
 }
 
-/// Whether a file of this name is no data, unless the user names it or states a format that no other file has.
+/// Whether a file is named like a licence, a checksum, a script, a log or a backup.
 pub(in crate::format) fn is_note(path: &Path) -> bool {
     is_about_dataset(path)
         || path.extension().is_some_and(|extension| is_among(&extension.to_string_lossy(), NOTE_EXTENSIONS))
@@ -61,9 +71,10 @@ pub(super) fn is_about_dataset(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let (stem, extension) = name.rsplit_once('.').unwrap_or((&name, ""));
     let is_prose = extension.is_empty() || is_among(extension, "txt md rst html pdf");
+    let starts = |head: &&str| stem.strip_prefix(*head).is_some_and(|rest| !rest.starts_with(char::is_alphanumeric));
     is_among(&name, NOTE_NAMES)
         || (is_prose && is_among(stem, NOTE_STEMS))
-        || (is_prose && stem.split(['-', '_', '.']).next().is_some_and(|first| NOTE_HEADS.contains(&first)))
+        || (is_prose && (NOTE_HEADS.iter().any(starts) || (UNNUMBERED_HEADS.iter().any(starts) && !has_digit(stem))))
 }
 
 /// Whether an image is named or placed like an illustration.
@@ -75,40 +86,53 @@ pub(in crate::format) fn is_figure(file: &Listed) -> bool {
 /// Whether a file is named like a description of other files. It is data all the same if there are none.
 pub(in crate::format) fn may_describe(file: &Listed, format: Format) -> bool {
     let (stem, extension) = parts(&file.path);
-    let is_telling = |word: &str| is_among(word, DESCRIPTIONS) || is_among(word, DESCRIBING_WORDS);
-    let is_plain = || {
-        words(&stem).all(|word| word.is_empty() || is_telling(word) || is_among(word, "dataset data map names by sa"))
+    let is_plain = |word: &str| word.is_empty() || is_telling(word) || is_among(word, "dataset data map names");
+    let is_named = match format == Format::Text || extension == "json" {
+        true => words(&stem).any(is_telling) && words(&stem).all(is_plain) && !has_digit(&stem),
+        false => is_among(&stem, DESCRIPTIONS),
     };
-    let has_word = words(&stem).any(is_telling);
-    file.in_folder
-        && match format {
-            Format::Text => has_word && is_plain(),
-            Format::Json if extension == "json" => has_word && is_plain(),
-            _ => is_among(&stem, DESCRIPTIONS) && file.size() <= MAX_DOCUMENT_BYTES,
-        }
+    file.in_folder && is_named && file.size() <= MAX_DOCUMENT_BYTES
 }
 
-/// Whether a table is named so that it may be a description, although it has the extension of the data.
-pub(super) fn is_doubtful(file: &Listed) -> bool {
-    file.in_folder && file.format != Some(Format::Text) && is_among(&parts(&file.path).0, DESCRIPTIONS)
-}
-
-/// Whether a file is one JSON object that describes data. `beside_json` says that the data is JSON too.
-fn is_document(file: &Listed, beside_json: bool) -> Result<bool> {
+/// The one JSON value in a small file, unless that is an array of records, and whether it is on one line.
+fn document(file: &Listed) -> Result<Option<(Value, bool)>> {
     if file.size() > MAX_DOCUMENT_BYTES {
-        return Ok(false);
+        return Ok(None);
     }
     let bytes = file.read()?;
-    let Ok(object) = serde_json::from_slice::<Map<String, Value>>(&bytes[plain::start_of(&bytes)..]) else {
-        return Ok(false);
+    let value = serde_json::from_slice::<Value>(&bytes[plain::start_of(&bytes)..]).ok();
+    Ok(value.filter(|value| !is_table(value)).map(|value| (value, !bytes.trim_ascii().contains(&b'\n'))))
+}
+
+fn is_table(value: &Value) -> bool {
+    value.as_array().is_some_and(|all| all.iter().any(Value::is_object))
+}
+
+/// Whether a file is one JSON document that describes data. `beside_json` says that the data is JSON too.
+fn is_document(file: &Listed, beside_json: bool) -> Result<bool> {
+    let Some((value, is_one_line)) = document(file)? else { return Ok(false) };
+    let has_no_records = |object: &Map<String, Value>| {
+        !object.values().any(is_table) && (object.len() <= MAX_DOCUMENTS || !object.values().all(Value::is_object))
     };
-    let is_record = |value: &Value| value.is_object();
-    let holds_records = object.values().any(|value| value.as_array().is_some_and(|all| all.iter().any(is_record)))
-        || (object.len() > MAX_DOCUMENTS && object.values().all(is_record));
     // An object on one line may be JSON Lines of one row.
-    let may_be_row = beside_json && !bytes.trim_ascii().contains(&b'\n');
-    let is_telling = words(&file.name()).any(|word| is_among(word, DESCRIPTIONS) || is_among(word, DESCRIBING_WORDS));
-    Ok(is_telling || !(holds_records || may_be_row))
+    let may_be_row = beside_json && is_one_line;
+    Ok(may_describe(file, Format::Json) || (value.as_object().is_some_and(has_no_records) && !may_be_row))
+}
+
+/// A file among the data that may be a description of the others, although it has their format.
+pub(super) fn doubtful<'a>(files: &[&'a Listed]) -> Result<Option<&'a Listed>> {
+    let is_named = |file: &&&Listed| file.format != Some(Format::Text) && is_among(&parts(&file.path).0, DESCRIPTIONS);
+    if let Some(&file) = files.iter().find(is_named).filter(|_| !files.iter().all(|file| is_named(&file))) {
+        return Ok(Some(file));
+    }
+    // `run_config.json` of one line, beside JSON Lines.
+    let (documents, lines): (Vec<&Listed>, Vec<&Listed>) = files.iter().partition(|file| file.has_extension("json"));
+    for file in documents.into_iter().filter(|file| !lines.is_empty() && words(&file.name()).any(is_telling)) {
+        if is_document(file, false)? {
+            return Ok(Some(file));
+        }
+    }
+    Ok(None)
 }
 
 /// img2dataset writes `00000.parquet` and `00000_stats.json` beside each `00000.tar`.
@@ -139,16 +163,30 @@ pub(super) fn drop_descriptions(files: &mut Vec<Listed>, stated: Option<Format>)
         return Ok(());
     }
     // Beside nothing but texts or arrays, a `metadata.csv` or a JSON object may well be the data.
-    let is_table =
-        |file: &Listed| !matches!(file.format, Some(Format::Text | Format::Numpy)) && !file.has_extension("json");
-    let has_tables = files.iter().filter(is_data).any(is_table);
-    let may_be_data = |file: &Listed| !has_tables && is_metadata(&file.path);
-    files.retain(|file| !describes(file) || may_be_data(file) || extensions.contains(&parts(&file.path).1));
     let is_json = |file: &Listed| file.in_folder && file.has_extension("json");
+    let has_rows =
+        |file: &Listed| !matches!(file.format, Some(Format::Text | Format::Numpy)) && !file.has_extension("json");
+    let has_tables = files.iter().filter(is_data).any(has_rows);
+    let formats: HashSet<_> = files.iter().filter(is_data).filter_map(|file| Some(file.format?.extension())).collect();
+    let may_be_data = |file: &Listed| {
+        let (stem, extension) = parts(&file.path);
+        let has_format = file.format.is_some_and(|format| formats.contains(format.extension()));
+        (!has_tables && is_metadata(&file.path))
+            || extensions.contains(&extension)
+            || (has_format && stem != "manifest")
+    };
+    // JSON documents are judged by their content.
+    files.retain(|file| !describes(file) || is_json(file) || may_be_data(file));
     let only_json = extensions.len() == 1 && extensions.contains("json");
     let beside_json = files.iter().any(|file| file.format == Some(Format::Json) && !is_json(file));
-    // Shards may each have their statistics, which are then too many to read.
-    files.retain(|file| only_json || !is_json(file) || !parts(&file.path).0.ends_with("_stats"));
+    // Shards may each have their statistics, which are then too many to read, so the first speaks for all.
+    let is_of_shard =
+        |file: &Listed| is_json(file) && parts(&file.path).0.strip_suffix("_stats").is_some_and(has_digit);
+    if let Some(first) = files.iter().find(|file| !only_json && is_of_shard(file))
+        && is_document(first, false)?
+    {
+        files.retain(|file| !is_of_shard(file));
+    }
     let is_candidate = |file: &Listed| is_json(file) && ((has_tables && !only_json) || describes(file));
     if files.iter().filter(|file| is_candidate(file)).count() > MAX_DOCUMENTS {
         return Ok(());
