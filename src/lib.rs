@@ -55,6 +55,7 @@
 //! | `ops` | Kernels, and the adapter that makes a kernel a DataFusion UDF |
 //! | `device` | Pinned memory, the upload and the GPU's kernels |
 //! | `format` | A source for each format, the gather kernel, and the writers |
+//! | `expr` | Expressions: typed functions, SQL, coercion, and their saved form |
 //! | `plan` | The DataFusion logical plan, and the rules that place each verb in it |
 //! | `exec` | Index passes, SQL queries, and the nodes that fetch any rows of any epoch |
 //! | `loader` | Ordered prefetch, and batches as tensors |
@@ -76,6 +77,7 @@ mod dataset;
 #[cfg_attr(not(feature = "cuda"), path = "device/absent.rs")]
 mod device;
 mod exec;
+mod expr;
 mod format;
 mod loader;
 mod ops;
@@ -127,6 +129,8 @@ pub mod host {
     };
     #[cfg(feature = "cuda")]
     pub use crate::device::{PinnedAllocator, offer_cuda_libraries, set_reclaimer};
+    pub use crate::expr::cast::checked_cast;
+    pub use crate::expr::{builtin, builtin_aggregate};
     pub use crate::loader::columns::{Column, Columns, Memory, Tensor};
     pub use crate::loader::owned::{into_columns, owned_batch_at, owned_epoch};
     pub use crate::loader::remote::{Ask, Role, answer, ask_elsewhere};
@@ -134,6 +138,4 @@ pub mod host {
     pub use crate::ops::tensor::is_bfloat16;
     #[cfg(feature = "image")]
     pub use crate::ops::video::ffmpeg::offer_ffmpeg;
-    pub use crate::plan::cast::checked_cast;
-    pub use crate::plan::expr::{builtin, builtin_aggregate};
 }

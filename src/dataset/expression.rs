@@ -5,10 +5,10 @@ use datafusion::functions::core::expr_fn::get_field;
 use datafusion::logical_expr::Expr;
 
 use crate::base::error::{Error, Result};
+use crate::expr::parse;
 use crate::ops::Function;
 use crate::ops::text::{Chat, Encode, MaskTokens, Tokenize};
 use crate::ops::volume::Volume;
-use crate::plan::expr::parse;
 
 /// The column of exactly this name. Unlike DataFusion's `col`, it keeps case and dots.
 pub fn col(name: impl Into<String>) -> Expr {

@@ -8,11 +8,11 @@ use arrow::array::AsArray;
 use super::Dataset;
 use crate::base::error::{Error, Result};
 use crate::base::interrupt;
+use crate::expr::index_of;
 use crate::format::schema::LOCATION;
 use crate::format::write::atomic;
 use crate::ops::image::picture::Picture;
 use crate::ops::picture::Medium;
-use crate::plan::expr::index_of;
 
 const MOST_PIXELS: u64 = 1 << 28;
 

@@ -8,7 +8,7 @@ use datafusion::prelude::DataFrame;
 use super::{Call, Dataset, Recipe};
 use crate::base::error::Result;
 use crate::exec::query::{self, DatasetTable};
-use crate::plan::operators::Tokenizers;
+use crate::expr::operators::Tokenizers;
 
 impl Dataset {
     /// The result of a DataFusion SQL query over epoch 0 of named datasets. It runs once, on first use.

@@ -9,10 +9,10 @@ use datafusion::logical_expr::LogicalPlan;
 use super::{Node, Staged, all_columns, lower, seeded};
 use crate::base::error::{Error, Result};
 use crate::base::workers::Workers;
+use crate::expr::index_of;
 use crate::format::{Demand, Reader, arrays, schema};
 use crate::ops::tensor::Stated;
 use crate::order::Slot;
-use crate::plan::expr::index_of;
 
 pub(crate) struct Applied {
     node: Arc<dyn Node>,

@@ -10,11 +10,12 @@ use super::passes;
 use crate::base::error::Result;
 use crate::base::size::{bytes, counted};
 use crate::cache::Cache;
+use crate::expr::columns_read;
+use crate::expr::{annotations, floats};
 use crate::format::Demand;
 use crate::ops::kernel_of;
 use crate::plan::columns::public_name;
-use crate::plan::expr::columns_read;
-use crate::plan::{Operation, Step, Verb, annotations, device, floats, rules, schema_of, view};
+use crate::plan::{Operation, Step, Verb, device, rules, schema_of, view};
 
 pub(crate) fn explain(plan: &LogicalPlan) -> Result<String> {
     let (split, whole) = (device::split(plan)?, |plan| tell(plan, &all_columns(plan), Demand::ALL));

@@ -14,12 +14,12 @@ use super::skipping::read_good;
 use super::{lower, passes, seeded, stream};
 use crate::base::error::{Error, Result};
 use crate::cache::cached_blob;
+use crate::expr::index_of;
 use crate::format::Demand;
 use crate::format::arrays::Lists;
 use crate::format::schema::cast_exactly;
 use crate::ops::text::IGNORED;
 use crate::order::{Buckets, Slot, Starts, fill_bins};
-use crate::plan::expr::index_of;
 use crate::plan::pack::{LABELS, Overflow};
 use crate::plan::{Operation, Step, Verb, randomness, schema_of, view};
 

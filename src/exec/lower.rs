@@ -18,9 +18,9 @@ use super::rearrange::{Mapping, Rearranged};
 use super::route::{Routed, Routing};
 use super::{passes, subsets};
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::expr::columns_read;
 use crate::format::{Demand, Source};
 use crate::order::{Mix, Sampler, Shuffle, Starts};
-use crate::plan::expr::columns_read;
 use crate::plan::{Operation, Verb, fingerprint, randomness, rules, scan, schema_of, view};
 
 /// More rows than these are seldom in the little text that is parsed for a start.

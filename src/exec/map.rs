@@ -15,12 +15,13 @@ use datafusion::prelude::ident;
 use super::node::{Cost, Node, Staged, Times, Visit, blame};
 use crate::base::error::{Error, ErrorKind, Result, catching};
 use crate::base::stopwatch::Stopwatch;
+use crate::expr;
 use crate::format::{arrays, schema};
 use crate::ops::draws::key_of;
 use crate::ops::{call, has_kernel};
 use crate::order::Slot;
 use crate::plan::columns::public_name;
-use crate::plan::{expr, randomness};
+use crate::plan::randomness;
 
 pub(super) struct Map {
     input: Arc<dyn Node>,

@@ -3,8 +3,8 @@
 use datafusion::logical_expr::LogicalPlan;
 
 use crate::base::error::Result;
+use crate::expr::index_of;
 use crate::format::{Access, Demand};
-use crate::plan::expr::index_of;
 use crate::plan::pack::{LABELS, POSITION_IDS, label_source};
 use crate::plan::{Operation, Step, Verb, schema_of, view};
 

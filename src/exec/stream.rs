@@ -17,10 +17,11 @@ use super::watched::Watched;
 use crate::base::error::Result;
 use crate::base::notice::Progress;
 use crate::base::workers::Workers;
+use crate::expr;
 use crate::format::{Demand, Source, arrays};
 use crate::order::Slot;
 use crate::plan::rules::{self, Chain};
-use crate::plan::{Operation, Step, Verb, columns, expr, view};
+use crate::plan::{Operation, Step, Verb, columns, view};
 
 /// The stored bytes that one task reads: several Parquet pages, so that little is lost at its ends.
 const MORSEL_BYTES: f64 = 8e6;

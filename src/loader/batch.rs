@@ -7,10 +7,10 @@ use arrow::datatypes::{ArrowNativeType, DataType, Field};
 
 use super::columns::{Column, Columns, Memory, Tensor};
 use crate::base::error::{Error, Result};
+use crate::expr::index_of;
 use crate::format::arrays::Lists;
 use crate::ops::tensor::{self, Stated, Tensors};
 use crate::plan::batch::PADDED;
-use crate::plan::expr::index_of;
 use crate::plan::flatten::WHOLE_BATCH;
 
 mod sealed {

@@ -7,12 +7,12 @@ use arrow::datatypes::{DataType, Field, Float64Type, Schema};
 use datafusion::logical_expr::LogicalPlan;
 use serde::{Deserialize, Serialize};
 
-use super::expr::index_of;
 use super::flatten::{list_of, marked};
 use super::pack::{INPUT_IDS, LABELS, is_packed};
 use super::padding::{lengths_field, padded_axes, padded_field, tensors_in};
 use super::{Verb, cast, schema_of, step};
 use crate::base::error::{Error, Result};
+use crate::expr::index_of;
 use crate::format::schema::{cast_exactly, check_names};
 use crate::ops::tensor::{AUDIO_NOTE, is_bfloat16, is_variable, item_of};
 use crate::ops::text::IGNORED;

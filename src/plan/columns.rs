@@ -8,9 +8,9 @@ use datafusion::functions::core::expr_fn::get_field;
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use datafusion::prelude::ident;
 
-use super::expr::{bind, index_of, pass_through};
 use super::schema_of;
 use crate::base::error::{Error, Result};
+use crate::expr::{bind, index_of, pass_through};
 use crate::format::schema::check_names;
 use crate::ops::{Function, has_kernel};
 

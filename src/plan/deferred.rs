@@ -6,9 +6,9 @@ use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::prelude::ident;
 
-use super::expr::{bind, index_of};
 use super::{Operation, Verb, columns, scan, schema_of, view};
 use crate::base::error::Result;
+use crate::expr::{bind, index_of};
 use crate::format::MemorySource;
 use crate::ops::image::before_normalize;
 

@@ -6,10 +6,10 @@ use arrow::ipc::writer::StreamWriter;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use super::expr::builtin;
 use super::{Operation, Verb, view};
 use crate::base::error::Result;
 use crate::cache::{Fingerprint, Fingerprinter};
+use crate::expr::builtin;
 use crate::ops::{Function, kernel_of};
 
 pub(crate) fn fingerprint(plan: &LogicalPlan) -> Result<Fingerprint> {

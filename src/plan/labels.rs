@@ -11,10 +11,10 @@ use serde_json::Value;
 
 use super::cast::innermost;
 use super::concat::conformed_to;
-use super::expr::{index_of, pass_through};
 use super::{columns, schema_of};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
+use crate::expr::{index_of, pass_through};
 use crate::format::class_names;
 use crate::format::schema::{LABEL_NAMES, cast_exactly};
 use crate::ops::{Kernel, call};

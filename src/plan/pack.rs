@@ -8,11 +8,11 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::prelude::ident;
 use serde::{Deserialize, Serialize};
 
-use super::expr::index_of;
 use super::rules::{beneath_order, last_shuffle, refuse_drawn_rows};
 use super::{Operation, Verb, columns, schema_of, step, view};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
+use crate::expr::index_of;
 use crate::format::arrays::Lists;
 use crate::ops::tensor::item_of;
 use crate::ops::{Kernel, call};

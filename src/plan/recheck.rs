@@ -6,10 +6,10 @@ use arrow::datatypes::{Field, FieldRef};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::columns::project;
-use super::expr::pass_through;
 use super::{Operation, Verb, schema_of, view};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
+use crate::expr::pass_through;
 use crate::ops::{FieldKernel, Function, call};
 
 /// `rows`, whose columns from functions fail where `condition` no longer holds.

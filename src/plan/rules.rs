@@ -7,9 +7,9 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 
 use super::batch::Batching;
-use super::expr::{bind, index_of, pass_through};
 use super::{Operation, Verb, randomness, schema_of, step, view};
 use crate::base::error::{Error, Result};
+use crate::expr::{bind, index_of, pass_through};
 
 /// The seed and window of the last shuffle that makes the epochs of `plan` differ, if any does. A mix makes them
 /// differ even without one.

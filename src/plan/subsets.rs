@@ -5,10 +5,10 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::logical_expr::{Expr, LogicalPlan, cast};
 
-use super::expr::{bind, index_of, pass_through};
 use super::rules::{beneath_order, draws_rows, pick};
 use super::{Operation, Verb, columns, randomness, schema_of, step, view};
 use crate::base::error::{Error, Result};
+use crate::expr::{bind, index_of, pass_through};
 
 pub(crate) fn split(
     plan: &LogicalPlan,

@@ -12,11 +12,11 @@ use super::credentials::Credentials;
 use super::recipe::{Call, Recipe};
 use crate::base::error::{Error, InFile, Result, catching};
 use crate::dataset::Dataset;
+use crate::expr::operators::Tokenizers;
+use crate::expr::saved::{Expressions, Loading, MOST_DEPTH, Saving};
 use crate::format::embedded::Table;
 use crate::format::write::atomic;
 use crate::format::{OpenOptions, arrays};
-use crate::plan::operators::Tokenizers;
-use crate::plan::saved::{Expressions, Loading, MOST_DEPTH, Saving};
 use crate::storage::{is_url, shown};
 use crate::{exec, plan};
 

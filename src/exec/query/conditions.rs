@@ -9,8 +9,8 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use datafusion::physical_expr::PhysicalExpr;
 
 use crate::base::error::Result;
+use crate::expr::{self, floats};
 use crate::format::arrays;
-use crate::plan::{expr, floats};
 
 pub(super) struct Conditions {
     /// DataFusion takes three passes to compare floats, as it orders them by their bits.

@@ -34,10 +34,11 @@ pub(crate) use table::DatasetTable;
 use self::rewrites::with_each_expr;
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
+use crate::expr::{self, dialect, operators, traps};
 use crate::format::class_names;
 use crate::format::schema::check_names;
 use crate::ops::kernel_of;
-use crate::plan::{Query, Verb, dialect, expr, operators, step, traps};
+use crate::plan::{Query, Verb, step};
 
 /// The plan of a query over named datasets. Nothing is read.
 pub(crate) fn from_sql(

@@ -10,8 +10,8 @@ use datafusion::logical_expr::{Expr, SortExpr, lit};
 
 use crate::base::error::Result;
 use crate::cache::{Fingerprint, Fingerprinter};
+use crate::expr::floats::canonical;
 use crate::ops::{Kernel, call};
-use crate::plan::floats::canonical;
 
 pub(super) fn order_key(keys: &[SortExpr]) -> Expr {
     if keys.is_empty() {

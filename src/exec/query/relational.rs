@@ -16,9 +16,9 @@ use serde::{Deserialize, Serialize};
 use super::{DatasetTable, as_step, is_repeatable};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
+use crate::expr::index_of;
+use crate::expr::traps::defuse;
 use crate::ops::tensor::item_of;
-use crate::plan::expr::index_of;
-use crate::plan::traps::defuse;
 use crate::plan::{add_expr, randomness, schema_of};
 
 /// Which rows a join keeps.

@@ -9,8 +9,8 @@ use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan, Projection};
 
 use super::{float_aggregates, frames};
-use crate::plan::annotations;
-use crate::plan::floats::{key, keys_of, needs_key, with_keys_compared};
+use crate::expr::annotations;
+use crate::expr::floats::{key, keys_of, needs_key, with_keys_compared};
 
 /// Applies `rewrite` to one node's expressions. The plan above refers to them by their text, so that is kept.
 fn rewrite_node(

@@ -20,8 +20,9 @@ use crate::base::workers::Workers;
 use crate::base::{interrupt, size};
 use crate::cache::Cache;
 use crate::exec::{lower, passes};
+use crate::expr;
 use crate::format::{Demand, MemorySource, Source, arrays, schema, stored};
-use crate::plan::{Query, Step, expr, schema_of};
+use crate::plan::{Query, Step, schema_of};
 
 /// A result up to this size stays in memory.
 const SMALL_BYTES: usize = 16 << 20;

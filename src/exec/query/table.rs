@@ -22,9 +22,10 @@ use super::scan::{Output, Partition, Scan};
 use crate::base::error::Result;
 use crate::exec::stream::{Sieve, morsel_rows};
 use crate::exec::{Watched, lower, seeded};
+use crate::expr::{self, floats};
 use crate::format::Demand;
 use crate::order::cut;
-use crate::plan::{Operation, expr, floats, rules, schema_of, view};
+use crate::plan::{Operation, rules, schema_of, view};
 
 /// Columns of this many rows stay in the processor's cache, and their memory is reused rather than faulted in anew.
 const MOST_ROWS: u64 = 80_000;

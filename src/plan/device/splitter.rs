@@ -14,6 +14,8 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use super::value::{Value, holds_numbers, widens};
 use super::{Placement, Split};
 use crate::base::error::{Error, Result};
+use crate::expr::cast::{Cast, innermost, with_innermost};
+use crate::expr::{compile, pass_through};
 use crate::format::schema::is_number;
 use crate::ops::audio::feature_chain;
 use crate::ops::audio::gpu::FeatureChain;
@@ -22,9 +24,7 @@ use crate::ops::image::gpu::{Cut, Mixed, Tail};
 use crate::ops::image::{decodes_on_gpu, decoding, mixed, tail};
 use crate::ops::tensor::{is_tensor, is_variable, item_of};
 use crate::plan::batch::Batching;
-use crate::plan::cast::{Cast, innermost, with_innermost};
 use crate::plan::columns::{helper_name, project, select};
-use crate::plan::expr::{compile, pass_through};
 use crate::plan::padding::tensors_in;
 use crate::plan::rules::is_rearranged;
 use crate::plan::{Operation, Step, Verb, randomness, schema_of, step, view};
@@ -349,7 +349,7 @@ impl Splitter {
             return Ok(Value::Fields(parts.iter().cloned().zip([images, labels]).collect()));
         }
         let name = match expr {
-            _ if let Expr::Cast(cast) = crate::plan::annotations::bare(expr) => {
+            _ if let Expr::Cast(cast) = crate::expr::annotations::bare(expr) => {
                 return self.widened(&cast.expr, field.data_type(), column);
             }
             _ if let Some((_, [input])) = call_of::<Cast>(expr) => {

@@ -155,7 +155,7 @@ fn joined_lists(parts: Vec<FieldRef>) -> Result<Option<Field>> {
 }
 
 /// Whether a cast changes only the type of the values within a tensor or a list.
-pub(super) fn keeps_shape(own: &Field, target: &DataType) -> bool {
+pub(crate) fn keeps_shape(own: &Field, target: &DataType) -> bool {
     match (own.data_type(), target) {
         _ if is_bfloat16(own) => false,
         (DataType::FixedSizeList(_, len), DataType::FixedSizeList(_, other)) => len == other,

@@ -161,7 +161,7 @@ impl FieldKernel for Opaque {
 }
 
 /// Refuses a coercion that turned a list or struct into its printed form.
-pub(super) fn check_coercion(written: &Expr, coerced: &Expr, schema: &DFSchema) -> Result<()> {
+pub(crate) fn check_coercion(written: &Expr, coerced: &Expr, schema: &DFSchema) -> Result<()> {
     let printings = |expr: &Expr| {
         let mut count = 0;
         expr.apply(|node| {

@@ -10,14 +10,14 @@ use datafusion::prelude::ident;
 
 use super::{Aggregate, BINARY, Call, Expressions, MOST_DEPTH, Node, Place, SavedPart, Unary};
 use crate::base::error::{Error, Result};
+use crate::expr::cast::checked_cast;
+use crate::expr::{builtin, builtin_aggregate};
 use crate::format::embedded::Table;
 use crate::ops::chain::Setting;
 use crate::ops::draws::{key, key_of};
 use crate::ops::renamed;
 use crate::ops::spelling::{Settings, Spelling};
 use crate::ops::text::Tokenizer;
-use crate::plan::cast::checked_cast;
-use crate::plan::expr::{builtin, builtin_aggregate};
 
 #[derive(Default)]
 pub(crate) struct Loading {

@@ -11,14 +11,14 @@ use datafusion::logical_expr::{Expr, Like};
 
 use super::{Aggregate, BINARY, Call, Expressions, MOST_DEPTH, Node, Place, SavedPart, SavedTokenizer, Unary};
 use crate::base::error::{Error, Result};
+use crate::expr::cast::Cast;
+use crate::expr::{builtin, builtin_aggregate};
 use crate::format::embedded::Table;
 use crate::ops::chain::Part;
 use crate::ops::draws::{Key, key_of};
 use crate::ops::spelling::Settings;
 use crate::ops::text::Tokenizer;
 use crate::ops::{call_of, kernel_of};
-use crate::plan::cast::Cast;
-use crate::plan::expr::{builtin, builtin_aggregate};
 
 #[derive(Default)]
 pub(crate) struct Saving {

@@ -1,5 +1,16 @@
 //! Expressions: DataFusion parses, coerces, simplifies and compiles them.
 
+pub(crate) mod annotations;
+pub(crate) mod cast;
+pub(crate) mod dialect;
+pub(crate) mod floats;
+#[cfg(feature = "image")]
+mod image_sql;
+pub(crate) mod operators;
+pub(crate) mod saved;
+mod step_sql;
+pub(crate) mod traps;
+
 use std::borrow::Cow;
 use std::sync::Arc;
 
@@ -17,7 +28,6 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::{annotations, dialect, floats, operators, traps};
 use crate::base::error::{Error, Result};
 use crate::base::process::PerProcess;
 use crate::ops::length;

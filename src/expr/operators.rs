@@ -25,11 +25,11 @@ pub(crate) type Tokenizers = BTreeMap<String, Tokenizer>;
 /// Of brackets. Each level is scanned and copied again, and lists are read by recursion.
 const MOST_NESTING: usize = 200;
 
-pub(super) struct Operator {
-    pub(super) name: &'static str,
-    pub(super) parameters: &'static [&'static str],
+pub(crate) struct Operator {
+    pub(crate) name: &'static str,
+    pub(crate) parameters: &'static [&'static str],
     /// Gives a call whose arguments are [`Options::column`]s, and perhaps a random key.
-    pub(super) build: fn(&Options) -> Result<Expr>,
+    pub(crate) build: fn(&Options) -> Result<Expr>,
 }
 
 const TABLES: &[&[Operator]] = &[
@@ -115,23 +115,23 @@ const OPERATORS: &[Operator] = &[
     Operator { name: "random_coin", parameters: &["p"], build: |options| Ok(random::coin(options.column("p")?)) },
 ];
 
-pub(super) struct Options {
+pub(crate) struct Options {
     operator: String,
     /// Each argument as it was written.
     values: HashMap<&'static str, Vec<Token>>,
     tokenizer: Option<Tokenizer>,
 }
 
-pub(super) fn is_space(token: &Token) -> bool {
+pub(crate) fn is_space(token: &Token) -> bool {
     matches!(token, Token::Whitespace(_))
 }
 
-pub(super) fn text_of(tokens: &[Token]) -> String {
+pub(crate) fn text_of(tokens: &[Token]) -> String {
     tokens.iter().map(ToString::to_string).collect()
 }
 
 impl Options {
-    pub(super) fn new(operator: &str, parameters: &[&'static str], arguments: Vec<Vec<Token>>) -> Result<Self> {
+    pub(crate) fn new(operator: &str, parameters: &[&'static str], arguments: Vec<Vec<Token>>) -> Result<Self> {
         let usage = || Error::invalid(format!("{operator} takes {}, each once", parameters.join(", ")));
         let mut values = HashMap::new();
         for (place, mut value) in arguments.into_iter().enumerate() {
@@ -156,15 +156,15 @@ impl Options {
         Ok(Self { tokenizer: Some(known.entry(name).or_insert(tokenizer).clone()), ..self })
     }
 
-    pub(super) fn written(&self, name: &str) -> Option<&[Token]> {
+    pub(crate) fn written(&self, name: &str) -> Option<&[Token]> {
         self.values.get(name).map(Vec::as_slice)
     }
 
-    pub(super) fn required<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> Result<T> {
+    pub(crate) fn required<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> Result<T> {
         self.get(name)?.ok_or_else(|| self.missing(name))
     }
 
-    pub(super) fn get<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> Result<Option<T>> {
+    pub(crate) fn get<T: FromStr<Err: std::fmt::Display>>(&self, name: &str) -> Result<Option<T>> {
         let Some(written) = self.values.get(name) else { return Ok(None) };
         let unfit = |why: String| {
             Error::invalid(format!("{name} of {} cannot be {}: {why}", self.operator, text_of(written).trim()))
@@ -188,13 +188,13 @@ impl Options {
     }
 
     /// Stands for an argument that is evaluated for each row: a column whose name is its SQL text.
-    pub(super) fn column(&self, name: &str) -> Result<Expr> {
+    pub(crate) fn column(&self, name: &str) -> Result<Expr> {
         self.written(name).map(|written| ident(text_of(written))).ok_or_else(|| self.missing(name))
     }
 }
 
 /// The items, if `tokens` are a list in brackets.
-pub(super) fn list_items(tokens: &[Token]) -> Option<Vec<Vec<Token>>> {
+pub(crate) fn list_items(tokens: &[Token]) -> Option<Vec<Vec<Token>>> {
     let (items, len) = enclosed(tokens, &Token::LBracket, &Token::RBracket)?;
     tokens[len..].iter().all(is_space).then_some(items)
 }
