@@ -25,8 +25,8 @@ sys.path.append(str(TESTS))
 
 import records_support as records  # noqa: E402
 from audio_support import encoded, sound  # noqa: E402
+from formats.test_mutations import CSV, ROWS, bmp_of_runs, saved, written  # noqa: E402
 from support import write_ipc  # noqa: E402
-from test_mutations import CSV, ROWS, bmp_of_runs, saved, written  # noqa: E402
 from video_support import filmed  # noqa: E402
 
 BORDER = b"\n--next file--\n"

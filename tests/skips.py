@@ -22,22 +22,23 @@ class Skip:
 
 
 IS_LINUX = sys.platform == "linux"
+HAS_GPU = os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/dxg")
 
 ALLOWED = [
     # The public data files are not in the repository.
     Skip("ARROWFEED_TEST_DATA is not set", "*", not os.environ.get("ARROWFEED_TEST_DATA")),
     # scripts/gpu runs these tests.
     Skip("needs a real GPU", "device/test_real_frameworks.py", os.environ.get("ARROWFEED_TEST_GPU") != "1"),
-    Skip("there is a GPU", "python/test_no_gpu.py", os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/dxg")),
+    Skip("there is a GPU", "python/loader/test_no_gpu.py", HAS_GPU),
     # No script can change the C library, or how the interpreter was built.
-    Skip("NVIDIA builds Triton only for Linux", "python/test_triton*.py", True),
-    Skip("Triton's Python back end needs NumPy 1", "python/test_triton*.py", True),
+    Skip("NVIDIA builds Triton only for Linux", "python/integrations/test_triton*.py", True),
+    Skip("Triton's Python back end needs NumPy 1", "python/integrations/test_triton*.py", True),
     # Many containers forbid user namespaces.
-    Skip("cannot mount a small tmpfs", "python/test_crashes.py", True),
-    Skip("needs to mount, and two cores", "python/test_loader.py", True),
+    Skip("cannot mount a small tmpfs", "python/cache/test_crashes.py", True),
+    Skip("needs to mount, and two cores", "python/loader/test_loader.py", True),
     # These tests use what only Linux has.
     Skip("needs /proc", "*", not IS_LINUX),
-    Skip("needs strace", "python/test_crashes.py", not IS_LINUX),
+    Skip("needs strace", "python/cache/test_crashes.py", not IS_LINUX),
 ]
 
 

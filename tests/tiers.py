@@ -6,6 +6,8 @@ import pytest
 
 FOLDER = Path(__file__).parent / "python"
 
+# A file is listed by its name alone, which is unique among the folders of tests/python.
+#
 # `--quick` does not even import these files. They run first and in this order, the longest at the top, so that no
 # worker begins a long one when the others are about to finish.
 SLOW_FILES = [
@@ -92,11 +94,11 @@ SLOW_FIXTURES = {"data", "moto", "ray_nodes"}
 
 
 def place_among_slow_files(path):
-    return SLOW_FILES.index(path.name) if path.parent == FOLDER and path.name in SLOW_FILES else None
+    return SLOW_FILES.index(path.name) if FOLDER in path.parents and path.name in SLOW_FILES else None
 
 
 def is_slow(item):
-    names = SLOW_TESTS.get(item.path.name, []) if item.path.parent == FOLDER else []
+    names = SLOW_TESTS.get(item.path.name, []) if FOLDER in item.path.parents else []
     # pytest counts a test's parameters among its fixtures.
     fixtures = set(item.fixturenames).difference(item.callspec.params if hasattr(item, "callspec") else ())
     return (

@@ -35,7 +35,7 @@ pub(crate) fn offer_cuda_libraries(folders: Vec<PathBuf>) {
 pub(crate) fn free_cached_memory() {
     // If this fails, the shortage that led here is reported.
     Python::try_attach(|py| {
-        drop(py.import("arrowfeed._handoff").and_then(|own| own.call_method0("free_cached_memory")))
+        drop(py.import("arrowfeed.loader._handoff").and_then(|module| module.call_method0("free_cached_memory")))
     });
 }
 

@@ -96,9 +96,9 @@ def test_rows_that_do_not_fit_are_refused_with_the_sizes(stand_in):
 @pytest.mark.parametrize("group_begins", ["before", "after"])
 def test_rows_are_uploaded_once_for_the_ranks_of_a_group(stand_in, monkeypatch, group_begins):
     stand_in.set(memory=3_000_000)
-    monkeypatch.setattr(af._ranks, "of_group", lambda: (1, 2) if group_begins == "before" else None)
+    monkeypatch.setattr("arrowfeed.loader._ranks.of_group", lambda: (1, 2) if group_begins == "before" else None)
     loader = numbered(500, 1000).batch(4).to_device("cuda", preload=True).loader()
-    monkeypatch.setattr(af._ranks, "of_group", lambda: (1, 2))
+    monkeypatch.setattr("arrowfeed.loader._ranks.of_group", lambda: (1, 2))
     assert loader.batch_at(0)["x"].to_numpy()[0, 0] == 4000
     assert stand_in.count("uploaded bytes") < 2_010_000
 

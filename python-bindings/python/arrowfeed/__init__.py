@@ -16,8 +16,6 @@ for batch in corpus.loader(framework="torch"):
 """
 
 from . import _exit, _native, audio, cuda, image, random, text, video, volume
-from ._compiled import Compiled, compile, load_compiled
-from ._dataset import Dataset
 from ._errors import (
     ArgumentTypeError,
     CancelledError,
@@ -33,14 +31,16 @@ from ._errors import (
     StorageError,
     TooLargeError,
 )
-from ._expr import Expr, coalesce, col, concat_str, len, lit, struct, when
-from ._loader import Loader
-from ._mixing import mix
-from ._opening import open
-from ._plans import load_plan
 from ._ragged import Ragged
-from ._ray_data import from_ray
-from ._sources import concat, from_arrow, from_dict, from_iter, sql
+from .dataset._compiled import Compiled, compile, load_compiled
+from .dataset._dataset import Dataset
+from .dataset._mixing import mix
+from .dataset._opening import open
+from .dataset._plans import load_plan
+from .dataset._ray_data import from_ray
+from .dataset._sources import concat, from_arrow, from_dict, from_iter, sql
+from .expr._expr import Expr, coalesce, col, concat_str, len, lit, struct, when
+from .loader._loader import Loader
 
 __version__: str = _native.__version__
 

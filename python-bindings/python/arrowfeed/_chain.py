@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 from . import _arguments
-from ._expr import Expr, col
+from .expr._expr import Expr, col
 
 # A string names a column.
 Number = float | str | Expr

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import cloudpickle
 import pyarrow as pa
 
-from ._arrays import is_varying
-from ._json_values import reduce_type
 from ._secrets import Access
+from .values._arrays import is_varying
+from .values._json_values import reduce_type
 
 
 class Pickled(NamedTuple):

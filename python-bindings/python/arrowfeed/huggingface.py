@@ -17,16 +17,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from . import _arguments
-from ._dataset import Dataset
 from ._errors import InvalidError, NotFoundError
+from .dataset._dataset import Dataset
 
 try:
     import torch
     import transformers
     from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
 
-    from . import _trainer_settings
-    from ._trainer_feed import EvaluationFeed, Feed
+    from .integrations.huggingface import _trainer_settings
+    from .integrations.huggingface._trainer_feed import EvaluationFeed, Feed
 except ImportError as error:
     raise ImportError(f"arrowfeed.huggingface needs: pip install 'arrowfeed[huggingface]' ({error})") from error
 

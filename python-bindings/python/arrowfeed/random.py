@@ -13,8 +13,8 @@ from typing import Any
 
 from . import _arguments
 from ._errors import InvalidError
-from ._expr import Expr
-from ._expr_tree import as_column, listed, literal, node
+from .expr._expr import Expr
+from .expr._expr_tree import as_column, listed, literal, node
 
 __all__ = ["choice", "coin", "normal", "uniform"]
 

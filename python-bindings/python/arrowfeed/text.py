@@ -14,8 +14,8 @@ from typing import Any, Literal
 
 from . import _arguments
 from ._errors import ArgumentTypeError, InvalidError
-from ._expr import Expr, col, lit
 from ._tokenizer import Tokenizer as _Tokenizer
+from .expr._expr import Expr, col, lit
 
 __all__ = ["chat", "encode", "mask_tokens", "normalize", "remove_stop_words", "tokenize"]
 

@@ -14,7 +14,7 @@ from typing import Literal
 
 from . import _chain, _native
 from ._chain import Number
-from ._expr import Expr
+from .expr._expr import Expr
 from .image import Image
 
 __all__ = ["decode", "from_array", "info"]

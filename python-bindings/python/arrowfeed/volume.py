@@ -15,9 +15,9 @@ import numpy as np
 import pyarrow as pa
 
 from . import _chain
-from ._arrays import numpy_type
 from ._chain import Chain, Number, Numbers
-from ._expr import Expr
+from .expr._expr import Expr
+from .values._arrays import numpy_type
 
 __all__ = ["Volume", "decode", "from_array"]
 

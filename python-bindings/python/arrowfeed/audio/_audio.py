@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from .. import _arguments, _chain
 from .._chain import Number
-from .._expr import Expr
-from .._expr_tree import node
+from ..expr._expr import Expr
+from ..expr._expr_tree import node
 from ._features import Features
 
 

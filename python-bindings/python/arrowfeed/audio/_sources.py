@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .. import _chain
 from .._chain import Number
-from .._expr import Expr
+from ..expr._expr import Expr
 from ._audio import Audio
 
 

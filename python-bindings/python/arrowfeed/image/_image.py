@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from .._chain import Number, Numbers
-from .._expr import Expr
+from ..expr._expr import Expr
 from ._colour import Colour
 from ._geometry import Geometry
 from ._policies import Policies

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .. import _arguments
 from .._chain import checked, column
-from .._expr import Expr
+from ..expr._expr import Expr
 
 
 def one_hot(labels: str | Expr, num_classes: int, *, smoothing: float = 0.0) -> Expr:

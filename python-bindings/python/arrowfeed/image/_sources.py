@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from .. import _arguments, _chain
-from .._expr import Expr
+from ..expr._expr import Expr
 from ._image import Image
 
 _BoxFormat = Literal["xyxy", "xywh", "cxcywh"]

@@ -1,7 +1,7 @@
 //! The shapes of tokenizer for which the fast engine gives the reference's ids.
 //!
-//! `tests/python/test_tokenizer_shapes.py` compares the two on each of them. Whatever is not named here, a key as much
-//! as a component, goes to the reference.
+//! `tests/python/text/test_tokenizer_shapes.py` compares the two on each of them. Whatever is not named here, a key
+//! as much as a component, goes to the reference.
 
 use std::collections::HashSet;
 use std::ops::RangeInclusive;

@@ -1,0 +1,1 @@
+"""`Dataset` with its verbs, and the functions that make one."""

@@ -1,0 +1,1 @@
+"""Users' Python functions: how they are called, identified and given a schema."""

@@ -1,0 +1,1 @@
+"""All that talks to another library. Each library is imported only on first use."""

@@ -1,0 +1,1 @@
+"""Hugging Face's `datasets`, and the parts of `arrowfeed.huggingface.Trainer`."""

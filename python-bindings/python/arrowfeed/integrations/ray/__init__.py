@@ -1,0 +1,1 @@
+"""Jobs and loaders on Ray, and the exchange of rows with Ray Data."""

@@ -1,0 +1,1 @@
+"""A dataset for PyTorch's own `DataLoader`."""

@@ -1,0 +1,1 @@
+"""The export of compiled expressions to Triton Inference Server."""

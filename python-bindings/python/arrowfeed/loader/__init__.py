@@ -1,0 +1,1 @@
+"""The loader, and the conversion of its batches for each framework."""

@@ -1,0 +1,1 @@
+"""Conversions between Arrow arrays and the values of Python and NumPy."""

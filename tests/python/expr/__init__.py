@@ -1,0 +1,1 @@
+"""Expressions and random draws."""

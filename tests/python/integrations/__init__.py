@@ -1,0 +1,1 @@
+"""Other libraries, trainers and servers."""

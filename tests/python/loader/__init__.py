@@ -1,0 +1,1 @@
+"""The loader: epochs, ranks, states and processes."""

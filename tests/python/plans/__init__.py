@@ -1,0 +1,1 @@
+"""What is stored: saved plans, compiled functions, orders and states."""

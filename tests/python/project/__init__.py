@@ -1,0 +1,1 @@
+"""The command line, the manual, the examples and the project's own tools."""

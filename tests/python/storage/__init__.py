@@ -1,0 +1,1 @@
+"""Disks, object stores, HDFS and the Hub."""
