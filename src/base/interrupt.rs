@@ -1,4 +1,4 @@
-//! Cancellation: a waiting thread polls its host, and a working thread polls its job.
+//! Cancellation: a waiting thread polls its host, and a working thread polls its token.
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
@@ -8,15 +8,18 @@ use std::time::{Duration, Instant};
 
 use super::error::{Error, Result};
 use super::process::PerProcess;
+use super::striped::Striped;
 
+/// How often a waiting thread asks its host. A person takes a stop within this time as immediate.
 pub(crate) const POLL: Duration = Duration::from_millis(50);
 
 thread_local! {
     static HOST_WANTS_STOP: Cell<Option<fn() -> bool>> = const { Cell::new(None) };
-    static JOB: RefCell<Option<Arc<AtomicBool>>> = const { RefCell::new(None) };
+    static TOKEN: RefCell<Option<CancelToken>> = const { RefCell::new(None) };
 }
 static SHUTTING_DOWN: AtomicBool = AtomicBool::new(false);
-static RUNNING: PerProcess<AtomicUsize> = PerProcess::new(AtomicUsize::default);
+/// How many tasks are running. Each counts in the stripe of its thread.
+static RUNNING: PerProcess<Striped<AtomicUsize>> = PerProcess::new(Striped::default);
 
 /// Runs `work` so that its waits end with an error once `wants_stop` says so.
 pub fn interruptible<T>(wants_stop: fn() -> bool, work: impl FnOnce() -> T) -> T {
@@ -26,9 +29,9 @@ pub fn interruptible<T>(wants_stop: fn() -> bool, work: impl FnOnce() -> T) -> T
     result
 }
 
-/// Fails if the job that this thread works for was cancelled. Cheap enough to call for each row.
+/// Fails if the work that this thread does was cancelled. Cheap enough to call for each row.
 pub fn check_cancelled() -> Result<()> {
-    let cancelled = JOB.with_borrow(|job| job.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)));
+    let cancelled = TOKEN.with_borrow(|token| token.as_ref().is_some_and(|token| token.0.load(Ordering::Relaxed)));
     if cancelled || SHUTTING_DOWN.load(Ordering::Relaxed) { Err(Error::interrupted()) } else { Ok(()) }
 }
 
@@ -40,7 +43,7 @@ pub(crate) fn is_shutting_down() -> bool {
 pub fn shut_down(patience: Duration) {
     SHUTTING_DOWN.store(true, Ordering::SeqCst);
     let began = Instant::now();
-    while RUNNING.get().load(Ordering::SeqCst) > 0 && began.elapsed() < patience {
+    while RUNNING.get().iter().any(|tasks| tasks.load(Ordering::SeqCst) > 0) && began.elapsed() < patience {
         std::thread::sleep(Duration::from_millis(1));
     }
 }
@@ -62,38 +65,46 @@ pub(crate) fn receive<T>(receiver: &Receiver<T>) -> Result<Option<T>> {
     }
 }
 
-/// Cancels its tasks when dropped.
+/// Cancels its tokens when it is dropped.
 #[derive(Default)]
-pub(crate) struct Job(Membership);
+pub(crate) struct CancelGuard(CancelToken);
 
-impl Job {
-    pub(crate) fn membership(&self) -> Membership {
+impl CancelGuard {
+    pub(crate) fn token(&self) -> CancelToken {
         self.0.clone()
     }
 }
 
-impl Drop for Job {
+impl Drop for CancelGuard {
     fn drop(&mut self) {
         self.0.0.store(true, Ordering::Relaxed);
     }
 }
 
-/// Lets work on any thread see a job's cancellation.
+/// Lets work on any thread see that it is no longer wanted. The default token is never cancelled.
 #[derive(Clone, Default)]
-pub(crate) struct Membership(Arc<AtomicBool>);
+pub(crate) struct CancelToken(Arc<AtomicBool>);
 
-impl Membership {
-    /// That of the task which this thread is running.
+impl CancelToken {
+    /// The token of the task that this thread is running.
     pub(crate) fn current() -> Self {
-        Self(JOB.with_borrow(Option::clone).unwrap_or_default())
+        TOKEN.with_borrow(Option::clone).unwrap_or_default()
     }
 
+    /// Has [`check_cancelled`] ask this token for the rest of this thread's life.
+    pub(crate) fn bind_thread(&self) {
+        TOKEN.set(Some(self.clone()));
+    }
+
+    /// Runs `task` unless it is cancelled already. Meanwhile [`check_cancelled`] asks this token, and a panic becomes
+    /// an error.
     pub(crate) fn run<T>(&self, task: impl FnOnce() -> Result<T>) -> Result<T> {
-        RUNNING.get().fetch_add(1, Ordering::SeqCst);
-        let outer = JOB.replace(Some(Arc::clone(&self.0)));
+        let running = RUNNING.get().local();
+        running.fetch_add(1, Ordering::SeqCst);
+        let outer = TOKEN.replace(Some(self.clone()));
         let result = check_cancelled().and_then(|()| super::error::catching(Error::internal, task));
-        JOB.set(outer);
-        RUNNING.get().fetch_sub(1, Ordering::SeqCst);
+        TOKEN.set(outer);
+        running.fetch_sub(1, Ordering::SeqCst);
         result
     }
 }

@@ -12,6 +12,7 @@ use memmap2::Mmap;
 use parking_lot::RwLock;
 
 use super::process::PerProcess;
+use super::striped::Striped;
 
 /// Linux allows a process 65,530 mappings.
 const MAX_MAPPINGS: usize = 1 << 16;
@@ -32,10 +33,14 @@ static PAGE_BYTES: AtomicUsize = AtomicUsize::new(0);
 /// The handler that ours replaced, until a signal has been passed on to it.
 static PREVIOUS: AtomicPtr<libc::sigaction> = AtomicPtr::new(null_mut());
 
-/// The end of each mapping by its start, for lookups that are too frequent to go through all slots.
-static BY_ADDRESS: PerProcess<RwLock<BTreeMap<usize, usize>>> = PerProcess::new(|| {
+/// The end of each mapping by its start, for lookups that are too frequent to go through all slots. Every stripe has
+/// all mappings, so that readers share no lock.
+static BY_ADDRESS: PerProcess<Striped<RwLock<BTreeMap<usize, usize>>>> = PerProcess::new(|| {
     let ranges = SLOTS.iter().map(|slot| (slot.start.load(SeqCst), slot.end.load(SeqCst)));
-    RwLock::new(ranges.filter(|(_, end)| *end > 0).collect())
+    let ends: BTreeMap<_, _> = ranges.filter(|(_, end)| *end > 0).collect();
+    let copies = Striped::<RwLock<BTreeMap<_, _>>>::default();
+    copies.iter().for_each(|copy| copy.write().clone_from(&ends));
+    copies
 });
 
 pub(crate) struct GuardedMap {
@@ -58,7 +63,7 @@ impl GuardedMap {
         let start = map.as_ptr() as usize;
         slot.start.store(start, SeqCst);
         slot.end.store(start + map.len(), SeqCst);
-        BY_ADDRESS.get().write().insert(start, start + map.len());
+        BY_ADDRESS.get().iter().for_each(|ends| _ = ends.write().insert(start, start + map.len()));
         Ok(Self { map, slot, _has_faulted: has_faulted })
     }
 }
@@ -74,14 +79,14 @@ impl Deref for GuardedMap {
 impl Drop for GuardedMap {
     fn drop(&mut self) {
         self.slot.end.store(0, SeqCst);
-        BY_ADDRESS.get().write().remove(&(self.map.as_ptr() as usize));
+        BY_ADDRESS.get().iter().for_each(|ends| _ = ends.write().remove(&(self.map.as_ptr() as usize)));
         self.slot.has_faulted.store(null_mut(), SeqCst);
     }
 }
 
 pub(crate) fn is_guarded(address: *const u8) -> bool {
     let address = address as usize;
-    BY_ADDRESS.get().read().range(..=address).next_back().is_some_and(|(_, &end)| address < end)
+    BY_ADDRESS.get().local().read().range(..=address).next_back().is_some_and(|(_, &end)| address < end)
 }
 
 /// A number that grows whenever zeros stand in for a part of any file.

@@ -10,10 +10,12 @@ pub(crate) mod launcher;
 #[cfg(any(feature = "cuda", feature = "image"))]
 pub(crate) mod library;
 pub(crate) mod mapping;
+pub(crate) mod memory;
 pub(crate) mod notice;
 pub(crate) mod on_error;
 pub(crate) mod prefetch;
 pub(crate) mod process;
 pub(crate) mod size;
 pub(crate) mod stopwatch;
+pub(crate) mod striped;
 pub(crate) mod workers;

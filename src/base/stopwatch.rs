@@ -1,20 +1,23 @@
 //! Time spent in a stage, added up over threads.
 
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use super::striped::Counter;
+
 #[derive(Default)]
-pub(crate) struct Stopwatch(AtomicU64);
+pub(crate) struct Stopwatch {
+    nanoseconds: Counter,
+}
 
 impl Stopwatch {
     pub(crate) fn time<T>(&self, work: impl FnOnce() -> T) -> T {
         let began = Instant::now();
         let result = work();
-        self.0.fetch_add(began.elapsed().as_nanos() as u64, Ordering::Relaxed);
+        self.nanoseconds.add(began.elapsed().as_nanos() as u64);
         result
     }
 
     pub(crate) fn total(&self) -> Duration {
-        Duration::from_nanos(self.0.load(Ordering::Relaxed))
+        Duration::from_nanos(self.nanoseconds.total())
     }
 }

@@ -43,7 +43,7 @@ impl Worker {
     /// Does one part of the stage that `brief` describes.
     pub fn run(self: &Arc<Self>, brief: &str, part: usize) -> Result<()> {
         let (own, brief) = (Arc::clone(self), brief.to_owned());
-        Workers::new(Some(1))?.run(move || {
+        Workers::with_threads(1).run(move || {
             let known = own.stage.lock().clone().filter(|(text, _)| *text == brief);
             let ready = known.map_or_else(|| own.prepare(parse(&brief)?).map(Arc::new), |(_, ready)| Ok(ready))?;
             *own.stage.lock() = Some((brief, Arc::clone(&ready)));

@@ -81,7 +81,7 @@ impl Dataset {
         let slots = Slot::in_epoch(epoch, indices.iter().copied());
         let watched = exec::Watched::of(&self.plan);
         watched.vouch_for(Ok(()))?;
-        Workers::new(None)?.run(move || {
+        Workers::current()?.run(move || {
             let read = || exec::read_all(&*node, &slots)?.into_iter().map(|batch| watched.detach(batch)).collect();
             let batches = watched.vouch_for(read())?;
             node.trace(&slots, &mut |leaf, rows| leaf.check_files_of(&rows)).map(|()| batches)

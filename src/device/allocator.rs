@@ -37,7 +37,7 @@ impl PinnedAllocator {
             }
             copied += buffer.len();
             *buffer = if buffer.len() < MIN_PACKED_BYTES {
-                exclusive(std::mem::take(buffer))
+                exclusive(std::mem::take(buffer))?
             } else {
                 let pinned = self.allocate(buffer.len())?;
                 // SAFETY: by the caller of `new`.

@@ -106,6 +106,6 @@ impl Applied {
         let staged = Staged::instead(&*node, readers)?;
         let fetch = move || node.fetch(&Slot::in_epoch(0, 0..rows), &staged);
         // Waking a thread would cost a single row more than it saves.
-        if self.shares_rows && rows > 1 { Workers::new(None)?.run(fetch) } else { fetch() }
+        if self.shares_rows && rows > 1 { Workers::current()?.run(fetch) } else { fetch() }
     }
 }

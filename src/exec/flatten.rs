@@ -78,7 +78,7 @@ pub(super) fn flatten(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordB
         (name, _) if BORDERS.contains(&name) => one_list(Arc::new(Int32Array::from_iter_values(
             [0].into_iter().chain(segments.iter().map(|segment| segment.end as i32)),
         ))),
-        (POSITION_IDS, _) if !is_packed => one_list(position_ids(&segments, total)),
+        (POSITION_IDS, _) if !is_packed => one_list(position_ids(&segments, total)?),
         (LABELS, Some(source)) => one_list(labels(&items(source)?, &segments, &[], false)?),
         (name, _) => one_list(items(name)?),
     };

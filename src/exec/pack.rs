@@ -166,7 +166,7 @@ impl Pack {
         let items_of = |name: &str| Ok::<_, Error>(&items[lists.index_of(name)?]);
         let column = |field: &Arc<Field>| {
             let values = match (field.name().as_str(), &self.label_source) {
-                (POSITION_IDS, _) => position_ids(&segments, rows * length),
+                (POSITION_IDS, _) => position_ids(&segments, rows * length)?,
                 (LABELS, Some(source)) => labels(items_of(source)?, &segments, gaps, self.packing.shift)
                     .map_err(|error| error.in_column(source))?,
                 (name, _) => Arc::clone(items_of(name)?),
@@ -187,7 +187,7 @@ pub(super) fn labels(
     if tokens.null_count() > 0 {
         return Err(Error::data("a token is null, so it has no label; filter such rows out"));
     }
-    let (mut buffer, skip) = (Pooled::of::<i64>(tokens.len()), usize::from(shift));
+    let (mut buffer, skip) = (Pooled::of::<i64>(tokens.len())?, usize::from(shift));
     let labels = buffer.values::<i64>();
     match tokens.as_primitive_opt::<Int32Type>() {
         Some(ids) => labels.iter_mut().zip(&ids.values()[skip..]).for_each(|(label, &id)| *label = id.into()),
@@ -201,13 +201,13 @@ pub(super) fn labels(
     Ok(Arc::new(Int64Array::new(buffer.finish().into(), None)))
 }
 
-pub(super) fn position_ids(segments: &[Range<usize>], count: usize) -> ArrayRef {
-    let mut buffer = Pooled::of::<i64>(count);
+pub(super) fn position_ids(segments: &[Range<usize>], count: usize) -> Result<ArrayRef> {
+    let mut buffer = Pooled::of::<i64>(count)?;
     let ids = buffer.values::<i64>();
     for segment in segments {
         ids[segment.clone()].iter_mut().enumerate().for_each(|(position, id)| *id = position as i64);
     }
-    Arc::new(Int64Array::new(buffer.finish().into(), None))
+    Ok(Arc::new(Int64Array::new(buffer.finish().into(), None)))
 }
 
 impl Node for Pack {

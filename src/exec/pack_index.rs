@@ -59,7 +59,7 @@ impl PackIndex {
                 Ok(lengths.chunks(STRIDE as usize).map(|part| part.iter().copied().map(u64::from).sum()).collect())
             };
             blob.write_words(&[0])?;
-            Workers::new(None)?.map(cut(0..documents, DOCUMENTS_PER_TASK), add_up).try_for_each(|sums| {
+            Workers::current()?.map(cut(0..documents, DOCUMENTS_PER_TASK), add_up).try_for_each(|sums| {
                 let mut sums: Vec<u64> = sums?;
                 for sum in &mut sums {
                     total += *sum;

@@ -114,7 +114,7 @@ impl<'a> Unpadded<'a> {
         let size =
             shape.iter().try_fold(rows, |size, &side| size.checked_mul(side)).filter(|&size| size <= i32::MAX as usize);
         let (size, width) = (size.ok_or_else(Error::too_large)?, item.primitive_width().unwrap_or(1));
-        let (mut all, values) = (Pooled::new(size * width), tensors.values.to_data().buffers()[0].clone());
+        let (mut all, values) = (Pooled::new(size * width)?, tensors.values.to_data().buffers()[0].clone());
         let blank = padding(value, item, 1024)?.to_data().buffers()[0].clone();
         all.bytes().chunks_mut(1024 * width).for_each(|part| part.copy_from_slice(&blank[..part.len()]));
         let (in_bytes, each) = (|shape: &[usize]| [shape, &[width]].concat(), size / rows * width);

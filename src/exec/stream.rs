@@ -122,7 +122,7 @@ impl Sieve {
         cost: Cost,
         label: Option<&str>,
     ) -> Result<impl Iterator<Item = Result<Vec<Slot>>> + use<>> {
-        let (workers, progress) = (Workers::new(None)?, label.map(|label| Progress::new(label, self.candidates())));
+        let (workers, progress) = (Workers::current()?, label.map(|label| Progress::new(label, self.candidates())));
         let most = morsel_rows(cost).min(self.candidates().div_ceil(4 * workers.threads() as u64));
         let (mut ranges, mut current, mut size) = (self.ranges.clone().into_iter(), 0..0, FIRST_MORSEL_ROWS.min(most));
         let morsels = std::iter::from_fn(move || {
@@ -203,7 +203,7 @@ pub(crate) fn stream_good(plan: &LogicalPlan, label: Option<&str>, skips: bool) 
             Ok(slots)
         })
     });
-    let fetched = Workers::new(None)?.map(wanted, move |slots: Result<Vec<Slot>>| {
+    let fetched = Workers::current()?.map(wanted, move |slots: Result<Vec<Slot>>| {
         let mut batches = Vec::new();
         let mut keep = |batch, _: &[Slot]| {
             counts.delivered.fetch_add(RecordBatch::num_rows(&batch) as u64, Ordering::Relaxed);

@@ -58,7 +58,7 @@ pub(super) fn rewrite(
                 progress.advance(1);
                 Ok::<_, Error>(out)
             };
-            Workers::new(None)?.map(tasks, copy).try_for_each(|out| out?.finish())?;
+            Workers::current()?.map(tasks, copy).try_for_each(|out| out?.finish())?;
             draft.publish()?
         }
     };

@@ -269,7 +269,7 @@ impl<D: Decoder> Encoded<D> {
 
     fn decode_into_memory(&self, column: usize) -> Result<Arc<dyn Reader>> {
         let (decoder, rows) = (Arc::clone(&self.0), self.wanted());
-        let arrays = Workers::new(None)?.run(move || {
+        let arrays = Workers::current()?.run(move || {
             fetch_ahead(&*decoder, column, &rows.ranges, true)
                 .and_then(|()| decode_all(&*decoder, column, &rows.ranges))
         })?;

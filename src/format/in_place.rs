@@ -4,13 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use rayon::prelude::*;
 
 use super::encoded::{Decoder, decode_all, fetch_ahead};
 use super::memory::MemoryColumn;
 use super::{Lookahead, Reader};
 use crate::base::error::Result;
-use crate::base::interrupt::Membership;
+use crate::base::workers::share;
 
 pub(super) struct InPlace<D> {
     pub(super) decoder: Arc<D>,
@@ -27,12 +26,11 @@ fn ranges_of(rows: &[u64]) -> Vec<Range<u64>> {
 
 impl<D: Decoder> InPlace<D> {
     fn decode(&self, rows: Arc<[u64]>, pieces: usize) -> Result<Decoded> {
-        let job = Membership::current();
         self.prefetch(&rows)?;
-        let decode = |rows: &[u64]| job.run(|| decode_all(&*self.decoder, self.column, &ranges_of(rows)));
+        let decode = |rows: &[u64]| decode_all(&*self.decoder, self.column, &ranges_of(rows));
         let arrays = match pieces {
             1 => decode(&rows)?,
-            _ => rows.par_chunks(rows.len().div_ceil(pieces)).map(decode).collect::<Result<Vec<_>>>()?.concat(),
+            _ => share(rows.chunks(rows.len().div_ceil(pieces)), decode)?.concat(),
         };
         let data_type = self.decoder.catalog().schema.field(self.column).data_type();
         Ok(Decoded { rows, values: MemoryColumn::new(data_type, arrays) })

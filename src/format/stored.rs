@@ -62,7 +62,7 @@ where
             Err(error) => Some(Err(error)),
         });
         let work = move |part: Result<_>| part.and_then(|(file, rows, lock)| Ok((write(file, rows)?, lock)));
-        let outcome = Workers::new(None)?
+        let outcome = Workers::current()?
             .map(mine, work)
             .try_for_each(|part| part.and_then(|(file, lock): (_, PartLock)| lock.finish(file)));
         // The fault may be mended without a new key, and then the parts made before it would be wrong.
@@ -109,7 +109,7 @@ where
     let (files, write) =
         (parts.into_iter().map(|(name, rows)| (draft.create(&name), rows)), writer(task.schema, progress, produce));
     // The wait for the disk happens here, so that it overlaps the workers' next parts.
-    Workers::new(None)?.map(files, move |(file, rows)| write(file?, rows)).try_for_each(|file| file?.finish())
+    Workers::current()?.map(files, move |(file, rows)| write(file?, rows)).try_for_each(|file| file?.finish())
 }
 
 impl Task {

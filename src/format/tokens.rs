@@ -209,7 +209,7 @@ impl Reader for Tokens {
     fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
         let spans = rows.iter().map(|&row| self.span(row)).collect::<Result<Vec<_>>>()?;
         let total: usize = spans.iter().map(|span| self.count(span)).sum();
-        let mut buffer = Pooled::of::<i32>(i32::try_from(total).map_err(|_| Error::too_large())? as usize);
+        let mut buffer = Pooled::of::<i32>(i32::try_from(total).map_err(|_| Error::too_large())? as usize)?;
         let mut rest = buffer.values::<i32>();
         for ((span, bytes), &row) in spans.iter().zip(self.files.read_all(&in_files(&spans))?).zip(rows) {
             let (ids, later) = rest.split_at_mut(self.count(span));

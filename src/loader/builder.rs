@@ -12,6 +12,7 @@ use crate::base::error::{Error, Result};
 use crate::base::launcher;
 use crate::base::notice::warn;
 use crate::base::on_error::OnError;
+use crate::base::workers::Workers;
 use crate::device::PinnedAllocator;
 use crate::exec;
 use crate::format::{DEFAULT_PREFETCH_BYTES, Demand};
@@ -63,12 +64,13 @@ impl LoaderBuilder {
         }
     }
 
-    /// How many threads make batches. The default is this process's share of the cores.
+    /// How many threads make batches, and build the indices and caches that those need. The default is this process's share of the cores.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
     }
 
-    /// The most bytes of finished batches that wait for the trainer. The default is 64 MiB.
+    /// The bytes of batches that are made ahead of the trainer. The default is 64 MiB. While the trainer has to wait,
+    /// each thread may have a batch in the making, however large.
     pub fn prefetch(self, bytes: u64) -> Self {
         Self { prefetch_bytes: bytes, ..self }
     }
@@ -131,9 +133,19 @@ impl LoaderBuilder {
     /// Builds whatever indices and caches the dataset needs. Fails if it has no `batch`, if that work fails, or if its
     /// GPU does not exist. The GPU is opened, and rows are preloaded, for the first batch.
     pub fn build(self) -> Result<Loader> {
+        let workers = match self.threads {
+            Some(0) => return Err(Error::invalid("threads must be at least 1")),
+            // The threads of a loader that asks are those of the other machines.
+            Some(threads) if self.role != Role::Asks => Workers::with_threads(threads),
+            _ => Workers::current()?,
+        };
+        workers.enter(|| self.build_with(workers.clone()))
+    }
+
+    fn build_with(self, workers: Workers) -> Result<Loader> {
         let Self {
             plan,
-            threads,
+            threads: _,
             prefetch_bytes,
             ranks,
             group,
@@ -150,7 +162,6 @@ impl LoaderBuilder {
             rules::batching(&plan).ok_or_else(|| Error::invalid("a loader needs batches; call batch first"))?;
         let (rank, world_size) = ranks.map_or_else(|| implied_ranks(&plan, group), Ok)?;
         let problem = match () {
-            () if threads == Some(0) => "threads must be at least 1".to_owned(),
             () if rank >= world_size => {
                 format!("rank {rank} does not exist with a world_size of {world_size}; ranks count from 0")
             }
@@ -204,7 +215,7 @@ impl LoaderBuilder {
             is_flat,
             seed,
             replaces,
-            threads,
+            workers,
             prefetch_bytes,
             cursor,
             identity,

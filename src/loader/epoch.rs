@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::supply::Supply;
+use super::prefetcher::Prefetcher;
 #[cfg(feature = "cuda")]
 use super::upload::{Unstarted, UploadThread};
 use super::{Batch, Finish, Position, Shared};
@@ -59,7 +59,7 @@ impl<T: Send + 'static> Epoch<T> {
                 let epoch = Unstarted { loader: shared, steps, number: epoch, finish, open: Box::new(open) };
                 Box::new(UploadThread::new(epoch))
             }
-            open => Box::new(Supply::new(shared, steps, epoch, move |loader, turn| {
+            open => Box::new(Prefetcher::new(shared, steps, epoch, move |loader, turn| {
                 let uploader = open.as_ref().map(|open| open()).transpose()?;
                 loader.finished(turn, uploader.as_deref(), finish)
             })),

@@ -11,7 +11,7 @@ use super::upload::{Prepared, Uploader};
 use super::{Batch, Finish, IS_PADDING, Shared};
 use crate::base::error::{Error, Result};
 use crate::base::hash::keyed;
-use crate::base::interrupt;
+use crate::base::{interrupt, memory};
 use crate::device::Offer;
 use crate::exec::{self, Staged};
 use crate::format::arrays;
@@ -69,6 +69,7 @@ impl Shared {
         finish: impl FnOnce(RecordBatch) -> Result<T>,
     ) -> Result<(T, u64)> {
         let Turn { steps, step, epoch, .. } = turn;
+        memory::check(self.min_batch_bytes(), "a batch of this many rows", "use a smaller batch")?;
         let (mut slots, real) = self.slots(steps, step, epoch);
         let (mut batch, replaced) = match self.remote.get() {
             Some(remote) => self.asked(remote, &turn, offer)?,

@@ -6,11 +6,12 @@ pub(crate) mod columns;
 mod epoch;
 mod making;
 pub(crate) mod owned;
+mod pacing;
+mod prefetcher;
 mod record;
 pub(crate) mod remote;
 mod stager;
 mod state;
-mod supply;
 #[cfg_attr(not(feature = "cuda"), path = "upload/absent.rs")]
 mod upload;
 
@@ -34,9 +35,11 @@ use crate::base::error::{Error, Result};
 use crate::base::hash::keyed;
 use crate::base::workers::Workers;
 use crate::exec::{self, Applied, Digest, Identity, Node, Staged};
-use crate::order::{Buckets, Steps};
+use crate::order::{Buckets, Slot, Steps};
 
 const IS_PADDING: &str = "is_padding";
+/// Fetching a row takes its slot, a copy of that in the node at work, its number in the source, and where it lies there.
+const WORKING_BYTES_PER_ROW: u64 = 2 * size_of::<Slot>() as u64 + 32;
 
 /// Makes the batches of any epoch, and knows how far it has got. Clones share that place.
 ///
@@ -77,7 +80,8 @@ struct Shared {
     is_flat: bool,
     seed: u64,
     replaces: bool,
-    threads: Option<usize>,
+    /// The pool that makes the batches, and runs the passes that they need.
+    workers: Workers,
     prefetch_bytes: u64,
     cursor: Mutex<Cursor>,
     identity: OnceLock<Identity>,
@@ -163,7 +167,7 @@ impl Loader {
     }
 
     fn identity(&self, digest: Digest) -> Result<Identity> {
-        self.0.watched.vouch_for(exec::identity(&self.0.plan, &*self.0.node, digest))
+        self.0.watched.vouch_for(self.0.enter(|| exec::identity(&self.0.plan, &*self.0.node, digest)))
     }
 
     /// Makes the next iterator go on from `state`, whatever the world size and batch size were.
@@ -208,9 +212,10 @@ impl Loader {
     ) -> Result<T> {
         exec::check_indices(&[step], self.len())?;
         let shared = Arc::clone(&self.0);
-        let uploader = shared.destination.as_ref().map(|destination| destination.choose(gpu)()).transpose()?;
+        let uploader =
+            shared.destination.as_ref().map(|destination| shared.enter(destination.choose(gpu))).transpose()?;
         self.0.watched.vouch_for(Ok(()))?;
-        self.0.watched.vouch_for(self.0.workers()?.run(move || {
+        self.0.watched.vouch_for(self.0.workers().run(move || {
             let turn = Turn { steps: &shared.steps, step, epoch, staged: &Staged::default() };
             shared.finished(turn, uploader.as_deref(), finish).map(|(batch, _)| batch)
         }))
@@ -223,8 +228,14 @@ impl Loader {
 }
 
 impl Shared {
-    fn workers(&self) -> Result<Workers> {
-        Workers::new(self.remote.get().map(|remote| remote.at_once).or(self.threads))
+    /// The pool whose tasks make batches, or wait for other processes to make them.
+    fn workers(&self) -> Workers {
+        self.remote.get().map_or(&self.workers, |remote| &remote.waiters).usable()
+    }
+
+    /// Runs `work` on this thread, so that any pass in it uses the loader's pool.
+    fn enter<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.workers.usable().enter(work)
     }
 
     fn move_to(&self, position: Position) {
@@ -236,11 +247,16 @@ impl Shared {
         keyed(keyed(keyed(self.seed, epoch), steps.share(step).own.start), u64::from_le_bytes(*b"batch\0\0\0"))
     }
 
+    /// A lower estimate of the memory that making one batch takes. Its columns are checked as they are allocated.
+    fn min_batch_bytes(&self) -> u64 {
+        self.steps.size.min(self.steps.len.div_ceil(self.steps.world_size)).saturating_mul(WORKING_BYTES_PER_ROW)
+    }
+
     /// Builds an epoch's indices now, on all threads, rather than once in each task.
     fn prepare(&self, epoch: u64) -> Result<()> {
         match self.rows_of(0..self.steps.len.min(16), epoch) {
             none if none.is_empty() => Ok(()),
-            first => self.node.trace(&first, &mut |_, _| Ok(())),
+            first => self.enter(|| self.node.trace(&first, &mut |_, _| Ok(()))),
         }
     }
 }

@@ -26,5 +26,5 @@ pub fn into_columns(Batch { arrow, placed }: Batch) -> Result<Columns> {
     let shared = arrow.schema_ref().fields().iter().zip(arrow.columns()).map(column).collect::<Result<_>>()?;
     // A buffer is handed over without a copy only if no array still refers to it.
     drop(arrow);
-    map_all(shared, &mut |tensor| tensor.at(|buffer| Ok(Memory::Host(exclusive(buffer)))))
+    map_all(shared, &mut |tensor| tensor.at(|buffer| exclusive(buffer).map(Memory::Host)))
 }

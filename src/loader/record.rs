@@ -148,7 +148,7 @@ impl Loader {
         };
         // The empty first task gives the columns even if there is no step.
         stored::from_batches(
-            self.0.workers()?.map(std::iter::once(0..0).chain(cut(0..first_rank.count(), steps_per_task)), trace),
+            self.0.workers().map(std::iter::once(0..0).chain(cut(0..first_rank.count(), steps_per_task)), trace),
         )
     }
 }

@@ -12,6 +12,7 @@ use super::making::Turn;
 use super::record::BadRow;
 use super::{Loader, Shared};
 use crate::base::error::{Error, Result};
+use crate::base::workers::Workers;
 use crate::device::Offer;
 use crate::exec::{self, Staged};
 use crate::format::{arrays, wire};
@@ -33,21 +34,22 @@ pub type Ask = Box<dyn Fn([u64; 3]) -> Result<(Buffer, String)> + Send + Sync>;
 
 pub(super) struct Remote {
     ask: Ask,
-    pub(super) at_once: usize,
+    /// A thread for each question that may be open at once.
+    pub(super) waiters: Workers,
 }
 
 /// Has `loader` get its batches from `processes` others, which have `threads` among them.
 pub fn ask_elsewhere(loader: &Loader, ask: Ask, processes: usize, threads: usize) {
     // One more for each process is on its way while the others are made.
     let at_once = processes + if loader.0.node.cost().is_shared { processes } else { threads };
-    loader.0.remote.get_or_init(|| Remote { ask, at_once });
+    loader.0.remote.get_or_init(|| Remote { ask, waiters: Workers::with_threads(at_once) });
 }
 
 /// A batch as an Arrow stream, and its bad rows as JSON. The numbers are the position that its epoch was started at,
 /// the step since, and the epoch.
 pub fn answer(loader: &Loader, [start, step, epoch]: [u64; 3]) -> Result<(Vec<u8>, String)> {
     let shared = Arc::clone(&loader.0);
-    loader.0.workers()?.run(move || {
+    loader.0.workers().run(move || {
         let (mut slots, _) = shared.slots(&Steps { start, ..shared.steps }, step, epoch);
         // Remote rows are best fetched side by side. A failure shows again in the fetch, which can replace the row.
         let staged = shared.node.cost().is_remote.then(|| exec::stage(&*shared.node, &slots, 1).ok()).flatten();

@@ -5,9 +5,9 @@ use std::sync::mpsc::{Receiver, sync_channel};
 
 use super::Shared;
 use crate::base::error::Result;
-use crate::base::interrupt::{Membership, check_cancelled};
+use crate::base::interrupt::{CancelToken, check_cancelled};
 use crate::base::process::storage_reads;
-use crate::base::workers::{Workers, is_worker};
+use crate::base::workers::{STACK_BYTES, Workers, is_worker};
 use crate::exec::{self, Staged};
 use crate::order::Steps;
 
@@ -20,13 +20,13 @@ pub(super) struct Window {
     pub(super) staged: Arc<Staged>,
 }
 
-/// `None` if the sources gain nothing from it. The thread ends with the job.
+/// `None` if the sources gain nothing from it. The thread ends when `token` is cancelled.
 pub(super) fn start(
     loader: &Arc<Shared>,
     steps: Steps,
     epoch: u64,
     workers: Workers,
-    job: Membership,
+    token: CancelToken,
 ) -> Result<Option<Receiver<Window>>> {
     let cost = loader.node.cost();
     // A loader inside a user's function would wait for the very threads that it occupies.
@@ -43,24 +43,25 @@ pub(super) fn start(
             None => start + size,
         })
     };
+    let initialize = workers.thread_initializer();
     let run = move || -> Result<()> {
+        initialize();
         let slots = |start, end| (start..end).flat_map(|step| loader.slots(&steps, step, epoch).0).collect::<Vec<_>>();
-        let prefetch = |start, end| job.run(|| exec::prefetch(&*loader.node, &slots(start, end))).is_ok();
+        let prefetch = |start, end| token.run(|| exec::prefetch(&*loader.node, &slots(start, end))).is_ok();
         let overlaps = cost.is_remote && cost.stage_decodes;
         let (mut start, mut size, mut reads_seen) = (0, if cost.stage_decodes { most } else { 1 }, None);
         let mut is_fetched = !overlaps || prefetch(0, end_of(0, size));
         while start < count {
-            job.run(check_cancelled)?;
+            token.run(check_cancelled)?;
             let end = end_of(start, size);
-            let stage = || job.run(|| exec::stage(&*loader.node, &slots(start, end), workers.threads()));
+            let stage = || token.run(|| exec::stage(&*loader.node, &slots(start, end), workers.threads()));
             let reads = Some(storage_reads());
             // While nothing comes from storage, the data is in the page cache and advice is wasted.
             let is_at_hand = !cost.is_remote && std::mem::replace(&mut reads_seen, reads) == reads;
             let is_taken = std::thread::scope(|scope| {
                 // The network works on the next window while the processors decode this one.
-                let fetch_next = move || prefetch(end, end_of(end, size));
-                let next =
-                    (overlaps && end < count).then(|| std::thread::Builder::new().spawn_scoped(scope, fetch_next));
+                let fetch_next = || workers.enter(|| prefetch(end, end_of(end, size)));
+                let next = (overlaps && end < count).then(|| thread().spawn_scoped(scope, fetch_next));
                 let staged = match cost.stage_decodes {
                     true if is_fetched => workers.install(stage),
                     false if !is_at_hand => stage(),
@@ -78,6 +79,10 @@ pub(super) fn start(
         }
         Ok(())
     };
-    std::thread::Builder::new().name("arrowfeed-ahead".into()).spawn(run)?;
+    thread().spawn(run)?;
     Ok(Some(windows))
+}
+
+fn thread() -> std::thread::Builder {
+    std::thread::Builder::new().name("arrowfeed-ahead".into()).stack_size(STACK_BYTES)
 }

@@ -14,7 +14,7 @@ use object_store::client::{HttpClient, HttpError, HttpErrorKind, HttpRequest, Ht
 
 use super::failure::{asks_instance, innermost};
 use super::runtime::aside;
-use crate::base::interrupt::Membership;
+use crate::base::interrupt::CancelToken;
 use crate::base::notice;
 
 /// A minute longer than the five for which the Hub's quotas last.
@@ -77,7 +77,7 @@ impl RetryPolicy {
             notice::warn(&message);
             Ok(())
         };
-        let _ = aside(move || Membership::default().run(warn)).await;
+        let _ = aside(move || CancelToken::default().run(warn)).await;
     }
 }
 

@@ -7,7 +7,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::interrupt::{self, Job};
+use crate::base::interrupt::{self, CancelGuard};
 use crate::base::process::PerProcess;
 
 /// Each holds a socket and a lock, and the usual limit on macOS is 256 descriptors.
@@ -50,9 +50,9 @@ pub(crate) fn at_once<I: Send, T: Send>(items: Vec<I>, work: impl Fn(I) -> Resul
     let next = || waiting.lock().next();
     std::thread::scope(|scope| {
         // Leaving early drops the job, which ends the threads' waits.
-        let (job, work, next, mut done) = (Job::default(), &work, &next, Vec::with_capacity(count));
+        let (job, work, next, mut done) = (CancelGuard::default(), &work, &next, Vec::with_capacity(count));
         for sender in std::iter::repeat_n(sender, count.min(MOST_WAITING_THREADS)) {
-            let member = job.membership();
+            let member = job.token();
             std::thread::Builder::new().name("arrowfeed-wait".into()).spawn_scoped(scope, move || {
                 while let Some((nth, item)) = next() {
                     let _ = sender.send((nth, member.run(|| work(item))));

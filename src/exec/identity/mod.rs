@@ -150,7 +150,7 @@ fn hash_rows(
         Ok(digests)
     };
     let tasks: Vec<_> = rows.chunks(rows.len().div_ceil(TASKS).max(1)).map(<[u64]>::to_vec).collect();
-    for digests in Workers::new(None)?.map(tasks.into_iter(), of_rows) {
+    for digests in Workers::current()?.map(tasks.into_iter(), of_rows) {
         digests?.iter().for_each(|digest| hasher.update(&digest.to_le_bytes()));
     }
     Ok((len, format!("{:016x}", hasher.digest())))

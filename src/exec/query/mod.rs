@@ -1,5 +1,6 @@
 //! SQL over datasets. DataFusion runs a query once, in a defined order, and its result becomes a source.
 
+mod cancel;
 mod checked;
 mod codes;
 mod conditions;

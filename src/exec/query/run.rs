@@ -7,6 +7,7 @@ use arrow::array::RecordBatch;
 use datafusion::error::DataFusionError;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionContext;
 use futures::StreamExt;
 use futures::channel::oneshot;
@@ -15,9 +16,10 @@ use parking_lot::Mutex;
 
 use super::memory::QueryPool;
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::interrupt::{self, CancelGuard};
 use crate::base::process::memory_limit;
-use crate::base::workers::Workers;
-use crate::base::{interrupt, size};
+use crate::base::size;
+use crate::base::workers::{STACK_BYTES, Workers};
 use crate::cache::Cache;
 use crate::exec::{lower, passes};
 use crate::expr;
@@ -26,6 +28,7 @@ use crate::plan::{Query, Step, schema_of};
 
 /// A result up to this size stays in memory.
 const SMALL_BYTES: usize = 16 << 20;
+/// The memory limit that each thread must have for each row of its batches, which DataFusion does not count.
 const LIMIT_PER_BATCH_ROW: usize = 128 << 10;
 
 /// The result of `query`, which is the step at the top of `plan`.
@@ -61,23 +64,44 @@ struct Running {
     /// `None` marks the end, so that a thread that died is not taken for a finished one.
     batches: Receiver<Result<Option<RecordBatch>>>,
     schema: arrow::datatypes::SchemaRef,
+    /// Stops the operators that are at work.
+    _cancel: CancelGuard,
+    /// Wakes the query if it is waiting.
     _stop: oneshot::Sender<()>,
 }
 
 impl Running {
     fn start(plan: LogicalPlan, schema: arrow::datatypes::SchemaRef) -> Result<Self> {
-        let threads = if super::order::needs_one_thread(&plan)? { 1 } else { Workers::new(None)?.threads() };
+        let workers = Workers::current()?;
+        let threads = if super::order::needs_one_thread(&plan)? { 1 } else { workers.threads() };
         let limit = query_memory()?;
-        let ((sender, batches), (stop, stopped)) = (sync_channel(2), oneshot::channel());
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_time().build()?;
-        std::thread::Builder::new().name("arrowfeed-query".into()).stack_size(8 << 20).spawn(move || {
+        let (sender, batches) = sync_channel(2);
+        let (stop, stopped) = oneshot::channel();
+        let cancel = CancelGuard::default();
+        let initializer = || {
+            let join_pool = workers.thread_initializer();
+            let token = cancel.token();
+            move || {
+                join_pool();
+                token.bind_thread();
+            }
+        };
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(threads)
+            .thread_stack_size(STACK_BYTES)
+            .on_thread_start(initializer())
+            .enable_time()
+            .build()?;
+        let initialize = initializer();
+        std::thread::Builder::new().name("arrowfeed-query".into()).stack_size(STACK_BYTES).spawn(move || {
+            initialize();
             let work = async {
                 let outcome = execute(plan, threads, limit, &sender).await;
                 let _ = sender.send(outcome.map(|()| None));
             };
             runtime.block_on(select(Box::pin(work), stopped));
         })?;
-        Ok(Self { batches, schema, _stop: stop })
+        Ok(Self { batches, schema, _cancel: cancel, _stop: stop })
     }
 
     fn next(&self) -> Result<Option<RecordBatch>> {
@@ -116,7 +140,8 @@ async fn execute(
         let context =
             SessionContext::new_with_config_rt(config, RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc()?);
         let attempt = async {
-            let mut stream = context.execute_logical_plan(plan.clone()).await?.execute_stream().await?;
+            let physical = context.execute_logical_plan(plan.clone()).await?.create_physical_plan().await?;
+            let mut stream = execute_stream(super::cancel::with_checks(physical)?, context.task_ctx())?;
             while let Some(batch) = stream.next().await.transpose()? {
                 delivered = true;
                 out.send(Ok(Some(batch))).map_err(|_| Error::interrupted())?;

@@ -99,7 +99,7 @@ impl Files {
             };
             return ranges.iter().zip(&lengths).map(one).collect();
         }
-        let mut all = Pooled::new(lengths.iter().sum());
+        let mut all = Pooled::new(lengths.iter().sum())?;
         let mut rest = all.bytes();
         self.fill(
             jobs.into_iter().map(|(file, start, len)| (file, start, rest.split_off_mut(..len).unwrap_or_default())),

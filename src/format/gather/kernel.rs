@@ -175,7 +175,7 @@ impl<'a, C: Chunks> Level<'a, C> {
             copy::touch(span);
             return Ok(self.chunks.share(run.chunk, self.node, role, span));
         }
-        let mut out = Pooled::new(spans.iter().map(|span| span.len()).sum());
+        let mut out = Pooled::new(spans.iter().map(|span| span.len()).sum())?;
         copy::concatenate_in_parallel(&spans, out.bytes())?;
         Ok(out.finish())
     }
@@ -203,7 +203,7 @@ impl<'a, C: Chunks> Level<'a, C> {
             (false, _, Some(bytes)) => i32::from_ne_bytes(*bytes).into(),
             _ => -1,
         };
-        let mut buffer = Pooled::of::<O>(self.len() + 1);
+        let mut buffer = Pooled::of::<O>(self.len() + 1)?;
         let (out, mut inner) = (buffer.values::<O>(), Vec::with_capacity(self.runs.len()));
         let (mut filled, mut total) = (0, 0_usize);
         out[0] = O::usize_as(0);

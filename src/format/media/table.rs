@@ -82,7 +82,7 @@ impl Table {
             };
             (start..listed.len().min(start + FILES_PER_TASK)).map(stamp).collect::<Result<Vec<_>>>()
         };
-        for stamps in Workers::new(None)?.map((objects.len()..paths.len()).step_by(FILES_PER_TASK), look) {
+        for stamps in Workers::current()?.map((objects.len()..paths.len()).step_by(FILES_PER_TASK), look) {
             let stamps = stamps?;
             sizes.extend(stamps.iter().map(|stamp| stamp.0));
             fingerprint.debug(stamps);
@@ -179,7 +179,7 @@ impl Reader for Table {
     fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
         let sizes = || rows.iter().map(|&row| self.sizes[row as usize] as usize);
         let total = i32::try_from(sizes().sum::<usize>()).map_err(|_| Error::too_large())?;
-        let mut all = Pooled::new(total as usize);
+        let mut all = Pooled::new(total as usize)?;
         let mut rest = all.bytes();
         let jobs = rows.iter().zip(sizes()).map(|(&row, size)| (row, rest.split_off_mut(..size).unwrap_or_default()));
         let read = |path: &Path, out: &mut [u8]| -> Result<()> {

@@ -78,7 +78,7 @@ pub(super) fn find(files: &Arc<Files>, stated: Option<&[String]>) -> Result<Vec<
     };
     let (all, files, needs_all) = (0..files.len(), Arc::clone(files), stated.is_none());
     let read = move |file: usize| of_file(&files.bytes(file)?, &names, needs_all).in_file(files.path(file));
-    Workers::new(None)?.map(all, read).collect()
+    Workers::current()?.map(all, read).collect()
 }
 
 fn check_rows(arrays: &[Array]) -> Result<()> {

@@ -62,7 +62,7 @@ fn values(source: &Arrays, runs: &[Run]) -> Result<Buffer> {
         return Ok(file.slice_with_length(only.offset(), only.bytes));
     }
     let total = runs.iter().map(|run| run.bytes).sum();
-    let (mut all, is_light) = (Pooled::new(total), total < WORTH_SHARING * runs.len());
+    let (mut all, is_light) = (Pooled::new(total)?, total < WORTH_SHARING * runs.len());
     let span = |run: &Run| {
         source.files.mapped(run.file).filter(|_| run.is_plain()).map(|file| &file[run.offset()..][..run.bytes])
     };

@@ -83,7 +83,7 @@ fn index_page(leaf: &Leaf, page: usize) -> Option<IndexedPage> {
 }
 
 fn build(parquet: &Arc<Parquet>, column: usize, blob: &mut BlobWriter) -> Result<()> {
-    let (catalog, workers) = (&parquet.catalog, Workers::new(None)?);
+    let (catalog, workers) = (&parquet.catalog, Workers::current()?);
     let progress = Progress::new(format!("Indexing {:?}", catalog.schema.field(column).name()), catalog.rows.total());
     blob.keep();
     let (mut entries, mut words) = (Vec::<PageEntry>::new(), 0);

@@ -151,7 +151,7 @@ impl Parser {
     fn in_memory(&self, input: &Input, survey: Option<Survey>) -> Result<Table> {
         let pass = SecondPass::new(input, survey.map_or_else(|| (self.survey)(input, &self.options), Ok)?);
         let shared = Arc::clone(&pass);
-        let batches = Workers::new(None)?.map(0..pass.survey.pieces.len(), move |piece| shared.read(piece));
+        let batches = Workers::current()?.map(0..pass.survey.pieces.len(), move |piece| shared.read(piece));
         let batches = batches.collect::<Result<Vec<_>>>()?.concat();
         Ok((Arc::new(MemorySource::new(Arc::clone(&pass.survey.schema), batches)?), pass.notes()?))
     }

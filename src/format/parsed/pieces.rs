@@ -67,7 +67,7 @@ impl Input {
             });
             layout.map_err(|fault| fault.located(&input.files, file))
         };
-        Workers::new(None)?.map(0..self.count, of_file).collect()
+        Workers::current()?.map(0..self.count, of_file).collect()
     }
 
     pub(super) fn pieces<L: Layout>(&self, layouts: &Arc<[L]>) -> Result<Vec<Piece>> {
@@ -99,7 +99,7 @@ impl Input {
         work: impl Fn(&Piece, &[u8]) -> Parse<T> + Send + Sync + 'static,
     ) -> Result<impl Iterator<Item = Result<T>>> {
         let (files, progress) = (Arc::clone(&self.files), Progress::new(label, pieces.len() as u64));
-        Ok(Workers::new(None)?.map(pieces.into_iter(), move |piece: Piece| {
+        Ok(Workers::current()?.map(pieces.into_iter(), move |piece: Piece| {
             let found = work(&piece, &files.bytes(piece.file)?).map_err(|fault| fault.located(&files, piece.file));
             progress.advance(1);
             found

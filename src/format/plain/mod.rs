@@ -34,7 +34,7 @@ pub(super) fn as_utf8(files: Arc<Files>, options: &OpenOptions, copies: Copies) 
     };
     let verdicts = cached_blob(key("needs a copy"), 0, |blob| {
         blob.keep_if_costly();
-        Workers::new(None)?.map(0..files.len(), needs_copy).try_for_each(|verdict| blob.write(&[verdict?.into()]))
+        Workers::current()?.map(0..files.len(), needs_copy).try_for_each(|verdict| blob.write(&[verdict?.into()]))
     })?;
     let convert = move |_, bytes: &[u8], out: &mut dyn Write| {
         let mut transcoder = decoding.writer(out);

@@ -48,7 +48,7 @@ fn joined(cells: &[Cell], blank: usize, width: usize) -> Result<Buffer> {
     let spans: Vec<_> = cells.iter().map(|cell| cell.bytes().unwrap_or(&zeros)).collect();
     let total: usize = spans.iter().map(|span| span.len()).sum();
     i32::try_from(total / width).map_err(|_| Error::too_large())?;
-    let mut all = Pooled::new(total);
+    let mut all = Pooled::new(total)?;
     concatenate(&spans, all.bytes());
     Ok(all.finish())
 }

@@ -101,7 +101,7 @@ fn read(
 ) -> Result<()> {
     let node = exec::lower(plan, columns, Demand::ALL)?;
     let (progress, tasks) = (Progress::new("Preloading", node.len()), cut(0..node.len(), task_rows));
-    let mut all = Workers::new(None)?.map(tasks, move |rows| {
+    let mut all = Workers::current()?.map(tasks, move |rows| {
         let slots = Slot::in_epoch(0, rows);
         let mut rest = &slots[..];
         let pieces = |batch: RecordBatch| {

@@ -6,10 +6,11 @@ use std::sync::mpsc::{Receiver, sync_channel};
 
 use super::{Prepared, Uploader};
 use crate::base::error::{ErrorKind, Result};
-use crate::base::interrupt::{self, Job};
+use crate::base::interrupt::{self, CancelGuard};
+use crate::base::workers::STACK_BYTES;
 use crate::device::check_process;
 use crate::loader::epoch::{Feed, Next};
-use crate::loader::supply::Supply;
+use crate::loader::prefetcher::Prefetcher;
 use crate::loader::{Finish, Shared};
 use crate::order::Steps;
 
@@ -35,24 +36,24 @@ pub(in crate::loader) struct UploadThread<T> {
     groups: Option<Receiver<Result<Vec<Result<T>>>>>,
     /// What is left of the last group.
     arrived: VecDeque<Result<T>>,
-    job: Job,
+    cancel: CancelGuard,
 }
 
 /// The next batch and the small ones that are ready after it, or a batch's failure.
-fn next_group(supply: &mut Supply<Prepared>) -> Next<Vec<Prepared>> {
-    let first = match supply.ready()?.map_or_else(|| supply.wait(), |ready| Ok(Some(ready)))? {
+fn next_group(prefetcher: &mut Prefetcher<Prepared>) -> Next<Vec<Prepared>> {
+    let first = match prefetcher.ready()?.map_or_else(|| prefetcher.wait(), |ready| Ok(Some(ready)))? {
         Some(Ok(first)) => first,
         Some(Err(error)) => return Ok(Some(Err(error))),
         None => return Ok(None),
     };
     let mut bytes = first.upload.bytes();
     let mut group = vec![first];
-    while let Some(Ok(next)) = supply.queued().front() {
+    while let Some(Ok(next)) = prefetcher.queued().front() {
         bytes += next.upload.bytes();
         if bytes > MAX_GROUP_BYTES || group.len() == MAX_GROUP_BATCHES {
             break;
         }
-        group.extend(supply.ready()?.transpose()?);
+        group.extend(prefetcher.ready()?.transpose()?);
     }
     Ok(Some(Ok(group)))
 }
@@ -67,19 +68,22 @@ fn deliver<T>(uploader: &Uploader, group: Result<Vec<Prepared>>, finish: Finish<
 
 impl<T: Send + 'static> UploadThread<T> {
     pub(in crate::loader) fn new(epoch: Unstarted<T>) -> Self {
-        Self { unstarted: Some(epoch), groups: None, arrived: VecDeque::new(), job: Job::default() }
+        Self { unstarted: Some(epoch), groups: None, arrived: VecDeque::new(), cancel: CancelGuard::default() }
     }
 
     fn start(&mut self, epoch: &Unstarted<T>) -> Result<()> {
-        let (uploader, finish) = ((epoch.open)()?, epoch.finish);
+        let uploader = epoch.loader.enter(&epoch.open)?;
+        let finish = epoch.finish;
         let for_workers = Arc::clone(&uploader);
-        let mut supply = Supply::new(Arc::clone(&epoch.loader), epoch.steps, epoch.number, move |loader, turn| {
-            loader.prepared(&for_workers, turn)
-        });
+        let mut prefetcher =
+            Prefetcher::new(Arc::clone(&epoch.loader), epoch.steps, epoch.number, move |loader, turn| {
+                loader.prepared(&for_workers, turn)
+            });
         // The thread itself holds one more group while the channel is full.
         let (sender, groups) = sync_channel(uploader.settings.ahead - 1);
-        let job = self.job.membership();
-        let mut next = move || job.run(|| Ok(next_group(&mut supply)?.map(|group| deliver(&uploader, group, finish))));
+        let token = self.cancel.token();
+        let mut next =
+            move || token.run(|| Ok(next_group(&mut prefetcher)?.map(|group| deliver(&uploader, group, finish))));
         let run = move || {
             while let Some(outcome) = next().transpose() {
                 let is_last = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Interrupted);
@@ -88,7 +92,7 @@ impl<T: Send + 'static> UploadThread<T> {
                 }
             }
         };
-        std::thread::Builder::new().name("arrowfeed-upload".into()).spawn(run)?;
+        std::thread::Builder::new().name("arrowfeed-upload".into()).stack_size(STACK_BYTES).spawn(run)?;
         self.groups = Some(groups);
         Ok(())
     }

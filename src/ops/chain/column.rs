@@ -29,7 +29,7 @@ impl<'a> TensorColumn<'a> {
             }
             DataType::FixedSizeList(item, size @ 1..) => {
                 let row_bytes = *size as usize * item.data_type().primitive_width().unwrap_or(1);
-                Some((Pooled::new(rows * row_bytes), row_bytes))
+                Some((Pooled::new(rows * row_bytes)?, row_bytes))
             }
             _ => None,
         };
@@ -49,7 +49,7 @@ impl<'a> TensorColumn<'a> {
         let values = match (self.direct, &rows[..]) {
             (Some((all, _)), _) => all.finish(),
             (None, [Some(only)]) => only.values.clone(),
-            (None, _) => joined(rows.iter().flatten().map(|row| row.values.as_slice()).collect()),
+            (None, _) => joined(rows.iter().flatten().map(|row| row.values.as_slice()).collect())?,
         };
         let nothing = vec![0; Stated::of_any(self.field)?.shape.len()];
         let shapes = rows.iter().flat_map(|row| row.as_ref().map_or(&nothing, |row| &row.shape)).copied();
@@ -57,11 +57,11 @@ impl<'a> TensorColumn<'a> {
     }
 }
 
-pub(crate) fn joined(parts: Vec<&[u8]>) -> Buffer {
-    let (mut all, mut start) = (Pooled::new(parts.iter().map(|part| part.len()).sum()), 0);
+pub(crate) fn joined(parts: Vec<&[u8]>) -> Result<Buffer> {
+    let (mut all, mut start) = (Pooled::new(parts.iter().map(|part| part.len()).sum())?, 0);
     for part in parts {
         all.bytes()[start..start + part.len()].copy_from_slice(part);
         start += part.len();
     }
-    all.finish()
+    Ok(all.finish())
 }

@@ -118,7 +118,7 @@ impl FieldKernel for Chain {
         let input = Input::new(&self.start, fields, arguments)?;
         let arguments = Arguments::new(&self.steps, fields, arguments)?;
         let row_bytes = self.end.row_bytes_in(output);
-        let mut direct = row_bytes.map(|bytes| Pooled::new(rows * bytes));
+        let mut direct = row_bytes.map(|bytes| Pooled::new(rows * bytes)).transpose()?;
         if let (Some(mut all), Some(out)) = (input.as_one_image().filter(|all| self.ignores_rows(all)), &mut direct) {
             self.end.finish(&mut all, Some(out.bytes()))?;
             let values = direct.map(Pooled::finish).unwrap_or_default();

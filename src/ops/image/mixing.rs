@@ -180,9 +180,9 @@ impl FieldKernel for Mixer {
         let blend = Blend::of(&stated);
         let choice = self.choose(arguments, rows, &blend);
         let mixed = match &choice {
-            Choice { blended: Some(share), .. } => blended(&own, &stated.values, rows, *share as f32),
+            Choice { blended: Some(share), .. } => blended(&own, &stated.values, rows, *share as f32)?,
             Choice { down, across, .. } if down.is_empty() || across.is_empty() => own,
-            _ => pasted(&own, &blend, rows, &choice),
+            _ => pasted(&own, &blend, rows, &choice)?,
         };
         let share = choice.share(&blend);
         let parts = parts_of(output);
@@ -192,14 +192,14 @@ impl FieldKernel for Mixer {
     }
 }
 
-fn blended(own: &Buffer, values: &DataType, rows: usize, share: f32) -> Buffer {
-    fn blend<T: ArrowNativeType>(own: &[T], rows: usize, mix: impl Fn(T, T) -> T) -> Buffer {
-        let (mut all, size) = (Pooled::of::<T>(own.len()), own.len() / rows);
+fn blended(own: &Buffer, values: &DataType, rows: usize, share: f32) -> Result<Buffer> {
+    fn blend<T: ArrowNativeType>(own: &[T], rows: usize, mix: impl Fn(T, T) -> T) -> Result<Buffer> {
+        let (mut all, size) = (Pooled::of::<T>(own.len())?, own.len() / rows);
         for (row, out) in all.values::<T>().chunks_exact_mut(size).enumerate() {
             let pairs = own[row * size..].iter().zip(&own[(row + rows - 1) % rows * size..]);
             out.iter_mut().zip(pairs).for_each(|(out, (&own, &other))| *out = mix(own, other));
         }
-        all.finish()
+        Ok(all.finish())
     }
     let mix = |own: f32, other: f32| own * share + other * (1.0 - share);
     let widened = |bits: u16| bf16::from_bits(bits).to_f32();
@@ -211,9 +211,9 @@ fn blended(own: &Buffer, values: &DataType, rows: usize, share: f32) -> Buffer {
     }
 }
 
-fn pasted(own: &[u8], &Blend { planes, height, width, .. }: &Blend, rows: usize, choice: &Choice) -> Buffer {
+fn pasted(own: &[u8], &Blend { planes, height, width, .. }: &Blend, rows: usize, choice: &Choice) -> Result<Buffer> {
     let (Choice { down, across, .. }, size) = (choice, own.len() / rows);
-    let (mut all, pixel) = (Pooled::new(own.len()), size / (planes * height * width));
+    let (mut all, pixel) = (Pooled::new(own.len())?, size / (planes * height * width));
     for (row, out) in all.bytes().chunks_exact_mut(size).enumerate() {
         out.copy_from_slice(&own[row * size..][..size]);
         let other = &own[(row + rows - 1) % rows * size..];
@@ -222,7 +222,7 @@ fn pasted(own: &[u8], &Blend { planes, height, width, .. }: &Blend, rows: usize,
             out[part.clone()].copy_from_slice(&other[part]);
         }
     }
-    all.finish()
+    Ok(all.finish())
 }
 
 pub(crate) fn mixed(expr: &Expr, field_of: FieldOf) -> Result<Option<Mixed>> {

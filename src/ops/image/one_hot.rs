@@ -64,7 +64,7 @@ impl OneHot {
 
     pub(super) fn mixed(&self, labels: &ArrayRef, own_share: f64, output: &Field) -> Result<ArrayRef> {
         let ([own, before], rows) = (self.weights(own_share), labels.len());
-        let mut all = Pooled::of::<f32>(rows * self.classes);
+        let mut all = Pooled::of::<f32>(rows * self.classes)?;
         let values = all.values::<f32>();
         values.fill(self.least());
         for (row, class) in self.checked(labels)?.into_iter().enumerate() {

@@ -137,7 +137,7 @@ impl End {
             (_, Some(out)) if out.len() == sample.image.len() * self.value_bytes() => self.write(sample, out)?,
             (_, Some(_)) => return Err(Error::data("this image does not have the shape that its column states")),
             (_, None) => {
-                self.write(sample, row.pixels.insert(Pooled::new(sample.image.len() * self.value_bytes())).bytes())?
+                self.write(sample, row.pixels.insert(Pooled::new(sample.image.len() * self.value_bytes())?).bytes())?
             }
         }
         row.objects = std::mem::take(&mut sample.objects);
@@ -166,7 +166,7 @@ impl End {
             data_type => {
                 let pixels =
                     rows.iter_mut().flatten().filter_map(|row| row.pixels.as_mut()).map(|pixels| &*pixels.bytes());
-                let values = direct.unwrap_or_else(|| joined(pixels.collect()));
+                let values = direct.map_or_else(|| joined(pixels.collect()), Ok)?;
                 let shapes = rows.iter().flat_map(|row| row.as_ref().map_or([0; 3], |row| self.in_order(row.shape)));
                 tensor::array(data_type, values, rows.len(), shapes, nulls.clone())?
             }
@@ -214,6 +214,6 @@ fn masks(field: &Field, rows: &[Option<Finished>], nulls: Option<NullBuffer>) ->
     let shape = |row: &Finished| [row.masks.len() / (row.shape[0] * row.shape[1]), row.shape[0], row.shape[1]];
     let shapes = rows.iter().flat_map(|row| row.as_ref().map_or([0; 3], shape).into_iter().skip(3 - rank));
     let blank = vec![0; if let DataType::FixedSizeList(_, size) = field.data_type() { *size as usize } else { 0 }];
-    let values = joined(rows.iter().map(|row| &row.as_ref().map_or(&blank, |row| &row.masks)[..]).collect());
+    let values = joined(rows.iter().map(|row| &row.as_ref().map_or(&blank, |row| &row.masks)[..]).collect())?;
     tensor::array(field.data_type(), values, rows.len(), shapes, nulls)
 }

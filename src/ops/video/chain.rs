@@ -64,9 +64,10 @@ impl Clip<'_> {
         if size > i32::MAX as usize {
             return Err(Error::data("this clip would be over 2 GiB; ask for fewer frames, or resize them"));
         }
-        let all = match &mut self.place {
-            Some(place) => place,
-            None => self.own.get_or_insert_with(|| Pooled::new(size)).bytes(),
+        let all = match (&mut self.place, &mut self.own) {
+            (Some(place), _) => place,
+            (None, Some(buffer)) => buffer.bytes(),
+            (None, none) => none.insert(Pooled::new(size)?).bytes(),
         };
         Ok(&mut all[nth * bytes..][..bytes])
     }

@@ -164,7 +164,7 @@ impl<'a> Strided<'a> {
                 all.slice_with_length(self.start, count * width)
             }
             _ => {
-                let mut copy = Pooled::new(count * width);
+                let mut copy = Pooled::new(count * width)?;
                 self.copy_stored(copy.bytes());
                 copy.finish()
             }
@@ -182,7 +182,7 @@ impl<'a> Strided<'a> {
         let (side, mut shape, width) = (self.shape[axis], self.shape.clone(), width_of(&self.data_type));
         shape[axis] = sources.len();
         let (mut made, inner) =
-            (Pooled::new(checked_size(&shape)? * width), shape[axis + 1..].iter().product::<usize>());
+            (Pooled::new(checked_size(&shape)? * width)?, shape[axis + 1..].iter().product::<usize>());
         let (blank, all, each) =
             (convert::bytes_of(fill, &self.data_type)?.repeat(inner), self.buffer()?, inner * width);
         for (from, to) in all.chunks_exact(side * each).zip(made.bytes().chunks_exact_mut(sources.len() * each)) {

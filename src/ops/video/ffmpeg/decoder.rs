@@ -38,7 +38,7 @@ impl Converter {
     /// With the settings of the `ffmpeg` command, so that the pixels are its.
     fn new(ffmpeg: &'static Ffmpeg, kind: Kind) -> Result<Self> {
         let (width, height, format, matrix, range) = kind;
-        let pixels = Pooled::new(((width as usize).next_multiple_of(PIXELS_IN_A_GROUP) * height as usize + 64) * 3);
+        let pixels = Pooled::new(((width as usize).next_multiple_of(PIXELS_IN_A_GROUP) * height as usize + 64) * 3)?;
         // SAFETY: the arguments are plain numbers, and the tables are static.
         unsafe {
             let none = null_mut();

@@ -55,7 +55,7 @@ where
     let (side, mut shape, values) = (array.shape[axis], array.shape.clone(), cast(&array.values()?, &T::DATA_TYPE)?);
     shape[axis] = to;
     let (mut made, inner) =
-        (Pooled::of::<T::Native>(checked_size(&shape)?), shape[axis + 1..].iter().product::<usize>());
+        (Pooled::of::<T::Native>(checked_size(&shape)?)?, shape[axis + 1..].iter().product::<usize>());
     let taps = taps(side, to, antialias).into_iter();
     let taps: Vec<(usize, Vec<_>)> =
         taps.map(|(first, weights)| (first, weights.into_iter().map(narrow).collect())).collect();

@@ -103,7 +103,7 @@ fn normalize(sample: &mut Sample, call: &mut Call) -> Result<()> {
     }
     change(sample, |values| {
         let values = cast(&values, &DataType::Float32)?;
-        let (values, mut made) = (values.as_primitive::<Float32Type>().values(), Pooled::of::<f32>(values.len()));
+        let (values, mut made) = (values.as_primitive::<Float32Type>().values(), Pooled::of::<f32>(values.len())?);
         for channel in 0..channels {
             let lines = || values.chunks_exact(inner).skip(channel).step_by(channels);
             let own =
