@@ -6,7 +6,7 @@ import math
 import numbers
 import operator
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,9 @@ import pyarrow as pa
 from ._errors import ArgumentTypeError, ColumnError, InvalidError, RowIndexError
 
 PathLike = str | os.PathLike[str]
+
+# Arrow counts the items of a list in 32 bits, and frameworks count ranks and the sides of images likewise.
+MAX_INT32 = 2**31 - 1
 
 
 def wrong_type(what: str, expected: str, value: object) -> ArgumentTypeError:
@@ -35,6 +38,15 @@ def integer(what: str, value: Any, *, least: int = 0, most: int = 2**63 - 1) -> 
     if number > most:
         raise InvalidError(f"{what} must be at most {most}, not {number}")
     return number
+
+
+def position(what: str, value: Any, length: int, unit: str) -> int:
+    """An index among `length` rows, batches or steps. A negative one counts from the end."""
+    # The bounds are wide so that a huge index is an IndexError too.
+    index = integer(what, value, least=-(2**127), most=2**127)
+    if not -length <= index < length:
+        raise RowIndexError(f"{what} {index} is out of range for {length} {unit}")
+    return index % length
 
 
 def number(what: str, value: object) -> float:
@@ -66,11 +78,16 @@ def string(what: str, value: object) -> str:
     return value
 
 
-def strings(what: str, values: object) -> list[str]:
-    """Strings in an order that matters, which a set does not have."""
+def sequence(what: str, expected: str, values: object) -> list[Any]:
+    """Items in an order that matters, which a set does not have. Text and dicts are iterable too, but are mistakes."""
     if isinstance(values, str | bytes | Mapping | set | frozenset) or not isinstance(values, Iterable):
-        raise wrong_type(what, "a list of strings", values)
-    return [str(string(f"each of {what}", value)) for value in values]
+        raise wrong_type(what, expected, values)
+    return list(values)
+
+
+def strings(what: str, values: object) -> list[str]:
+    """A `sequence` of strings."""
+    return [str(string(f"each of {what}", value)) for value in sequence(what, "a list of strings", values)]
 
 
 def choice(what: str, value: object, known: Sequence[str]) -> str:
@@ -81,7 +98,7 @@ def choice(what: str, value: object, known: Sequence[str]) -> str:
 
 
 def is_ray(engine: object) -> bool:
-    """Whether the argument `engine` names Ray. If so, Ray is there."""
+    """Whether the argument `engine` names Ray. Fails if it does and Ray is not installed."""
     if choice("engine", engine, ("local", "ray")) == "local":
         return False
     if importlib.util.find_spec("ray") is None:
@@ -131,6 +148,13 @@ def require_columns(wanted: Iterable[str], schema: pa.Schema) -> None:
         if name not in known:
             listed = ", ".join(f'"{each}"' for each in known)
             raise ColumnError(f'there is no column "{name}"; the columns are {listed}', column=name)
+
+
+def require_equal_lengths(what: str, columns: Mapping[str, Sized]) -> None:
+    """Fails unless all the columns have one length."""
+    if len(set(map(len, columns.values()))) > 1:
+        lengths = {name: len(values) for name, values in columns.items()}
+        raise InvalidError(f"{what} must have the same length, but have {lengths}")
 
 
 def by_name(what: str, value: Any) -> dict[str, Any]:
@@ -190,14 +214,15 @@ def indices(values: Any, length: Callable[[], int]) -> pa.RecordBatch:
 def storage_options(what: str, value: Any) -> list[tuple[str, str]]:
     """Settings as pairs of texts. No message shows a value, as it may be a secret."""
     if not isinstance(value, Mapping):
-        raise ArgumentTypeError(f"{what} must be a dict, not {type(value).__name__}")
+        raise wrong_type(what, "a dict", value)
     pairs: list[tuple[str, str]] = []
-    for name, own in value.items():
-        # Where s3fs takes the endpoint and the region.
+    for name, setting in value.items():
+        # s3fs takes the endpoint and the region in this nested dict.
         if name == "client_kwargs":
-            pairs += storage_options(what, own)
-        elif isinstance(own, str | int | float):
-            pairs.append((string(f"a name in {what}", name), str(own).lower() if isinstance(own, bool) else str(own)))
-        elif own is not None:
-            raise ArgumentTypeError(f"{name!r} in {what} must be text, a number or a flag, not {type(own).__name__}")
+            pairs += storage_options(what, setting)
+        elif isinstance(setting, str | int | float):
+            text = str(setting).lower() if isinstance(setting, bool) else str(setting)
+            pairs.append((string(f"a name in {what}", name), text))
+        elif setting is not None:
+            raise wrong_type(f"{name!r} in {what}", "text, a number or a flag", setting)
     return pairs

@@ -8,8 +8,8 @@ import cloudpickle
 import pyarrow as pa
 
 from ._secrets import Access
-from .values._arrays import is_varying
 from .values._json_values import reduce_type
+from .values._types import is_varying
 
 
 class Pickled(NamedTuple):

@@ -26,12 +26,12 @@ try:
     from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
 
     from .integrations.huggingface import _trainer_settings
-    from .integrations.huggingface._trainer_feed import EvaluationFeed, Feed
+    from .integrations.huggingface._trainer_loader import EvaluationLoader, TrainerLoader
 except ImportError as error:
     raise ImportError(f"arrowfeed.huggingface needs: pip install 'arrowfeed[huggingface]' ({error})") from error
 
 if not hasattr(transformers.Trainer, "get_resumed_dataloader"):
-    # An older one would skip batches on top of the restored position.
+    # An older Trainer would skip batches on top of the restored position.
     raise ImportError(f"arrowfeed.huggingface needs transformers 5.27 or later, not {transformers.__version__}")
 
 __all__ = ["Trainer"]
@@ -41,7 +41,7 @@ _STATE_VERSION = 1
 _LOADER_OPTIONS = ("rank", "world_size", "seed", "threads", "prefetch", "pin_memory", "on_error", "transform")
 
 
-class _Start(NamedTuple):
+class _ResumePoint(NamedTuple):
     """Where a resumed run goes on, in the batches of this run."""
 
     epoch: int
@@ -65,9 +65,9 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         self._loader_options = dict(loader_options or {})
         for name in self._loader_options:
             _arguments.choice("each key of loader_options", name, _LOADER_OPTIONS)
-        self._feed: Feed | None = None
+        self._batches: TrainerLoader | None = None
         self._checkpoint: Path | None = None
-        self._start: _Start | None = None
+        self._resume_point: _ResumePoint | None = None
         self._before_step: tuple[int, dict[str, Any]] | None = None
         super().__init__(*args, **kwargs)
 
@@ -75,17 +75,17 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         """As in transformers."""
         folder = get_last_checkpoint(self.args.output_dir) if resume_from_checkpoint is True else resume_from_checkpoint
         self._checkpoint = Path(folder) if folder and not self.args.ignore_data_skip else None
-        self._feed = self._start = self._before_step = None
+        self._batches = self._resume_point = self._before_step = None
         return super().train(folder or resume_from_checkpoint, *args, **kwargs)
 
     def get_train_dataloader(self) -> Any:
         """The loader of this rank. It does not go through accelerate, which would shard it again and read ahead."""
         if not isinstance(self.train_dataset, Dataset):
             return super().get_train_dataloader()
-        feed = Feed(self.train_dataset, self._model_columns(), self._options())
+        batches = TrainerLoader(self.train_dataset, self._model_columns(), self._options())
         _trainer_settings.check_collator(self.data_collator)
-        _trainer_settings.check_training(self.args, self.train_dataset, has_deepspeed=self.is_deepspeed_enabled)
-        return feed
+        _trainer_settings.check_training(self.args, self.train_dataset._native, has_deepspeed=self.is_deepspeed_enabled)
+        return batches
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         """As in transformers. Every evaluation reads epoch 0."""
@@ -93,9 +93,9 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         dataset = self.eval_dataset[dataset] if isinstance(dataset, str) else dataset
         if not isinstance(dataset, Dataset):
             return super().get_eval_dataloader(eval_dataset)
-        feed = EvaluationFeed(dataset, self._model_columns(), self._options() | {"transform": None})
+        batches = EvaluationLoader(dataset, self._model_columns(), self._options() | {"transform": None})
         _trainer_settings.check_collator(self.data_collator)
-        return feed
+        return batches
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         """As in transformers."""
@@ -105,7 +105,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         """As in transformers. The metrics see each row once, on any number of processes."""
-        if not isinstance(dataloader, EvaluationFeed):
+        if not isinstance(dataloader, EvaluationLoader):
             return super().evaluation_loop(dataloader, *args, **kwargs)
         self.gather_function: Any = partial(dataloader.gather, self.accelerator, self.args.eval_batch_size)
         try:
@@ -115,30 +115,31 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
     def num_examples(self, dataloader: Any) -> Any:
         """As in transformers, for its logs."""
-        return dataloader.rows if isinstance(dataloader, Feed) else super().num_examples(dataloader)
+        return dataloader.rows if isinstance(dataloader, TrainerLoader) else super().num_examples(dataloader)
 
     def get_total_train_batch_size(self, args: Any) -> Any:
         """As in transformers, for its logs."""
-        if self._feed is None:
+        if self._batches is None:
             return super().get_total_train_batch_size(args)
-        return self._feed.rows_per_step() * args.gradient_accumulation_steps
+        return self._batches.rows_per_step() * args.gradient_accumulation_steps
 
     def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
         """Restores the loader, and counts the steps and epochs to come from its position."""
-        self._feed = dataloader if isinstance(dataloader, Feed) else None
-        if self._feed is not None and not len(self._feed):
+        self._batches = dataloader if isinstance(dataloader, TrainerLoader) else None
+        if self._batches is not None and not len(self._batches):
             raise InvalidError("the train_dataset has too few rows to give each process a batch")
         values = super().set_initial_training_values(args, dataloader)
-        if self._feed is None or self._checkpoint is None:
+        if self._batches is None or self._checkpoint is None:
             return values
         epochs, updates_per_epoch, *middle, max_steps = values
         saved = _read_state(self._checkpoint)
-        self._feed.loader.load_state_dict(saved["loader"])
-        epoch, left = saved["loader"]["epoch"], self._feed.loader._steps_left()
+        self._batches.loader.load_state_dict(saved["loader"])
+        epoch = saved["loader"]["epoch"]
+        left = self._batches.loader._steps_left()
         if not left:
-            epoch, left = epoch + 1, len(self._feed)
+            epoch, left = epoch + 1, len(self._batches)
         updates = updates_per_epoch - math.ceil(left / args.gradient_accumulation_steps)
-        self._start = _Start(epoch, updates * args.gradient_accumulation_steps, left)
+        self._resume_point = _ResumePoint(epoch, updates * args.gradient_accumulation_steps, left)
         # The Trainer derives its place from the step, which is off by this much once a step takes other rows.
         drift = saved["global_step"] - (epoch * updates_per_epoch + updates)
         if args.max_steps > 0:
@@ -150,12 +151,16 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         """Our loader is in its place already, so there is nothing to skip."""
-        return dataloader if isinstance(dataloader, Feed) else super().get_resumed_dataloader(dataloader, num_batches)
+        return (
+            dataloader
+            if isinstance(dataloader, TrainerLoader)
+            else super().get_resumed_dataloader(dataloader, num_batches)
+        )
 
     def get_batch_samples(self, epoch_iterator: Iterator[Any], *args: Any, **kwargs: Any) -> Any:
         """Takes all the batches of an optimiser step. They do not count as seen until that step is made."""
-        if self._feed is not None:
-            self._before_step = self.state.global_step, self._feed.loader.state_dict()
+        if self._batches is not None:
+            self._before_step = self.state.global_step, self._batches.loader.state_dict()
         return super().get_batch_samples(epoch_iterator, *args, **kwargs)
 
     def _prepare_inputs(self, inputs: Any) -> Any:
@@ -172,19 +177,20 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
     def _init_training_state(self, *args: Any, **kwargs: Any) -> Any:
         derived = super()._init_training_state(*args, **kwargs)
-        return derived if self._start is None else (self._start.epoch, self._start.skipped)
+        return derived if self._resume_point is None else (self._resume_point.epoch, self._resume_point.skipped)
 
     def _run_epoch(self, **kwargs: Any) -> Any:
-        if self._start is not None and kwargs["epoch"] == self._start.epoch:
-            kwargs["steps_in_epoch"] = self._start.skipped + self._start.left
+        if self._resume_point is not None and kwargs["epoch"] == self._resume_point.epoch:
+            kwargs["steps_in_epoch"] = self._resume_point.skipped + self._resume_point.left
         return super()._run_epoch(**kwargs)
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        if self._feed is not None and self.args.should_save:
-            step, state = self.state.global_step, self._feed.loader.state_dict()
+        if self._batches is not None and self.args.should_save:
+            step = self.state.global_step
+            state = self._batches.loader.state_dict()
             if self._before_step is not None and self._before_step[0] == step:
                 state = self._before_step[1]
-            # It goes first, so that no checkpoint is complete or uploaded without it.
+            # The state is written first, so that no checkpoint is complete or uploaded without it.
             folder = Path(self._get_output_dir(trial=trial), f"{PREFIX_CHECKPOINT_DIR}-{step}")
             folder.mkdir(parents=True, exist_ok=True)
             saved = {"version": _STATE_VERSION, "global_step": step, "loader": state}

@@ -17,7 +17,7 @@ import pyarrow as pa
 from . import _chain
 from ._chain import Chain, Number, Numbers
 from .expr._expr import Expr
-from .values._arrays import numpy_type
+from .values._types import numpy_type
 
 __all__ = ["Volume", "decode", "from_array"]
 

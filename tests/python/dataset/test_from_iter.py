@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from arrowfeed.values import _gathering
+from arrowfeed.values import _row_batcher
 from support import bytes_under, epoch_ids, ids, run, shuffle_order
 
 
 @pytest.fixture(params=[1, 2, 1000], ids="batches-of-{}".format)
 def any_batches(request, monkeypatch):
-    monkeypatch.setattr(_gathering, "_MOST_ROWS", request.param)
+    monkeypatch.setattr(_row_batcher, "_MAX_ROWS", request.param)
 
 
 def column(values, **options):

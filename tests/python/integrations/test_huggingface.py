@@ -12,7 +12,7 @@ import tokenizers
 import torch
 import transformers
 from arrowfeed.huggingface import Trainer
-from arrowfeed.integrations.huggingface._trainer_feed import Feed
+from arrowfeed.integrations.huggingface._trainer_loader import TrainerLoader
 from support import HANG, run
 from trainer_support import ROWS, Line, order, samples
 
@@ -167,7 +167,7 @@ def test_the_steps_left_are_those_that_the_loader_gives(batch, loaded, tmp_path)
     first = batch(documents()).loader()
     for state in [first.state_dict(), *(first.state_dict() for _ in first)]:
         for world_size in (1, 2, 5):
-            feed = Feed(dataset, None, {"rank": 0, "world_size": world_size})
+            feed = TrainerLoader(dataset, None, {"rank": 0, "world_size": world_size})
             feed.loader.load_state_dict(state)
             assert feed.loader._steps_left() == len(list(feed))
 

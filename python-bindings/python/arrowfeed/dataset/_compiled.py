@@ -15,6 +15,7 @@ from .._ragged import Ragged
 from ..expr._expr import Expr
 from ..loader import _collate, _frameworks
 from ..values._conform import Conformer
+from ..values._types import CONVERSION_ERRORS
 from ._batching import checked_padding
 from ._mapping import built_columns, checked_columns
 
@@ -104,7 +105,13 @@ class Compiled:
         from ..integrations.triton import _export
 
         _export.export(
-            self, repository, name, max_batch_size=max_batch_size, model=model, ensemble=ensemble, overwrite=overwrite
+            self._native,
+            repository,
+            name,
+            max_batch_size=max_batch_size,
+            model=model,
+            ensemble=ensemble,
+            overwrite=overwrite,
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -116,8 +123,9 @@ class Compiled:
     def _runner(self, framework: str) -> Callable[[pa.RecordBatch], Any]:
         if _arguments.choice("framework", framework, _FRAMEWORKS) == "arrow":
             return self._native.arrow
-        arrays, convert = self._native.arrays, _frameworks.array_converter(framework)
-        other = partial(_collate.other, schema=self._schema, convert=convert)
+        arrays = self._native.arrays
+        convert = _frameworks.array_converter(framework)
+        other = partial(_collate.convert_column, schema=self._schema, convert=convert)
         finish = _frameworks.batch_converter(framework, self._schema) or (lambda batch: batch)
         return lambda batch: finish(arrays(batch, convert, Ragged, other))
 
@@ -130,11 +138,9 @@ class Compiled:
             raise _arguments.wrong_type("the batch", "a dict of columns, or a pyarrow RecordBatch or Table", batch)
         if not self._conformers:
             return _only_rows(batch)
-        columns = [self._column(name, batch) for name in self._conformers]
-        if len(columns) > 1 and len({len(column) for column in columns}) > 1:
-            lengths = dict(zip(self._conformers, map(len, columns), strict=True))
-            raise InvalidError(f"the columns must have the same length, but have {lengths}")
-        return pa.RecordBatch.from_arrays(columns, schema=self._input_schema)
+        columns = {name: self._column(name, batch) for name in self._conformers}
+        _arguments.require_equal_lengths("the columns", columns)
+        return pa.RecordBatch.from_arrays(list(columns.values()), schema=self._input_schema)
 
     def _column(self, name: str, batch: Mapping[str, Any]) -> pa.Array:
         if name not in batch:
@@ -144,7 +150,7 @@ class Compiled:
             return self._conformers[name](values)
         except RowFailure as failure:
             problem, row = f'row {failure.index}, column "{name}": this value', failure.index
-        except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+        except CONVERSION_ERRORS as error:
             problem, row = f'column "{name}" ({error})', None
         type_ = self._input_schema.field(name).type
         raise InvalidError(f"{problem} does not fit {type_}; convert it, or compile for its type", row=row, column=name)
@@ -161,7 +167,7 @@ def _sequence(name: str, values: Any) -> Any:
 
 
 def _only_rows(batch: Mapping[str, Any]) -> pa.RecordBatch:
-    """For a function that reads no column, and needs only their length."""
+    """A batch for expressions that read no column, and need only the number of rows."""
     lengths = {name: len(_sequence(name, values)) for name, values in batch.items()}
     if len(set(lengths.values())) != 1:
         raise InvalidError(f"the batch needs columns of the same length, but has {lengths}")

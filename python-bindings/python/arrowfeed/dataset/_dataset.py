@@ -12,7 +12,8 @@ from .._errors import InvalidError
 from .._secrets import Access
 from ..functions._functions import name_of
 from ..loader._finishing import Transform
-from ..loader._loader import Loader, checked
+from ..loader._loader import Loader
+from ..loader._options import LoaderOptions
 from . import _recipe
 from ._batching import BatchingVerbs
 from ._exports import Exports
@@ -23,7 +24,7 @@ from ._statistical import StatisticalVerbs
 from ._writers import Writers
 
 
-class Dataset(MappingVerbs, BatchingVerbs, RelationalVerbs, StatisticalVerbs, Readers, Exports, Writers):
+class Dataset(MappingVerbs, RelationalVerbs, StatisticalVerbs, Readers, Exports, BatchingVerbs, Writers):
     """Rows in a defined order: immutable, lazy and picklable. Made by `open` or a `from_` function.
 
     Each verb returns a new dataset and does its work only when rows are read. A wrong column name or type
@@ -188,18 +189,13 @@ class Dataset(MappingVerbs, BatchingVerbs, RelationalVerbs, StatisticalVerbs, Re
             engine: "ray" has actors on the other nodes of a Ray cluster make the same batches. `threads` is then
                 their total for this rank, by default its share of those nodes' CPUs.
         """
-        options = checked(
-            framework,
-            rank=rank,
-            world_size=world_size,
-            remainder=remainder,
-            seed=seed,
-            threads=threads,
-            prefetch=prefetch,
-            pin_memory=pin_memory,
-            on_error=on_error,
-            transform=transform,
-            engine=engine,
+        make_options = LoaderOptions
+        if _arguments.is_ray(engine):
+            from ..integrations.ray import _actors
+
+            make_options = _actors.RayLoaderOptions
+        options = make_options(
+            framework, rank, world_size, remainder, seed, threads, prefetch, on_error, pin_memory, transform
         )
         return Loader(self, options)
 

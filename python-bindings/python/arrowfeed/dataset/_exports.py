@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import importlib
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal
 
 from .. import _arguments
 from .._errors import InvalidError
-from ._base import Base
+from .._imports import require
+from ..loader._options import LoaderOptions
+from ._batching import BatchingVerbs
 
 if TYPE_CHECKING:
     from ..integrations.torch._dataset import TorchDataset
-    from ._dataset import Dataset
 
 
-class Exports(Base):
+class Exports(BatchingVerbs):
     """The part of `Dataset` for code that wants its framework's own class. `loader` is faster."""
 
     __slots__ = ()
@@ -26,10 +26,10 @@ class Exports(Base):
         `DataLoader(batch_size=None)`. It is never sharded: that is left to the sampler. It works in forked and
         spawned workers, and its `set_epoch` reaches persistent ones.
         """
-        require("to_torch()", "torch")
+        require("torch", "to_torch()")
         from ..integrations.torch._dataset import TorchDataset
 
-        return TorchDataset(cast("Dataset", self))
+        return TorchDataset(self)
 
     def to_tensorflow(
         self,
@@ -48,12 +48,14 @@ class Exports(Base):
         Each pass over it is the next epoch. Unpadded lists are ragged tensors in a batch. The options are those of
         `loader`, and `epoch` is that of the first pass.
         """
-        require("to_tensorflow()", "tensorflow")
-        from ..integrations._tensorflow import dataset
+        require("tensorflow", "to_tensorflow()")
+        from ..integrations import _tensorflow
 
-        ranks = {"rank": rank, "world_size": world_size, "remainder": remainder}
-        options = {"seed": seed, "threads": threads, "prefetch": prefetch, "on_error": on_error}
-        return dataset(cast("Dataset", self), _arguments.integer("epoch", epoch), ranks | options)
+        epoch = _arguments.integer("epoch", epoch)
+        options = LoaderOptions("numpy", rank, world_size, remainder, seed, threads, prefetch, on_error, on_host=True)
+        if self._native.batch_size() is not None:
+            return _tensorflow.dataset(self, None, epoch, options)
+        return _tensorflow.dataset(self.batch(_tensorflow.ROWS_AT_A_TIME), self, epoch, options)
 
     def to_ray(self) -> Any:
         """A lazy Ray Dataset of epoch 0, in order, for Ray Data's sorts, joins and group-bys. `from_ray` leads back.
@@ -64,15 +66,7 @@ class Exports(Base):
         """
         if self._native.batch_size() is not None:
             raise InvalidError("a Ray Dataset holds rows, not batches; call to_ray() before batch()")
-        require("to_ray()", "ray.data", '"ray[data]"')
+        require("ray.data", "to_ray()")
         from ..integrations.ray._data_source import read
 
-        return read(cast("Dataset", self))
-
-
-def require(what: str, module: str, package: str | None = None) -> None:
-    """Imports a framework, or says how to get it."""
-    try:
-        importlib.import_module(module)
-    except ImportError as error:
-        raise InvalidError(f"{what} cannot import {module} ({error}): pip install {package or module}") from error
+        return read(self)

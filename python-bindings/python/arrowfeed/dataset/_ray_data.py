@@ -1,7 +1,6 @@
 """A dataset of the rows of a Ray Dataset."""
 
 import contextlib
-import importlib
 import itertools
 from collections.abc import Generator
 from typing import Any
@@ -9,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from .. import _arguments, _native
+from .._imports import require
 from ..integrations.ray._data_types import Widener, from_ray_types
 from ._dataset import Dataset
-from ._exports import require
 from ._recipe import Recipe
 from ._sources import _PickledAsTable, from_arrow
 
@@ -23,8 +22,7 @@ def from_ray(ray_dataset: Any) -> Dataset:
     a column of integers in one block and floats in another is floats. A column of pickled Python objects is refused.
     Pickling the result sends its rows.
     """
-    require("from_ray()", "ray.data", '"ray[data]"')
-    if not isinstance(ray_dataset, importlib.import_module("ray.data").Dataset):
+    if not isinstance(ray_dataset, require("ray.data", "from_ray()").Dataset):
         raise _arguments.wrong_type("the argument of from_ray()", "a Ray Dataset", ray_dataset)
     widener = Widener()
     with contextlib.closing(_batches(ray_dataset)) as batches:
@@ -49,7 +47,7 @@ def _batches(ray_dataset: Any) -> Generator[pa.RecordBatch, None, None]:
 
 
 def _no_rows(ray_dataset: Any) -> pa.Table:
-    """With the columns that Ray knows of, which may be none."""
+    """An empty table with the columns that Ray knows of, which may be none."""
     schema = ray_dataset.schema()
     columns = () if schema is None else zip(schema.names, schema.types, strict=True)
     # A pandas column of objects has no type until it has a value.

@@ -6,20 +6,19 @@ import importlib
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, SupportsIndex, cast, overload
+from typing import Any, SupportsIndex, overload
 
 import pyarrow as pa
 
 from .. import _arguments, _reading
-from .._errors import InvalidError, RowIndexError
+from .._errors import InvalidError
 from ..integrations.huggingface import _datasets
-from ..loader._loader import on_host
+from ..loader._loader import Loader
+from ..loader._options import whole_epoch
 from ..values import _json_values
-from ..values._arrays import to_rows, to_values, was_lists
+from ..values._arrays import to_rows, to_values
+from ..values._types import was_lists
 from ._base import Base
-
-if TYPE_CHECKING:
-    from ._dataset import Dataset
 
 # Python objects are many times the size of their Arrow values, so few exist at once.
 _ROWS_AT_A_TIME = 256
@@ -49,7 +48,7 @@ class Readers(Base):
         is_batched = self._native.batch_size() is not None
         if isinstance(key, str):
             _arguments.require_columns([key], self.schema)
-            return (self if is_batched else cast("Dataset", self).select(key)).to_arrow().column(key)
+            return _reading.scan_all(self._native if is_batched else self._native.select([key])).column(key)
         if isinstance(key, slice):
             positions = range(len(self))
             try:
@@ -58,16 +57,14 @@ class Readers(Base):
                 raise InvalidError("a slice must be of integers, with a step that is not 0") from None
         if isinstance(key, Iterable) and getattr(key, "ndim", 1) != 0:
             return _reading.take(self._native, key)
-        index, length = _arguments.integer("an index", key, least=-(2**127), most=2**127), len(self)
-        if not -length <= index < length:
-            raise RowIndexError(f"index {index} is out of range for {length} {'batches' if is_batched else 'rows'}")
+        index = _arguments.position("index", key, len(self), "batches" if is_batched else "rows")
         if is_batched:
-            return on_host(cast("Dataset", self)).batch_at(index)
+            return Loader(self, whole_epoch()).batch_at(index)
         (batch,) = (batch for batch in self._native.take(_arguments.indices([index], self._native.len)) if len(batch))
         return to_rows(batch)[0]
 
     def __getitems__(self, indices: Iterable[int]) -> list[dict[str, Any]]:
-        """How PyTorch's `DataLoader` asks for rows. It would get epoch 0 on every pass, so that must be like all."""
+        """How PyTorch's `DataLoader` asks for rows. It would get epoch 0 on every pass, so epochs must not differ."""
         if self._native.varies_by_epoch():
             raise InvalidError("a DataLoader would read the same order and random draws in each epoch; use to_torch()")
         return [self[index] for index in indices]
@@ -75,7 +72,7 @@ class Readers(Base):
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """All of epoch 0, whatever the ranks, as dicts of Python values, or of NumPy arrays after `batch`."""
         if self._native.batch_size() is not None:
-            return iter(on_host(cast("Dataset", self)))
+            return iter(Loader(self, whole_epoch()))
         return (
             row
             for chunk in self._native.scan()
@@ -99,7 +96,7 @@ class Readers(Base):
         return self._native.glance(False, _width())
 
     def _repr_html_(self) -> str:
-        """The same for a notebook."""
+        """As `repr`, for a notebook."""
         return self._native.glance(True, _width())
 
     def explain(self, analyze: bool = False) -> str:
@@ -112,7 +109,7 @@ class Readers(Base):
 
     def to_arrow(self) -> pa.Table:
         """All rows of epoch 0."""
-        return _reading.table(self._native, self._native.scan())
+        return _reading.scan_all(self._native)
 
     def to_pandas(self) -> Any:
         """All rows of epoch 0 as a pandas frame. Integers with nulls stay integers, and chats are as in rows."""

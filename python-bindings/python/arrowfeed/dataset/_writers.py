@@ -1,6 +1,6 @@
 """Writing a dataset to files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from .. import _arguments
@@ -11,7 +11,7 @@ _OnError = Literal["raise", "skip"]
 _Engine = Literal["local", "ray"]
 _Storage = Mapping[str, Any] | None
 _PARQUET_CODECS = ("snappy", "zstd", "lz4", "gzip", "brotli", "none")
-_TEXT_CODECS = ("gzip", "zstd", "none")
+_FILE_CODECS = ("gzip", "zstd", "none")
 
 
 class Writers(Base):
@@ -46,8 +46,8 @@ class Writers(Base):
                 is then always a folder of parts, with a `_manifest.json`. After a failure, the same call does only
                 the missing parts.
         """
-        codec = _codec("none" if compression is None else compression, _PARQUET_CODECS)
-        self._write(path, "parquet", codec, max_file_size, overwrite, on_error, storage_options, engine)
+        compression = "none" if compression is None else compression
+        self._write(path, "parquet", compression, max_file_size, overwrite, on_error, storage_options, engine)
 
     def write_arrow(
         self,
@@ -78,15 +78,10 @@ class Writers(Base):
         Args:
             path: The file, which appears whole or not at all.
             compression: "gzip", "zstd" or "none". By default, what `.gz` or `.zst` at the end of `path` says.
-            max_file_size: Makes `path` a folder of parts, as in `write_parquet`.
-            overwrite: As in `write_parquet`.
-            on_error: Likewise.
-            storage_options: Likewise.
-            engine: Likewise.
+
+        The other arguments are those of `write_parquet`.
         """
-        self._write(
-            path, "json", _codec(compression, _TEXT_CODECS), max_file_size, overwrite, on_error, storage_options, engine
-        )
+        self._write(path, "json", compression, max_file_size, overwrite, on_error, storage_options, engine)
 
     def write_csv(
         self,
@@ -109,16 +104,14 @@ class Writers(Base):
             escape_formulas: Whether to put `'` before text that a spreadsheet would run as a formula. Until this
                 is given either way, such text is an error.
             compression: "gzip", "zstd" or "none". By default, what `.gz` or `.zst` at the end of `path` says.
-            max_file_size: Makes `path` a folder of parts, as in `write_parquet`.
-            overwrite: As in `write_parquet`.
-            on_error: Likewise.
-            storage_options: Likewise.
-            engine: Likewise.
+
+        The other arguments are those of `write_parquet`.
         """
         separator = None if separator is None else _arguments.string("separator", separator)
         escape = None if escape_formulas is None else _arguments.flag("escape_formulas", escape_formulas)
-        codec = _codec(compression, _TEXT_CODECS)
-        self._write(path, "csv", codec, max_file_size, overwrite, on_error, storage_options, engine, separator, escape)
+        self._write(
+            path, "csv", compression, max_file_size, overwrite, on_error, storage_options, engine, separator, escape
+        )
 
     def write_tfrecord(
         self,
@@ -136,16 +129,7 @@ class Writers(Base):
         Integers and booleans become int64, and tensors flat lists. Lists of lists make it a `SequenceExample`. A null
         is left out. float64 is refused, as the format would round it. `compression` may be "gzip".
         """
-        self._write(
-            path,
-            "tfrecord",
-            _codec(compression, _TEXT_CODECS),
-            max_file_size,
-            overwrite,
-            on_error,
-            storage_options,
-            engine,
-        )
+        self._write(path, "tfrecord", compression, max_file_size, overwrite, on_error, storage_options, engine)
 
     def write_webdataset(
         self,
@@ -163,16 +147,7 @@ class Writers(Base):
         The keys are the column `__key__`, or else the rows' numbers. A member ends in its column's name, and where that
         would not tell a reader the type, also in .txt for text, .cls for integers, .npy for tensors, or .json.
         """
-        self._write(
-            path,
-            "webdataset",
-            _codec(compression, _TEXT_CODECS),
-            max_file_size,
-            overwrite,
-            on_error,
-            storage_options,
-            engine,
-        )
+        self._write(path, "webdataset", compression, max_file_size, overwrite, on_error, storage_options, engine)
 
     def save_plan(self, path: PathLike) -> None:
         """Saves the sources, verbs, operators and tokenizers as one JSON file, for `load_plan` in Python or Rust.
@@ -185,7 +160,7 @@ class Writers(Base):
     def preview(self, path: PathLike, *, rows: int = 16, column: str | None = None, size: int = 256) -> None:
         """Writes a contact sheet of the first images of epoch 0, with their boxes and masks and not normalised.
 
-        A sound shows as its waveform or its features, and a video as four of its frames.
+        Audio shows as its waveform or its features, and a video as four of its frames.
 
         Args:
             path: The file, whose extension chooses PNG or JPEG.
@@ -197,14 +172,14 @@ class Writers(Base):
             _arguments.path("path", path),
             _arguments.integer("rows", rows, least=1),
             None if column is None else _arguments.string("column", column),
-            _arguments.integer("size", size, least=1, most=2**31 - 1),
+            _arguments.integer("size", size, least=1, most=_arguments.MAX_INT32),
         )
 
     def _write(
         self,
         path: PathLike,
         format: str,
-        codec: str | None,
+        compression: object,
         max_file_size: object,
         overwrite: object,
         on_error: object,
@@ -213,10 +188,12 @@ class Writers(Base):
         separator: str | None = None,
         escape_formulas: bool | None = None,
     ) -> None:
+        if compression is not None:
+            _arguments.choice("compression", compression, _PARQUET_CODECS if format == "parquet" else _FILE_CODECS)
         if storage_options is not None:
             storage_options = _arguments.storage_options("storage_options", storage_options)
         options: dict[str, Any] = {
-            "compression": codec,
+            "compression": compression,
             "max_file_size": _arguments.size("max_file_size", max_file_size),
             "overwrite": _arguments.flag("overwrite", overwrite),
             "separator": separator,
@@ -230,7 +207,3 @@ class Writers(Base):
             _jobs.write(self, _arguments.path("path", path), format, options)
         else:
             self._native.write(_arguments.path("path", path), format, **options)
-
-
-def _codec(compression: object, known: Sequence[str]) -> str | None:
-    return None if compression is None else _arguments.choice("compression", compression, known)

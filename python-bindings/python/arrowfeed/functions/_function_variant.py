@@ -11,7 +11,7 @@ import os
 from types import CodeType
 from typing import Any
 
-_SETTINGS = (str, bytes, int, float, os.PathLike, type(None))
+_SETTING_CLASSES = (str, bytes, int, float, os.PathLike, type(None))
 
 
 def variant_of(function: Any) -> str:
@@ -21,7 +21,7 @@ def variant_of(function: Any) -> str:
 
 def _traits(function: Any) -> list[Any]:
     if isinstance(function, functools.partial):
-        return [_traits(function.func), _plain((*function.args, *function.keywords.items()))]
+        return [_traits(function.func), _settings_in((*function.args, *function.keywords.items()))]
     if inspect.ismethod(function):
         return [_traits(function.__func__), _attributes(function.__self__)]
     if not inspect.isfunction(function):
@@ -31,22 +31,22 @@ def _traits(function: Any) -> list[Any]:
         with contextlib.suppress(ValueError):  # A variable that has no value yet.
             bound.append(cell.cell_contents)
     body = _body(function.__code__) if function.__name__ == "<lambda>" else None
-    return [function.__qualname__, body, _plain(tuple(bound))]
+    return [function.__qualname__, body, _settings_in(tuple(bound))]
 
 
 def _attributes(instance: Any) -> Any:
-    return _plain(tuple(getattr(instance, "__dict__", {}).items()))
+    return _settings_in(tuple(getattr(instance, "__dict__", {}).items()))
 
 
 def _body(code: CodeType) -> list[Any]:
-    constants = [_body(value) if isinstance(value, CodeType) else _plain(value) for value in code.co_consts]
+    constants = [_body(value) if isinstance(value, CodeType) else _settings_in(value) for value in code.co_consts]
     return [code.co_code, code.co_names, constants]
 
 
-def _plain(value: Any) -> Any:
-    """None for anything but numbers, text, paths, and tuples and frozen sets of them."""
+def _settings_in(value: Any) -> Any:
+    """The numbers, text and paths in a value, through tuples and frozen sets. Anything else is None."""
     if isinstance(value, frozenset):
-        return sorted(repr(_plain(item)) for item in value)
+        return sorted(repr(_settings_in(item)) for item in value)
     if isinstance(value, tuple):
-        return [_plain(item) for item in value]
-    return value if isinstance(value, _SETTINGS) else None
+        return [_settings_in(item) for item in value]
+    return value if isinstance(value, _SETTING_CLASSES) else None

@@ -2,17 +2,17 @@
 
 import copy
 import functools
-import sys
 from collections.abc import Callable, Iterable, Mapping, MutableSequence, Sized
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from .. import _native
+from .. import _arguments, _native
 from .._errors import InvalidError, RowFailure
+from .._imports import is_instance
 from ..values._arrays import to_rows
-from ..values._conform import Conformer, plain
+from ..values._conform import Conformer, unwrap
 
 Function = Callable[[Any], Any]
 Adapter = Callable[[pa.RecordBatch], pa.RecordBatch]
@@ -20,7 +20,7 @@ Adapter = Callable[[pa.RecordBatch], pa.RecordBatch]
 _IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
 
 
-def name_of(function: Function) -> str:
+def name_of(function: Callable[..., Any]) -> str:
     """What `explain()` calls the function."""
     if isinstance(function, functools.partial):
         return name_of(function.func)
@@ -36,63 +36,66 @@ def row_filter(function: Function) -> Adapter:
     return adapter
 
 
-def row_map(function: Function, output: pa.Schema) -> Adapter:
-    """Adapts a function from a row to a dict of exactly the `output` columns."""
-    conformers = {field.name: Conformer(field) for field in output}
+class _Output:
+    """Makes record batches of exactly the columns of a function's schema."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self._schema = schema
+        self.conformers = {field.name: Conformer(field) for field in schema}
+
+    def of_columns(self, columns: dict[str, Any]) -> pa.RecordBatch:
+        require_keys(columns, self.conformers)
+        arrays = [conform(columns[name]) for name, conform in self.conformers.items()]
+        return pa.RecordBatch.from_arrays(arrays, schema=self._schema)
+
+    def of_rows(self, rows: list[dict[str, Any]]) -> pa.RecordBatch:
+        return self.of_columns({name: [row[name] for row in rows] for name in self.conformers})
+
+
+def row_map(function: Function, schema: pa.Schema) -> Adapter:
+    """Adapts a function from a row to a dict of exactly the schema's columns."""
+    output = _Output(schema)
 
     def accept(result: object) -> dict[str, Any]:
-        return require_keys(as_row(result), conformers)
+        return require_keys(as_row(result), output.conformers)
 
-    def adapter(batch: pa.RecordBatch) -> pa.RecordBatch:
-        rows = call_on_rows(function, to_rows(batch), accept)
-        arrays = [conform([row[name] for row in rows]) for name, conform in conformers.items()]
-        return pa.RecordBatch.from_arrays(arrays, schema=output)
-
-    return adapter
+    return lambda batch: output.of_rows(call_on_rows(function, to_rows(batch), accept))
 
 
-def batch_map(function: Function, output: pa.Schema) -> Adapter:
-    """Adapts a function from a record batch to exactly the `output` columns."""
-    conformers = {field.name: Conformer(field) for field in output}
-
-    def adapter(batch: pa.RecordBatch) -> pa.RecordBatch:
-        columns = require_keys(call_on_batch(function, batch), conformers)
-        arrays = [conform(columns[name]) for name, conform in conformers.items()]
-        return pa.RecordBatch.from_arrays(arrays, schema=output)
-
-    return adapter
+def batch_map(function: Function, schema: pa.Schema) -> Adapter:
+    """Adapts a function from a record batch to exactly the schema's columns."""
+    output = _Output(schema)
+    return lambda batch: output.of_columns(call_on_batch(function, batch))
 
 
-def row_flat_map(function: Function, output: pa.Schema) -> Adapter:
-    """Adapts a function from a row to any number of dicts of exactly the `output` columns."""
-    conformers = {field.name: Conformer(field) for field in output}
+def row_flat_map(function: Function, schema: pa.Schema) -> Adapter:
+    """Adapts a function from a row to any number of dicts of exactly the schema's columns."""
+    output = _Output(schema)
 
     def accept(result: object) -> list[dict[str, Any]]:
-        return [require_keys(row, conformers) for row in as_rows(result)]
+        return [require_keys(row, output.conformers) for row in as_rows(result)]
 
     def adapter(batch: pa.RecordBatch) -> pa.RecordBatch:
         rows, origins = flattened(call_on_rows(function, to_rows(batch), accept))
         try:
-            arrays = [conform([row[name] for row in rows]) for name, conform in conformers.items()]
+            return output.of_rows(rows)
         except RowFailure as failure:
             raise RowFailure(origins[failure.index]) from failure.__cause__
-        return pa.RecordBatch.from_arrays(arrays, schema=output)
 
     return adapter
 
 
-def batch_flat_map(function: Function, output: pa.Schema) -> Adapter:
-    """Adapts a function from a record batch to any number of rows of exactly the `output` columns."""
-    conformers = {field.name: Conformer(field) for field in output}
+def batch_flat_map(function: Function, schema: pa.Schema) -> Adapter:
+    """Adapts a function from a record batch to any number of rows of exactly the schema's columns."""
+    output = _Output(schema)
 
     def adapter(batch: pa.RecordBatch) -> pa.RecordBatch:
-        columns = require_keys(call_on_batch(function, batch, flat=True), conformers)
+        columns = call_on_batch(function, batch, flat=True)
         try:
-            arrays = [conform(columns[name]) for name, conform in conformers.items()]
+            return output.of_columns(columns)
         except RowFailure as failure:
             # The index is that of a result, and says nothing of the row that it came from.
             raise failure.__cause__ or failure from None
-        return pa.RecordBatch.from_arrays(arrays, schema=output)
 
     return adapter
 
@@ -125,9 +128,8 @@ def call_on_batch(function: Function, batch: pa.RecordBatch, *, flat: bool = Fal
     except KeyboardInterrupt:
         raise
     except BaseException as error:
-        if (culprit := _culprit(function, batch, error)) is None:
-            raise
-        raise RowFailure(culprit[0]) from culprit[1]
+        _raise_for_failing_row(function, batch, error)
+        raise
     columns = _as_columns(result)
     for name, values in columns.items():
         if isinstance(values, str | bytes | Mapping) or not isinstance(values, Sized):
@@ -137,9 +139,7 @@ def call_on_batch(function: Function, batch: pa.RecordBatch, *, flat: bool = Fal
                 f'it returned {len(values)} values of "{name}" for {batch.num_rows} rows; '
                 "a map keeps the number of rows, so use filter() or flat_map() to change it"
             )
-    lengths = {name: len(values) for name, values in columns.items()}
-    if len(set(lengths.values())) > 1:
-        raise InvalidError(f"the columns that it returns must have the same length, but have {lengths}")
+    _arguments.require_equal_lengths("the columns that it returns", columns)
     return columns
 
 
@@ -153,7 +153,7 @@ def snapshot(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: snapshot(item) for key, item in value.items()}
     if hasattr(value, "__array__"):
-        return copy.deepcopy(value if isinstance(value, np.ndarray) else plain(value))
+        return copy.deepcopy(value if isinstance(value, np.ndarray) else unwrap(value))
     return copy.deepcopy(value) if isinstance(value, MutableSequence) else value
 
 
@@ -196,7 +196,7 @@ def _as_bool(result: object) -> bool:
 def _as_columns(result: Any) -> dict[str, Any]:
     if isinstance(result, Mapping):
         return dict(result)
-    if "pandas" in sys.modules and isinstance(result, sys.modules["pandas"].DataFrame):
+    if is_instance(result, "pandas", "DataFrame"):
         result = pa.Table.from_pandas(result, preserve_index=False)
     if not hasattr(result, "__arrow_c_stream__") or isinstance(result, pa.ChunkedArray):
         raise InvalidError(f"it must return a record batch or a dict of columns, not {type(result).__name__}")
@@ -204,8 +204,8 @@ def _as_columns(result: Any) -> dict[str, Any]:
     return dict(zip(table.schema.names, table.columns, strict=True))
 
 
-def _culprit(function: Function, batch: pa.RecordBatch, error: BaseException) -> tuple[int, BaseException] | None:
-    """A row that fails in the same way on its own, found by halving for at most twice the batch's cost."""
+def _raise_for_failing_row(function: Function, batch: pa.RecordBatch, error: BaseException) -> None:
+    """Raises `RowFailure` if one row fails in the same way alone. Halving finds it for twice the batch's cost."""
     start, length = 0, batch.num_rows
     while length > 1:
         half = length // 2
@@ -220,5 +220,6 @@ def _culprit(function: Function, batch: pa.RecordBatch, error: BaseException) ->
                     (start, length), error = part, again
                     break
         else:
-            return None
-    return (start, error) if length else None
+            return
+    if length:
+        raise RowFailure(start) from error

@@ -2,30 +2,37 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import pyarrow as pa
 
 from .. import _native, _reading
 from .._errors import FunctionError, InvalidError, RowFailure
 from ..values import _bfloat16, _json_values
-from ..values._arrays import LABEL_NAMES, holds_tensor, is_list, to_array, to_rows
-from ..values._conform import plain
+from ..values._arrays import to_array, to_rows
+from ..values._conform import unwrap
+from ..values._types import CONVERSION_ERRORS, LABEL_NAMES, holds_tensor, is_list, unified
 from . import _functions
 from ._functions import Function
 from ._locking import CallLimit
 
+# The trial runs at the verb, so it takes few rows. It goes on, in steps, only while a column has been null or empty,
+# and gives up after about a second of a quick function.
 _FIRST_ROWS = 16
-# Only a column that has been null or empty so far makes the trial go on.
 _STEP_ROWS = 256
-_MOST_ROWS = 100_000
+_MAX_ROWS = 100_000
 _ADVICE = 'give the types, as in schema={"name": pyarrow.int64()}'
 
-# The type of each column that a function gave, and the metadata of the classes that it passed through.
-_Found = tuple[dict[str, pa.DataType], dict[str, dict[bytes, bytes]]]
+
+class _Trial(NamedTuple):
+    """What a function gave for one batch."""
+
+    types: dict[str, pa.DataType]
+    # The metadata of each column of numbered classes that the function passed through.
+    classes: dict[str, dict[bytes, bytes]]
 
 
-class _Class(int):
+class _ClassNumber(int):
     """A class's number as an object of its own. Python shares small integers, so those do not show who made them."""
 
 
@@ -40,9 +47,11 @@ def output_schema(
     for batch in _trial_batches(dataset, inputs):
         try:
             found = limit.call(_batch_types if batched else _row_types, function, batch, flat)
-            if found is not None:
-                classes = found[1] if types is None else {name: classes[name] for name in classes if name in found[1]}
-                types = found[0] if types is None else _merged(types, found[0])
+            if found is not None and types is None:
+                types, classes = found
+            elif found is not None and types is not None:
+                types = _merged(types, found.types)
+                classes = {name: classes[name] for name in classes if name in found.classes}
         except KeyboardInterrupt:
             raise
         except BaseException as error:
@@ -51,7 +60,7 @@ def output_schema(
         unknown = [name for name, type_ in (types or {}).items() if _is_unknown(type_)]
         if types is not None and not unknown:
             break
-        if tried >= _MOST_ROWS:
+        if tried >= _MAX_ROWS:
             if types is None:
                 break
             raise InvalidError(f'"{unknown[0]}" is null or empty in the first {tried:,} rows; {_ADVICE}')
@@ -80,7 +89,7 @@ def _trial_batches(dataset: _native.Dataset, inputs: list[str]) -> Iterator[pa.R
             seen = max(0, seen - chunk.num_rows)
 
 
-def _batch_types(function: Function, batch: pa.RecordBatch, flat: bool) -> _Found | None:
+def _batch_types(function: Function, batch: pa.RecordBatch, flat: bool) -> _Trial | None:
     columns = _functions.call_on_batch(function, batch, flat=flat)
     # An empty NumPy array is of floats, whatever the function gives when it has rows.
     if flat and not any(len(values) or isinstance(values, pa.Array | pa.ChunkedArray) for values in columns.values()):
@@ -91,7 +100,7 @@ def _batch_types(function: Function, batch: pa.RecordBatch, flat: bool) -> _Foun
         for name, values in columns.items()
         if _is_same_array(values, batch[field.name])
     }
-    return {name: _batch_type(name, values, batch.schema) for name, values in columns.items()}, classes
+    return _Trial({name: _batch_type(name, values, batch.schema) for name, values in columns.items()}, classes)
 
 
 def _with_classes(schema: pa.Schema) -> list[pa.Field]:
@@ -107,7 +116,10 @@ def _is_same_array(values: Any, given: pa.Array) -> bool:
 
 
 def _batch_type(name: str, values: Any, given: pa.Schema) -> pa.DataType:
-    """A chat that went through `to_pylist` has None for its absent keys, and text for its JSON."""
+    """The type of a column that a batched function returned.
+
+    A chat that went through `to_pylist` has None for its absent keys, and text for its JSON.
+    """
     chats = [field for field in given if _json_values.holds_chat(field.type)]
     if not chats or not isinstance(values, list):
         return _type_of(name, values)
@@ -120,17 +132,17 @@ def _batch_type(name: str, values: Any, given: pa.Schema) -> pa.DataType:
         )
     if name in given.names and _json_values.holds_chat(type_):
         # The given type has the order of the keys, and the notes on what its nulls mean.
-        own = given.field(name).type
+        original = given.field(name).type
         with contextlib.suppress(pa.ArrowException):
-            return own if _json_values.merged(own, type_) == own else type_
+            return original if _json_values.merged(original, type_) == original else type_
     return type_
 
 
-def _row_types(function: Function, batch: pa.RecordBatch, flat: bool) -> _Found | None:
+def _row_types(function: Function, batch: pa.RecordBatch, flat: bool) -> _Trial | None:
     given = to_rows(batch)
     for field in _with_classes(batch.schema):
         for row in given:
-            row[field.name] = None if row[field.name] is None else _Class(row[field.name])
+            row[field.name] = None if row[field.name] is None else _ClassNumber(row[field.name])
 
     def with_snapshot(value: object) -> tuple[object, object]:
         return value, _functions.snapshot(value)
@@ -153,25 +165,32 @@ def _row_types(function: Function, batch: pa.RecordBatch, flat: bool) -> _Found 
         originals, values = ([result[name][nth] for result in results] for nth in (0, 1))
         source = _source_of(name, originals, given, untouched)
         if source not in (None, name) and _bfloat16.is_marked(batch.schema.field(source)):
-            source = None  # Its type alone would be integers.
+            source = None  # Under another name, the bits of bfloat16 would pass for integers.
         if source is None:
             types[name] = _edited_type(name, values, batch.schema)
         else:
-            # The function may edit later rows.
+            # The function may edit later rows, so the type must hold any chat.
             types[name] = _json_values.loosened(batch.schema.field(source).type)
-            if any(isinstance(value, _Class) for value in originals):
+            if any(isinstance(value, _ClassNumber) for value in originals):
                 classes[name] = batch.schema.field(source).metadata
-    return types, classes
+    return _Trial(types, classes)
 
 
 def _edited_type(name: str, values: list[Any], given: pa.Schema) -> pa.DataType:
-    """The first rows may lack the tool calls or the JSON of later ones, which the types of the inputs tell of."""
-    own = given.field(name) if name in given.names else None
-    if own is not None and _json_values.is_json(own) and any(isinstance(value, dict | list) for value in values):
+    """The type of a column that a row function made or changed.
+
+    The first rows may lack the tool calls or the JSON of later ones, which the types of the inputs tell of.
+    """
+    original = given.field(name) if name in given.names else None
+    if (
+        original is not None
+        and _json_values.is_json(original)
+        and any(isinstance(value, dict | list) for value in values)
+    ):
         return _json_values.JSON
     type_ = _type_of(name, values)
-    if own is not None and (_json_values.holds_chat(own.type) or _json_values.holds_json(own)):
-        sources = [own.type] if _json_values.holds_chat(type_) or _has_same_keys(type_, own.type) else []
+    if original is not None and (_json_values.holds_chat(original.type) or _json_values.holds_json(original)):
+        sources = [original.type] if _json_values.holds_chat(type_) or _has_same_keys(type_, original.type) else []
     else:
         sources = list(filter(_json_values.is_conversation, given.types)) if _json_values.is_conversation(type_) else []
     for source in sources:
@@ -197,7 +216,9 @@ def _source_of(
 ) -> str | None:
     """The input column whose very objects these values are, if they were not changed in place."""
     # Python shares small integers and None, so under another name their identity may be chance.
-    by_chance = all(value is None or (isinstance(value, int) and not isinstance(value, _Class)) for value in values)
+    by_chance = all(
+        value is None or (isinstance(value, int) and not isinstance(value, _ClassNumber)) for value in values
+    )
     for source in sorted(given[0], key=lambda source: source != name):
         if (source == name or not by_chance) and all(
             value is row[source] and (not isinstance(value, list | dict) or repr(value) == repr(before[source]))
@@ -211,11 +232,11 @@ def _type_of(name: str, values: Any, *, as_written: bool = True) -> pa.DataType:
     try:
         if not isinstance(values, list):
             return to_array(values).type
-        values = list(map(plain, values))
+        values = list(map(unwrap, values))
         if as_written and any(map(_json_values.needs_json, values)):
             return _json_values.type_of(values)
         return to_array(values).type
-    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+    except CONVERSION_ERRORS as error:
         message = f'the values of "{name}" have no one Arrow type ({error}); convert them, or {_ADVICE}'
         raise InvalidError(message, column=name) from None
 
@@ -223,11 +244,15 @@ def _type_of(name: str, values: Any, *, as_written: bool = True) -> pa.DataType:
 def _merged(known: dict[str, pa.DataType], found: dict[str, pa.DataType]) -> dict[str, pa.DataType]:
     _functions.require_keys(found, known)
     # A settled type stays, and a later value that does not fit it is reported with its row when it is read.
-    open_ = [name for name, type_ in known.items() if _is_unknown(type_)]
-    with_json = [name for name in open_ if any(_has_json(types[name]) for types in (known, found))]
-    schemas = [pa.schema({name: types[name] for name in open_ if name not in with_json}) for types in (known, found)]
-    unified = {field.name: field.type for field in pa.unify_schemas(schemas, promote_options="permissive")}
-    return known | unified | {name: _json_values.merged(known[name], found[name]) for name in with_json}
+    merged = dict(known)
+    for name, type_ in known.items():
+        if not _is_unknown(type_):
+            continue
+        if _has_json(type_) or _has_json(found[name]):
+            merged[name] = _json_values.merged(type_, found[name])
+        else:
+            merged[name] = unified(type_, found[name], name)
+    return merged
 
 
 def _has_json(type_: pa.DataType) -> bool:

@@ -2,7 +2,7 @@
 
 Two functions may share an object that is not thread-safe, such as a tokenizer, so by default all of them take one lock.
 A function that reads a dataset gives that lock up while it waits, since the read may need other functions, or pool
-threads that are waiting for the lock. It keeps its own `CallLimit`, so a second call of it does not begin meanwhile.
+threads that are waiting for the lock. It keeps its place in its `CallLimit`, so no second call of it begins.
 """
 
 import contextlib
@@ -49,7 +49,7 @@ class CallLimit:
     def reset(self) -> None:
         """Forgets the calls that are running."""
         self._vacated = threading.Condition()
-        # The first `threads` of these run. Order of arrival keeps a loader's next batch ahead of its prefetched ones.
+        # The first `threads` in the queue run. Order of arrival keeps a loader's next batch ahead of later ones.
         self._queue: list[int] = []
 
     def call(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
@@ -83,7 +83,7 @@ def call_alone(function: Callable[..., _Result], *arguments: Any) -> _Result:
 
 
 def _reset_after_fork() -> None:
-    """The child has the locks, but not the threads that would release them."""
+    """Frees all locks in a forked child, which lacks the threads that would release them."""
     _SHARED_LOCK.reset()
     for limit in _LIMITS:
         limit.reset()

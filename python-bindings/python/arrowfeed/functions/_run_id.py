@@ -13,8 +13,8 @@ import uuid
 from typing import Any, NamedTuple
 
 # Random names of the processes that this one was forked from, and lastly its own. A later run may reuse a pid.
-_LINEAGE = [uuid.uuid4()]
-os.register_at_fork(after_in_child=lambda: _LINEAGE.append(uuid.uuid4()))
+_PROCESS_IDS = [uuid.uuid4()]
+os.register_at_fork(after_in_child=lambda: _PROCESS_IDS.append(uuid.uuid4()))
 
 
 class RunScopedId:
@@ -25,7 +25,7 @@ class RunScopedId:
 
     def __reduce__(self) -> tuple[Any, ...]:
         is_for_child = multiprocessing.context.get_spawning_popen() is not None
-        return _unpickled, (self.value, _LINEAGE[-1], is_for_child, _ray_job())
+        return _unpickled, (self.value, _PROCESS_IDS[-1], is_for_child, _ray_job())
 
 
 class _RayJob(NamedTuple):
@@ -35,10 +35,10 @@ class _RayJob(NamedTuple):
 
 
 def _unpickled(value: str, sender: uuid.UUID, is_for_child: bool, job: _RayJob | None) -> RunScopedId:
-    if is_for_child or sender in _LINEAGE or _is_current(job):
+    if is_for_child or sender in _PROCESS_IDS or _is_current(job):
         return RunScopedId(value)
-    # Derived, not drawn: two branches of one dataset are unpickled apart, and must still share its results.
-    return RunScopedId(uuid.uuid5(_LINEAGE[-1], value).hex)
+    # The new value is derived, not random: two branches of one dataset are unpickled apart, and share its results.
+    return RunScopedId(uuid.uuid5(_PROCESS_IDS[-1], value).hex)
 
 
 def _ray_job() -> _RayJob | None:

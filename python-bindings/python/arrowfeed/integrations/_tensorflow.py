@@ -7,7 +7,7 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,24 +15,35 @@ import tensorflow as tf
 
 from .._errors import DataError, InvalidError
 from .._ragged import Ragged
+from .._reading import DatasetLike
 from ..loader import _collate
-from ..loader._loader import on_host
+from ..loader._loader import Loader
+from ..loader._options import LoaderOptions
 from ..values import _bfloat16
-from ..values._arrays import is_list, is_number, is_varying, nested_lengths, numpy_type, storage_type
-
-if TYPE_CHECKING:
-    from ..dataset._dataset import Dataset
+from ..values._arrays import nested_lengths
+from ..values._types import (
+    BINARY_TYPES,
+    TEXT_TYPES,
+    decoded_type,
+    is_list,
+    is_number,
+    is_varying,
+    numpy_type,
+    varying_layout,
+)
 
 # Rows cross into TensorFlow in batches, since each crossing costs about as much as hundreds of small rows.
-_ROWS_AT_A_TIME = 256
-_TEXT = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
+ROWS_AT_A_TIME = 256
 
 _is_exiting = False
 
 
 @atexit.register
 def _let_prefetching_end() -> None:
-    """Python kills a thread of TensorFlow's that is in a generator at exit, and its iterator then waits for ever."""
+    """Waits until TensorFlow's threads have stayed out of our generators for 0.2 s, but at most 10 s.
+
+    Python would kill such a thread at exit, and TensorFlow's iterator would then wait for it for ever.
+    """
     global _is_exiting
     _is_exiting = True
     began = last_seen = time.monotonic()
@@ -43,17 +54,16 @@ def _let_prefetching_end() -> None:
             last_seen = time.monotonic()
 
 
-def dataset(source: Dataset, epoch: int, options: dict[str, Any]) -> Any:
-    """The batches, or the rows if there are none, from `epoch` on. The options are a loader's."""
-    is_batched = source._native.batch_size() is not None
-    batches = source if is_batched else source.batch(_ROWS_AT_A_TIME)
-    loader, schema = on_host(batches, options), batches.schema
+def dataset(batches: DatasetLike, rows: DatasetLike | None, epoch: int, options: LoaderOptions) -> Any:
+    """The batches from `epoch` on. If they were made only to carry `rows` across, they are split into rows again."""
+    loader = Loader(batches, options)
+    schema = batches._native.schema()
     loader.set_epoch(epoch)
     # Only a batch shows all that padding, flattening and the loader do to the columns.
     if len(loader):
         sample = loader.batch_at(0, epoch)
     else:
-        sample = {field.name: _collate.other(pa.nulls(0, field.type), schema) for field in schema}
+        sample = {field.name: _collate.convert_column(pa.nulls(0, field.type), schema) for field in schema}
     fields = {field.name: field for field in schema}
     signature = {name: _spec(sample[name], fields.get(name, pa.field(name, pa.null())), name) for name in sample}
 
@@ -63,13 +73,14 @@ def dataset(source: Dataset, epoch: int, options: dict[str, Any]) -> Any:
                 return
             yield {name: _value(batch[name], spec, name) for name, spec in signature.items()}
 
-    result, count = tf.data.Dataset.from_generator(next_epoch, output_signature=signature), len(loader)
+    result = tf.data.Dataset.from_generator(next_epoch, output_signature=signature)
+    count = len(loader)
     rank, world_size = loader.rank, loader.world_size
-    if not is_batched:
+    if rows is not None:
         # The map gives a row of a ragged tensor the spec of the plain tensor that it is.
         result = result.unbatch().map(lambda row: {name: _of_row(row[name], fields.get(name)) for name in row})
-        count, left_over = divmod(len(source), world_size)
-        count += {"drop": False, "pad": left_over > 0, "uneven": rank < left_over}[options["remainder"]]
+        count, left_over = divmod(rows._native.len(), world_size)
+        count += {"drop": False, "pad": left_over > 0, "uneven": rank < left_over}[options.remainder]
     result = result.apply(tf.data.experimental.assert_cardinality(count))
     if world_size > 1:
         # A distribution strategy would otherwise shard this rank's part again.
@@ -80,7 +91,7 @@ def dataset(source: Dataset, epoch: int, options: dict[str, Any]) -> Any:
 
 
 def _of_row(value: Any, field: pa.Field | None) -> Any:
-    """A tensor of variable shape is ragged only in a batch."""
+    """A row's value, with each tensor of variable shape dense again: it is ragged only in a batch."""
     if field is not None and is_varying(field.type) and isinstance(value, tf.RaggedTensor):
         return value.to_tensor()
     if field is not None and isinstance(value, dict):
@@ -90,11 +101,11 @@ def _of_row(value: Any, field: pa.Field | None) -> Any:
 
 def _spec(value: Any, field: pa.Field, column: str) -> Any:
     """What holds this column in every batch, given its value in one."""
-    type_ = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+    type_ = decoded_type(field.type)
     if is_varying(type_):
-        data, shape = (part.type for part in storage_type(type_))
-        dtype = tf.bfloat16 if _bfloat16.is_marked(field) else tf.as_dtype(numpy_type(data.value_type))
-        return tf.RaggedTensorSpec([None] * (shape.list_size + 1), dtype, shape.list_size)
+        values, axes = varying_layout(type_)
+        dtype = tf.bfloat16 if _bfloat16.is_marked(field) else tf.as_dtype(numpy_type(values))
+        return tf.RaggedTensorSpec([None] * (axes + 1), dtype, axes)
     if _bfloat16.is_marked(field):
         return tf.TensorSpec([None, *value.shape[1:]], tf.bfloat16)
     if isinstance(value, dict):
@@ -114,10 +125,10 @@ def _spec(value: Any, field: pa.Field, column: str) -> Any:
     leaf, depth = type_, 0
     while is_list(leaf) or pa.types.is_dictionary(leaf):
         leaf, depth = leaf.value_type, depth + is_list(leaf)
-    if leaf in _TEXT or pa.types.is_fixed_size_binary(leaf):
+    if leaf in TEXT_TYPES + BINARY_TYPES or pa.types.is_fixed_size_binary(leaf):
         dtype = tf.string
     elif is_number(leaf) or pa.types.is_boolean(leaf):
-        dtype = tf.as_dtype(pa.array([], leaf).to_numpy(zero_copy_only=False).dtype)
+        dtype = tf.as_dtype(numpy_type(leaf))
     else:
         raise InvalidError(f'TensorFlow has no type for "{column}", which is {type_}; cast or drop it', column=column)
     return tf.RaggedTensorSpec([None] * (depth + 1), dtype, depth) if depth else tf.TensorSpec([None], dtype)

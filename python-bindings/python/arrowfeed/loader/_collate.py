@@ -9,16 +9,17 @@ from numpy.typing import NDArray
 
 from .._errors import DataError
 from .._ragged import Ragged
-from ..values._arrays import is_list, is_number, is_tensor, is_varying, to_values, varying_parts
+from ..values._arrays import to_values, varying_parts
+from ..values._types import is_list, is_number, is_tensor, is_varying
 
 Convert = Callable[[Any], Any] | None
 
 
-class _Null(Exception):
+class _NullValueError(Exception):
     """A null where an array is due. Its arguments are the struct fields that lead there."""
 
 
-def other(column: pa.Array, schema: pa.Schema, convert: Convert = None) -> Any:
+def convert_column(column: pa.Array, schema: pa.Schema, convert: Convert = None) -> Any:
     """A column of `schema` as values that the caller owns.
 
     A struct is a dict of its fields, each converted as a column would be. Timestamps, dates and durations
@@ -27,7 +28,7 @@ def other(column: pa.Array, schema: pa.Schema, convert: Convert = None) -> Any:
     """
     try:
         return _converted(column, convert)
-    except _Null as null:
+    except _NullValueError as null:
         # The array comes without its name, so its type has to tell.
         names = [field.name for field in schema if field.type == column.type]
         place = " or ".join(f'"{name}"' for name in names) or f"of type {column.type}"
@@ -40,7 +41,7 @@ def other(column: pa.Array, schema: pa.Schema, convert: Convert = None) -> Any:
 
 
 def may_refuse(schema: pa.Schema) -> bool:
-    """Whether `other` could meet a null in a batch of these columns, where the native module would not."""
+    """Whether `convert_column` could meet a null in a batch of these columns, where the native module would not."""
     types = [type_.value_type if is_list(type_) else type_ for type_ in schema.types]
     return any(pa.types.is_nested(type_) or pa.types.is_dictionary(type_) for type_ in types)
 
@@ -54,7 +55,7 @@ def _converted(column: pa.Array, convert: Convert) -> Any:
     wrap = convert or (lambda array: array)
     if is_varying(type_):
         if column.null_count:
-            raise _Null
+            raise _NullValueError
         data, shapes = varying_parts(column)
         if shapes and shapes.count(shapes[0]) == len(shapes):
             return wrap(_dense(data.flatten()).reshape(len(shapes), *shapes[0]))
@@ -64,8 +65,8 @@ def _converted(column: pa.Array, convert: Convert) -> Any:
         for field, child in zip(type_, column.flatten(), strict=True):
             try:
                 fields[field.name] = _converted(child, convert)
-            except _Null as null:
-                raise _Null(field.name, *null.args) from None
+            except _NullValueError as null:
+                raise _NullValueError(field.name, *null.args) from None
         return fields
     if pa.types.is_timestamp(type_) or pa.types.is_date(type_) or pa.types.is_duration(type_):
         return column.to_numpy(zero_copy_only=False, writable=True)
@@ -87,7 +88,7 @@ def _is_dense(type_: pa.DataType) -> bool:
 def _dense(column: pa.Array) -> NDArray[Any]:
     if column.null_count:
         # NumPy would turn integers into floats to make room for NaN.
-        raise _Null
+        raise _NullValueError
     if is_tensor(column.type):
         return _dense(column.storage).reshape(len(column), *column.type.shape)
     if pa.types.is_fixed_size_list(column.type):

@@ -41,14 +41,15 @@ class Finisher:
         return batch
 
     def _transformed(self, transform: Transform, batch: Any, key: int) -> Any:
-        start, name = time.perf_counter(), name_of(transform)  # type: ignore[arg-type]
+        start = time.perf_counter()
         rng = _seeded.generator(key)
         try:
             batch = transform(batch, rng)
         except Exception as error:  # A StopIteration would otherwise end the epoch in silence.
-            raise FunctionError(f"the transform {name} failed: {type(error).__name__}: {error}") from error
+            problem = f"{type(error).__name__}: {error}"
+            raise FunctionError(f"the transform {name_of(transform)} failed: {problem}") from error
         if batch is None:
-            raise FunctionError(f"the transform {name} returned None; it must return the batch")
+            raise FunctionError(f"the transform {name_of(transform)} returned None; it must return the batch")
         self._count("transform", start)
         return batch
 
@@ -56,7 +57,7 @@ class Finisher:
         self.seconds[stage] = self.seconds.get(stage, 0.0) + time.perf_counter() - start
 
 
-class Undelivered:
+class PendingState:
     """Holds the loader's state from before a batch that has left the native module but not reached the trainer."""
 
     state: str | None = None
@@ -70,23 +71,23 @@ class FinishedEpoch:
         loader: _native.Loader,
         batches: _native.Scan | _native.ArrayEpoch,
         finish: Finisher,
-        undelivered: Undelivered,
+        pending: PendingState,
     ) -> None:
         self._loader = loader
         self._batches = batches
         self._finish = finish
-        self._undelivered = undelivered
+        self._pending = pending
 
     def __iter__(self) -> "FinishedEpoch":
         return self
 
     def __next__(self) -> Any:
-        undelivered = self._undelivered
-        undelivered.state = undelivered.state or self._loader.state()
+        pending = self._pending
+        pending.state = pending.state or self._loader.state()
         try:
             batch = self._finish(self._batches.__next__, self._batches.last_key)
         except StopIteration:
-            undelivered.state = None
+            pending.state = None
             raise
-        undelivered.state = None
+        pending.state = None
         return batch

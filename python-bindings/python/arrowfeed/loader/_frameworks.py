@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from .. import _console
+from .. import _console, _imports
 from .._errors import DataError, InvalidError
 from .._ragged import Ragged
 from ..values import _bfloat16
@@ -19,8 +19,7 @@ NAMES = ("numpy", "torch", "jax", "tensorflow", "paddle", "cupy", "arrow")
 Batch = dict[str, Any]
 _Array = NDArray[Any]
 
-_PACKAGES = {"paddle": "paddlepaddle", "cupy": "cupy-cuda12x"}
-_X64 = 'call jax.config.update("jax_enable_x64", True)'
+_ENABLE_X64 = 'call jax.config.update("jax_enable_x64", True)'
 # Paddle reads NumPy's uint16 as bfloat16, and has few kernels for the wider unsigned types.
 PADDLE_TYPES = {"uint16": np.int32, "uint32": np.int64, "uint64": np.int64}
 
@@ -37,7 +36,8 @@ def narrows(framework: str) -> bool:
 
 def batch_converter(framework: str, schema: pa.Schema) -> Callable[[Batch], Batch] | None:
     """What is left to do to a whole batch after `array_converter`, where that depends on the column."""
-    convert, marked = _numpy_converter(framework), list(_bfloat16.paths(schema))
+    convert = _numpy_converter(framework)
+    marked = list(_bfloat16.paths(schema))
     if not marked or framework == "arrow":
         return convert
     view = partial(_bfloat16.view_at, marked, _bfloat16_converter(framework, marked[0][0]))
@@ -73,7 +73,7 @@ def _numpy_converter(framework: str) -> Callable[[Batch], Batch] | None:
 
 
 class _ToJax:
-    """Unless x64 is on, JAX wraps 64-bit integers around without a word. Here they keep their value, or fail."""
+    """Converts a batch for JAX, which silently wraps 64-bit integers unless x64 is on. Here they fit, or fail."""
 
     def __init__(self) -> None:
         self._jax = imported("jax")
@@ -85,7 +85,7 @@ class _ToJax:
         def convert(array: _Array, column: str, announce: bool = True) -> Any:
             type_ = self._jax.dtypes.canonicalize_dtype(array.dtype)
             if type_ != array.dtype:
-                array = _exactly(array, type_, column, "JAX", _X64)
+                array = _checked_cast(array, type_, column, "JAX", _ENABLE_X64)
                 if announce:
                     narrowed.add(column)
             return self._jax.device_put(array)
@@ -95,16 +95,16 @@ class _ToJax:
         if new := sorted(narrowed - self._announced):
             self._announced.update(new)
             listed = ", ".join(f'"{column}"' for column in new)
-            _console.warn(f"JAX gets {listed} in 32 bits, not 64; cast() to 32 bits yourself, or {_X64}")
+            _console.warn(f"JAX gets {listed} in 32 bits, not 64; cast() to 32 bits yourself, or {_ENABLE_X64}")
         return converted
 
 
 def _for_paddle(array: _Array, column: str) -> _Array:
     type_ = PADDLE_TYPES.get(array.dtype.name)
-    return array if type_ is None else _exactly(array, np.dtype(type_), column, "Paddle", "cast() it to float64")
+    return array if type_ is None else _checked_cast(array, np.dtype(type_), column, "Paddle", "cast() it to float64")
 
 
-def _exactly(array: _Array, type_: np.dtype[Any], column: str, framework: str, remedy: str) -> _Array:
+def _checked_cast(array: _Array, type_: np.dtype[Any], column: str, framework: str, remedy: str) -> _Array:
     """The array in another type. A float may be rounded, but no value may leave its range."""
     with np.errstate(over="ignore"):
         result = array.astype(type_)
@@ -138,8 +138,4 @@ def _each_array(
 
 def imported(framework: str) -> Any:
     """The framework's module, or an error that names its package."""
-    try:
-        return importlib.import_module(framework)
-    except ImportError as error:
-        package = _PACKAGES.get(framework, framework)
-        raise InvalidError(f'framework="{framework}" cannot be imported ({error}): pip install {package}') from error
+    return _imports.require(framework, f'framework="{framework}"')

@@ -120,8 +120,8 @@ class TorchPinned:
         return block[: array.nbytes].view(tensor.dtype).view(tensor.shape)
 
 
-class _ToJax:
-    """JAX copies on a stream that it does not name, so each source is kept until its copy is there."""
+class _JaxCopier:
+    """Copies arrays into JAX's memory. JAX does not name its stream, so a source is kept until its copy is done."""
 
     def __init__(self) -> None:
         self._pending: deque[tuple[Any, Array, int]] = deque()
@@ -134,13 +134,13 @@ class _ToJax:
         finally:
             array._release_streams()
         copy = self._jax.device_put(shared, shared.sharding, may_alias=False)
-        self._let_go(_MAX_PENDING_BYTES)
+        self._release_sources(_MAX_PENDING_BYTES)
         size = math.prod(array.shape) * np.dtype(copy.dtype).itemsize
         self._pending.append((copy, array, size))
         self._pending_bytes += size
         return copy
 
-    def _let_go(self, max_bytes: int) -> None:
+    def _release_sources(self, max_bytes: int) -> None:
         """Drops the sources of finished copies, and waits for the oldest until the rest fit in `max_bytes`."""
         while self._pending:
             copy, source, size = self._pending[0]
@@ -156,7 +156,7 @@ class _ToJax:
 
     def __del__(self) -> None:
         try:
-            self._let_go(-1)
+            self._release_sources(-1)
         finally:
             for _, source, _ in self._pending:
                 source.use_on_any_stream()
@@ -177,7 +177,7 @@ def _to_paddle(paddle: Any, array: Array) -> Any:
 
 
 def _to_tensorflow(tensorflow: Any, array: Array) -> Any:
-    # It takes only a bare capsule, and names no stream.
+    # TensorFlow takes only a bare capsule, and names no stream.
     array.wait()
     return tensorflow.experimental.dlpack.from_dlpack(array.__dlpack__(stream=-1))
 
@@ -188,6 +188,6 @@ def device_converter(framework: str) -> Callable[[Array], Any] | None:
     Paddle and TensorFlow share our memory, which is then freed rather than used again.
     """
     if framework == "jax":
-        return _ToJax()
+        return _JaxCopier()
     convert = {"cupy": _to_cupy, "paddle": _to_paddle, "tensorflow": _to_tensorflow}.get(framework)
     return None if convert is None else partial(convert, imported(framework))

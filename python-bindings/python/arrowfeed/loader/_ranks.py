@@ -4,20 +4,8 @@ import contextlib
 import os
 import sys
 
-from .. import _arguments
-from .._errors import InvalidError
-
+# A rank and a world size.
 Ranks = tuple[int, int]
-
-
-def given(rank: object, world_size: object) -> Ranks | None:
-    """The arguments `rank` and `world_size`, if there are any."""
-    if rank is None and world_size is None:
-        return None
-    if rank is None or world_size is None:
-        raise InvalidError("give both rank= and world_size=, or neither")
-    size = _arguments.integer("world_size", world_size, least=1, most=2**31 - 1)
-    return _arguments.integer(f"rank, with a world_size of {size},", rank, most=size - 1), size
 
 
 def of_group() -> Ranks | None:
@@ -40,7 +28,7 @@ def _of_torch() -> Ranks | None:
 
 def _of_jax() -> Ranks | None:
     """The ranks that `jax.distributed.initialize` was given or found."""
-    # Not `jax.process_index`: it starts a backend, after which `initialize` fails.
+    # `jax.process_index` would start a backend, after which `initialize` fails.
     state = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
     if state is None or state.client is None:
         return None
@@ -58,7 +46,7 @@ def _of_paddle() -> Ranks | None:
 
 def _of_ray_train() -> Ranks | None:
     """The ranks of a Ray Train worker, which has imported one of these modules."""
-    # Not `ray.train.get_context`: with Ray Train V1 it warns outside a worker, and makes up a rank.
+    # Outside a worker, the public `ray.train.get_context` of Ray Train V1 would warn and make up a rank.
     if get_context := getattr(sys.modules.get("ray.train.v2.api.train_fn_utils"), "get_context", None):
         with contextlib.suppress(RuntimeError):
             context = get_context()

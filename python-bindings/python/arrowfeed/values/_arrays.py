@@ -1,7 +1,6 @@
 """Between Arrow arrays and Python or NumPy values, with tensors keeping their shape."""
 
 import math
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -9,59 +8,31 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from .._imports import is_instance
 from . import _bfloat16, _json_values
 from ._exact_values import check_unchanged, exact_array
-
-# In the metadata of a field of numbered classes: their names, as JSON.
-LABEL_NAMES = b"arrowfeed.label_names"
+from ._types import holds_tensor, is_number, is_tensor, is_varying
 
 
-def is_list(type_: pa.DataType) -> bool:
-    """Whether this is any of Arrow's list types."""
-    return isinstance(
-        type_, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
-    ) and not pa.types.is_map(type_)
+def without_extension(array: pa.Array) -> Any:
+    """The storage of an extension array, or any other array as it is."""
+    return getattr(array, "storage", array)
 
 
-def is_number(type_: pa.DataType) -> bool:
-    """Whether this is an integer or floating-point type."""
-    return bool(pa.types.is_integer(type_) or pa.types.is_floating(type_))
+def null_mask(array: pa.Array) -> pa.Array | None:
+    """The `mask` that gives the nulls of this array to a new one."""
+    return array.is_null() if array.null_count else None
 
 
-def numpy_type(type_: pa.DataType) -> np.dtype[Any]:
-    """That of a type of numbers. In older pyarrow, `to_pandas_dtype` needs pandas."""
-    dtype: np.dtype[Any] = pa.array([], type_).to_numpy(zero_copy_only=False).dtype
-    return dtype
-
-
-def is_tensor(type_: pa.DataType) -> bool:
-    """Whether this is a tensor of fixed shape."""
-    return isinstance(type_, pa.FixedShapeTensorType)
-
-
-def is_varying(type_: pa.DataType) -> bool:
-    """Whether this is a tensor of variable shape. Its layout has to tell, as older pyarrow lacks the extension."""
-    type_ = storage_type(type_)
-    if not pa.types.is_struct(type_) or [field.name for field in type_] != ["data", "shape"]:
-        return False
-    data, shape = (field.type for field in type_)
-    is_shape = pa.types.is_fixed_size_list(shape) and shape.value_type == pa.int32()
-    return bool(is_shape and pa.types.is_list(data) and (is_number(data.value_type) or data.value_type == pa.bool_()))
-
-
-def was_lists(field: pa.Field) -> bool:
-    """Whether these tensors were read from nested lists, as datasets stores an `Array2D` or the like."""
-    return b"arrowfeed.stored_as_lists" in (field.metadata or {})
-
-
-def storage_type(type_: pa.DataType) -> pa.DataType:
-    """The type without its extension, if it has one."""
-    return getattr(type_, "storage_type", type_)
+def fixed_list_values(lists: pa.Array) -> pa.Array:
+    """The values of lists of a fixed size. Unlike `flatten`, it includes those beneath null rows."""
+    size = lists.type.list_size
+    return lists.values.slice(lists.offset * size, len(lists) * size)
 
 
 def varying_parts(column: pa.Array) -> tuple[pa.Array, list[Any]]:
     """The flat values and the shape of each tensor of variable shape, both null where it is."""
-    data, shapes = getattr(column, "storage", column).flatten()
+    data, shapes = without_extension(column).flatten()
     return data, shapes.to_pylist()
 
 
@@ -88,20 +59,13 @@ def to_values(column: pa.Array, field: pa.Field | None = None) -> list[Any]:
     return [dict(zip(names, values, strict=True)) if is_valid else None for is_valid, *values in rows]
 
 
-def holds_tensor(type_: pa.DataType) -> bool:
-    """Whether this is a tensor, or a struct with one at any depth."""
-    if is_tensor(type_) or is_varying(type_):
-        return True
-    return pa.types.is_struct(type_) and any(holds_tensor(field.type) for field in type_)
-
-
 def _nested(flat: pa.Array | None, shape: list[int], is_bits: bool) -> Any:
     if flat is None:
         return None
     if flat.null_count or not is_number(flat.type):
         return np.array(flat.to_pylist(), object).reshape(shape).tolist()
     numbers = flat.to_numpy()
-    return (_bfloat16.widened(numbers) if is_bits else numbers).reshape(shape).tolist()
+    return (_bfloat16.to_float32(numbers) if is_bits else numbers).reshape(shape).tolist()
 
 
 def to_rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
@@ -117,7 +81,7 @@ def to_array(values: Any) -> pa.Array | pa.ChunkedArray:
     """A column from a list or any array. The further dimensions of an array make each row a tensor."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
-    if isinstance(values, getattr(sys.modules.get("pandas"), "Series", ())):
+    if is_instance(values, "pandas", "Series"):
         return _from_series(values)
     if hasattr(values, "__arrow_c_stream__"):
         return pa.chunked_array(values)
@@ -190,5 +154,5 @@ def _from_numpy(array: NDArray[Any]) -> pa.Array:
     shape = array.shape[1:]
     if 0 in shape:
         raise ValueError(f"its rows have the empty shape {shape}")
-    storage = pa.FixedSizeListArray.from_arrays(flat, math.prod(shape))
-    return pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(flat.type, shape), storage)
+    lists = pa.FixedSizeListArray.from_arrays(flat, math.prod(shape))
+    return pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(flat.type, shape), lists)

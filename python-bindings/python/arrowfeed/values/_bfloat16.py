@@ -36,12 +36,17 @@ def view_at(marked: Iterable[Path], view: Callable[[Any], Any], batch: dict[str,
     return batch
 
 
-def widened(bits: NDArray[Any]) -> NDArray[np.float32]:
+def to_float32(bits: NDArray[Any]) -> NDArray[np.float32]:
     """The numbers that these bits stand for."""
     return (bits.astype(np.uint32) << 16).view(np.float32)
 
 
-def narrowed(numbers: NDArray[Any]) -> NDArray[np.uint16]:
+def array_to_float32(bits: pa.Array) -> pa.Array:
+    """`to_float32` of an Arrow array. A null becomes 0: only the values beneath a null tensor are null."""
+    return pa.array(to_float32(bits.fill_null(0).to_numpy()))
+
+
+def from_numbers(numbers: NDArray[Any]) -> NDArray[np.uint16]:
     """The bits of the nearest numbers, with ties to even."""
     floats = numbers.astype(np.float32)
     bits = floats.view(np.uint32)

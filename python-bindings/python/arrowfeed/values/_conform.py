@@ -16,22 +16,23 @@ import pyarrow as pa
 
 from .._errors import InvalidError, RowFailure
 from . import _bfloat16, _json_values
-from ._arrays import (
+from ._arrays import to_array, to_values
+from ._types import (
+    BINARY_TYPES,
+    CONVERSION_ERRORS,
+    TEXT_TYPES,
     holds_tensor,
     is_list,
     is_number,
     is_tensor,
     is_varying,
     numpy_type,
-    storage_type,
-    to_array,
-    to_values,
+    varying_layout,
 )
 
-# Returns the value in a form that pyarrow converts faithfully, or raises.
+# A check returns the value in a form that pyarrow converts faithfully, or raises.
 _Check = Callable[[Any], Any]
-_REFUSALS = (pa.ArrowException, TypeError, ValueError, OverflowError)
-# The least numbers that round to infinity: halfway from the largest float to the next power of two.
+# The smallest numbers that round to infinity: halfway from the largest float to the next power of two.
 _OVERFLOWS = {pa.float16(): 2.0**16 - 2.0**4, pa.float32(): 2.0**128 - 2.0**103}
 
 
@@ -55,16 +56,16 @@ class Conformer:
             values = to_values(array)
         try:
             return self._build(values)
-        except _REFUSALS:
+        except CONVERSION_ERRORS:
             for index, value in enumerate(values):
                 try:
                     self._build([value])
-                except _REFUSALS:
+                except CONVERSION_ERRORS:
                     raise RowFailure(index) from self._misfit(value)
             raise
 
     def _cast(self, array: pa.Array) -> pa.Array | None:
-        """The quick way, where Arrow's checked cast is strict enough."""
+        """The array by Arrow's checked cast, which is quick, or None where that cast is not strict enough."""
         type_ = self._field.type
         if array.null_count and not self._field.nullable:
             return None
@@ -76,7 +77,7 @@ class Conformer:
             return None
 
     def _build(self, values: list[Any]) -> pa.Array:
-        encoded = map(self._encode, map(plain, values)) if self._encode else values
+        encoded = map(self._encode, map(unwrap, values)) if self._encode else values
         array = _array(list(map(self._check, encoded)), self._storage)
         if array.null_count and not self._field.nullable:
             raise ValueError
@@ -84,7 +85,8 @@ class Conformer:
         return array.view(self._field.type) if self._encode else array
 
     def _misfit(self, value: object) -> InvalidError:
-        name, type_ = self._field.name, f"{self._field.type}{'' if self._field.nullable else ' not null'}"
+        name = self._field.name
+        type_ = f"{self._field.type}{'' if self._field.nullable else ' not null'}"
         is_chat = _json_values.holds_chat(self._field.type)
         example = ", as pyarrow.list_(pyarrow.json_()) holds any messages or tools" if is_chat else ""
         return InvalidError(
@@ -94,12 +96,12 @@ class Conformer:
         )
 
 
-def plain(value: Any) -> Any:
+def unwrap(value: Any) -> Any:
     """Unwraps pyarrow scalars and the tensors of other frameworks."""
     if isinstance(value, pa.Scalar):
         return value.as_py()
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        return list(map(plain, value)) if value.ndim else None
+        return list(map(unwrap, value)) if value.ndim else None
     if hasattr(value, "__array__") and not isinstance(value, np.generic):
         array = np.asarray(value)
         return array[()] if array.ndim == 0 else array
@@ -107,7 +109,7 @@ def plain(value: Any) -> Any:
 
 
 def _array(values: list[Any], type_: pa.DataType) -> pa.Array:
-    """pyarrow converts no Python value to an extension type that is inside a struct."""
+    """As `pa.array`, which alone converts no Python value to an extension type inside a struct."""
     if not holds_tensor(type_):
         return pa.array(values, type_)
     if isinstance(type_, pa.BaseExtensionType):
@@ -124,7 +126,7 @@ def _both_numeric(given: pa.DataType, wanted: pa.DataType) -> bool:
 
 
 def _is_in_range(numbers: pa.Array, wanted: pa.DataType) -> bool:
-    """Arrow's checked cast lets floats overflow to infinity, and rounds integers to float16."""
+    """Whether a cast is safe. Arrow's own check lets floats overflow, and rounds integers above 2**11 to float16."""
     if is_list(wanted):
         return _is_in_range(numbers.flatten(), wanted.value_type)
     if wanted not in _OVERFLOWS:
@@ -135,13 +137,14 @@ def _is_in_range(numbers: pa.Array, wanted: pa.DataType) -> bool:
 
 
 def _check_for(type_: pa.DataType, is_bfloat16: bool = False) -> _Check:
-    usual, full = _usual_class(type_), _full_check(type_)
+    trusted = _trusted_class(type_)
+    full = _full_check(type_)
     check: _Check = (lambda value: full(_bits(value))) if is_bfloat16 else full
 
     def checked(value: Any) -> Any:
-        if type(value) is usual:
+        if type(value) is trusted:
             return value
-        value = plain(value)
+        value = unwrap(value)
         return None if value is None else check(value)
 
     return checked
@@ -152,21 +155,21 @@ def _bits(value: Any) -> Any:
     if numbers.dtype.kind not in "iuf" and numbers.dtype.name != "bfloat16":
         raise TypeError
     with np.errstate(over="ignore"):
-        bits = _bfloat16.narrowed(numbers)
-    if (np.isinf(_bfloat16.widened(bits)) & np.isfinite(numbers)).any():
+        bits = _bfloat16.from_numbers(numbers)
+    if (np.isinf(_bfloat16.to_float32(bits)) & np.isfinite(numbers)).any():
         raise ValueError
     return bits
 
 
-def _usual_class(type_: pa.DataType) -> type | None:
+def _trusted_class(type_: pa.DataType) -> type | None:
     """The class whose every instance pyarrow either converts faithfully or refuses."""
     if pa.types.is_integer(type_):
         return int
     if type_ == pa.float64():
         return float
-    if type_ in (pa.string(), pa.large_string(), pa.string_view()):
+    if type_ in TEXT_TYPES:
         return str
-    if type_ in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(type_):
+    if type_ in BINARY_TYPES or pa.types.is_fixed_size_binary(type_):
         return bytes
     return bool if pa.types.is_boolean(type_) else None
 
@@ -175,7 +178,7 @@ def _full_check(type_: pa.DataType) -> _Check:
     if is_tensor(type_):
         return _tensor(type_)
     if is_varying(type_):
-        return _varying(storage_type(type_))
+        return _varying(*varying_layout(type_))
     if isinstance(type_, pa.BaseExtensionType):
         return lambda value: value
     if pa.types.is_dictionary(type_):
@@ -194,7 +197,7 @@ def _full_check(type_: pa.DataType) -> _Check:
     if pa.types.is_decimal(type_):
         return lambda value: _instance(value, decimal.Decimal, int)
     classes: dict[type | None, tuple[type, ...]] = {bool: (np.bool_,), str: (str,), bytes: (bytes, bytearray)}
-    accepted = classes.get(_usual_class(type_), (object,))
+    accepted = classes.get(_trusted_class(type_), (object,))
     return lambda value: _instance(value, *accepted)
 
 
@@ -242,7 +245,8 @@ def _temporal(type_: pa.DataType) -> _Check:
 
 
 def _list(item_type: pa.DataType) -> _Check:
-    item, usual = _check_for(item_type), {_usual_class(item_type), type(None)}
+    item = _check_for(item_type)
+    trusted = {_trusted_class(item_type), type(None)}
     dtype = numpy_type(item_type) if is_number(item_type) else None
     is_float32 = item_type == pa.float32()
 
@@ -255,13 +259,14 @@ def _list(item_type: pa.DataType) -> _Check:
         # No item overflows unless the sum of their sizes does, and that is quicker than a check of each.
         if is_float32 and set(map(type, value)) == {float} and sum(map(abs, value)) < _OVERFLOWS[item_type]:
             return value
-        return value if usual.issuperset(map(type, value)) else list(map(item, value))
+        return value if trusted.issuperset(map(type, value)) else list(map(item, value))
 
     return check
 
 
 def _tensor(type_: pa.FixedShapeTensorType) -> _Check:
-    shape, flat = tuple(type_.shape), _list(type_.value_type)
+    shape = tuple(type_.shape)
+    flat = _list(type_.value_type)
 
     def check(value: Any) -> Any:
         array = value if isinstance(value, np.ndarray) else np.array(value, object)
@@ -273,8 +278,8 @@ def _tensor(type_: pa.FixedShapeTensorType) -> _Check:
     return check
 
 
-def _varying(storage: pa.StructType) -> _Check:
-    flat, dimensions = _list(storage.field("data").type.value_type), storage.field("shape").type.list_size
+def _varying(value_type: pa.DataType, dimensions: int) -> _Check:
+    flat = _list(value_type)
 
     def check(value: Any) -> Any:
         # Inside a list, pyarrow hands the function a tensor as this dict.

@@ -55,7 +55,8 @@ def _refuse_classes(values: Iterable[Any], classes: tuple[type, ...], type_: pa.
 
 
 def _temporal_test(type_: pa.DataType) -> Callable[[Any], bool]:
-    is_date, has_zone = pa.types.is_date(type_), getattr(type_, "tz", None) is not None
+    is_date = pa.types.is_date(type_)
+    has_zone = getattr(type_, "tz", None) is not None
     holds_nanoseconds = getattr(type_, "unit", None) == "ns"
 
     def is_changed(value: Any) -> bool:

@@ -15,13 +15,23 @@ import pyarrow as pa
 
 from .._errors import DataError
 from ._exact_values import exact_array
+from ._types import (
+    EXTENSION_METADATA,
+    EXTENSION_NAME,
+    LIST_CLASSES,
+    TEXT_TYPES,
+    decoded_type,
+    is_list,
+    storage_type,
+    unified,
+)
 
 # None stands for a conversion that changes nothing, which most types need.
 _Convert = Callable[[Any], Any] | None
 
-_NAME, _NULL_MEANS = b"ARROW:extension:name", b"arrowfeed.null_means"
-_MARKED = pa.field("", pa.string(), metadata={_NAME: b"arrow.json", b"ARROW:extension:metadata": b""})
-_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+# On a member of a message: whether its null stands for an absent key or for None.
+_NULL_MEANS = b"arrowfeed.null_means"
+_MARKED = pa.field("", pa.string(), metadata={EXTENSION_NAME: b"arrow.json", EXTENSION_METADATA: b""})
 _SCALARS = (str, int, float)
 _SEQUENCES = (list, tuple)
 _TEXT_OR_NONE = (str, type(None))
@@ -48,7 +58,7 @@ def is_json(field: pa.Field) -> bool:
     """Whether the field has the extension type, or the metadata that stands for it."""
     if isinstance(type_ := field.type, pa.BaseExtensionType):
         return bool(type_.extension_name == "arrow.json")
-    return bool((field.metadata or {}).get(_NAME) == b"arrow.json")
+    return bool((field.metadata or {}).get(EXTENSION_NAME) == b"arrow.json")
 
 
 def holds_json(field: pa.Field) -> bool:
@@ -63,13 +73,13 @@ def holds_chat(type_: pa.DataType) -> bool:
 
 def is_conversation(type_: pa.DataType) -> bool:
     """Whether this is a list of structs that are messages."""
-    return isinstance(type_, _LISTS) and _is_message(type_.value_type)
+    return isinstance(type_, LIST_CLASSES) and _is_message(type_.value_type)
 
 
 def fits_json(field: pa.Field) -> bool:
     """Whether JSON can hold any value of the field."""
     type_ = field.type
-    if isinstance(type_, (pa.StructType, *_LISTS)):
+    if isinstance(type_, (pa.StructType, *LIST_CLASSES)):
         return all(map(fits_json, _children(type_)))
     tests = (_is_text, pa.types.is_null, pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating)
     return is_json(field) or any(test(type_) for test in tests)
@@ -103,7 +113,7 @@ def encoder(field: pa.Field, in_chat: bool = False) -> _Convert:
 def storage(field: pa.Field) -> pa.Field:
     """The field with text in the place of JSON, since pyarrow converts no Python value to a nested extension type."""
     if is_json(field):
-        return pa.field(field.name, getattr(field.type, "storage_type", field.type), field.nullable)
+        return pa.field(field.name, storage_type(field.type), field.nullable)
     return field.with_type(_with_children(field.type, map(storage, _children(field.type))))
 
 
@@ -175,7 +185,7 @@ def merged(one: pa.DataType, other: pa.DataType) -> pa.DataType:
         return other if pa.types.is_null(one) else one
     if JSON in (one, other):
         return JSON
-    if isinstance(one, _LISTS) and isinstance(other, _LISTS):
+    if isinstance(one, LIST_CLASSES) and isinstance(other, LIST_CLASSES):
         return pa.list_(merged(one.value_type, other.value_type))
     if pa.types.is_struct(one) and pa.types.is_struct(other):
         types = _by_key([{field.name: field.type for field in type_} for type_ in (one, other)])
@@ -184,12 +194,14 @@ def merged(one: pa.DataType, other: pa.DataType) -> pa.DataType:
         return pa.struct({key: merged(both[0], both[-1]) for key, both in types.items()})
     if _is_text(one) and _is_text(other):
         return one
-    schemas = [pa.schema([("", type_)]) for type_ in (one, other)]
-    return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    return unified(one, other)
 
 
 def _member(key: str, values: list[Any], messages: int) -> pa.Field:
-    """Without a note, a null stands for None in `content`, and for an absent key elsewhere."""
+    """The field for one key of these many messages.
+
+    In a plain field, a null stands for None in `content` and for an absent key elsewhere. JSON holds both.
+    """
     classes = set(map(type, values))
     keeps_nulls = len(values) == messages if key == "content" else type(None) not in classes
     classes.discard(type(None))
@@ -227,7 +239,7 @@ def _converter(
     if isinstance(type_, pa.MapType):
         if (entry := of_child(type_.item_field, in_chat)) is not None:
             return lambda pairs: pairs and [(key, entry(value)) for key, value in _pairs(pairs)]
-    elif isinstance(type_, _LISTS) and (item := of_child(type_.value_field, in_chat or _is_chat(type_))) is not None:
+    elif is_list(type_) and (item := of_child(type_.value_field, in_chat or _is_chat(type_))) is not None:
         return lambda items: list(map(item, items)) if isinstance(items, list | tuple | np.ndarray) else items
     return None
 
@@ -277,7 +289,7 @@ def _is_message(type_: pa.DataType) -> bool:
 
 
 def _is_chat(type_: pa.DataType) -> bool:
-    if not isinstance(type_, _LISTS) or not isinstance(item := type_.value_type, pa.StructType):
+    if not isinstance(type_, LIST_CLASSES) or not isinstance(item := type_.value_type, pa.StructType):
         return False
     return _is_message(item) or _is_tool(
         {field.name: {} if pa.types.is_struct(field.type) or is_json(field) else None for field in item}
@@ -305,8 +317,7 @@ def _are_plain_messages(items: Sequence[Any]) -> bool:
 
 
 def _is_text(type_: pa.DataType) -> bool:
-    type_ = type_.value_type if pa.types.is_dictionary(type_) else type_
-    return type_ in (pa.string(), pa.large_string(), pa.string_view())
+    return decoded_type(type_) in TEXT_TYPES
 
 
 def _builtin(value: Any) -> Any:
@@ -335,7 +346,9 @@ def _by_key(objects: list[dict[str, Any]]) -> dict[str, list[Any]]:
 def _children(type_: pa.DataType) -> list[pa.Field]:
     if isinstance(type_, pa.MapType):
         return [type_.item_field]
-    return list(type_) if isinstance(type_, pa.StructType) else [type_.value_field] if isinstance(type_, _LISTS) else []
+    if isinstance(type_, pa.StructType):
+        return list(type_)
+    return [type_.value_field] if is_list(type_) else []
 
 
 def _with_children(type_: pa.DataType, children: Iterable[pa.Field]) -> pa.DataType:

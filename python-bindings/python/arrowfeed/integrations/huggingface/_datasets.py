@@ -12,16 +12,15 @@ import pyarrow as pa
 
 from ..._errors import InvalidError
 from ...values import _bfloat16
-from ...values._arrays import (
+from ...values._arrays import fixed_list_values, nested_lengths, null_mask, varying_parts
+from ...values._types import (
     LABEL_NAMES,
     holds_tensor,
     is_list,
     is_tensor,
     is_varying,
-    nested_lengths,
     numpy_type,
-    storage_type,
-    varying_parts,
+    varying_layout,
     was_lists,
 )
 
@@ -30,7 +29,8 @@ def dataset(read: Callable[[], pa.Table]) -> Any:
     """The dataset of the table that `read` gives."""
     # pyarrow knows the array types of datasets only once that is imported.
     datasets = importlib.import_module("datasets")
-    table, features = read(), {}
+    table = read()
+    features = {}
     for index, field in enumerate(table.schema):
         if holds_tensor(field.type):
             table = table.set_column(index, field.name, _without_tensors(table.column(index), field))
@@ -42,7 +42,7 @@ def dataset(read: Callable[[], pa.Table]) -> Any:
             raise InvalidError(message, column=field.name) from error
         features[field.name] = _with_classes(feature, field)
     info = datasets.DatasetInfo(features=datasets.Features(features))
-    # Left to itself it would hash all the rows, or take the fingerprint of the dataset that they were read from.
+    # Without a fingerprint, datasets would hash all the rows, or take that of the dataset that they came from.
     return datasets.Dataset(table, info=info, fingerprint=uuid.uuid4().hex[:16])
 
 
@@ -69,7 +69,8 @@ def _without_tensors(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArra
         names = [member.name for member in field.type]
         members = map(_without_tensors, pa.chunked_array(chunks).flatten(), field.type)
         parts = zip(chunks, *(member.chunks for member in members), strict=True)
-        return pa.chunked_array([pa.StructArray.from_arrays(own, names, mask=_nulls(whole)) for whole, *own in parts])
+        structs = [pa.StructArray.from_arrays(arrays, names, mask=null_mask(whole)) for whole, *arrays in parts]
+        return pa.chunked_array(structs)
     lists = [(_as_lists if is_tensor(field.type) else _as_varying_lists)(each, field) for each in chunks]
     if (type_ := _array_type(chunks, field)) is not None:
         lists = [pa.ExtensionArray.from_storage(type_, each.cast(type_.storage_type)) for each in lists]
@@ -77,7 +78,7 @@ def _without_tensors(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArra
 
 
 def _array_type(chunks: list[pa.Array], field: pa.Field) -> pa.DataType | None:
-    """That of an `Array2D` or the like, if the tensors were one and still fit it."""
+    """The type of an `Array2D` or the like, if the tensors were one and still fit it."""
     if not was_lists(field) or _bfloat16.is_marked(field):
         return None
     if is_tensor(field.type):
@@ -85,7 +86,7 @@ def _array_type(chunks: list[pa.Array], field: pa.Field) -> pa.DataType | None:
     else:
         # pyarrow does not show the shape that such a type states.
         shapes = {(None, *shape[1:]) for each in chunks for shape in varying_parts(each)[1] if shape}
-        values = storage_type(field.type).field("data").type.value_type
+        values = varying_layout(field.type)[0]
     if len(shapes) != 1:
         return None
     shape = shapes.pop()
@@ -95,29 +96,24 @@ def _array_type(chunks: list[pa.Array], field: pa.Field) -> pa.DataType | None:
 
 def _as_lists(column: pa.Array, field: pa.Field) -> pa.Array:
     """Tensors as nested lists of fixed sizes, over the same values."""
-    shape, size = column.type.shape, column.type.storage_type.list_size
-    values = _numbers(column.storage.values.slice(column.offset * size, len(column) * size), field)
+    shape = column.type.shape
+    values = _numbers(fixed_list_values(column.storage), field)
     for length in reversed(shape[1:]):
         values = pa.FixedSizeListArray.from_arrays(values, length)
-    return pa.FixedSizeListArray.from_arrays(values, shape[0] if shape else 1, mask=_nulls(column))
+    return pa.FixedSizeListArray.from_arrays(values, shape[0] if shape else 1, mask=null_mask(column))
 
 
 def _as_varying_lists(column: pa.Array, field: pa.Field) -> pa.Array:
     """Tensors of variable shape as nested lists."""
-    (data, shapes), empty = varying_parts(column), [0] * storage_type(column.type).field("shape").type.list_size
+    data, shapes = varying_parts(column)
+    empty = [0] * varying_layout(column.type)[1]
     lengths = nested_lengths(np.array([shape or empty for shape in shapes]).reshape(-1, len(empty)))
     values = _numbers(data.flatten(), field)
     for depth in reversed(range(len(empty))):
         offsets = pa.array(np.append(0, lengths[depth].cumsum()), pa.int32())
-        values = pa.ListArray.from_arrays(offsets, values, mask=None if depth else _nulls(column))
+        values = pa.ListArray.from_arrays(offsets, values, mask=None if depth else null_mask(column))
     return values
 
 
 def _numbers(values: pa.Array, field: pa.Field) -> pa.Array:
-    if not _bfloat16.is_marked(field):
-        return values
-    return pa.array(_bfloat16.widened(values.fill_null(0).to_numpy()))
-
-
-def _nulls(column: pa.Array) -> pa.Array | None:
-    return column.is_null() if column.null_count else None
+    return _bfloat16.array_to_float32(values) if _bfloat16.is_marked(field) else values

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import transformers
 
+from ... import _native
 from ..._errors import InvalidError
-
-if TYPE_CHECKING:
-    from ...dataset._dataset import Dataset
 
 
 def check_collator(collator: Any) -> None:
-    """Accepts those that only stack and pad, as the Trainer's own defaults do: `batch` has done their work."""
+    """Accepts the collators that only stack and pad, as the Trainer's own defaults do: `batch` did their work."""
     if collator is transformers.default_data_collator or type(collator) is transformers.DefaultDataCollator:
         return
     if (
@@ -29,17 +27,18 @@ def check_collator(collator: Any) -> None:
     )
 
 
-def check_training(args: Any, dataset: Dataset, *, has_deepspeed: bool) -> None:
+def check_training(args: Any, dataset: _native.Dataset, *, has_deepspeed: bool) -> None:
     """Fails on the first of the `TrainingArguments` that asks for other batches than `dataset` gives."""
     if args.auto_find_batch_size:
         raise InvalidError("auto_find_batch_size cannot change the size that batch() was given; turn it off")
     _check_order(args)
-    by_tokens, drops_last = dataset._native.batching_flags() or (False, False)
+    by_tokens, drops_last = dataset.batching_flags() or (False, False)
     if by_tokens:
         return
     if args.dataloader_drop_last and not drops_last:
         raise InvalidError("dataloader_drop_last does not apply to a batched dataset; give batch() drop_last=True")
-    size, asked = dataset._native.batch_size(), args.per_device_train_batch_size
+    size = dataset.batch_size()
+    asked = args.per_device_train_batch_size
     # The default cannot be told from the same number given on purpose, but DeepSpeed is configured with either.
     is_default = asked == transformers.TrainingArguments.per_device_train_batch_size
     if size != args.train_batch_size and (has_deepspeed or not is_default):

@@ -15,7 +15,7 @@ from ..._secrets import Access
 
 _Result = TypeVar("_Result")
 # How often one piece of work may lose its worker. Without a bound, a row that kills its process would never end.
-RETRIES = 5
+MAX_RETRIES = 5
 
 
 class Failure(NamedTuple):
@@ -44,7 +44,7 @@ def nodes_with_cpus() -> list[dict[str, Any]]:
     return sorted(nodes, key=lambda node: str(node["NodeID"]))
 
 
-def message(value: object) -> bytes:
+def dumps_with_secrets(value: object) -> bytes:
     """Pickles a value with its secrets, which a worker needs. The bytes are for `ray.put` alone."""
     file = io.BytesIO()
     pickler = pickle.Pickler(file)
@@ -53,8 +53,8 @@ def message(value: object) -> bytes:
     return file.getvalue()
 
 
-def guarded(work: Callable[[], _Result]) -> _Result | Failure:
-    """Runs on a worker."""
+def catch_failure(work: Callable[[], _Result]) -> _Result | Failure:
+    """On a worker, the result of `work`, or its error as a value for `result` to raise."""
     try:
         return work()
     except Error as error:

@@ -7,7 +7,7 @@ import itertools
 import math
 import pickle
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 import ray
@@ -15,18 +15,17 @@ import ray.data
 from ray.data.block import BlockMetadata
 
 from ... import _native, _reading
+from ..._reading import DatasetLike
 from . import _cluster
 from ._data_types import no_rows, to_ray_types
 
-if TYPE_CHECKING:
-    from ...dataset._dataset import Dataset
-
+# The size of a row is estimated from this many, which the driver has to compute.
 _SAMPLED_ROWS = 32
-# Ray joins what a task gives into blocks, so this bounds those too.
+# Half of Ray's default block size. Ray joins what a task gives into blocks, so this bounds those too.
 _TASK_BYTES = 64 * 2**20
 
 
-def read(dataset: Dataset) -> Any:
+def read(dataset: DatasetLike) -> Any:
     """The Ray Dataset of epoch 0."""
     rows = ray.data.read_datasource(ArrowfeedDatasource(dataset))
     # The context is this Ray Dataset's own copy, and those made from it inherit it.
@@ -37,17 +36,17 @@ def read(dataset: Dataset) -> Any:
 class ArrowfeedDatasource(ray.data.Datasource):  # type: ignore[misc]
     """Gives each read task a range of positions."""
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: DatasetLike) -> None:
         super().__init__()
         # Only a pickle that is made within the Ray job lets its tasks share the results of functions without a key.
         _cluster.connect()
-        pickled = _cluster.message(dataset)
-        self._rows = len(dataset)
-        self._schema = to_ray_types(no_rows(dataset.schema)).schema
-        # Converted first, since a view counts all of the buffer that it points into.
+        pickled = _cluster.dumps_with_secrets(dataset)
+        self._rows = dataset._native.len()
+        self._schema = to_ray_types(no_rows(dataset._native.schema())).schema
+        # The sample is converted before it is measured, since a view counts all of the buffer that it points into.
         sample = [to_ray_types(batch) for batch in _reading.head(dataset._native, _SAMPLED_ROWS).to_batches()]
         self._row_bytes = max(1.0, sum(batch.nbytes for batch in sample) / max(1, sum(map(len, sample))))
-        # Stored once rather than in each task: it may hold a tokenizer, or rows that were in memory.
+        # The dataset is stored once rather than in each task: it may hold a tokenizer, or rows from memory.
         self._pickled = ray.put(pickled)
 
     def estimate_inmemory_data_size(self) -> int:
@@ -56,7 +55,7 @@ class ArrowfeedDatasource(ray.data.Datasource):  # type: ignore[misc]
     def get_read_tasks(
         self, parallelism: int, per_task_row_limit: int | None = None, data_context: object = None
     ) -> list[Any]:
-        # Even no rows have a task, for their schema.
+        # An empty dataset has one task too, which gives its schema.
         tasks = max(1, min(self._rows, max(parallelism, math.ceil(self._bytes(self._rows) / _TASK_BYTES))))
         bounds = (self._rows * task // tasks for task in range(tasks + 1))
         return [self._task(range(start, end)[:per_task_row_limit]) for start, end in itertools.pairwise(bounds)]
@@ -78,7 +77,7 @@ class ArrowfeedDatasource(ray.data.Datasource):  # type: ignore[misc]
 # A worker outlives the job, so it keeps only enough for the two sides of a join and a little more.
 @functools.lru_cache(maxsize=4)
 def _unpickled(pickled: Any) -> _native.Dataset:
-    dataset: Dataset = pickle.loads(ray.get(pickled))
+    dataset: DatasetLike = pickle.loads(ray.get(pickled))
     return dataset._native
 
 
@@ -86,6 +85,6 @@ def _tables(dataset: _native.Dataset, positions: range) -> Iterator[pa.Table]:
     schema = dataset.schema()
     if not positions:
         yield pa.Table.from_batches([to_ray_types(no_rows(schema))])
-    # Not `take`: many of those look like random access, for which whole files are copied to the cache.
+    # Many calls of `take` would look like random access, for which whole files are copied to the cache.
     for batch in _reading.in_schema(dataset.skip(positions.start).limit(len(positions)).scan(), schema):
         yield pa.Table.from_batches([to_ray_types(batch)])

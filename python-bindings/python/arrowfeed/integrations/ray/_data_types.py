@@ -4,27 +4,34 @@ import importlib
 import json
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ..._errors import DataError, InvalidError
 from ...values import _bfloat16
-from ...values._arrays import is_list, is_tensor, is_varying, storage_type
+from ...values._arrays import fixed_list_values, null_mask, without_extension
+from ...values._types import (
+    EXTENSION_METADATA,
+    EXTENSION_NAME,
+    is_list,
+    is_number,
+    is_tensor,
+    is_varying,
+    varying_layout,
+)
 
 # The name of a column, and of the fields that lead on from it. The items of a list have the name "".
 _Path = tuple[str, ...]
 _Column = tuple[pa.Field, pa.Array]
 _Change = Callable[[pa.Field, pa.Array], _Column]
-# Says how a field is to be changed as a whole, if it is.
+# A rule says how a field is to be changed as a whole, if it is.
 _Rule = Callable[[pa.Field, _Path], _Change | None]
 
 _RAY_FIXED = ("ray.data.arrow_tensor", "ray.data.arrow_tensor_v2")
 _RAY_VARYING = "ray.data.arrow_variable_shaped_tensor"
 _RAY_PICKLED = "ray.data.arrow_pickled_object"
-_EXTENSION_NAME, _EXTENSION_NOTES = b"ARROW:extension:name", b"ARROW:extension:metadata"
-_OF_VIEW = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
+_VIEW_TO_PLAIN = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
 
 
 def no_rows(schema: pa.Schema) -> pa.RecordBatch:
@@ -77,8 +84,8 @@ def _kinds(field: pa.Field, path: _Path) -> Iterator[tuple[_Path, object]]:
     if is_tensor(type_):
         yield path, tuple(type_.shape)
     elif is_varying(type_):
-        yield path, (None,) * storage_type(type_)["shape"].type.list_size
-    elif pa.types.is_integer(type_) or pa.types.is_floating(type_):
+        yield path, (None,) * varying_layout(type_)[1]
+    elif is_number(type_):
         yield path, int if pa.types.is_integer(type_) else float
     else:
         if is_list(type_):
@@ -96,7 +103,7 @@ def _rule_to_ray(field: pa.Field, _: _Path) -> _Change | None:
     if pa.types.is_dictionary(type_) or pa.types.is_run_end_encoded(type_):
         return _decoded
     if pa.types.is_string_view(type_) or pa.types.is_binary_view(type_):
-        return lambda field, array: _typed(field, array.cast(_OF_VIEW[type_]))
+        return lambda field, array: _typed(field, array.cast(_VIEW_TO_PLAIN[type_]))
     if pa.types.is_list_view(type_) or pa.types.is_large_list_view(type_):
         return lambda field, array: _rebuilt(field, array, _rule_to_ray, ())
     return None
@@ -149,7 +156,8 @@ def _changed(field: pa.Field, array: pa.Array, rule: _Rule, path: _Path) -> _Col
 
 def _rebuilt(field: pa.Field, array: pa.Array, rule: _Rule, path: _Path) -> _Column:
     """A struct, list or map whose children were changed. pyarrow's own casts stop at extension types and views."""
-    type_, mask = field.type, _mask(array)
+    type_ = field.type
+    mask = null_mask(array)
     children = _children(type_, path)
     if pa.types.is_struct(type_):
         parts = [_changed(child, array.field(i), rule, inner) for i, (child, inner) in enumerate(children)]
@@ -157,7 +165,7 @@ def _rebuilt(field: pa.Field, array: pa.Array, rule: _Rule, path: _Path) -> _Col
         return _typed(field, pa.StructArray.from_arrays(arrays, fields=fields, mask=mask))
     ((item, inner),) = children
     if pa.types.is_fixed_size_list(type_):
-        item, values = _changed(item, _fixed_values(array), rule, inner)
+        item, values = _changed(item, fixed_list_values(array), rule, inner)
         return _typed(field, pa.FixedSizeListArray.from_arrays(values, type=pa.list_(item, type_.list_size), mask=mask))
     lists = array.view(pa.list_(item)) if pa.types.is_map(type_) else array
     item, values = _changed(item, lists.flatten(), rule, inner)
@@ -181,12 +189,13 @@ def _decoded(field: pa.Field, array: pa.Array) -> _Column:
 
 
 def _from_bfloat16(field: pa.Field, array: pa.Array) -> _Column:
-    """Ray drops the mark in many steps, and the bits would then pass for integers."""
+    """bfloat16 as float32. Ray drops a field's metadata in many steps, and the bits would then pass for integers."""
 
     def floats(field: pa.Field, bits: pa.Array) -> _Column:
-        return _typed(field, pa.array(_bfloat16.widened(bits.fill_null(0).to_numpy())))
+        return _typed(field, _bfloat16.array_to_float32(bits))
 
-    type_, storage = field.type, _storage(array)
+    type_ = field.type
+    storage = without_extension(array)
     plain = pa.field(field.name, storage.type)
     _, widened = _changed(plain, storage, lambda inner, _: floats if inner.type == pa.uint16() else None, ())
     if is_tensor(type_):
@@ -195,7 +204,7 @@ def _from_bfloat16(field: pa.Field, array: pa.Array) -> _Column:
 
 
 def _as_ray_varying(field: pa.Field, array: pa.Array) -> _Column:
-    storage = _storage(array)
+    storage = without_extension(array)
     data, shapes = storage.flatten()
     ray_types = importlib.import_module("ray.data.extensions")
     type_ = ray_types.ArrowVariableShapedTensorType(data.type.value_type, shapes.type.list_size)
@@ -213,16 +222,17 @@ def _from_ray_varying(field: pa.Field, array: pa.Array) -> _Column:
 
 
 def _as_varying(field: pa.Field, array: pa.Array) -> _Column:
-    shape, rows = field.type.shape, len(array)
+    shape = field.type.shape
+    rows = len(array)
     offsets = pa.array(np.arange(rows + 1) * math.prod(shape), pa.int32())
-    data = pa.ListArray.from_arrays(offsets, _fixed_values(array.storage), mask=_mask(array))
+    data = pa.ListArray.from_arrays(offsets, fixed_list_values(array.storage), mask=null_mask(array))
     shapes = pa.FixedSizeListArray.from_arrays(pa.array(np.tile(shape, rows)), len(shape))
     return _varying(field, data, shapes, len(shape))
 
 
 def _varying(field: pa.Field, data: pa.Array, shapes: pa.Array, ndim: int) -> _Column:
     values = data.type.value_type
-    # With one axis they are most often tokens or samples, which `pack` and `batch` take as lists.
+    # Tensors of one axis are most often tokens or samples, which `pack` and `batch` take as lists.
     if ndim == 1:
         return _typed(field, data.cast(pa.list_(values)))
     values = pa.uint8() if pa.types.is_boolean(values) else values
@@ -230,7 +240,7 @@ def _varying(field: pa.Field, data: pa.Array, shapes: pa.Array, ndim: int) -> _C
     field, array = _typed(field, _struct([data, shapes], type_, data))
     # pyarrow has no way to make this extension type, but passes its name on.
     notes = json.dumps({"uniform_shape": [None] * ndim})
-    extension = {_EXTENSION_NAME: "arrow.variable_shape_tensor", _EXTENSION_NOTES: notes}
+    extension = {EXTENSION_NAME: "arrow.variable_shape_tensor", EXTENSION_METADATA: notes}
     return field.with_metadata((field.metadata or {}) | extension), array
 
 
@@ -240,24 +250,12 @@ def _as_floats(field: pa.Field, array: pa.Array) -> _Column:
 
 def _struct(parts: list[pa.Array], type_: pa.DataType, nulls_of: pa.Array) -> pa.Array:
     cast = [part.cast(field.type) for part, field in zip(parts, type_, strict=True)]
-    return pa.StructArray.from_arrays(cast, fields=list(type_), mask=_mask(nulls_of))
+    return pa.StructArray.from_arrays(cast, fields=list(type_), mask=null_mask(nulls_of))
 
 
 def _typed(field: pa.Field, array: pa.Array) -> _Column:
     """The array with a field of its type, which no longer names the extension that it had."""
-    kept = {key: note for key, note in (field.metadata or {}).items() if key not in (_EXTENSION_NAME, _EXTENSION_NOTES)}
+    kept = {
+        key: note for key, note in (field.metadata or {}).items() if key not in (EXTENSION_NAME, EXTENSION_METADATA)
+    }
     return pa.field(field.name, array.type, field.nullable, kept or None), array
-
-
-def _fixed_values(lists: pa.Array) -> pa.Array:
-    """Unlike `flatten`, with the values under null rows."""
-    size = lists.type.list_size
-    return lists.values.slice(lists.offset * size, len(lists) * size)
-
-
-def _storage(array: pa.Array) -> Any:
-    return getattr(array, "storage", array)
-
-
-def _mask(array: pa.Array) -> pa.Array | None:
-    return array.is_null() if array.null_count else None

@@ -1,4 +1,4 @@
-"""Hands the tasks of a write or a cache to Ray. What they are, and which are missing, is the native module's affair."""
+"""Hands the tasks of a write or a cache to Ray. The native module says what they are, and which are missing."""
 
 from __future__ import annotations
 
@@ -14,20 +14,22 @@ from ... import _native
 from ...dataset._base import Base
 from . import _cluster
 
-# Enough to fill a large cluster, and few enough to cancel at once.
-_MOST_IN_FLIGHT = 8192
+# This many tasks fill a large cluster, and are still few enough to cancel at once.
+_MAX_IN_FLIGHT = 8192
 
 
 def write(dataset: Base, path: str, format: str, options: dict[str, Any]) -> None:
     """Writes a folder of parts. The arguments are those of the native writer."""
-    task, pickled = _task_for(dataset), _cluster.message(dataset)
+    task = _task_for(dataset)
+    pickled = _cluster.dumps_with_secrets(dataset)
     with contextlib.closing(_native.Job.write(dataset._native, path, format, **options)) as job:
         _run(job, task, (pickled, path, format, options))
 
 
 def cache(dataset: Base, folder: str | None, storage_options: list[tuple[str, str]]) -> tuple[_native.Dataset, str]:
     """Computes the cache that `dataset` ends in. Gives it with its results, and where other processes find those."""
-    task, pickled = _task_for(dataset), _cluster.message(dataset)
+    task = _task_for(dataset)
+    pickled = _cluster.dumps_with_secrets(dataset)
     with contextlib.closing(_native.Job.cache(dataset._native, folder, storage_options)) as job:
         _run(job, task, (pickled, "", "arrow", {"storage_options": storage_options}))
         return job.finish(dataset._native)
@@ -45,7 +47,7 @@ def _task_for(dataset: Base) -> Any:
 
 
 def _run(job: _native.Job, task: Any, worker_arguments: tuple[Any, ...]) -> None:
-    # In a list, a reference stays one, so a worker fetches it for its first task only.
+    # Ray does not resolve a reference inside a list, so a worker fetches it for its first task only.
     shared = [ray.put(worker_arguments)]
     while (stage := job.next_stage()) is not None:
         brief, missing = stage
@@ -53,7 +55,7 @@ def _run(job: _native.Job, task: Any, worker_arguments: tuple[Any, ...]) -> None
         pending: list[Any] = []
         try:
             while missing or pending:
-                while missing and len(pending) < _MOST_IN_FLIGHT:
+                while missing and len(pending) < _MAX_IN_FLIGHT:
                     pending.append(task.remote(shared, brief, missing.pop()))
                 done, pending = ray.wait(pending, timeout=0.5)
                 for reference in done:
@@ -72,7 +74,7 @@ def _worker(arguments: Any) -> _native.Worker:
 
 
 def _do_part(shared: list[Any], brief: str, part: int) -> _cluster.Failure | None:
-    return _cluster.guarded(lambda: _worker(shared[0]).run(brief, part))
+    return _cluster.catch_failure(lambda: _worker(shared[0]).run(brief, part))
 
 
-_task = ray.remote(num_cpus=1, max_retries=_cluster.RETRIES, name="arrowfeed")(_do_part)
+_task = ray.remote(num_cpus=1, max_retries=_cluster.MAX_RETRIES, name="arrowfeed")(_do_part)

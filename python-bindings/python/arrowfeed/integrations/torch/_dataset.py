@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import Any, SupportsIndex
 
 import pyarrow as pa
 import torch
@@ -13,28 +13,27 @@ import torch
 from ... import _arguments, _native
 from ..._errors import RowIndexError
 from ..._ragged import Ragged
+from ..._reading import DatasetLike
 from ...loader import _collate, _frameworks
 from ._epoch import SharedEpoch
-
-if TYPE_CHECKING:
-    from ...dataset._dataset import Dataset
 
 
 class TorchDataset(torch.utils.data.Dataset):  # type: ignore[misc]
     """The rows of one epoch, or its batches after `batch`, by index. Made by `Dataset.to_torch`."""
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: DatasetLike) -> None:
         """Private: call `Dataset.to_torch`."""
         # Counting builds any index or cache here, rather than in every worker.
-        length = len(dataset)
+        length = dataset._native.len()
         self.__setstate__((dataset, length, SharedEpoch(length, varies=dataset._native.varies_by_epoch())))
 
-    def __getstate__(self) -> tuple[Dataset, int, SharedEpoch]:
+    def __getstate__(self) -> tuple[DatasetLike, int, SharedEpoch]:
         return self._dataset, self._length, self._epoch
 
-    def __setstate__(self, state: tuple[Dataset, int, SharedEpoch]) -> None:
+    def __setstate__(self, state: tuple[DatasetLike, int, SharedEpoch]) -> None:
         self._dataset, self._length, self._epoch = state
-        self._finish = _frameworks.batch_converter("torch", self._dataset.schema) or dict
+        self._schema = self._dataset._native.schema()
+        self._finish = _frameworks.batch_converter("torch", self._schema) or dict
         self._batches: _native.Loader | None = None
         if self._dataset._native.batch_size() is not None:
             self._batches = self._dataset._native.loader(None, None, rank=0, world_size=1, on_host=True)
@@ -63,17 +62,17 @@ class TorchDataset(torch.utils.data.Dataset):  # type: ignore[misc]
         if self._batches is None:
             chunks = self._dataset._native.take(wanted, epoch)
             return [row for chunk in chunks for row in _split(self._finish(_columns(chunk)), chunk.num_rows)]
-        other = partial(_collate.other, schema=self._dataset.schema, convert=torch.from_numpy)
+        other = partial(_collate.convert_column, schema=self._schema, convert=torch.from_numpy)
         batches = (self._batches.arrays_at(step, Ragged, other, epoch, torch.from_numpy) for step in positions)
         return [self._finish(batch) for batch in batches]
 
     def __repr__(self) -> str:
-        return f"TorchDataset(columns={self._dataset.schema.names}, length={self._length}, epoch={int(self._epoch)})"
+        return f"TorchDataset(columns={self._schema.names}, length={self._length}, epoch={int(self._epoch)})"
 
 
 def _columns(chunk: pa.RecordBatch) -> dict[str, Any]:
     return {
-        field.name: _collate.other(column, pa.schema([field]), torch.from_numpy)
+        field.name: _collate.convert_column(column, pa.schema([field]), torch.from_numpy)
         for field, column in zip(chunk.schema, chunk.columns, strict=True)
     }
 

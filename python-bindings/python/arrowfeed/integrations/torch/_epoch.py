@@ -23,7 +23,7 @@ from torch.utils.data import DistributedSampler, RandomSampler, SequentialSample
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 from ..._errors import InvalidError
-from .. import _lightning
+from ...loader import _lightning
 
 _PASS_STARTS = [sampler.__iter__.__code__ for sampler in (SequentialSampler, RandomSampler, DistributedSampler)]
 _FETCH = _MapDatasetFetcher.fetch.__code__
@@ -57,7 +57,7 @@ class SharedEpoch:
         self._passes: weakref.WeakKeyDictionary[Any, _Pass] = weakref.WeakKeyDictionary()
         self._is_from_accelerate = False
         self._is_from_sampler = False
-        _ALL.add(self)
+        _INSTANCES.add(self)
 
     def __int__(self) -> int:
         return int(self._shared[_EPOCH])
@@ -143,10 +143,10 @@ def _repeated(epoch: int, reason: str) -> InvalidError:
 
 
 def _before_fork() -> None:
-    for epoch in list(_ALL):
+    for epoch in list(_INSTANCES):
         epoch._leave_other_ranks()
 
 
-_ALL: weakref.WeakSet[SharedEpoch] = weakref.WeakSet()
+_INSTANCES: weakref.WeakSet[SharedEpoch] = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ._pbtxt import quoted
 from ._tensors import Tensor
 
-# It is also how a later export knows the folder, so it must never change.
+# A later export knows the folder by this first line, so it must never change.
 MARK = "# Exported by arrowfeed."
 _HEADER = f"{MARK} The next export replaces this folder, unless it was edited."
 
@@ -49,9 +49,9 @@ def _same(tensors: Iterable[Tensor]) -> dict[str, str]:
 
 def _step(model: Model, inputs: dict[str, str], outputs: dict[str, str]) -> list[str]:
     maps = [
-        f"    {role}_map {{ key: {quoted(own)}, value: {quoted(shared)} }}"
+        f"    {role}_map {{ key: {quoted(in_model)}, value: {quoted(in_ensemble)} }}"
         for role, names in (("input", inputs), ("output", outputs))
-        for own, shared in names.items()
+        for in_model, in_ensemble in names.items()
     ]
     return ["  step {", f"    model_name: {quoted(model.name)}", "    model_version: -1", *maps, "  }"]
 

@@ -9,7 +9,7 @@ from ._config import Model
 from ._pbtxt import Message
 from ._tensors import NUMBERS, STRING, Tensor
 
-# In the order of their numbers, from 1, which a file may have instead.
+# Triton's data types in the order of their numbers, from 1. A file may have the number instead of the name.
 _DATA_TYPES = (*NUMBERS, STRING, "TYPE_BF16")
 _BY_NUMBER = {str(number): name for number, name in enumerate(_DATA_TYPES, start=1)}
 _CASTS = {
@@ -17,7 +17,7 @@ _CASTS = {
     "list": "expression.cast(pyarrow.list_(pyarrow.{}()))",
     "tensor": 'af.volume.from_array(expression).cast("{}")',
 }
-# These have no expression that could be cast, so the exported model converts them.
+# The columns that `pad` adds have no expression that could be cast, so the model converts them.
 _ADDED_BY_PAD = ("_mask", "_lengths")
 
 
@@ -66,9 +66,8 @@ def _fitted(given: Tensor, wanted: Tensor, model: Model) -> Tensor:
     if given.data_type != wanted.data_type:
         remedy = "change the expression or the model"
         if given.data_type in NUMBERS and wanted.data_type in NUMBERS:
-            remedy = f"cast it, as in {_CASTS[given.form].format(NUMBERS[wanted.data_type])}".replace(
-                "bool()", "bool_()"
-            )
+            example = _CASTS[given.form].format(NUMBERS[wanted.data_type]).replace("bool()", "bool_()")
+            remedy = f"cast it, as in {example}"
         message = f"{takes} as {wanted.data_type}, but it is {given.data_type}; {remedy}"
         raise InvalidError(message, column=given.name)
     if given.form == "scalar" and len(wanted.dims) == 1:

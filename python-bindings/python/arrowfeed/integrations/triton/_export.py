@@ -1,35 +1,31 @@
 """Writes compiled expressions as a model in a repository of Triton Inference Server."""
 
-from __future__ import annotations
-
 import importlib.resources
 import os
 import shutil
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from ... import _arguments
+from ... import _arguments, _native
 from ..._errors import Error, InvalidError, StorageError
 from . import _config, _digests, _ensemble, _tensors
 
-if TYPE_CHECKING:
-    from ...dataset._compiled import Compiled
-
-_CONFIG, _CODE, _SAVED = _digests.CONFIG, "1/model.py", "1/compiled.json"
+_CONFIG = _digests.CONFIG
+_CODE = "1/model.py"
+_SAVED = "1/compiled.json"
 # An ensemble needs a version's folder with nothing in it, which git and object stores would drop.
 _PLACEHOLDER = "1/.keep"
 
 
 def export(
-    compiled: Compiled,
-    repository: _arguments.PathLike,
-    name: str = "preprocess",
+    compiled: _native.Compiled,
+    repository: object,
+    name: str,
     *,
-    max_batch_size: int = 64,
-    model: str | None = None,
-    ensemble: str | None = None,
-    overwrite: bool = False,
+    max_batch_size: object,
+    model: str | None,
+    ensemble: str | None,
+    overwrite: object,
 ) -> None:
     """Writes the model `name`, and the `ensemble` that feeds `model` with it. All is checked before any is written."""
     place = _arguments.path("repository", repository)
@@ -38,11 +34,11 @@ def export(
         raise InvalidError("the repository must be a local folder; export there, and then upload it")
     if model is None and ensemble is not None:
         raise InvalidError("ensemble= needs model=, the name of your model in the repository")
-    own = _config.Model(
+    exported = _config.Model(
         _model_name("name", name),
-        _arguments.integer("max_batch_size", max_batch_size, most=2**31 - 1),
-        _tensors.of_schema(compiled.input_schema, "input"),
-        _tensors.of_schema(compiled.schema, "output"),
+        _arguments.integer("max_batch_size", max_batch_size, most=_arguments.MAX_INT32),
+        _tensors.of_schema(compiled.input_schema(), "input"),
+        _tensors.of_schema(compiled.schema(), "output"),
     )
     folder = Path(place)
     try:
@@ -53,11 +49,11 @@ def export(
             # Some file systems take no notice of case.
             if len({each.casefold() for each in (name, model, ensemble)}) < 3:
                 raise InvalidError(f"name, model and ensemble must differ, but are {name!r}, {model!r}, {ensemble!r}")
-            theirs = _ensemble.read(folder / model)
-            own = _ensemble.fitted(own, theirs)
-            others[ensemble] = {_CONFIG: _config.of_ensemble(ensemble, own, theirs), _PLACEHOLDER: ""}
+            consumer = _ensemble.read(folder / model)
+            exported = _ensemble.fitted(exported, consumer)
+            others[ensemble] = {_CONFIG: _config.of_ensemble(ensemble, exported, consumer), _PLACEHOLDER: ""}
         code = importlib.resources.files(__package__).joinpath("_model.py").read_text("utf-8")
-        models = {name: {_CONFIG: _config.of_model(own), _CODE: code}, **others}
+        models = {name: {_CONFIG: _config.of_model(exported), _CODE: code}, **others}
         if not overwrite:
             for each in models:
                 _require_replaceable(folder / each)
@@ -78,10 +74,10 @@ def _model_name(what: str, value: object) -> str:
     return name
 
 
-def _publish(repository: Path, models: dict[str, dict[str, str]], compiled: Compiled) -> None:
+def _publish(repository: Path, models: dict[str, dict[str, str]], compiled: _native.Compiled) -> None:
     """Puts the models' folders in place by renaming, so that a server never sees part of one."""
     repository.mkdir(parents=True, exist_ok=True)
-    # Within the repository, which may be a mount of its own.
+    # The draft lies within the repository, which may be a separate mount that renaming cannot reach.
     draft = Path(tempfile.mkdtemp(prefix=".arrowfeed-", dir=repository))
     try:
         (draft / "old").mkdir()
@@ -90,7 +86,7 @@ def _publish(repository: Path, models: dict[str, dict[str, str]], compiled: Comp
             for file, text in files.items():
                 (draft / "new" / name / file).write_bytes(text.encode())
             if _CODE in files:
-                compiled.save(draft / "new" / name / _SAVED)
+                compiled.save(str(draft / "new" / name / _SAVED))
             _digests.append(draft / "new" / name)
         moves = [(repository / name, draft / "old" / name) for name in models if os.path.lexists(repository / name)]
         _move_all([*moves, *((draft / "new" / name, repository / name) for name in models)])
@@ -117,7 +113,8 @@ def _require_replaceable(folder: Path) -> None:
     is_folder = folder.is_dir() and not folder.is_symlink()
     if is_folder and not any(path.is_symlink() or not path.is_dir() for path in folder.rglob("*")):
         return
-    config, remedy = folder / _CONFIG, "choose another name, or pass overwrite=True to replace all of it"
+    config = folder / _CONFIG
+    remedy = "choose another name, or pass overwrite=True to replace all of it"
     if not (is_folder and config.is_file() and _config.MARK.encode() in config.read_bytes()):
         raise InvalidError(f"{folder} exists, and is not a folder that was exported; {remedy}", file=str(folder))
     if change := _digests.first_change(folder):

@@ -14,8 +14,8 @@ _TOKEN = re.compile(r"""\s+|\#[^\n]*|("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[\
 _ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|[xX]([0-9a-fA-F]{1,2})|(u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})|(.))")
 _ESCAPED = {b"a": b"\a", b"b": b"\b", b"f": b"\f", b"n": b"\n", b"r": b"\r", b"t": b"\t", b"v": b"\v"}
 _CLOSING = {"{": "}", "<": ">"}
-# Protobuf's own limit.
-_DEEPEST = 100
+# Protobuf itself refuses deeper nesting.
+_MAX_DEPTH = 100
 
 
 def quoted(text: str) -> str:
@@ -39,14 +39,15 @@ def read(path: Path) -> Message:
 
 class _Parser:
     def __init__(self, text: str, path: Path) -> None:
-        self._text, self._path = text, path
+        self._text = text
+        self._path = path
         self._tokens = (found for found in _TOKEN.finditer(text) if found[1])
         self._token, self._start = "", 0
         self._advance()
 
     def message(self, end: str, depth: int) -> Message:
         """The fields up to `end`, which is "" for the end of the file."""
-        if depth > _DEEPEST:
+        if depth > _MAX_DEPTH:
             self._fail("less nesting")
         fields: Message = {}
         while not self._skip(end):

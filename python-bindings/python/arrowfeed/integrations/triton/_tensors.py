@@ -9,7 +9,16 @@ import pyarrow as pa
 
 from ..._errors import InvalidError
 from ...values import _bfloat16
-from ...values._arrays import is_list, is_tensor, is_varying, storage_type
+from ...values._types import (
+    BINARY_TYPES,
+    EXTENSION_METADATA,
+    TEXT_TYPES,
+    decoded_type,
+    is_list,
+    is_tensor,
+    is_varying,
+    varying_layout,
+)
 
 Role = Literal["input", "output"]
 
@@ -20,7 +29,7 @@ NUMBERS = {
     **{f"TYPE_FP{bits}": f"float{bits}" for bits in (16, 32, 64)},
 }
 _TYPES = {pa.type_for_alias(name): data_type for data_type, name in NUMBERS.items()} | dict.fromkeys(
-    (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()), STRING
+    TEXT_TYPES + BINARY_TYPES, STRING
 )
 
 
@@ -74,19 +83,19 @@ def _shape(field: pa.Field) -> tuple[pa.DataType, list[int]]:
     """The type of the values, and the shape of a row."""
     type_ = field.type
     if is_varying(type_):
-        data, shape = storage_type(type_)
-        return data.type.value_type, _uniform_shape(field) or [-1] * shape.type.list_size
+        values, axes = varying_layout(type_)
+        return values, _uniform_shape(field) or [-1] * axes
     if is_tensor(type_):
         return type_.value_type, list(type_.shape)
     if is_list(type_):
         values, dims = _shape(type_.value_field)
         return values, [getattr(type_, "list_size", -1), *dims]
-    return (type_.value_type if pa.types.is_dictionary(type_) else type_), []
+    return decoded_type(type_), []
 
 
 def _uniform_shape(field: pa.Field) -> list[int] | None:
     """The lengths that all rows share. pyarrow only prints them, or leaves them in the metadata if it is older."""
-    notes = (field.metadata or {}).get(b"ARROW:extension:metadata", b"").decode(errors="replace")
+    notes = (field.metadata or {}).get(EXTENSION_METADATA, b"").decode(errors="replace")
     found = re.search(r'uniform_shape"?\s*[=:]\s*(\[(?:null|\d+|[, ])*\])', f"{field.type} {notes}")
     return [-1 if side is None else side for side in json.loads(found[1])] if found else None
 

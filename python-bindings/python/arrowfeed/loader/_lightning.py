@@ -3,20 +3,21 @@
 Lightning has no hook that gives a dataset or a loader its trainer, so its loops are found on the call stack.
 """
 
-from __future__ import annotations
-
 import sys
 import traceback
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from .._errors import InvalidError
-
-if TYPE_CHECKING:
-    from ..loader._loader import Loader
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 _TRAINING = {f"{package}.loops.fit_loop" for package in _PACKAGES}
 _EVALUATION = {f"{package}.loops.{name}_loop" for package in _PACKAGES for name in ("evaluation", "prediction")}
+
+
+class _ResumedLoader(Protocol):
+    def __len__(self) -> int: ...
+    def state_dict(self) -> dict[str, Any]: ...
+    def _steps_left(self) -> int: ...
 
 
 def _calling_loop(modules: set[str], method: str | None = None) -> Any:
@@ -63,7 +64,7 @@ def load_skipped_states(epoch: int) -> int:
     return int(loop.epoch_progress.current.processed)
 
 
-def align_batch_count(loader: Loader) -> None:
+def align_batch_count(loader: _ResumedLoader) -> None:
     """After Lightning has restored `loader`, converts its count of the epoch's batches to the new size of a step.
 
     Lightning ends an epoch when that count reaches the loader's length, whatever the loader has left.
@@ -71,7 +72,8 @@ def align_batch_count(loader: Loader) -> None:
     loop = _calling_loop(_TRAINING, "_load_combined_loader_states")
     if loop is None or not any(each is loader for each in loop._combined_loader.flattened):
         return
-    combined, progress = loop._combined_loader, loop.epoch_loop.batch_progress
+    combined = loop._combined_loader
+    progress = loop.epoch_loop.batch_progress
     length = (min if combined._mode == "min_size" else max)(combined.limits)
     if len(loader) < length:
         return  # A longer loader decides when the epoch ends.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from accelerate.data_loader import DataLoaderStateMixin
@@ -12,24 +12,24 @@ from accelerate.utils import recursively_apply
 
 from ..._errors import InvalidError
 from ..._ragged import Ragged
+from ..._reading import DatasetLike
+from ...loader._loader import Loader
+from ...loader._options import LoaderOptions
 
-if TYPE_CHECKING:
-    from ...dataset._dataset import Dataset
-
-# Models take these through **kwargs, so their signatures do not name them.
-_FLATTENED = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
+# Models take the columns of a flattened batch through **kwargs, so their signatures do not name them.
+_FLATTENED_COLUMNS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
 _RENAMED = {"label": "labels", "label_ids": "labels"}
 
 
-class Feed:
+class TrainerLoader:
     """The batches of one rank, as a model's arguments. It takes no batch before the trainer asks for it."""
 
-    def __init__(self, dataset: Dataset, columns: Collection[str] | None, options: dict[str, Any]) -> None:
+    def __init__(self, dataset: DatasetLike, columns: Collection[str] | None, options: dict[str, Any]) -> None:
         """`columns` are those to keep, or None for all. The options are a loader's."""
         if dataset._native.batch_size() is None:
             raise InvalidError("the Trainer needs batches: end the dataset with batch() or batch_by_tokens()")
-        self.loader = dataset.loader("torch", **options)
-        self._columns = None if columns is None else {*columns, *_FLATTENED}
+        self.loader = Loader(dataset, LoaderOptions("torch", **options))
+        self._columns = None if columns is None else {*columns, *_FLATTENED_COLUMNS}
         self.rows: int = self.loader.state_dict()["rows"]
 
     def __len__(self) -> int:
@@ -42,7 +42,7 @@ class Feed:
         self.loader.set_epoch(epoch)
 
     def rows_per_step(self) -> int:
-        """On all ranks together, and on average if batches differ in size."""
+        """The rows of a step on all ranks together, and on average if batches differ in size."""
         end, size = self.loader._extent()
         return round(self.rows / end * size * self.loader.world_size)
 
@@ -57,10 +57,10 @@ class Feed:
         return arguments
 
 
-class EvaluationFeed(Feed, DataLoaderStateMixin):  # type: ignore[misc]
+class EvaluationLoader(TrainerLoader, DataLoaderStateMixin):  # type: ignore[misc]
     """Gives all ranks the same number of steps by repeating rows, which `gather` leaves out again."""
 
-    def __init__(self, dataset: Dataset, columns: Collection[str] | None, options: dict[str, Any]) -> None:
+    def __init__(self, dataset: DatasetLike, columns: Collection[str] | None, options: dict[str, Any]) -> None:
         super().__init__(dataset, columns, options | {"remainder": "pad"})
         self.gradient_state = GradientState()
         self._is_real = torch.ones(0, dtype=torch.bool)
@@ -72,7 +72,7 @@ class EvaluationFeed(Feed, DataLoaderStateMixin):  # type: ignore[misc]
             for step, batch in enumerate(self.loader, start=1):
                 self.end_of_dataloader = step == len(self)
                 is_real = ~batch.pop("is_padding")
-                self._is_real = is_real.any()[None] if _FLATTENED[0] in batch else is_real
+                self._is_real = is_real.any()[None] if _FLATTENED_COLUMNS[0] in batch else is_real
                 yield self._arguments(batch)
         finally:
             self.end()

@@ -1,4 +1,4 @@
-"""Gathers dicts into record batches of bounded size, whose types widen as values call for it.
+"""Collects dicts into record batches of bounded size, whose types widen as values call for it.
 
 pyarrow's inference would turn True beside 1.5 into 1.0, and cut a time beside a date, but only if they met in one
 batch. So the kind of each value is checked against all those before it.
@@ -13,13 +13,14 @@ import numpy as np
 import pyarrow as pa
 
 from .._errors import ArgumentTypeError, ColumnError, InvalidError, RowFailure
-from ._conform import Conformer, plain
+from ._conform import Conformer, unwrap
+from ._types import CONVERSION_ERRORS, unified
 
-# Python objects are many times the size of their Arrow values.
-_MOST_ROWS = 8192
-_MOST_BYTES = 8 << 20
-_MOST_DEPTH = 48
-_REFUSALS = (pa.ArrowException, TypeError, ValueError, OverflowError)
+# The bounds of a batch, whose rows are held as Python objects, at many times the size of their Arrow values.
+_MAX_ROWS = 8192
+_MAX_BYTES = 8 << 20
+# Arrow's file format reads back about 64 levels, and a value that holds itself must end in an error.
+_MAX_DEPTH = 48
 _ADVICE = "convert the values, or give types= with a type that holds them"
 
 _SIMPLE_KINDS = {str: "text", bytes: "bytes", bool: "a bool", int: "a number", float: "a number"}
@@ -32,7 +33,7 @@ _OTHER_KINDS: tuple[tuple[Any, str], ...] = (
 )
 
 
-class Gatherer:
+class RowBatcher:
     """Makes batches of rows. A batch has the columns so far, with the widest numbers so far.
 
     Attributes:
@@ -56,11 +57,11 @@ class Gatherer:
                 message = f"row {index} must be a dict of columns, such as {{'x': value}}, not {type(row).__name__}"
                 raise ArgumentTypeError(message, row=index)
             if self._given and not row.keys() <= self._root.fields.keys():
-                # Their values are checked against their types instead.
+                # The values of a column with a given type are checked against that type, not against each other.
                 for name in row:
                     self._root.field(name, index).checked = name not in self._given
             held.append(self._copy_fields(row, self._root, index))
-            if len(held) >= _MOST_ROWS or self._bytes >= _MOST_BYTES:
+            if len(held) >= _MAX_ROWS or self._bytes >= _MAX_BYTES:
                 yield self._batch(held, start)
                 held, start, self._bytes = [], index + 1, 0
         if held or not start:
@@ -81,7 +82,7 @@ class Gatherer:
                 self._bytes += len(value)
             return value
         if type(value) not in (list, dict):
-            value = value.tolist() if isinstance(value, np.ma.MaskedArray) else plain(value)
+            value = value.tolist() if isinstance(value, np.ma.MaskedArray) else unwrap(value)
         if value is None:
             return None
         if isinstance(value, np.ndarray):
@@ -142,30 +143,30 @@ class Gatherer:
             except RowFailure as failure:
                 value = reprlib.repr(values[failure.index])
                 raise place.error(f"holds {value}, which does not fit {field.type}", start + failure.index) from None
+        before = self.types.get(name, pa.null())
         try:
-            array, before = pa.array(values), self.types.get(name, pa.null())
-            both = [pa.schema([(name, type_)]) for type_ in (before, array.type)]
-            self.types[name] = pa.unify_schemas(both, promote_options="permissive").field(0).type
-        except _REFUSALS as error:
+            array = pa.array(values)
+            self.types[name] = unified(before, array.type, name)
+        except CONVERSION_ERRORS as error:
             rows = f"rows {start} to {start + len(values) - 1}"
             raise InvalidError(f'"{name}" has no one Arrow type in {rows} ({error}); {_ADVICE}', column=name) from None
-        self.widenings += widened(before, self.types[name]) != before
+        self.widenings += _widened_type(before, self.types[name]) != before
         return widen(name, array, self.types[name])
 
 
-def widened(type_: pa.DataType, wide: pa.DataType) -> pa.DataType:
+def _widened_type(type_: pa.DataType, wide: pa.DataType) -> pa.DataType:
     """The type with the leaves of a wider one. Nulls and absent fields are left for the native module to fill."""
     if pa.types.is_struct(type_):
-        return pa.struct([field.with_type(widened(field.type, wide.field(field.name).type)) for field in type_])
+        return pa.struct([field.with_type(_widened_type(field.type, wide.field(field.name).type)) for field in type_])
     if pa.types.is_list(type_):
-        return pa.list_(type_.value_field.with_type(widened(type_.value_type, wide.value_type)))
+        return pa.list_(type_.value_field.with_type(_widened_type(type_.value_type, wide.value_type)))
     return type_ if pa.types.is_null(type_) else wide
 
 
 def widen(name: str, array: pa.Array, wide: pa.DataType) -> pa.Array:
-    """The column in its `widened` type, if no value changes."""
+    """The column in its `_widened_type`, if no value changes."""
     try:
-        type_ = widened(array.type, wide)
+        type_ = _widened_type(array.type, wide)
         return array if type_ == array.type else array.cast(type_)
     except pa.ArrowException as error:
         raise InvalidError(f'"{name}" has no one Arrow type ({error}); {_ADVICE}', column=name) from None
@@ -175,7 +176,9 @@ class _Place:
     """A column, or a field or the items within one, with the kind of value that it holds."""
 
     def __init__(self, path: str, depth: int, column: str | None = None, *, checked: bool = True) -> None:
-        self.path, self.depth, self.checked = path, depth, checked
+        self.path = path
+        self.depth = depth
+        self.checked = checked
         self.column = path if column is None else column
         self.kind: str | None = None
         self.tensor: pa.DataType | None = None
@@ -184,6 +187,7 @@ class _Place:
         self._first_row = 0
 
     def hold(self, kind: str, row: int) -> None:
+        """Notes the kind of a value here, and fails if an earlier one was of another kind."""
         if self.kind is None:
             self.kind, self._first_row = kind, row
         elif kind != self.kind and self.checked:
@@ -202,8 +206,8 @@ class _Place:
         return self._item
 
     def _inner(self, path: str, row: int) -> "_Place":
-        if self.depth > _MOST_DEPTH:
-            message = f'row {row}: "{self.column}" is nested more than {_MOST_DEPTH} deep; store it as JSON text'
+        if self.depth > _MAX_DEPTH:
+            message = f'row {row}: "{self.column}" is nested more than {_MAX_DEPTH} deep; store it as JSON text'
             raise InvalidError(message, row=row, column=self.column)
         return _Place(path, self.depth + 1, self.column if self.depth else None, checked=self.checked)
 
