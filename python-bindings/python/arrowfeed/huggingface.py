@@ -151,11 +151,9 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         """Our loader is in its place already, so there is nothing to skip."""
-        return (
-            dataloader
-            if isinstance(dataloader, TrainerLoader)
-            else super().get_resumed_dataloader(dataloader, num_batches)
-        )
+        if isinstance(dataloader, TrainerLoader):
+            return dataloader
+        return super().get_resumed_dataloader(dataloader, num_batches)
 
     def get_batch_samples(self, epoch_iterator: Iterator[Any], *args: Any, **kwargs: Any) -> Any:
         """Takes all the batches of an optimiser step. They do not count as seen until that step is made."""
