@@ -131,7 +131,7 @@ pub mod host {
     pub use crate::device::{PinnedAllocator, offer_cuda_libraries, set_reclaimer};
     pub use crate::expr::cast::checked_cast;
     pub use crate::expr::{builtin, builtin_aggregate};
-    pub use crate::loader::columns::{Column, Columns, Memory, Tensor};
+    pub use crate::loader::columns::{BatchColumn, BatchColumns, Memory, Tensor};
     pub use crate::loader::owned::{into_columns, owned_batch_at, owned_epoch};
     pub use crate::loader::remote::{Ask, Role, answer, ask_elsewhere};
     pub use crate::ops::families::with_step;

@@ -3,7 +3,7 @@
 use arrowfeed::arrow::array::{Array, ArrayRef, AsArray};
 use arrowfeed::arrow::buffer::Buffer;
 use arrowfeed::arrow::datatypes::{DataType, Field};
-use arrowfeed::host::{Column, Columns, Memory, Tensor};
+use arrowfeed::host::{BatchColumn, BatchColumns, Memory, Tensor};
 use numpy::ndarray::ArrayViewD;
 use numpy::{Element, PyArrayDyn};
 use pyo3::prelude::*;
@@ -66,7 +66,7 @@ pub(crate) struct Converters {
 }
 
 impl Converters {
-    pub(crate) fn to_dict<'py>(&self, py: Python<'py>, columns: Columns) -> PyResult<Bound<'py, PyDict>> {
+    pub(crate) fn to_dict<'py>(&self, py: Python<'py>, columns: BatchColumns) -> PyResult<Bound<'py, PyDict>> {
         self.with_copies(py, columns, &mut std::iter::empty())
     }
 
@@ -74,7 +74,7 @@ impl Converters {
     pub(crate) fn with_copies<'py>(
         &self,
         py: Python<'py>,
-        columns: Columns,
+        columns: BatchColumns,
         copies: &mut dyn Iterator<Item = Bound<'py, PyAny>>,
     ) -> PyResult<Bound<'py, PyDict>> {
         let converted = |array| match &self.convert {
@@ -85,9 +85,11 @@ impl Converters {
         for (field, column) in columns {
             let mut array = |tensor| copies.next().map_or_else(|| converted(to_array(py, &field, tensor)?), Ok);
             let value = match column {
-                Column::Dense(tensor) => array(tensor)?,
-                Column::Ragged(values, offsets) => self.ragged.bind(py).call1((array(values)?, array(offsets)?))?,
-                Column::Tensors(values, shapes) => {
+                BatchColumn::Dense(tensor) => array(tensor)?,
+                BatchColumn::Ragged(values, offsets) => {
+                    self.ragged.bind(py).call1((array(values)?, array(offsets)?))?
+                }
+                BatchColumn::Tensors(values, shapes) => {
                     let (values, list, mut end) = (to_array(py, &field, values)?, PyList::empty(py), 0);
                     for shape in shapes {
                         let start = end;
@@ -97,12 +99,12 @@ impl Converters {
                     }
                     list.into_any()
                 }
-                Column::List(tensors) => {
+                BatchColumn::List(tensors) => {
                     PyList::new(py, tensors.into_iter().map(array).collect::<PyResult<Vec<_>>>()?)?.into_any()
                 }
-                Column::Fields(columns) => self.with_copies(py, columns, copies)?.into_any(),
-                Column::Number(number) => number.into_pyobject(py)?.into_any(),
-                Column::Other(values) => self.objects(py, &field, &values)?,
+                BatchColumn::Fields(columns) => self.with_copies(py, columns, copies)?.into_any(),
+                BatchColumn::Number(number) => number.into_pyobject(py)?.into_any(),
+                BatchColumn::Other(values) => self.objects(py, &field, &values)?,
             };
             batch.set_item(field.name(), value)?;
         }

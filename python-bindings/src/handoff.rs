@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use arrowfeed::arrow::datatypes::Field;
 use arrowfeed::cuda::{DeviceMemory, RawStream};
-use arrowfeed::host::{Columns, Memory, Tensor};
+use arrowfeed::host::{BatchColumns, Memory, Tensor};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
@@ -20,7 +20,7 @@ struct OnDevice<'a> {
     memory: &'a DeviceMemory,
 }
 
-fn device_tensors(columns: &Columns) -> Vec<OnDevice<'_>> {
+fn device_tensors(columns: &BatchColumns) -> Vec<OnDevice<'_>> {
     let mut all = Vec::with_capacity(columns.len());
     for (field, column) in columns {
         column.each_tensor(field, &mut |field, tensor| {
@@ -32,7 +32,7 @@ fn device_tensors(columns: &Columns) -> Vec<OnDevice<'_>> {
     all
 }
 
-fn first_memory(columns: &Columns) -> Option<&DeviceMemory> {
+fn first_memory(columns: &BatchColumns) -> Option<&DeviceMemory> {
     columns.iter().find_map(|(field, column)| {
         let mut first = None;
         column.each_tensor(field, &mut |_, tensor| {
@@ -45,7 +45,7 @@ fn first_memory(columns: &Columns) -> Option<&DeviceMemory> {
 }
 
 /// How many bytes each tensor of `later` lies after that of `first`, if all have the same shapes and allocation.
-fn distances(first: &[OnDevice], later: &Columns) -> Option<Vec<usize>> {
+fn distances(first: &[OnDevice], later: &BatchColumns) -> Option<Vec<usize>> {
     let later = device_tensors(later);
     let distance = |(first, later): (&OnDevice, &OnDevice)| {
         let is_alike = first.tensor.shape == later.tensor.shape && !first.tensor.shape.contains(&0);
@@ -55,7 +55,7 @@ fn distances(first: &[OnDevice], later: &Columns) -> Option<Vec<usize>> {
 }
 
 /// How many batches, with the first, lie at even distances, and those distances.
-fn even_run<'a>(first: &[OnDevice], upcoming: impl Iterator<Item = &'a Columns>) -> (usize, Vec<usize>) {
+fn even_run<'a>(first: &[OnDevice], upcoming: impl Iterator<Item = &'a BatchColumns>) -> (usize, Vec<usize>) {
     let mut all = upcoming.map_while(|later| distances(first, later));
     let Some(strides) = all.next() else { return (1, vec![0; first.len()]) };
     let is_even = |(distances, nth): &(Vec<usize>, usize)| {
@@ -87,8 +87,8 @@ impl Handoff {
     pub(crate) fn take<'a, 'py>(
         &mut self,
         py: Python<'py>,
-        columns: &Columns,
-        upcoming: impl Iterator<Item = &'a Columns>,
+        columns: &BatchColumns,
+        upcoming: impl Iterator<Item = &'a BatchColumns>,
     ) -> PyResult<Bound<'py, PyTuple>> {
         let mut copies = std::mem::take(&mut self.copies);
         let Some(memory) = first_memory(columns) else { return Ok(PyTuple::empty(py)) };
@@ -107,7 +107,7 @@ impl Handoff {
         &self,
         py: Python<'_>,
         tensors: &[OnDevice],
-        upcoming: impl Iterator<Item = &'a Columns>,
+        upcoming: impl Iterator<Item = &'a BatchColumns>,
         stream: usize,
     ) -> PyResult<Vec<Py<PyTuple>>> {
         let (count, strides) = even_run(tensors, upcoming);

@@ -1,7 +1,7 @@
 //! Iterators over batches.
 
 use arrowfeed::arrow::array::RecordBatch;
-use arrowfeed::host::{Columns, answer, ask_elsewhere, owned_batch_at, owned_epoch};
+use arrowfeed::host::{BatchColumns, answer, ask_elsewhere, owned_batch_at, owned_epoch};
 use arrowfeed::{Batch, Epoch, Error, ErrorKind, Result};
 use numpy::PyArray1;
 use parking_lot::{Mutex, MutexGuard};
@@ -75,7 +75,7 @@ impl Scan {
 
 #[pyclass(frozen)]
 pub(crate) struct ArrayEpoch {
-    epoch: Mutex<(Epoch<Columns>, Option<Handoff>)>,
+    epoch: Mutex<(Epoch<BatchColumns>, Option<Handoff>)>,
     converters: Converters,
 }
 
@@ -83,8 +83,8 @@ fn to_dict<'a, 'py>(
     py: Python<'py>,
     converters: &Converters,
     handoff: Option<&mut Handoff>,
-    columns: Columns,
-    upcoming: impl Iterator<Item = &'a Columns>,
+    columns: BatchColumns,
+    upcoming: impl Iterator<Item = &'a BatchColumns>,
 ) -> PyResult<Bound<'py, PyDict>> {
     let copies = handoff.map(|handoff| handoff.take(py, &columns, upcoming)).transpose()?;
     converters.with_copies(py, columns, &mut copies.into_iter().flatten())

@@ -24,7 +24,7 @@ use super::striped::{Striped, local_stripe};
 const MIN_POOLED_BYTES: usize = 32 << 10;
 /// A larger buffer is so seldom made twice that keeping it would only hold memory.
 const MAX_POOLED_BYTES: usize = 256 << 20;
-/// One huge page.
+/// A smaller buffer cannot fill a huge page, and comes from the allocator.
 const MIN_MAPPED_BYTES: usize = 2 << 20;
 /// As much as a loader prefetches by default, so that one epoch's buffers serve the next.
 const MAX_IDLE_BYTES: usize = 64 << 20;
@@ -225,7 +225,7 @@ impl Places {
         let asked = Request { len, nth: given.iter().filter(|(earlier, _)| *earlier == len).count() };
         let mut buffer = match self.take(|request| request == asked) {
             Some(place) => {
-                Pooled { memory: Allocation::default(), len, origin: Origin::Place(Arc::clone(self), place) }
+                Pooled { memory: Allocation::default(), len, origin: BufferOrigin::Place(Arc::clone(self), place) }
             }
             None => Pooled::from_pool(len)?,
         };
@@ -256,7 +256,7 @@ impl Places {
 }
 
 /// Where the bytes of a [`Pooled`] come from, and go back to.
-enum Origin {
+enum BufferOrigin {
     Allocator,
     /// The pool, and the stripe of the thread that took them.
     Pool(usize),
@@ -268,14 +268,14 @@ enum Origin {
 pub(crate) struct Pooled {
     memory: Allocation,
     len: usize,
-    origin: Origin,
+    origin: BufferOrigin,
 }
 
 impl Pooled {
     /// Fails if the memory cannot be had.
     pub(crate) fn new(len: usize) -> Result<Self> {
         if !is_pooled(len) {
-            return Ok(Self { memory: Allocation::zeroed(len)?, len, origin: Origin::Allocator });
+            return Ok(Self { memory: Allocation::zeroed(len)?, len, origin: BufferOrigin::Allocator });
         }
         OFFERED
             .with_borrow(|offered| offered.as_ref().map_or_else(|| Self::from_pool(len), |places| places.answer(len)))
@@ -283,7 +283,7 @@ impl Pooled {
 
     fn from_pool(len: usize) -> Result<Self> {
         let stripe = local_stripe();
-        Ok(Self { memory: POOL.get().take(len, stripe)?, len, origin: Origin::Pool(stripe) })
+        Ok(Self { memory: POOL.get().take(len, stripe)?, len, origin: BufferOrigin::Pool(stripe) })
     }
 
     /// Room for `count` values.
@@ -294,10 +294,10 @@ impl Pooled {
     pub(crate) fn bytes(&mut self) -> &mut [u8] {
         match &self.origin {
             // SAFETY: by the caller of `Places::new`, and this alone has taken the place.
-            Origin::Place(places, nth) => unsafe {
+            BufferOrigin::Place(places, nth) => unsafe {
                 std::slice::from_raw_parts_mut((places.start + places.all[*nth].1) as *mut u8, self.len)
             },
-            Origin::Allocator | Origin::Pool(_) => &mut self.memory.bytes()[..self.len],
+            BufferOrigin::Allocator | BufferOrigin::Pool(_) => &mut self.memory.bytes()[..self.len],
         }
     }
 
@@ -307,11 +307,11 @@ impl Pooled {
     }
 
     pub(crate) fn finish(mut self) -> Buffer {
-        if let (Origin::Allocator, Allocation::Heap(small)) = (&self.origin, &mut self.memory) {
+        if let (BufferOrigin::Allocator, Allocation::Heap(small)) = (&self.origin, &mut self.memory) {
             return std::mem::take(small).into();
         }
         let start = NonNull::from(self.bytes()).cast::<u8>();
-        if let Origin::Pool(_) = self.origin {
+        if let BufferOrigin::Pool(_) = self.origin {
             let address = start.as_ptr() as usize;
             POOL.get().lent(address).insert(address);
         }
@@ -323,9 +323,9 @@ impl Pooled {
 impl Drop for Pooled {
     fn drop(&mut self) {
         match &self.origin {
-            Origin::Allocator => {}
-            Origin::Place(places, nth) => places.all[*nth].2.store(false, Ordering::Release),
-            Origin::Pool(stripe) => {
+            BufferOrigin::Allocator => {}
+            BufferOrigin::Place(places, nth) => places.all[*nth].2.store(false, Ordering::Release),
+            BufferOrigin::Pool(stripe) => {
                 let address = self.memory.bytes().as_ptr() as usize;
                 POOL.get().lent(address).remove(&address);
                 POOL.get().give_back(std::mem::take(&mut self.memory), *stripe);
@@ -344,7 +344,7 @@ pub fn mark_shared(data: &ArrayData) {
     data.child_data().iter().for_each(mark_shared);
 }
 
-/// The same bytes in memory that nothing else can see, so that the holder may write to it.
+/// The bytes of `buffer` in memory that nothing else can see, so that the holder may write to it.
 pub(crate) fn exclusive(buffer: Buffer) -> Result<Buffer> {
     let address = buffer.data_ptr().as_ptr() as usize;
     let may_be_lent = is_pooled(buffer.capacity()) && buffer.strong_count() == 1;

@@ -12,6 +12,7 @@ const RANK_VARIABLES: [(&str, &str); 6] = [
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 ];
+/// The number of ranks on this machine, in the same order of launchers.
 const LOCAL_SIZE_VARIABLES: [&str; 6] = [
     "LOCAL_WORLD_SIZE",
     "PADDLE_LOCAL_SIZE",
@@ -93,9 +94,10 @@ pub(crate) fn core_share() -> usize {
 }
 
 /// A launcher that binds each rank to some of its own cores has divided them already. A quota binds all ranks together.
-fn share_of(usable: usize, own_and_launcher: Option<(usize, usize)>, local_ranks: usize) -> usize {
-    let of_job = match own_and_launcher {
-        Some((own, launcher)) if usable == own => launcher.max(own),
+/// `affinities` are the cores of this rank and of its launcher.
+fn share_of(usable: usize, affinities: Option<(usize, usize)>, local_ranks: usize) -> usize {
+    let of_job = match affinities {
+        Some((of_rank, launcher)) if usable == of_rank => launcher.max(of_rank),
         _ => usable,
     };
     (of_job / local_ranks).clamp(1, usable)

@@ -18,15 +18,15 @@ use super::striped::Striped;
 const MAX_MAPPINGS: usize = 1 << 16;
 
 /// One mapping, in a form that a signal handler can read. A free slot has no flag.
-struct Slot {
+struct MappingSlot {
     has_faulted: AtomicPtr<AtomicBool>,
     start: AtomicUsize,
     end: AtomicUsize,
 }
 
-static SLOTS: [Slot; MAX_MAPPINGS] =
-    [const { Slot { has_faulted: AtomicPtr::new(null_mut()), start: AtomicUsize::new(0), end: AtomicUsize::new(0) } };
-        MAX_MAPPINGS];
+static SLOTS: [MappingSlot; MAX_MAPPINGS] = [const {
+    MappingSlot { has_faulted: AtomicPtr::new(null_mut()), start: AtomicUsize::new(0), end: AtomicUsize::new(0) }
+}; MAX_MAPPINGS];
 static NEXT_SLOT: AtomicUsize = AtomicUsize::new(0);
 static FAULTS: AtomicU64 = AtomicU64::new(0);
 static PAGE_BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -45,7 +45,7 @@ static BY_ADDRESS: PerProcess<Striped<RwLock<BTreeMap<usize, usize>>>> = PerProc
 
 pub(crate) struct GuardedMap {
     map: Mmap,
-    slot: &'static Slot,
+    slot: &'static MappingSlot,
     _has_faulted: Arc<AtomicBool>,
 }
 
@@ -119,7 +119,7 @@ extern "C" fn on_bus_error(signal: libc::c_int, info: *mut libc::siginfo_t, _: *
     unsafe {
         let is_fault = (*info).si_code > 0;
         let address = (*info).si_addr() as usize;
-        let holds_address = |slot: &&Slot| address < slot.end.load(SeqCst) && slot.start.load(SeqCst) <= address;
+        let holds_address = |slot: &&MappingSlot| address < slot.end.load(SeqCst) && slot.start.load(SeqCst) <= address;
         if is_fault && let Some(slot) = SLOTS.iter().find(holds_address) {
             (*slot.has_faulted.load(SeqCst)).store(true, SeqCst);
             FAULTS.fetch_add(1, SeqCst);

@@ -13,10 +13,10 @@ use crate::base::error::{Error, Result};
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum OnError {
-    /// It is an error.
+    /// A bad row is an error.
     #[default]
     Raise,
-    /// It is left out, with a warning. For filters, caches and writers.
+    /// A bad row is left out, with a warning. For filters, caches and writers.
     Skip,
     /// Another row stands in for it. For loaders.
     Replace,

@@ -70,8 +70,9 @@ pub(crate) fn memory_limit() -> u64 {
     let machine = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) * libc::sysconf(libc::_SC_PAGESIZE) }.unsigned_abs();
     let read = |path: String| std::fs::read_to_string(path).ok();
     let groups = read("/proc/self/cgroup".into()).unwrap_or_default();
-    let own = groups.lines().filter(|line| line.starts_with("0::") || line.contains(":memory:"));
-    own.filter_map(|line| line.rsplit(':').next())
+    let lines = groups.lines().filter(|line| line.starts_with("0::") || line.contains(":memory:"));
+    lines
+        .filter_map(|line| line.rsplit(':').next())
         .flat_map(|group| std::path::Path::new(group).ancestors().map(std::path::Path::display))
         .flat_map(|group| {
             [format!("/sys/fs/cgroup{group}/memory.max"), format!("/sys/fs/cgroup/memory{group}/memory.limit_in_bytes")]

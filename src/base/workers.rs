@@ -20,7 +20,7 @@ pub(crate) const STACK_BYTES: usize = 16 << 20;
 
 thread_local! {
     /// The pool that this thread has entered or belongs to. It is weak, or a pool's threads would keep it alive.
-    static CURRENT: RefCell<Weak<Pool>> = const { RefCell::new(Weak::new()) };
+    static CURRENT: RefCell<Weak<WorkerPool>> = const { RefCell::new(Weak::new()) };
     static IS_WORKER: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -33,7 +33,7 @@ fn default_threads() -> Result<usize> {
     Ok(super::launcher::core_share())
 }
 
-struct Pool {
+struct WorkerPool {
     size: usize,
     /// The process that may use the threads.
     generation: u64,
@@ -42,7 +42,7 @@ struct Pool {
     starting: Mutex<()>,
 }
 
-impl Drop for Pool {
+impl Drop for WorkerPool {
     fn drop(&mut self) {
         // Ending the threads takes their locks, which may be held for ever in the child of a fork.
         if self.generation != generation() {
@@ -55,20 +55,20 @@ impl Drop for Pool {
 /// that makes a loader each time starts no threads.
 #[derive(Default)]
 struct Registry {
-    all: Vec<Weak<Pool>>,
-    last_default: Option<Arc<Pool>>,
-    last_sized: Option<Arc<Pool>>,
+    all: Vec<Weak<WorkerPool>>,
+    last_default: Option<Arc<WorkerPool>>,
+    last_sized: Option<Arc<WorkerPool>>,
 }
 
 static REGISTRY: PerProcess<Mutex<Registry>> = PerProcess::new(Mutex::default);
 
 impl Registry {
-    fn pool_of(&mut self, size: usize) -> Arc<Pool> {
+    fn pool_of(&mut self, size: usize) -> Arc<WorkerPool> {
         if let Some(pool) = self.all.iter().filter_map(Weak::upgrade).find(|pool| pool.size == size) {
             return pool;
         }
         let pool =
-            Arc::new(Pool { size, generation: generation(), threads: OnceLock::new(), starting: Mutex::new(()) });
+            Arc::new(WorkerPool { size, generation: generation(), threads: OnceLock::new(), starting: Mutex::new(()) });
         self.all.retain(|pool| pool.strong_count() > 0);
         self.all.push(Arc::downgrade(&pool));
         pool
@@ -77,7 +77,7 @@ impl Registry {
 
 /// A pool of threads, which end with its last user. All users that ask for one size share one pool.
 #[derive(Clone)]
-pub(crate) struct Workers(Arc<Pool>);
+pub(crate) struct Workers(Arc<WorkerPool>);
 
 impl Workers {
     /// The pool of the loader that this thread is building or working for, else the default one.
@@ -133,7 +133,7 @@ impl Workers {
 
     /// Runs `work` on this thread, with this as the [`current`](Self::current) pool.
     pub(crate) fn enter<T>(&self, work: impl FnOnce() -> T) -> T {
-        struct Restore(Weak<Pool>);
+        struct Restore(Weak<WorkerPool>);
         impl Drop for Restore {
             fn drop(&mut self) {
                 CURRENT.set(std::mem::take(&mut self.0));

@@ -28,7 +28,8 @@ impl PinnedAllocator {
     /// Small buffers stay in ordinary memory, for the consumer to pin: asking the framework from a worker would cost
     /// more than that copy.
     pub(super) fn place(&self, buffers: &mut [Buffer], offer: Option<&Offer>) -> Result<usize> {
-        let (mut taken, mut copied) = (Vec::new(), 0);
+        let mut taken = Vec::new();
+        let mut copied = 0;
         for buffer in buffers {
             let place = offer.and_then(|offer| offer.places.holding(buffer));
             if place.is_some() && !taken.contains(&place) {

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::sync::{Arc, OnceLock};
 
-use super::driver::{Current, Gpu, Handle, Owned, failure};
+use super::driver::{CurrentGpu, DriverObject, Gpu, Handle, failure};
 use super::toolkit::ToolkitLibrary;
 use crate::base::buffers::size_class;
 use crate::base::error::Result;
@@ -85,8 +85,9 @@ pub(super) struct FftPlan {
 }
 
 impl FftPlan {
-    pub(super) fn new(gpu: &Current, fft: Fft, stream: &Owned) -> Result<Self> {
-        let (cufft, mut handle) = (cufft()?, 0);
+    pub(super) fn new(gpu: &CurrentGpu, fft: Fft, stream: &DriverObject) -> Result<Self> {
+        let cufft = cufft()?;
+        let mut handle = 0;
         let is_packed = fft.is_packed();
         let (size, kind) = if is_packed { (fft.size / 2, COMPLEX_TO_COMPLEX) } else { (fft.size, REAL_TO_COMPLEX) };
         // SAFETY: the call only writes the handle.
@@ -102,7 +103,7 @@ impl FftPlan {
 
     /// # Safety
     /// Both addresses have room for the plan's frames until the transform has run.
-    pub(super) unsafe fn run(&self, _: &Current, frames: usize, spectra: usize) -> Result<()> {
+    pub(super) unsafe fn run(&self, _: &CurrentGpu, frames: usize, spectra: usize) -> Result<()> {
         // SAFETY: by the caller.
         let status = unsafe {
             match self.is_packed {

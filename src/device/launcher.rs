@@ -6,13 +6,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::CStr;
 
-use super::driver::{Current, Handle, Owned};
+use super::driver::{CurrentGpu, DriverObject, Handle};
 use super::fft::{Fft, FftPlan};
-use super::work::{At, Function, Work};
+use super::work::{At, GpuFunction, Work};
 use crate::base::error::Result;
 
 struct Launch {
-    function: Function,
+    function: GpuFunction,
     /// The place of its first argument among those of all launches.
     first: usize,
     calls: u16,
@@ -34,9 +34,10 @@ impl Schedule {
                 merged.entry((call.stage, call.function)).or_default().push((nth, arguments));
             }
         }
-        let (mut launches, mut arguments) = (Vec::new(), Vec::new());
+        let mut launches = Vec::new();
+        let mut arguments = Vec::new();
         for ((_, function), calls) in merged {
-            let max_calls = if let Function::Kernel(_) = function { u16::MAX.into() } else { 1 };
+            let max_calls = if let GpuFunction::Kernel(_) = function { u16::MAX.into() } else { 1 };
             for calls in calls.chunks(max_calls) {
                 let mut launch = Launch { function, first: arguments.len(), calls: calls.len() as u16, threads: 0 };
                 for &(nth, call) in calls {
@@ -53,7 +54,7 @@ impl Schedule {
 /// The kernels and FFT plans of one stream, each made on its first use.
 #[derive(Default)]
 pub(super) struct Launcher {
-    module: Option<Owned>,
+    module: Option<DriverObject>,
     kernels: HashMap<&'static CStr, Handle>,
     plans: HashMap<Fft, FftPlan>,
 }
@@ -61,16 +62,22 @@ pub(super) struct Launcher {
 impl Launcher {
     /// # Safety
     /// The schedule's arguments will be at `uploaded`. They and the memory that they name stay until the work has run.
-    pub(super) unsafe fn run(&mut self, gpu: &Current, all: &Schedule, uploaded: usize, stream: &Owned) -> Result<()> {
+    pub(super) unsafe fn run(
+        &mut self,
+        gpu: &CurrentGpu,
+        all: &Schedule,
+        uploaded: usize,
+        stream: &DriverObject,
+    ) -> Result<()> {
         for &Launch { function, first, calls, threads } in &all.launches {
             // SAFETY: by the caller, and `Work` has sized every result for its function.
             unsafe {
                 match function {
-                    Function::Kernel(name) => {
+                    GpuFunction::Kernel(name) => {
                         let arguments = uploaded + first * size_of::<usize>();
                         gpu.launch(self.kernel(gpu, name)?, arguments, calls, threads, stream)?;
                     }
-                    Function::Fft(fft) => {
+                    GpuFunction::Fft(fft) => {
                         self.plan(gpu, fft, stream)?.run(gpu, all.arguments[first + 1], all.arguments[first])?;
                     }
                 }
@@ -79,7 +86,7 @@ impl Launcher {
         Ok(())
     }
 
-    fn kernel(&mut self, gpu: &Current, name: &'static CStr) -> Result<Handle> {
+    fn kernel(&mut self, gpu: &CurrentGpu, name: &'static CStr) -> Result<Handle> {
         if let Some(&known) = self.kernels.get(name) {
             return Ok(known);
         }
@@ -88,7 +95,7 @@ impl Launcher {
         Ok(*self.kernels.entry(name).or_insert(kernel))
     }
 
-    fn plan(&mut self, gpu: &Current, fft: Fft, stream: &Owned) -> Result<&FftPlan> {
+    fn plan(&mut self, gpu: &CurrentGpu, fft: Fft, stream: &DriverObject) -> Result<&FftPlan> {
         let plan = self.plans.remove(&fft).map_or_else(|| FftPlan::new(gpu, fft, stream), Ok)?;
         Ok(self.plans.entry(fft).or_insert(plan))
     }

@@ -20,7 +20,7 @@ pub(crate) use driver::{check_index, check_process, current_index};
 pub use driver::{device_count, is_available, set_reclaimer};
 pub(crate) use fft::check_cufft;
 pub(crate) use jpeg::{Jpeg, JpegDecoders, MAX_DECODERS, check_nvjpeg};
-pub(crate) use operators::{DecodedImage, ImageSource, Lists, Padding, RowNumbers, Signals, Span};
+pub(crate) use operators::{DecodedImage, DeviceLists, ImageSource, Padding, RowNumbers, Signals, Span};
 pub(crate) use pinned::Offer;
 pub use tensor::{DeviceMemory, DeviceTensor, RawEvent, RawStream};
 pub use toolkit::offer_cuda_libraries;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow::buffer::Buffer;
 
 use super::allocator::PinnedAllocator;
-use super::driver::Current;
-use super::pool::{Lease, Pool};
+use super::driver::CurrentGpu;
+use super::pool::{BlockPool, Lease};
 use crate::base::buffers::{Places, Request, is_pooled};
 use crate::base::error::{Error, Result};
 
@@ -20,11 +20,11 @@ pub(super) fn aligned(len: usize) -> usize {
 
 /// Lays aligned parts out one after another.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Cursor {
+pub(super) struct BumpAllocator {
     pub(super) end: usize,
 }
 
-impl Cursor {
+impl BumpAllocator {
     /// The offset of a new part.
     pub(super) fn take(&mut self, len: usize) -> usize {
         let start = self.end;
@@ -38,7 +38,7 @@ pub(super) const MIN_PACKED_BYTES: usize = 256 << 10;
 
 /// The sizes of recent batches, from which those of the next are foreseen.
 #[derive(Clone, Default)]
-pub(super) struct Sizes {
+pub(super) struct SizeForecast {
     last: Vec<usize>,
     /// The requests that gave the buffers whose sizes the last two batches had in common.
     pub(super) steady: Vec<Request>,
@@ -46,7 +46,7 @@ pub(super) struct Sizes {
     rest: usize,
 }
 
-impl Sizes {
+impl SizeForecast {
     pub(super) fn learn(&mut self, buffers: &[Buffer], offer: Option<&Offer>) {
         let lens: Vec<_> = buffers.iter().map(Buffer::len).collect();
         let is_steady = |&(nth, &len): &(usize, &usize)| is_pooled(len) && self.last.get(nth) == Some(&len);
@@ -79,8 +79,8 @@ struct OfferedBlock {
 }
 
 impl Offer {
-    pub(super) fn in_block(pool: &Arc<Pool>, gpu: &Current, sizes: &Sizes) -> Result<Self> {
-        let mut layout = Cursor::default();
+    pub(super) fn in_block(pool: &Arc<BlockPool>, gpu: &CurrentGpu, sizes: &SizeForecast) -> Result<Self> {
+        let mut layout = BumpAllocator::default();
         let all = sizes.steady.iter().map(|&request| (request, layout.take(request.len))).collect();
         let lease = Arc::new(pool.take(gpu, layout.end + sizes.rest)?);
         // SAFETY: the places are disjoint and lie in the lease's memory, which nothing else uses.
@@ -89,9 +89,10 @@ impl Offer {
     }
 
     /// Each place is an allocation of its own.
-    pub(super) fn from_allocator(allocator: &PinnedAllocator, sizes: &Sizes) -> Result<Self> {
+    pub(super) fn from_allocator(allocator: &PinnedAllocator, sizes: &SizeForecast) -> Result<Self> {
         let buffers = sizes.steady.iter().map(|request| allocator.allocate(request.len)).collect::<Result<Vec<_>>>()?;
-        let all = sizes.steady.iter().zip(&buffers).map(|(&request, own)| (request, own.as_ptr() as usize)).collect();
+        let all =
+            sizes.steady.iter().zip(&buffers).map(|(&request, buffer)| (request, buffer.as_ptr() as usize)).collect();
         // SAFETY: by the caller of `PinnedAllocator::new`.
         Ok(Self { places: Arc::new(unsafe { Places::new(Arc::new(buffers), 0, all) }), block: None })
     }
@@ -104,8 +105,10 @@ impl Offer {
     /// `None` if the buffers do not fit. Only those that are not in their place already are copied.
     fn fill(&self, buffers: &[Buffer]) -> Option<PinnedBatch> {
         let OfferedBlock { lease, end } = self.block.as_ref()?;
-        let (start, mut layout) = (lease.start(), Cursor { end: *end });
-        let (mut offsets, mut copied) = (Vec::with_capacity(buffers.len()), 0);
+        let start = lease.start();
+        let mut layout = BumpAllocator { end: *end };
+        let mut offsets = Vec::with_capacity(buffers.len());
+        let mut copied = 0;
         for buffer in buffers {
             // Two columns may share a buffer, but each must have memory of its own.
             if let Some(offset) = self.places.holding(buffer).filter(|offset| !offsets.contains(offset)) {
@@ -137,12 +140,17 @@ pub(super) struct PinnedBatch {
 }
 
 impl PinnedBatch {
-    pub(super) fn new(pool: &Arc<Pool>, gpu: &Current, buffers: &[Buffer], offer: Option<&Offer>) -> Result<Self> {
+    pub(super) fn new(
+        pool: &Arc<BlockPool>,
+        gpu: &CurrentGpu,
+        buffers: &[Buffer],
+        offer: Option<&Offer>,
+    ) -> Result<Self> {
         if let Some(packed) = offer.and_then(|offer| offer.fill(buffers)) {
             return Ok(packed);
         }
         let room = buffers.iter().map(|buffer| aligned(buffer.len())).sum();
-        let block = Offer::in_block(pool, gpu, &Sizes { rest: room, ..Sizes::default() })?;
+        let block = Offer::in_block(pool, gpu, &SizeForecast { rest: room, ..SizeForecast::default() })?;
         block.fill(buffers).ok_or_else(|| Error::internal("a batch does not fit its block"))
     }
 

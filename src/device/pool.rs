@@ -11,43 +11,46 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
-use super::driver::{Current, Gpu, Handle, Owned, Place, check_process, failure};
+use super::driver::{CurrentGpu, DriverObject, Gpu, Handle, MemoryKind, check_process, failure};
 use super::reaper;
 use crate::base::buffers::size_class;
 use crate::base::error::Result;
 
+/// Allocating calls the driver, so small batches all share one size of block.
 const MIN_BLOCK_BYTES: usize = 64 << 10;
 /// A free stalls the trainer's launches until the GPU has caught up. So exposed blocks are freed together, once they reach
-/// this number or these bytes.
-const MAX_SPENT: (usize, usize) = (16, 512 << 20);
+/// this number or `MAX_SPENT_BYTES`.
+const MAX_SPENT_BLOCKS: usize = 16;
+const MAX_SPENT_BYTES: usize = 512 << 20;
 /// With this many lots waiting to be freed, a new block waits for them.
 const MAX_RETIRING: usize = 2;
-/// Idle blocks are freed while they pass both this number and these bytes.
-const MAX_IDLE: (usize, usize) = (8, 1 << 30);
+/// Idle blocks are freed while they pass both this number and `MAX_IDLE_BYTES`.
+const MAX_IDLE_BLOCKS: usize = 8;
+const MAX_IDLE_BYTES: usize = 1 << 30;
 const LEGACY_STREAM: Handle = Handle(1);
 const PER_THREAD_STREAM: Handle = Handle(2);
 
 /// The streams of others that use a block.
 #[derive(Default)]
 struct Users {
-    /// Those that may still queue work on it.
+    /// The streams that may still queue work on the block.
     streams: Vec<Handle>,
-    /// The first `recorded` follow the last work of the others.
-    events: Vec<Owned>,
+    /// The first `recorded` of these events follow the last work of the streams that have finished with it.
+    events: Vec<DriverObject>,
     recorded: usize,
 }
 
 struct Block {
-    memory: Owned,
+    memory: DriverObject,
     size: usize,
     /// Follows our own last work on the block.
-    ready: Owned,
+    ready: DriverObject,
     users: Mutex<Users>,
 }
 
 /// What writes to a pool's blocks.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Writer {
+pub(super) enum BlockWriter {
     Host,
     /// Work that is queued on the pool's stream.
     Stream,
@@ -55,11 +58,11 @@ pub(super) enum Writer {
     Decoder,
 }
 
-pub(super) struct Pool {
+pub(super) struct BlockPool {
     pub(super) gpu: Arc<Gpu>,
     /// All our work on the blocks is queued here.
-    pub(super) stream: Arc<Owned>,
-    writer: Writer,
+    pub(super) stream: Arc<DriverObject>,
+    writer: BlockWriter,
     /// The oldest comes first, as it is the likeliest to be finished with.
     idle: Mutex<VecDeque<Block>>,
     /// Blocks that were exposed.
@@ -72,14 +75,14 @@ fn bytes_of<'a>(blocks: impl IntoIterator<Item = &'a Block>) -> usize {
     blocks.into_iter().map(|block| block.size).sum()
 }
 
-impl Pool {
-    pub(super) fn new(gpu: &Arc<Gpu>, stream: &Arc<Owned>, writer: Writer) -> Arc<Self> {
+impl BlockPool {
+    pub(super) fn new(gpu: &Arc<Gpu>, stream: &Arc<DriverObject>, writer: BlockWriter) -> Arc<Self> {
         let (idle, spent, retiring, is_closed) = Default::default();
         Arc::new(Self { gpu: Arc::clone(gpu), stream: Arc::clone(stream), writer, idle, spent, retiring, is_closed })
     }
 
     /// A block that the pool's writer may write to at once.
-    pub(super) fn take(self: &Arc<Self>, gpu: &Current, len: usize) -> Result<Lease> {
+    pub(super) fn take(self: &Arc<Self>, gpu: &CurrentGpu, len: usize) -> Result<Lease> {
         let size = size_class(len.max(MIN_BLOCK_BYTES));
         let mut block = self.reuse(gpu, size)?.map_or_else(|| self.grow(gpu, size), Ok)?;
         let users = block.users.get_mut();
@@ -87,21 +90,22 @@ impl Pool {
             // SAFETY: the stream is our own.
             unsafe { gpu.order(event, self.stream.handle) }?;
         }
-        let (pool, block) = (ManuallyDrop::new(Arc::clone(self)), ManuallyDrop::new(block));
+        let pool = ManuallyDrop::new(Arc::clone(self));
+        let block = ManuallyDrop::new(block);
         Ok(Lease { pool, block, is_exposed: false.into(), was_lent: false.into() })
     }
 
-    fn reuse(self: &Arc<Self>, gpu: &Current, size: usize) -> Result<Option<Block>> {
+    fn reuse(self: &Arc<Self>, gpu: &CurrentGpu, size: usize) -> Result<Option<Block>> {
         let mut idle = self.idle.lock();
         let mut fitting = idle.iter().position(|block| (size..=2 * size).contains(&block.size));
-        if let Some(at) = fitting.filter(|_| self.writer != Writer::Stream)
+        if let Some(at) = fitting.filter(|_| self.writer != BlockWriter::Stream)
             && !gpu.is_done(&idle[at].ready)?
         {
             fitting = None;
         }
         let found = fitting.and_then(|at| idle.remove(at));
-        if idle.len() > MAX_IDLE.0
-            && bytes_of(&*idle) > MAX_IDLE.1
+        if idle.len() > MAX_IDLE_BLOCKS
+            && bytes_of(&*idle) > MAX_IDLE_BYTES
             && let Some(oldest) = idle.pop_front()
         {
             self.spend(oldest);
@@ -109,11 +113,11 @@ impl Pool {
         Ok(found)
     }
 
-    fn grow(self: &Arc<Self>, gpu: &Current, size: usize) -> Result<Block> {
+    fn grow(self: &Arc<Self>, gpu: &CurrentGpu, size: usize) -> Result<Block> {
         if self.retiring.load(Ordering::Relaxed) >= MAX_RETIRING {
             reaper::catch_up()?;
         }
-        let place = if self.writer == Writer::Host { Place::Pinned } else { Place::Device };
+        let place = if self.writer == BlockWriter::Host { MemoryKind::Pinned } else { MemoryKind::Device };
         let mut memory = gpu.allocate(place, size)?;
         if memory.is_none() {
             self.retire_unused();
@@ -128,7 +132,7 @@ impl Pool {
     fn spend(self: &Arc<Self>, block: Block) {
         let mut spent = self.spent.lock();
         spent.push(block);
-        if spent.len() >= MAX_SPENT.0 || bytes_of(&*spent) >= MAX_SPENT.1 {
+        if spent.len() >= MAX_SPENT_BLOCKS || bytes_of(&*spent) >= MAX_SPENT_BYTES {
             self.retire(std::mem::take(&mut spent));
         }
     }
@@ -157,7 +161,7 @@ impl Pool {
 
 /// A block, which returns to its pool with this.
 pub(super) struct Lease {
-    pub(super) pool: ManuallyDrop<Arc<Pool>>,
+    pub(super) pool: ManuallyDrop<Arc<BlockPool>>,
     block: ManuallyDrop<Block>,
     is_exposed: AtomicBool,
     was_lent: AtomicBool,
@@ -172,12 +176,12 @@ impl Lease {
         self.block.size
     }
 
-    pub(super) fn ready(&self) -> &Owned {
+    pub(super) fn ready(&self) -> &DriverObject {
         &self.block.ready
     }
 
     /// Says that all our work on the block has been queued.
-    pub(super) fn mark(&self, gpu: &Current) -> Result<()> {
+    pub(super) fn mark(&self, gpu: &CurrentGpu) -> Result<()> {
         // SAFETY: the stream is our own.
         unsafe { gpu.record(self.ready(), self.pool.stream.handle) }
     }

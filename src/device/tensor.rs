@@ -10,7 +10,7 @@ use arrow::datatypes::ArrowNativeType;
 
 use super::driver::Handle;
 use super::pool::Lease;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 
 /// A `CUstream` or `cudaStream_t`. Null is the default stream.
 pub type RawStream = *mut c_void;
@@ -70,7 +70,8 @@ impl DeviceMemory {
     /// The first `len` bytes, after all work that is queued on them.
     #[doc(hidden)]
     pub fn download(&self, len: usize) -> Result<MutableBuffer> {
-        let (pool, mut bytes) = (&self.lease.pool, MutableBuffer::from_len_zeroed(len));
+        let pool = &self.lease.pool;
+        let mut bytes = MutableBuffer::try_from_len_zeroed(len).map_err(|_| Error::out_of_memory())?;
         let len = len.min(self.lease.size().saturating_sub(self.offset));
         pool.gpu.enter(|gpu| {
             if self.lease.is_shared() {

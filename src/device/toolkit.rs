@@ -20,7 +20,7 @@ pub(super) struct ToolkitLibrary {
     /// What needs it.
     pub(super) purpose: &'static str,
     pub(super) name: &'static str,
-    /// Its own major version in CUDA 13 and in CUDA 12.
+    /// The library's major version in CUDA 13 and in CUDA 12.
     pub(super) versions: [u32; 2],
 }
 
@@ -51,7 +51,7 @@ impl ToolkitLibrary {
                         guard_exit();
                         return Ok(loaded.get_or_init(|| found));
                     }
-                    Err(own) if reason.is_none() || file.is_absolute() => reason = Some(own),
+                    Err(failure) if reason.is_none() || file.is_absolute() => reason = Some(failure),
                     Err(_) => {}
                 }
             }

@@ -8,11 +8,11 @@ use arrow::buffer::Buffer;
 use parking_lot::Mutex;
 
 use super::allocator::PinnedAllocator;
-use super::driver::{Current, Gpu, Owned, Place, check_process};
+use super::driver::{CurrentGpu, DriverObject, Gpu, MemoryKind, check_process};
 use super::jpeg::JpegDecoders;
 use super::launcher::{Launcher, Schedule};
-use super::pinned::{Cursor, MIN_PACKED_BYTES, Offer, PinnedBatch, Sizes};
-use super::pool::{Lease, Pool, Writer};
+use super::pinned::{BumpAllocator, MIN_PACKED_BYTES, Offer, PinnedBatch, SizeForecast};
+use super::pool::{BlockPool, BlockWriter, Lease};
 use super::reaper;
 use super::tensor::DeviceMemory;
 use super::work::{At, Work};
@@ -34,7 +34,7 @@ impl Traffic {
 
 /// A batch that has only to be queued.
 pub(crate) struct Upload {
-    /// Its buffers are gone if they are `packed`.
+    /// The work for the GPU. Its buffers are gone if they are `packed`.
     work: Work,
     packed: Option<PinnedBatch>,
 }
@@ -65,12 +65,12 @@ struct Offsets {
 }
 
 /// Batches whose work has been queued. They share one block.
-pub(crate) struct Arrival {
+pub(crate) struct UploadedGroup {
     lease: Arc<Lease>,
     batches: Vec<Offsets>,
 }
 
-impl Arrival {
+impl UploadedGroup {
     pub(crate) fn memory(&self, batch: usize, at: At) -> Result<DeviceMemory> {
         let offset = match at {
             At::Sent(nth, offset) => self.batches[batch].sent[nth] + offset,
@@ -85,21 +85,21 @@ impl Arrival {
 struct Queued {
     launcher: Launcher,
     scratch: Option<Lease>,
-    preloaded: Vec<Owned>,
+    preloaded: Vec<DriverObject>,
     /// An event after each recent upload, oldest first.
-    uploads: VecDeque<Owned>,
+    uploads: VecDeque<DriverObject>,
 }
 
 pub(crate) struct UploadStream {
     gpu: Arc<Gpu>,
-    stream: Arc<Owned>,
-    pinned: Arc<Pool>,
-    device: Arc<Pool>,
+    stream: Arc<DriverObject>,
+    pinned: Arc<BlockPool>,
+    device: Arc<BlockPool>,
     pub(crate) decoders: JpegDecoders,
     allocator: Option<PinnedAllocator>,
     /// How many uploads may be unfinished. It bounds the pinned memory when nothing else waits for the GPU.
     ahead: usize,
-    sizes: Mutex<Sizes>,
+    sizes: Mutex<SizeForecast>,
     queued: Mutex<Queued>,
     traffic: Arc<Traffic>,
 }
@@ -114,8 +114,8 @@ impl UploadStream {
     ) -> Result<Self> {
         let gpu = Gpu::open(index)?;
         let stream = Arc::new(gpu.enter(|gpu| gpu.stream())?);
-        let [pinned, device, decoded] =
-            [Writer::Host, Writer::Stream, Writer::Decoder].map(|writer| Pool::new(&gpu, &stream, writer));
+        let [pinned, device, decoded] = [BlockWriter::Host, BlockWriter::Stream, BlockWriter::Decoder]
+            .map(|writer| BlockPool::new(&gpu, &stream, writer));
         let (sizes, queued) = Default::default();
         let decoders = JpegDecoders::new(decoded);
         Ok(Self { gpu, stream, pinned, device, decoders, allocator, ahead, sizes, queued, traffic })
@@ -154,7 +154,7 @@ impl UploadStream {
         Ok(Upload { work, packed })
     }
 
-    fn pack(&self, gpu: &Current, buffers: &[Buffer], offer: Option<&Offer>) -> Result<PinnedBatch> {
+    fn pack(&self, gpu: &CurrentGpu, buffers: &[Buffer], offer: Option<&Offer>) -> Result<PinnedBatch> {
         let packed = PinnedBatch::new(&self.pinned, gpu, buffers, offer)?;
         self.traffic.add(packed.len, packed.copied);
         Ok(packed)
@@ -179,7 +179,7 @@ impl UploadStream {
     ///
     /// # Safety
     /// Each address has room for its batch until the stream has passed this point.
-    unsafe fn copy(&self, gpu: &Current, queued: &mut Queued, copies: &[(&PinnedBatch, usize)]) -> Result<()> {
+    unsafe fn copy(&self, gpu: &CurrentGpu, queued: &mut Queued, copies: &[(&PinnedBatch, usize)]) -> Result<()> {
         let oldest = (queued.uploads.len() > self.ahead).then(|| queued.uploads.pop_front()).flatten();
         let event = oldest.map_or_else(|| gpu.event(), |event| gpu.wait(&event).map(|()| event))?;
         for &(packed, to) in copies.iter().filter(|(packed, _)| packed.len > 0) {
@@ -194,8 +194,9 @@ impl UploadStream {
     }
 
     /// Queues one copy for each large batch, one for all small ones and the kernels' arguments, and then the kernels.
-    pub(crate) fn run(&self, group: &[Upload]) -> Result<Arrival> {
-        let (mut block, mut scratch) = (Cursor::default(), Cursor::default());
+    pub(crate) fn run(&self, group: &[Upload]) -> Result<UploadedGroup> {
+        let mut block = BumpAllocator::default();
+        let mut scratch = BumpAllocator::default();
         let mut offsets = Vec::with_capacity(group.len());
         for Upload { work, .. } in group {
             let sent = work.sent.iter().map(|buffer| block.take(buffer.len())).collect();
@@ -243,17 +244,17 @@ impl UploadStream {
                 drop(used);
                 Ok(lease)
             })
-            .map(|lease| Arrival { lease: Arc::new(lease), batches: offsets })
+            .map(|lease| UploadedGroup { lease: Arc::new(lease), batches: offsets })
     }
 
     /// Memory for rows that stay as long as this does, in parts of these sizes.
     pub(crate) fn reserve(&self, what: &str, sizes: &[usize]) -> Result<Vec<usize>> {
-        let mut layout = Cursor::default();
+        let mut layout = BumpAllocator::default();
         let offsets: Vec<_> = sizes.iter().map(|&size| layout.take(size.max(1))).collect();
         self.gpu.enter(|gpu| {
             let remedy = "leave out preload, or keep fewer or smaller rows";
-            let memory = gpu.allocate(Place::Device, layout.end.max(1))?;
-            let memory = memory.ok_or_else(|| gpu.shortage(Place::Device, what, layout.end, remedy))?;
+            let memory = gpu.allocate(MemoryKind::Device, layout.end.max(1))?;
+            let memory = memory.ok_or_else(|| gpu.shortage(MemoryKind::Device, what, layout.end, remedy))?;
             let starts = offsets.iter().map(|offset| memory.handle.0 + offset).collect();
             self.queued.lock().preloaded.push(memory);
             Ok(starts)
@@ -276,7 +277,8 @@ impl Drop for UploadStream {
         if check_process().is_err() {
             return;
         }
-        let (gpu, stream) = (Arc::clone(&self.gpu), Arc::clone(&self.stream));
+        let gpu = Arc::clone(&self.gpu);
+        let stream = Arc::clone(&self.stream);
         let queued = std::mem::take(self.queued.get_mut());
         reaper::later(move || {
             // If the GPU has failed, its context is lost with all that is in it.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use arrow::buffer::Buffer;
 
 use super::fft::Fft;
-use super::pinned::Cursor;
+use super::pinned::BumpAllocator;
 use super::pool::Lease;
 use crate::base::error::Result;
 
@@ -37,28 +37,28 @@ impl At {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Function {
+pub(super) enum GpuFunction {
     Kernel(&'static CStr),
-    /// Its arguments are the spectra and the frames.
+    /// A transform, whose arguments are the spectra and the frames.
     Fft(Fft),
 }
 
-pub(super) struct Call {
+pub(super) struct GpuCall {
     /// A call depends only on those of earlier stages.
     pub(super) stage: usize,
-    pub(super) function: Function,
+    pub(super) function: GpuFunction,
     pub(super) arguments: Range<usize>,
 }
 
 #[derive(Default)]
 pub(crate) struct Work {
     pub(crate) sent: Vec<Buffer>,
-    pub(super) calls: Vec<Call>,
+    pub(super) calls: Vec<GpuCall>,
     pub(super) arguments: Vec<At>,
-    /// That of the next call.
+    /// The stage of the next call.
     stage: usize,
-    pub(super) made: Cursor,
-    pub(super) scratch: Cursor,
+    pub(super) made: BumpAllocator,
+    pub(super) scratch: BumpAllocator,
     /// The images that have been decoded for the calls to read.
     pub(super) decoded: Vec<Lease>,
 }
@@ -111,10 +111,10 @@ impl Work {
         results
     }
 
-    pub(super) fn call(&mut self, function: Function, arguments: impl IntoIterator<Item = At>) {
+    pub(super) fn call(&mut self, function: GpuFunction, arguments: impl IntoIterator<Item = At>) {
         let start = self.arguments.len();
         self.arguments.extend(arguments);
-        self.calls.push(Call { stage: self.stage, function, arguments: start..self.arguments.len() });
+        self.calls.push(GpuCall { stage: self.stage, function, arguments: start..self.arguments.len() });
         self.stage += 1;
     }
 
@@ -122,7 +122,7 @@ impl Work {
     pub(super) fn launch(&mut self, kernel: &'static CStr, threads: usize, memory: &[At], numbers: &[usize]) {
         if threads > 0 {
             let numbers = numbers.iter().copied().map(At::Plain);
-            self.call(Function::Kernel(kernel), [At::Plain(threads)].iter().chain(memory).copied().chain(numbers));
+            self.call(GpuFunction::Kernel(kernel), [At::Plain(threads)].iter().chain(memory).copied().chain(numbers));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::datatypes::{ArrowNativeType, DataType, Field};
 
-use super::columns::{Column, Columns, Memory, Tensor};
+use super::columns::{BatchColumn, BatchColumns, Memory, Tensor};
 use crate::base::error::{Error, Result};
 use crate::expr::index_of;
 use crate::format::arrays::Lists;
@@ -37,7 +37,7 @@ elements!(half::f16 => Float16, f32 => Float32, f64 => Float64);
 pub struct Batch {
     pub(super) arrow: RecordBatch,
     /// All columns, if their numbers were put in pinned memory or on a GPU.
-    pub(super) placed: Option<Columns>,
+    pub(super) placed: Option<BatchColumns>,
 }
 
 pub(super) fn check_type<T: Element>(found: &DataType, name: &str) -> Result<()> {
@@ -55,7 +55,7 @@ impl Batch {
         &self.arrow
     }
 
-    pub(super) fn placed(&self, name: &str) -> Result<Option<&Column>> {
+    pub(super) fn placed(&self, name: &str) -> Result<Option<&BatchColumn>> {
         let Some(columns) = &self.placed else { return Ok(None) };
         let found = columns.iter().find(|(field, _)| field.name() == name).map(|(_, column)| Some(column));
         found.ok_or_else(|| Error::no_column(name, columns.iter().map(|(field, _)| field.name())))
@@ -67,7 +67,7 @@ impl Batch {
     pub fn tensor<T: Element>(&self, name: &str) -> Result<(&[T], Vec<usize>)> {
         let refuse = |problem: String| Err(Error::invalid(problem).in_column(name));
         match self.placed(name)? {
-            Some(Column::Dense(Tensor { data_type, shape, memory: Memory::Host(pinned) })) => {
+            Some(BatchColumn::Dense(Tensor { data_type, shape, memory: Memory::Host(pinned) })) => {
                 return check_type::<T>(data_type, name).map(|()| (pinned.typed_data(), shape.clone()));
             }
             Some(_) if self.arrow.column_by_name(name).is_none() => {
@@ -76,7 +76,8 @@ impl Batch {
             _ => {}
         }
         let index = index_of(self.arrow.schema_ref(), name)?;
-        let (field, column) = (self.arrow.schema_ref().field(index), self.arrow.column(index));
+        let field = self.arrow.schema_ref().field(index);
+        let column = self.arrow.column(index);
         let Some(Dense { values, shape }) = dense(field, column).map_err(|error| error.in_column(name))? else {
             return refuse(format!(
                 "{} is not a tensor; pad or pack lists, give images one size, or use arrow()",
@@ -119,7 +120,8 @@ pub(super) fn dense(field: &Field, column: &ArrayRef) -> Result<Option<Dense>> {
         return Ok(shape.map(|shape| Dense { values: tensors.values, shape }));
     }
     let is_padded = field.metadata().contains_key(PADDED) && matches!(field.data_type(), DataType::List(_));
-    let (mut levels, mut shape) = (vec![Arc::clone(column)], vec![column.len()]);
+    let mut levels = vec![Arc::clone(column)];
+    let mut shape = vec![column.len()];
     loop {
         let level = &levels[levels.len() - 1];
         let size = match level.data_type() {

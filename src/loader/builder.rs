@@ -6,8 +6,8 @@ use std::sync::Arc;
 use datafusion::logical_expr::LogicalPlan;
 
 use super::remote::Role;
-use super::upload::{Destination, Target};
-use super::{Loader, Shared};
+use super::upload::{Destination, TargetMemory};
+use super::{Loader, LoaderInner};
 use crate::base::error::{Error, Result};
 use crate::base::launcher;
 use crate::base::notice::warn;
@@ -124,7 +124,7 @@ impl LoaderBuilder {
         Self { stays_on_host: true, ..self }
     }
 
-    /// Its part in making batches on other machines.
+    /// The loader's part in making batches on other machines.
     #[doc(hidden)]
     pub fn role(self, role: Role) -> Self {
         Self { role, ..self }
@@ -181,8 +181,8 @@ impl LoaderBuilder {
             warn("decode(device=\"cuda\") runs on the CPU, as no to_device names a GPU");
         }
         let split = match if stays_on_host { None } else { device::split(&plan)? } {
-            Some(split) => Some((split, Target::Device { narrows })),
-            None => pins.then(|| (Split::plain(&plan), Target::Pinned(allocator))),
+            Some(split) => Some((split, TargetMemory::Device { narrows })),
+            None => pins.then(|| (Split::plain(&plan), TargetMemory::Pinned(allocator))),
         };
         let destination = split
             .as_ref()
@@ -205,8 +205,8 @@ impl LoaderBuilder {
             refuse_lost_rows(&plan, &steps)?;
         }
         let (is_flat, replaces) = (batching.flatten, on_error == OnError::Replace);
-        let (cursor, identity, record, remote) = Default::default();
-        Ok(Loader(Arc::new(Shared {
+        let (cursor, identity, metrics, remote) = Default::default();
+        Ok(Loader(Arc::new(LoaderInner {
             watched: exec::Watched::of(&plan),
             plan,
             node,
@@ -219,7 +219,7 @@ impl LoaderBuilder {
             prefetch_bytes,
             cursor,
             identity,
-            record,
+            metrics,
             destination,
             deferred,
             remote,

@@ -7,38 +7,38 @@ use std::sync::atomic::Ordering;
 
 use super::prefetcher::Prefetcher;
 #[cfg(feature = "cuda")]
-use super::upload::{Unstarted, UploadThread};
-use super::{Batch, Finish, Position, Shared};
+use super::upload::{PendingEpoch, UploadThread};
+use super::{Batch, Finish, LoaderInner, Position};
 use crate::base::error::Result;
 use crate::base::workers::is_worker;
 use crate::order::Steps;
 
-/// The inner failure is that of one batch, and takes its place.
+/// The next batch, if any. The inner error is that of one batch, and takes its place.
 pub(super) type Next<T> = Result<Option<Result<T>>>;
 
 /// Where the batches come from.
-pub(super) trait Feed<T>: Send {
-    /// The next one, if it is there already.
+pub(super) trait BatchSource<T>: Send {
+    /// The next batch, if it is there already.
     fn ready(&mut self) -> Next<T>;
 
-    /// Waits for the next one, once none is ready.
+    /// Waits for the next batch, once none is ready.
     fn wait(&mut self) -> Next<T>;
 
-    /// Those that are there already.
+    /// The batches that are there already.
     fn queued(&self) -> &VecDeque<Result<T>>;
 }
 
 /// The batches of one epoch, in order. A batch that fails gives an error in its place.
 pub struct Epoch<T = Batch> {
-    loader: Arc<Shared>,
+    loader: Arc<LoaderInner>,
     epoch: u64,
     steps: Steps,
     count: u64,
     /// How many batches or errors have been given out.
     given: u64,
-    /// Its number among the loader's iterators.
+    /// This iterator's number among those of the loader.
     owner: u64,
-    feed: Box<dyn Feed<T>>,
+    feed: Box<dyn BatchSource<T>>,
 }
 
 impl<T> fmt::Debug for Epoch<T> {
@@ -48,20 +48,28 @@ impl<T> fmt::Debug for Epoch<T> {
 }
 
 impl<T: Send + 'static> Epoch<T> {
-    /// `gpu` is the framework's current one.
-    pub(super) fn new(loader: Arc<Shared>, start: Position, owner: u64, gpu: Option<usize>, finish: Finish<T>) -> Self {
-        let (steps, epoch, shared) =
-            (Steps { start: start.position, ..loader.steps }, start.epoch, Arc::clone(&loader));
-        let feed: Box<dyn Feed<T>> = match loader.destination.as_ref().map(|destination| destination.choose(gpu)) {
+    /// `gpu` is the framework's current GPU.
+    pub(super) fn new(
+        loader: Arc<LoaderInner>,
+        start: Position,
+        owner: u64,
+        gpu: Option<usize>,
+        finish: Finish<T>,
+    ) -> Self {
+        let steps = Steps { start: start.position, ..loader.steps };
+        let epoch = start.epoch;
+        let shared = Arc::clone(&loader);
+        let feed: Box<dyn BatchSource<T>> = match loader.destination.as_ref().map(|destination| destination.choose(gpu))
+        {
             // Inside a user's function, another thread would wait for the very workers that this one occupies.
             #[cfg(feature = "cuda")]
             Some(open) if !is_worker() => {
-                let epoch = Unstarted { loader: shared, steps, number: epoch, finish, open: Box::new(open) };
+                let epoch = PendingEpoch { loader: shared, steps, number: epoch, finish, open: Box::new(open) };
                 Box::new(UploadThread::new(epoch))
             }
-            open => Box::new(Prefetcher::new(shared, steps, epoch, move |loader, turn| {
+            open => Box::new(Prefetcher::new(shared, steps, epoch, move |loader, request| {
                 let uploader = open.as_ref().map(|open| open()).transpose()?;
-                loader.finished(turn, uploader.as_deref(), finish)
+                loader.finished(request, uploader.as_deref(), finish)
             })),
         };
         Self { loader, epoch, steps, count: steps.count(), given: 0, owner, feed }
@@ -98,7 +106,7 @@ impl<T: Send + 'static> Epoch<T> {
             batch => batch,
         };
         if batch.is_ok() {
-            self.loader.record.batches.fetch_add(1, Ordering::Relaxed);
+            self.loader.metrics.batches.fetch_add(1, Ordering::Relaxed);
             self.record(Position { epoch: self.epoch, position: self.steps.reached(self.given) });
         }
         Some(batch)
@@ -129,7 +137,7 @@ impl<T: Send + 'static> Iterator for Epoch<T> {
             self.record(Position { epoch: self.epoch.wrapping_add(1), position: 0 });
             return None;
         }
-        let next = self.loader.record.waiting.time(|| self.feed.wait());
+        let next = self.loader.metrics.waiting.time(|| self.feed.wait());
         self.give(next)
     }
 }

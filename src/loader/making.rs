@@ -6,9 +6,9 @@ use std::time::Instant;
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema};
 
-use super::record::BadRow;
-use super::upload::{Prepared, Uploader};
-use super::{Batch, Finish, IS_PADDING, Shared};
+use super::metrics::BadRow;
+use super::upload::{PreparedBatch, Uploader};
+use super::{Batch, Finish, IS_PADDING, LoaderInner};
 use crate::base::error::{Error, Result};
 use crate::base::hash::keyed;
 use crate::base::{interrupt, memory};
@@ -18,17 +18,19 @@ use crate::format::arrays;
 use crate::order::{Remainder, Share, Slot, Steps};
 use crate::plan::flatten::{WHOLE_BATCH, list_of, marked};
 
+/// If even half of the rows are bad, this many in a row are never bad by chance.
 const STAND_INS_TRIED: u64 = 100;
 
 /// Which batch to make.
-pub(super) struct Turn<'a> {
+pub(super) struct BatchRequest<'a> {
     pub(super) steps: &'a Steps,
     pub(super) step: u64,
     pub(super) epoch: u64,
     pub(super) staged: &'a Staged,
 }
 
-impl Shared {
+impl LoaderInner {
+    /// The slots of `units`, which are rows or the batches of `batch_by_tokens`.
     pub(super) fn rows_of(&self, units: impl Iterator<Item = u64>, epoch: u64) -> Vec<Slot> {
         match &self.buckets {
             Some(buckets) => Slot::in_epoch(epoch, units.flat_map(|number| buckets.batch(number, epoch))),
@@ -38,52 +40,58 @@ impl Shared {
 
     /// The slots of a step, and how many of them are not padding.
     pub(super) fn slots(&self, steps: &Steps, step: u64, epoch: u64) -> (Vec<Slot>, usize) {
-        let Share { own, padding } = steps.share(step);
-        let mut slots = self.rows_of(own, epoch);
+        let Share { units, padding } = steps.share(step);
+        let mut slots = self.rows_of(units, epoch);
         let real = slots.len();
         slots.extend(self.rows_of(padding.into_iter(), epoch));
         (slots, real)
     }
 
     /// One batch in the form that its consumer wants, and its size in bytes.
-    pub(super) fn finished<T>(&self, turn: Turn, uploader: Option<&Uploader>, finish: Finish<T>) -> Result<(T, u64)> {
+    pub(super) fn finished<T>(
+        &self,
+        request: BatchRequest,
+        uploader: Option<&Uploader>,
+        finish: Finish<T>,
+    ) -> Result<(T, u64)> {
         let Some(uploader) = uploader else {
-            return self.make(turn, None, |arrow| finish(Batch { arrow, placed: None }));
+            return self.make(request, None, |arrow| finish(Batch { arrow, placed: None }));
         };
-        let (prepared, bytes) = self.prepared(uploader, turn)?;
+        let (prepared, bytes) = self.prepared(uploader, request)?;
         let batch = uploader.deliver(vec![prepared])?.pop().ok_or_else(|| Error::internal("a batch was lost"))?;
         Ok((finish(batch)?, bytes))
     }
 
-    pub(super) fn prepared(&self, uploader: &Uploader, turn: Turn) -> Result<(Prepared, u64)> {
+    /// One batch that is ready to be queued on the GPU, and its size in bytes.
+    pub(super) fn prepared(&self, uploader: &Uploader, request: BatchRequest) -> Result<(PreparedBatch, u64)> {
         let offer = uploader.offer()?;
-        let (prepared, bytes) = self.make(turn, offer.as_ref(), |batch| uploader.prepare(batch, offer.as_ref()))?;
+        let (prepared, bytes) = self.make(request, offer.as_ref(), |batch| uploader.prepare(batch, offer.as_ref()))?;
         let bytes = bytes + prepared.decoded_bytes();
         Ok((prepared, bytes))
     }
 
     fn make<T>(
         &self,
-        turn: Turn,
+        request: BatchRequest,
         offer: Option<&Offer>,
         finish: impl FnOnce(RecordBatch) -> Result<T>,
     ) -> Result<(T, u64)> {
-        let Turn { steps, step, epoch, .. } = turn;
+        let BatchRequest { steps, step, epoch, .. } = request;
         memory::check(self.min_batch_bytes(), "a batch of this many rows", "use a smaller batch")?;
         let (mut slots, real) = self.slots(steps, step, epoch);
         let (mut batch, replaced) = match self.remote.get() {
-            Some(remote) => self.asked(remote, &turn, offer)?,
-            None => self.fetched(&mut slots, turn.staged, offer)?,
+            Some(remote) => self.asked(remote, &request, offer)?,
+            None => self.fetched(&mut slots, request.staged, offer)?,
         };
         if self.replaces {
-            self.record.count(slots.len(), &replaced)?;
+            self.metrics.count(slots.len(), &replaced)?;
         }
-        replaced.into_iter().for_each(|bad| self.record.note(bad));
+        replaced.into_iter().for_each(|bad| self.metrics.note(bad));
         if steps.remainder == Remainder::Pad {
             batch = self.with_padding_marked(batch, real, slots.len())?;
         }
         let bytes = arrays::batch_bytes(&batch) as u64;
-        let finished = self.record.converting.time(|| finish(batch));
+        let finished = self.metrics.converting.time(|| finish(batch));
         Ok((finished.map_err(|error| exec::blame(&*self.node, &slots, error))?, bytes))
     }
 
@@ -94,7 +102,9 @@ impl Shared {
         staged: &Staged,
         offer: Option<&Offer>,
     ) -> Result<(RecordBatch, Vec<BadRow>)> {
-        let (fetch, mut replaced, start) = (|| self.node.fetch(slots, staged), Vec::new(), Instant::now());
+        let fetch = || self.node.fetch(slots, staged);
+        let mut replaced = Vec::new();
+        let start = Instant::now();
         let batch = match offer.map_or_else(fetch, |offer| offer.during(fetch)) {
             Err(error) if self.replaces && error.is_about_a_row() => {
                 for slot in &mut *slots {

@@ -5,10 +5,10 @@ mod builder;
 pub(crate) mod columns;
 mod epoch;
 mod making;
+mod metrics;
 pub(crate) mod owned;
 mod pacing;
 mod prefetcher;
-mod record;
 pub(crate) mod remote;
 mod stager;
 mod state;
@@ -22,12 +22,12 @@ pub use batch::{Batch, Element};
 pub use builder::LoaderBuilder;
 use datafusion::logical_expr::LogicalPlan;
 pub use epoch::Epoch;
+pub use metrics::Stats;
 use parking_lot::Mutex;
-pub use record::Stats;
 pub use state::State;
 
-use self::making::Turn;
-use self::record::Record;
+use self::making::BatchRequest;
+use self::metrics::Metrics;
 use self::remote::Remote;
 use self::state::Position;
 use self::upload::Destination;
@@ -58,7 +58,7 @@ const WORKING_BYTES_PER_ROW: u64 = 2 * size_of::<Slot>() as u64 + 32;
 /// # Ok::<(), arrowfeed::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Loader(Arc<Shared>);
+pub struct Loader(Arc<LoaderInner>);
 
 impl fmt::Debug for Loader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -69,13 +69,14 @@ impl fmt::Debug for Loader {
     }
 }
 
-struct Shared {
+/// What a loader's clones, iterators and tasks share.
+struct LoaderInner {
     plan: LogicalPlan,
     node: Arc<dyn Node>,
     watched: exec::Watched,
-    /// If there are any, steps count these rather than rows.
+    /// The batches of `batch_by_tokens`, which the steps then count instead of rows.
     buckets: Option<Arc<Buckets>>,
-    /// Those of an unbroken epoch.
+    /// The steps of an epoch that starts at position 0.
     steps: Steps,
     is_flat: bool,
     seed: u64,
@@ -83,17 +84,17 @@ struct Shared {
     /// The pool that makes the batches, and runs the passes that they need.
     workers: Workers,
     prefetch_bytes: u64,
-    cursor: Mutex<Cursor>,
+    cursor: Mutex<EpochCursor>,
     identity: OnceLock<Identity>,
-    record: Record,
+    metrics: Metrics,
     destination: Option<Arc<Destination>>,
-    /// What is done here to batches from other processes.
+    /// The last operators, which run here on the batches from other processes.
     deferred: Option<Applied>,
     remote: OnceLock<Remote>,
 }
 
 #[derive(Default)]
-struct Cursor {
+struct EpochCursor {
     /// Where the next iterator starts.
     next: Position,
     delivered: Position,
@@ -146,12 +147,12 @@ impl Loader {
         self.0.cursor.lock().next.epoch
     }
 
-    /// `gpu` is the framework's current one.
+    /// Starts the next epoch. `gpu` is the framework's current GPU.
     pub(crate) fn begin<T: Send + 'static>(&self, gpu: Option<usize>, finish: Finish<T>) -> Epoch<T> {
         crate::base::mapping::install_handler();
         let mut cursor = self.0.cursor.lock();
         let start = cursor.next;
-        *cursor = Cursor {
+        *cursor = EpochCursor {
             next: Position { epoch: start.epoch.wrapping_add(1), position: 0 },
             delivered: start,
             owner: cursor.owner + 1,
@@ -161,7 +162,7 @@ impl Loader {
 
     /// What has been delivered, whatever has been prefetched. The first call reads 256 rows of each source.
     pub fn state(&self) -> Result<State> {
-        let Shared { identity, cursor, seed, .. } = &*self.0;
+        let LoaderInner { identity, cursor, seed, .. } = &*self.0;
         let found = identity.get().cloned().map_or_else(|| self.identity(Digest::Current), Ok)?;
         Ok(State::new(cursor.lock().delivered, *seed, identity.get_or_init(|| found).clone()))
     }
@@ -177,11 +178,11 @@ impl Loader {
         State::check_version(Some(state.version()))?;
         let past_the_end =
             || (state.position() > self.0.steps.len).then(|| "its position is past the end of an epoch".to_owned());
-        let own = match state.version() {
+        let current = match state.version() {
             1 => State::new(state.at, self.0.seed, self.identity(Digest::Version1)?),
             _ => self.state()?,
         };
-        match state.difference(&own).or_else(past_the_end) {
+        match state.difference(&current).or_else(past_the_end) {
             Some(difference) => Err(Error::invalid(format!(
                 "this state is not of this loader: {difference}; restore the data and the pipeline, or start afresh"
             ))),
@@ -216,8 +217,8 @@ impl Loader {
             shared.destination.as_ref().map(|destination| shared.enter(destination.choose(gpu))).transpose()?;
         self.0.watched.vouch_for(Ok(()))?;
         self.0.watched.vouch_for(self.0.workers().run(move || {
-            let turn = Turn { steps: &shared.steps, step, epoch, staged: &Staged::default() };
-            shared.finished(turn, uploader.as_deref(), finish).map(|(batch, _)| batch)
+            let request = BatchRequest { steps: &shared.steps, step, epoch, staged: &Staged::default() };
+            shared.finished(request, uploader.as_deref(), finish).map(|(batch, _)| batch)
         }))
     }
 
@@ -227,7 +228,7 @@ impl Loader {
     }
 }
 
-impl Shared {
+impl LoaderInner {
     /// The pool whose tasks make batches, or wait for other processes to make them.
     fn workers(&self) -> Workers {
         self.remote.get().map_or(&self.workers, |remote| &remote.waiters).usable()
@@ -240,11 +241,11 @@ impl Shared {
 
     fn move_to(&self, position: Position) {
         let mut cursor = self.cursor.lock();
-        *cursor = Cursor { next: position, delivered: position, owner: cursor.owner + 1 };
+        *cursor = EpochCursor { next: position, delivered: position, owner: cursor.owner + 1 };
     }
 
     fn key(&self, steps: &Steps, step: u64, epoch: u64) -> u64 {
-        keyed(keyed(keyed(self.seed, epoch), steps.share(step).own.start), u64::from_le_bytes(*b"batch\0\0\0"))
+        keyed(keyed(keyed(self.seed, epoch), steps.share(step).units.start), u64::from_le_bytes(*b"batch\0\0\0"))
     }
 
     /// A lower estimate of the memory that making one batch takes. Its columns are checked as they are allocated.

@@ -1,22 +1,22 @@
 //! Batches as buffers that a host language may keep and write to. The workers prepare them.
 
-use super::columns::{Columns, Memory, into_column, map_all};
+use super::columns::{BatchColumns, Memory, into_column, map_all};
 use super::{Batch, Epoch, Loader};
 use crate::base::buffers::exclusive;
 use crate::base::error::Result;
 
 /// Like [`Loader::iter`]. `gpu` is the framework's current one, which `"cuda"` then means.
-pub fn owned_epoch(loader: &Loader, gpu: Option<usize>) -> Epoch<Columns> {
+pub fn owned_epoch(loader: &Loader, gpu: Option<usize>) -> Epoch<BatchColumns> {
     loader.begin(gpu, into_columns)
 }
 
 /// Like [`Loader::batch_at`].
-pub fn owned_batch_at(loader: &Loader, step: u64, epoch: u64, gpu: Option<usize>) -> Result<Columns> {
+pub fn owned_batch_at(loader: &Loader, step: u64, epoch: u64, gpu: Option<usize>) -> Result<BatchColumns> {
     loader.one(step, epoch, gpu, into_columns)
 }
 
 /// The columns of a batch, each in a buffer of its own.
-pub fn into_columns(Batch { arrow, placed }: Batch) -> Result<Columns> {
+pub fn into_columns(Batch { arrow, placed }: Batch) -> Result<BatchColumns> {
     if let Some(columns) = placed {
         return Ok(columns);
     }

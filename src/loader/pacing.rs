@@ -106,7 +106,9 @@ mod tests {
     fn simulate(bytes: u64, step: Duration, memory: fn() -> u64) -> (usize, Duration) {
         let limits = Limits { threads: 128, min_tasks: 1, prefetch_bytes: 64 << 20, memory };
         let mut pacing = Pacing::new(limits, 1, 1);
-        let (mut now, mut waited, mut started) = (Instant::now(), Duration::ZERO, VecDeque::new());
+        let mut now = Instant::now();
+        let mut waited = Duration::ZERO;
+        let mut started = VecDeque::new();
         for turn in 0..1000 {
             started.resize(pacing.max_tasks.max(started.len()), now);
             let began = started.pop_front().unwrap();

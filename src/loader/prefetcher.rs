@@ -6,38 +6,38 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::Instant;
 
-use super::Shared;
-use super::epoch::{Feed, Next};
-use super::making::Turn;
+use super::LoaderInner;
+use super::epoch::{BatchSource, Next};
+use super::making::BatchRequest;
 use super::pacing::{Limits, Pacing, QUICK_TASKS_PER_THREAD, TaskReport};
-use super::stager::{self, Window};
+use super::stager::{self, StagedWindow};
 use crate::base::error::{Error, ErrorKind, Result, catching};
 use crate::base::workers::Queue;
 use crate::base::{interrupt, launcher, memory};
 use crate::order::Steps;
 
 /// Gives one batch, and its size in bytes.
-type Make<T> = Arc<dyn Fn(&Shared, Turn) -> Result<(T, u64)> + Send + Sync>;
+type Make<T> = Arc<dyn Fn(&LoaderInner, BatchRequest) -> Result<(T, u64)> + Send + Sync>;
 
 pub(super) struct Prefetcher<T> {
-    loader: Arc<Shared>,
+    loader: Arc<LoaderInner>,
     epoch: u64,
     steps: Steps,
     count: u64,
     make: Make<T>,
-    running: Option<Running<T>>,
+    running: Option<InFlight<T>>,
     ready: VecDeque<Result<T>>,
     /// The first step that has not been handed to the workers.
     next_step: u64,
 }
 
-struct Running<T> {
+struct InFlight<T> {
     queue: Queue<(Vec<Result<T>>, TaskReport)>,
     pacing: Pacing,
     /// What the stager has read ahead, if there is one.
-    windows: Option<Receiver<Window>>,
+    windows: Option<Receiver<StagedWindow>>,
     /// The window of the next step.
-    window: Window,
+    window: StagedWindow,
 }
 
 /// The memory that one rank's batches in flight may take. Making a batch takes a few times its size.
@@ -47,23 +47,23 @@ fn memory_for_batches() -> u64 {
 
 impl<T: Send + 'static> Prefetcher<T> {
     pub(super) fn new(
-        loader: Arc<Shared>,
+        loader: Arc<LoaderInner>,
         steps: Steps,
         epoch: u64,
-        make: impl Fn(&Shared, Turn) -> Result<(T, u64)> + Send + Sync + 'static,
+        make: impl Fn(&LoaderInner, BatchRequest) -> Result<(T, u64)> + Send + Sync + 'static,
     ) -> Self {
         let make = Arc::new(make);
         Self { loader, epoch, steps, count: steps.count(), make, running: None, ready: VecDeque::new(), next_step: 0 }
     }
 
-    fn start(&self) -> Result<Running<T>> {
+    fn start(&self) -> Result<InFlight<T>> {
         let loader = &self.loader;
         loader.prepare(self.epoch)?;
         let workers = loader.workers();
         let threads = workers.threads();
         let queue = Queue::new(workers.clone());
         let windows = stager::start(loader, self.steps, self.epoch, workers, queue.token())?;
-        let window = Window { end: if windows.is_some() { 0 } else { self.count }, staged: Arc::default() };
+        let window = StagedWindow { end: if windows.is_some() { 0 } else { self.count }, staged: Arc::default() };
 
         let is_remote = loader.remote.get().is_some();
         let for_gpu = loader.destination.as_ref().map_or(1, |destination| destination.min_tasks()).min(threads + 1);
@@ -72,11 +72,11 @@ impl<T: Send + 'static> Prefetcher<T> {
         let limits = Limits { threads, min_tasks, prefetch_bytes: loader.prefetch_bytes, memory: memory_for_batches };
         // A first batch that can use every thread comes soonest if it has them to itself.
         let first_tasks = if loader.node.cost().is_shared && !is_remote { 1 } else { threads };
-        Ok(Running { queue, pacing: Pacing::new(limits, first_tasks, loader.min_batch_bytes()), windows, window })
+        Ok(InFlight { queue, pacing: Pacing::new(limits, first_tasks, loader.min_batch_bytes()), windows, window })
     }
 
     /// Hands out tasks until the queue is full. It waits for a window only if there is nothing else to deliver.
-    fn submit(&mut self, running: &mut Running<T>) -> Result<()> {
+    fn submit(&mut self, running: &mut InFlight<T>) -> Result<()> {
         while running.queue.len() < running.pacing.max_tasks && self.next_step < self.count {
             if let Some(windows) = running.windows.as_ref().filter(|_| self.next_step == running.window.end) {
                 // Taking a remote window starts the fetch of the next, which must not evict one still to be read.
@@ -90,7 +90,7 @@ impl<T: Send + 'static> Prefetcher<T> {
                     Err(TryRecvError::Empty) => interrupt::receive(windows)?,
                     received => received.ok(),
                 };
-                running.window = window.unwrap_or(Window { end: self.count, staged: Arc::default() });
+                running.window = window.unwrap_or(StagedWindow { end: self.count, staged: Arc::default() });
             }
             let steps = self.next_step..running.window.end.min(self.next_step + running.pacing.steps_per_task);
             self.next_step = steps.end;
@@ -103,7 +103,7 @@ impl<T: Send + 'static> Prefetcher<T> {
     fn task(
         &self,
         range: Range<u64>,
-        window: &Window,
+        window: &StagedWindow,
     ) -> impl FnOnce() -> Result<(Vec<Result<T>>, TaskReport)> + Send + use<T> {
         let Self { steps, epoch, .. } = *self;
         let loader = Arc::clone(&self.loader);
@@ -114,8 +114,8 @@ impl<T: Send + 'static> Prefetcher<T> {
             let mut batch_bytes = 1;
             let make_one = |step| {
                 interrupt::check_cancelled()?;
-                let turn = Turn { steps: &steps, step, epoch, staged: &staged };
-                let (batch, bytes) = catching(Error::internal, || make(&loader, turn))?;
+                let request = BatchRequest { steps: &steps, step, epoch, staged: &staged };
+                let (batch, bytes) = catching(Error::internal, || make(&loader, request))?;
                 batch_bytes = batch_bytes.max(bytes);
                 Ok(batch)
             };
@@ -126,7 +126,7 @@ impl<T: Send + 'static> Prefetcher<T> {
     }
 
     /// Waits for the oldest task, and starts those that it makes room for.
-    fn refill(&mut self, running: &mut Running<T>) -> Result<()> {
+    fn refill(&mut self, running: &mut InFlight<T>) -> Result<()> {
         running.queue.check_process()?;
         let asked = Instant::now();
         self.submit(running)?;
@@ -137,7 +137,7 @@ impl<T: Send + 'static> Prefetcher<T> {
     }
 }
 
-impl<T: Send + 'static> Feed<T> for Prefetcher<T> {
+impl<T: Send + 'static> BatchSource<T> for Prefetcher<T> {
     fn ready(&mut self) -> Next<T> {
         self.running.as_ref().map_or(Ok(()), |running| running.queue.check_process())?;
         Ok(self.ready.pop_front())

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
 
-use super::making::Turn;
-use super::record::BadRow;
-use super::{Loader, Shared};
+use super::making::BatchRequest;
+use super::metrics::BadRow;
+use super::{Loader, LoaderInner};
 use crate::base::error::{Error, Result};
 use crate::base::workers::Workers;
 use crate::device::Offer;
@@ -21,11 +21,11 @@ use crate::order::Steps;
 /// A loader's part in making batches.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
-    /// It makes its own.
+    /// The loader makes its own batches.
     Alone,
-    /// It gets them through [`ask_elsewhere`].
+    /// The loader gets its batches through [`ask_elsewhere`].
     Asks,
-    /// It makes them in [`answer`], and opens no GPU.
+    /// The loader makes batches in [`answer`], and opens no GPU.
     Answers,
 }
 
@@ -59,17 +59,18 @@ pub fn answer(loader: &Loader, [start, step, epoch]: [u64; 3]) -> Result<(Vec<u8
     })
 }
 
-impl Shared {
+impl LoaderInner {
     pub(super) fn asked(
         &self,
         remote: &Remote,
-        turn: &Turn,
+        request: &BatchRequest,
         offer: Option<&Offer>,
     ) -> Result<(RecordBatch, Vec<BadRow>)> {
-        let (bytes, replaced) = self.record.asking.time(|| (remote.ask)([turn.steps.start, turn.step, turn.epoch]))?;
+        let (bytes, replaced) =
+            self.metrics.asking.time(|| (remote.ask)([request.steps.start, request.step, request.epoch]))?;
         let sent = wire::decode(bytes)?.1.pop().ok_or_else(|| Error::internal("an answer has no batch"))?;
         let finish = || self.deferred.as_ref().map_or_else(|| Ok(sent.clone()), |deferred| deferred.run_over(&sent));
-        let batch = self.record.converting.time(|| offer.map_or_else(finish, |offer| offer.during(finish)))?;
+        let batch = self.metrics.converting.time(|| offer.map_or_else(finish, |offer| offer.during(finish)))?;
         Ok((batch, serde_json::from_str(&replaced).map_err(Error::internal)?))
     }
 }

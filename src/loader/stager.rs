@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
 
-use super::Shared;
+use super::LoaderInner;
 use crate::base::error::Result;
 use crate::base::interrupt::{CancelToken, check_cancelled};
 use crate::base::process::storage_reads;
@@ -12,22 +12,22 @@ use crate::exec::{self, Staged};
 use crate::order::Steps;
 
 /// Bounds the memory for the positions of a shuffle's window.
-const MOST_ROWS: u64 = 4 << 20;
+const MAX_WINDOW_ROWS: u64 = 4 << 20;
 
 /// What was read ahead for the steps up to `end`.
-pub(super) struct Window {
+pub(super) struct StagedWindow {
     pub(super) end: u64,
     pub(super) staged: Arc<Staged>,
 }
 
 /// `None` if the sources gain nothing from it. The thread ends when `token` is cancelled.
 pub(super) fn start(
-    loader: &Arc<Shared>,
+    loader: &Arc<LoaderInner>,
     steps: Steps,
     epoch: u64,
     workers: Workers,
     token: CancelToken,
-) -> Result<Option<Receiver<Window>>> {
+) -> Result<Option<Receiver<StagedWindow>>> {
     let cost = loader.node.cost();
     // A loader inside a user's function would wait for the very threads that it occupies.
     let Some(rows) = cost.stage_rows.filter(|_| !is_worker() && loader.remote.get().is_none()) else { return Ok(None) };
@@ -39,7 +39,7 @@ pub(super) fn start(
     let window = cost.window.filter(|_| loader.buckets.is_none());
     let end_of = move |start: u64, size: u64| {
         count.min(match window {
-            Some(rows) => steps.until_end_of(start, rows).min(start + (MOST_ROWS / steps.size).max(1)),
+            Some(rows) => steps.until_end_of(start, rows).min(start + (MAX_WINDOW_ROWS / steps.size).max(1)),
             None => start + size,
         })
     };
@@ -68,7 +68,7 @@ pub(super) fn start(
                     _ => Ok(Staged::default()),
                 };
                 // After a failure the batches read for themselves, so that only the damaged ones fail.
-                let is_taken = sender.send(Window { end, staged: Arc::new(staged.unwrap_or_default()) }).is_ok();
+                let is_taken = sender.send(StagedWindow { end, staged: Arc::new(staged.unwrap_or_default()) }).is_ok();
                 is_fetched = next.and_then(std::io::Result::ok).is_none_or(|thread| thread.join().unwrap_or(false));
                 is_taken
             });

@@ -45,9 +45,11 @@ impl State {
         self.at.position
     }
 
-    /// The first way in which this was saved from another loader than the one that is in the state `own`.
-    pub(super) fn difference(&self, own: &Self) -> Option<String> {
-        let (saved, now, verbs) = (&self.identity, &own.identity, |order: &[String]| format!("[{}]", order.join(", ")));
+    /// The first way in which this was saved from another loader than the one that is in the state `current`.
+    pub(super) fn difference(&self, current: &Self) -> Option<String> {
+        let saved = &self.identity;
+        let now = &current.identity;
+        let verbs = |order: &[String]| format!("[{}]", order.join(", "));
         let differs =
             |saved: &(u64, String), now: &(u64, String)| saved.0 != now.0 || (saved.1 != now.1 && !now.1.is_empty());
         let other_source = (1..).zip(saved.data.iter().zip(&now.data)).find(|(_, (saved, now))| differs(saved, now));
@@ -71,7 +73,7 @@ impl State {
             None if saved.probe != now.probe => {
                 "its order had other rows, so a filter, a weight or a length differs".to_owned()
             }
-            None if self.seed != own.seed => format!("its seed was {}, and now is {}", self.seed, own.seed),
+            None if self.seed != current.seed => format!("its seed was {}, and now is {}", self.seed, current.seed),
             None => return None,
         })
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Slot;
 use crate::base::hash::keyed;
 
+/// The bits of a share. They leave 79 for the number of a draw, so that their product fits 128.
 const PRECISION: u32 = 48;
 
 pub(crate) struct Mix {
@@ -15,7 +16,7 @@ pub(crate) struct Mix {
 
 enum Tree {
     Source(usize),
-    /// With the share of the draws that go left, in units of 2^-`PRECISION`.
+    /// Two subtrees, and the share of the draws that go left, in units of 2^-`PRECISION`.
     Fork(u128, Box<[Tree; 2]>),
 }
 
@@ -46,7 +47,8 @@ impl Mix {
     /// on where it stopped.
     pub(crate) fn find(&self, slot: Slot) -> (usize, Slot) {
         let draw = u128::from(slot.epoch) * u128::from(self.rows) + u128::from(slot.position);
-        let (mut tree, mut draw) = (&self.tree, draw % (1 << (127 - PRECISION)));
+        let mut tree = &self.tree;
+        let mut draw = draw % (1 << (127 - PRECISION));
         loop {
             match tree {
                 &Tree::Source(source) => {

@@ -46,6 +46,7 @@ impl Slot {
 
 /// Cuts `range` into consecutive ranges of at most `size`.
 pub(crate) fn cut(range: std::ops::Range<u64>, size: u64) -> impl Iterator<Item = std::ops::Range<u64>> + Send {
-    let (end, size) = (range.end, size.max(1));
+    let end = range.end;
+    let size = size.max(1);
     range.step_by(size as usize).map(move |start| start..start.saturating_add(size).min(end))
 }

@@ -3,7 +3,7 @@
 use crate::base::hash::keyed;
 
 /// A network over fewer bits reaches too few of the permutations.
-const FEWEST_BITS: u32 = 8;
+const MIN_BITS: u32 = 8;
 /// Narrow halves mix slowly, and at such sizes the extra rounds cost nothing that matters.
 const NARROW_BITS: u32 = 14;
 const NARROW_ROUNDS: usize = 24;
@@ -19,7 +19,7 @@ pub(super) struct Permutation {
 
 impl Permutation {
     pub(super) fn new(len: u64, key: u64) -> Self {
-        let bits = (u64::BITS - len.saturating_sub(1).leading_zeros()).max(FEWEST_BITS);
+        let bits = (u64::BITS - len.saturating_sub(1).leading_zeros()).max(MIN_BITS);
         let rounds = if bits <= NARROW_BITS { NARROW_ROUNDS } else { WIDE_ROUNDS };
         let low_bits = bits / 2;
         let keys = (0..rounds as u64 / 2).map(|pair| keyed(key, pair)).map(|k| [k as u32, (k >> 32) as u32]).collect();

@@ -45,7 +45,9 @@ pub(crate) struct Steps {
 
 /// What one rank gets in one step.
 pub(crate) struct Share {
-    pub(crate) own: Range<u64>,
+    /// Its rows, or its batches after `batch_by_tokens`.
+    pub(crate) units: Range<u64>,
+    /// The unit that it repeats, if it would otherwise have one fewer than other ranks.
     pub(crate) padding: Option<u64>,
 }
 
@@ -57,7 +59,7 @@ impl Steps {
     pub(crate) fn count(&self) -> u64 {
         let whole = (self.len - self.start) / self.stride();
         let last = self.share(whole);
-        whole + u64::from(!self.drop_last && (!last.own.is_empty() || last.padding.is_some()))
+        whole + u64::from(!self.drop_last && (!last.units.is_empty() || last.padding.is_some()))
     }
 
     /// How far the epoch has got after this many steps.
@@ -72,13 +74,14 @@ impl Steps {
     }
 
     pub(crate) fn share(&self, step: u64) -> Share {
-        let (first, rows) = (self.reached(step), self.reached(step + 1) - self.reached(step));
+        let first = self.reached(step);
+        let rows = self.reached(step + 1) - self.reached(step);
         let (each, extra) =
             (rows / self.world_size, if self.remainder == Remainder::Drop { 0 } else { rows % self.world_size });
         let start = first + self.rank * each + self.rank.min(extra);
         let is_padded = self.remainder == Remainder::Pad && extra > 0 && self.rank >= extra;
         Share {
-            own: start..start + each + u64::from(self.rank < extra),
+            units: start..start + each + u64::from(self.rank < extra),
             padding: is_padded.then(|| (self.rank - extra) % self.len),
         }
     }

@@ -65,7 +65,8 @@ impl Shuffle {
             same.iter_mut().for_each(|position| *position += start);
         }
         // The short last block stays last, so a rotation decides which rows are in it.
-        let (whole_blocks, rotation) = (self.len / block, keyed(key, 2) % self.len);
+        let whole_blocks = self.len / block;
+        let rotation = keyed(key, 2) % self.len;
         let mut blocks: Vec<u64> = positions.iter().map(|position| (position / block).min(whole_blocks - 1)).collect();
         Permutation::new(whole_blocks, keyed(key, 1)).apply(&mut blocks);
         for (position, moved) in positions.iter_mut().zip(blocks) {

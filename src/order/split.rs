@@ -14,10 +14,11 @@ pub(crate) fn membership(len: u64, class: u64, seed: u64, share: &Range<f64>) ->
     // Each class rounds at another point, so that many small classes do not all favour one part.
     let rounding = (0.5 + class as f64 * 0.618_033_988_749_895).fract();
     let border = |share: f64| ((share * len as f64 + rounding) as u64).min(len);
-    let (ranks, permutation) =
-        (border(share.start)..border(share.end), Permutation::new(len, keyed(keyed(seed, PURPOSE), class)));
+    let ranks = border(share.start)..border(share.end);
+    let permutation = Permutation::new(len, keyed(keyed(seed, PURPOSE), class));
     super::cut(0..len, 1024).flat_map(move |rows| {
-        let (mut rows, ranks) = (rows.collect::<Vec<_>>(), ranks.clone());
+        let mut rows = rows.collect::<Vec<_>>();
+        let ranks = ranks.clone();
         permutation.apply(&mut rows);
         rows.into_iter().map(move |rank| ranks.contains(&rank))
     })

@@ -30,13 +30,13 @@ pub fn set_reclaimer(reclaim: fn()) {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(in crate::device) enum Place {
+pub(in crate::device) enum MemoryKind {
     Pinned,
     Device,
 }
 
 /// An object of the driver's, which is destroyed with this.
-pub(in crate::device) struct Owned {
+pub(in crate::device) struct DriverObject {
     gpu: Arc<Gpu>,
     pub(in crate::device) handle: Handle,
     destroy: unsafe extern "C" fn(Handle) -> Status,
@@ -44,7 +44,7 @@ pub(in crate::device) struct Owned {
     pages: Option<MmapMut>,
 }
 
-impl Drop for Owned {
+impl Drop for DriverObject {
     fn drop(&mut self) {
         // SAFETY: `destroy` was chosen for this handle, which has no other owner.
         if self.gpu.enter(|_| unsafe { (self.destroy)(self.handle) }.check("")).is_err() {
@@ -55,13 +55,13 @@ impl Drop for Owned {
 }
 
 /// Proof that a GPU's context is current on this thread.
-pub(in crate::device) struct Current<'a> {
+pub(in crate::device) struct CurrentGpu<'a> {
     pub(in crate::device) gpu: &'a Arc<Gpu>,
     api: &'static Api,
     outer_capture_mode: c_int,
 }
 
-impl Drop for Current<'_> {
+impl Drop for CurrentGpu<'_> {
     fn drop(&mut self) {
         // SAFETY: these undo `push`.
         unsafe {
@@ -71,7 +71,7 @@ impl Drop for Current<'_> {
     }
 }
 
-impl<'a> Current<'a> {
+impl<'a> CurrentGpu<'a> {
     pub(super) fn push(gpu: &'a Arc<Gpu>) -> Result<Self> {
         let api = gpu.api;
         // In any other mode, an allocation here would spoil a CUDA graph that another thread is capturing.
@@ -89,14 +89,14 @@ impl<'a> Current<'a> {
         action: &str,
         create: impl FnOnce(*mut Handle) -> Status,
         destroy: unsafe extern "C" fn(Handle) -> Status,
-    ) -> Result<Owned> {
+    ) -> Result<DriverObject> {
         let mut handle = Handle::default();
         create(&mut handle).check(action)?;
-        Ok(Owned { gpu: Arc::clone(self.gpu), handle, destroy, pages: None })
+        Ok(DriverObject { gpu: Arc::clone(self.gpu), handle, destroy, pages: None })
     }
 
     /// A stream that does not wait for the default one, and whose short kernels do not queue behind a model's.
-    pub(in crate::device) fn stream(&self) -> Result<Owned> {
+    pub(in crate::device) fn stream(&self) -> Result<DriverObject> {
         // SAFETY: the call only writes the handle.
         let create =
             |to| unsafe { (self.api.cuStreamCreateWithPriority)(to, api::STREAM_NON_BLOCKING, HIGHEST_PRIORITY) };
@@ -104,7 +104,7 @@ impl<'a> Current<'a> {
     }
 
     /// Waiting for this event leaves the core to the workers, rather than spinning.
-    pub(in crate::device) fn event(&self) -> Result<Owned> {
+    pub(in crate::device) fn event(&self) -> Result<DriverObject> {
         // SAFETY: the call only writes the handle.
         let create = |to| unsafe { (self.api.cuEventCreate)(to, api::EVENT_DISABLE_TIMING | api::EVENT_BLOCKING_SYNC) };
         self.create("make an event", create, self.api.cuEventDestroy_v2)
@@ -113,7 +113,7 @@ impl<'a> Current<'a> {
     /// `None` if memory is short, even once closed loaders and the frameworks' caches have given theirs back.
     ///
     /// Dropping the memory blocks until the work that was queued on it has run, so leave that to the reaper.
-    pub(in crate::device) fn allocate(&self, place: Place, size: usize) -> Result<Option<Owned>> {
+    pub(in crate::device) fn allocate(&self, place: MemoryKind, size: usize) -> Result<Option<DriverObject>> {
         if let memory @ Some(_) = self.allocate_now(place, size)? {
             return Ok(memory);
         }
@@ -128,9 +128,10 @@ impl<'a> Current<'a> {
         reaper::catch_up()
     }
 
-    fn allocate_now(&self, place: Place, size: usize) -> Result<Option<Owned>> {
-        let (mut start, mut pages) = (Handle::default(), None);
-        let (status, destroy) = if place == Place::Device {
+    fn allocate_now(&self, place: MemoryKind, size: usize) -> Result<Option<DriverObject>> {
+        let mut start = Handle::default();
+        let mut pages = None;
+        let (status, destroy) = if place == MemoryKind::Device {
             // SAFETY: the call only writes the address.
             (unsafe { (self.api.cuMemAlloc_v2)(&mut start, size) }, self.api.cuMemFree_v2)
         } else {
@@ -147,28 +148,29 @@ impl<'a> Current<'a> {
             return Ok(None);
         }
         status.check("allocate memory")?;
-        Ok(Some(Owned { gpu: Arc::clone(self.gpu), handle: start, destroy, pages }))
+        Ok(Some(DriverObject { gpu: Arc::clone(self.gpu), handle: start, destroy, pages }))
     }
 
     /// Says that `what` does not fit, with the sizes.
-    pub(in crate::device) fn shortage(&self, place: Place, what: &str, size: usize, remedy: &str) -> Error {
-        let (size, index) = (bytes(size as u64), self.gpu.index);
+    pub(in crate::device) fn shortage(&self, place: MemoryKind, what: &str, size: usize, remedy: &str) -> Error {
+        let size = bytes(size as u64);
+        let index = self.gpu.index;
         let (mut free, mut total) = (0, 0);
         // SAFETY: the call only writes the two numbers.
         let is_known = unsafe { (self.api.cuMemGetInfo_v2)(&mut free, &mut total) }.check("").is_ok();
         let (free, total) = (bytes(free as u64), bytes(total as u64));
         failure(match place {
-            Place::Device if is_known => {
+            MemoryKind::Device if is_known => {
                 format!("out of memory: {what} needs {size}, but cuda:{index} has {free} free of {total}; {remedy}")
             }
-            Place::Device => format!("out of memory: {what} needs {size} on cuda:{index}; {remedy}"),
-            Place::Pinned => format!("out of memory: {what} needs {size} of pinned memory; {remedy}"),
+            MemoryKind::Device => format!("out of memory: {what} needs {size} on cuda:{index}; {remedy}"),
+            MemoryKind::Pinned => format!("out of memory: {what} needs {size} of pinned memory; {remedy}"),
         })
     }
 
     /// # Safety
     /// `stream` is one of this context, or a default stream.
-    pub(in crate::device) unsafe fn record(&self, event: &Owned, stream: Handle) -> Result<()> {
+    pub(in crate::device) unsafe fn record(&self, event: &DriverObject, stream: Handle) -> Result<()> {
         // SAFETY: by the caller.
         unsafe { (self.api.cuEventRecord)(event.handle, stream) }.check("record an event")
     }
@@ -177,7 +179,7 @@ impl<'a> Current<'a> {
     ///
     /// # Safety
     /// As for [`record`](Self::record).
-    pub(in crate::device) unsafe fn order(&self, event: &Owned, stream: Handle) -> Result<()> {
+    pub(in crate::device) unsafe fn order(&self, event: &DriverObject, stream: Handle) -> Result<()> {
         // SAFETY: by the caller.
         unsafe { (self.api.cuStreamWaitEvent)(stream, event.handle, 0) }.check("make a stream wait")
     }
@@ -191,7 +193,7 @@ impl<'a> Current<'a> {
         !matches!(number("", |status| unsafe { (self.api.cuStreamIsCapturing)(stream, status) }), Ok(0))
     }
 
-    pub(in crate::device) fn is_done(&self, event: &Owned) -> Result<bool> {
+    pub(in crate::device) fn is_done(&self, event: &DriverObject) -> Result<bool> {
         // SAFETY: the event is alive.
         match unsafe { (self.api.cuEventQuery)(event.handle) } {
             Status::NOT_READY => Ok(false),
@@ -199,12 +201,12 @@ impl<'a> Current<'a> {
         }
     }
 
-    pub(in crate::device) fn wait(&self, event: &Owned) -> Result<()> {
+    pub(in crate::device) fn wait(&self, event: &DriverObject) -> Result<()> {
         // SAFETY: the event is alive.
         unsafe { (self.api.cuEventSynchronize)(event.handle) }.check(FINISH)
     }
 
-    pub(in crate::device) fn wait_for_stream(&self, stream: &Owned) -> Result<()> {
+    pub(in crate::device) fn wait_for_stream(&self, stream: &DriverObject) -> Result<()> {
         // SAFETY: the stream is alive.
         unsafe { (self.api.cuStreamSynchronize)(stream.handle) }.check(FINISH)
     }
@@ -218,7 +220,13 @@ impl<'a> Current<'a> {
 
     /// # Safety
     /// `from` is pinned, and stays as it is until the copy has run. `to` has room for it until then.
-    pub(in crate::device) unsafe fn upload(&self, from: usize, len: usize, to: usize, stream: &Owned) -> Result<()> {
+    pub(in crate::device) unsafe fn upload(
+        &self,
+        from: usize,
+        len: usize,
+        to: usize,
+        stream: &DriverObject,
+    ) -> Result<()> {
         // SAFETY: by the caller.
         unsafe { (self.api.cuMemcpyHtoDAsync_v2)(to, from as *const u8, len, stream.handle) }.check("upload a batch")
     }
@@ -227,20 +235,20 @@ impl<'a> Current<'a> {
     ///
     /// # Safety
     /// `from` has as many bytes as `to`.
-    pub(in crate::device) unsafe fn download(&self, from: usize, to: &mut [u8], stream: &Owned) -> Result<()> {
+    pub(in crate::device) unsafe fn download(&self, from: usize, to: &mut [u8], stream: &DriverObject) -> Result<()> {
         // SAFETY: by the caller, and `to` is borrowed until the copy has run.
         unsafe { (self.api.cuMemcpyDtoHAsync_v2)(to.as_mut_ptr(), from, to.len(), stream.handle) }
             .check("download a tensor")?;
         self.wait_for_stream(stream)
     }
 
-    pub(in crate::device) fn kernels(&self) -> Result<Owned> {
+    pub(in crate::device) fn kernels(&self) -> Result<DriverObject> {
         // SAFETY: the text ends with a null.
         let load = |to| unsafe { (self.api.cuModuleLoadData)(to, PTX.as_ptr()) };
         self.create("load the kernels", load, self.api.cuModuleUnload)
     }
 
-    pub(in crate::device) fn kernel(&self, module: &Owned, name: &CStr) -> Result<Handle> {
+    pub(in crate::device) fn kernel(&self, module: &DriverObject, name: &CStr) -> Result<Handle> {
         let mut kernel = Handle::default();
         // SAFETY: the module is alive.
         unsafe { (self.api.cuModuleGetFunction)(&mut kernel, module.handle, name.as_ptr()) }.check("find a kernel")?;
@@ -258,11 +266,13 @@ impl<'a> Current<'a> {
         mut arguments: usize,
         calls: u16,
         threads: usize,
-        stream: &Owned,
+        stream: &DriverObject,
     ) -> Result<()> {
         let blocks = threads.div_ceil(BLOCK_THREADS).min(MAX_BLOCKS.div_ceil(calls.into())) as c_uint;
         let mut parameters = [(&raw mut arguments).cast()];
-        let (calls, block, parameters) = (calls.into(), BLOCK_THREADS as c_uint, parameters.as_mut_ptr());
+        let calls = calls.into();
+        let block = BLOCK_THREADS as c_uint;
+        let parameters = parameters.as_mut_ptr();
         // SAFETY: by the caller.
         unsafe {
             (self.api.cuLaunchKernel)(kernel, blocks, calls, 1, block, 1, 1, 0, stream.handle, parameters, null_mut())

@@ -11,12 +11,13 @@ use std::time::{Duration, Instant};
 use self::api::{Api, FORKED};
 pub(super) use self::api::{Handle, failure};
 pub use self::calls::set_reclaimer;
-pub(super) use self::calls::{Current, Owned, Place};
+pub(super) use self::calls::{CurrentGpu, DriverObject, MemoryKind};
 use crate::base::error::{Error, Result};
 use crate::base::interrupt::is_shutting_down;
 use crate::base::process::generation;
 use crate::base::size::counted;
 
+/// How long an exit waits for calls into the driver, which take milliseconds unless the GPU hangs.
 const PATIENCE_AT_EXIT: Duration = Duration::from_secs(2);
 const NEVER: u64 = u64::MAX;
 
@@ -157,8 +158,8 @@ impl Gpu {
     }
 
     /// Runs `work` with this context current, and then restores the caller's, so that a framework's device stays.
-    pub(super) fn enter<T>(self: &Arc<Self>, work: impl FnOnce(&Current) -> Result<T>) -> Result<T> {
-        inside(|| work(&Current::push(self)?))
+    pub(super) fn enter<T>(self: &Arc<Self>, work: impl FnOnce(&CurrentGpu) -> Result<T>) -> Result<T> {
+        inside(|| work(&CurrentGpu::push(self)?))
     }
 }
 

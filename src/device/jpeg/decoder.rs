@@ -4,45 +4,45 @@ use std::ffi::c_int;
 use std::ptr::null_mut;
 
 use super::Planes;
-use super::nvjpeg::{self, Destination, Nvjpeg, Object, Status, nvjpeg};
+use super::nvjpeg::{self, Nvjpeg, NvjpegObject, OutputPlanes, Status, nvjpeg};
 use crate::base::error::{Error, Result};
-use crate::device::driver::{Current, Handle, Owned};
+use crate::device::driver::{CurrentGpu, DriverObject, Handle};
 
 const BACKEND: &str = "ARROWFEED_NVJPEG_BACKEND";
 /// nvJPEG frees its buffers to grow them, which stalls the trainer. With this much slack, it seldom has to.
 const PADDING_BYTES: usize = 16 << 20;
 
 /// One file of a batch.
-pub(super) struct Task<'a> {
-    /// Its place in the batch.
+pub(super) struct DecodeTask<'a> {
+    /// The file's place in the batch.
     pub(super) nth: usize,
     pub(super) bytes: &'a [u8],
     pub(super) planes: Planes,
 }
 
-/// Making one takes about 100 ms.
+/// The state of one nvJPEG decoder. Making one takes about 100 ms.
 pub(super) struct Decoder {
     nvjpeg: &'static Nvjpeg,
-    /// Or else it runs on the CUDA cores, and decodes whole images.
+    /// Whether it uses the JPEG hardware. Otherwise it runs on the CUDA cores, and decodes whole images.
     pub(super) is_hardware: bool,
-    state: Object,
-    header: Object,
-    /// Those of each image.
-    parameters: Vec<Object>,
+    state: NvjpegObject,
+    header: NvjpegObject,
+    /// The parameters of each image.
+    parameters: Vec<NvjpegObject>,
     /// The number of images that `state` is set up for.
     set_up_for: Option<usize>,
-    stream: Owned,
-    done: Owned,
-    /// It comes last, as the other objects must be destroyed first.
-    library: Object,
+    stream: DriverObject,
+    done: DriverObject,
+    /// The library's handle comes last, as the other objects must be destroyed first.
+    library: NvjpegObject,
 }
 
 /// The hardware decoder where there is one, and whether there is.
-fn open_library(gpu: &Current, nvjpeg: &Nvjpeg) -> Result<(Object, bool)> {
+fn open_library(gpu: &CurrentGpu, nvjpeg: &Nvjpeg) -> Result<(NvjpegObject, bool)> {
     let open = |backend| {
         // SAFETY: without allocators it uses CUDA's own, and it only writes the handle.
         let create = |to| unsafe { (nvjpeg.nvjpegCreateEx)(backend, null_mut(), null_mut(), 0, to) };
-        Ok((Object::new(gpu, create, nvjpeg.nvjpegDestroy)?, backend == nvjpeg::BACKEND_HARDWARE))
+        Ok((NvjpegObject::new(gpu, create, nvjpeg.nvjpegDestroy)?, backend == nvjpeg::BACKEND_HARDWARE))
     };
     match std::env::var(BACKEND).unwrap_or_default().as_str() {
         "" => open(nvjpeg::BACKEND_HARDWARE).or_else(|_| open(nvjpeg::BACKEND_GPU_HYBRID)),
@@ -53,7 +53,7 @@ fn open_library(gpu: &Current, nvjpeg: &Nvjpeg) -> Result<(Object, bool)> {
 }
 
 impl Decoder {
-    pub(super) fn new(gpu: &Current) -> Result<Self> {
+    pub(super) fn new(gpu: &CurrentGpu) -> Result<Self> {
         let nvjpeg = nvjpeg()?;
         let (library, is_hardware) = open_library(gpu, nvjpeg)?;
         for set_padding in [nvjpeg.nvjpegSetDeviceMemoryPadding, nvjpeg.nvjpegSetPinnedMemoryPadding] {
@@ -62,7 +62,7 @@ impl Decoder {
         }
         // SAFETY: the library is alive, and each call only writes a handle.
         let child = |create: unsafe extern "C" fn(Handle, *mut Handle) -> Status, destroy| unsafe {
-            Object::new(gpu, |to| create(library.handle, to), destroy)
+            NvjpegObject::new(gpu, |to| create(library.handle, to), destroy)
         };
         let state = child(nvjpeg.nvjpegJpegStateCreate, nvjpeg.nvjpegJpegStateDestroy)?;
         if is_hardware {
@@ -88,14 +88,17 @@ impl Decoder {
     }
 
     /// Sets the parameters of a batch's next file, and says whether it can be decoded with them.
-    pub(super) fn takes(&mut self, gpu: &Current, Task { nth, bytes, planes }: &Task) -> Result<bool> {
-        let (nvjpeg, library) = (self.nvjpeg, self.library.handle);
+    pub(super) fn takes(&mut self, gpu: &CurrentGpu, DecodeTask { nth, bytes, planes }: &DecodeTask) -> Result<bool> {
+        let nvjpeg = self.nvjpeg;
+        let library = self.library.handle;
         if *nth == self.parameters.len() {
             // SAFETY: the call only writes the handle.
             let create = |to| unsafe { (nvjpeg.nvjpegDecodeParamsCreate)(library, to) };
-            self.parameters.push(Object::new(gpu, create, nvjpeg.nvjpegDecodeParamsDestroy)?);
+            self.parameters.push(NvjpegObject::new(gpu, create, nvjpeg.nvjpegDecodeParamsDestroy)?);
         }
-        let (parameters, header, region) = (self.parameters[*nth].handle, self.header.handle, planes.region);
+        let parameters = self.parameters[*nth].handle;
+        let header = self.header.handle;
+        let region = planes.region;
         let [left, top, width, height] = [region.left, region.top, region.width, region.height].map(|at| at as c_int);
         let mut is_refused = 1;
         // SAFETY: the objects are alive, and the calls only read `bytes`.
@@ -117,8 +120,10 @@ impl Decoder {
     ///
     /// # Safety
     /// The planes have room for their regions, and no queued work uses that memory.
-    unsafe fn run(&mut self, gpu: &Current, tasks: &[Task]) -> Result<Status> {
-        let (nvjpeg, library, state) = (self.nvjpeg, self.library.handle, self.state.handle);
+    unsafe fn run(&mut self, gpu: &CurrentGpu, tasks: &[DecodeTask]) -> Result<Status> {
+        let nvjpeg = self.nvjpeg;
+        let library = self.library.handle;
+        let state = self.state.handle;
         if self.set_up_for.take() != Some(tasks.len()) {
             // SAFETY: the objects are alive.
             unsafe {
@@ -129,12 +134,14 @@ impl Decoder {
         let starts: Vec<_> = tasks.iter().map(|task| task.bytes.as_ptr()).collect();
         let lens: Vec<_> = tasks.iter().map(|task| task.bytes.len()).collect();
         let mut parameters: Vec<_> = tasks.iter().map(|task| self.parameters[task.nth].handle).collect();
-        let destination = |&Task { planes: Planes { starts: [luma, blue, red], pitch, .. }, .. }: &Task| Destination {
-            planes: [luma, blue, red, 0],
-            pitches: [pitch, pitch, pitch, 0],
+        let destination = |&DecodeTask { planes: Planes { starts: [luma, blue, red], pitch, .. }, .. }: &DecodeTask| {
+            OutputPlanes { planes: [luma, blue, red, 0], pitches: [pitch, pitch, pitch, 0] }
         };
         let mut to: Vec<_> = tasks.iter().map(destination).collect();
-        let (starts, lens, to, stream) = (starts.as_ptr(), lens.as_ptr(), to.as_mut_ptr(), self.stream.handle);
+        let starts = starts.as_ptr();
+        let lens = lens.as_ptr();
+        let to = to.as_mut_ptr();
+        let stream = self.stream.handle;
         // SAFETY: by the caller. Each array has an item for each image, and all is borrowed until the wait is over.
         let status = unsafe {
             match self.is_hardware {
@@ -153,7 +160,12 @@ impl Decoder {
     }
 
     /// Like [`run`](Self::run), but a file that fails takes no other with it. `keep` is shown those that worked.
-    pub(super) unsafe fn decode(&mut self, gpu: &Current, tasks: &[Task], keep: &mut dyn FnMut(&Task)) -> Result<()> {
+    pub(super) unsafe fn decode(
+        &mut self,
+        gpu: &CurrentGpu,
+        tasks: &[DecodeTask],
+        keep: &mut dyn FnMut(&DecodeTask),
+    ) -> Result<()> {
         if tasks.is_empty() {
             return Ok(());
         }

@@ -11,11 +11,11 @@ use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
 
-use self::decoder::{Decoder, Task};
+use self::decoder::{DecodeTask, Decoder};
 use self::nvjpeg::nvjpeg;
-use super::driver::{Current, check_process};
-use super::pinned::Cursor;
-use super::pool::Pool;
+use super::driver::{CurrentGpu, check_process};
+use super::pinned::BumpAllocator;
+use super::pool::BlockPool;
 use super::reaper;
 use super::work::Work;
 use crate::base::error::Result;
@@ -64,8 +64,8 @@ pub(crate) struct Planes {
 }
 
 impl Planes {
-    /// Its `starts` are offsets among `memory`.
-    fn new(file: &Jpeg, is_cropped: bool, memory: &mut Cursor) -> Self {
+    /// Lays the planes of `file` out in `memory`. Their `starts` are offsets in it.
+    fn new(file: &Jpeg, is_cropped: bool, memory: &mut BumpAllocator) -> Self {
         let (height, width) = file.layout.size;
         let region = if is_cropped { file.region() } else { Rect { top: 0, left: 0, height, width } };
         let pitch = region.width.next_multiple_of(MCU_SIDE);
@@ -83,17 +83,17 @@ struct Decoders {
 
 /// The decoders of one loader, which its workers share, and the memory that they write to.
 pub(crate) struct JpegDecoders {
-    pool: Arc<Pool>,
+    pool: Arc<BlockPool>,
     decoders: Mutex<Decoders>,
     returned: Condvar,
 }
 
 impl JpegDecoders {
-    pub(super) fn new(pool: Arc<Pool>) -> Self {
+    pub(super) fn new(pool: Arc<BlockPool>) -> Self {
         Self { pool, decoders: Mutex::default(), returned: Condvar::new() }
     }
 
-    fn with_decoder<T>(&self, gpu: &Current, work: impl FnOnce(&mut Decoder) -> Result<T>) -> Result<T> {
+    fn with_decoder<T>(&self, gpu: &CurrentGpu, work: impl FnOnce(&mut Decoder) -> Result<T>) -> Result<T> {
         let mut decoders = self.decoders.lock();
         self.returned.wait_while(&mut decoders, |decoders| decoders.busy == MAX_DECODERS);
         decoders.busy += 1;
@@ -115,14 +115,14 @@ impl JpegDecoders {
         }
         self.pool.gpu.enter(|gpu| {
             self.with_decoder(gpu, |decoder| {
-                let mut memory = Cursor::default();
+                let mut memory = BumpAllocator::default();
                 let all: Vec<_> =
                     files.iter().map(|file| Planes::new(file, decoder.is_hardware, &mut memory)).collect();
                 let lease = self.pool.take(gpu, memory.end)?;
                 let mut tasks = Vec::with_capacity(files.len());
                 for (nth, (file, planes)) in files.iter().zip(all).enumerate() {
                     let planes = Planes { starts: planes.starts.map(|offset| lease.start() + offset), ..planes };
-                    let task = Task { nth, bytes: file.bytes, planes };
+                    let task = DecodeTask { nth, bytes: file.bytes, planes };
                     if decoder.takes(gpu, &task)? {
                         tasks.push(task);
                     }

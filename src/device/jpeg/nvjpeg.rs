@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use crate::base::error::Result;
 use crate::base::library::c_functions;
-use crate::device::driver::{Current, Gpu, Handle, failure};
+use crate::device::driver::{CurrentGpu, Gpu, Handle, failure};
 use crate::device::toolkit::ToolkitLibrary;
 
 const NVJPEG: ToolkitLibrary = ToolkitLibrary { purpose: "decoding on the GPU", name: "nvJPEG", versions: [13, 12] };
@@ -41,7 +41,7 @@ impl Status {
 
 /// An `nvjpegImage_t`.
 #[repr(C)]
-pub(super) struct Destination {
+pub(super) struct OutputPlanes {
     pub(super) planes: [usize; 4],
     pub(super) pitches: [usize; 4],
 }
@@ -65,9 +65,9 @@ c_functions! {
         nvjpegDecodeBatchedSupported(Handle, Handle, *mut c_int) -> Status;
         nvjpegDecodeBatchedSupportedEx(Handle, Handle, Handle, *mut c_int) -> Status;
         nvjpegDecodeBatchedInitialize(Handle, Handle, c_int, c_int, c_int) -> Status;
-        nvjpegDecodeBatched(Handle, Handle, *const *const u8, *const usize, *mut Destination, Handle) -> Status;
+        nvjpegDecodeBatched(Handle, Handle, *const *const u8, *const usize, *mut OutputPlanes, Handle) -> Status;
         nvjpegDecodeBatchedEx(
-            Handle, Handle, *const *const u8, *const usize, *mut Destination, *mut Handle, Handle
+            Handle, Handle, *const *const u8, *const usize, *mut OutputPlanes, *mut Handle, Handle
         ) -> Status;
     }
 }
@@ -78,15 +78,15 @@ pub(super) fn nvjpeg() -> Result<&'static Nvjpeg> {
 }
 
 /// An object of nvJPEG's, which is destroyed with this.
-pub(super) struct Object {
+pub(super) struct NvjpegObject {
     gpu: Arc<Gpu>,
     pub(super) handle: Handle,
     destroy: unsafe extern "C" fn(Handle) -> Status,
 }
 
-impl Object {
+impl NvjpegObject {
     pub(super) fn new(
-        gpu: &Current,
+        gpu: &CurrentGpu,
         create: impl FnOnce(*mut Handle) -> Status,
         destroy: unsafe extern "C" fn(Handle) -> Status,
     ) -> Result<Self> {
@@ -96,7 +96,7 @@ impl Object {
     }
 }
 
-impl Drop for Object {
+impl Drop for NvjpegObject {
     fn drop(&mut self) {
         // SAFETY: `destroy` was chosen for this handle, which has no other owner.
         let _ = self.gpu.enter(|_| Ok(unsafe { (self.destroy)(self.handle) }));

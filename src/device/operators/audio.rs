@@ -6,11 +6,11 @@ use arrow::datatypes::DataType;
 use super::{Span, code};
 use crate::base::error::{Error, Result};
 use crate::device::fft::Fft;
-use crate::device::work::{At, Function, Work};
+use crate::device::work::{At, GpuFunction, Work};
 use crate::ops::audio::gpu::{FeatureStep, Filters, Logarithm, Transform};
 use crate::ops::audio::masks::Masks;
 
-/// These have their namesakes in the kernels.
+/// These constants have their namesakes in the kernels.
 const FRAME_THREADS: usize = 32;
 const SPECTRUM_THREADS: usize = 16;
 const TILE_FRAMES: usize = 8;
@@ -21,7 +21,7 @@ const MAX_CHUNK_SAMPLES: usize = 32 << 20;
 /// How many values one thread reduces. Three rounds of that cover 30 seconds of features.
 const REDUCED_VALUES: usize = 64;
 
-/// A batch of sounds, as samples or as features.
+/// A batch of audio clips, as samples or as features.
 #[derive(Clone)]
 pub(crate) struct Signals {
     pub(crate) values: At,
@@ -98,7 +98,8 @@ impl Work {
     /// Frames are cut, transformed and filtered a chunk at a time, so that no whole spectrogram is ever held.
     fn transform_signals(&mut self, signals: &Signals, transform: &Transform, out: &Signals) {
         let Transform { framing, window, twiddles, filters, padded_to } = transform;
-        let (size, total) = (framing.n_fft, signals.rows * signals.channels * out.length);
+        let size = framing.n_fft;
+        let total = signals.rows * signals.channels * out.length;
         let chunk = 1 << (MAX_CHUNK_SAMPLES / size).ilog2();
         let largest = Fft::new(size, total.min(chunk));
         let frames = self.scratch(largest.frame_bytes());
@@ -117,7 +118,7 @@ impl Work {
             let source = [code(&signals.data_type, false), first, out.length, length];
             let numbers = [&source[..], &[size, framing.hop, framing.margin(), edge]].concat();
             self.launch(c"cut_frames", count * FRAME_THREADS, &memory, &numbers);
-            self.call(Function::Fft(Fft::new(size, count)), [spectra, frames]);
+            self.call(GpuFunction::Fft(Fft::new(size, count)), [spectra, frames]);
             let threads = count.next_multiple_of(TILE_FRAMES) * SPECTRUM_THREADS;
             let numbers = [first, count, largest.spectrum_len(), out.bins, out.length, bits(framing.power)];
             self.launch(c"filter_spectra", threads, &[out.values, spectra, twiddles, filters, weights], &numbers);
@@ -126,7 +127,8 @@ impl Work {
 
     /// The sum or the maximum of each row.
     fn reduce(&mut self, signals: &Signals, is_sum: bool) -> At {
-        let (mut values, mut len) = (signals.values, signals.row_len());
+        let mut values = signals.values;
+        let mut len = signals.row_len();
         while len > 1 {
             let parts = len.div_ceil(REDUCED_VALUES);
             let out = self.scratch(signals.rows * parts * size_of::<f32>());
@@ -153,7 +155,8 @@ impl Work {
             }
         }
         let numbers = [table.len() / signals.rows.max(1), signals.row_len(), signals.bins, signals.length];
-        let (table, sums) = (self.send(Buffer::from_vec(table)), self.reduce(signals, true));
+        let table = self.send(Buffer::from_vec(table));
+        let sums = self.reduce(signals, true);
         self.launch(c"mask", signals.len(), &[out, signals.values, table, sums], &numbers);
     }
 }

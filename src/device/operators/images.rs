@@ -10,16 +10,16 @@ use crate::device::work::{At, Work};
 use crate::ops::image::gpu::{Blend, Decoding, Kind, Normalizing, Pass, Passes, Rect, Size};
 
 /// Images of one size, and what is to be done to them.
-struct Job<'a> {
+struct ImageBatch<'a> {
     pixels: At,
     rows: usize,
     size: Size,
     channels: usize,
-    /// Each with the numbers of the first image.
+    /// Each pass, and where the first image's parameters for it are.
     passes: &'a [(Pass, At)],
     /// How many numbers lie from one image's to the next's.
     stride: usize,
-    /// With its terms.
+    /// The normalisation, and where its terms are.
     normalizing: Option<(&'a Normalizing, At)>,
 }
 
@@ -33,7 +33,7 @@ pub(crate) enum ImageSource {
 pub(crate) struct DecodedImage {
     pub(crate) source: ImageSource,
     pub(crate) window: Rect,
-    /// Each with its numbers.
+    /// Each pass, and where its parameters are.
     pub(crate) passes: Vec<(Pass, At)>,
     pub(crate) out: At,
 }
@@ -51,19 +51,23 @@ impl Work {
         let out = self.made(rows * shape.iter().product::<usize>() * width(&data_type));
         let normalizing = self.send_terms(passes.normalizing.as_ref());
         let Passes { size, channels, .. } = *passes;
-        self.transform(Job { pixels, rows, size, channels, passes: &all, stride: passes.numbers(), normalizing }, out);
+        self.transform(
+            ImageBatch { pixels, rows, size, channels, passes: &all, stride: passes.numbers(), normalizing },
+            out,
+        );
         out
     }
 
     pub(crate) fn decoded_images(&mut self, images: &[DecodedImage], decoding: &Decoding) -> Result<()> {
-        let (channels, normalizing) = (decoding.channels, self.send_terms(decoding.normalizing.as_ref()));
+        let channels = decoding.channels;
+        let normalizing = self.send_terms(decoding.normalizing.as_ref());
         let each = |work: &mut Self, &DecodedImage { source, window, ref passes, out }| {
             let size = (window.height, window.width);
             let pixels = match source {
                 ImageSource::Pixels(pixels) => pixels,
                 ImageSource::Planes(planes) => work.pixels_of(planes, window, channels),
             };
-            work.transform(Job { pixels, rows: 1, size, channels, passes, stride: 0, normalizing }, out);
+            work.transform(ImageBatch { pixels, rows: 1, size, channels, passes, stride: 0, normalizing }, out);
             Ok(())
         };
         Self::side_by_side(self, images, each).map(drop)
@@ -84,8 +88,9 @@ impl Work {
         normalizing.map(|how| (how, self.send(Buffer::from_slice_ref(how.terms))))
     }
 
-    fn transform(&mut self, job: Job, result: At) {
-        let Job { mut pixels, rows, size: (mut height, mut width), channels, passes, stride, normalizing } = job;
+    fn transform(&mut self, batch: ImageBatch, result: At) {
+        let ImageBatch { mut pixels, rows, size: (mut height, mut width), channels, passes, stride, normalizing } =
+            batch;
         let between = &passes[..passes.len().saturating_sub(normalizing.is_none().into())];
         let room = between.iter().map(|(pass, _)| rows * pass.size.0 * pass.size.1 * channels).max().unwrap_or(0);
         let spare: Vec<_> = between.iter().take(2).map(|_| self.scratch(room)).collect();
@@ -93,7 +98,8 @@ impl Work {
             let (to_height, to_width) = pass.size;
             let threads = rows * to_height * to_width;
             let out = if nth < between.len() { spare[nth % 2] } else { result };
-            let (memory, from) = ([out, pixels, table], [stride, height, width, channels]);
+            let memory = [out, pixels, table];
+            let from = [stride, height, width, channels];
             let numbers = |more: &[usize]| [&from[..], &[to_height, to_width], more].concat();
             match pass.kind {
                 Kind::Frame { edge } => self.launch(c"frame", threads, &memory, &numbers(&[edge])),
@@ -135,7 +141,8 @@ impl Work {
 
     /// Every class gets at least `least`.
     pub(crate) fn soft_labels(&mut self, rows: usize, classes: usize, least: f32, table: At) -> At {
-        let (out, least) = (self.made(rows * classes * size_of::<f32>()), self.send(Buffer::from_slice_ref([least])));
+        let out = self.made(rows * classes * size_of::<f32>());
+        let least = self.send(Buffer::from_slice_ref([least]));
         self.launch(c"soft_labels", rows * classes, &[out, table, least], &[classes]);
         out
     }

@@ -33,14 +33,14 @@ pub(crate) struct Padding {
 #[derive(Clone, Copy)]
 pub(crate) struct RowNumbers {
     at: At,
-    /// Those of one number.
+    /// The bytes of one number.
     bytes: usize,
     count: usize,
 }
 
 /// Some lists among those that are preloaded.
-pub(crate) struct Lists {
-    /// Without them, every item is 1.
+pub(crate) struct DeviceLists {
+    /// Where the items are. Without this, every item is 1.
     pub(crate) values: Option<At>,
     pub(crate) value_bytes: usize,
     pub(crate) spans: Vec<Span>,
@@ -61,23 +61,30 @@ impl Work {
     }
 
     pub(crate) fn gather(&mut self, table: At, row_bytes: usize, rows: RowNumbers) -> At {
-        let (out, unit) = (self.made(rows.count * row_bytes), 1 << row_bytes.trailing_zeros().min(4));
+        let out = self.made(rows.count * row_bytes);
+        let unit = 1 << row_bytes.trailing_zeros().min(4);
         let units = row_bytes / unit;
         self.launch(c"gather", rows.count * units, &[out, table, rows.at], &[rows.bytes, units, unit]);
         out
     }
 
     /// The lists one after another, each padded or not.
-    pub(crate) fn spread(&mut self, Lists { values, value_bytes, spans }: Lists, padding: Option<Padding>) -> At {
+    pub(crate) fn spread(
+        &mut self,
+        DeviceLists { values, value_bytes, spans }: DeviceLists,
+        padding: Option<Padding>,
+    ) -> At {
         let longest = spans.iter().map(|&(_, len)| len).max().unwrap_or(0);
-        let (mut table, mut end) = (Vec::with_capacity(3 * spans.len()), 0);
+        let mut table = Vec::with_capacity(3 * spans.len());
+        let mut end = 0;
         for &(start, len) in &spans {
             let room = padding.as_ref().map_or(len, |padding| padding.width);
             let before = if padding.as_ref().is_some_and(|padding| padding.is_left) { room - len } else { 0 };
             table.extend([start, len, end + before].map(|number| number as i64));
             end += room;
         }
-        let (out, table) = (self.made(end * value_bytes), self.send(table.into()));
+        let out = self.made(end * value_bytes);
+        let table = self.send(table.into());
         let (width, bits) = padding.as_ref().map_or((longest, 0), |padding| (padding.width, padding.bits as usize));
         let memory = [out, values.unwrap_or(At::NULL), table];
         self.launch(c"spread", spans.len() * width, &memory, &[width, value_bytes, padding.is_some().into(), bits]);

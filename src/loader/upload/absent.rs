@@ -11,18 +11,18 @@ use crate::device::{Offer, PinnedAllocator};
 use crate::plan::device::Split;
 
 #[derive(Clone)]
-pub(super) enum Target {
+pub(super) enum TargetMemory {
     Pinned(Option<PinnedAllocator>),
     Device { narrows: bool },
 }
 
 pub(super) enum Destination {}
 pub(super) enum Uploader {}
-pub(super) enum Prepared {}
+pub(super) enum PreparedBatch {}
 
 impl Destination {
     /// Only `pin_memory` gets this far, as `to_device` fails when it is called.
-    pub(super) fn new(_: &Split, _: Target, _: bool) -> Result<Self> {
+    pub(super) fn new(_: &Split, _: TargetMemory, _: bool) -> Result<Self> {
         Err(Error::needs_feature("cuda", "pin_memory"))
     }
 
@@ -48,16 +48,16 @@ impl Uploader {
         match *self {}
     }
 
-    pub(super) fn prepare(&self, _: RecordBatch, _: Option<&Offer>) -> Result<Prepared> {
+    pub(super) fn prepare(&self, _: RecordBatch, _: Option<&Offer>) -> Result<PreparedBatch> {
         match *self {}
     }
 
-    pub(super) fn deliver(&self, _: Vec<Prepared>) -> Result<Vec<Batch>> {
+    pub(super) fn deliver(&self, _: Vec<PreparedBatch>) -> Result<Vec<Batch>> {
         match *self {}
     }
 }
 
-impl Prepared {
+impl PreparedBatch {
     pub(super) fn decoded_bytes(&self) -> u64 {
         match *self {}
     }

@@ -9,11 +9,11 @@ use arrow::datatypes::{DataType, FieldRef, Float64Type, UInt64Type};
 use super::Uploader;
 use super::decoding::decode;
 use super::narrowing::narrowed;
-use super::preload::Table;
+use super::preload::PreloadedColumn;
 use crate::base::error::{Error, Result};
-use crate::device::{At, Lists, Padding, RowNumbers, Signals, Span, Work};
+use crate::device::{At, DeviceLists, Padding, RowNumbers, Signals, Span, Work};
 use crate::loader::batch::Dense;
-use crate::loader::columns::{Column, Columns, Tensor, into_column, map_all, offsets_tensor, tensor};
+use crate::loader::columns::{BatchColumn, BatchColumns, Tensor, into_column, map_all, offsets_tensor, tensor};
 use crate::ops::audio::gpu::Features;
 use crate::plan::batch::{Batching, Side, padding};
 use crate::plan::device::{ROW_NUMBERS, Value};
@@ -23,7 +23,7 @@ pub(super) struct Assembly<'a> {
     uploader: &'a Uploader,
     work: Work,
     /// The host's columns that have been sent. Each goes once, however many operators read it.
-    sent: HashMap<&'a str, Column<At>>,
+    sent: HashMap<&'a str, BatchColumn<At>>,
     sent_rows: Option<RowNumbers>,
 }
 
@@ -38,16 +38,17 @@ impl<'a> Assembly<'a> {
         Self { batch, uploader, work: Work::default(), sent: HashMap::new(), sent_rows: None }
     }
 
-    pub(super) fn all(mut self) -> Result<(Work, Columns<At>)> {
-        let (columns, mut taken) = (self.columns(&self.uploader.settings.outputs)?, HashSet::new());
+    pub(super) fn all(mut self) -> Result<(Work, BatchColumns<At>)> {
+        let columns = self.columns(&self.uploader.settings.outputs)?;
+        let mut taken = HashSet::new();
         // A write to one column must not show in another.
         let mut apart = |at| match at {
             At::Sent(nth, _) if !taken.insert(nth) => Ok(self.work.send(self.work.sent[nth].clone())),
-            own => Ok(own),
+            unshared => Ok(unshared),
         };
         let mut columns = map_all(columns, &mut |tensor| tensor.at(&mut apart))?;
         if self.uploader.settings.narrows() {
-            let narrow = |(field, column): (FieldRef, Column<At>)| {
+            let narrow = |(field, column): (FieldRef, BatchColumn<At>)| {
                 column.map(&mut |tensor| self.narrow(tensor, field.name())).map(|column| (field, column))
             };
             columns = columns.into_iter().map(narrow).collect::<Result<_>>()?;
@@ -55,7 +56,7 @@ impl<'a> Assembly<'a> {
         Ok((self.work, columns))
     }
 
-    fn columns(&mut self, values: &'a [(FieldRef, Value)]) -> Result<Columns<At>> {
+    fn columns(&mut self, values: &'a [(FieldRef, Value)]) -> Result<BatchColumns<At>> {
         Work::side_by_side(self, values, |assembly, (field, value)| {
             Ok((field.clone(), assembly.column(value).map_err(|error| error.in_column(field.name()))?))
         })
@@ -70,7 +71,7 @@ impl<'a> Assembly<'a> {
         tensor.at(|buffer| Ok(self.work.send(buffer)))
     }
 
-    fn send(&mut self, name: &'a str) -> Result<Column<At>> {
+    fn send(&mut self, name: &'a str) -> Result<BatchColumn<At>> {
         if let Some(known) = self.sent.get(name) {
             return Ok(known.clone());
         }
@@ -92,10 +93,10 @@ impl<'a> Assembly<'a> {
         Ok(dense(self.send(name)?)?.memory)
     }
 
-    fn column(&mut self, value: &'a Value) -> Result<Column<At>> {
+    fn column(&mut self, value: &'a Value) -> Result<BatchColumn<At>> {
         let rows = self.batch.num_rows();
         let made = |data_type, shape: &[usize], memory| {
-            Column::Dense(Tensor { data_type, shape: [&[rows], shape].concat(), memory })
+            BatchColumn::Dense(Tensor { data_type, shape: [&[rows], shape].concat(), memory })
         };
         Ok(match value {
             Value::Sent(field) => self.send(field.name())?,
@@ -112,7 +113,7 @@ impl<'a> Assembly<'a> {
             }
             Value::Lengths(lists) => {
                 let lengths = self.spans(self.uploader.preloaded.table(lists)?)?.into_iter().map(|(_, len)| len as i64);
-                Column::Dense(self.send_tensor(offsets_tensor(lengths.collect()))?)
+                BatchColumn::Dense(self.send_tensor(offsets_tensor(lengths.collect()))?)
             }
             Value::Widened(input, to) => {
                 let input = self.column(input)?;
@@ -125,9 +126,11 @@ impl<'a> Assembly<'a> {
                     }
                 };
                 match input {
-                    Column::Ragged(values, offsets) => Column::Ragged(widen(values), offsets),
-                    Column::Number(_) => return Err(Error::invalid("this number stays on the host; do not cast it")),
-                    other => Column::Dense(widen(dense(other)?)),
+                    BatchColumn::Ragged(values, offsets) => BatchColumn::Ragged(widen(values), offsets),
+                    BatchColumn::Number(_) => {
+                        return Err(Error::invalid("this number stays on the host; do not cast it"));
+                    }
+                    other => BatchColumn::Dense(widen(dense(other)?)),
                 }
             }
             Value::Images { pixels, passes, table } => {
@@ -143,19 +146,24 @@ impl<'a> Assembly<'a> {
                 let files = self.host(files.name())?.1;
                 decode(&mut self.work, &self.uploader.stream.decoders, files, decoding)?
             }
-            Value::Features { input, features, draws, .. } => Column::Dense(self.features(input, features, draws)?),
+            Value::Features { input, features, draws, .. } => {
+                BatchColumn::Dense(self.features(input, features, draws)?)
+            }
             Value::Mixed { images, blend, table } => {
-                let (images, table) = (dense(self.column(images)?)?, self.table(table.name())?);
-                Column::Dense(images.at(|images| Ok(self.work.mix(images, rows, blend, table)))?)
+                let images = dense(self.column(images)?)?;
+                let table = self.table(table.name())?;
+                BatchColumn::Dense(images.at(|images| Ok(self.work.mix(images, rows, blend, table)))?)
             }
             Value::SoftLabels { classes, least, table } => {
                 let table = self.table(table.name())?;
                 made(DataType::Float32, &[*classes], self.work.soft_labels(rows, *classes, *least, table))
             }
-            Value::Fields(fields) => Column::Fields(self.columns(fields)?),
+            Value::Fields(fields) => BatchColumn::Fields(self.columns(fields)?),
             Value::Field(whole, name) => match self.column(whole)? {
-                Column::Fields(parts) => parts.into_iter().find(|(own, _)| own.name() == name).map(|(_, part)| part),
-                Column::Other(parts) => parts.as_struct().column_by_name(name).cloned().map(Column::Other),
+                BatchColumn::Fields(parts) => {
+                    parts.into_iter().find(|(field, _)| field.name() == name).map(|(_, part)| part)
+                }
+                BatchColumn::Other(parts) => parts.as_struct().column_by_name(name).cloned().map(BatchColumn::Other),
                 _ => None,
             }
             .ok_or_else(|| Error::internal("a struct lacks its field"))?,
@@ -178,8 +186,8 @@ impl<'a> Assembly<'a> {
                 (Tensor { data_type: table.data_type.clone(), shape, memory: table.at }, Some(self.spans(table)?))
             }
             _ => match self.column(input)? {
-                Column::Dense(tensor) => (tensor, None),
-                Column::Ragged(values, Tensor { memory: At::Sent(nth, _), .. }) if values.shape.len() == 1 => {
+                BatchColumn::Dense(tensor) => (tensor, None),
+                BatchColumn::Ragged(values, Tensor { memory: At::Sent(nth, _), .. }) if values.shape.len() == 1 => {
                     let ends = self.work.sent[nth].typed_data::<i64>().windows(2);
                     (values, Some(ends.map(|ends| (ends[0] as usize, (ends[1] - ends[0]) as usize)).collect()))
                 }
@@ -201,7 +209,8 @@ impl<'a> Assembly<'a> {
     }
 
     fn features(&mut self, input: &'a Value, features: &Features, draws: &[FieldRef]) -> Result<Tensor<At>> {
-        let (signals, rows) = (self.signals(input, features)?, self.batch.num_rows());
+        let signals = self.signals(input, features)?;
+        let rows = self.batch.num_rows();
         let drawn = |table: &FieldRef| {
             Ok(&self.host(table.name())?.1.as_fixed_size_list().values().as_primitive::<Float64Type>().values()[..])
         };
@@ -216,23 +225,24 @@ impl<'a> Assembly<'a> {
     }
 
     /// The first value and the number of values of each of the batch's rows.
-    fn spans(&self, table: &Table) -> Result<Vec<Span>> {
+    fn spans(&self, table: &PreloadedColumn) -> Result<Vec<Span>> {
         Ok(self.row_numbers()?.iter().map(|&row| table.span(row as usize)).collect())
     }
 
-    fn ragged(&mut self, table: &Table) -> Result<Column<At>> {
-        let (spans, mut offsets) = (self.spans(table)?, vec![0]);
+    fn ragged(&mut self, table: &PreloadedColumn) -> Result<BatchColumn<At>> {
+        let spans = self.spans(table)?;
+        let mut offsets = vec![0];
         spans
             .iter()
             .for_each(|(_, len)| offsets.push(offsets[offsets.len() - 1] + (len / table.item_len().max(1)) as i64));
         let shape = [&[offsets[spans.len()] as usize], &table.shape[..]].concat();
-        let lists = Lists { values: Some(table.at), value_bytes: table.value_bytes(), spans };
+        let lists = DeviceLists { values: Some(table.at), value_bytes: table.value_bytes(), spans };
         let values = Tensor { data_type: table.data_type.clone(), shape, memory: self.work.spread(lists, None) };
-        Ok(Column::Ragged(values, self.send_tensor(offsets_tensor(offsets))?))
+        Ok(BatchColumn::Ragged(values, self.send_tensor(offsets_tensor(offsets))?))
     }
 
     /// With a `value`, the padded lists. Without one, their mask.
-    fn padded(&mut self, table: &Table, batching: &Batching, value: Option<f64>) -> Result<Column<At>> {
+    fn padded(&mut self, table: &PreloadedColumn, batching: &Batching, value: Option<f64>) -> Result<BatchColumn<At>> {
         let spans = self.spans(table)?;
         let shape = vec![spans.len(), batching.width(spans.iter().map(|&(_, len)| len))?];
         let (data_type, values) = match value {
@@ -243,13 +253,13 @@ impl<'a> Assembly<'a> {
         let fill = tensor(Dense { values: padding(value.unwrap_or(0.0), &data_type, 1)?, shape: Vec::new() }).memory;
         let bits = fill[..value_bytes].iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
         let padding = Padding { width: shape[1], is_left: batching.pad_side == Side::Left, bits };
-        let memory = self.work.spread(Lists { values, value_bytes, spans }, Some(padding));
-        Ok(Column::Dense(Tensor { data_type, shape, memory }))
+        let memory = self.work.spread(DeviceLists { values, value_bytes, spans }, Some(padding));
+        Ok(BatchColumn::Dense(Tensor { data_type, shape, memory }))
     }
 }
 
-fn dense(column: Column<At>) -> Result<Tensor<At>> {
-    if let Column::Dense(tensor) = column {
+fn dense(column: BatchColumn<At>) -> Result<Tensor<At>> {
+    if let BatchColumn::Dense(tensor) = column {
         Ok(tensor)
     } else {
         Err(Error::internal("an operator was given no tensor"))

@@ -8,7 +8,7 @@ use crate::base::error::Result;
 use crate::base::notice::warn_once;
 use crate::device::{At, DecodedImage, ImageSource, Jpeg, JpegDecoders, Work};
 use crate::loader::batch::refuse_nulls;
-use crate::loader::columns::{Column, Tensor};
+use crate::loader::columns::{BatchColumn, Tensor};
 use crate::ops::image::gpu::{Decoding, ImagePlan};
 
 /// `files` is the column that the host has made for `chain`.
@@ -17,7 +17,7 @@ pub(super) fn decode(
     decoders: &JpegDecoders,
     files: &ArrayRef,
     chain: &Decoding,
-) -> Result<Column<At>> {
+) -> Result<BatchColumn<At>> {
     let rows = files.len();
     refuse_nulls(files, rows)?;
     let bytes = files.as_struct().column(0).as_binary_view();
@@ -49,7 +49,7 @@ pub(super) fn decode(
 }
 
 /// The column, and the place of each image in it. As on the host, it is one tensor if all have one shape.
-fn results(work: &mut Work, plans: &[ImagePlan], chain: &Decoding) -> (Column<At>, Vec<At>) {
+fn results(work: &mut Work, plans: &[ImagePlan], chain: &Decoding) -> (BatchColumn<At>, Vec<At>) {
     let tensor = |plan: &ImagePlan| {
         let (data_type, shape) = plan.result(chain);
         Tensor { data_type, shape: shape.into(), memory: At::NULL }
@@ -61,9 +61,9 @@ fn results(work: &mut Work, plans: &[ImagePlan], chain: &Decoding) -> (Column<At
         let memory = work.made(images.len() * bytes(first));
         let all =
             Tensor { data_type: first.data_type.clone(), shape: [&[images.len()], &first.shape[..]].concat(), memory };
-        return (Column::Dense(all), (0..images.len()).map(|row| memory.offset(row * bytes(first))).collect());
+        return (BatchColumn::Dense(all), (0..images.len()).map(|row| memory.offset(row * bytes(first))).collect());
     }
     images.iter_mut().for_each(|image| image.memory = work.made(bytes(image)));
     let places = images.iter().map(|image| image.memory).collect();
-    (Column::List(images), places)
+    (BatchColumn::List(images), places)
 }

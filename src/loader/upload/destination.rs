@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::logical_expr::LogicalPlan;
 use parking_lot::Mutex;
 
-use super::preload::{self, Treatment};
+use super::preload::{self, PreloadOptions};
 use super::{Uploader, narrowing};
 use crate::base::error::Result;
 use crate::base::stopwatch::Stopwatch;
@@ -16,45 +16,45 @@ use crate::loader::IS_PADDING;
 use crate::plan::device::{Split, Value};
 
 #[derive(Clone)]
-pub(in crate::loader) enum Target {
-    /// Our own memory, or a framework's.
+pub(in crate::loader) enum TargetMemory {
+    /// Pinned memory of our own, or a framework's.
     Pinned(Option<PinnedAllocator>),
-    /// If it `narrows`, numbers of 64 bits go there in 32.
+    /// A GPU. With `narrows`, numbers of 64 bits go there in 32.
     Device { narrows: bool },
 }
 
-/// What is the same on any GPU.
-pub(super) struct Settings {
-    pub(super) target: Target,
+/// The options of an upload, which are the same on any GPU.
+pub(super) struct UploadSettings {
+    pub(super) target: TargetMemory,
     pub(super) ahead: usize,
     pub(super) outputs: Vec<(FieldRef, Value)>,
     pub(super) uploading: Stopwatch,
 }
 
-impl Settings {
+impl UploadSettings {
     pub(super) fn narrows(&self) -> bool {
-        matches!(self.target, Target::Device { narrows: true })
+        matches!(self.target, TargetMemory::Device { narrows: true })
     }
 
-    fn treatment(&self) -> Treatment {
-        let mut sounds = Vec::new();
+    fn options(&self) -> PreloadOptions {
+        let mut audio = Vec::new();
         for (_, value) in &self.outputs {
             value.each(&mut |value| {
                 if let Value::Features { input, features, .. } = value
                     && features.takes_samples()
                 {
-                    sounds.extend(input.preloaded().map(|field| field.name().clone()));
+                    audio.extend(input.preloaded().map(|field| field.name().clone()));
                 }
             });
         }
         let narrow = if self.narrows() { narrowing::given_as_kept(&self.outputs) } else { Vec::new() };
-        Treatment { narrow, sounds }
+        PreloadOptions { narrow, audio }
     }
 }
 
 pub(in crate::loader) struct Destination {
-    settings: Arc<Settings>,
-    /// That of `"cuda:N"`.
+    settings: Arc<UploadSettings>,
+    /// The GPU that `"cuda:N"` names.
     index: Option<usize>,
     preloaded: Option<LogicalPlan>,
     decodes: bool,
@@ -64,7 +64,7 @@ pub(in crate::loader) struct Destination {
 
 impl Destination {
     /// Fails without a driver, such a GPU, or a library that an operator needs. It makes no context on any GPU.
-    pub(in crate::loader) fn new(split: &Split, target: Target, marks_padding: bool) -> Result<Self> {
+    pub(in crate::loader) fn new(split: &Split, target: TargetMemory, marks_padding: bool) -> Result<Self> {
         let index = split.placement.index()?;
         device::check_index(index.unwrap_or(0))?;
         let uses = |test: fn(&Value) -> bool| split.outputs.iter().any(|(_, value)| value.involves(test));
@@ -79,7 +79,7 @@ impl Destination {
         let outputs = split.outputs.iter().cloned().chain(padding.map(|field| (field.clone(), Value::Sent(field))));
         let ahead = split.placement.ahead;
         let settings =
-            Arc::new(Settings { target, ahead, outputs: outputs.collect(), uploading: Stopwatch::default() });
+            Arc::new(UploadSettings { target, ahead, outputs: outputs.collect(), uploading: Stopwatch::default() });
         if settings.narrows() {
             split.outputs.iter().try_for_each(narrowing::refuse_wide_casts)?;
         }
@@ -105,12 +105,12 @@ impl Destination {
             return Ok(Arc::clone(opened.insert(same)));
         }
         let settings = Arc::clone(&self.settings);
-        let allocator = if let Target::Pinned(allocator) = &settings.target { allocator.clone() } else { None };
+        let allocator = if let TargetMemory::Pinned(allocator) = &settings.target { allocator.clone() } else { None };
         let stream = UploadStream::open(index, settings.ahead, allocator, Arc::clone(&self.traffic))?;
         let preloaded = self
             .preloaded
             .as_ref()
-            .map(|rows| preload::load(&stream, rows, Arc::new(settings.treatment())))
+            .map(|rows| preload::load(&stream, rows, Arc::new(settings.options())))
             .transpose()?;
         let uploader = Uploader { settings, stream, preloaded: preloaded.unwrap_or_default() };
         Ok(Arc::clone(opened.insert(Arc::new(uploader))))

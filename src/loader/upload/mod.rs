@@ -14,32 +14,32 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema};
 
 use self::assembly::Assembly;
-use self::destination::Settings;
-pub(super) use self::destination::{Destination, Target};
+use self::destination::UploadSettings;
+pub(super) use self::destination::{Destination, TargetMemory};
 use self::preload::Preloaded;
-pub(super) use self::thread::{Unstarted, UploadThread};
+pub(super) use self::thread::{PendingEpoch, UploadThread};
 use super::Batch;
-use super::columns::{Column, Columns, Memory, map_all};
+use super::columns::{BatchColumn, BatchColumns, Memory, map_all};
 use crate::base::error::{Error, Result};
 use crate::device::{At, Offer, Upload, UploadStream};
 use crate::format::arrays;
 
 /// A [`Destination`] on one GPU.
 pub(super) struct Uploader {
-    settings: Arc<Settings>,
+    settings: Arc<UploadSettings>,
     stream: UploadStream,
     preloaded: Preloaded,
 }
 
 /// A batch that has only to be queued on the GPU.
-pub(super) struct Prepared {
+pub(super) struct PreparedBatch {
     upload: Upload,
-    columns: Columns<At>,
+    columns: BatchColumns<At>,
     /// What can still be read as Arrow.
     arrow: RecordBatch,
 }
 
-impl Prepared {
+impl PreparedBatch {
     /// What it holds of the GPU's memory already.
     pub(super) fn decoded_bytes(&self) -> u64 {
         self.upload.decoded_bytes() as u64
@@ -52,21 +52,21 @@ impl Uploader {
     }
 
     fn only_pins(&self) -> bool {
-        matches!(self.settings.target, Target::Pinned(_))
+        matches!(self.settings.target, TargetMemory::Pinned(_))
     }
 
     /// The part of the work that any worker can do, in any order.
-    pub(super) fn prepare(&self, batch: RecordBatch, offer: Option<&Offer>) -> Result<Prepared> {
+    pub(super) fn prepare(&self, batch: RecordBatch, offer: Option<&Offer>) -> Result<PreparedBatch> {
         let (work, columns) = Assembly::new(&batch, self).all()?;
         let upload = self.stream.prepare(work, offer)?;
         let arrow = if self.only_pins() { batch } else { left_on_host(&columns, batch.num_rows())? };
-        Ok(Prepared { upload, columns, arrow })
+        Ok(PreparedBatch { upload, columns, arrow })
     }
 
     /// Queues the batches together.
-    pub(super) fn deliver(&self, group: Vec<Prepared>) -> Result<Vec<Batch>> {
+    pub(super) fn deliver(&self, group: Vec<PreparedBatch>) -> Result<Vec<Batch>> {
         let (uploads, rest): (Vec<_>, Vec<_>) =
-            group.into_iter().map(|Prepared { upload, columns, arrow }| (upload, (columns, arrow))).unzip();
+            group.into_iter().map(|PreparedBatch { upload, columns, arrow }| (upload, (columns, arrow))).unzip();
         let placed = |memory: &dyn Fn(usize, At) -> Result<Memory>| {
             let batch = |(nth, (columns, arrow))| {
                 let columns = map_all(columns, &mut |tensor| tensor.at(|at| memory(nth, at)))?;
@@ -88,11 +88,11 @@ impl Uploader {
     }
 }
 
-fn left_on_host(columns: &Columns<At>, rows: usize) -> Result<RecordBatch> {
+fn left_on_host(columns: &BatchColumns<At>, rows: usize) -> Result<RecordBatch> {
     let left = columns.iter().filter_map(|(field, column)| {
         let array = match column {
-            Column::Other(array) if array.len() == rows => array.clone(),
-            Column::Number(number) => Arc::new(arrow::array::Int64Array::from_value(*number, rows)),
+            BatchColumn::Other(array) if array.len() == rows => array.clone(),
+            BatchColumn::Number(number) => Arc::new(arrow::array::Int64Array::from_value(*number, rows)),
             _ => return None,
         };
         Some((Field::clone(field).with_data_type(array.data_type().clone()), array))

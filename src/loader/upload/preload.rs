@@ -16,27 +16,28 @@ use crate::base::workers::Workers;
 use crate::device::{At, UploadStream};
 use crate::exec;
 use crate::format::Demand;
-use crate::loader::columns::{Column, Tensor, into_column};
+use crate::loader::columns::{BatchColumn, Tensor, into_column};
 use crate::ops::audio::gpu::check_sounds;
 use crate::order::{Slot, cut};
 use crate::plan::columns::public_name;
 use crate::plan::schema_of;
 
+/// A copy of this size runs at the full speed of the bus.
 const TASK_BYTES: usize = 4 << 20;
 /// Stands for the length of a list, which is not known before it is read.
 const ITEMS_GUESSED: usize = 512;
 
 /// One column. An item is a row, unless the rows are lists.
-pub(super) struct Table {
+pub(super) struct PreloadedColumn {
     pub(super) at: At,
     pub(super) data_type: DataType,
-    /// That of an item.
+    /// The shape of an item.
     pub(super) shape: Vec<usize>,
     /// Where each list starts among the items, and where the last one ends.
     pub(super) starts: Option<Vec<usize>>,
 }
 
-impl Table {
+impl PreloadedColumn {
     pub(super) fn value_bytes(&self) -> usize {
         self.data_type.primitive_width().unwrap_or(1)
     }
@@ -57,37 +58,37 @@ impl Table {
 }
 
 #[derive(Default)]
-pub(super) struct Preloaded(HashMap<String, Table>);
+pub(super) struct Preloaded(HashMap<String, PreloadedColumn>);
 
 impl Preloaded {
-    pub(super) fn table(&self, field: &Field) -> Result<&Table> {
+    pub(super) fn table(&self, field: &Field) -> Result<&PreloadedColumn> {
         self.0.get(field.name()).ok_or_else(|| Error::internal("a column was not preloaded"))
     }
 }
 
 /// The names of the columns that need more than a copy.
-pub(super) struct Treatment {
-    /// These are kept in 32 bits.
+pub(super) struct PreloadOptions {
+    /// The columns that are kept in 32 bits.
     pub(super) narrow: Vec<String>,
-    /// These are samples, which must be finite.
-    pub(super) sounds: Vec<String>,
+    /// The columns of audio samples, which must be finite.
+    pub(super) audio: Vec<String>,
 }
 
 /// Some rows of a column: their values and, if they are lists, their offsets.
-type Piece = (Tensor<Buffer>, Option<Buffer>);
+type ColumnPart = (Tensor<Buffer>, Option<Buffer>);
 
-fn piece(field: &Field, array: &ArrayRef, treatment: &Treatment) -> Result<Piece> {
+fn piece(field: &Field, array: &ArrayRef, options: &PreloadOptions) -> Result<ColumnPart> {
     let name = public_name(field).unwrap_or(field.name());
     let convert = || {
-        if treatment.sounds.contains(field.name()) {
+        if options.audio.contains(field.name()) {
             check_sounds(field, array, |_| Ok(()))?;
         }
         let (values, offsets) = match into_column(field, array, true)? {
-            Column::Dense(values) => (values, None),
-            Column::Ragged(values, offsets) => (values, Some(offsets.memory)),
+            BatchColumn::Dense(values) => (values, None),
+            BatchColumn::Ragged(values, offsets) => (values, Some(offsets.memory)),
             _ => return Err(Error::internal("this column cannot be preloaded")),
         };
-        Ok((if treatment.narrow.contains(field.name()) { narrowed(values, name)? } else { values }, offsets))
+        Ok((if options.narrow.contains(field.name()) { narrowed(values, name)? } else { values }, offsets))
     };
     convert().map_err(|error| error.in_column(name))
 }
@@ -96,8 +97,8 @@ fn piece(field: &Field, array: &ArrayRef, treatment: &Treatment) -> Result<Piece
 fn read(
     plan: &LogicalPlan,
     columns: &[usize],
-    (task_rows, treatment): (u64, Arc<Treatment>),
-    mut visit: impl FnMut(usize, Piece) -> Result<()>,
+    (task_rows, options): (u64, Arc<PreloadOptions>),
+    mut visit: impl FnMut(usize, ColumnPart) -> Result<()>,
 ) -> Result<()> {
     let node = exec::lower(plan, columns, Demand::ALL)?;
     let (progress, tasks) = (Progress::new("Preloading", node.len()), cut(0..node.len(), task_rows));
@@ -105,10 +106,10 @@ fn read(
         let slots = Slot::in_epoch(0, rows);
         let mut rest = &slots[..];
         let pieces = |batch: RecordBatch| {
-            let own = rest.split_off(..batch.num_rows()).unwrap_or_default();
-            let each = |(field, array): (&FieldRef, _)| piece(field, array, &treatment);
+            let slots = rest.split_off(..batch.num_rows()).unwrap_or_default();
+            let each = |(field, array): (&FieldRef, _)| piece(field, array, &options);
             let pieces = batch.schema_ref().fields().iter().zip(batch.columns()).map(each).collect::<Result<Vec<_>>>();
-            pieces.map_err(|error| exec::blame(&*node, own, error))
+            pieces.map_err(|error| exec::blame(&*node, slots, error))
         };
         progress.advance(slots.len() as u64);
         exec::read_all(&*node, &slots)?.into_iter().map(pieces).collect::<Result<Vec<_>>>()
@@ -119,20 +120,20 @@ fn read(
         batches
             .into_iter()
             .flat_map(|pieces| columns.iter().copied().zip(pieces))
-            .try_for_each(|(at, own)| visit(at, own))
+            .try_for_each(|(column, part)| visit(column, part))
     })
 }
 
 /// Fails with the sizes if the rows do not fit, and does so before any tensor is read.
-pub(super) fn load(stream: &UploadStream, plan: &LogicalPlan, treatment: Arc<Treatment>) -> Result<Preloaded> {
+pub(super) fn load(stream: &UploadStream, plan: &LogicalPlan, options: Arc<PreloadOptions>) -> Result<Preloaded> {
     let (schema, rows) = (schema_of(plan), exec::lower(plan, &[], Demand::ALL)?.len() as usize);
     let empty = |field: &Arc<Field>| {
-        let (Tensor { data_type, shape, .. }, offsets) = piece(field, &new_empty_array(field.data_type()), &treatment)?;
-        Ok(Table { at: At::NULL, data_type, shape: shape[1..].to_vec(), starts: offsets.map(|_| vec![0]) })
+        let (Tensor { data_type, shape, .. }, offsets) = piece(field, &new_empty_array(field.data_type()), &options)?;
+        Ok(PreloadedColumn { at: At::NULL, data_type, shape: shape[1..].to_vec(), starts: offsets.map(|_| vec![0]) })
     };
     let mut tables = schema.fields().iter().map(empty).collect::<Result<Vec<_>>>()?;
-    let guessed = |table: &Table| table.item_bytes() * if table.starts.is_some() { ITEMS_GUESSED } else { 1 };
-    let how = ((TASK_BYTES / tables.iter().map(guessed).sum::<usize>().max(8)).clamp(1, 1 << 16) as u64, treatment);
+    let guessed = |table: &PreloadedColumn| table.item_bytes() * if table.starts.is_some() { ITEMS_GUESSED } else { 1 };
+    let how = ((TASK_BYTES / tables.iter().map(guessed).sum::<usize>().max(8)).clamp(1, 1 << 16) as u64, options);
     let lists: Vec<_> = (0..tables.len()).filter(|&column| tables[column].starts.is_some()).collect();
     if !lists.is_empty() {
         read(plan, &lists, how.clone(), |column, (_, offsets)| {
@@ -143,7 +144,7 @@ pub(super) fn load(stream: &UploadStream, plan: &LogicalPlan, treatment: Arc<Tre
             Ok(())
         })?;
     }
-    let items = |table: &Table| table.starts.as_ref().map_or(rows, |starts| starts[rows]);
+    let items = |table: &PreloadedColumn| table.starts.as_ref().map_or(rows, |starts| starts[rows]);
     let sizes: Vec<_> = tables.iter().map(|table| items(table).saturating_mul(table.item_bytes())).collect();
     let addresses = stream.reserve(&format!("preloading {}", counted(rows as u64, "row")), &sizes)?;
     let mut filled = vec![0; tables.len()];
@@ -157,6 +158,7 @@ pub(super) fn load(stream: &UploadStream, plan: &LogicalPlan, treatment: Arc<Tre
     if filled != sizes {
         return Err(changed());
     }
-    let placed = tables.into_iter().zip(addresses).map(|(table, address)| Table { at: At::Plain(address), ..table });
+    let placed =
+        tables.into_iter().zip(addresses).map(|(table, address)| PreloadedColumn { at: At::Plain(address), ..table });
     Ok(Preloaded(schema.fields().iter().map(|field| field.name().clone()).zip(placed).collect()))
 }

@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
 
-use super::{Prepared, Uploader};
+use super::{PreparedBatch, Uploader};
 use crate::base::error::{ErrorKind, Result};
 use crate::base::interrupt::{self, CancelGuard};
 use crate::base::workers::STACK_BYTES;
 use crate::device::check_process;
-use crate::loader::epoch::{Feed, Next};
+use crate::loader::epoch::{BatchSource, Next};
 use crate::loader::prefetcher::Prefetcher;
-use crate::loader::{Finish, Shared};
+use crate::loader::{Finish, LoaderInner};
 use crate::order::Steps;
 
 /// An upload costs about 30 µs of calls and wake-ups whatever its size, and a bus moves this much in 200 µs. So small
@@ -21,8 +21,8 @@ const MAX_GROUP_BYTES: usize = 8 << 20;
 const MAX_GROUP_BATCHES: usize = 64;
 
 /// An epoch that has not started.
-pub(in crate::loader) struct Unstarted<T> {
-    pub(in crate::loader) loader: Arc<Shared>,
+pub(in crate::loader) struct PendingEpoch<T> {
+    pub(in crate::loader) loader: Arc<LoaderInner>,
     pub(in crate::loader) steps: Steps,
     pub(in crate::loader) number: u64,
     pub(in crate::loader) finish: Finish<T>,
@@ -32,7 +32,7 @@ pub(in crate::loader) struct Unstarted<T> {
 
 /// The thread starts with the first wait, and ends with this.
 pub(in crate::loader) struct UploadThread<T> {
-    unstarted: Option<Unstarted<T>>,
+    unstarted: Option<PendingEpoch<T>>,
     groups: Option<Receiver<Result<Vec<Result<T>>>>>,
     /// What is left of the last group.
     arrived: VecDeque<Result<T>>,
@@ -40,7 +40,7 @@ pub(in crate::loader) struct UploadThread<T> {
 }
 
 /// The next batch and the small ones that are ready after it, or a batch's failure.
-fn next_group(prefetcher: &mut Prefetcher<Prepared>) -> Next<Vec<Prepared>> {
+fn next_group(prefetcher: &mut Prefetcher<PreparedBatch>) -> Next<Vec<PreparedBatch>> {
     let first = match prefetcher.ready()?.map_or_else(|| prefetcher.wait(), |ready| Ok(Some(ready)))? {
         Some(Ok(first)) => first,
         Some(Err(error)) => return Ok(Some(Err(error))),
@@ -58,7 +58,7 @@ fn next_group(prefetcher: &mut Prefetcher<Prepared>) -> Next<Vec<Prepared>> {
     Ok(Some(Ok(group)))
 }
 
-fn deliver<T>(uploader: &Uploader, group: Result<Vec<Prepared>>, finish: Finish<T>) -> Vec<Result<T>> {
+fn deliver<T>(uploader: &Uploader, group: Result<Vec<PreparedBatch>>, finish: Finish<T>) -> Vec<Result<T>> {
     let count = group.as_ref().map_or(1, Vec::len);
     match group.and_then(|group| uploader.deliver(group)) {
         Ok(batches) => batches.into_iter().map(finish).collect(),
@@ -67,17 +67,17 @@ fn deliver<T>(uploader: &Uploader, group: Result<Vec<Prepared>>, finish: Finish<
 }
 
 impl<T: Send + 'static> UploadThread<T> {
-    pub(in crate::loader) fn new(epoch: Unstarted<T>) -> Self {
+    pub(in crate::loader) fn new(epoch: PendingEpoch<T>) -> Self {
         Self { unstarted: Some(epoch), groups: None, arrived: VecDeque::new(), cancel: CancelGuard::default() }
     }
 
-    fn start(&mut self, epoch: &Unstarted<T>) -> Result<()> {
+    fn start(&mut self, epoch: &PendingEpoch<T>) -> Result<()> {
         let uploader = epoch.loader.enter(&epoch.open)?;
         let finish = epoch.finish;
         let for_workers = Arc::clone(&uploader);
         let mut prefetcher =
-            Prefetcher::new(Arc::clone(&epoch.loader), epoch.steps, epoch.number, move |loader, turn| {
-                loader.prepared(&for_workers, turn)
+            Prefetcher::new(Arc::clone(&epoch.loader), epoch.steps, epoch.number, move |loader, request| {
+                loader.prepared(&for_workers, request)
             });
         // The thread itself holds one more group while the channel is full.
         let (sender, groups) = sync_channel(uploader.settings.ahead - 1);
@@ -98,7 +98,7 @@ impl<T: Send + 'static> UploadThread<T> {
     }
 }
 
-impl<T: Send + 'static> Feed<T> for UploadThread<T> {
+impl<T: Send + 'static> BatchSource<T> for UploadThread<T> {
     fn ready(&mut self) -> Next<T> {
         check_process()?;
         if self.arrived.is_empty()

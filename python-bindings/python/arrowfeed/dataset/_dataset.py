@@ -181,8 +181,9 @@ class Dataset(MappingVerbs, RelationalVerbs, StatisticalVerbs, Readers, Exports,
             remainder: For the fewer than `world_size` rows that an epoch leaves over: "drop" them; "pad" with
                 repeated rows, which a column `is_padding` marks; or give them to the first ranks, "uneven".
             seed: Drives random operators. By default the seed of the last `shuffle`, else 0.
-            threads: By default, the cores that this process may use.
-            prefetch: How much to prepare ahead: a size such as "64MB", or a number of bytes.
+            threads: For the batches, and for the passes that they need. By default, this process's share of the cores.
+            prefetch: How much to prepare ahead: a size such as "64MB", or a number of bytes. While the trainer has to
+                wait, each thread may have a batch in the making, however large.
             pin_memory: Puts the arrays in page-locked memory, for your own copies to a GPU. `to_device` needs none.
             on_error: "replace" lets a fixed other row stand in for a bad one; see `Loader.errors`.
             transform: `transform(batch, rng)` runs last, on the caller's thread, and returns what is yielded.

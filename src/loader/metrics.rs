@@ -9,7 +9,7 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, StringBuilder
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{Loader, Shared};
+use super::{Loader, LoaderInner};
 use crate::base::error::{Error, Result};
 use crate::base::notice::{self, Progress};
 use crate::base::stopwatch::Stopwatch;
@@ -36,7 +36,7 @@ impl From<&Error> for BadRow {
 }
 
 #[derive(Default)]
-pub(super) struct Record {
+pub(super) struct Metrics {
     pub(super) batches: AtomicU64,
     pub(super) waiting: Stopwatch,
     pub(super) converting: Stopwatch,
@@ -46,9 +46,10 @@ pub(super) struct Record {
     bad_rows: Mutex<BTreeSet<BadRow>>,
 }
 
-impl Record {
+impl Metrics {
     /// Fails once most rows have been bad. Then a step is at fault, and the model would see the few others over and over.
     pub(super) fn count(&self, rows: usize, replaced: &[BadRow]) -> Result<()> {
+        // A run of bad rows in one small file must not end the training.
         const ENOUGH_TO_JUDGE: u64 = 1000;
         let made = self.rows_made.fetch_add(rows as u64, Ordering::Relaxed) + rows as u64;
         let bad = self.rows_replaced.fetch_add(replaced.len() as u64, Ordering::Relaxed) + replaced.len() as u64;
@@ -61,9 +62,10 @@ impl Record {
         }
     }
 
-    /// Warns of the first.
+    /// Lists a bad row, and warns if it is the first.
     pub(super) fn note(&self, bad: BadRow) {
-        let (message, mut known) = (bad.message.clone(), self.bad_rows.lock());
+        let message = bad.message.clone();
+        let mut known = self.bad_rows.lock();
         if known.insert(bad) && known.len() == 1 {
             drop(known);
             notice::warn(&format!("bad rows are being replaced, and errors() lists them; the first: {message}"));
@@ -94,22 +96,23 @@ fn table<const N: usize>(columns: [(&str, ArrayRef); N]) -> Result<RecordBatch> 
 impl Loader {
     /// The time in each stage, and the time that the trainer waited.
     pub fn stats(&self) -> Stats {
-        let Shared { record, node, destination, .. } = &*self.0;
-        let mut stages = vec![("convert".to_owned(), record.converting.total())];
+        let LoaderInner { metrics, node, destination, .. } = &*self.0;
+        let mut stages = vec![("convert".to_owned(), metrics.converting.total())];
         stages.extend(destination.as_ref().map(|to| ("upload".to_owned(), to.uploading().total())));
-        stages.extend(self.0.remote.get().map(|_| ("remote".to_owned(), record.asking.total())));
+        stages.extend(self.0.remote.get().map(|_| ("remote".to_owned(), metrics.asking.total())));
         node.times(&mut |stage, time| match stages.iter_mut().find(|(known, _)| known == stage) {
             Some((_, total)) => *total += time,
             None => stages.push((stage.to_owned(), time)),
         });
         stages.sort_by_key(|(_, time)| std::cmp::Reverse(*time));
         let (pinned_bytes, copied_bytes) = destination.as_ref().map(|to| to.bytes()).unwrap_or_default();
-        let (batches, waited) = (record.batches.load(Ordering::Relaxed), record.waiting.total());
+        let batches = metrics.batches.load(Ordering::Relaxed);
+        let waited = metrics.waiting.total();
         Stats { batches, waited, stages, pinned_bytes, copied_bytes }
     }
 
     pub(crate) fn bad_rows(&self) -> Result<Arc<dyn Source>> {
-        let known = self.0.record.bad_rows.lock().clone();
+        let known = self.0.metrics.bad_rows.lock().clone();
         let batch = table([
             ("file", Arc::new(StringArray::from_iter(known.iter().map(|bad| bad.file.as_deref())))),
             ("row", Arc::new(Int64Array::from_iter(known.iter().map(|bad| bad.row.map(|row| row as i64))))),
@@ -119,15 +122,17 @@ impl Loader {
     }
 
     pub(crate) fn rows_used(&self, epoch: u64) -> Result<Arc<dyn Source>> {
-        let (shared, first_rank) = (Arc::clone(&self.0), Steps { rank: 0, ..self.0.steps });
+        let shared = Arc::clone(&self.0);
+        let first_rank = Steps { rank: 0, ..self.0.steps };
         self.0.prepare(epoch)?;
         let progress = Progress::new("Tracing rows", first_rank.count());
         let steps_per_task = 16_384 / first_rank.size.max(16).saturating_mul(first_rank.world_size);
         let trace = move |steps: std::ops::Range<u64>| {
-            let (mut numbers, mut files) = ([const { Vec::new() }; 3], StringBuilder::new());
+            let mut numbers = [const { Vec::new() }; 3];
+            let mut files = StringBuilder::new();
             for (step, rank) in steps.clone().flat_map(|step| (0..first_rank.world_size).map(move |rank| (step, rank)))
             {
-                let slots = shared.rows_of(Steps { rank, ..first_rank }.share(step).own, epoch);
+                let slots = shared.rows_of(Steps { rank, ..first_rank }.share(step).units, epoch);
                 if slots.is_empty() {
                     continue;
                 }
