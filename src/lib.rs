@@ -93,7 +93,7 @@ pub use dataset::PreviewOptions;
 pub use dataset::{Compiled, Dataset, GroupBy, IntoExpr, col};
 pub use exec::query::relational::Join;
 pub use format::write::{Compression, WriteOptions};
-pub use format::{Format, OpenOptions};
+pub use format::{FileFormat, FileIndex, Format, OpenOptions};
 pub use loader::{Batch, Element, Epoch, Loader, LoaderBuilder, State, Stats};
 #[cfg(feature = "audio")]
 pub use ops::audio;

@@ -6,12 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use parking_lot::Mutex;
-
 use super::blocks::{remove_block, survey_blocks};
+use super::contents::MARKER;
 use super::joint::PARTS;
 use super::lock::Exclusive;
-use super::store::{Cache, DRAFT, LOCK, MARKER, TEMPORARY};
+use super::store::{Cache, DRAFT, LOCK, TEMPORARY};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::size;
 
@@ -118,33 +117,22 @@ pub(super) fn make_room(cache: &Cache, wanted: u64) -> (u64, u64) {
     (limit.saturating_sub(of_entries + kept), limit)
 }
 
-/// What one draft may write before it has to look at the whole cache again.
-pub(super) struct Allowance {
-    cache: Cache,
-    left: Mutex<u64>,
-}
-
-impl Allowance {
-    pub(super) fn new(cache: Cache) -> Self {
-        Self { cache, left: Mutex::new(0) }
-    }
-
-    pub(super) fn spend(&self, bytes: u64) -> Result<()> {
-        let mut left = self.left.lock();
-        if *left < bytes {
-            let (free, limit) = make_room(&self.cache, bytes);
-            if free < bytes {
-                let limit = size::bytes(limit);
-                let message = format!(
-                    "the cache would pass its limit of {limit}; raise ARROWFEED_CACHE_LIMIT, \
-                     or point ARROWFEED_CACHE at a larger disk"
-                );
-                return Err(Error::new(ErrorKind::Io, message).in_file(&self.cache.folder));
-            }
-            // Only a share of what is free, as other builders may be spending it too.
-            *left = bytes.max(free / 16);
+/// Counts `bytes` against the limit. The whole cache is looked at only when the allowance of `cache` is used up.
+pub(super) fn spend(cache: &Cache, bytes: u64) -> Result<()> {
+    let mut allowance = cache.allowance.lock();
+    if *allowance < bytes {
+        let (free, limit) = make_room(cache, bytes);
+        if free < bytes {
+            let limit = size::bytes(limit);
+            let message = format!(
+                "the cache would pass its limit of {limit}; raise ARROWFEED_CACHE_LIMIT, \
+                 or point ARROWFEED_CACHE at a larger disk"
+            );
+            return Err(Error::new(ErrorKind::Io, message).in_file(&cache.folder));
         }
-        *left -= bytes;
-        Ok(())
+        // A sixteenth of what is free, so that so many builders can spend at once and still keep the limit.
+        *allowance = bytes.max(free / 16);
     }
+    *allowance -= bytes;
+    Ok(())
 }

@@ -5,10 +5,9 @@
 
 use std::fs::{self, File};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::budget::{self, Allowance};
+use super::budget;
 use super::lock::{Exclusive, Shared};
 use super::store::{self, LOCK};
 use super::{Cache, DraftFile, Entry, Fingerprint};
@@ -21,7 +20,6 @@ pub(crate) struct Joint {
     cache: Cache,
     key: Fingerprint,
     folder: PathBuf,
-    allowance: Arc<Allowance>,
     presence: Option<Shared>,
 }
 
@@ -55,7 +53,7 @@ impl Joint {
                 taken => break taken,
             }
         };
-        Ok(Self { allowance: Arc::new(Allowance::new(cache.clone())), cache, key, folder, presence })
+        Ok(Self { cache, key, folder, presence })
     }
 
     /// It is safe from eviction while this lives.
@@ -86,15 +84,14 @@ impl Joint {
             Ok(match Exclusive::try_take(&path.with_extension(LOCK))? {
                 None => Turn::Taken,
                 Some(_) if path.exists() => Turn::Finished,
-                Some(_lock) => Turn::Mine(
-                    DraftFile::create(path.with_extension("aside"), &self.allowance)?,
-                    PartLock { path, _lock },
-                ),
+                Some(_lock) => {
+                    Turn::Mine(DraftFile::create(path.with_extension("aside"), &self.cache)?, PartLock { path, _lock })
+                }
             })
         })
     }
 
-    /// All parts are finished.
+    /// Makes the entry, once all its parts are finished. The caller then [trims](Cache::trim) the cache.
     pub(crate) fn publish(&self) -> Result<Entry> {
         self.guarded(|| {
             if let Some(entry) = self.cache.find(self.key)? {
@@ -104,7 +101,7 @@ impl Joint {
             items
                 .filter(|path| path.extension().is_some_and(|extension| extension == LOCK))
                 .for_each(|path| drop(fs::remove_file(path)));
-            // What is there was left by a process that was killed while evicting.
+            // What is there is damaged, or was left by a process that was killed while evicting.
             let _ = fs::remove_dir_all(self.cache.path(self.key));
             store::publish(&self.cache, self.key, &self.folder)
         })

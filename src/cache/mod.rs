@@ -6,6 +6,7 @@
 mod blob;
 mod blocks;
 mod budget;
+mod contents;
 mod fingerprint;
 mod joint;
 mod lock;

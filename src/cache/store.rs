@@ -1,21 +1,24 @@
 //! Finding, building and publishing entries.
 
+use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 use super::Fingerprint;
-use super::budget::{self, Allowance};
+use super::budget;
+use super::contents::{self, Contents, MARKER};
 use super::lock::{Exclusive, Shared};
 use super::unsynced::{self, Unsynced};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::base::{interrupt, mapping, size};
 
-/// In every entry: readers lock it, and its time is the last use.
-pub(super) const MARKER: &str = "in-use";
 pub(super) const DRAFT: &str = "draft";
 pub(super) const LOCK: &str = "lock";
 /// Starts the name of an entry that no other process can find again.
@@ -25,6 +28,8 @@ pub(super) const TEMPORARY: &str = "tmp-";
 pub(crate) struct Cache {
     pub(super) folder: PathBuf,
     pub(super) limit: Option<u64>,
+    /// The bytes that this handle and its clones may still write without a look at the whole cache.
+    pub(super) allowance: Arc<Mutex<u64>>,
 }
 
 pub(crate) enum Claim {
@@ -41,7 +46,11 @@ impl Cache {
         let root = std::env::var_os("ARROWFEED_CACHE").filter(|folder| !folder.is_empty());
         let root = root.map_or_else(default_root, PathBuf::from);
         let limit = size::from_env("ARROWFEED_CACHE_LIMIT")?;
-        Ok(Self { folder: std::path::absolute(&root).in_file(&root)?.join("entries"), limit })
+        Ok(Self {
+            folder: std::path::absolute(&root).in_file(&root)?.join("entries"),
+            limit,
+            allowance: Arc::default(),
+        })
     }
 
     pub(crate) fn root(&self) -> &Path {
@@ -53,7 +62,20 @@ impl Cache {
     }
 
     pub(super) fn is_published(&self, key: Fingerprint) -> bool {
-        self.path(key).join(MARKER).exists()
+        contents::verified(&self.path(key)).is_some()
+    }
+
+    /// Whether entries can be made, going by the nearest folder that exists.
+    pub(crate) fn is_writable(&self) -> bool {
+        let nearest = self.folder.ancestors().find(|path| path.exists()).filter(|path| path.is_dir());
+        let Some(Ok(path)) = nearest.map(|path| CString::new(path.as_os_str().as_bytes())) else { return false };
+        // SAFETY: `path` ends with a zero byte.
+        unsafe { libc::access(path.as_ptr(), libc::W_OK | libc::X_OK) == 0 }
+    }
+
+    /// Evicts what is over the limit, and what dead processes have left.
+    pub(crate) fn trim(&self) {
+        budget::make_room(self, 0);
     }
 
     /// The cache holds copies of private data, so only its owner may enter it, unless the user made the folder.
@@ -93,11 +115,13 @@ impl Cache {
         budget::room(self)
     }
 
+    /// An entry that lacks a file, or has one that is cut or damaged, is not found, and so is built again.
     pub(crate) fn find(&self, key: Fingerprint) -> Result<Option<Entry>> {
         let path = self.path(key);
-        let lock = Shared::try_take(&path.join(MARKER))?;
-        let lock = lock.filter(|_| unsynced::is_whole(&path));
-        Ok(lock.map(|lock| Entry(Arc::new(Lease { path, lock: Some(lock), temporary: !key.is_lasting() }))))
+        let Some(lock) = Shared::try_take(&path.join(MARKER))? else { return Ok(None) };
+        let contents = contents::verified(&path).filter(|_| unsynced::is_whole(&path));
+        let temporary = !key.is_lasting();
+        Ok(contents.map(|contents| Entry(Arc::new(Lease { path, contents, lock: Some(lock), temporary }))))
     }
 
     /// Does nothing while somebody uses the entry.
@@ -123,18 +147,11 @@ impl Cache {
         self.create_folder()?;
         let path = self.path(key);
         let Some(lock) = Exclusive::try_take(&path.with_extension(LOCK))? else { return Ok(None) };
-        let draft = Draft {
-            folder: path.with_extension(DRAFT),
-            allowance: Arc::new(Allowance::new(self.clone())),
-            cache: self.clone(),
-            key,
-            unsynced: None,
-            _lock: lock,
-        };
+        let draft = Draft { folder: path.with_extension(DRAFT), cache: self.clone(), key, unsynced: None, _lock: lock };
         if let Some(entry) = self.find(key)? {
             return Ok(Some(Claim::Ready(entry)));
         }
-        // What is here was left by a process that was killed while building or evicting.
+        // What is here is damaged, or was left by a process that was killed while building or evicting.
         let _ = (fs::remove_dir_all(&draft.folder), fs::remove_dir_all(&path));
         fs::create_dir(&draft.folder).in_file(&draft.folder)?;
         Ok(Some(Claim::Build(draft)))
@@ -147,6 +164,7 @@ pub(crate) struct Entry(Arc<Lease>);
 
 struct Lease {
     path: PathBuf,
+    contents: Contents,
     lock: Option<Shared>,
     temporary: bool,
 }
@@ -154,6 +172,11 @@ struct Lease {
 impl Entry {
     pub(crate) fn folder(&self) -> &Path {
         &self.0.path
+    }
+
+    /// In sorted order.
+    pub(crate) fn file_names(&self) -> impl Iterator<Item = &String> {
+        self.0.contents.keys()
     }
 
     pub(crate) fn is_temporary(&self) -> bool {
@@ -175,7 +198,6 @@ pub(crate) struct Draft {
     cache: Cache,
     key: Fingerprint,
     folder: PathBuf,
-    allowance: Arc<Allowance>,
     unsynced: Option<Arc<Unsynced>>,
     _lock: Exclusive,
 }
@@ -183,7 +205,7 @@ pub(crate) struct Draft {
 impl Draft {
     pub(crate) fn create(&self, name: &str) -> Result<DraftFile> {
         let unsynced = self.unsynced.clone().map(|all| (all, Box::new(unsynced::digest())));
-        Ok(DraftFile { unsynced, ..DraftFile::create(self.folder.join(name), &self.allowance)? })
+        Ok(DraftFile { unsynced, ..DraftFile::create(self.folder.join(name), &self.cache)? })
     }
 
     /// Lets the files finish without waiting for the disk, for an entry that is made faster than that takes it.
@@ -194,24 +216,23 @@ impl Draft {
 
     /// Moves in a finished file from the cache's own disk.
     pub(crate) fn adopt(&self, file: &Path, name: &str) -> Result<()> {
-        self.allowance.spend(file.metadata().in_file(file)?.len())?;
+        budget::spend(&self.cache, file.metadata().in_file(file)?.len())?;
         fs::rename(file, self.folder.join(name)).in_file(file)
     }
 
     pub(crate) fn publish(&self) -> Result<Entry> {
         self.unsynced.as_ref().map(|unsynced| unsynced.record_in(&self.folder)).transpose().in_file(&self.folder)?;
-        publish(&self.cache, self.key, &self.folder)
+        publish(&self.cache, self.key, &self.folder).inspect(|_| self.cache.trim())
     }
 }
 
 pub(super) fn publish(cache: &Cache, key: Fingerprint, folder: &Path) -> Result<Entry> {
     let marker = folder.join(MARKER);
-    File::create(&marker).in_file(&marker)?;
+    let contents = contents::record(folder).in_file(&marker)?;
     // Taken before the rename, so that the entry cannot be evicted before its first use.
     let (lock, path) = (Shared::try_take(&marker)?, cache.path(key));
     fs::rename(folder, &path).in_file(&path)?;
-    budget::make_room(cache, 0);
-    Ok(Entry(Arc::new(Lease { path, lock, temporary: !key.is_lasting() })))
+    Ok(Entry(Arc::new(Lease { path, contents, lock, temporary: !key.is_lasting() })))
 }
 
 impl Drop for Draft {
@@ -227,18 +248,18 @@ const HUGE_PAGE: usize = 2 << 20;
 pub(crate) struct DraftFile {
     file: File,
     path: PathBuf,
-    allowance: Arc<Allowance>,
+    cache: Cache,
     pending: Vec<u8>,
     faults_before: u64,
     unsynced: Option<(Arc<Unsynced>, Box<crc_fast::Digest>)>,
 }
 
 impl DraftFile {
-    pub(super) fn create(path: PathBuf, allowance: &Arc<Allowance>) -> Result<Self> {
+    pub(super) fn create(path: PathBuf, cache: &Cache) -> Result<Self> {
         Ok(Self {
             file: File::create(&path).in_file(&path)?,
             path,
-            allowance: Arc::clone(allowance),
+            cache: cache.clone(),
             pending: Vec::new(),
             faults_before: mapping::fault_count(),
             unsynced: None,
@@ -255,7 +276,7 @@ impl DraftFile {
     }
 
     fn write_pending(&mut self) -> Result<()> {
-        self.allowance.spend(self.pending.len() as u64)?;
+        budget::spend(&self.cache, self.pending.len() as u64)?;
         self.unsynced.iter_mut().for_each(|(_, digest)| digest.update(&self.pending));
         self.file.write_all(&self.pending).in_file(&self.path)?;
         self.pending.clear();

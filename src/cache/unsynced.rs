@@ -11,7 +11,7 @@ use std::path::Path;
 use crc_fast::{CrcAlgorithm, Digest};
 use parking_lot::Mutex;
 
-const CHECKSUMS: &str = "unsynced.json";
+pub(super) const CHECKSUMS: &str = "unsynced.json";
 /// Bounds what the next reader has to verify.
 const MAX_BYTES: u64 = 1 << 30;
 

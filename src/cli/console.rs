@@ -6,9 +6,8 @@ use std::io::{self, Write};
 use regex::Regex;
 
 use super::arguments::Printing;
-use crate::Dataset;
 use crate::base::error::{Error, Result};
-use crate::format::write::Lines;
+use crate::{Dataset, Format, WriteOptions};
 
 pub(super) struct Screen {
     pub(super) json: bool,
@@ -31,14 +30,16 @@ impl Screen {
 
     /// Up to `most` rows. Without that, a table shows 40 and the other forms show all.
     pub(super) fn rows(&mut self, dataset: &Dataset, most: Option<u64>, printing: &Printing) -> Result<()> {
-        let lines = match (self.json, printing.csv) {
-            (_, true) => Lines::Csv { separator: b',', escape_formulas: printing.escape_formulas },
+        let mut options = match (self.json, printing.csv) {
+            (_, true) => WriteOptions::new(Format::Csv),
             _ if printing.escape_formulas.is_some() => {
                 return Err(Error::invalid("--escape-formulas applies to CSV; add --csv"));
             }
-            (true, _) => Lines::Json,
+            (true, _) => WriteOptions::new(Format::Json),
             _ => return self.write((dataset.show(most.unwrap_or(40), width())? + "\n").as_bytes()),
         };
+        options.escape_formulas = printing.escape_formulas;
+        let mut lines = options.row_encoder()?;
         let mut batches = dataset.limit(most.unwrap_or(u64::MAX))?.iter()?;
         self.write(&lines.header(&dataset.schema())?)?;
         batches.try_for_each(|batch| self.write(&lines.rows(&batch?)?))

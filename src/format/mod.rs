@@ -1,51 +1,30 @@
-//! Stored rows: one [`Source`] for each format, the kernels that gather from them, and the writers.
+//! Stored rows: how files are found, opened as a [`Source`], read and written.
+//!
+//! | Folder | Its job |
+//! |---|---|
+//! | `columns` | Arrow arrays and schemas, whatever file they came from |
+//! | `files` | The bytes of files: mapped, read in ranges, remote or unpacked |
+//! | `read` | The sources and readers that all formats share, and the gather kernel |
+//! | `write` | Output files and folders, in any format |
+//! | `formats` | A file or folder for each format, and the registry |
+//! | `open` | From the paths that the user names to the files of one format |
 
-pub(crate) mod arrays;
-mod catalog;
-pub(crate) mod chat_fields;
-pub(crate) mod class_names;
-mod content_size;
-mod copies;
-mod deferred;
-pub(crate) mod embedded;
-mod encoded;
-pub(crate) mod features;
+mod columns;
 mod files;
-mod gather;
-mod in_place;
-mod ipc;
-mod json_text;
-mod known;
-mod listing;
-pub(crate) mod manifest;
-mod media;
-mod memory;
-mod numpy;
+mod formats;
 mod open;
-mod options;
-mod paging;
-mod parquet;
-mod parsed;
-mod partitions;
-mod plain;
-mod preview;
-mod records;
-pub(crate) mod schema;
-mod selection;
+mod read;
 mod source;
-pub(crate) mod stored;
-mod subset;
-mod text;
-mod tokens;
-mod varint;
-pub(crate) mod wire;
 pub(crate) mod write;
 
+pub(crate) use columns::preview::{Preview, column_type_name};
+pub(crate) use columns::{arrays, chat_fields, class_names, embedded, features, schema, wire};
 pub(crate) use files::Watch;
-pub use known::Format;
-pub(crate) use memory::MemorySource;
+pub use formats::{FileFormat, FileIndex, Format};
 pub(crate) use open::open;
-pub use options::OpenOptions;
-pub(crate) use partitions::with_file_column;
-pub(crate) use preview::{Preview, column_type_name};
+pub use open::options::OpenOptions;
+pub(crate) use read::memory::MemorySource;
+pub(crate) use read::partitions::with_file_column;
+pub(crate) use read::stored;
 pub(crate) use source::{Access, DEFAULT_PREFETCH_BYTES, Demand, DictionaryScan, Lookahead, Origin, Reader, Source};
+pub(crate) use write::manifest;

@@ -56,7 +56,10 @@ pub(crate) struct Origin<'a> {
 
 impl Origin<'_> {
     pub(crate) fn blame(&self, error: Error) -> Error {
-        self.file.into_iter().fold(error.in_row(self.row), Error::in_file)
+        match self.file {
+            Some(file) => error.in_row(self.row).in_file(file),
+            None => error.in_row(self.row),
+        }
     }
 }
 
@@ -98,7 +101,7 @@ pub(crate) trait Source: Send + Sync {
     fn origin(&self, row: u64) -> Origin<'_>;
 
     /// Over the local files that reading it still depends on.
-    fn watch(&self) -> Option<&Arc<super::Watch>>;
+    fn watch(&self) -> Option<&Arc<crate::format::Watch>>;
 
     /// How [`readers`](Self::readers) would read each of `columns`, and at what cost. Builds nothing large.
     fn explain(&self, columns: &[usize], demand: Demand) -> Result<Vec<String>>;
@@ -169,6 +172,14 @@ pub(crate) trait Reader: Send + Sync {
     /// The values at `rows`, in pieces. `rows` is not empty.
     fn scan(&self, rows: Range<u64>) -> Result<Vec<ArrayRef>> {
         Ok(vec![self.gather(&rows.collect::<Vec<_>>())?])
+    }
+
+    /// The end of the first of `rows` whose values take about `max_bytes`, which is after at least one row.
+    ///
+    /// Steps are first sized by the mean row. This cuts them further where the files show rows to be far larger.
+    #[allow(dead_code, reason = "the passes do not call it yet")]
+    fn step_end(&self, rows: Range<u64>, _max_bytes: u64) -> u64 {
+        rows.end
     }
 
     /// `None` if the reader gains nothing from [`stage`](Self::stage).

@@ -1,5 +1,8 @@
 //! The files of one source: their identity, and their mappings.
 
+pub(crate) mod copies;
+pub(crate) mod paging;
+pub(crate) mod plain;
 mod ranges;
 mod watch;
 
@@ -15,15 +18,18 @@ use std::sync::{Arc, OnceLock};
 use arrow::buffer::Buffer;
 use memmap2::Mmap;
 
-pub(super) use ranges::{FileRange, Sparse};
+pub(crate) use ranges::{FileRange, Sparse};
 pub(crate) use watch::Watch;
 
-use super::OpenOptions;
-use super::listing::Listed;
-use crate::base::error::{Error, ErrorKind, InFile, Result};
+use crate::base::error::{Error, ErrorKind, InFile, Result, catching};
+use crate::base::interrupt;
 use crate::base::mapping::GuardedMap;
+use crate::base::notice::Progress;
 use crate::base::size;
+use crate::base::workers::Workers;
 use crate::cache::{Cache, Claim, Entry, Fingerprint, Fingerprinter};
+use crate::format::OpenOptions;
+use crate::format::open::listing::Listed;
 use crate::storage::{Object, at_once};
 
 /// Linux allows a process 65,530 mappings. Sources beyond this share map each file only while reading it.
@@ -32,6 +38,10 @@ const MOST_RESIDENT: usize = 16_384;
 const MAPPED_AT_OPEN: usize = 64;
 /// Unmapped files that are wanted whole are held in memory if all are smaller than this, and else in the cache.
 const SMALL_IN_ALL: u64 = 16 << 20;
+/// As many as the store is sent requests at a time. What was read of them is held until all are done.
+const REMOTE_FILES_AT_ONCE: usize = 128;
+/// Looking up this many files takes a few milliseconds, or a second on a network file system.
+const FILES_PER_POLL: usize = 1024;
 const COPY: &str = "copy";
 static RESIDENT: AtomicUsize = AtomicUsize::new(0);
 
@@ -72,10 +82,11 @@ struct Member {
     has_faulted: Arc<AtomicBool>,
 }
 
-pub(super) struct Files {
+pub(crate) struct Files {
     members: Vec<Member>,
     resident: bool,
     has_unmapped: bool,
+    has_objects: bool,
     fingerprint: Fingerprint,
     /// Whether the files are being read and mapped in bulk.
     loading: AtomicBool,
@@ -89,13 +100,20 @@ pub(super) struct Files {
 
 impl Files {
     /// Local files that nobody cuts, such as those of the cache.
-    pub(super) fn new(paths: Vec<PathBuf>, entry: Option<Entry>) -> Result<Self> {
+    pub(crate) fn new(paths: Vec<PathBuf>, entry: Option<Entry>) -> Result<Self> {
         Self::of(paths.into_iter().map(|path| Member::local(path, Reach::Cached)).collect::<Result<_>>()?, entry)
     }
 
-    pub(super) fn listed(files: Vec<Listed>, options: &OpenOptions) -> Result<Self> {
+    pub(crate) fn listed(files: Vec<Listed>, options: &OpenOptions) -> Result<Self> {
         let reach = if options.mmap == Some(false) { Reach::Unmapped } else { Reach::Mapped };
-        Self::of(files.into_iter().map(|file| Member::new(file, reach.clone())).collect::<Result<_>>()?, None)
+        let mut members = Vec::with_capacity(files.len());
+        for file in files {
+            members.push(Member::new(file, reach.clone())?);
+            if members.len().is_multiple_of(FILES_PER_POLL) {
+                interrupt::poll()?;
+            }
+        }
+        Self::of(members, None)
     }
 
     fn of(members: Vec<Member>, entry: Option<Entry>) -> Result<Self> {
@@ -110,13 +128,13 @@ impl Files {
     }
 
     /// For files of the cache whose rows came from no file.
-    pub(super) fn standing_for(mut self, stored_bytes: u64) -> Self {
+    pub(crate) fn standing_for(mut self, stored_bytes: u64) -> Self {
         self.stored_bytes = stored_bytes;
         self
     }
 
     /// The file at this path from the folder of another, if there is one.
-    pub(super) fn beside(&self, file: usize, path: &str) -> Result<Option<Listed>> {
+    pub(crate) fn beside(&self, file: usize, path: &str) -> Result<Option<Listed>> {
         match &self.members[file].reach {
             Reach::Remote(object) => Listed::remote(object, false),
             _ => Listed::new(self.path(file).to_owned(), false),
@@ -125,7 +143,7 @@ impl Files {
     }
 
     /// For each file, the one with this other extension, and then the files themselves.
-    pub(super) fn after_siblings(&self, extension: &str) -> Result<Self> {
+    pub(crate) fn after_siblings(&self, extension: &str) -> Result<Self> {
         let sibling = |file: usize| {
             let path = self.path(file).with_extension(extension);
             let found = self.beside(file, &path.file_name().unwrap_or_default().to_string_lossy())?;
@@ -136,7 +154,7 @@ impl Files {
     }
 
     /// The same files, with each of `changed` read from the file of that number in `entry`.
-    pub(super) fn with_copies(&self, changed: &[usize], entry: Entry, fingerprint: Fingerprint) -> Result<Self> {
+    pub(crate) fn with_copies(&self, changed: &[usize], entry: Entry, fingerprint: Fingerprint) -> Result<Self> {
         let mut members = self.members.clone();
         for &file in changed {
             let absolute = entry.folder().join(file.to_string());
@@ -147,7 +165,7 @@ impl Files {
     }
 
     /// The same files, with other bytes for some of them.
-    pub(super) fn with_contents(&self, contents: Vec<(usize, Buffer)>, fingerprint: Fingerprint) -> Result<Self> {
+    pub(crate) fn with_contents(&self, contents: Vec<(usize, Buffer)>, fingerprint: Fingerprint) -> Result<Self> {
         let mut members = self.members.clone();
         for (file, bytes) in contents {
             (members[file].stamp.size, members[file].mapping) = (bytes.len() as u64, bytes.into());
@@ -165,39 +183,49 @@ impl Files {
         let reserve = |taken| Some(taken + members.len()).filter(|&sum| sum <= MOST_RESIDENT);
         let resident = RESIDENT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, reserve).is_ok();
         let has_unmapped = members.iter().any(|member| !member.is_mapped());
-        let files =
-            Self { members, resident, has_unmapped, fingerprint, loading: false.into(), entries, stored_bytes, watch };
+        let has_objects = members.iter().any(|member| matches!(member.reach, Reach::Remote(_)));
+        let files = Self {
+            members,
+            resident,
+            has_unmapped,
+            has_objects,
+            fingerprint,
+            loading: false.into(),
+            entries,
+            stored_bytes,
+            watch,
+        };
         if files.len() <= MAPPED_AT_OPEN {
             (0..files.len()).filter(|&file| !files.is_ranged(file)).try_for_each(|file| files.bytes(file).map(drop))?;
         }
         Ok(files)
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.members.len()
     }
 
-    pub(super) fn path(&self, file: usize) -> &Path {
+    pub(crate) fn path(&self, file: usize) -> &Path {
         &self.members[file].name
     }
 
-    pub(super) fn size(&self, file: usize) -> u64 {
+    pub(crate) fn size(&self, file: usize) -> u64 {
         self.members[file].stamp.size
     }
 
-    pub(super) fn fingerprint(&self) -> Fingerprint {
+    pub(crate) fn fingerprint(&self) -> Fingerprint {
         self.fingerprint
     }
 
-    pub(super) fn watch(&self) -> Option<&Arc<Watch>> {
+    pub(crate) fn watch(&self) -> Option<&Arc<Watch>> {
         self.watch.as_ref()
     }
 
-    pub(super) fn total_bytes(&self) -> u64 {
+    pub(crate) fn total_bytes(&self) -> u64 {
         self.stored_bytes
     }
 
-    pub(super) fn describe(&self, format: &str) -> String {
+    pub(crate) fn describe(&self, format: &str) -> String {
         let bytes = size::bytes(self.total_bytes());
         match &self.members[..] {
             [only] => format!("{} ({format}, {bytes})", only.name.display()),
@@ -206,12 +234,12 @@ impl Files {
     }
 
     /// Whether a file stays mapped once it has been read.
-    pub(super) fn are_resident(&self) -> bool {
+    pub(crate) fn are_resident(&self) -> bool {
         self.resident
     }
 
     #[inline]
-    pub(super) fn mapped(&self, file: usize) -> Option<&Buffer> {
+    pub(crate) fn mapped(&self, file: usize) -> Option<&Buffer> {
         self.members[file].mapping.get()
     }
 
@@ -227,9 +255,8 @@ impl Files {
                 let mut out = draft.create(COPY)?;
                 match &member.reach {
                     Reach::Remote(object) => object.download(&mut out)?,
-                    _ => crate::order::cut(0..member.stamp.size, SMALL_IN_ALL).try_for_each(|part| {
-                        crate::base::interrupt::poll().and_then(|()| out.append(&self.read(file, part)?))
-                    })?,
+                    _ => crate::order::cut(0..member.stamp.size, SMALL_IN_ALL)
+                        .try_for_each(|part| interrupt::poll().and_then(|()| out.append(&self.read(file, part)?)))?,
                 }
                 out.finish().and_then(|()| draft.publish())?
             }
@@ -240,7 +267,7 @@ impl Files {
     }
 
     /// All of a file. A remote one is downloaded.
-    pub(super) fn bytes(&self, file: usize) -> Result<Buffer> {
+    pub(crate) fn bytes(&self, file: usize) -> Result<Buffer> {
         let member = &self.members[file];
         if let Some(bytes) = member.mapping.get() {
             return Ok(bytes.clone());
@@ -249,8 +276,33 @@ impl Files {
         Ok(if self.resident { member.mapping.get_or_init(|| bytes).clone() } else { bytes })
     }
 
+    /// Runs `read` on many files at once, and gives `add` the results in order. Errors and panics name the file.
+    pub(crate) fn index_each<T: Send + 'static>(
+        self: &Arc<Self>,
+        read: impl Fn(&Self, usize) -> Result<T> + Send + Sync + 'static,
+        mut add: impl FnMut(usize, T) -> Result<()>,
+    ) -> Result<()> {
+        let files = Arc::clone(self);
+        let progress = Progress::new("Indexing files", self.len() as u64);
+        let read = move |file: usize| {
+            let found = catching(Error::data, || read(&files, file)).in_file(files.path(file))?;
+            progress.advance(1);
+            Ok((file, found))
+        };
+        let mut add = |(file, found): (usize, T)| catching(Error::data, || add(file, found)).in_file(self.path(file));
+        if self.len() > 1 && !self.is_remote() {
+            return Workers::current()?.map(0..self.len(), read).try_for_each(|found| add(found?));
+        }
+        // Remote files wait for the store and not for the processor, so more are read at once than the pool could.
+        for first in (0..self.len()).step_by(REMOTE_FILES_AT_ONCE) {
+            let some = (first..self.len().min(first + REMOTE_FILES_AT_ONCE)).collect();
+            at_once(some, &read)?.into_iter().try_for_each(&mut add)?;
+        }
+        Ok(())
+    }
+
     /// Whether this call is the first to ask for loading in bulk.
-    pub(super) fn begin_loading(&self) -> bool {
+    pub(crate) fn begin_loading(&self) -> bool {
         self.resident && !self.loading.swap(true, Ordering::Relaxed)
     }
 }

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use arrow::buffer::Buffer;
 use memmap2::{MmapMut, MmapOptions};
 
-use super::{Files, Reach, changed, owned};
+use super::{Files, Reach, changed, owned, paging};
 use crate::base::buffers::Pooled;
 use crate::base::error::{Error, InFile, Result};
 use crate::cache::Cache;
-use crate::format::{Lookahead, paging};
+use crate::format::Lookahead;
 use crate::storage;
 
 const REMOTE_BYTES_AHEAD: u64 = 64 << 20;
@@ -20,21 +20,21 @@ const LOCAL_BYTES_AHEAD: u64 = 16 << 20;
 const WORTH_POPULATING: u64 = 32 << 10;
 
 /// A file's number, and some of its bytes.
-pub(in crate::format) type FileRange = (usize, Range<u64>);
+pub(crate) type FileRange = (usize, Range<u64>);
 
 impl Files {
     /// Whether reading only some of a file costs less than all.
-    pub(in crate::format) fn is_ranged(&self, file: usize) -> bool {
+    pub(crate) fn is_ranged(&self, file: usize) -> bool {
         !self.members[file].is_mapped() && self.mapped(file).is_none()
     }
 
-    pub(in crate::format) fn are_ranged(&self) -> bool {
+    pub(crate) fn are_ranged(&self) -> bool {
         self.has_unmapped && (0..self.len()).any(|file| self.is_ranged(file))
     }
 
     /// Whether reading has still to fetch from a store.
-    pub(in crate::format) fn is_remote(&self) -> bool {
-        self.has_unmapped && (0..self.len()).any(|file| self.object(file).is_some())
+    pub(crate) fn is_remote(&self) -> bool {
+        self.has_objects && (0..self.len()).any(|file| self.object(file).is_some())
     }
 
     fn object(&self, file: usize) -> Option<&Arc<storage::Object>> {
@@ -46,7 +46,7 @@ impl Files {
     }
 
     /// For `explain`.
-    pub(in crate::format) fn way(&self) -> &'static str {
+    pub(crate) fn way(&self) -> &'static str {
         match (self.is_remote(), self.are_ranged()) {
             (true, _) => "fetched in ranges",
             (_, true) => "read in ranges",
@@ -87,7 +87,7 @@ impl Files {
     }
 
     /// Remote ones are fetched side by side.
-    pub(in crate::format) fn read_all(&self, ranges: &[FileRange]) -> Result<Vec<Buffer>> {
+    pub(crate) fn read_all(&self, ranges: &[FileRange]) -> Result<Vec<Buffer>> {
         let lengths = ranges.iter().map(|(file, range)| self.check(*file, range)).collect::<Result<Vec<_>>>()?;
         let copied = || ranges.iter().zip(&lengths).filter(|((file, _), _)| self.has_unmapped && self.is_ranged(*file));
         let jobs: Vec<_> = copied().map(|((file, range), &len)| (*file, range.start, len)).collect();
@@ -111,12 +111,12 @@ impl Files {
             .collect())
     }
 
-    pub(in crate::format) fn read(&self, file: usize, range: Range<u64>) -> Result<Buffer> {
+    pub(crate) fn read(&self, file: usize, range: Range<u64>) -> Result<Buffer> {
         Ok(self.read_all(&[(file, range)])?.remove(0))
     }
 
     /// How far ahead rows that take `bytes` in all should be shown to [`prefetch`](Self::prefetch).
-    pub(in crate::format) fn lookahead(&self, bytes: u64) -> Option<Lookahead> {
+    pub(crate) fn lookahead(&self, bytes: u64) -> Option<Lookahead> {
         let is_remote = self.is_remote();
         let ahead = match is_remote {
             true => Cache::from_env()
@@ -130,7 +130,7 @@ impl Files {
     }
 
     /// Brings remote bytes into the cache, and starts to bring mapped ones into memory.
-    pub(in crate::format) fn prefetch(&self, ranges: Vec<FileRange>) -> Result<()> {
+    pub(crate) fn prefetch(&self, ranges: Vec<FileRange>) -> Result<()> {
         let (mut remote, mut mapped) = (Vec::new(), Vec::new());
         for (file, range) in
             ranges.into_iter().filter(|(file, range)| range.start < range.end && range.end <= self.size(*file))
@@ -144,7 +144,7 @@ impl Files {
         storage::prefetch(remote)
     }
 
-    pub(in crate::format) fn sparse(&self, file: usize) -> Result<Sparse<'_>> {
+    pub(crate) fn sparse(&self, file: usize) -> Result<Sparse<'_>> {
         let memory = MmapOptions::new().len(self.size(file) as usize).no_reserve_swap().map_anon()?;
         // A huge page would be zeroed for each small part.
         #[cfg(target_os = "linux")]
@@ -153,11 +153,7 @@ impl Files {
     }
 
     /// The file, of which only `ranges` need be right.
-    pub(in crate::format) fn partly(
-        &self,
-        file: usize,
-        ranges: impl IntoIterator<Item = Range<u64>>,
-    ) -> Result<Buffer> {
+    pub(crate) fn partly(&self, file: usize, ranges: impl IntoIterator<Item = Range<u64>>) -> Result<Buffer> {
         if !self.is_ranged(file) {
             return self.bytes(file);
         }
@@ -168,7 +164,7 @@ impl Files {
 
 /// A file with only some parts filled in, for readers that work on all of its bytes. The rest is zeros, and takes no
 /// memory.
-pub(in crate::format) struct Sparse<'a> {
+pub(crate) struct Sparse<'a> {
     files: &'a Files,
     file: usize,
     memory: MmapMut,
@@ -176,7 +172,7 @@ pub(in crate::format) struct Sparse<'a> {
 
 impl Sparse<'_> {
     /// What lies past the end is left out.
-    pub(in crate::format) fn load(&mut self, ranges: impl IntoIterator<Item = Range<u64>>) -> Result<()> {
+    pub(crate) fn load(&mut self, ranges: impl IntoIterator<Item = Range<u64>>) -> Result<()> {
         let size = self.memory.len() as u64;
         let mut ranges: Vec<_> =
             ranges.into_iter().map(|own| own.start..own.end.min(size)).filter(|own| !own.is_empty()).collect();
@@ -196,11 +192,11 @@ impl Sparse<'_> {
         self.files.fill(jobs)
     }
 
-    pub(in crate::format) fn bytes(&self) -> &[u8] {
+    pub(crate) fn bytes(&self) -> &[u8] {
         &self.memory
     }
 
-    pub(in crate::format) fn finish(self) -> Buffer {
+    pub(crate) fn finish(self) -> Buffer {
         owned(self.memory)
     }
 }

@@ -1,36 +1,33 @@
 //! Writers: one file, or a folder of files of limited size.
 
 pub(crate) mod atomic;
-mod dictionaries;
 mod encoders;
-mod examples;
-mod formulas;
-mod lines;
+pub(crate) mod manifest;
 mod options;
 mod ownership;
 mod place;
-mod samples;
 
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, SchemaRef};
-pub(crate) use lines::Lines;
+use arrow::datatypes::SchemaRef;
+pub(crate) use encoders::{Encoder, Encoding, RowEncoder, WriterSpec, refuse_bfloat16};
 pub use options::{Compression, WriteOptions};
 pub(crate) use ownership::Replacing;
 pub(crate) use place::Place;
 
-use self::encoders::{Encoder, Rows};
+use self::encoders::RowFile;
+use self::manifest::Written;
 use self::place::Draft;
-use self::samples::Samples;
-use super::arrays::{Coalescer, batch_bytes};
-use super::manifest::Written;
-use super::schema::contains;
-use super::{Format, features};
 use crate::base::error::{Error, Result};
-use crate::ops::tensor::is_bfloat16;
+use crate::format::arrays::{Coalescer, batch_bytes, cut_by_bytes};
+use crate::format::features;
+
+/// An encoder holds its output for one batch in memory, which as text may be many times the batch. So it is given no
+/// more than about this at a time.
+const MAX_STEP_BYTES: usize = 16 << 20;
 
 /// Takes the rows to write.
 pub(crate) type Sink<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
@@ -40,13 +37,13 @@ pub(crate) type Feed<'a> = &'a mut dyn FnMut(Sink) -> Result<()>;
 pub(crate) struct Writer {
     schema: SchemaRef,
     options: WriteOptions,
-    compression: Compression,
-    separator: u8,
+    spec: &'static WriterSpec,
 }
 
 /// Gives the number of rows written.
 pub(crate) fn write(path: &Path, schema: SchemaRef, options: &WriteOptions, feed: Feed) -> Result<u64> {
-    let (writer, mut rows) = (Writer::new(path, schema, options)?, 0);
+    let writer = Writer::new(path, schema, options)?;
+    let mut rows = 0;
     let mut counted = |sink: Sink| {
         feed(&mut |batch| {
             rows += batch.num_rows() as u64;
@@ -62,49 +59,37 @@ pub(crate) fn write(path: &Path, schema: SchemaRef, options: &WriteOptions, feed
 
 impl Writer {
     pub(crate) fn new(path: &Path, schema: SchemaRef, options: &WriteOptions) -> Result<Self> {
-        let (compression, separator) = options.settle(path)?;
+        let options = options.for_path(path)?;
+        let spec = options.writer()?;
         let schema = Arc::new(features::stored_schema(&schema));
-        let is_empty_struct = |own: &DataType| matches!(own, DataType::Struct(members) if members.is_empty());
-        match options.format {
-            Format::Parquet
-                if let Some(field) = schema.fields().iter().find(|own| contains(own.data_type(), is_empty_struct)) =>
-            {
-                let message = "Parquet cannot hold an object with no keys; drop this column, or write Arrow or JSON";
-                return Err(Error::invalid(message).in_column(field.name()));
+        (spec.check)(&schema, &options)?;
+        Ok(Self { schema, options, spec })
+    }
+
+    fn start(&self, file: &File, rows_before: u64) -> Result<Box<dyn Encoder>> {
+        let Self { schema, options, spec } = self;
+        let file = file.try_clone()?;
+        match spec.encoding {
+            Encoding::Container(start) => start(file, schema, options),
+            Encoding::Rows(start) => {
+                Ok(Box::new(RowFile::new(file, schema, start(options, rows_before), options.compression)?))
             }
-            Format::TfRecord => examples::check(&schema)?,
-            Format::WebDataset => samples::check(&schema)?,
-            Format::Csv | Format::Json if let Some(field) = schema.fields().iter().find(|own| is_bfloat16(own)) => {
-                let message = "this format has no bfloat16; make it float32, or write Parquet or Arrow";
-                return Err(Error::invalid(message).in_column(field.name()));
-            }
-            _ => {}
         }
-        Ok(Self { schema, options: options.clone(), compression, separator })
     }
 
-    fn start(&self, file: &File, rows_before: u64) -> Result<Encoder> {
-        let (file, &Self { ref schema, compression, separator, .. }) = (file.try_clone()?, self);
-        let rows = match self.options.format {
-            Format::Parquet => return Encoder::parquet(file, schema, compression),
-            Format::Arrow => return Encoder::arrow(file, schema),
-            Format::Json => Rows::Lines(Lines::Json),
-            Format::TfRecord => Rows::Examples,
-            Format::WebDataset => Rows::Samples(Samples::after(rows_before)),
-            _ => Rows::Lines(Lines::Csv { separator, escape_formulas: self.options.escape_formulas }),
-        };
-        Encoder::rows(file, schema, rows, compression)
-    }
-
-    fn coalesced(&self, feed: Feed, write: &mut dyn FnMut(&RecordBatch) -> Result<()>) -> Result<()> {
+    /// Shows `write` the rows of `feed` in batches that are neither tiny nor huge.
+    fn in_steps(&self, feed: Feed, write: &mut dyn FnMut(&RecordBatch) -> Result<()>) -> Result<()> {
         let mut coalescer = Coalescer::new(Arc::clone(&self.schema));
-        feed(&mut |batch| coalescer.push(features::as_stored(&batch)?)?.iter().try_for_each(&mut *write))?;
+        feed(&mut |batch| {
+            cut_by_bytes(&batch, MAX_STEP_BYTES)
+                .try_for_each(|step| coalescer.push(features::as_stored(&step)?)?.iter().try_for_each(&mut *write))
+        })?;
         coalescer.flush()?.iter().try_for_each(write)
     }
 
     pub(crate) fn file(&self, file: &File, feed: Feed) -> Result<()> {
         let mut encoder = self.start(file, 0)?;
-        self.coalesced(feed, &mut |batch| encoder.write(batch))?;
+        self.in_steps(feed, &mut |batch| encoder.write(batch))?;
         encoder.finish()
     }
 
@@ -112,21 +97,21 @@ impl Writer {
     pub(crate) fn parts(&self, folder: &Place, stem: &str, rows_before: u64, feed: Feed) -> Result<Vec<Written>> {
         let mut parts = Parts { writer: self, folder, stem, rows: rows_before, written: Vec::new(), current: None };
         parts.begin()?;
-        self.coalesced(feed, &mut |batch| parts.write(batch))?;
+        self.in_steps(feed, &mut |batch| parts.write(batch))?;
         parts.end().map(|()| parts.written)
     }
 
     fn extension(&self) -> String {
-        let own = if self.separator == b'\t' { "tsv" } else { self.options.format.extension() };
-        match (self.options.format, self.compression) {
-            (Format::Parquet, _) => own.to_owned(),
-            (_, Compression::Gzip) => format!("{own}.gz"),
-            (_, Compression::Zstd) => format!("{own}.zst"),
-            _ => own.to_owned(),
+        let plain = if self.options.separator == Some('\t') { "tsv" } else { self.options.format.extension() };
+        match (&self.spec.encoding, self.options.compression) {
+            (Encoding::Rows(_), Some(Compression::Gzip)) => format!("{plain}.gz"),
+            (Encoding::Rows(_), Some(Compression::Zstd)) => format!("{plain}.zst"),
+            _ => plain.to_owned(),
         }
     }
 }
 
+/// A folder of files being written, of which one is open.
 struct Parts<'a> {
     writer: &'a Writer,
     folder: &'a Place,
@@ -139,18 +124,18 @@ struct Parts<'a> {
 struct Part {
     draft: Draft,
     rows_before: u64,
-    encoder: Encoder,
+    encoder: Box<dyn Encoder>,
     /// The size of its rows in memory.
     given: usize,
 }
 
 impl Parts<'_> {
     /// With more, the names would no longer sort in the order of the rows.
-    const MOST: usize = 100_000;
+    const MAX_FILES: usize = 100_000;
 
     fn begin(&mut self) -> Result<()> {
         self.end()?;
-        if self.written.len() == Self::MOST {
+        if self.written.len() == Self::MAX_FILES {
             return Err(Error::invalid("this would make more than 100,000 files; raise max_file_size"));
         }
         let draft = self.folder.create()?;
@@ -170,18 +155,23 @@ impl Parts<'_> {
     /// Halves the batch until a half is likely to fit in what is left of the file.
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let part = self.current.as_mut().ok_or_else(|| Error::internal("no file is open"))?;
-        let (size, bytes, rows) =
-            (part.encoder.size(&part.draft.file)? as f64, batch_bytes(batch).max(1), batch.num_rows());
-        // Until rows have shown how they are encoded, assume that they grow as small numbers do in JSON.
+        let size = part.encoder.size(&part.draft.file)? as f64;
+        let bytes = batch_bytes(batch).max(1);
+        let rows = batch.num_rows();
+        // Until rows have shown how they are encoded, assume that they grow as small numbers do in JSON. After that,
+        // allow for rows that compress worse than the earlier ones.
         let growth = if part.given == 0 { 16.0 } else { 1.5 * size / part.given as f64 };
-        let (expected, most) = (bytes as f64 * growth, self.writer.options.max_file_size.unwrap_or(u64::MAX) as f64);
-        // The rest is for a footer.
-        let room = 0.97 * most - size;
+        let expected = bytes as f64 * growth;
+        let limit = self.writer.options.max_file_size.unwrap_or(u64::MAX) as f64;
+        // The last 3% are for a footer.
+        let room = 0.97 * limit - size;
         if expected <= room || (rows == 1 && part.given == 0) {
-            (part.given, self.rows) = (part.given + bytes, self.rows + rows as u64);
+            part.given += bytes;
+            self.rows += rows as u64;
             return part.encoder.write(batch);
         }
-        if part.given > 0 && (rows == 1 || room < most / 32.0) {
+        // Filling the last 32nd of a file would take many tiny writes.
+        if part.given > 0 && (rows == 1 || room < limit / 32.0) {
             return self.begin().and_then(|()| self.write(batch));
         }
         self.write(&batch.slice(0, rows / 2))?;

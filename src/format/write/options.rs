@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::str::FromStr;
 
+use super::{Encoding, RowEncoder, WriterSpec};
 use crate::base::error::{Error, Result};
 use crate::base::on_error::OnError;
 use crate::format::Format;
@@ -56,10 +57,10 @@ impl FromStr for Compression {
 #[derive(Clone, Debug)]
 pub struct WriteOptions {
     pub(super) format: Format,
-    compression: Option<Compression>,
+    pub(crate) compression: Option<Compression>,
     pub(super) max_file_size: Option<u64>,
-    separator: Option<char>,
-    pub(super) escape_formulas: Option<bool>,
+    pub(crate) separator: Option<char>,
+    pub(crate) escape_formulas: Option<bool>,
     overwrite: bool,
     pub(crate) on_error: OnError,
     pub(crate) storage: StorageOptions,
@@ -121,45 +122,47 @@ impl WriteOptions {
         self
     }
 
-    /// The compression and the separator for `path`, or why the options do not go together.
-    pub(super) fn settle(&self, path: &Path) -> Result<(Compression, u8)> {
-        use Compression::{Gzip, Snappy, Zstd};
-        use Format::{Arrow, Csv, Json, Parquet, TfRecord, WebDataset};
-        let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-        let has = |extensions: [&str; 2]| name.split('.').skip(1).any(|part| extensions.contains(&part));
-        let named = if has(["gz", "gzip"]) || name.ends_with(".tgz") {
-            Some(Gzip)
-        } else {
-            has(["zst", "zstd"]).then_some(Zstd)
-        };
-        let problem = match (self.format, self.compression, self.separator) {
-            (format, ..) if ![Parquet, Arrow, Json, Csv, TfRecord, WebDataset].contains(&format) => {
-                "only Parquet, Arrow, JSON Lines, CSV, TFRecord and WebDataset can be written"
+    pub(super) fn writer(&self) -> Result<&'static WriterSpec> {
+        self.format.spec().writer.as_ref().ok_or_else(|| {
+            let writable = Format::all().filter(|format| format.spec().writer.is_some());
+            let names: Vec<_> = writable.map(|format| format.to_string()).collect();
+            Error::invalid(format!("{} cannot be written; only {} can be written", self.format, names.join(", ")))
+        })
+    }
+
+    /// For printing rows in a format in which one follows another.
+    pub(crate) fn row_encoder(&self) -> Result<Box<dyn RowEncoder>> {
+        match self.writer()?.encoding {
+            Encoding::Rows(start) => Ok(start(self, 0)),
+            Encoding::Container(_) => Err(Error::internal(format!("{} has no plain rows", self.format))),
+        }
+    }
+
+    /// These options with the compression and the separator that the name of `path` implies, if they go together.
+    pub(super) fn for_path(&self, path: &Path) -> Result<Self> {
+        use Compression::{Gzip, Zstd};
+        let writer = self.writer()?;
+        if !self.storage.0.is_empty() && !crate::storage::is_url(path) {
+            return Err(Error::invalid("storage_options= applies to URLs, and this is a path; leave it out"));
+        }
+        if self.max_file_size == Some(0) {
+            return Err(Error::invalid("max_file_size must be more than 0 bytes"));
+        }
+        let has_separator = self.format.spec().options.contains(&"separator");
+        if !has_separator && (self.separator.is_some() || self.escape_formulas == Some(true)) {
+            return Err(Error::invalid("separator= and escape_formulas= apply to CSV only"));
+        }
+        let mut options = self.clone();
+        if let Encoding::Rows(_) = writer.encoding {
+            if !matches!(self.compression, None | Some(Compression::None | Gzip | Zstd)) {
+                return Err(Error::invalid("this format can be compressed with gzip or zstd, or none"));
             }
-            _ if !self.storage.0.is_empty() && !crate::storage::is_url(path) => {
-                "storage_options= applies to URLs, and this is a path; leave it out"
-            }
-            (TfRecord, stated, _) if stated.or(named) == Some(Zstd) => {
-                "TensorFlow does not read zstd; use gzip, or none"
-            }
-            _ if self.max_file_size == Some(0) => "max_file_size must be more than 0 bytes",
-            (format, ..)
-                if format != Format::Csv && (self.separator.is_some() || self.escape_formulas == Some(true)) =>
-            {
-                "separator= and escape_formulas= apply to CSV only"
-            }
-            (.., Some(mark)) if !mark.is_ascii() || matches!(mark, '"' | '\n' | '\r') => {
-                "separator= must be an ASCII character other than a quote or a newline"
-            }
-            (Format::Parquet, stated, _) => return Ok((stated.unwrap_or(Snappy), b',')),
-            (Format::Arrow, None | Some(Compression::None), _) => return Ok((Compression::None, b',')),
-            (Format::Arrow, ..) => "Arrow is written uncompressed, so that it can be mapped; use Parquet to compress",
-            (_, stated @ (None | Some(Compression::None | Gzip | Zstd)), separator) => {
-                let separator = separator.map_or(if has(["tsv", "tab"]) { b'\t' } else { b',' }, |mark| mark as u8);
-                return Ok((stated.or(named).unwrap_or(Compression::None), separator));
-            }
-            _ => "this format can be compressed with gzip or zstd, or none",
-        };
-        Err(Error::invalid(problem))
+            let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+            let has = |extensions: [&str; 2]| name.split('.').skip(1).any(|part| extensions.contains(&part));
+            let is_gzip = has(["gz", "gzip"]) || name.ends_with(".tgz");
+            options.compression = self.compression.or(is_gzip.then_some(Gzip)).or(has(["zst", "zstd"]).then_some(Zstd));
+            options.separator = self.separator.or((has_separator && has(["tsv", "tab"])).then_some('\t'));
+        }
+        Ok(options)
     }
 }

@@ -1,0 +1,329 @@
+//! Parquet. The `parquet` crate decodes; we choose which pages it sees.
+
+mod blocks;
+mod dictionaries;
+mod footer;
+mod levels;
+mod page_reader;
+mod pages;
+mod pruning;
+mod ranged;
+mod repair;
+mod snappy;
+mod thrift;
+mod write;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::new_null_array;
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
+use bytes::Bytes;
+use datafusion::physical_optimizer::pruning::PruningPredicate;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, RowSelection};
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
+use parquet::basic::{Compression, Type};
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
+use parquet::schema::types::{SchemaDescriptor, Type as StoredType};
+
+use self::footer::{Footer, leaves_by_root};
+use self::page_reader::{Leaf, Stretch};
+use self::pages::PageIndex;
+use crate::base::error::{Error, InFile, Result, catching};
+use crate::cache::Fingerprinter;
+use crate::format::files::Files;
+use crate::format::formats::spec::{FormatSpec, Opener};
+use crate::format::read::catalog::{Catalog, CatalogBuilder};
+use crate::format::read::decoder::{Decoder, Shortcut, Sink};
+use crate::format::read::encoded::Encoded;
+use crate::format::read::memo::Memo;
+use crate::format::{Demand, DictionaryScan, Reader, Source, class_names, features};
+
+pub(super) static FORMAT: FormatSpec = FormatSpec {
+    extensions: &["parquet", "parq", "pq"],
+    has_signature: &|start| start.starts_with(b"PAR1\x15"),
+    writer: Some(write::WRITER),
+    ..FormatSpec::new("parquet", Opener::Files(&|files, _| open(files)))
+};
+
+/// Decoded pieces of this size stay in the processor's cache on their way out.
+const PIECE_BYTES: u64 = 1 << 20;
+/// Bounds a piece of tiny rows, and one of rows that a dictionary hides the size of.
+const MAX_PIECE_ROWS: u64 = 65_536;
+/// A footer may take megabytes, and a page index a few kilobytes.
+const REMEMBERED_FOOTERS: usize = 128;
+const REMEMBERED_PAGE_INDICES: usize = 4096;
+
+/// A chunk is a row group. Its record is empty: the footer is read again when the file is.
+struct Parquet {
+    catalog: Catalog,
+    footers: Memo<usize, Arc<Footer>>,
+    /// By chunk and physical column.
+    pages: Memo<(usize, usize), Arc<PageIndex>>,
+}
+
+fn open(files: Files) -> Result<Arc<dyn Source>> {
+    let catalog = Catalog::open(files, "Parquet", read_metadata, add_file)?;
+    let (footers, pages) = (Memo::new(REMEMBERED_FOOTERS), Memo::new(REMEMBERED_PAGE_INDICES));
+    Ok(Encoded::source(Parquet { catalog, footers, pages }))
+}
+
+fn read_metadata(files: &Files, file: usize) -> Result<ArrowReaderMetadata> {
+    footer::read(&ranged::with_footer(files, file)?)
+}
+
+fn damaged() -> Error {
+    Error::data("a Parquet page is damaged; restore the file or write it again")
+}
+
+/// An estimate: only newer writers say how large dictionary-encoded strings are.
+fn decoded_bytes(column: &ColumnChunkMetaData) -> u64 {
+    let (values, encoded) = (column.num_values().max(0) as u64, column.uncompressed_size().max(0) as u64);
+    let width = match column.column_type() {
+        Type::BYTE_ARRAY => {
+            let stated = column.unencoded_byte_array_data_bytes().map(i64::unsigned_abs);
+            return stated.unwrap_or(encoded).saturating_add(values.saturating_mul(4));
+        }
+        Type::BOOLEAN => return values / 4,
+        Type::INT32 | Type::FLOAT => 4,
+        Type::INT64 | Type::DOUBLE | Type::INT96 => 8,
+        Type::FIXED_LEN_BYTE_ARRAY => column.column_descr().type_length().max(0) as u64,
+    };
+    values.saturating_mul(width)
+}
+
+fn add_file(metadata: ArrowReaderMetadata, catalog: &mut CatalogBuilder) -> Result<()> {
+    let (schema, groups) = (metadata.schema(), metadata.metadata().row_groups());
+    let leaves = leaves_by_root(metadata.parquet_schema());
+    catalog.add_translated_schema(schema, |column| {
+        let is_null = |leaf, group: &RowGroupMetaData| {
+            group.column(leaf).statistics().and_then(|known| known.null_count_opt()) == Some(group.num_rows() as u64)
+        };
+        let is_flat = !schema.field(column).data_type().is_nested();
+        is_flat && leaves[column].clone().all(|leaf| groups.iter().all(|group| is_null(leaf, group)))
+    })?;
+    for group in groups {
+        let rows = u64::try_from(group.num_rows()).map_err(|_| damaged())?;
+        for (root, leaves) in metadata.parquet_schema().root_schema().get_fields().iter().zip(&leaves) {
+            let bytes = group.columns()[leaves.clone()].iter().map(decoded_bytes).fold(0, u64::saturating_add);
+            catalog.add_bytes(root.name(), rows, bytes);
+        }
+        if group.columns().iter().any(|column| column.num_values() < group.num_rows()) {
+            return Err(Error::data("a row group has fewer values than rows, so the footer is damaged"));
+        }
+        catalog.add_chunk(rows, Vec::new())?;
+    }
+    Ok(())
+}
+
+/// Where a column of a chunk is, as its own file numbers them.
+struct Located {
+    file: usize,
+    footer: Arc<Footer>,
+    group: usize,
+    root: usize,
+}
+
+/// One field of one row group.
+struct ColumnChunk {
+    footer: Arc<Footer>,
+    group: usize,
+    root: usize,
+    /// What the crate decodes the field as.
+    decoded: FieldRef,
+    leaves: Vec<Leaf>,
+}
+
+impl Parquet {
+    fn footer(&self, file: usize) -> Result<Arc<Footer>> {
+        let read = || Ok(Arc::new(Footer::new(read_metadata(&self.catalog.files, file)?, &self.catalog.schema)));
+        self.footers.get(file, read)
+    }
+
+    /// The columns whose classes a file numbers otherwise than the table, so that its statistics do not hold.
+    fn renumbered(&self, footer: &Footer) -> Vec<&String> {
+        let differs = |(field, root): &(&FieldRef, &Option<usize>)| {
+            let names = class_names::listed(field);
+            names.is_some() && root.is_some_and(|root| class_names::listed(footer.translated.field(root)) != names)
+        };
+        self.catalog.schema.fields().iter().zip(&footer.roots).filter(differs).map(|(field, _)| field.name()).collect()
+    }
+
+    fn page_index(&self, chunk: usize, leaf: usize, row_group: &RowGroupMetaData) -> Result<Arc<PageIndex>> {
+        self.pages.get((chunk, leaf), || {
+            let (files, mut key) = (&self.catalog.files, Fingerprinter::new("Parquet pages"));
+            key.part(files.fingerprint()).number(chunk as u64).number(leaf as u64);
+            let (file, rows) = (self.catalog.file_of(chunk).0, row_group.num_rows() as u64);
+            PageIndex::load(key.finish(), (files, file), row_group.column(leaf), rows).map(Arc::new)
+        })
+    }
+
+    /// `None` if the file lacks the column.
+    fn locate(&self, chunk: usize, column: usize) -> Result<Option<Located>> {
+        let (file, group) = self.catalog.file_of(chunk);
+        let footer = self.footer(file)?;
+        let root = footer.roots[column];
+        Ok(root.map(|root| Located { file, footer, group, root }))
+    }
+
+    /// `None` if the file lacks the column. Only `rows` can be read from it.
+    fn chunk(&self, chunk: usize, column: usize, rows: &[Range<u64>]) -> Result<Option<ColumnChunk>> {
+        let Some(Located { file, footer, group, root }) = self.locate(chunk, column)? else { return Ok(None) };
+        let row_group = footer.row_group(group);
+        let leaf = |leaf: usize| {
+            footer::check_readable(&footer.metadata, row_group.column(leaf))?;
+            Ok((row_group.column(leaf), self.page_index(chunk, leaf, row_group)?))
+        };
+        let leaves = footer.leaves[root].clone().map(leaf).collect::<Result<Vec<_>>>()?;
+        let spans = leaves.iter().flat_map(|(column, index)| ranged::pages_for(index, column, rows));
+        let bytes = Bytes::from(self.catalog.files.partly(file, spans)?);
+        let leaves =
+            leaves.into_iter().map(|(column, index)| Leaf::new(bytes.clone(), column.clone(), index)).collect();
+        let decoded = Arc::clone(&footer.metadata.schema().fields()[root]);
+        Ok(Some(ColumnChunk { footer, group, root, decoded, leaves }))
+    }
+
+    /// The row group of `row`, which stands for all when costs are estimated.
+    fn sample(&self, column: usize, row: u64) -> Result<Option<ColumnChunk>> {
+        let (chunk, _) = self.catalog.rows.find(row);
+        catching(Error::data, || self.chunk(chunk, column, &[]))
+            .in_file(self.catalog.files.path(self.catalog.file_of(chunk).0))
+    }
+}
+
+impl ColumnChunk {
+    /// Reads `ranges`, between which no leaf has a whole page that is not needed.
+    fn read(&self, ranges: &[Range<u64>], mut piece_rows: usize, sink: Sink) -> Result<()> {
+        // The crate walks all of the schema that it is given, so it is given one of this field alone.
+        let root = Arc::clone(&self.footer.metadata.parquet_schema().root_schema().get_fields()[self.root]);
+        let alone = StoredType::group_type_builder("schema").with_fields(vec![root]).build()?;
+        let fields = Fields::from([Arc::clone(&self.decoded)]);
+        let levels = parquet_to_arrow_field_levels(
+            &SchemaDescriptor::new(Arc::new(alone)),
+            ProjectionMask::all(),
+            Some(&fields),
+        )?;
+        let rows = ranges[0].start..ranges[ranges.len() - 1].end;
+        let stretch =
+            Stretch { metadata: self.footer.metadata.metadata(), group: self.group, leaves: &self.leaves, rows };
+        let mut delivered = 0;
+        'retry: loop {
+            let ranges = ranges.iter().map(|range| range.start as usize..range.end as usize);
+            let mut selection = RowSelection::from_consecutive_ranges(ranges, stretch.rows.end as usize);
+            if delivered > 0 {
+                let rest = std::iter::once(delivered..selection.row_count());
+                selection = selection.and_then(&RowSelection::from_consecutive_ranges(rest, selection.row_count()));
+            }
+            for batch in
+                ParquetRecordBatchReader::try_new_with_row_groups(&levels, &stretch, piece_rows, Some(selection))?
+            {
+                // Rows far larger than the average can take a piece past 2 GiB.
+                if piece_rows > 1 && batch.as_ref().is_err_and(|error| error.to_string().contains("overflow")) {
+                    piece_rows = piece_rows.div_ceil(64);
+                    continue 'retry;
+                }
+                let array = batch?.remove_column(0);
+                delivered += array.len();
+                sink(array)?;
+            }
+            return Ok(());
+        }
+    }
+}
+
+/// Without a chunk, the values are null.
+fn decode_as(chunk: Option<ColumnChunk>, field: &Field, ranges: &[Range<u64>], sink: Sink) -> Result<()> {
+    let Some(chunk) = chunk else {
+        let mut pieces = ranges.iter().flat_map(|range| crate::order::cut(range.clone(), MAX_PIECE_ROWS));
+        return pieces
+            .try_for_each(|piece| sink(new_null_array(field.data_type(), (piece.end - piece.start) as usize)));
+    };
+    let bytes = chunk.leaves.iter().map(|leaf| decoded_bytes(&leaf.column)).fold(0, u64::saturating_add);
+    let rows = chunk.footer.row_group(chunk.group).num_rows() as u64;
+    let translated = chunk.footer.translated.field(chunk.root);
+    let piece_rows = (PIECE_BYTES / (bytes / rows).max(1)).clamp(1, MAX_PIECE_ROWS);
+    let close = |a: &Range<u64>, b: &Range<u64>| {
+        chunk.leaves.iter().all(|leaf| leaf.index.page_of(b.start) <= leaf.index.page_of(a.end - 1) + 1)
+    };
+    for stretch in ranges.chunk_by(close) {
+        let wanted: u64 = stretch.iter().map(|range| range.end - range.start).sum();
+        // Pieces of equal size, so that none of them reserves much more memory than it fills.
+        let piece_rows = wanted.div_ceil(wanted.div_ceil(piece_rows)) as usize;
+        chunk.read(stretch, piece_rows, &mut |array| sink(features::translate(&array, translated, field)?))?;
+    }
+    Ok(())
+}
+
+impl Decoder for Parquet {
+    fn name(&self) -> &'static str {
+        "Parquet"
+    }
+
+    fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    fn decode(&self, chunk: usize, column: usize, ranges: &[Range<u64>], sink: Sink) -> Result<()> {
+        decode_as(self.chunk(chunk, column, ranges)?, self.catalog.schema.field(column), ranges, sink)
+    }
+
+    fn spans(&self, chunk: usize, column: usize, ranges: &[Range<u64>], goes_on: bool) -> Result<Vec<Range<u64>>> {
+        self.bytes_for(chunk, column, ranges, goes_on)
+    }
+
+    fn fetches_whole_chunks(&self, column: usize) -> bool {
+        self.hides_pages(column).unwrap_or(false)
+    }
+
+    fn dictionary_scan(self: &Arc<Self>, column: usize) -> Option<DictionaryScan> {
+        dictionaries::scan(self, column)
+    }
+
+    fn unit_bytes(&self, column: usize, typical_row: u64) -> Result<u64> {
+        Ok(self.sample(column, typical_row)?.map_or(0, |chunk| chunk.leaves.iter().map(Leaf::page_bytes).sum()))
+    }
+
+    /// Writers end a page at a size, so pages are alike in bytes even where rows are not. A step is never less than a
+    /// page, which would be decompressed again for each of its parts.
+    fn step_end(&self, chunk: usize, column: usize, start: u64, max_bytes: u64) -> Option<u64> {
+        // Finding the pages of lists or of remote files takes a pass or requests, which are left to the decoding.
+        if self.catalog.schema.field(column).data_type().is_nested() || self.catalog.files.is_remote() {
+            return None;
+        }
+        let leaf = catching(Error::data, || self.chunk(chunk, column, &[])).ok()??.leaves.pop()?;
+        let pages = (max_bytes / leaf.page_bytes().max(1)).max(1) as usize;
+        Some(leaf.index.first_row(leaf.index.page_of(start).saturating_add(pages).min(leaf.index.len())))
+    }
+
+    fn shortcut(&self, column: usize) -> Option<Shortcut> {
+        use DataType::{Binary, LargeBinary, LargeUtf8, Utf8};
+        let is_bytes = matches!(self.catalog.schema.field(column).data_type(), Utf8 | LargeUtf8 | Binary | LargeBinary);
+        (is_bytes && !self.catalog.files.are_ranged()).then_some(())?;
+        let chunk = self.sample(column, self.catalog.rows.total() / 2).ok().flatten()?;
+        let leaf = chunk.leaves.first().filter(|leaf| leaf.column.compression() == Compression::SNAPPY)?;
+        let shortcut = blocks::estimate(self.catalog.rows.total(), self.catalog.column_bytes(column));
+        (leaf.page_bytes() > 2 * shortcut.bytes_per_row && blocks::suits(leaf)).then_some(shortcut)
+    }
+
+    fn direct_reader(self: &Arc<Self>, column: usize, _: Demand) -> Result<Arc<dyn Reader>> {
+        blocks::reader(self, column)
+    }
+
+    fn may_match(&self, predicate: &PruningPredicate) -> Result<Vec<bool>> {
+        let (files, mut verdicts) = (&self.catalog.files, Vec::new());
+        if files.is_remote() {
+            files.prefetch(
+                (0..files.len())
+                    .filter(|file| !self.footers.has(file))
+                    .map(|file| (file, ranged::tail(files, file)))
+                    .collect(),
+            )?;
+        }
+        for file in 0..self.catalog.files.len() {
+            crate::base::interrupt::poll()?;
+            let footer = self.footer(file).in_file(self.catalog.files.path(file))?;
+            verdicts.extend(pruning::may_match(&footer.metadata, &self.renumbered(&footer), predicate));
+        }
+        Ok(verdicts)
+    }
+}

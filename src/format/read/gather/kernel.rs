@@ -1,0 +1,240 @@
+//! The gather itself, by type.
+
+use arrow::array::{ArrayData, ArrayRef, BooleanBufferBuilder, OffsetSizeTrait, make_array};
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
+use arrow::datatypes::DataType;
+
+use super::{Chunks, Role, Run, copy, node_count};
+use crate::base::buffers::Pooled;
+use crate::base::error::{Error, Result};
+use crate::base::prefetch::prefetch;
+use crate::format::schema::children;
+
+fn damaged() -> Error {
+    Error::data("an offset or length points outside the data, so the file is damaged; restore it or write it again")
+}
+
+/// The elements of `runs` as one array. `data_type` is one that the kernel [supports](super::supports).
+pub(crate) fn gather(chunks: &impl Chunks, data_type: &DataType, runs: &[Run]) -> Result<ArrayRef> {
+    Level { chunks, node: 0, runs }.gather(data_type).map(make_array)
+}
+
+/// Shows `visit` the bytes that a gather would read, each level before its offsets are followed.
+pub(crate) fn visit_spans(
+    chunks: &impl Chunks,
+    data_type: &DataType,
+    runs: &[Run],
+    visit: &mut dyn FnMut(&[&[u8]]),
+) -> Result<()> {
+    Level { chunks, node: 0, runs }.visit(data_type, visit)
+}
+
+/// The wanted elements of one node.
+struct Level<'a, C> {
+    chunks: &'a C,
+    node: usize,
+    runs: &'a [Run],
+}
+
+enum Layout {
+    Bits,
+    Fixed(usize),
+    Offsets {
+        large: bool,
+    },
+    /// This many child elements for each element.
+    Nested(usize),
+}
+
+fn layout(data_type: &DataType) -> Layout {
+    use DataType::*;
+    match data_type {
+        Boolean => Layout::Bits,
+        Utf8 | Binary | List(_) | Map(..) => Layout::Offsets { large: false },
+        LargeUtf8 | LargeBinary | LargeList(_) => Layout::Offsets { large: true },
+        FixedSizeList(_, size) => Layout::Nested(*size as usize),
+        FixedSizeBinary(width) => Layout::Fixed(*width as usize),
+        other => other.primitive_width().map_or(Layout::Nested(1), Layout::Fixed),
+    }
+}
+
+impl<'a, C: Chunks> Level<'a, C> {
+    fn with<'b>(&self, node: usize, runs: &'b [Run]) -> Level<'b, C>
+    where
+        'a: 'b,
+    {
+        Level { chunks: self.chunks, node, runs }
+    }
+
+    fn len(&self) -> usize {
+        self.runs.iter().map(|run| run.len).sum()
+    }
+
+    fn gather(&self, data_type: &DataType) -> Result<ArrayData> {
+        let len = self.len();
+        let nulls = self.chunks.has_nulls(self.node).then(|| self.bits(Role::Validity)).transpose()?;
+        let nulls = nulls.map(NullBuffer::new).filter(|nulls| nulls.null_count() > 0);
+        let builder = ArrayData::builder(data_type.clone()).len(len).nulls(nulls);
+        let builder = match layout(data_type) {
+            Layout::Bits => builder.add_buffer(self.bits(Role::First)?.into_inner()),
+            Layout::Fixed(width) => builder.add_buffer(self.values(Role::First, width)?),
+            Layout::Nested(size) => builder.child_data(self.children(data_type, &self.scaled(size)?)?),
+            Layout::Offsets { large } => {
+                let (offsets, inner) = if large { self.offsets::<i64>()? } else { self.offsets::<i32>()? };
+                let builder = builder.add_buffer(offsets.clone());
+                if data_type.is_nested() {
+                    builder.child_data(self.children(data_type, &inner)?)
+                } else {
+                    let bytes = self.with(self.node, &inner).values(Role::Second, 1)?;
+                    let valid = match data_type {
+                        DataType::Utf8 => is_text(&bytes, offsets.typed_data::<i32>()),
+                        DataType::LargeUtf8 => is_text(&bytes, offsets.typed_data::<i64>()),
+                        _ => true,
+                    };
+                    if valid {
+                        // SAFETY: there are `len + 1` ascending offsets from 0 to the number of bytes,
+                        // and text was just checked.
+                        return Ok(unsafe { builder.add_buffer(bytes).build_unchecked() });
+                    }
+                    return Err(Error::data("the text is not valid UTF-8, so the file is damaged; write it again"));
+                }
+            }
+        };
+        builder.align_buffers(true).build().map_err(|error| Error::from(error).blame_data())
+    }
+
+    fn visit(&self, data_type: &DataType, visit: &mut dyn FnMut(&[&[u8]])) -> Result<()> {
+        let bit_spans = |role| {
+            let span = |run: &Run| self.buffer(run, role).get(run.start / 8..(run.start + run.len).div_ceil(8));
+            self.runs.iter().filter_map(span).collect::<Vec<_>>()
+        };
+        if self.chunks.has_nulls(self.node) {
+            visit(&bit_spans(Role::Validity));
+        }
+        let inner = match layout(data_type) {
+            Layout::Bits => {
+                visit(&bit_spans(Role::First));
+                return Ok(());
+            }
+            Layout::Fixed(width) => return self.spans(Role::First, width, 0).map(|spans| visit(&spans)),
+            Layout::Nested(size) => self.scaled(size)?,
+            Layout::Offsets { large } => {
+                visit(&self.spans(Role::First, if large { 8 } else { 4 }, 1)?);
+                if large { self.offsets::<i64>()?.1 } else { self.offsets::<i32>()?.1 }
+            }
+        };
+        if !data_type.is_nested() {
+            visit(&self.with(self.node, &inner).spans(Role::Second, 1, 0)?);
+        }
+        self.child_nodes(data_type).try_for_each(|(node, child)| self.with(node, &inner).visit(child, visit))
+    }
+
+    fn child_nodes<'t>(&self, data_type: &'t DataType) -> impl Iterator<Item = (usize, &'t DataType)> + use<'t, C> {
+        children(data_type).into_iter().scan(self.node + 1, |next, child| {
+            let node = *next;
+            *next += node_count(child.data_type());
+            Some((node, child.data_type()))
+        })
+    }
+
+    fn children(&self, data_type: &DataType, runs: &[Run]) -> Result<Vec<ArrayData>> {
+        let child = |(node, child)| match runs.iter().all(|run| run.start + run.len <= self.chunks.len(run.chunk, node))
+        {
+            true => self.with(node, runs).gather(child),
+            false => Err(damaged()),
+        };
+        self.child_nodes(data_type).map(child).collect()
+    }
+
+    fn scaled(&self, size: usize) -> Result<Vec<Run>> {
+        let scale = |run: &Run| {
+            (run.start + run.len).checked_mul(size).ok_or_else(damaged)?;
+            Ok(Run { chunk: run.chunk, start: run.start * size, len: run.len * size })
+        };
+        self.runs.iter().map(scale).collect()
+    }
+
+    #[inline]
+    fn buffer(&self, run: &Run, role: Role) -> &'a [u8] {
+        self.chunks.buffer(run.chunk, self.node, role)
+    }
+
+    /// The bytes of each run, with `extra` elements after it.
+    fn spans(&self, role: Role, width: usize, extra: usize) -> Result<Vec<&'a [u8]>> {
+        let mut spans = Vec::with_capacity(self.runs.len());
+        for run in self.runs {
+            let range = run.start.saturating_mul(width)..(run.start + run.len + extra).saturating_mul(width);
+            spans.push(self.buffer(run, role).get(range).ok_or_else(damaged)?);
+        }
+        Ok(spans)
+    }
+
+    fn values(&self, role: Role, width: usize) -> Result<Buffer> {
+        let spans = self.spans(role, width, 0)?;
+        if let ([span], [run]) = (&spans[..], self.runs) {
+            copy::touch(span);
+            return Ok(self.chunks.share(run.chunk, self.node, role, span));
+        }
+        let mut out = Pooled::new(spans.iter().map(|span| span.len()).sum())?;
+        copy::concatenate_in_parallel(&spans, out.bytes())?;
+        Ok(out.finish())
+    }
+
+    fn bits(&self, role: Role) -> Result<BooleanBuffer> {
+        let mut out = BooleanBufferBuilder::new(self.len().min(1 << 20));
+        for run in self.runs {
+            match self.buffer(run, role) {
+                [] if matches!(role, Role::Validity) => out.append_n(run.len, true),
+                bits if (run.start + run.len).div_ceil(8) > bits.len() => return Err(damaged()),
+                bits if run.len == 1 => out.append(bits[run.start / 8] >> (run.start % 8) & 1 == 1),
+                bits => out.append_packed_range(run.start..run.start + run.len, bits),
+            }
+        }
+        Ok(out.finish())
+    }
+
+    /// The new offsets, and the runs of the level below. No run is empty.
+    fn offsets<O: OffsetSizeTrait>(&self) -> Result<(Buffer, Vec<Run>)> {
+        const AHEAD: usize = 64;
+        let spans = self.spans(Role::First, size_of::<O>(), 1)?;
+        // Buffers of old files need not be aligned.
+        let read = |bytes: &[u8]| match (O::IS_LARGE, bytes.first_chunk::<8>(), bytes.first_chunk::<4>()) {
+            (true, Some(bytes), _) => i64::from_ne_bytes(*bytes),
+            (false, _, Some(bytes)) => i32::from_ne_bytes(*bytes).into(),
+            _ => -1,
+        };
+        let mut buffer = Pooled::of::<O>(self.len() + 1)?;
+        let (out, mut inner) = (buffer.values::<O>(), Vec::with_capacity(self.runs.len()));
+        let (mut filled, mut total) = (0, 0_usize);
+        out[0] = O::usize_as(0);
+        spans.iter().take(AHEAD).for_each(|first| prefetch(first.as_ptr()));
+        for (index, (span, run)) in spans.iter().zip(self.runs).enumerate() {
+            spans.get(index + AHEAD).inspect(|ahead| prefetch(ahead.as_ptr()));
+            let first = read(span);
+            let (mut last, mut ascending) = (first, first >= 0);
+            for (bytes, out) in span.chunks_exact(size_of::<O>()).skip(1).zip(&mut out[filled + 1..]) {
+                let offset = read(bytes);
+                ascending &= offset >= last;
+                *out = O::usize_as(total.wrapping_add(offset.wrapping_sub(first) as usize));
+                last = offset;
+            }
+            if !ascending {
+                return Err(damaged());
+            }
+            let len = (last - first) as usize;
+            (filled, total) = (filled + run.len, total.saturating_add(len));
+            if len > 0 {
+                inner.push(Run { chunk: run.chunk, start: first as usize, len });
+            }
+        }
+        if total > O::MAX_OFFSET {
+            return Err(Error::too_large());
+        }
+        Ok((buffer.finish(), inner))
+    }
+}
+
+/// Whether `bytes` is UTF-8 and no offset cuts a character.
+fn is_text<O: OffsetSizeTrait>(bytes: &[u8], offsets: &[O]) -> bool {
+    simdutf8::basic::from_utf8(bytes).is_ok_and(|text| offsets.iter().all(|at| text.is_char_boundary(at.as_usize())))
+}

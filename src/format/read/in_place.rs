@@ -1,0 +1,104 @@
+//! Reading encoded rows where they lie. Rows that are staged together share the units that they are in.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+
+use super::decoder::{Decoder, decode_all, fetch_ahead, step_end};
+use super::memory::MemoryColumn;
+use crate::base::error::Result;
+use crate::base::workers::share;
+use crate::format::{Lookahead, Reader};
+
+/// A stage is sized by the mean row. One whose rows are this many times larger is left for its batches to decode.
+const MAX_STAGE_SKEW: u64 = 4;
+/// A stage of up to this size is decoded however uneven its rows are, as it fits the default prefetch size.
+const HARMLESS_STAGE_BYTES: u64 = 64 << 20;
+
+pub(crate) struct InPlace<D> {
+    pub(crate) decoder: Arc<D>,
+    pub(crate) column: usize,
+    /// The share of the rows to stage at once.
+    pub(crate) share: f64,
+    /// Whether most of the rows will be read, in their order.
+    pub(crate) goes_on: bool,
+}
+
+fn ranges_of(rows: &[u64]) -> Vec<Range<u64>> {
+    rows.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[0] + run.len() as u64).collect()
+}
+
+impl<D: Decoder> InPlace<D> {
+    fn are_far_larger_than_planned(&self, rows: &[u64]) -> bool {
+        let catalog = self.decoder.catalog();
+        let planned = catalog.column_bytes(self.column).div_ceil(catalog.rows.total().max(1)) * rows.len() as u64;
+        catalog.bytes_of_rows(self.column, rows) > planned.saturating_mul(MAX_STAGE_SKEW).max(HARMLESS_STAGE_BYTES)
+    }
+
+    fn decode(&self, rows: Arc<[u64]>, pieces: usize) -> Result<Decoded> {
+        self.prefetch(&rows)?;
+        let decode = |rows: &[u64]| decode_all(&*self.decoder, self.column, &ranges_of(rows));
+        let arrays = match pieces {
+            1 => decode(&rows)?,
+            _ => share(rows.chunks(rows.len().div_ceil(pieces)), decode)?.concat(),
+        };
+        let data_type = self.decoder.catalog().schema.field(self.column).data_type();
+        Ok(Decoded { rows, values: MemoryColumn::new(data_type, arrays) })
+    }
+}
+
+impl<D: Decoder> Reader for InPlace<D> {
+    fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
+        let mut sorted = rows.to_vec();
+        sorted.sort_unstable();
+        sorted.dedup();
+        self.decode(sorted.into(), 1)?.gather(rows)
+    }
+
+    fn scan(&self, rows: Range<u64>) -> Result<Vec<ArrayRef>> {
+        let ranges = [rows];
+        fetch_ahead(&*self.decoder, self.column, &ranges, self.goes_on)?;
+        decode_all(&*self.decoder, self.column, &ranges)
+    }
+
+    fn step_end(&self, rows: Range<u64>, max_bytes: u64) -> u64 {
+        step_end(&*self.decoder, self.column, rows, max_bytes)
+    }
+
+    fn lookahead(&self) -> Option<Lookahead> {
+        Some(Lookahead { share: self.share, decodes: true, is_remote: self.decoder.catalog().files.is_remote() })
+    }
+
+    fn prefetch(&self, rows: &[u64]) -> Result<()> {
+        match self.decoder.catalog().files.is_remote() {
+            true => fetch_ahead(&*self.decoder, self.column, &ranges_of(rows), self.goes_on),
+            false => Ok(()),
+        }
+    }
+
+    fn stage(self: Arc<Self>, rows: &Arc<[u64]>, pieces: usize) -> Result<Option<Arc<dyn Reader>>> {
+        if self.are_far_larger_than_planned(rows) {
+            return Ok(None);
+        }
+        Ok(Some(Arc::new(self.decode(Arc::clone(rows), pieces)?)))
+    }
+}
+
+/// Some rows of a column. It is asked only for those.
+struct Decoded {
+    rows: Arc<[u64]>,
+    values: MemoryColumn,
+}
+
+impl Reader for Decoded {
+    fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
+        let mut next = 0;
+        let place = |row: &u64| {
+            let found = if self.rows.get(next) == Some(row) { next } else { self.rows.partition_point(|at| at < row) };
+            next = found + 1;
+            found as u64
+        };
+        self.values.gather(&rows.iter().map(place).collect::<Vec<_>>())
+    }
+}
