@@ -134,7 +134,8 @@ pub mod host {
     pub use crate::loader::columns::{BatchColumn, BatchColumns, Memory, Tensor};
     pub use crate::loader::owned::{into_columns, owned_batch_at, owned_epoch};
     pub use crate::loader::remote::{Ask, Role, answer, ask_elsewhere};
-    pub use crate::ops::families::with_step;
+    pub use crate::ops::options::Settings;
+    pub use crate::ops::registry::{call_operator, operators_json};
     pub use crate::ops::tensor::is_bfloat16;
     #[cfg(feature = "image")]
     pub use crate::ops::video::ffmpeg::offer_ffmpeg;

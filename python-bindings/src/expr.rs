@@ -1,52 +1,21 @@
-//! Expressions, and the tokenizers in them.
+//! Expressions.
 
-use std::path::PathBuf;
-
+use arrowfeed::IntoExpr;
 use arrowfeed::arrow::datatypes::{DataType, SchemaRef};
 use arrowfeed::datafusion::common::tree_node::{Transformed, TreeNode};
 use arrowfeed::datafusion::common::{DFSchema, ScalarValue};
 use arrowfeed::datafusion::logical_expr::{
     BinaryExpr, Case, Expr as Tree, ExprFunctionExt, ExprSchemable, Operator, binary_expr, cast, lit, try_cast, when,
 };
-use arrowfeed::{IntoExpr, audio, image, random, text, video};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::errors::OrRaise;
 use crate::exchange::{import_columns, import_schema};
-use crate::host::wait;
-
-#[pyclass(frozen)]
-pub(crate) struct Tokenizer(text::Tokenizer);
-
-#[pymethods]
-impl Tokenizer {
-    #[staticmethod]
-    fn load(py: Python<'_>, path_or_name: PathBuf) -> PyResult<Self> {
-        wait(py, || text::Tokenizer::load(path_or_name)).map(Self)
-    }
-
-    #[staticmethod]
-    fn from_json(py: Python<'_>, json: String) -> PyResult<Self> {
-        wait(py, || text::Tokenizer::from_json(json)).map(Self)
-    }
-
-    fn settings(&self, py: Python<'_>, for_chats: bool) -> PyResult<String> {
-        if for_chats { wait(py, || self.0.settings_json()) } else { Ok(self.0.settings_in_use()) }
-    }
-
-    fn with_settings(&self, json: &str) -> PyResult<Self> {
-        self.0.with_settings(json).or_raise().map(Self)
-    }
-
-    fn to_json(&self) -> &str {
-        self.0.to_json()
-    }
-}
 
 #[pyclass(frozen, from_py_object)]
 #[derive(Clone)]
-pub(crate) struct Expr(Tree);
+pub(crate) struct Expr(pub(crate) Tree);
 
 fn only_type(one_field: &Bound<'_, PyAny>) -> PyResult<DataType> {
     let only = import_schema(one_field)?.fields().first().map(|field| field.data_type().clone());
@@ -140,174 +109,6 @@ impl Expr {
     fn call(sql_function: &str, arguments: Vec<Self>) -> PyResult<Self> {
         let function = arrowfeed::host::builtin(sql_function).or_raise()?;
         Ok(Self(function.call(arguments.into_iter().map(|argument| argument.0).collect())))
-    }
-
-    #[staticmethod]
-    fn random(kind: &str, parameters: Vec<Self>) -> PyResult<Self> {
-        let mut parameters = parameters.into_iter().map(|parameter| parameter.0);
-        Ok(Self(match (kind, parameters.next(), parameters.next()) {
-            ("uniform", Some(low), Some(high)) => random::uniform(low, high),
-            ("normal", Some(mean), Some(deviation)) => random::normal(mean, deviation),
-            ("coin", Some(probability), None) => random::coin(probability),
-            ("choice", Some(items), weights) => random::choice(items, weights),
-            ("bits", None, None) => random::bits(),
-            _ => return Err(unknown(kind)),
-        }))
-    }
-
-    #[staticmethod]
-    fn encode(
-        column: Self,
-        tokenizer: &Tokenizer,
-        pair: Option<Self>,
-        max_length: Option<usize>,
-        truncation: &str,
-        stride: Option<usize>,
-        offsets: bool,
-    ) -> PyResult<Self> {
-        let operator = text::encode(column.0, &tokenizer.0).truncation(truncation.parse().or_raise()?).offsets(offsets);
-        let operator = pair.into_iter().fold(operator, |operator, pair| operator.pair(pair.0));
-        let operator = max_length.into_iter().fold(operator, text::Encode::max_length);
-        stride.into_iter().fold(operator, text::Encode::stride).build().or_raise().map(Self)
-    }
-
-    #[staticmethod]
-    fn chat(
-        py: Python<'_>,
-        messages: Self,
-        tokenizer: &Tokenizer,
-        template: Option<String>,
-        tools: Option<Self>,
-        train_on: &str,
-        max_length: Option<usize>,
-    ) -> PyResult<Self> {
-        let operator = text::chat(messages.0, &tokenizer.0).train_on(train_on.parse().or_raise()?);
-        let operator = tools.into_iter().fold(operator, |operator, tools| operator.tools(tools.0));
-        let operator = template.into_iter().fold(operator, text::Chat::template);
-        wait(py, || max_length.into_iter().fold(operator, text::Chat::max_length).build()).map(Self)
-    }
-
-    #[staticmethod]
-    fn mask_tokens(
-        py: Python<'_>,
-        column: Self,
-        tokenizer: &Tokenizer,
-        probability: f64,
-        whole_word: bool,
-    ) -> PyResult<Self> {
-        wait(py, || text::mask_tokens(column.0, &tokenizer.0).probability(probability).whole_word(whole_word).build())
-            .map(Self)
-    }
-
-    #[staticmethod]
-    #[allow(clippy::too_many_arguments, reason = "one for each keyword")]
-    fn image_source(
-        kind: &str,
-        column: Self,
-        mode: Option<String>,
-        exif: bool,
-        max_pixels: Option<u64>,
-        device: Option<String>,
-        boxes: Option<Self>,
-        box_format: &str,
-        per_box: Vec<String>,
-        masks: Option<Self>,
-    ) -> PyResult<Self> {
-        let format = box_format.parse().or_raise()?;
-        let start = if kind == "decode" { image::decode(column.0).exif(exif) } else { image::from_array(column.0) };
-        let start =
-            max_pixels.into_iter().fold(mode.into_iter().fold(start, image::Image::mode), image::Image::max_pixels);
-        let start = device.into_iter().fold(start, image::Image::device);
-        let start = boxes.into_iter().fold(start.per_box(per_box), |start, boxes| start.boxes(boxes.0, format));
-        masks.into_iter().fold(start, |start, masks| start.masks(masks.0)).build().or_raise().map(Self)
-    }
-
-    #[staticmethod]
-    fn step(family: &str, input: Self, name: &str, names: Vec<String>, values: Vec<Setting>) -> PyResult<Self> {
-        let settings: Vec<_> = names.into_iter().zip(values.into_iter().map(Into::into)).collect();
-        arrowfeed::host::with_step(family, input.0, name, &settings).or_raise().map(Self)
-    }
-
-    #[staticmethod]
-    fn image_info(column: Self, exif: bool) -> Self {
-        Self(if exif { image::info_with_exif(column.0) } else { image::info(column.0) })
-    }
-
-    #[staticmethod]
-    fn audio_info(column: Self) -> Self {
-        Self(audio::info(column.0))
-    }
-
-    #[staticmethod]
-    fn video_info(column: Self) -> Self {
-        Self(video::info(column.0))
-    }
-
-    #[staticmethod]
-    fn one_hot(labels: Self, num_classes: usize, smoothing: f64) -> PyResult<Self> {
-        image::one_hot(labels.0, num_classes, smoothing).or_raise().map(Self)
-    }
-
-    #[staticmethod]
-    #[allow(clippy::too_many_arguments, reason = "one for each keyword")]
-    fn mix_images(
-        kind: &str,
-        images: Self,
-        labels: Self,
-        num_classes: usize,
-        alpha: f64,
-        cutmix_alpha: f64,
-        smoothing: f64,
-        p: f64,
-    ) -> PyResult<Self> {
-        let mixing = match kind {
-            "mixup" => image::mixup(images.0, labels.0, num_classes).alpha(alpha),
-            "cutmix" => image::cutmix(images.0, labels.0, num_classes).alpha(alpha),
-            _ => image::mixup_or_cutmix(images.0, labels.0, num_classes).alpha(alpha).cutmix_alpha(cutmix_alpha),
-        };
-        mixing.smoothing(smoothing).probability(p).build().or_raise().map(Self)
-    }
-
-    #[staticmethod]
-    fn normalize(column: Self, form: &str) -> PyResult<Self> {
-        Ok(Self(text::normalize(column.0, form.parse().or_raise()?)))
-    }
-
-    #[staticmethod]
-    fn remove_stop_words(column: Self, words: Option<Vec<String>>) -> Self {
-        Self(text::remove_stop_words(column.0, words.as_deref()))
-    }
-
-    #[staticmethod]
-    fn tokenize(
-        column: Self,
-        tokenizer: &Tokenizer,
-        special_tokens: bool,
-        append: Option<String>,
-        max_length: Option<usize>,
-    ) -> PyResult<Self> {
-        let operator = text::tokenize(column.0, &tokenizer.0).special_tokens(special_tokens);
-        let operator = append.into_iter().fold(operator, text::Tokenize::append);
-        max_length.into_iter().fold(operator, text::Tokenize::max_length).build().or_raise().map(Self)
-    }
-}
-
-#[derive(FromPyObject)]
-enum Setting {
-    Word(String),
-    Number(f64),
-    Expr(Expr),
-    Several(Vec<Setting>),
-}
-
-impl From<Setting> for image::Setting {
-    fn from(setting: Setting) -> Self {
-        match setting {
-            Setting::Word(word) => word.as_str().into(),
-            Setting::Number(number) => number.into(),
-            Setting::Expr(expr) => expr.0.into(),
-            Setting::Several(settings) => settings.into_iter().collect(),
-        }
     }
 }
 

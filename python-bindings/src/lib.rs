@@ -12,6 +12,7 @@ mod expr;
 mod handoff;
 mod host;
 mod loader;
+mod operators;
 mod options;
 
 use pyo3::prelude::*;
@@ -29,8 +30,11 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(host::offer_ffmpeg, module)?)?;
     module.add_function(wrap_pyfunction!(cuda::device_count, module)?)?;
     module.add_function(wrap_pyfunction!(cuda::offer_cuda_libraries, module)?)?;
+    module.add_function(wrap_pyfunction!(operators::operator, module)?)?;
+    module.add_function(wrap_pyfunction!(operators::operators_json, module)?)?;
+    module.add_function(wrap_pyfunction!(operators::random_bits, module)?)?;
     module.add_class::<cuda::DeviceArray>()?;
-    module.add_class::<expr::Tokenizer>()?;
+    module.add_class::<operators::Tokenizer>()?;
     module.add_class::<expr::Expr>()?;
     module.add_class::<dataset::Dataset>()?;
     module.add_class::<cluster::Job>()?;

@@ -2,13 +2,12 @@
 
 pub(crate) mod annotations;
 pub(crate) mod cast;
+#[cfg(test)]
+mod conformance;
 pub(crate) mod dialect;
 pub(crate) mod floats;
-#[cfg(feature = "image")]
-mod image_sql;
 pub(crate) mod operators;
 pub(crate) mod saved;
-mod step_sql;
 pub(crate) mod traps;
 
 use std::borrow::Cow;

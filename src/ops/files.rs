@@ -47,13 +47,14 @@ pub(crate) fn check_type(data_type: &DataType, kind: &str) -> Result<()> {
     Err(Error::invalid(format!("the bytes of {kind} files are needed here, not {data_type}; {remedy}")))
 }
 
-pub(crate) struct Encoded {
+/// One batch of a column of files.
+pub(crate) struct FileColumn {
     bytes: BinaryViewArray,
     paths: Option<StringViewArray>,
     nulls: Option<NullBuffer>,
 }
 
-impl Encoded {
+impl FileColumn {
     pub(crate) fn new(array: &ArrayRef) -> Result<Self> {
         let (bytes, paths) = match array.as_struct_opt() {
             Some(parts) => (parts.column_by_name("bytes"), parts.column_by_name("path")),
@@ -94,6 +95,15 @@ impl Encoded {
         self.path(row).map(Path::new).map(read).transpose()
     }
 
+    /// What `work` makes of a row's file, unless the row is null. An error gets the file's path.
+    pub(crate) fn with_file<'a, T>(
+        &'a self,
+        row: usize,
+        work: impl FnOnce(Cow<'a, [u8]>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.get(row).and_then(|file| file.map(work).transpose()).map_err(|error| self.blame(row, error))
+    }
+
     /// The file's content as a part of the column, if it lies in one of its buffers.
     pub(crate) fn stored(&self, row: usize) -> Option<Buffer> {
         let ByteView { length, buffer_index, offset, .. } = self.bytes.views()[row].into();
@@ -104,7 +114,7 @@ impl Encoded {
     }
 
     /// Adds the stored path to an error about that row.
-    pub(crate) fn blame(&self, row: usize, error: Error) -> Error {
+    fn blame(&self, row: usize, error: Error) -> Error {
         match self.path(row) {
             // A table may name any file of this machine, whose content must not get into a log.
             Some(path) if self.bytes.is_null(row) && error.message().contains(QUOTING) => {
@@ -118,7 +128,7 @@ impl Encoded {
 
 /// Whether the column holds files, and one of the first passes `test`.
 pub(crate) fn first_files_are(array: &ArrayRef, test: fn(&[u8]) -> bool) -> bool {
-    let passes = |files: &Encoded, row| files.get(row).is_ok_and(|bytes| bytes.is_some_and(|bytes| test(&bytes)));
+    let passes = |files: &FileColumn, row| files.get(row).is_ok_and(|bytes| bytes.is_some_and(|bytes| test(&bytes)));
     holds_files(array.data_type())
-        && Encoded::new(array).is_ok_and(|files| (0..array.len().min(16)).any(|row| passes(&files, row)))
+        && FileColumn::new(array).is_ok_and(|files| (0..array.len().min(16)).any(|row| passes(&files, row)))
 }

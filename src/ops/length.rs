@@ -4,14 +4,21 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::compute::cast;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::logical_expr::Expr;
 
-use super::{Kernel, call};
+use super::operator::{Declaration, Inputs, Operator, plain_field};
+use super::options::{Parameter, Settings};
 use crate::base::error::{Error, Result};
-use crate::cache::{Fingerprint, Fingerprinter};
-use crate::ops::spelling::Spelling;
 
+pub(crate) static LENGTH: Declaration = Declaration {
+    name: "length",
+    parameters: &[Parameter::input("value")],
+    is_random: false,
+    build: |_| Ok(Box::new(Length)),
+};
+
+/// Whether values of the type have a length in items or bytes.
 pub(crate) fn applies(data_type: &DataType) -> bool {
     use DataType::*;
     matches!(
@@ -21,39 +28,47 @@ pub(crate) fn applies(data_type: &DataType) -> bool {
 }
 
 pub(crate) fn length(value: Expr) -> Expr {
-    call(Length, vec![value])
+    LENGTH.call_typed(&Settings::default().with("value", value))
 }
 
 struct Length;
 
-impl Kernel for Length {
-    fn name(&self) -> &str {
-        "length"
-    }
-
-    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
-        Some(Spelling::new(self.name(), arguments))
-    }
-
-    fn fingerprint(&self) -> Fingerprint {
-        Fingerprinter::new(self.name()).finish()
-    }
-
-    fn output_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        match &arguments[0] {
-            DataType::Dictionary(_, values) if values.is_string() => Ok(DataType::Int64),
-            own if applies(own) || own.is_string() || own.is_null() => Ok(DataType::Int64),
-            other => Err(Error::invalid(format!("length needs text, bytes or a list, not {other}; cast it"))),
+impl Operator for Length {
+    fn output_field(&self, inputs: &[FieldRef]) -> Result<Field> {
+        match inputs[0].data_type() {
+            DataType::Dictionary(_, values) if values.is_string() => {}
+            found if applies(found) || found.is_string() || found.is_null() => {}
+            other => return Err(Error::invalid(format!("length needs text, bytes or a list, not {other}; cast it"))),
         }
+        Ok(plain_field(DataType::Int64))
     }
 
-    fn run(&self, arguments: &[ArrayRef], _: usize) -> Result<ArrayRef> {
-        if applies(arguments[0].data_type()) {
-            return Ok(cast(&arrow::compute::kernels::length::length(&arguments[0])?, &DataType::Int64)?);
+    fn run(&self, Inputs { arrays, .. }: &Inputs) -> Result<ArrayRef> {
+        if applies(arrays[0].data_type()) {
+            return Ok(cast(&arrow::compute::kernels::length::length(&arrays[0])?, &DataType::Int64)?);
         }
-        let texts = cast(&arguments[0], &DataType::Utf8View)?;
+        let texts = cast(&arrays[0], &DataType::Utf8View)?;
         Ok(Arc::new(
             texts.as_string_view().iter().map(|text| Some(text?.chars().count() as i64)).collect::<Int64Array>(),
         ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{BinaryArray, StringArray};
+    use arrow::datatypes::Int64Type;
+
+    use super::*;
+    use crate::ops::testing::{evaluate, failure, input, plain};
+
+    #[test]
+    fn text_counts_characters_and_binary_values_bytes() {
+        let lengths = |column| {
+            evaluate(&length(input()), &column).unwrap().1.as_primitive::<Int64Type>().iter().collect::<Vec<_>>()
+        };
+        assert_eq!(lengths(plain(StringArray::from(vec![Some("naïve"), None]))), [Some(5), None]);
+        assert_eq!(lengths(plain(BinaryArray::from_iter_values(["naïve"]))), [Some(6)]);
+        assert!(failure(&length(input()), &plain(Int64Array::from(vec![1]))).contains("not Int64"));
     }
 }

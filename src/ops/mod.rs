@@ -1,10 +1,12 @@
-//! Operators: plain kernels, and the one adapter that makes a kernel a DataFusion UDF.
+//! Operators, and the one adapter that makes a kernel a DataFusion UDF.
+//!
+//! An operator that users call is a [`Declaration`](operator::Declaration), or a step of a [`chain`]. The [`registry`]
+//! lists both. A kernel that only planning adds implements [`Kernel`] or [`FieldKernel`] itself.
 
 #[cfg_attr(not(feature = "audio"), path = "audio/absent.rs")]
 pub mod audio;
-pub(crate) mod chain;
+mod chain;
 pub(crate) mod draws;
-pub(crate) mod families;
 mod files;
 mod function;
 mod header;
@@ -12,16 +14,24 @@ mod header;
 pub mod image;
 pub(crate) mod json;
 pub(crate) mod length;
+mod memory;
+pub(crate) mod operator;
+pub(crate) mod options;
 #[cfg(feature = "image")]
 pub(crate) mod picture;
 pub mod random;
-pub(crate) mod spelling;
+pub(crate) mod registry;
+#[allow(dead_code, reason = "for the optimiser")]
+pub(crate) mod shared;
 pub(crate) mod tensor;
+#[cfg(test)]
+mod testing;
 pub mod text;
+mod tokenizer;
 mod udf;
 #[cfg(feature = "image")]
 pub mod video;
 pub mod volume;
 
 pub use function::Function;
-pub(crate) use udf::{FieldKernel, Kernel, call, call_of, has_kernel, kernel_of, renamed};
+pub(crate) use udf::{FieldKernel, Kernel, SavedCall, call, call_of, has_kernel, kernel_of, renamed};

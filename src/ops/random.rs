@@ -15,33 +15,64 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, UInt64Array};
-use arrow::datatypes::{DataType, Float64Type};
+use arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
 use datafusion::logical_expr::Expr;
 
 use super::draws::{Draws, key};
-use super::{Kernel, call};
+use super::operator::{Declaration, Inputs, Operator, plain_field};
+use super::options::{Parameter, Settings};
 use crate::base::error::{Error, Result};
-use crate::cache::{Fingerprint, Fingerprinter};
-use crate::ops::spelling::Spelling;
+
+pub(super) static RANDOM_UNIFORM: Declaration = Declaration {
+    name: "random_uniform",
+    parameters: &[Parameter::input("a").or(&[0.0]), Parameter::input("b").or(&[1.0])],
+    is_random: true,
+    build: |_| Ok(Box::new(Distribution::Uniform)),
+};
+
+pub(super) static RANDOM_NORMAL: Declaration = Declaration {
+    name: "random_normal",
+    parameters: &[Parameter::input("mean").or(&[0.0]), Parameter::input("std").or(&[1.0])],
+    is_random: true,
+    build: |_| Ok(Box::new(Distribution::Normal)),
+};
+
+pub(super) static RANDOM_COIN: Declaration = Declaration {
+    name: "random_coin",
+    parameters: &[Parameter::input("p").or(&[0.5])],
+    is_random: true,
+    build: |_| Ok(Box::new(Distribution::Coin)),
+};
+
+pub(super) static RANDOM_CHOICE: Declaration = Declaration {
+    name: "random_choice",
+    parameters: &[Parameter::input("values"), Parameter::input("weights").optional()],
+    is_random: true,
+    build: |_| Ok(Box::new(Choice)),
+};
 
 /// A `float64` from `low` up to `high`.
 pub fn uniform(low: Expr, high: Expr) -> Expr {
-    call(Distribution::Uniform, vec![low, high, key()])
+    RANDOM_UNIFORM.call_typed(&Settings::default().with("a", low).with("b", high))
 }
 
 /// A `float64` from the normal distribution.
 pub fn normal(mean: Expr, deviation: Expr) -> Expr {
-    call(Distribution::Normal, vec![mean, deviation, key()])
+    RANDOM_NORMAL.call_typed(&Settings::default().with("mean", mean).with("std", deviation))
 }
 
 /// True with this probability.
 pub fn coin(probability: Expr) -> Expr {
-    call(Distribution::Coin, vec![probability, key()])
+    RANDOM_COIN.call_typed(&Settings::default().with("p", probability))
 }
 
 /// An item of a list, in proportion to a list of `weights` if there is one.
 pub fn choice(items: Expr, weights: Option<Expr>) -> Expr {
-    call(Choice, [items].into_iter().chain(weights).chain([key()]).collect())
+    let mut settings = Settings::default().with("values", items);
+    if let Some(weights) = weights {
+        settings.set("weights", weights);
+    }
+    RANDOM_CHOICE.call_typed(&settings)
 }
 
 /// A `uint64`, to seed a generator of your own in a [`Function`](crate::Function).
@@ -60,32 +91,27 @@ fn floats(array: &dyn Array) -> Result<Float64Array> {
     Ok(arrow::compute::cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone())
 }
 
-impl Kernel for Distribution {
-    fn name(&self) -> &str {
+impl Distribution {
+    fn name(self) -> &'static str {
         match self {
-            Self::Uniform => "random_uniform",
-            Self::Normal => "random_normal",
-            Self::Coin => "random_coin",
+            Self::Uniform => RANDOM_UNIFORM.name,
+            Self::Normal => RANDOM_NORMAL.name,
+            Self::Coin => RANDOM_COIN.name,
         }
     }
+}
 
-    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
-        Some(Spelling::keyed(self.name(), arguments))
-    }
-
-    fn fingerprint(&self) -> Fingerprint {
-        Fingerprinter::new(self.name()).finish()
-    }
-
-    fn output_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        match (arguments.iter().find(|own| !own.is_numeric()), self) {
+impl Operator for Distribution {
+    fn output_field(&self, inputs: &[FieldRef]) -> Result<Field> {
+        match (inputs.iter().map(|input| input.data_type()).find(|found| !found.is_numeric()), self) {
             (Some(other), _) => Err(Error::invalid(format!("{} needs numbers, not {other}", self.name()))),
-            (None, Self::Coin) => Ok(DataType::Boolean),
-            (None, _) => Ok(DataType::Float64),
+            (None, Self::Coin) => Ok(plain_field(DataType::Boolean)),
+            (None, _) => Ok(plain_field(DataType::Float64)),
         }
     }
 
-    fn run(&self, arguments: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
+    fn run(&self, &Inputs { arrays: arguments, rows, .. }: &Inputs) -> Result<ArrayRef> {
+        // A coin has one parameter, which is then both of these.
         let (first, second) = (floats(&arguments[0])?, floats(&arguments[arguments.len() - 2])?);
         let draw = |(row, mut draws): (usize, Draws)| {
             if first.is_null(row) || second.is_null(row) {
@@ -120,29 +146,17 @@ fn item_type(lists: &DataType) -> Result<&DataType> {
     }
 }
 
-impl Kernel for Choice {
-    fn name(&self) -> &str {
-        "random_choice"
-    }
-
-    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
-        Some(Spelling::keyed(self.name(), arguments))
-    }
-
-    fn fingerprint(&self) -> Fingerprint {
-        Fingerprinter::new(self.name()).finish()
-    }
-
-    fn output_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        match arguments {
-            [_, weights, _] if !item_type(weights)?.is_numeric() => {
+impl Operator for Choice {
+    fn output_field(&self, inputs: &[FieldRef]) -> Result<Field> {
+        match inputs {
+            [_, weights, _key] if !item_type(weights.data_type())?.is_numeric() => {
                 Err(Error::invalid("the weights of choice must be numbers"))
             }
-            _ => item_type(&arguments[0]).cloned(),
+            _ => item_type(inputs[0].data_type()).cloned().map(plain_field),
         }
     }
 
-    fn run(&self, arguments: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
+    fn run(&self, &Inputs { arrays: arguments, rows, .. }: &Inputs) -> Result<ArrayRef> {
         let as_lists = |array: &ArrayRef, item: &DataType| {
             arrow::compute::cast(array, &DataType::new_large_list(item.clone(), true))
         };
@@ -155,14 +169,15 @@ impl Kernel for Choice {
                 return Ok(None);
             }
             let Some(weights) = &weights else { return Ok(Some((start + draws.below(count)) as u64)) };
-            let own = floats(&weights.as_list::<i64>().value(row))?;
-            let total: f64 = own.iter().map(|weight| weight.filter(|&weight| weight >= 0.0).unwrap_or(f64::NAN)).sum();
-            if own.len() != count || !total.is_normal() {
+            let weights = floats(&weights.as_list::<i64>().value(row))?;
+            let total: f64 =
+                weights.iter().map(|weight| weight.filter(|&weight| weight >= 0.0).unwrap_or(f64::NAN)).sum();
+            if weights.len() != count || !total.is_normal() {
                 return Err(Error::data("choice needs a weight of 0 or more for each item, and one above 0")
                     .at_element(row, rows));
             }
             let (point, mut sum) = (draws.unit() * total, 0.0);
-            let place = own.values().iter().position(|weight| {
+            let place = weights.values().iter().position(|weight| {
                 sum += weight;
                 sum > point
             });
@@ -170,5 +185,46 @@ impl Kernel for Choice {
         };
         let places = Draws::of(arguments).enumerate().map(pick).collect::<Result<UInt64Array>>()?;
         Ok(arrow::compute::take(items.values(), &places, None)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::ListArray;
+    use datafusion::logical_expr::lit;
+
+    use super::*;
+    use crate::ops::testing::{evaluate, failure, input, plain};
+
+    const ROWS: usize = 20_000;
+
+    /// The mean and the variance of many draws.
+    fn moments(expr: &Expr) -> (f64, f64) {
+        let weights = ListArray::from_iter_primitive::<Float64Type, _, _>(vec![Some([0.0, 1.0, 3.0].map(Some)); ROWS]);
+        let drawn = floats(&evaluate(expr, &plain(weights)).unwrap().1).unwrap();
+        let mean = drawn.values().iter().sum::<f64>() / ROWS as f64;
+        (mean, drawn.values().iter().map(|value| (value - mean).powi(2)).sum::<f64>() / ROWS as f64)
+    }
+
+    #[test]
+    fn draws_have_the_moments_of_their_distributions() {
+        for (expr, mean, variance) in [
+            (uniform(lit(2), lit(5)), 3.5, 0.75),
+            (normal(lit(-1), lit(0.5)), -1.0, 0.25),
+            (coin(lit(0.2)), 0.2, 0.16),
+            // The items 0, 1 and 3, each with itself as its weight.
+            (choice(input(), Some(input())), 2.5, 0.75),
+        ] {
+            let found = moments(&expr);
+            assert!((found.0 - mean).abs() < 0.05 && (found.1 - variance).abs() < 0.05, "{expr}: {found:?}");
+        }
+    }
+
+    #[test]
+    fn a_null_parameter_gives_a_null_and_a_wrong_one_an_error() {
+        let chances = plain(Float64Array::from(vec![Some(1.0), None, Some(0.0)]));
+        let drawn = evaluate(&coin(input()), &chances).unwrap().1;
+        assert_eq!(drawn.as_boolean().iter().collect::<Vec<_>>(), [Some(true), None, Some(false)]);
+        assert!(failure(&uniform(lit(0.5), input()), &chances).contains("0.5 is above 0"));
     }
 }

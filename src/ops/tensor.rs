@@ -114,6 +114,14 @@ pub(crate) fn is_tensor(field: &Field) -> bool {
     matches!(field.extension_type_name(), Some(FIXED | VARIABLE))
 }
 
+/// The members of a struct, or none if the field is a tensor or no struct.
+pub(crate) fn members(field: &Field) -> &[FieldRef] {
+    match field.data_type() {
+        DataType::Struct(members) if !is_tensor(field) => members,
+        _ => &[],
+    }
+}
+
 pub(crate) fn is_variable(field: &Field) -> bool {
     field.extension_type_name() == Some(VARIABLE)
 }

@@ -13,9 +13,23 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
-use super::spelling::Spelling;
+use super::options::Settings;
+use super::tokenizer::Tokenizer;
 use crate::base::error::{Error, Result, catching};
 use crate::cache::Fingerprint;
+
+/// A call of an operator or a chain as it was asked for, from which the registry builds it again.
+#[derive(Default)]
+pub(crate) struct SavedCall {
+    /// The name of the operator, or of the chain's family.
+    pub(crate) name: String,
+    pub(crate) inputs: Vec<Expr>,
+    pub(crate) tokenizer: Option<Tokenizer>,
+    /// The other settings of an operator.
+    pub(crate) settings: Settings,
+    /// The steps of a chain, from its start.
+    pub(crate) steps: Vec<(String, Settings)>,
+}
 
 /// A pure function of arrays, row by row.
 pub(crate) trait Kernel: Send + Sync + 'static {
@@ -28,11 +42,6 @@ pub(crate) trait Kernel: Send + Sync + 'static {
     fn output_type(&self, arguments: &[DataType]) -> Result<DataType>;
 
     fn run(&self, arguments: &[ArrayRef], rows: usize) -> Result<ArrayRef>;
-
-    /// How a saved plan holds it, if one can.
-    fn spelling(&self, _arguments: &[Expr]) -> Option<Spelling> {
-        None
-    }
 
     /// Whether it may run for a few rows just to print a dataset. The user's own code may not.
     fn is_light(&self) -> bool {
@@ -59,7 +68,8 @@ pub(crate) trait FieldKernel: Any + Send + Sync {
 
     fn run_on(&self, fields: &[FieldRef], arguments: &[ArrayRef], output: &Field, rows: usize) -> Result<ArrayRef>;
 
-    fn spelling(&self, _arguments: &[Expr]) -> Option<Spelling> {
+    /// How a saved plan holds a call with these arguments, if it can.
+    fn saved_call(&self, _arguments: &[Expr]) -> Option<SavedCall> {
         None
     }
 
@@ -109,10 +119,6 @@ impl<K: Kernel> FieldKernel for K {
         self.run(arguments, rows)
     }
 
-    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
-        Kernel::spelling(self, arguments)
-    }
-
     fn is_light(&self) -> bool {
         Kernel::is_light(self)
     }
@@ -126,13 +132,15 @@ impl<K: Kernel> FieldKernel for K {
     }
 }
 
+/// A call of `kernel`. Two calls are equal if their fingerprints and their arguments are.
 pub(crate) fn call(kernel: impl FieldKernel, arguments: Vec<Expr>) -> Expr {
     let signature = match arguments.len() {
         0 => Signature::nullary(Volatility::Immutable),
         count => Signature::any(count, Volatility::Immutable),
     };
-    ScalarUDF::new_from_impl(Udf { name: kernel.name().to_owned(), kernel: Arc::new(kernel), signature })
-        .call(arguments)
+    let name = kernel.name().to_owned();
+    let udf = Udf { name, fingerprint: kernel.fingerprint(), kernel: Arc::new(kernel), signature };
+    ScalarUDF::new_from_impl(udf).call(arguments)
 }
 
 /// One of our functions under another name.
@@ -163,6 +171,8 @@ pub(crate) fn has_kernel(expr: &Expr, test: fn(&dyn FieldKernel) -> bool) -> boo
 struct Udf {
     name: String,
     kernel: Arc<dyn FieldKernel>,
+    /// The kernel's fingerprint, kept because DataFusion compares and hashes expressions many times.
+    fingerprint: Fingerprint,
     signature: Signature,
 }
 
@@ -174,7 +184,7 @@ impl fmt::Debug for Udf {
 
 impl PartialEq for Udf {
     fn eq(&self, other: &Self) -> bool {
-        self.kernel.fingerprint() == other.kernel.fingerprint()
+        self.fingerprint == other.fingerprint
     }
 }
 
@@ -182,7 +192,7 @@ impl Eq for Udf {}
 
 impl Hash for Udf {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.kernel.fingerprint().hash(state);
+        self.fingerprint.hash(state);
     }
 }
 
@@ -196,7 +206,8 @@ impl ScalarUDFImpl for Udf {
     }
 
     fn return_type(&self, arguments: &[DataType]) -> datafusion::error::Result<DataType> {
-        let fields: Vec<_> = arguments.iter().map(|own| Arc::new(Field::new("", own.clone(), true))).collect();
+        let fields: Vec<_> =
+            arguments.iter().map(|argument| Arc::new(Field::new("", argument.clone(), true))).collect();
         Ok(self.kernel.output_field(&fields)?.data_type().clone())
     }
 
@@ -214,5 +225,42 @@ impl ScalarUDFImpl for Udf {
         let panicked = |message| Error::function(format!("{} panicked: {message}", self.name()));
         let run = || self.kernel.run_on(&call.arg_fields, &arguments, &call.return_field, rows);
         Ok(ColumnarValue::Array(catching(panicked, run)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use datafusion::prelude::ident;
+
+    use super::*;
+    use crate::cache::Fingerprinter;
+
+    struct Identity(Fingerprint);
+
+    impl Kernel for Identity {
+        fn name(&self) -> &str {
+            "identity"
+        }
+
+        fn fingerprint(&self) -> Fingerprint {
+            self.0
+        }
+
+        fn output_type(&self, arguments: &[DataType]) -> Result<DataType> {
+            Ok(arguments[0].clone())
+        }
+
+        fn run(&self, arguments: &[ArrayRef], _: usize) -> Result<ArrayRef> {
+            Ok(Arc::clone(&arguments[0]))
+        }
+    }
+
+    #[test]
+    fn calls_are_equal_when_their_fingerprints_and_arguments_are() {
+        let fingerprints = [Fingerprinter::new("lasting").finish(), Fingerprint::unique(), Fingerprint::unique()];
+        let calls = |fingerprint| ["a", "a", "b"].map(|column| call(Identity(fingerprint), vec![ident(column)]));
+        assert_eq!(fingerprints.into_iter().flat_map(calls).collect::<HashSet<_>>().len(), 6);
     }
 }

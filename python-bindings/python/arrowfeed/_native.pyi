@@ -76,87 +76,15 @@ class Expr:
     def when(conditions: list[Expr], values: list[Expr], otherwise: Expr | None) -> Expr: ...
     @staticmethod
     def aggregate(sql_function: str, arguments: list[Expr], distinct: bool) -> Expr: ...
-    @staticmethod
-    def tokenize(
-        text: Expr, tokenizer: Tokenizer, special_tokens: bool, append: str | None, max_length: int | None
-    ) -> Expr: ...
-    @staticmethod
-    def encode(
-        text: Expr,
-        tokenizer: Tokenizer,
-        pair: Expr | None,
-        max_length: int | None,
-        truncation: str,
-        stride: int | None,
-        offsets: bool,
-    ) -> Expr: ...
-    @staticmethod
-    def chat(
-        messages: Expr,
-        tokenizer: Tokenizer,
-        template: str | None,
-        tools: Expr | None,
-        train_on: str,
-        max_length: int | None,
-    ) -> Expr:
-        """Messages and tools are lists of structs, or JSON text; a constant list of tools is a literal of JSON text."""
 
-    @staticmethod
-    def mask_tokens(text_or_ids: Expr, tokenizer: Tokenizer, probability: float, whole_word: bool) -> Expr: ...
-    @staticmethod
-    def normalize(text: Expr, form: str) -> Expr: ...
-    @staticmethod
-    def remove_stop_words(text: Expr, words: list[str] | None) -> Expr: ...
-    @staticmethod
-    def random(kind: str, parameters: list[Expr]) -> Expr:
-        """One of "uniform" (low, high), "normal" (mean, std), "coin" (p), "choice" (items, maybe weights) and "bits".
+def operator(name: str, names: list[str], values: list[object], tokenizer: Tokenizer | None) -> Expr:
+    """A call of an operator or a step. A value is a word, a number, an expression, or a list of those."""
 
-        "bits" gives uint64. Each call is another draw, and its result used twice in one `map` is the same draw.
-        """
+def operators_json() -> str:
+    """The parameters of every operator and step."""
 
-    @staticmethod
-    def image_source(
-        kind: str,
-        column: Expr,
-        mode: str | None,
-        exif: bool,
-        max_pixels: int | None,
-        device: str | None,
-        boxes: Expr | None,
-        box_format: str,
-        per_box: list[str],
-        masks: Expr | None,
-    ) -> Expr:
-        """The kind is "decode" or "from_array"."""
-
-    @staticmethod
-    def step(family: str, input: Expr, name: str, names: list[str], values: list[str | list[float | Expr]]) -> Expr:
-        """Fuses a step into a chain of "image", "audio", "video" or "volume", or starts one, and checks its constants.
-
-        A parameter that is left out has its default. A number is a list of one, a flag is [0.0] or [1.0], and points
-        are flattened.
-        """
-
-    @staticmethod
-    def image_info(column: Expr, exif: bool) -> Expr: ...
-    @staticmethod
-    def audio_info(column: Expr) -> Expr: ...
-    @staticmethod
-    def video_info(column: Expr) -> Expr: ...
-    @staticmethod
-    def one_hot(labels: Expr, num_classes: int, smoothing: float) -> Expr: ...
-    @staticmethod
-    def mix_images(
-        kind: str,
-        images: Expr,
-        labels: Expr,
-        num_classes: int,
-        alpha: float,
-        cutmix_alpha: float,
-        smoothing: float,
-        p: float,
-    ) -> Expr:
-        """The kind is "mixup", "cutmix" or "either", which alone reads `cutmix_alpha`."""
+def random_bits() -> Expr:
+    """A random uint64 for each row."""
 
 # A function is given a batch of its `inputs` and returns as many rows, of exactly its `output` schema.
 # To have a row named it raises `arrowfeed._errors.RowFailure(index)` from the real exception.

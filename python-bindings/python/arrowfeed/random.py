@@ -11,10 +11,10 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from . import _arguments
+from . import _arguments, _operators
 from ._errors import InvalidError
 from .expr._expr import Expr
-from .expr._expr_tree import as_column, listed, literal, node
+from .expr._expr_tree import as_column, as_expr
 
 __all__ = ["choice", "coin", "normal", "uniform"]
 
@@ -24,17 +24,17 @@ def uniform(a: float | str | Expr = 0.0, b: float | str | Expr = 1.0) -> Expr:
     low, high = _parameter("a", a), _parameter("b", b)
     if isinstance(low, float) and isinstance(high, float) and low > high:
         raise InvalidError(f"uniform(a, b) needs a <= b, not {a} and {b}")
-    return _draw("uniform", low, high)
+    return _draw("uniform", a=low, b=high)
 
 
 def normal(mean: float | str | Expr = 0.0, std: float | str | Expr = 1.0) -> Expr:
     """A float64 from the normal distribution with this mean and standard deviation."""
-    return _draw("normal", _parameter("mean", mean), _parameter("std", std, least=0))
+    return _draw("normal", mean=_parameter("mean", mean), std=_parameter("std", std, least=0))
 
 
 def coin(p: float | str | Expr = 0.5) -> Expr:
     """True with the probability `p`."""
-    return _draw("coin", _parameter("p", p, least=0, most=1))
+    return _draw("coin", p=_parameter("p", p, least=0, most=1))
 
 
 def choice(values: Iterable[Any] | str | Expr, *, weights: Iterable[float] | str | Expr | None = None) -> Expr:
@@ -46,7 +46,7 @@ def choice(values: Iterable[Any] | str | Expr, *, weights: Iterable[float] | str
     """
     items = _items("values", values)
     if weights is None:
-        return _draw("choice", items)
+        return _draw("choice", values=items)
     chances = _items("weights", weights)
     if isinstance(chances, list):
         chances = [_number("each weight", each, least=0) for each in chances]
@@ -54,12 +54,11 @@ def choice(values: Iterable[Any] | str | Expr, *, weights: Iterable[float] | str
             raise InvalidError("choice() needs a weight that is not 0")
         if isinstance(items, list) and len(items) != len(chances):
             raise InvalidError(f"choice() needs a weight for each of its {len(items)} values, not {len(chances)}")
-    return _draw("choice", items, chances)
+    return _draw("choice", values=items, weights=chances)
 
 
-def _draw(kind: str, *parameters: object) -> Expr:
-    operands = [each if isinstance(each, Expr) else literal(each) for each in parameters]
-    return node(f"random.{kind}({listed(operands)})", "random", kind, operands)
+def _draw(kind: str, **inputs: object) -> Expr:
+    return _operators.call(f"random_{kind}", {name: as_expr(value) for name, value in inputs.items()})
 
 
 def _parameter(what: str, value: object, *, least: float = -math.inf, most: float = math.inf) -> Expr | float:

@@ -8,14 +8,13 @@ Each takes the name of a column or another expression, and gives null for a null
 from __future__ import annotations
 
 import json
-import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from . import _arguments
+from . import _arguments, _operators
 from ._errors import ArgumentTypeError, InvalidError
 from ._tokenizer import Tokenizer as _Tokenizer
-from .expr._expr import Expr, col, lit
+from .expr._expr import Expr, lit
 
 __all__ = ["chat", "encode", "mask_tokens", "normalize", "remove_stop_words", "tokenize"]
 
@@ -41,12 +40,8 @@ def tokenize(
     Raises:
         Error: If the tokenizer cannot be found or read, or lacks the `append` token.
     """
-    options = (
-        _arguments.flag("special_tokens", special_tokens),
-        None if append is None else _arguments.string("append", append),
-        _max_length(max_length),
-    )
-    return _operator("tokenize", _column(column), _Tokenizer(tokenizer), *options)
+    tokenizer = _Tokenizer(tokenizer)
+    return _operators.call("tokenize", locals())
 
 
 def encode(
@@ -72,14 +67,8 @@ def encode(
         offsets: Adds `offsets`, each token's start and end in the characters of its text, and `sequence_ids`,
             which is 0 in the first text, 1 in the second and null on special tokens.
     """
-    options = (
-        None if pair is None else _column(pair),
-        _max_length(max_length),
-        _arguments.choice("truncation", truncation, ("longest_first", "only_first", "only_second")),
-        None if stride is None else _arguments.integer("stride", stride),
-        _arguments.flag("offsets", offsets),
-    )
-    return _operator("encode", _column(column), _Tokenizer(tokenizer), *options)
+    tokenizer = _Tokenizer(tokenizer)
+    return _operators.call("encode_text", locals())
 
 
 def chat(
@@ -105,13 +94,9 @@ def chat(
             of them, and "all" every token.
         max_length: The most ids to keep, from the start.
     """
-    options = (
-        None if template is None else _arguments.string("template", template),
-        None if tools is None else _tools(tools),
-        _arguments.choice("train_on", train_on, ("assistant", "last", "all")),
-        _max_length(max_length),
-    )
-    return _operator("chat", _column(column), _Tokenizer(tokenizer, needs_settings=True), *options)
+    tools = None if tools is None else _tools(tools)
+    tokenizer = _Tokenizer(tokenizer, needs_settings=True)
+    return _operators.call("chat", locals())
 
 
 def mask_tokens(column: str | Expr, tokenizer: Any, *, probability: float = 0.15, whole_word: bool = False) -> Expr:
@@ -126,17 +111,13 @@ def mask_tokens(column: str | Expr, tokenizer: Any, *, probability: float = 0.15
         probability: The chance that a token is chosen.
         whole_word: Whether the pieces of a word are chosen together.
     """
-    if isinstance(probability, bool) or not isinstance(probability, numbers.Real):
-        raise _arguments.wrong_type("probability", "a number", probability)
-    if not 0 <= probability <= 1:
-        raise InvalidError(f"probability must be between 0 and 1, not {probability}")
-    options = float(probability), _arguments.flag("whole_word", whole_word)
-    return _operator("mask_tokens", _column(column), _Tokenizer(tokenizer, needs_settings=True), *options)
+    tokenizer = _Tokenizer(tokenizer, needs_settings=True)
+    return _operators.call("mask_tokens", locals())
 
 
 def normalize(column: str | Expr, form: Literal["NFC", "NFD", "NFKC", "NFKD"] = "NFC") -> Expr:
     """Each text in a Unicode normal form. The K forms also replace ligatures, full-width letters and the like."""
-    return _operator("normalize", _column(column), _arguments.choice("form", form, ("NFC", "NFD", "NFKC", "NFKD")))
+    return _operators.call("normalize", locals())
 
 
 def remove_stop_words(column: str | Expr, words: Iterable[str] | None = None) -> Expr:
@@ -146,31 +127,15 @@ def remove_stop_words(column: str | Expr, words: Iterable[str] | None = None) ->
         column: The name of a text column, or an expression that gives text.
         words: By default, a short list of English words.
     """
-    if isinstance(words, set | frozenset):
-        words = list(words)
-    # Sorted, since the order of a set differs between processes and would change the key in the cache.
-    listed = None if words is None else sorted(_arguments.strings("words", words))
-    return _operator("remove_stop_words", _column(column), listed)
-
-
-def _operator(name: str, first: Expr, *arguments: object) -> Expr:
-    expr = Expr(f"{name}({first})", name, first, *arguments)
-    # Options that do not suit the tokenizer fail here, not at a later verb.
-    expr._build()
-    return expr
-
-
-def _column(column: str | Expr) -> Expr:
-    return column if isinstance(column, Expr) else col(column)
-
-
-def _max_length(value: object) -> int | None:
-    return None if value is None else _arguments.integer("max_length", value, least=1)
+    if words is not None:
+        # Sorted, since the order of a set differs between processes and would change the key in the cache.
+        words = sorted(_arguments.strings("words", list(words) if isinstance(words, set | frozenset) else words))
+    return _operators.call("remove_stop_words", locals())
 
 
 def _tools(tools: object) -> Expr:
     if isinstance(tools, str | Expr):
-        return _column(tools)
+        return _operators.column("tools", tools)
     if not isinstance(tools, list | tuple):
         raise _arguments.wrong_type("tools", "a list of JSON schemas, a column name or an expression", tools)
     for tool in tools:

@@ -12,8 +12,8 @@ import importlib.util
 from pathlib import Path
 from typing import Literal
 
-from . import _chain, _native
-from ._chain import Number
+from . import _native, _operators
+from ._operators import Number
 from .expr._expr import Expr
 from .image import Image
 
@@ -41,19 +41,17 @@ def decode(
         short: For a video that ends before the clip does: fail, repeat its last frame, or go on from its first.
         max_pixels: A larger frame is refused. By default 178,956,970.
     """
-    chosen = {"frames": frames, "stride": stride, "start": start, "short": short}
-    return _chain.started(Image, "video", decode, column, **chosen, max_pixels=max_pixels)
+    return _operators.start(Image, "video_decode", locals())
 
 
 def from_array(column: str | Expr) -> Image:
     """Starts a chain from clips that are decoded already: uint8 `[frames, height, width, channels]`."""
-    return _chain.started(Image, "video", from_array, column)
+    return _operators.start(Image, "video_from_array", locals())
 
 
 def info(column: str | Expr) -> Expr:
     """A struct of each file's `codec`, `width`, `height`, `frames`, `fps` and `duration` in seconds."""
-    files = _chain.column("column", column)
-    return _chain.checked(Expr(f"video.info({files})", "video_info", files))
+    return _operators.call("video_info", locals())
 
 
 def _offer_the_ffmpeg_of_pyav() -> None:

@@ -14,8 +14,8 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from . import _chain
-from ._chain import Chain, Number, Numbers
+from . import _operators
+from ._operators import Chain, Number, Numbers
 from .expr._expr import Expr
 from .values._types import numpy_type
 
@@ -41,11 +41,11 @@ class Volume(Chain):
         self, start: Numbers, size: Numbers, *, axes: _Axes | None = None, fill: Number = 0, p: Number = 1.0
     ) -> Volume:
         """This part. What lies outside the volume is `fill`, and 0 in the labels."""
-        return self._step("crop", start=start, size=size, axes=axes, fill=fill, p=p)
+        return self._step("crop", locals())
 
     def center_crop(self, size: Numbers, *, axes: _Axes | None = None, fill: Number = 0, p: Number = 1.0) -> Volume:
         """The middle. A volume that is smaller is padded on both sides."""
-        return self._step("center_crop", size=size, axes=axes, fill=fill, p=p)
+        return self._step("center_crop", locals())
 
     def random_crop(
         self, size: Numbers, *, axes: _Axes | None = None, fill: Number = 0, foreground: Number = 0.0, p: Number = 1.0
@@ -54,7 +54,7 @@ class Volume(Chain):
 
         A volume that is smaller is padded on both sides.
         """
-        return self._step("random_crop", size=size, axes=axes, fill=fill, foreground=foreground, p=p)
+        return self._step("random_crop", locals())
 
     def pad(
         self,
@@ -66,15 +66,15 @@ class Volume(Chain):
         p: Number = 1.0,
     ) -> Volume:
         """As `numpy.pad`: one margin for all sides, one pair of before and after, or a pair for each axis."""
-        return self._step("pad", padding=padding, axes=axes, fill=fill, mode=mode, p=p)
+        return self._step("pad", locals())
 
     def flip(self, axes: _Axes, *, p: Number = 1.0) -> Volume:
         """Reverses these axes."""
-        return self._step("flip", axes=axes, p=p)
+        return self._step("flip", locals())
 
     def random_flip(self, axes: _Axes | None = None, *, p: Number = 0.5) -> Volume:
         """Reverses each of the axes with the chance `p`, by a draw of its own."""
-        return self._step("random_flip", axes=axes, p=p)
+        return self._step("random_flip", locals())
 
     def resize(
         self,
@@ -86,19 +86,19 @@ class Volume(Chain):
         p: Number = 1.0,
     ) -> Volume:
         """As torch's `interpolate`, in the same type. Labels, and "nearest", go as its "nearest-exact" does."""
-        return self._step("resize", size=size, axes=axes, interpolation=interpolation, antialias=antialias, p=p)
+        return self._step("resize", locals())
 
     def transpose(self, axes: Sequence[int]) -> Volume:
         """Puts all the axes in this order."""
-        return self._step("transpose", axes=axes)
+        return self._step("transpose", locals())
 
     def cast(self, dtype: Any) -> Volume:  # type: ignore[override]
         """Changes the volume's type. To integers, it rounds and saturates, and NaN gives 0."""
-        return self._step("cast", dtype=_type_name(dtype))
+        return self._step("cast", {"dtype": _type_name(dtype)})
 
     def clip(self, min: Number | None = None, max: Number | None = None, *, p: Number = 1.0) -> Volume:  # type: ignore[override]
         """Keeps the values within these bounds, as a window on CT does."""
-        return self._step("clip", min=min, max=max, p=p)
+        return self._step("clip", locals())
 
     def normalize(self, mean: Numbers | None = None, std: Numbers | None = None, *, nonzero: bool = False) -> Volume:
         """`(value - mean) / std`, as float32.
@@ -108,7 +108,7 @@ class Volume(Chain):
             std: Likewise.
             nonzero: Whether zeros, such as the background of MRI, stay 0 and count for nothing.
         """
-        return self._step("normalize", mean=mean, std=std, nonzero=nonzero)
+        return self._step("normalize", locals())
 
 
 def decode(
@@ -135,9 +135,7 @@ def decode(
         channel_axis: As for `from_array`.
         max_bytes: A compressed array that would be larger is refused before it is inflated.
     """
-    kind = {"ndim": ndim, "dtype": _type_name(dtype), "key": key, "channel_axis": channel_axis}
-    following = {"labels": _labels(labels), "labels_key": labels_key}
-    return _chain.started(Volume, "volume", decode, column, **kind, **following, max_bytes=max_bytes)
+    return _operators.start(Volume, "volume_decode", locals() | {"dtype": _type_name(dtype)})
 
 
 def from_array(column: str | Expr, *, labels: str | Expr | None = None, channel_axis: int | None = None) -> Volume:
@@ -148,11 +146,7 @@ def from_array(column: str | Expr, *, labels: str | Expr | None = None, channel_
         labels: A class for each place, which geometric steps move along. With one axis fewer, they lack the channels.
         channel_axis: The axis that steps leave alone. If the labels lack one, it is the first by default.
     """
-    return _chain.started(Volume, "volume", from_array, column, labels=_labels(labels), channel_axis=channel_axis)
-
-
-def _labels(labels: object) -> Expr | None:
-    return None if labels is None else _chain.column("labels", labels)
+    return _operators.start(Volume, "volume_from_array", locals())
 
 
 def _type_name(dtype: Any) -> str:

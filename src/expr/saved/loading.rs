@@ -8,16 +8,16 @@ use datafusion::logical_expr::expr::{AggregateFunction, FieldMetadata, InList, N
 use datafusion::logical_expr::{Between, Case, Cast, Expr, Like, SortExpr, TryCast, binary_expr, lit};
 use datafusion::prelude::ident;
 
+use super::operators::from_stored;
 use super::{Aggregate, BINARY, Call, Expressions, MOST_DEPTH, Node, Place, SavedPart, Unary};
 use crate::base::error::{Error, Result};
 use crate::expr::cast::checked_cast;
 use crate::expr::{builtin, builtin_aggregate};
 use crate::format::embedded::Table;
-use crate::ops::chain::Setting;
 use crate::ops::draws::{key, key_of};
-use crate::ops::renamed;
-use crate::ops::spelling::{Settings, Spelling};
+use crate::ops::options::{Setting, Settings};
 use crate::ops::text::Tokenizer;
+use crate::ops::{SavedCall, registry, renamed};
 
 #[derive(Default)]
 pub(crate) struct Loading {
@@ -159,15 +159,15 @@ impl Loading {
 
     fn operator(&mut self, saved: Call) -> Result<Expr> {
         let steps = saved.steps.into_iter().map(|(step, settings)| Ok((step, self.settings(settings)?)));
-        let spelling = Spelling {
+        let stored = SavedCall {
             steps: steps.collect::<Result<_>>()?,
-            name: saved.name,
-            arguments: self.all(&saved.arguments)?,
+            name: saved.name.clone(),
+            inputs: self.all(&saved.arguments)?,
             tokenizer: saved.tokenizer.map(|place| self.tokenizer(place)).transpose()?,
             settings: self.settings(saved.settings)?,
         };
-        let unfit = || Error::data(format!("the operator {} does not fit its arguments", spelling.name));
-        let Expr::ScalarFunction(mut call) = spelling.build()? else { return Err(unfit()) };
+        let unfit = || Error::data(format!("the operator {} does not fit its arguments", saved.name));
+        let Expr::ScalarFunction(mut call) = registry::rebuild(from_stored(stored)?)? else { return Err(unfit()) };
         let keys: Vec<_> = call.args.iter_mut().filter(|argument| key_of(argument).is_some()).collect();
         if keys.len() != saved.keys.len() {
             return Err(unfit());
@@ -187,7 +187,7 @@ impl Loading {
         };
         settings
             .into_iter()
-            .map(|(name, parts)| Ok((name, parts.into_iter().map(&mut part).collect::<Result<_>>()?)))
+            .map(|(name, parts)| Ok((name, parts.into_iter().map(&mut part).collect::<Result<Setting>>()?)))
             .collect()
     }
 }

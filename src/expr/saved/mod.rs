@@ -3,6 +3,7 @@
 //! The nodes of all expressions lie in one list, each after its operands, so the JSON is flat however deep they are.
 
 mod loading;
+mod operators;
 mod saving;
 
 use datafusion::logical_expr::Operator;

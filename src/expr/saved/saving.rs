@@ -9,14 +9,14 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::{AggregateFunction, FieldMetadata, NullTreatment, ScalarFunction};
 use datafusion::logical_expr::{Expr, Like};
 
+use super::operators::to_stored;
 use super::{Aggregate, BINARY, Call, Expressions, MOST_DEPTH, Node, Place, SavedPart, SavedTokenizer, Unary};
 use crate::base::error::{Error, Result};
 use crate::expr::cast::Cast;
 use crate::expr::{builtin, builtin_aggregate};
 use crate::format::embedded::Table;
-use crate::ops::chain::Part;
 use crate::ops::draws::{Key, key_of};
-use crate::ops::spelling::Settings;
+use crate::ops::options::{Part, Settings};
 use crate::ops::text::Tokenizer;
 use crate::ops::{call_of, kernel_of};
 
@@ -156,16 +156,16 @@ impl Saving {
             let known = builtin(func.name()).ok().filter(|known| (&**known.inner() as &dyn Any).type_id() == kind);
             return Ok(Node::Function(known.ok_or_else(|| is_code(func.name()))?.name().to_owned(), self.all(args)?));
         };
-        let spelling = kernel.spelling(args).ok_or_else(|| is_code(func.name()))?;
-        let steps = spelling.steps.iter().map(|(step, settings)| Ok((step.clone(), self.settings(settings)?)));
+        let saved = to_stored(kernel.saved_call(args).ok_or_else(|| is_code(func.name()))?);
+        let steps = saved.steps.iter().map(|(step, settings)| Ok((step.clone(), self.settings(settings)?)));
         Ok(Node::Operator(Call {
             steps: steps.collect::<Result<_>>()?,
             alias: (func.name() != kernel.name()).then(|| func.name().to_owned()),
-            arguments: self.all(&spelling.arguments)?,
-            tokenizer: spelling.tokenizer.as_ref().map(|tokenizer| self.tokenizer(tokenizer)),
-            settings: self.settings(&spelling.settings)?,
+            arguments: self.all(&saved.inputs)?,
+            tokenizer: saved.tokenizer.as_ref().map(|tokenizer| self.tokenizer(tokenizer)),
+            settings: self.settings(&saved.settings)?,
             keys: args.iter().filter_map(key_of).map(|key| place_among(&mut self.keys, key)).collect(),
-            name: spelling.name,
+            name: saved.name,
         }))
     }
 
@@ -175,6 +175,7 @@ impl Saving {
                 Part::Number(number) => SavedPart::Number((*number).into()),
                 Part::Word(word) => SavedPart::Word(word.clone()),
                 Part::Expr(expr) => SavedPart::Expr { node: self.add(expr)? },
+                Part::Tokenizer(_) => return Err(Error::internal("a tokenizer is not saved among the settings")),
             })
         };
         settings

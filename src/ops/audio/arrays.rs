@@ -3,8 +3,8 @@
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use arrow::datatypes::{DataType, Field, Float32Type};
 
-use super::clip::{Clip, MOST_SAMPLES, check_size};
-use super::shape::{Note, Rate, Shape, Stage};
+use super::clip::{Clip, MAX_SAMPLES, check_size};
+use super::shape::{AudioShape, Note, Rate, Stage};
 use crate::base::error::{Error, Result};
 use crate::ops::draws::Draws;
 use crate::ops::files::holds_files;
@@ -12,7 +12,7 @@ use crate::ops::tensor::{Stated, Tensors};
 
 const SAMPLES: &str = "array";
 const RATE: &str = "sampling_rate";
-const MOST_CHANNELS: usize = 256;
+const MAX_CHANNELS: usize = 256;
 
 fn within_struct(field: &Field) -> Option<&Field> {
     let DataType::Struct(parts) = field.data_type() else { return None };
@@ -30,7 +30,7 @@ fn scale_of(field: &Field, values: &DataType) -> Result<f32> {
 }
 
 /// `rate` is what the user states, and `features` whether they say that the arrays are no samples.
-pub(super) fn plan(column: &Field, rate: Option<u32>, features: bool) -> Result<Shape> {
+pub(super) fn plan(column: &Field, rate: Option<u32>, features: bool) -> Result<AudioShape> {
     let (inner, note) = (within_struct(column), Note::of(column));
     let Stated { values, shape: sides, .. } = Stated::of_any(inner.unwrap_or(column))?;
     scale_of(column, &values)?;
@@ -55,19 +55,19 @@ pub(super) fn plan(column: &Field, rate: Option<u32>, features: bool) -> Result<
             )));
         }
     };
-    Ok(Shape { stage, rate, channels, bins, length })
+    Ok(AudioShape { stage, rate, channels, bins, length })
 }
 
 pub(super) struct Arrays {
     tensors: Tensors,
     scale: f32,
-    shape: Shape,
+    shape: AudioShape,
     rates: Option<UInt32Array>,
     column: ArrayRef,
 }
 
 impl Arrays {
-    pub(super) fn new(field: &Field, column: &ArrayRef, shape: Shape) -> Result<Self> {
+    pub(super) fn new(field: &Field, column: &ArrayRef, shape: AudioShape) -> Result<Self> {
         let part = |name| column.as_struct_opt().and_then(|parts| parts.column_by_name(name));
         let (field, array, rates) = match (within_struct(field), part(SAMPLES), part(RATE)) {
             (Some(inner), Some(array), Some(rates)) => {
@@ -96,7 +96,7 @@ impl Arrays {
         let Some((range, sides)) = self.tensors.get(row).filter(|_| self.column.is_valid(row)) else { return Ok(None) };
         check_size(range.len(), most)?;
         let (channels, length) = (self.shape.channels.map_or(1, |_| sides[0]), sides[sides.len() - 1]);
-        if channels > MOST_CHANNELS {
+        if channels > MAX_CHANNELS {
             return Err(Error::data(format!(
                 "the shape {sides:?} would have {channels} channels; put the time last, or say that these are features"
             )));
@@ -137,7 +137,7 @@ pub(super) fn choose((field, row): (&Field, ArrayRef), rate: u32, draws: &mut Dr
     }
     let samples = floats.as_primitive::<Float32Type>().values().iter().map(|value| value * scale).collect();
     let own_rate = Note::of(field).and_then(|note| note.rate).filter(|_| rate > 0).unwrap_or(rate);
-    let mut clip = Clip::of_samples(samples, 1, own_rate, MOST_SAMPLES);
+    let mut clip = Clip::of_samples(samples, 1, own_rate, MAX_SAMPLES);
     clip.check_finite()?;
     super::steps::resample(&mut clip, rate).map(|()| clip)
 }

@@ -1,42 +1,53 @@
-//! Building a chain.
+//! The public functions and methods for audio.
 
 use std::sync::Arc;
 
 use arrow::array::ListArray;
-use arrow::datatypes::{DataType, Float32Type};
+use arrow::datatypes::DataType::{self, Float64, Int64, Utf8};
+use arrow::datatypes::Float32Type;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, lit};
 
-use super::{codec, with_step};
+use super::codec;
+use super::steps::AudioFamily;
 use crate::base::error::Result;
-use crate::ops::call;
-use crate::ops::chain::{DECODE, FROM_ARRAY, Written, option_methods, step_methods};
-use crate::ops::header::Header;
+use crate::ops::chain::{ChainBuilder, DECODE, FROM_ARRAY, chain_builder, option_methods, step_methods};
+use crate::ops::header::FileInfo;
+use crate::ops::operator::Declaration;
+use crate::ops::options::{Parameter, Settings};
 
 /// Decodes WAV, AIFF, FLAC, MP3, Vorbis or Opus files to `float32` samples. Their content tells the format.
 ///
 /// The column holds bytes, or Hugging Face's struct of `bytes` and `path`. Options: `rate`, `mono`, `offset`,
 /// `duration`, `max_samples`.
 pub fn decode(column: Expr) -> Audio {
-    Audio { column, written: Written::starting(DECODE, []) }
+    Audio { chain: ChainBuilder::new(DECODE, column) }
 }
 
 /// Starts from lists or tensors of floats or `int16`, with the time last. Options: `rate`, `features`, `max_samples`.
 pub fn from_array(column: Expr) -> Audio {
-    Audio { column, written: Written::starting(FROM_ARRAY, []) }
+    Audio { chain: ChainBuilder::new(FROM_ARRAY, column) }
 }
 
 /// A struct of each file's `format`, `rate`, `channels`, `samples` and `duration` in seconds. Nothing is decoded.
 pub fn info(column: Expr) -> Expr {
-    use DataType::{Float64, Int64, Utf8};
-    let read = |bytes: &[u8], _| {
-        let codec::Header { format, rate, channels, samples } = codec::header(bytes)?;
-        let counts = [i64::from(rate), channels as i64, samples as i64].map(ScalarValue::from);
-        Ok([format.into()].into_iter().chain(counts).chain([(samples as f64 / f64::from(rate)).into()]).collect())
-    };
-    const FIELDS: &[(&str, DataType)] =
-        &[("format", Utf8), ("rate", Int64), ("channels", Int64), ("samples", Int64), ("duration", Float64)];
-    call(Header { name: "audio_info", kind: "audio", fields: FIELDS, variant: false, read }, vec![column])
+    AUDIO_INFO.call_typed(&Settings::default().with("column", column))
+}
+
+pub(crate) static AUDIO_INFO: Declaration = Declaration {
+    name: "audio_info",
+    parameters: &[Parameter::input("column")],
+    is_random: false,
+    build: |_| Ok(Box::new(FileInfo { kind: "audio", fields: INFO_FIELDS, read: read_info })),
+};
+
+const INFO_FIELDS: &[(&str, DataType)] =
+    &[("format", Utf8), ("rate", Int64), ("channels", Int64), ("samples", Int64), ("duration", Float64)];
+
+fn read_info(bytes: &[u8]) -> Result<Vec<ScalarValue>> {
+    let codec::Header { format, rate, channels, samples } = codec::header(bytes)?;
+    let counts = [i64::from(rate), channels as i64, samples as i64].map(ScalarValue::from);
+    Ok([format.into()].into_iter().chain(counts).chain([(samples as f64 / f64::from(rate)).into()]).collect())
 }
 
 /// Sounds for [`Audio::noise`] or [`Audio::reverb`], of which each row draws one. They have the rate of the rows.
@@ -46,21 +57,11 @@ pub fn clips(sounds: impl IntoIterator<Item = Vec<f32>>) -> Expr {
     lit(datafusion::common::utils::SingleRowListArrayBuilder::new(all).build_list_scalar())
 }
 
-/// A chain of audio steps. Each method adds a step, or sets an option of the last one.
-///
-/// A wrong parameter fails in [`map`](crate::Dataset::map), or for its row if it is an expression.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Audio {
-    column: Expr,
-    written: Written,
-}
-
-impl Audio {
-    /// The chain as an expression. Fails if a parameter is wrong.
-    pub fn build(self) -> Result<Expr> {
-        self.written.build(self.column, with_step)
-    }
+chain_builder! {
+    /// A chain of audio steps. Each method adds a step, or sets an option of the last one.
+    ///
+    /// A wrong parameter fails in [`map`](crate::Dataset::map), or for its row if it is an expression.
+    Audio for AudioFamily
 }
 
 step_methods! {

@@ -1,156 +1,176 @@
-//! A start and its steps, as one function.
+//! How the rows of an audio chain come in and go out.
 
 use arrow::array::ArrayRef;
-use arrow::buffer::Buffer;
 use arrow::datatypes::{Field, FieldRef};
-use datafusion::logical_expr::Expr;
 
 use super::arrays::{self, Arrays};
 use super::clip::{Clip, Values};
 use super::codec::{self, Wanted};
-use super::shape::{Rate, Shape};
-use super::steps::{self, Call, OTHER_SOUNDS, Step};
+use super::shape::{AudioShape, Rate};
+use super::steps::{self, AudioFamily, OTHER_CLIPS, Spec};
 use crate::base::error::{Error, Result};
-use crate::base::workers::share;
-use crate::cache::{Fingerprint, Fingerprinter};
-use crate::ops::chain::{Arguments, DECODE, FROM_ARRAY, Made, Setting, TensorColumn, check_numbers, is_start};
-use crate::ops::files::{self, Encoded};
-use crate::ops::spelling::Spelling;
-use crate::ops::{FieldKernel, call, call_of};
+use crate::ops::chain::{
+    Arguments, Branch, Chain, Family, Place, SharedRow, SharesDecode, TensorColumn, TensorRow, make_rows, shape_after,
+};
+use crate::ops::files::{self, FileColumn};
 
-#[derive(Clone, Default)]
-pub(super) struct Chain {
-    name: String,
-    /// The first is a start.
-    pub(super) steps: Vec<Step>,
-}
+pub(super) type AudioChain = Chain<AudioFamily>;
 
-pub(in crate::ops) fn is_chain(expr: &Expr) -> bool {
-    call_of::<Chain>(expr).is_some()
-}
+impl Family for AudioFamily {
+    type Medium = Self;
+    const NAME: &'static str = "audio";
 
-pub(in crate::ops) fn with_step(input: Expr, name: &str, settings: &[(String, Setting)]) -> Result<Expr> {
-    let spec = steps::named(name).ok_or_else(|| Error::invalid(format!("there is no audio step {name:?}")))?;
-    let (mut chain, mut arguments) = match call_of::<Chain>(&input) {
-        _ if is_start(name) => (Chain::default(), vec![input]),
-        Some((chain, arguments)) => (chain.clone(), arguments.to_vec()),
-        None => return with_step(with_step(input, FROM_ARRAY, &[])?, name, settings),
-    };
-    chain.steps.push(Step::new(spec, settings, &mut arguments)?);
-    chain.name = format!("audio_{name}");
-    // After decoding, mistakes show without the columns, and so at the step that makes them.
-    if chain.decodes() {
-        chain.after_steps(Shape::SAMPLES)?;
-    }
-    Ok(call(chain, arguments))
-}
-
-#[expect(clippy::large_enum_variant, reason = "there is one for a batch")]
-enum Input {
-    Files(Encoded),
-    Arrays(Box<Arrays>),
-}
-
-impl Chain {
-    pub(super) fn decodes(&self) -> bool {
-        self.steps[0].spec.name == DECODE
+    fn specs() -> impl Iterator<Item = &'static Spec> {
+        steps::all()
     }
 
-    /// The chain of its first `count` steps, with the start.
-    pub(super) fn head(&self, count: usize) -> Self {
-        Self { name: format!("audio_{}", self.steps[count - 1].spec.name), steps: self.steps[..count].to_vec() }
-    }
-
-    pub(super) fn first_shape(&self, column: &Field) -> Result<Shape> {
-        let start = &self.steps[0];
-        match self.decodes() {
-            true => files::check_type(column.data_type(), "audio").map(|()| Shape::SAMPLES),
-            false => arrays::plan(column, start.number("rate").map(|rate| rate as u32), start.is_on("features")),
+    fn check(chain: &AudioChain) -> Result<()> {
+        if chain.decodes() {
+            shape_after(&chain.steps, AudioShape::SAMPLES)?;
         }
+        Ok(())
     }
 
-    pub(super) fn after_steps(&self, first: Shape) -> Result<Shape> {
-        self.steps.iter().try_fold(first, |before, step| {
-            let after = (step.spec.plan)(step, before)?;
-            after.lasting(after.length.filter(|_| step.always_applies() || after.length == before.length))
-        })
-    }
-
-    /// `None` for a null.
-    fn start<'a>(&self, input: &Input, row: usize, call: Call) -> Result<Option<Clip<'a>>> {
-        let files = match input {
-            Input::Files(files) => files,
-            Input::Arrays(arrays) => return arrays.clip(row, call.whole("max_samples")),
-        };
-        let Some(bytes) = files.get(row)? else { return Ok(None) };
-        let call = call.checked()?;
-        let (offset, duration, most) = (call.number("offset"), call.stated("duration"), call.whole("max_samples"));
-        codec::decode(&bytes, Wanted { offset, duration, mono: call.step.is_on("mono"), most }).map(Some)
-    }
-}
-
-fn finish(clip: Clip, shape: &Shape) -> Result<Made> {
-    let values = match (clip.values, clip.place) {
-        (Values::Placed(_), _) => Buffer::default(),
-        (Values::Own(values), None) => values.into(),
-        (Values::Own(values), Some(place)) if values.len() == place.len() => {
-            place.copy_from_slice(&values);
-            Buffer::default()
-        }
-        (Values::Own(_), Some(_)) => {
-            return Err(Error::data("this sound does not have the shape that its column states"));
-        }
-    };
-    Ok(Made { shape: shape.sides([clip.channels, clip.bins, clip.length]), values })
-}
-
-impl FieldKernel for Chain {
-    fn name(&self) -> &str {
-        &self.name
-    }
-
-    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
-        Spelling::new("audio", &arguments[..1]).with_chain(&self.steps, arguments)
-    }
-
-    fn fingerprint(&self) -> Fingerprint {
-        Fingerprinter::new("audio").debug(self.steps.iter().map(Step::identity).collect::<Vec<_>>()).finish()
-    }
-
-    fn shares_rows(&self) -> bool {
-        true
-    }
-
-    fn output_field(&self, arguments: &[FieldRef]) -> Result<Field> {
-        check_numbers(&self.steps, arguments)?;
-        for (step, name) in self.steps.iter().flat_map(|step| OTHER_SOUNDS.map(|name| (step, name))) {
+    fn output_field(chain: &AudioChain, arguments: &[FieldRef]) -> Result<Field> {
+        for (step, name) in chain.steps.iter().flat_map(|step| OTHER_CLIPS.map(|name| (step, name))) {
             let checked = step.field(name, arguments).map(|field| arrays::check_choices(field)).transpose();
             checked.map_err(|error| error.noting(&format!("as {name} of {}", step.spec.name)))?;
         }
-        self.after_steps(self.first_shape(&arguments[0])?)?.field()
+        last_shape(chain, &arguments[0])?.field()
     }
 
-    fn run_on(&self, fields: &[FieldRef], arrays: &[ArrayRef], output: &Field, rows: usize) -> Result<ArrayRef> {
-        let first = self.first_shape(&fields[0])?;
-        let input = match self.decodes() {
-            true => Input::Files(Encoded::new(&arrays[0])?),
-            false => Input::Arrays(Box::new(Arrays::new(&fields[0], &arrays[0], first)?)),
-        };
-        let (last, arguments) = (self.after_steps(first)?, Arguments::new(&self.steps, fields, arrays)?);
-        let make = |row: usize, place: Option<&mut [u8]>| {
-            let Some(clip) = self.start(&input, row, arguments.call(&self.steps[0], row))? else { return Ok(None) };
-            clip.check_finite()?;
-            // SAFETY: any bits are a valid `f32`. Rows are whole numbers of them in an aligned buffer.
-            let mut clip = Clip { place: place.map(|place| unsafe { place.align_to_mut().1 }), ..clip };
-            self.steps.iter().try_for_each(|step| arguments.call(step, row).run(&mut clip))?;
-            debug_assert!(!matches!(last.rate, Rate::Known(rate) if rate != clip.rate));
-            finish(clip, &last).map(Some)
-        };
-        let blame = |row, error| if let Input::Files(files) = &input { files.blame(row, error) } else { error };
-        let mut column = TensorColumn::new(output, rows)?;
-        let made = share(column.places().enumerate(), |(row, place)| {
-            make(row, place).map_err(|error| blame(row, error).at_element(row, rows))
+    fn run(chain: &AudioChain, arguments: &Arguments, output: &Field) -> Result<ArrayRef> {
+        let input = AudioInput::new(chain, arguments)?;
+        let shape = last_shape(chain, &arguments.fields[0])?;
+        let mut column = TensorColumn::new(output, arguments.rows())?;
+        let rows = make_rows(column.places(), |row, place| {
+            input.with_row(chain, arguments, row, |clip| {
+                let mut clip = placed(clip, place);
+                arguments.apply(&chain.steps, row, &mut clip)?;
+                finish(clip, &shape)
+            })
         })?;
-        column.finish(made)
+        column.finish(rows.iter().map(Option::as_ref))
+    }
+}
+
+impl SharesDecode for AudioFamily {
+    /// Only the start's own options spare an audio decoder any work.
+    fn decode_cost(_: &AudioChain) -> Option<f64> {
+        Some(1.0)
+    }
+
+    fn run_shared(branches: &[Branch<Self>], places: Vec<Vec<Place>>) -> Result<Vec<SharedRow>> {
+        let Branch { chain: first, arguments } = &branches[0];
+        let input = AudioInput::new(first, arguments)?;
+        let shapes = branches.iter().map(|branch| last_shape(branch.chain, &arguments.fields[0]));
+        let shapes = shapes.collect::<Result<Vec<_>>>()?;
+        make_rows(places.into_iter(), |row, places| {
+            input.with_row(first, arguments, row, |mut decoded| {
+                arguments.call(first.start(), row).run(&mut decoded)?;
+                let mut made = Vec::with_capacity(branches.len());
+                for ((branch, shape), place) in branches.iter().zip(&shapes).zip(places) {
+                    let copy = Clip::of_samples(decoded.values.to_vec(), decoded.channels, decoded.rate, decoded.most);
+                    let mut clip = placed(copy, place);
+                    branch.arguments.apply(branch.chain.rest(), row, &mut clip)?;
+                    made.push(finish(clip, shape)?);
+                }
+                Ok(made)
+            })
+        })
+    }
+}
+
+fn first_shape(chain: &AudioChain, column: &Field) -> Result<AudioShape> {
+    if chain.decodes() {
+        return files::check_type(column.data_type(), "audio").map(|()| AudioShape::SAMPLES);
+    }
+    arrays::plan(column, chain.start().number("rate").map(|rate| rate as u32), chain.start().is_on("features"))
+}
+
+/// What is known of the result of `chain` on `column`.
+pub(super) fn last_shape(chain: &AudioChain, column: &Field) -> Result<AudioShape> {
+    shape_after(&chain.steps, first_shape(chain, column)?)
+}
+
+#[expect(clippy::large_enum_variant, reason = "there is one for a batch")]
+enum AudioInput {
+    Files(FileColumn),
+    Arrays(Box<Arrays>),
+}
+
+impl AudioInput {
+    fn new(chain: &AudioChain, arguments: &Arguments) -> Result<Self> {
+        let (field, column) = (&arguments.fields[0], &arguments.arrays[0]);
+        if chain.decodes() {
+            return FileColumn::new(column).map(Self::Files);
+        }
+        Ok(Self::Arrays(Box::new(Arrays::new(field, column, first_shape(chain, field)?)?)))
+    }
+
+    /// What `work` makes of a row, unless that is null. The clip still has the rate that it was stored with.
+    fn with_row<'c, T>(
+        &self,
+        chain: &AudioChain,
+        arguments: &Arguments,
+        row: usize,
+        work: impl FnOnce(Clip<'c>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let start = arguments.call(chain.start(), row);
+        let most = start.whole("max_samples");
+        let work = |clip: Clip<'c>| clip.check_finite().and_then(|()| work(clip));
+        match self {
+            Self::Arrays(arrays) => arrays.clip(row, most)?.map(work).transpose(),
+            Self::Files(files) => files.with_file(row, |bytes| {
+                let start = start.checked()?;
+                let mono = start.step.is_on("mono");
+                let wanted = Wanted { offset: start.number("offset"), duration: start.stated("duration"), mono, most };
+                work(codec::decode(&bytes, wanted)?)
+            }),
+        }
+    }
+}
+
+/// Gives a clip its place in the batch, into which a step that makes values of that size writes them.
+fn placed<'a>(clip: Clip<'a>, place: Place<'a>) -> Clip<'a> {
+    // SAFETY: any bits are a valid `f32`. Rows are whole numbers of them in an aligned buffer.
+    Clip { place: place.map(|place| unsafe { place.align_to_mut().1 }), ..clip }
+}
+
+fn finish(clip: Clip, shape: &AudioShape) -> Result<TensorRow> {
+    debug_assert!(!matches!(shape.rate, Rate::Known(rate) if rate != clip.rate));
+    match (clip.values, clip.place) {
+        (Values::Placed(_), _) => Ok(TensorRow::default()),
+        (Values::Own(values), None) => {
+            Ok(TensorRow::new(shape.sides([clip.channels, clip.bins, clip.length]), values.into()))
+        }
+        (Values::Own(values), Some(place)) if values.len() == place.len() => {
+            place.copy_from_slice(&values);
+            Ok(TensorRow::default())
+        }
+        (Values::Own(_), Some(_)) => Err(Error::data("this row does not have the shape that its column states")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::Float32Array;
+    use arrow::datatypes::Float32Type;
+
+    use crate::ops::audio::from_array;
+    use crate::ops::testing::{evaluate, failure, input, tensors, values};
+
+    #[test]
+    fn steps_apply_in_their_order() {
+        let stereo = tensors(Float32Array::from(vec![0.25, 0.0, 0.25, -0.25]), &[2, 2]);
+        let chain = from_array(input()).downmix().normalize("peak").pad_or_trim(3).fill(9).build().unwrap();
+        let found = values::<Float32Type>(&evaluate(&chain, &stereo).unwrap());
+        assert!(found.iter().zip([1.0, -0.5, 9.0]).all(|(found, wanted)| (found - wanted).abs() < 1e-4), "{found:?}");
+    }
+
+    #[test]
+    fn samples_that_are_not_finite_are_refused() {
+        let samples = tensors(Float32Array::from(vec![0.0, f32::NAN]), &[2]);
+        assert!(failure(&from_array(input()).build().unwrap(), &samples).contains("NaN or infinite"));
     }
 }

@@ -5,9 +5,10 @@ use std::slice::ChunksExactMut;
 
 use super::shape::Stage;
 use crate::base::error::{Error, Result};
+use crate::ops::memory::zeroed;
 
 /// 1 GB of floats: over four hours at 16 kHz.
-pub(super) const MOST_SAMPLES: usize = 250_000_000;
+pub(super) const MAX_SAMPLES: usize = 250_000_000;
 
 pub(super) enum Values<'a> {
     Own(Vec<f32>),
@@ -84,10 +85,10 @@ impl Clip<'_> {
     ) -> Result<()> {
         let count = self.channels.saturating_mul(bins).saturating_mul(length);
         check_size(count, self.most)?;
-        let mut made = self
-            .place
-            .take_if(|place| place.len() == count)
-            .map_or_else(|| Values::Own(vec![0.0; count]), Values::Placed);
+        let mut made = match self.place.take_if(|place| place.len() == count) {
+            Some(place) => Values::Placed(place),
+            None => Values::Own(zeroed(count)?),
+        };
         let channels = self.values.chunks_exact(self.bins * self.length);
         channels.zip(made.chunks_exact_mut(bins * length)).try_for_each(|(from, to)| make(from, to))?;
         if let Values::Placed(place) = std::mem::replace(&mut self.values, made) {

@@ -31,8 +31,11 @@ mod shape;
 mod signal;
 mod steps;
 
-pub use super::chain::Setting;
+use super::chain::Steps;
+pub use super::options::Setting;
+pub(super) use builder::AUDIO_INFO;
 pub use builder::{Audio, clips, decode, from_array, info};
-pub(super) use chain::{is_chain, with_step};
 pub(crate) use on_gpu::feature_chain;
-pub(super) use steps::named;
+pub(super) use steps::AudioFamily;
+
+pub(super) static AUDIO: Steps = Steps::of::<AudioFamily>();

@@ -9,15 +9,15 @@ use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::logical_expr::{Expr, lit};
 
-use super::chain::Chain;
+use super::chain::{AudioChain, last_shape};
 use super::clip::check_size;
 use super::framing::Framing;
 use super::gpu::{FeatureChain, FeatureStep, Features, Filters, FixedLength, Logarithm, Transform, check_sounds};
 use super::masks;
-use super::shape::{Rate, Shape, Stage};
+use super::shape::{AudioShape, Rate, Stage};
 use super::signal::mel::Bank;
 use super::signal::whisper;
-use super::steps::features::{LEAST_POWER, LOG_OFFSET, MFCC_TOP_DB, decibels_per_log, framing, mel_scale};
+use super::steps::features::{LOG_OFFSET, MFCC_TOP_DB, MIN_POWER, decibels_per_log, framing, mel_scale};
 use super::steps::{Step, draw_masks};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
@@ -31,18 +31,19 @@ const WHISPER: &str = "whisper_features";
 
 /// `None` unless `expr` is a chain. Fails if a step that `cut` names cannot run on the GPU.
 pub(crate) fn feature_chain(expr: &Expr, cut: Cut, field_of: FieldOf) -> Result<Option<FeatureChain>> {
-    let Some((chain, arguments)) = call_of::<Chain>(expr) else { return Ok(None) };
+    let Some((chain, arguments)) = call_of::<AudioChain>(expr) else { return Ok(None) };
     let kept = match cut {
         Cut::FromFirst(test) if !test(&arguments[0]) => {
             chain.steps.iter().position(|step| step.places().any(|place| test(&arguments[place]))).unwrap_or(0)
         }
         _ => 0,
     };
-    let (head, steps) = (chain.head(kept.max(1)), &chain.steps[kept.max(1)..]);
+    let head = chain.head(kept.saturating_sub(1));
+    let steps = &chain.steps[head.steps.len()..];
     if (kept == 0 && chain.decodes()) || steps.is_empty() {
         return Err(unsupported(&chain.steps[0]));
     }
-    let first = head.after_steps(chain.first_shape(&*field_of(&arguments[0])?)?)?;
+    let first = last_shape(&head, &*field_of(&arguments[0])?)?;
     let of_head = steps.iter().flat_map(Step::places).min().unwrap_or(arguments.len());
     let source = if kept == 0 { arguments[0].clone() } else { call(head, arguments[..of_head].to_vec()) };
     let input = field_of(&source)?;
@@ -68,7 +69,7 @@ pub(crate) fn feature_chain(expr: &Expr, cut: Cut, field_of: FieldOf) -> Result<
     if !values.is_numeric() {
         return Err(Error::invalid(format!("{name} needs plain samples on the GPU, as from_array gives before batch")));
     }
-    let max_samples = chain.steps[0].number("max_samples").map_or(usize::MAX, |most| most as usize);
+    let max_samples = chain.start().whole("max_samples").unwrap_or(usize::MAX);
     let check = features.takes_samples().then(|| call(SampleCheck { max_samples }, vec![source.clone()]));
     Ok(Some(FeatureChain { input: source, features, draws, check }))
 }
@@ -77,8 +78,8 @@ fn unsupported(step: &Step) -> Error {
     Error::invalid(format!("audio_{} cannot run on the GPU", step.spec.name))
 }
 
-fn steps_of(step: &Step, before: Shape) -> Result<Vec<FeatureStep>> {
-    let whole = |name| step.number(name).unwrap_or_default() as usize;
+fn steps_of(step: &Step, before: AudioShape) -> Result<Vec<FeatureStep>> {
+    let whole = |name| step.whole(name).unwrap_or_default();
     Ok(match step.spec.name {
         "spectrogram" => vec![transform(framing(step)?, None, None)],
         "mel" => vec![mel(step, before)?],
@@ -108,7 +109,7 @@ fn steps_of(step: &Step, before: Shape) -> Result<Vec<FeatureStep>> {
             let length = FixedLength { samples: whisper::SAMPLES, frames: whisper::FRAMES };
             let logarithm = Logarithm {
                 offset: 0.0,
-                least: LEAST_POWER,
+                least: MIN_POWER,
                 peak_ratio: Some(whisper::PEAK_RATIO),
                 scale: LOG10_E / 4.0,
                 shift: 1.0,
@@ -133,11 +134,11 @@ fn transform(framing: Framing, filters: Option<Filters>, padded_to: Option<Fixed
     })
 }
 
-fn known_bins(step: &Step, shape: Shape) -> Result<usize> {
+fn known_bins(step: &Step, shape: AudioShape) -> Result<usize> {
     shape.bins.ok_or_else(|| Error::invalid(format!("{} needs one number of bins on the GPU", step.spec.name)))
 }
 
-fn mel(step: &Step, before: Shape) -> Result<FeatureStep> {
+fn mel(step: &Step, before: AudioShape) -> Result<FeatureStep> {
     let Rate::Known(rate) = before.rate else {
         return Err(Error::invalid(format!("{} needs one sample rate on the GPU", step.spec.name)));
     };
@@ -159,7 +160,7 @@ fn logarithm(offset: f64) -> FeatureStep {
 fn decibels(power: f32, top_db: Option<f64>) -> FeatureStep {
     let scale = decibels_per_log(power);
     let peak_ratio = top_db.map(|top_db| (-top_db / f64::from(scale)).exp() as f32);
-    FeatureStep::Logarithm(Logarithm { least: LEAST_POWER, peak_ratio, scale, ..NATURAL })
+    FeatureStep::Logarithm(Logarithm { least: MIN_POWER, peak_ratio, scale, ..NATURAL })
 }
 
 /// The very draws that the CPU's step makes, as a table.
@@ -182,7 +183,7 @@ impl FieldKernel for MaskDraws {
     }
 
     fn fingerprint(&self) -> Fingerprint {
-        Fingerprinter::new(self.name()).debug(self.step.identity()).finish()
+        Fingerprinter::new(self.name()).debug(self.step.fingerprint()).finish()
     }
 
     fn output_field(&self, _: &[FieldRef]) -> Result<Field> {

@@ -4,15 +4,15 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::Field;
 
 use super::arrays::{self, Arrays};
-use super::clip::{Clip, MOST_SAMPLES};
+use super::clip::{Clip, MAX_SAMPLES};
 use super::codec::{self, Wanted};
 use super::shape::{Note, Stage};
 use crate::base::error::Result;
-use crate::ops::files::{Encoded, first_files_are};
+use crate::ops::files::{FileColumn, first_files_are};
 use crate::ops::image::picture::Picture;
 
 /// Of a longer file, only the start is drawn.
-const MOST_SECONDS: f64 = 60.0;
+const MAX_SECONDS: f64 = 60.0;
 const PAPER: [u8; 3] = [16, 20, 32];
 const INK: [u8; 3] = [96, 192, 255];
 const HEAT: [[f32; 3]; 5] = [[0., 0., 8.], [80., 16., 120.], [184., 56., 112.], [250., 136., 88.], [252., 250., 192.]];
@@ -26,8 +26,8 @@ pub(in crate::ops) fn picture(field: &Field, array: &ArrayRef, width: usize) -> 
     let clip = match Note::of(field) {
         Some(_) => Arrays::new(field, array, arrays::plan(field, None, false)?)?.clip(0, usize::MAX)?,
         None => {
-            let wanted = Wanted { offset: 0.0, duration: Some(MOST_SECONDS), mono: true, most: MOST_SAMPLES };
-            Encoded::new(array)?.get(0)?.map(|bytes| codec::decode(&bytes, wanted)).transpose()?
+            let wanted = Wanted { offset: 0.0, duration: Some(MAX_SECONDS), mono: true, most: MAX_SAMPLES };
+            FileColumn::new(array)?.get(0)?.map(|bytes| codec::decode(&bytes, wanted)).transpose()?
         }
     };
     let Some(mut clip) = clip else { return Ok(None) };

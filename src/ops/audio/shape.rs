@@ -46,7 +46,7 @@ impl Note {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Shape {
+pub(crate) struct AudioShape {
     pub(super) stage: Stage,
     pub(super) rate: Rate,
     /// `None` if there is no such axis.
@@ -55,7 +55,7 @@ pub(crate) struct Shape {
     pub(super) length: Option<usize>,
 }
 
-impl Shape {
+impl AudioShape {
     pub(super) const SAMPLES: Self =
         Self { stage: Stage::Samples, rate: Rate::Unknown, channels: None, bins: None, length: None };
 

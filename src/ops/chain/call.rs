@@ -1,49 +1,54 @@
 //! A step for one row: the values of its parameters there, and its draws.
 
-use std::sync::Arc;
-
 use arrow::array::{Array, ArrayRef, AsArray, Float64Array};
 use arrow::datatypes::{DataType, FieldRef, UInt64Type};
 
-use super::parameters::{Numbers, PROBABILITY};
-use super::step::{Bound, Medium, Number, Other, Step};
-use crate::base::error::{Error, Result};
+use super::step::{Medium, PROBABILITY, Step};
+use crate::base::error::Result;
 use crate::ops::draws::Draws;
+use crate::ops::options::Numbers;
 
-/// Fails unless the arguments that give `steps` numbers have a type for that.
-pub(crate) fn check_numbers<M: Medium>(steps: &[Step<M>], fields: &[FieldRef]) -> Result<()> {
-    for step in steps {
-        let mut types = step.arguments().map(|(name, place)| (name, fields[place].data_type()));
-        if let Some((name, other)) = types.find(|(_, own)| !own.is_numeric() && **own != DataType::Boolean) {
-            return Err(Error::invalid(format!("{name} of {} must be a number, not {other}", step.spec.name)));
-        }
-    }
-    Ok(())
-}
-
-/// The arguments of a chain's function, for one batch.
+/// The arguments of a chain, for one batch. The first is the column that the chain starts from.
 pub(crate) struct Arguments<'a> {
-    fields: &'a [FieldRef],
-    arrays: &'a [ArrayRef],
-    /// By the place of the argument.
+    pub(crate) fields: &'a [FieldRef],
+    pub(crate) arrays: &'a [ArrayRef],
+    /// The arguments that stand for numbers, as floats, each at its place.
     numbers: Vec<Option<Float64Array>>,
 }
 
 impl<'a> Arguments<'a> {
     pub(crate) fn new<M: Medium>(steps: &[Step<M>], fields: &'a [FieldRef], arrays: &'a [ArrayRef]) -> Result<Self> {
         let mut numbers = vec![None; arrays.len()];
-        for (_, place) in steps.iter().flat_map(Step::arguments) {
+        for (_, place) in steps.iter().flat_map(|step| step.number_arguments()) {
             numbers[place] = Some(arrow::compute::cast(&arrays[place], &DataType::Float64)?.as_primitive().clone());
         }
         Ok(Self { fields, arrays, numbers })
+    }
+
+    pub(crate) fn rows(&self) -> usize {
+        self.arrays[0].len()
     }
 
     pub(crate) fn call<M: Medium>(&'a self, step: &'a Step<M>, row: usize) -> Call<'a, M> {
         let key = step.key.map_or(0, |place| self.arrays[place].as_primitive::<UInt64Type>().value(row));
         Call { step, arguments: self, row, draws: Draws::new(key) }
     }
+
+    /// Runs `steps` on the sample of one row.
+    pub(crate) fn apply<M: Medium>(&self, steps: &[Step<M>], row: usize, sample: &mut M::Sample<'_>) -> Result<()> {
+        steps.iter().try_for_each(|step| self.call(step, row).run(sample))
+    }
+
+    /// The value of the argument at `place`, with NaN for a null.
+    fn number(&self, place: usize, row: usize) -> f64 {
+        match &self.numbers[place] {
+            Some(column) if column.is_valid(row) => column.value(row),
+            _ => f64::NAN,
+        }
+    }
 }
 
+/// One step, as it applies to one row.
 pub(crate) struct Call<'a, M: Medium> {
     pub(crate) step: &'a Step<M>,
     arguments: &'a Arguments<'a>,
@@ -54,20 +59,17 @@ pub(crate) struct Call<'a, M: Medium> {
 impl<M: Medium> Call<'_, M> {
     /// Fails if an expression gives this row a value that its parameter does not take.
     pub(crate) fn checked(self) -> Result<Self> {
-        for Bound { parameter, .. } in self.step.bound.iter().filter(|_| self.step.varies) {
-            if let Some(rule) = parameter.fault(&self.numbers(parameter.name)) {
-                let rule = rule.replace("NaN", "null or NaN");
-                return Err(Error::data(format!("{} of {} {rule}", parameter.name, self.step.spec.name)));
-            }
+        if self.step.varies {
+            self.step.check_row(|place| self.arguments.number(place, self.row))?;
         }
         Ok(self)
     }
 
-    /// `None` if this row's draw passes the step over.
+    /// `None` if this row's first draw skips the step.
     pub(crate) fn if_applied(self) -> Result<Option<Self>> {
         let mut call = self.checked()?;
-        let usual = call.step.spec.probability.filter(|_| call.step.key.is_some());
-        let is_skipped = usual.is_some_and(|usual| call.draws.unit() >= call.stated(PROBABILITY).unwrap_or(usual));
+        let may_skip = call.step.spec.probability.is_some() && call.step.key.is_some();
+        let is_skipped = may_skip && call.draws.unit() >= call.number(PROBABILITY);
         Ok((!is_skipped).then_some(call))
     }
 
@@ -76,14 +78,7 @@ impl<M: Medium> Call<'_, M> {
     }
 
     pub(crate) fn numbers(&self, name: &str) -> Numbers {
-        let value = |number: &Number| match *number {
-            Number::Constant(value) => value,
-            Number::Argument(place) => match &self.arguments.numbers[place] {
-                Some(column) if column.is_valid(self.row) => column.value(self.row),
-                _ => f64::NAN,
-            },
-        };
-        self.step.bound(name).iter().flat_map(|bound| &bound.numbers).map(value).collect()
+        self.step.numbers_in_row(name, |place| self.arguments.number(place, self.row))
     }
 
     pub(crate) fn number(&self, name: &str) -> f64 {
@@ -94,7 +89,7 @@ impl<M: Medium> Call<'_, M> {
         self.number(name) as usize
     }
 
-    /// `None` if the parameter was left out.
+    /// The number of an optional parameter. `None` if it was left out.
     pub(crate) fn stated(&self, name: &str) -> Option<f64> {
         self.numbers(name).first().copied()
     }
@@ -105,11 +100,7 @@ impl<M: Medium> Call<'_, M> {
 
     /// This row of a parameter that is a column.
     pub(crate) fn column(&self, name: &str) -> Option<(&FieldRef, ArrayRef)> {
-        match &self.step.bound(name)?.other {
-            Other::Column(at) => Some((&self.arguments.fields[*at], self.arguments.arrays[*at].slice(self.row, 1))),
-            Other::Held(field, array, _) => Some((field, Arc::clone(array))),
-            _ => None,
-        }
+        self.step.field(name, self.arguments.fields).zip(self.step.row(name, self.arguments.arrays, self.row))
     }
 
     /// A draw from the range that a parameter gives.

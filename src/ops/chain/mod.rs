@@ -1,24 +1,15 @@
-//! What the chains of images, sounds, videos and volumes share. A chain is one function that holds its steps.
+//! The driver of the chains of image, audio, video and volume steps. A chain is one kernel that holds its steps.
 
+mod builder;
 mod call;
 mod column;
-mod parameters;
-mod setting;
+mod kernel;
+mod shared;
 mod step;
-mod written;
 
-pub(crate) use call::{Arguments, Call, check_numbers};
-pub(crate) use column::{Made, TensorColumn, joined};
-pub(crate) use parameters::{Numbers, Parameter};
-pub(crate) use setting::Part;
-pub use setting::Setting;
-pub(crate) use step::{Medium, Spec, Step};
-pub(crate) use written::{Written, option_methods, step_methods};
-
-/// The first steps of the chains of sounds, videos and volumes.
-pub(crate) const DECODE: &str = "decode";
-pub(crate) const FROM_ARRAY: &str = "from_array";
-
-pub(crate) fn is_start(name: &str) -> bool {
-    [DECODE, FROM_ARRAY].contains(&name)
-}
+pub(crate) use builder::{ChainBuilder, chain_builder, option_methods, step_methods};
+pub(crate) use call::{Arguments, Call};
+pub(crate) use column::{Place, TensorColumn, TensorRow, make_rows};
+pub(crate) use kernel::{Chain, Family, Steps, with_step};
+pub(crate) use shared::{Branch, SharedRow, SharesDecode, Sharing};
+pub(crate) use step::{DECODE, FROM_ARRAY, Medium, Spec, Step, is_start, shape_after};

@@ -1,142 +1,179 @@
-//! A start, its steps and its end, as one function.
+//! How the rows of an image chain come in and go out.
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{Field, FieldRef};
+use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::logical_expr::Expr;
 
-use super::input::{Input, Start};
-use super::normalize::Normalizer;
-use super::output::End;
-use super::parameters::Step;
-use super::sample::{Sample, Shape, check_pixels};
-use super::steps::{self, ENCODE_JPEG, ENCODE_PNG, NORMALIZE, RANDOM_ERASING};
-use crate::base::buffers::Pooled;
+use super::input::{ImageInput, Start};
+use super::medium::{ImageFamily, Spec};
+use super::output::{End, IMAGE, MASKS, output_array};
+use super::raster::Raster;
+use super::sample::ImageSample;
+use super::steps::{self, NORMALIZE};
 use crate::base::error::{Error, Result};
-use crate::base::workers::share;
-use crate::cache::{Fingerprint, Fingerprinter};
-use crate::ops::chain::{Arguments, Setting, check_numbers};
-use crate::ops::spelling::Spelling;
-use crate::ops::{FieldKernel, tensor};
+use crate::ops::chain::{
+    Arguments, Branch, Chain, Family, Place, SharedRow, SharesDecode, TensorColumn, make_rows, shape_after, with_step,
+};
+use crate::ops::{call, call_of, tensor};
 
-#[derive(Clone)]
-pub(super) struct Chain {
-    name: String,
-    pub(super) start: Start,
-    pub(super) steps: Vec<Step>,
-    pub(super) end: End,
-    /// Whether a loader is to decode on the GPU. Anything else runs the chain here.
-    pub(super) is_for_gpu: bool,
-}
+pub(super) type ImageChain = Chain<ImageFamily>;
 
-impl Chain {
-    pub(super) fn new(start: Start) -> Self {
-        let name = if start.decodes.is_some() { "image_decode" } else { "image_from_array" };
-        Self { name: name.to_owned(), start, steps: Vec::new(), end: End::Pixels, is_for_gpu: false }
+impl Family for ImageFamily {
+    type Medium = Self;
+    const NAME: &'static str = "image";
+
+    fn specs() -> impl Iterator<Item = &'static Spec> {
+        steps::all()
     }
 
-    /// `arguments` are those of the function, and get the step's own.
-    pub(super) fn push(&mut self, name: &str, settings: &[(String, Setting)], arguments: &mut Vec<Expr>) -> Result<()> {
-        let spec = steps::named(name).ok_or_else(|| Error::invalid(format!("there is no image step {name:?}")))?;
-        let ended_by = match self.end {
-            End::Normalized(_) if name != RANDOM_ERASING => Some(NORMALIZE),
-            End::Jpeg(_) | End::Png => Some("encoding"),
-            _ => None,
-        };
-        if let Some(end) = ended_by {
-            return Err(Error::invalid(format!("{name} cannot follow {end}; move it before that")));
-        }
-        let step = Step::new(spec, settings, arguments)?;
-        match name {
-            NORMALIZE => self.end = End::Normalized(Box::new(Normalizer::new(&step))),
-            ENCODE_JPEG => self.end = End::Jpeg(step.constant("quality").unwrap_or_default().at(0) as u8),
-            ENCODE_PNG => self.end = End::Png,
-            _ => {}
-        }
-        self.name = format!("image_{name}");
-        self.steps.push(step);
-        // Most mistakes show without the columns, and so at the step that makes them.
-        let (has_boxes, has_masks) = (self.start.boxes.is_some(), self.start.masks.is_some());
-        self.after_steps(Shape { channels: self.start.decodes, has_boxes, has_masks, ..Shape::default() }).map(drop)
+    fn check(chain: &ImageChain) -> Result<()> {
+        let start = Start::of(chain.start());
+        check_targets(&start)?;
+        End::of(chain.rest())?;
+        shape_after(chain.rest(), start.shape()).map(drop)
     }
 
-    pub(super) fn after_steps(&self, first: Shape) -> Result<Shape> {
-        self.steps.iter().try_fold(first, |before, step| {
-            let mut after = (step.spec.plan)(step, before)?;
-            if let Some(size) = after.size {
-                check_pixels(size, self.start.most_pixels).map_err(|error| Error::invalid(error.reason()))?;
-            }
-            if !step.always_applies() {
-                after.size = after.size.filter(|_| after.size == before.size);
-                after.channels = after.channels.filter(|_| after.channels == before.channels);
-            }
-            Ok(after)
-        })
+    fn output_field(chain: &ImageChain, arguments: &[FieldRef]) -> Result<Field> {
+        let start = Start::of(chain.start());
+        End::of(chain.rest())?.field(&start, shape_after(chain.rest(), start.plan(arguments)?)?, arguments)
     }
 
-    /// Whether it only changes each value where it lies, and so need not know where one image ends.
-    fn ignores_rows(&self, all: &Sample) -> bool {
-        matches!(&self.end, End::Normalized(how) if self.steps.len() == 1 && (all.image.channels == 1 || !how.is_planar))
-    }
-
-    /// The chain of its first `count` steps, which ends in pixels.
-    pub(super) fn head(&self, count: usize) -> Self {
-        let steps = self.steps[..count].to_vec();
-        let bare = Self::new(self.start.clone());
-        Self { name: steps.last().map_or(bare.name.clone(), |step| format!("image_{}", step.spec.name)), steps, ..bare }
-    }
-}
-
-impl FieldKernel for Chain {
-    fn name(&self) -> &str {
-        &self.name
-    }
-
-    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
-        self.start
-            .spelling(arguments)
-            .with_any("device", self.is_for_gpu.then_some("cuda"))
-            .with_chain(&self.steps, arguments)
-    }
-
-    fn fingerprint(&self) -> Fingerprint {
-        let steps: Vec<_> = self.steps.iter().map(Step::identity).collect();
-        Fingerprinter::new(if self.is_for_gpu { "image on a GPU" } else { "image" })
-            .debug((&self.start, steps))
-            .finish()
-    }
-
-    fn shares_rows(&self) -> bool {
-        true
-    }
-
-    fn output_field(&self, arguments: &[FieldRef]) -> Result<Field> {
-        check_numbers(&self.steps, arguments)?;
-        self.end.field(&self.start, self.after_steps(self.start.plan(arguments)?)?, arguments)
-    }
-
-    fn run_on(&self, fields: &[FieldRef], arguments: &[ArrayRef], output: &Field, rows: usize) -> Result<ArrayRef> {
-        let input = Input::new(&self.start, fields, arguments)?;
-        let arguments = Arguments::new(&self.steps, fields, arguments)?;
-        let row_bytes = self.end.row_bytes_in(output);
-        let mut direct = row_bytes.map(|bytes| Pooled::new(rows * bytes)).transpose()?;
-        if let (Some(mut all), Some(out)) = (input.as_one_image().filter(|all| self.ignores_rows(all)), &mut direct) {
-            self.end.finish(&mut all, Some(out.bytes()))?;
-            let values = direct.map(Pooled::finish).unwrap_or_default();
+    fn run(chain: &ImageChain, arguments: &Arguments, output: &Field) -> Result<ArrayRef> {
+        let rows = arguments.rows();
+        let input = ImageInput::new(chain.start(), arguments)?;
+        let end = End::of(chain.rest())?;
+        if let DataType::FixedSizeList(..) = output.data_type()
+            && let Some(mut all) = input.as_one_image().filter(|all| ignores_rows(chain, &end, all))
+        {
+            let values = end.image(&mut all, None)?.values.unwrap_or_default();
             return tensor::array(output.data_type(), values, rows, std::iter::empty(), None);
         }
-        let mut places = direct.as_mut().zip(row_bytes).map(|(all, bytes)| all.bytes().chunks_exact_mut(bytes));
-        let jobs = (0..rows).map(|row| (row, places.as_mut().and_then(Iterator::next)));
-        let make = |(row, mut out): (usize, Option<&mut [u8]>)| {
-            let finished = input.with_row(row, |sample| {
-                self.steps.iter().try_for_each(|step| arguments.call(step, row).run(sample))?;
-                self.end.finish(sample, out.as_deref_mut())
-            });
-            if let (Ok(None), Some(out)) = (&finished, out) {
-                out.fill(0);
-            }
-            finished.map_err(|error| error.at_element(row, rows))
+        let parts = tensor::members(output);
+        let mut images = TensorColumn::new(parts.first().map_or(output, |image| image), rows)?;
+        let mut masks = input.start.masks.and(parts.last()).map(|field| TensorColumn::new(field, rows)).transpose()?;
+        let make = |row, places| {
+            input.with_row(row, |sample| {
+                arguments.apply(chain.rest(), row, sample)?;
+                end.finish(&input, sample, places)
+            })
         };
-        let finished = if input.is_light(rows) { jobs.map(make).collect() } else { share(jobs, make) };
-        self.end.array(output, (&self.start, &input), finished?, direct.map(Pooled::finish))
+        let places = images.places_with(masks.as_mut());
+        let finished = if input.is_light(rows) {
+            let make = |(row, places)| make(row, places).map_err(|error| error.at_element(row, rows));
+            places.enumerate().map(make).collect::<Result<_>>()?
+        } else {
+            make_rows(places, make)?
+        };
+        output_array(output, &input, images, masks, &finished)
+    }
+}
+
+/// Fails unless the start's boxes, masks and their companions go together.
+fn check_targets(start: &Start) -> Result<()> {
+    let per_box = start.per_box.iter().map(|(name, _)| name.as_str());
+    let names: Vec<_> = [IMAGE, "boxes", MASKS].into_iter().chain(per_box).collect();
+    let mistake = match (0..names.len()).find(|&at| names[..at].contains(&names[at])) {
+        Some(at) => format!("the result would have two fields {:?}; rename that column", names[at]),
+        None if start.boxes.is_none() && !start.per_box.is_empty() => "per_box needs boxes".to_owned(),
+        None if start.is_for_gpu && start.has_targets() => {
+            "the GPU does not decode with boxes or masks; leave out device".to_owned()
+        }
+        None => return Ok(()),
+    };
+    Err(Error::invalid(mistake))
+}
+
+/// Whether the chain only changes each value where it lies, and so need not know where one image ends.
+fn ignores_rows(chain: &ImageChain, end: &End, all: &ImageSample) -> bool {
+    chain.rest().len() == 1 && matches!(end, End::Normalized(_)) && (all.image.channels == 1 || !end.is_planar())
+}
+
+impl SharesDecode for ImageFamily {
+    fn decode_cost(chain: &ImageChain) -> Option<f64> {
+        // A JPEG's codes are read down to the last row of a crop, but only the crop's own blocks are transformed. So a
+        // typical crop costs a little over half a decode, and a small one a little under. Three always gain by sharing.
+        const CROPPED: f64 = 0.5;
+        let start = Start::of(chain.start());
+        let gives_pixels = matches!(End::of(chain.rest()), Ok(End::Pixels | End::Normalized(_)));
+        let crops_first = chain.rest().first().is_some_and(|step| step.spec.name.ends_with("crop"));
+        (gives_pixels && !start.is_for_gpu && !start.has_targets()).then_some(if crops_first { CROPPED } else { 1.0 })
+    }
+
+    fn run_shared(branches: &[Branch<Self>], places: Vec<Vec<Place>>) -> Result<Vec<SharedRow>> {
+        let input = ImageInput::new(branches[0].chain.start(), &branches[0].arguments)?;
+        let ends = branches.iter().map(|branch| End::of(branch.chain.rest())).collect::<Result<Vec<_>>>()?;
+        make_rows(places.into_iter(), |row, places| {
+            input.with_row(row, |decoded| {
+                let (height, width) = decoded.image.size();
+                let channels = decoded.image.channels;
+                let pixels = decoded.image.pixels()?;
+                let mut made = Vec::with_capacity(branches.len());
+                for ((branch, end), place) in branches.iter().zip(&ends).zip(places) {
+                    let image = Raster::borrowed(pixels, height, width, channels);
+                    let mut sample = ImageSample::new(image, input.start.max_pixels);
+                    branch.arguments.apply(branch.chain.rest(), row, &mut sample)?;
+                    made.push(end.image(&mut sample, place)?);
+                }
+                Ok(made)
+            })
+        })
+    }
+}
+
+/// The start of `chain` and the `count` steps after it, as a chain that the CPU decodes.
+pub(super) fn head_on_cpu(chain: &ImageChain, count: usize) -> ImageChain {
+    let mut head = chain.head(count);
+    head.steps[0].options.clear("device");
+    head
+}
+
+/// A chain of plain images without the `normalize` that ends it, and that step alone on `pixels`.
+pub(crate) fn before_normalize(image: &Expr, pixels: Expr) -> Option<(Expr, Expr)> {
+    let (chain, arguments) = call_of::<ImageChain>(image)?;
+    let (last, rest) = chain.rest().split_last()?;
+    if last.spec.name != NORMALIZE || Start::of(chain.start()).has_targets() {
+        return None;
+    }
+    let normalized = with_step::<ImageFamily>(pixels, NORMALIZE, &last.settings(arguments)).ok()?;
+    Some((call(head_on_cpu(chain, rest.len()), arguments.to_vec()), normalized))
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{Array, AsArray, BinaryArray, UInt8Array};
+    use arrow::datatypes::{Float32Type, UInt8Type};
+
+    use crate::ops::image::{decode, from_array};
+    use crate::ops::testing::{evaluate, input, plain, tensors, values};
+
+    #[test]
+    fn steps_apply_in_their_order() {
+        let images = tensors(UInt8Array::from_iter_values(0..12), &[2, 3]);
+        let chain = from_array(input()).horizontal_flip().crop(1, 0, 1, 2).invert().build().unwrap();
+        assert_eq!(values::<UInt8Type>(&evaluate(&chain, &images).unwrap()), [250, 251, 244, 245]);
+    }
+
+    #[test]
+    fn normalize_puts_the_channels_first() {
+        let image = tensors(UInt8Array::from(vec![0, 255, 255, 0, 0, 255]), &[1, 2, 3]);
+        let normalized = evaluate(&from_array(input()).normalize(0.5, 0.5).build().unwrap(), &image).unwrap();
+        let rounded: Vec<_> = values::<Float32Type>(&normalized).into_iter().map(f32::round).collect();
+        assert_eq!(rounded, [-1.0, -1.0, 1.0, -1.0, 1.0, 1.0]);
+    }
+
+    #[test]
+    fn masks_follow_the_geometry_but_not_the_colours() {
+        let images = tensors(UInt8Array::from_iter_values(0..4), &[2, 2]);
+        let (field, both) =
+            evaluate(&from_array(input()).masks(input()).vertical_flip().invert().build().unwrap(), &images).unwrap();
+        let member = |nth| values::<UInt8Type>(&(field.clone(), both.as_struct().column(nth).clone()));
+        assert_eq!((member(0), member(1)), (vec![253, 252, 255, 254], vec![2, 3, 0, 1]));
+    }
+
+    #[test]
+    fn a_null_file_gives_a_null_of_zeros() {
+        let files = plain(BinaryArray::from(vec![None, Some(&b"P5 2 1 255 \x07\x09"[..])]));
+        let cropped = evaluate(&decode(input()).mode("L").center_crop((1, 2)).build().unwrap(), &files).unwrap();
+        assert_eq!((values::<UInt8Type>(&cropped), cropped.1.is_null(0)), (vec![0, 0, 7, 9], true));
     }
 }

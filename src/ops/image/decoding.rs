@@ -10,33 +10,36 @@ use arrow::buffer::{Buffer, NullBuffer};
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::logical_expr::Expr;
 
-use super::chain::Chain;
+use super::chain::ImageChain;
 use super::codec;
 use super::gpu::{Decoding, ImagePlan, Kind, Pass, RecordedPass, Rect};
-use super::input::Input;
+use super::input::{ImageInput, Start};
+use super::output::End;
 use super::passes::{kinds_of, sized};
 use super::raster::Raster;
-use super::sample::{Sample, check_pixels};
+use super::sample::{ImageSample, check_pixels};
 use crate::base::error::{Error, Result};
-use crate::base::workers::share;
 use crate::cache::{Fingerprint, Fingerprinter};
-use crate::ops::chain::Arguments;
+use crate::ops::chain::{Arguments, make_rows};
+use crate::ops::memory::zeroed;
 use crate::ops::{FieldKernel, call, call_of, tensor};
 
 /// Whether `expr` is a chain that asks to be decoded on the GPU.
 pub(crate) fn decodes_on_gpu(expr: &Expr) -> bool {
-    call_of::<Chain>(expr).is_some_and(|(chain, _)| chain.is_for_gpu)
+    call_of::<ImageChain>(expr).is_some_and(|(chain, _)| Start::of(chain.start()).is_for_gpu)
 }
 
 /// What the GPU does, and the column that the host makes for it. `None` unless `expr` [`decodes_on_gpu`].
 pub(crate) fn decoding(expr: &Expr) -> Result<Option<(Decoding, Expr)>> {
-    let Some((chain, arguments)) = call_of::<Chain>(expr).filter(|_| decodes_on_gpu(expr)) else { return Ok(None) };
-    let kinds = chain.steps.iter().map(kinds_of).collect::<Result<Vec<_>>>()?;
+    let Some((chain, arguments)) = call_of::<ImageChain>(expr).filter(|_| decodes_on_gpu(expr)) else {
+        return Ok(None);
+    };
+    let kinds = chain.rest().iter().map(kinds_of).collect::<Result<Vec<_>>>()?;
     let decoding = Decoding {
-        channels: chain.start.decodes.unwrap_or_default(),
+        channels: Start::of(chain.start()).decodes.unwrap_or_default(),
         kinds: kinds.concat(),
-        normalizing: chain.end.normalizing(),
-        steps: chain.steps.iter().map(|step| step.spec.name).collect(),
+        normalizing: End::of(chain.rest())?.normalizing(),
+        steps: chain.rest().iter().map(|step| step.spec.name).collect(),
         on_cpu: decode_on_cpu,
     };
     let planner = Planner { chain: chain.clone(), kinds, decoding: decoding.clone() };
@@ -44,14 +47,14 @@ pub(crate) fn decoding(expr: &Expr) -> Result<Option<(Decoding, Expr)>> {
 }
 
 fn decode_on_cpu(bytes: &[u8], channels: usize, window: Rect) -> Result<Vec<u8>> {
-    let mut pixels = vec![0; window.height * window.width * channels];
+    let mut pixels = zeroed::<u8>(window.height * window.width * channels)?;
     codec::decode(bytes, &codec::header(bytes)?, channels, window, &mut pixels).map(|()| pixels)
 }
 
 /// Gives a struct of each row's `bytes`, which are a file or pixels, and the `table` of its [`ImagePlan`].
 struct Planner {
-    chain: Chain,
-    /// Those of each step.
+    chain: ImageChain,
+    /// The kinds of pass of each step.
     kinds: Vec<Vec<Kind>>,
     decoding: Decoding,
 }
@@ -72,16 +75,22 @@ fn part_read(kinds: &[Kind], numbers: &[f64], before: (usize, usize), after: (us
 
 impl Planner {
     /// Crops `image` to what has to be decoded, and gives the passes that are left, each with its numbers.
-    fn record(&self, image: &mut Raster, arguments: &Arguments, row: usize) -> Result<Vec<Option<RecordedPass>>> {
+    fn record(
+        &self,
+        image: &mut Raster,
+        max_pixels: u64,
+        arguments: &Arguments,
+        row: usize,
+    ) -> Result<Vec<Option<RecordedPass>>> {
         let (height, width) = image.size();
-        let mut blank = Sample::new(Raster::borrowed(&[], height, width, image.channels), u64::MAX);
+        let mut blank = ImageSample::new(Raster::borrowed(&[], height, width, image.channels), u64::MAX);
         let mut passes = Vec::with_capacity(self.decoding.kinds.len());
-        for (step, kinds) in self.chain.steps.iter().zip(&self.kinds) {
+        for (step, kinds) in self.chain.rest().iter().zip(&self.kinds) {
             let mut before = blank.image.size();
             blank.record = Some(Vec::new());
             arguments.call(step, row).run(&mut blank)?;
             let (mut numbers, after) = (blank.record.take().unwrap_or_default(), blank.image.size());
-            check_pixels(after, self.chain.start.most_pixels)?;
+            check_pixels(after, max_pixels)?;
             if let Some(part) = part_read(kinds, &numbers, before, after).filter(|_| passes.iter().all(Option::is_none))
             {
                 image.crop(part);
@@ -99,14 +108,14 @@ impl Planner {
         Ok(passes)
     }
 
-    fn plan(&self, input: &Input, arguments: &Arguments, row: usize) -> Result<Option<(Buffer, Vec<f64>)>> {
-        input.with_row(row, |Sample { image, .. }| {
-            let passes = self.record(image, arguments, row)?;
+    fn plan(&self, input: &ImageInput, arguments: &Arguments, row: usize) -> Result<Option<(Buffer, Vec<f64>)>> {
+        input.with_row(row, |ImageSample { image, .. }| {
+            let passes = self.record(image, input.start.max_pixels, arguments, row)?;
             let (bytes, layout) = image.plain_jpeg().unzip();
             let file = bytes.map(|bytes| input.stored(row).unwrap_or_else(|| bytes.into()));
             let table = ImagePlan::write(&self.decoding, layout, image.window, &passes);
             let mut decoded = || {
-                let mut pixels = vec![0; image.len()];
+                let mut pixels = zeroed::<u8>(image.len())?;
                 image.copy_to(&mut pixels).map(|()| Buffer::from_vec(pixels))
             };
             Ok((file.map_or_else(&mut decoded, Ok)?, table))
@@ -136,10 +145,9 @@ impl FieldKernel for Planner {
     }
 
     fn run_on(&self, fields: &[FieldRef], arrays: &[ArrayRef], _: &Field, rows: usize) -> Result<ArrayRef> {
-        let input = Input::new(&self.chain.start, fields, arrays)?;
         let arguments = Arguments::new(&self.chain.steps, fields, arrays)?;
-        let planned =
-            share(0..rows, |row| self.plan(&input, &arguments, row).map_err(|error| error.at_element(row, rows)))?;
+        let input = ImageInput::new(self.chain.start(), &arguments)?;
+        let planned = make_rows(0..rows, |row, _| self.plan(&input, &arguments, row))?;
         let nulls: NullBuffer = planned.iter().map(Option::is_some).collect();
         let (mut files, mut table) = (BinaryViewBuilder::with_capacity(rows), Vec::new());
         for (row, planned) in planned.into_iter().enumerate() {

@@ -1,33 +1,42 @@
 //! The format and size of image files, from their headers.
 
 use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
 
 use super::codec;
 use crate::base::error::Result;
-use crate::ops::call;
-use crate::ops::header::Header;
+use crate::ops::header::FileInfo;
+use crate::ops::operator::Declaration;
+use crate::ops::options::{Parameter, Settings};
 
-const INFO: Header = Header {
+pub(crate) static IMAGE_INFO: Declaration = Declaration {
     name: "image_info",
-    kind: "image",
-    fields: &[("format", DataType::Utf8), ("width", DataType::Int64), ("height", DataType::Int64)],
-    variant: false,
-    read: |bytes, exif| {
-        let header = codec::header(bytes)?;
-        let [height, width] = if exif { upright(bytes, &header) } else { stored(&header) };
-        Ok(vec![header.format().into(), width.into(), height.into()])
+    parameters: &[Parameter::input("column"), Parameter::flag("exif")],
+    is_random: false,
+    build: |options| {
+        let read = if options.is_on("exif") { read::<true> } else { read::<false> };
+        Ok(Box::new(FileInfo { kind: "image", fields: FIELDS, read }))
     },
 };
 
+const FIELDS: &[(&str, DataType)] =
+    &[("format", DataType::Utf8), ("width", DataType::Int64), ("height", DataType::Int64)];
+
+fn read<const EXIF: bool>(bytes: &[u8]) -> Result<Vec<ScalarValue>> {
+    let header = codec::header(bytes)?;
+    let [height, width] = if EXIF { upright(bytes, &header) } else { stored(&header) };
+    Ok(vec![header.format().into(), width.into(), height.into()])
+}
+
 /// A struct of `format`, `width` and `height`. Nothing is decoded.
 pub fn info(column: Expr) -> Expr {
-    call(INFO, vec![column])
+    IMAGE_INFO.call_typed(&Settings::default().with("column", column))
 }
 
 /// Like [`info`], with the size after turning by the EXIF orientation.
 pub fn info_with_exif(column: Expr) -> Expr {
-    call(Header { variant: true, ..INFO }, vec![column])
+    IMAGE_INFO.call_typed(&Settings::default().with("column", column).with("exif", true))
 }
 
 fn stored(header: &codec::Header) -> [i64; 2] {

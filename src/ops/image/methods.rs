@@ -1,9 +1,5 @@
-//! The steps and their options as methods.
+//! The methods that the builders of images and of videos share.
 
-use super::Image;
-use crate::ops::chain::{option_methods, step_methods};
-
-/// Those that images and the frames of videos share.
 #[rustfmt::skip]
 macro_rules! pixel_methods {($builder:ty) => {
     step_methods! {
@@ -132,32 +128,3 @@ macro_rules! pixel_methods {($builder:ty) => {
     }
 }}
 pub(crate) use pixel_methods;
-
-pixel_methods!(Image);
-
-step_methods! {
-    Image:
-    /// The crop of SSD. Options: `min_scale`, `max_scale`, `min_aspect_ratio`, `max_aspect_ratio`, `sampler_options`,
-    /// `trials`.
-    random_iou_crop();
-    /// To the bytes of a JPEG file, of a quality from 1 to 100.
-    encode_jpeg(quality);
-    /// To the bytes of a PNG file.
-    encode_png();
-}
-
-option_methods! {
-    Image:
-    /// The least share of each side that the crop keeps.
-    min_scale;
-    /// The largest share of each side that the crop keeps.
-    max_scale;
-    /// The least ratio of the crop's width to its height.
-    min_aspect_ratio;
-    /// The largest ratio of the crop's width to its height.
-    max_aspect_ratio;
-    /// The overlaps from which one is drawn that some box must reach. 1 stands for no crop.
-    sampler_options;
-    /// How many crops are tried for each overlap.
-    trials;
-}

@@ -10,82 +10,107 @@ use datafusion::logical_expr::Expr;
 use half::{bf16, f16};
 
 use super::gpu::{Blend, FieldOf, Mixed};
-use super::one_hot::{OneHot, check_share};
-use super::output::{IMAGE, parts_of};
+use super::one_hot::{LABELS, NUM_CLASSES, OneHot, SMOOTHING};
+use super::output::IMAGE;
 use super::picture::is_planar;
 use crate::base::buffers::Pooled;
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
-use crate::ops::draws::{Draws, key};
-use crate::ops::spelling::Spelling;
+use crate::ops::draws::Draws;
+use crate::ops::operator::{Declaration, Inputs, Operator, operator_of};
+use crate::ops::options::{Options, Parameter, Settings};
 use crate::ops::tensor::{self, Stated};
-use crate::ops::{FieldKernel, call, call_of};
+use crate::ops::{FieldKernel, call};
+
+const IMAGES: Parameter = Parameter::input("images");
+const PROBABILITY: Parameter = Parameter::number("p", 0.0, 1.0).or(&[1.0]);
+
+const fn alpha(name: &'static str) -> Parameter {
+    Parameter::number(name, 0.0, f64::INFINITY).or(&[1.0])
+}
+
+pub(crate) static MIXUP: Declaration = Declaration {
+    name: "mixup",
+    parameters: &[IMAGES, LABELS, NUM_CLASSES, alpha("alpha"), SMOOTHING, PROBABILITY],
+    is_random: true,
+    build: |options| Mixer::build(options, options.number("alpha"), None),
+};
+
+pub(crate) static CUTMIX: Declaration =
+    Declaration { name: "cutmix", build: |options| Mixer::build(options, None, options.number("alpha")), ..MIXUP };
+
+pub(crate) static MIXUP_OR_CUTMIX: Declaration = Declaration {
+    name: "mixup_or_cutmix",
+    parameters: &[IMAGES, LABELS, NUM_CLASSES, alpha("mixup_alpha"), alpha("cutmix_alpha"), SMOOTHING, PROBABILITY],
+    is_random: true,
+    build: |options| Mixer::build(options, options.number("mixup_alpha"), options.number("cutmix_alpha")),
+};
 
 /// Blends each image of a batch with the one before it. The result is a struct of `image` and a soft `label`.
 pub fn mixup(images: Expr, labels: Expr, num_classes: usize) -> Mixing {
-    Mixing { images, labels, num_classes, blend: Some(1.0), cut: None, smoothing: 0.0, probability: 1.0 }
+    let settings = Settings::default().with("images", images).with("labels", labels).with("num_classes", num_classes);
+    Mixing { declaration: &MIXUP, settings }
 }
 
 /// Like [`mixup`], but pastes a part of the other image.
 pub fn cutmix(images: Expr, labels: Expr, num_classes: usize) -> Mixing {
-    Mixing { blend: None, cut: Some(1.0), ..mixup(images, labels, num_classes) }
+    Mixing { declaration: &CUTMIX, ..mixup(images, labels, num_classes) }
 }
 
 /// [`mixup`] for half of the batches, and [`cutmix`] for the others.
 pub fn mixup_or_cutmix(images: Expr, labels: Expr, num_classes: usize) -> Mixing {
-    Mixing { cut: Some(1.0), ..mixup(images, labels, num_classes) }
+    Mixing { declaration: &MIXUP_OR_CUTMIX, ..mixup(images, labels, num_classes) }
 }
 
 /// The options of [`mixup`] and [`cutmix`], which must come after [`batch`](crate::Dataset::batch).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Mixing {
-    images: Expr,
-    labels: Expr,
-    num_classes: usize,
-    blend: Option<f64>,
-    cut: Option<f64>,
-    smoothing: f64,
-    probability: f64,
+    declaration: &'static Declaration,
+    settings: Settings,
 }
 
 impl Mixing {
+    /// Sets the parameter, if the operator has it.
+    fn with(mut self, name: &str, value: f64) -> Self {
+        if self.declaration.parameters.iter().any(|parameter| parameter.name == name) {
+            self.settings.set(name, value);
+        }
+        self
+    }
+
     /// The parameter of the Beta distribution from which each batch's share is drawn. The default is 1.
     pub fn alpha(self, alpha: f64) -> Self {
-        Self { blend: self.blend.and(Some(alpha)), cut: self.cut.and(Some(alpha)), ..self }
+        self.with("alpha", alpha).with("mixup_alpha", alpha).with("cutmix_alpha", alpha)
     }
 
     /// [`alpha`](Self::alpha) for CutMix alone.
     pub fn cutmix_alpha(self, alpha: f64) -> Self {
-        Self { cut: self.cut.and(Some(alpha)), ..self }
+        if self.declaration.name == CUTMIX.name { self.alpha(alpha) } else { self.with("cutmix_alpha", alpha) }
     }
 
     /// The share of each label that is spread evenly over all classes.
     pub fn smoothing(self, smoothing: f64) -> Self {
-        Self { smoothing, ..self }
+        self.with("smoothing", smoothing)
     }
 
     /// The chance that a batch is mixed.
     pub fn probability(self, probability: f64) -> Self {
-        Self { probability, ..self }
+        self.with("p", probability)
     }
 
     /// The operator as an expression. Fails if an option is out of range.
     pub fn build(self) -> Result<Expr> {
-        let Self { blend, cut, probability, .. } = self;
-        if let Some(alpha) = blend.into_iter().chain(cut).find(|alpha| !(alpha.is_finite() && *alpha > 0.0)) {
-            return Err(Error::invalid(format!("alpha must be above 0, not {alpha}")));
-        }
-        check_share("p", probability)?;
-        let mixer = Mixer { labels: OneHot::new(self.num_classes, self.smoothing)?, blend, cut, probability };
-        Ok(call(mixer, vec![self.images, self.labels, key()]))
+        self.declaration.call(&self.settings)
     }
 }
 
 #[derive(Clone, Copy, Debug)]
 struct Mixer {
     labels: OneHot,
+    /// The alpha of Mixup, if batches may be blended.
     blend: Option<f64>,
+    /// The alpha of CutMix, if parts may be pasted.
     cut: Option<f64>,
     probability: f64,
 }
@@ -115,6 +140,21 @@ impl Choice {
 }
 
 impl Mixer {
+    fn build(options: &Options, blend: Option<f64>, cut: Option<f64>) -> Result<Box<dyn Operator>> {
+        if blend == Some(0.0) || cut == Some(0.0) || blend.into_iter().chain(cut).any(f64::is_infinite) {
+            return Err(Error::invalid("alpha must be finite and above 0"));
+        }
+        Ok(Box::new(Self { labels: OneHot::new(options)?, blend, cut, probability: options.fixed("p")?[0] }))
+    }
+
+    fn name(&self) -> &'static str {
+        match (self.blend, self.cut) {
+            (_, None) => MIXUP.name,
+            (None, _) => CUTMIX.name,
+            _ => MIXUP_OR_CUTMIX.name,
+        }
+    }
+
     fn choose(&self, arguments: &[ArrayRef], rows: usize, blend: &Blend) -> Choice {
         let mut draws = Draws::of(arguments).next().unwrap_or(Draws::new(0));
         let is_mixed = draws.unit() < self.probability && rows > 1;
@@ -133,25 +173,7 @@ impl Mixer {
     }
 }
 
-impl FieldKernel for Mixer {
-    fn name(&self) -> &str {
-        match (self.blend, self.cut) {
-            (_, None) => "mixup",
-            (None, _) => "cutmix",
-            _ => "mixup_or_cutmix",
-        }
-    }
-
-    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
-        let spelling = Spelling::keyed("mix_images", arguments).with("p", self.probability);
-        let spelling = spelling.with("num_classes", self.labels.classes).with("smoothing", self.labels.smoothing);
-        Some(spelling.with_any("mixup_alpha", self.blend).with_any("cutmix_alpha", self.cut))
-    }
-
-    fn fingerprint(&self) -> Fingerprint {
-        Fingerprinter::new(self.name()).debug(self).finish()
-    }
-
+impl Operator for Mixer {
     fn needs_batch(&self) -> bool {
         true
     }
@@ -171,7 +193,7 @@ impl FieldKernel for Mixer {
         Ok(Field::new_struct(self.name(), parts, true))
     }
 
-    fn run_on(&self, fields: &[FieldRef], arguments: &[ArrayRef], output: &Field, rows: usize) -> Result<ArrayRef> {
+    fn run(&self, &Inputs { fields, arrays: arguments, output, rows }: &Inputs) -> Result<ArrayRef> {
         if let Some(row) = (0..rows).find(|&row| arguments[0].is_null(row)) {
             return Err(Error::data("a null image cannot be mixed; filter such rows out").at_element(row, rows));
         }
@@ -185,7 +207,7 @@ impl FieldKernel for Mixer {
             _ => pasted(&own, &blend, rows, &choice)?,
         };
         let share = choice.share(&blend);
-        let parts = parts_of(output);
+        let parts = tensor::members(output);
         let images = tensor::array(parts[0].data_type(), mixed, rows, std::iter::empty(), None)?;
         let labels = self.labels.mixed(&arguments[1], share, &parts[1])?;
         Ok(Arc::new(StructArray::try_new(parts.into(), vec![images, labels], None)?))
@@ -226,7 +248,7 @@ fn pasted(own: &[u8], &Blend { planes, height, width, .. }: &Blend, rows: usize,
 }
 
 pub(crate) fn mixed(expr: &Expr, field_of: FieldOf) -> Result<Option<Mixed>> {
-    let (labels, images, table) = match (call_of::<OneHot>(expr), call_of::<Mixer>(expr)) {
+    let (labels, images, table) = match (operator_of::<OneHot>(expr), operator_of::<Mixer>(expr)) {
         (Some((&labels, arguments)), _) => (labels, None, call(MixTable(labels, None), arguments.to_vec())),
         (_, Some((&mixer, arguments))) => {
             let blend = Blend::of(&Stated::of_any(&*field_of(&arguments[0])?)?);

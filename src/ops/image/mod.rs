@@ -20,7 +20,7 @@
 //! # Ok::<(), arrowfeed::Error>(())
 //! ```
 
-pub(crate) mod builder;
+mod builder;
 mod chain;
 mod codec;
 mod decoding;
@@ -28,12 +28,12 @@ pub(crate) mod frames;
 pub(crate) mod gpu;
 mod info;
 mod input;
+pub(crate) mod medium;
 pub(crate) mod methods;
 mod mixing;
 mod normalize;
 mod one_hot;
 mod output;
-pub(crate) mod parameters;
 mod passes;
 pub(crate) mod picture;
 mod raster;
@@ -42,17 +42,23 @@ mod segmentation;
 mod steps;
 mod targets;
 
-pub use super::chain::Setting;
-pub(crate) use builder::before_normalize;
+use super::chain::Steps;
+pub use super::options::Setting;
 pub use builder::{Image, decode, from_array};
+pub(crate) use chain::before_normalize;
 pub(crate) use decoding::{decodes_on_gpu, decoding};
+pub(super) use info::IMAGE_INFO;
 pub(crate) use info::sizes_of;
 pub use info::{info, info_with_exif};
+pub(super) use medium::ImageFamily;
 pub(crate) use mixing::mixed;
+pub(super) use mixing::{CUTMIX, MIXUP, MIXUP_OR_CUTMIX};
 pub use mixing::{Mixing, cutmix, mixup, mixup_or_cutmix};
+pub(super) use one_hot::ONE_HOT;
 pub use one_hot::one_hot;
 pub(crate) use passes::tail;
 pub(crate) use segmentation::segmentation_fields;
-pub(crate) use steps::named;
 pub use targets::BoxFormat;
 pub(crate) use targets::boxes_field;
+
+pub(super) static IMAGE: Steps = Steps::of::<ImageFamily>();

@@ -6,9 +6,9 @@ use arrow::datatypes::DataType;
 use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 use half::{bf16, f16};
 
-use super::parameters::{Numbers, Step};
+use super::medium::{Numbers, Step};
 use super::raster::{View, for_channels};
-use super::sample::Sample;
+use super::sample::ImageSample;
 use super::steps::erase;
 use crate::base::error::Result;
 use crate::ops::draws::Draws;
@@ -49,7 +49,7 @@ impl Normalizer {
         }
     }
 
-    pub(super) fn write(&self, sample: &mut Sample, out: &mut [f32]) -> Result<()> {
+    pub(super) fn write(&self, sample: &mut ImageSample, out: &mut [f32]) -> Result<()> {
         sample.per_channel("mean", &self.mean).and_then(|_| sample.per_channel("std", &self.deviation))?;
         let view @ View { height, width, channels, .. } = sample.image.view()?;
         self.convert(view.joined(), out);
@@ -64,7 +64,7 @@ impl Normalizer {
     }
 
     /// Like [`write`](Self::write), for the types of 16 bits.
-    pub(super) fn write_halves(&self, sample: &mut Sample, out: &mut [u16]) -> Result<()> {
+    pub(super) fn write_halves(&self, sample: &mut ImageSample, out: &mut [u16]) -> Result<()> {
         thread_local! {
             static FLOATS: RefCell<Vec<f32>> = const { RefCell::new(Vec::new()) };
         }

@@ -6,37 +6,40 @@ use datafusion::logical_expr::Expr;
 
 use crate::base::buffers::Pooled;
 use crate::base::error::{Error, Result};
-use crate::cache::{Fingerprint, Fingerprinter};
-use crate::ops::spelling::Spelling;
-use crate::ops::{FieldKernel, call, tensor};
+use crate::ops::operator::{Declaration, Inputs, Operator};
+use crate::ops::options::{Options, Parameter, Settings};
+use crate::ops::tensor;
+
+pub(super) const LABELS: Parameter = Parameter::input("labels");
+/// At this limit, the vector of one label takes 64 MiB.
+pub(super) const NUM_CLASSES: Parameter = Parameter::whole("num_classes", 1.0, (1 << 24) as f64);
+pub(super) const SMOOTHING: Parameter = Parameter::number("smoothing", 0.0, 1.0).or(&[0.0]);
+
+pub(crate) static ONE_HOT: Declaration = Declaration {
+    name: "one_hot",
+    parameters: &[LABELS, NUM_CLASSES, SMOOTHING],
+    is_random: false,
+    build: |options| Ok(Box::new(OneHot::new(options)?)),
+};
 
 /// Classes as `float32` vectors. `smoothing` is the share that is spread evenly over all classes.
 pub fn one_hot(labels: Expr, num_classes: usize, smoothing: f64) -> Result<Expr> {
-    Ok(call(OneHot::new(num_classes, smoothing)?, vec![labels]))
-}
-
-pub(super) fn check_share(name: &str, share: f64) -> Result<()> {
-    if (0.0..=1.0).contains(&share) {
-        Ok(())
-    } else {
-        Err(Error::invalid(format!("{name} must be from 0 to 1, not {share}")))
-    }
+    ONE_HOT
+        .call(&Settings::default().with("labels", labels).with("num_classes", num_classes).with("smoothing", smoothing))
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct OneHot {
     pub(super) classes: usize,
-    pub(super) smoothing: f64,
+    smoothing: f64,
 }
 
 impl OneHot {
-    pub(super) fn new(classes: usize, smoothing: f64) -> Result<Self> {
-        if !(1..=1 << 24).contains(&classes) {
-            return Err(Error::invalid(format!("num_classes must be from 1 to 16,777,216, not {classes}")));
-        }
-        check_share("smoothing", smoothing).map(|()| Self { classes, smoothing })
+    pub(super) fn new(options: &Options) -> Result<Self> {
+        Ok(Self { classes: options.fixed("num_classes")?[0] as usize, smoothing: options.fixed("smoothing")?[0] })
     }
 
+    /// What smoothing gives every class.
     pub(super) fn least(&self) -> f32 {
         (self.smoothing / self.classes as f64) as f32
     }
@@ -63,39 +66,45 @@ impl OneHot {
     }
 
     pub(super) fn mixed(&self, labels: &ArrayRef, own_share: f64, output: &Field) -> Result<ArrayRef> {
-        let ([own, before], rows) = (self.weights(own_share), labels.len());
+        let [of_row, before] = self.weights(own_share);
+        let rows = labels.len();
         let mut all = Pooled::of::<f32>(rows * self.classes)?;
         let values = all.values::<f32>();
         values.fill(self.least());
         for (row, class) in self.checked(labels)?.into_iter().enumerate() {
-            values[row * self.classes + class] += own as f32;
+            values[row * self.classes + class] += of_row as f32;
             values[(row + 1) % rows * self.classes + class] += before as f32;
         }
         tensor::array(output.data_type(), all.finish(), rows, std::iter::empty(), None)
     }
 }
 
-impl FieldKernel for OneHot {
-    fn name(&self) -> &str {
-        "one_hot"
-    }
-
-    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
-        Some(Spelling::new(self.name(), arguments).with("num_classes", self.classes).with("smoothing", self.smoothing))
-    }
-
-    fn fingerprint(&self) -> Fingerprint {
-        Fingerprinter::new(self.name()).debug(self).finish()
-    }
-
+impl Operator for OneHot {
     fn output_field(&self, arguments: &[FieldRef]) -> Result<Field> {
         match arguments[0].data_type() {
-            own if own.is_integer() => tensor::field("label", DataType::Float32, &[Some(self.classes)], "K"),
+            found if found.is_integer() => tensor::field("label", DataType::Float32, &[Some(self.classes)], "K"),
             other => Err(Error::invalid(format!("labels must be integers, not {other}; call encode_labels first"))),
         }
     }
 
-    fn run_on(&self, _: &[FieldRef], arguments: &[ArrayRef], output: &Field, _: usize) -> Result<ArrayRef> {
-        self.mixed(&arguments[0], 1.0, output)
+    fn run(&self, inputs: &Inputs) -> Result<ArrayRef> {
+        self.mixed(&inputs.arrays[0], 1.0, inputs.output)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::Int64Array;
+    use arrow::datatypes::Float32Type;
+
+    use super::*;
+    use crate::ops::testing::{evaluate, failure, input, plain, values};
+
+    #[test]
+    fn smoothing_is_spread_over_all_classes() {
+        let labels = plain(Int64Array::from(vec![1, 0]));
+        let vectors = evaluate(&one_hot(input(), 2, 0.5).unwrap(), &labels).unwrap();
+        assert_eq!(values::<Float32Type>(&vectors), [0.25, 0.75, 0.75, 0.25]);
+        assert!(failure(&one_hot(input(), 1, 0.0).unwrap(), &labels).contains("from 0 to 0, not 1"));
     }
 }

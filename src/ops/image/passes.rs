@@ -7,16 +7,18 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::logical_expr::{Expr, lit};
 
-use super::chain::Chain;
+use super::chain::{ImageChain, head_on_cpu};
 use super::gpu::{Cut, FieldOf, Kind, Pass, Passes, Size, Tail};
-use super::parameters::Step;
+use super::input::Start;
+use super::medium::Step;
+use super::output::End;
 use super::raster::Raster;
-use super::sample::Sample;
+use super::sample::ImageSample;
 use super::steps::resize::goes_across_first;
 use super::steps::{NORMALIZE, TONES};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
-use crate::ops::chain::Arguments;
+use crate::ops::chain::{Arguments, shape_after};
 use crate::ops::tensor::{self, Stated};
 use crate::ops::{FieldKernel, call, call_of};
 
@@ -85,9 +87,10 @@ pub(super) fn sized(kinds: &[Kind], before: Size, after: Size) -> impl Iterator<
 
 /// `None` unless `expr` is a chain. Fails if the steps that `cut` names cannot run on the GPU.
 pub(crate) fn tail(expr: &Expr, cut: Cut, field_of: FieldOf) -> Result<Option<Tail>> {
-    let Some((chain, arguments)) = call_of::<Chain>(expr) else { return Ok(None) };
-    let (Chain { start, steps, end, .. }, fields) =
-        (chain, arguments.iter().map(field_of).collect::<Result<Vec<_>>>()?);
+    let Some((chain, arguments)) = call_of::<ImageChain>(expr) else { return Ok(None) };
+    let start = Start::of(chain.start());
+    let steps = chain.rest();
+    let fields = arguments.iter().map(field_of).collect::<Result<Vec<_>>>()?;
     let (kept, needs_pixels) = match cut {
         Cut::LastNormalize if steps.last().is_some_and(|step| step.spec.name == NORMALIZE) => (steps.len() - 1, false),
         Cut::LastNormalize => return Ok(None),
@@ -98,7 +101,7 @@ pub(crate) fn tail(expr: &Expr, cut: Cut, field_of: FieldOf) -> Result<Option<Ta
     };
     let stated = Stated::of_any(&fields[0])?;
     let has_pixels = start.decodes.is_none() && stated.values == DataType::UInt8;
-    let shape_after = |count: usize| chain.head(count).after_steps(start.plan(&fields)?);
+    let shape_after = |count: usize| shape_after(&steps[..count], start.plan(&fields)?);
     let first = shape_after(kept)?;
     let (Some(size), Some(channels)) = (first.size, first.channels) else {
         let step = steps.get(kept).filter(|_| !needs_pixels || start.decodes.is_none());
@@ -107,13 +110,14 @@ pub(crate) fn tail(expr: &Expr, cut: Cut, field_of: FieldOf) -> Result<Option<Ta
             None => "decode cannot run on the GPU unless it has device=\"cuda\"".to_owned(),
         }));
     };
-    if start.boxes.is_some() || start.masks.is_some() {
+    if start.has_targets() {
         return Err(Error::invalid("steps with boxes or masks cannot run on the GPU"));
     }
     if needs_pixels && !has_pixels {
         return Err(Error::invalid(format!("from_array needs uint8 on the GPU, not {}", stated.values)));
     }
-    let (mut recorder, mut before) = (Recorder { steps: Vec::new(), passes: Vec::new(), size, channels }, size);
+    let mut recorder = Recorder { steps: Vec::new(), passes: Vec::new(), size, channels };
+    let mut before = size;
     for (count, step) in (kept + 1..).zip(&steps[kept..]) {
         let kinds = kinds_of(step)?;
         let after = shape_after(count)?.size.ok_or_else(|| {
@@ -123,21 +127,22 @@ pub(crate) fn tail(expr: &Expr, cut: Cut, field_of: FieldOf) -> Result<Option<Ta
         recorder.steps.push(step.clone());
         before = after;
     }
-    let normalizing = end.normalizing();
+    let normalizing = End::of(steps)?.normalizing();
     let names = recorder.steps.iter().map(|step| step.spec.name).collect();
     let passes = Passes { size, channels, all: recorder.passes.concat(), normalizing, steps: names };
     let of_head = steps[kept..].iter().flat_map(Step::places).min().unwrap_or(arguments.len());
     let head = match kept == 0 && has_pixels {
         true => arguments[0].clone(),
-        false => call(chain.head(kept), arguments[..of_head].to_vec()),
+        false => call(head_on_cpu(chain, kept), arguments[..of_head].to_vec()),
     };
-    let own = std::iter::repeat_n(lit(0), of_head).chain(arguments[of_head..].iter().cloned()).collect();
-    Ok(Some(Tail { head, table: (!passes.all.is_empty()).then(|| call(recorder, own)), passes }))
+    let of_tail = std::iter::repeat_n(lit(0), of_head).chain(arguments[of_head..].iter().cloned()).collect();
+    Ok(Some(Tail { head, table: (!passes.all.is_empty()).then(|| call(recorder, of_tail)), passes }))
 }
 
+/// Gives the table of numbers from which the GPU runs the passes.
 struct Recorder {
     steps: Vec<Step>,
-    /// Those of each step.
+    /// The passes of each step.
     passes: Vec<Vec<Pass>>,
     size: Size,
     channels: usize,
@@ -149,7 +154,7 @@ impl FieldKernel for Recorder {
     }
 
     fn fingerprint(&self) -> Fingerprint {
-        let steps: Vec<_> = self.steps.iter().map(Step::identity).collect();
+        let steps: Vec<_> = self.steps.iter().map(Step::fingerprint).collect();
         Fingerprinter::new(self.name()).debug((steps, self.size, self.channels)).finish()
     }
 
@@ -160,7 +165,7 @@ impl FieldKernel for Recorder {
     fn run_on(&self, fields: &[FieldRef], arguments: &[ArrayRef], output: &Field, rows: usize) -> Result<ArrayRef> {
         let (arguments, mut table) = (Arguments::new(&self.steps, fields, arguments)?, Vec::new());
         for row in 0..rows {
-            let mut sample = Sample::new(Raster::borrowed(&[], self.size.0, self.size.1, self.channels), u64::MAX);
+            let mut sample = ImageSample::new(Raster::borrowed(&[], self.size.0, self.size.1, self.channels), u64::MAX);
             for (step, passes) in self.steps.iter().zip(&self.passes) {
                 let mut end = table.len();
                 sample.record = Some(table);

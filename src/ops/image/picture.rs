@@ -6,15 +6,14 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, Float32Type};
 
 use super::codec::{self, Rect};
-use super::input::MOST_PIXELS;
 use super::normalize::STATISTICS;
-use super::output::{IMAGE, MASKS, parts_of};
+use super::output::{IMAGE, MASKS};
 use super::raster::{Raster, Scratch};
-use super::sample::{Sample, check_pixels};
+use super::sample::{ImageSample, MAX_PIXELS, check_pixels};
 use super::steps::{erase, resample};
 use super::targets::{BoxFormat, Boxes, Masks};
 use crate::base::error::{Error, Result};
-use crate::ops::files::{Encoded, first_files_are};
+use crate::ops::files::{FileColumn, first_files_are};
 use crate::ops::tensor::{self, Stated, Tensors};
 
 const COLOURS: [[u8; 3]; 8] = [
@@ -44,7 +43,7 @@ impl Picture {
     }
 
     /// Resizes an RGB image and its masks, so that the longer side is `side`.
-    pub(super) fn fitted(sample: &mut Sample, side: usize) -> Result<Self> {
+    pub(super) fn fitted(sample: &mut ImageSample, side: usize) -> Result<Self> {
         let from = sample.image.size();
         let zoom = side as f64 / from.0.max(from.1) as f64;
         let [height, width] = [from.0, from.1].map(|own| ((own as f64 * zoom).round() as usize).max(1));
@@ -116,7 +115,7 @@ type Column<'a> = (&'a FieldRef, &'a ArrayRef);
 fn unwrapped(batch: &RecordBatch, column: usize) -> (Column<'_>, Vec<Column<'_>>) {
     let (field, array) = (&batch.schema_ref().fields()[column], batch.column(column));
     let parts: Vec<_> =
-        parts_of(field).iter().zip(array.as_struct_opt().map_or(&[][..], |own| own.columns())).collect();
+        tensor::members(field).iter().zip(array.as_struct_opt().map_or(&[][..], |own| own.columns())).collect();
     match parts.first().copied().filter(|(first, _)| first.name() == IMAGE) {
         Some(image) => (image, parts),
         None => ((field, array), batch.schema_ref().fields().iter().zip(batch.columns()).collect()),
@@ -138,7 +137,7 @@ pub(crate) fn picture(batch: &RecordBatch, column: usize, row: usize, side: usiz
     };
     let masks = others.iter().find(|(own, _)| own.name() == MASKS && tensor::is_tensor(own) && own != &field);
     let masks = masks.map(|(field, array)| Masks::new(field, array)).transpose()?;
-    let mut sample = Sample::new(image, MOST_PIXELS);
+    let mut sample = ImageSample::new(image, MAX_PIXELS);
     let longest = sample.image.size().0.max(sample.image.size().1);
     // Masks of another size belong to another column.
     sample.masks = masks.as_ref().and_then(|masks| masks.of_row(0, &sample, false).ok()).unwrap_or_default();
@@ -160,11 +159,11 @@ pub(crate) fn picture(batch: &RecordBatch, column: usize, row: usize, side: usiz
 }
 
 fn decoded(array: &ArrayRef) -> Result<Option<Raster<'static>>> {
-    let files = Encoded::new(array)?;
+    let files = FileColumn::new(array)?;
     let Some(bytes) = files.get(0)? else { return Ok(None) };
     let header = codec::header(&bytes)?;
-    check_pixels((header.height, header.width), MOST_PIXELS)?;
-    let mut pixels = Scratch::new(header.height * header.width * 3);
+    check_pixels((header.height, header.width), MAX_PIXELS)?;
+    let mut pixels = Scratch::new(header.height * header.width * 3)?;
     Raster::encoded(&bytes, header, 3).copy_to(&mut pixels)?;
     Ok(Some(Raster::owned(pixels, header.height, header.width, 3)))
 }
@@ -188,7 +187,7 @@ pub(crate) fn frames_of(
     let size = shape[1..].iter().product::<usize>();
     let frame = |nth: usize| {
         let image = restore(field, &tensors.values.slice(range.start + nth * size, size), &shape[1..])?;
-        Picture::fitted(&mut Sample::new(image, MOST_PIXELS), side).map(Some)
+        Picture::fitted(&mut ImageSample::new(image, MAX_PIXELS), side).map(Some)
     };
     choose(shape[0]).into_iter().map(frame).collect::<Result<_>>().map(Some)
 }
@@ -206,7 +205,7 @@ fn restore(field: &Field, values: &ArrayRef, shape: &[usize]) -> Result<Raster<'
         [height, width] => (height, width, 1, [1, 0]),
         _ => return Err(Error::internal("not an image")),
     };
-    check_pixels((height, width * channels.min(1)), MOST_PIXELS)?;
+    check_pixels((height, width * channels.min(1)), MAX_PIXELS)?;
     let noted = field.metadata().get(STATISTICS).and_then(|json| serde_json::from_str::<[Vec<f32>; 2]>(json).ok());
     let [mean, deviation] = noted.filter(|noted| noted.iter().all(|own| !own.is_empty())).unwrap_or_else(|| {
         let (least, most) =
@@ -214,7 +213,7 @@ fn restore(field: &Field, values: &ArrayRef, shape: &[usize]) -> Result<Raster<'
         let (least, most) = if stated.values == DataType::UInt8 { (0.0, 255.0) } else { (least, most) };
         [vec![-least / (most - least)], vec![1.0 / (most - least)]]
     });
-    let mut pixels = Scratch::new(height * width * 3);
+    let mut pixels = Scratch::new(height * width * 3)?;
     for (at, out) in pixels.iter_mut().enumerate() {
         let channel = if channels < 3 { 0 } else { at % 3 };
         let value = values[at / 3 * strides[0] + channel * strides[1]];

@@ -6,9 +6,10 @@ use std::ops::{Deref, DerefMut};
 use super::codec::{self, Header, Rect};
 use super::gpu::JpegLayout;
 use crate::base::error::Result;
+use crate::ops::memory::zeroed;
 
-const MOST_SPARE: usize = 4;
-const LARGEST_SPARE: usize = 16 << 20;
+const MAX_SPARE: usize = 4;
+const MAX_SPARE_BYTES: usize = 16 << 20;
 
 thread_local! {
     static SPARE: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
@@ -21,9 +22,9 @@ pub(super) struct Scratch {
 }
 
 impl Scratch {
-    pub(super) fn new(len: usize) -> Self {
+    pub(super) fn new(len: usize) -> Result<Self> {
         let memory = SPARE.with_borrow_mut(Vec::pop).filter(|memory| memory.len() >= len);
-        Self { memory: memory.unwrap_or_else(|| vec![0; len]), len }
+        Ok(Self { memory: memory.map_or_else(|| zeroed(len), Ok)?, len })
     }
 }
 
@@ -44,7 +45,7 @@ impl DerefMut for Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         SPARE.with_borrow_mut(|spare| {
-            if spare.len() < MOST_SPARE && self.memory.len() <= LARGEST_SPARE {
+            if spare.len() < MAX_SPARE && self.memory.len() <= MAX_SPARE_BYTES {
                 spare.push(std::mem::take(&mut self.memory));
             }
         });
@@ -165,7 +166,7 @@ impl<'a> Raster<'a> {
     pub(super) fn view(&mut self) -> Result<View<'_>> {
         let ((height, width), channels, is_mirrored) = (self.size(), self.channels, self.is_mirrored);
         if let Store::Encoded(bytes, header) = &self.store {
-            let mut pixels = Scratch::new(self.len());
+            let mut pixels = Scratch::new(self.len())?;
             codec::decode(bytes, header, channels, self.window, &mut pixels)?;
             *self = Self { is_mirrored, ..Self::owned(pixels, height, width, channels) };
         }
@@ -203,7 +204,7 @@ impl<'a> Raster<'a> {
     pub(super) fn pixels_mut(&mut self) -> Result<&mut [u8]> {
         let ((height, width), len) = (self.size(), self.len());
         if !(self.is_tight() && matches!(self.store, Store::Owned(_))) {
-            let mut pixels = Scratch::new(len);
+            let mut pixels = Scratch::new(len)?;
             self.copy_to(&mut pixels)?;
             *self = Self::owned(pixels, height, width, self.channels);
         }
@@ -221,7 +222,7 @@ impl<'a> Raster<'a> {
         make: impl FnOnce(&[u8], &mut [u8]) -> Result<()>,
     ) -> Result<()> {
         let pixels = self.pixels()?;
-        let mut out = Scratch::new(height * width * channels);
+        let mut out = Scratch::new(height * width * channels)?;
         make(pixels, &mut out)?;
         *self = Self::owned(out, height, width, channels);
         Ok(())

@@ -1,22 +1,30 @@
 //! One row on its way through a chain: an image, and the boxes and masks that follow its geometry.
 
 use super::codec::Rect;
-use super::parameters::Numbers;
 use super::raster::Raster;
 use crate::base::error::{Error, Result};
+use crate::ops::options::Numbers;
+
+/// The default of `max_pixels`. It is where Pillow, too, takes an image for an attack.
+pub(crate) const MAX_PIXELS: u64 = 178_956_970;
 
 /// What is known of all rows before any is read.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Shape {
+pub(crate) struct ImageShape {
     pub(super) size: Option<(usize, usize)>,
     pub(super) channels: Option<usize>,
     pub(super) has_boxes: bool,
     pub(super) has_masks: bool,
     pub(super) is_normalized: bool,
+    pub(super) max_pixels: u64,
 }
 
-impl Shape {
+impl ImageShape {
+    /// The shape with another height and width. Fails if those are over the limit.
     pub(super) fn sized(self, size: Option<(usize, usize)>) -> Result<Self> {
+        if let Some(size) = size {
+            check_pixels(size, self.max_pixels).map_err(|error| Error::invalid(error.reason()))?;
+        }
         Ok(Self { size, ..self })
     }
 }
@@ -37,14 +45,14 @@ pub(super) struct Patch {
     pub(super) key: u64,
 }
 
-pub(crate) struct Sample<'a> {
+pub(crate) struct ImageSample<'a> {
     pub(super) image: Raster<'a>,
     pub(super) objects: Vec<Object>,
     pub(super) masks: Vec<Raster<'a>>,
     pub(super) has_mask_per_box: bool,
     /// `Some` from `normalize` on.
     pub(super) patches: Option<Vec<Patch>>,
-    pub(super) most_pixels: u64,
+    pub(super) max_pixels: u64,
     /// If there is one, the image has no pixels, and each step adds the numbers from which the GPU does its work.
     pub(super) record: Option<Vec<f64>>,
 }
@@ -59,10 +67,10 @@ pub(crate) fn check_pixels((height, width): (usize, usize), most: u64) -> Result
     }
 }
 
-impl<'a> Sample<'a> {
-    pub(super) fn new(image: Raster<'a>, most_pixels: u64) -> Self {
+impl<'a> ImageSample<'a> {
+    pub(super) fn new(image: Raster<'a>, max_pixels: u64) -> Self {
         let (objects, masks) = Default::default();
-        Self { image, objects, masks, has_mask_per_box: false, patches: None, most_pixels, record: None }
+        Self { image, objects, masks, has_mask_per_box: false, patches: None, max_pixels, record: None }
     }
 
     /// Whether a step that gives `size` has been recorded, and so has nothing left to do.
@@ -79,7 +87,7 @@ impl<'a> Sample<'a> {
         size: (usize, usize),
         change: impl Fn(&mut Raster, bool) -> Result<()>,
     ) -> Result<()> {
-        check_pixels(size, self.most_pixels)?;
+        check_pixels(size, self.max_pixels)?;
         change(&mut self.image, false)?;
         self.masks.iter_mut().try_for_each(|mask| change(mask, true))
     }

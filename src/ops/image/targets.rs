@@ -8,10 +8,10 @@ use arrow::datatypes::{DataType, Field, Float64Type, UInt8Type};
 
 use super::codec;
 use super::raster::{Raster, Scratch};
-use super::sample::{Object, Sample};
+use super::sample::{ImageSample, Object};
 use super::segmentation::{Outlines, holds_outlines};
 use crate::base::error::{Error, Result};
-use crate::ops::files::{Encoded, holds_files};
+use crate::ops::files::{FileColumn, holds_files};
 use crate::ops::tensor::{Stated, Tensors};
 
 const BOX_FORMAT: &str = "arrowfeed.box_format";
@@ -123,7 +123,7 @@ impl Boxes {
 }
 
 pub(super) enum Masks {
-    Classes(Encoded),
+    Classes(FileColumn),
     Arrays(Tensors),
     Outlines(Outlines),
 }
@@ -149,37 +149,37 @@ impl Masks {
 
     pub(super) fn new(field: &Field, array: &ArrayRef) -> Result<Self> {
         Ok(match field.data_type() {
-            own if holds_files(own) => Self::Classes(Encoded::new(array)?),
+            own if holds_files(own) => Self::Classes(FileColumn::new(array)?),
             own if holds_outlines(own) => Self::Outlines(Outlines::new(array)?),
             _ => Self::Arrays(Tensors::new(field, array)?.cast(&DataType::UInt8)?),
         })
     }
 
-    pub(super) fn of_row<'a>(&'a self, row: usize, sample: &Sample, exif: bool) -> Result<Vec<Raster<'a>>> {
+    pub(super) fn of_row<'a>(&'a self, row: usize, sample: &ImageSample, exif: bool) -> Result<Vec<Raster<'a>>> {
         let size @ (height, width) = sample.image.size();
         let check_size = |tall: usize, wide: usize| match (tall, wide) == size {
             true => Ok(()),
             false => Err(Error::data(format!("the mask has {wide} x {tall} pixels, but the image {width} x {height}"))),
         };
         let drawn = |draw: &dyn Fn(&mut [u8]) -> Result<()>| {
-            let mut pixels = Scratch::new(height * width);
+            let mut pixels = Scratch::new(height * width)?;
             draw(&mut pixels).map(|()| Raster::owned(pixels, height, width, 1))
         };
         let missing = || Error::data("the mask is null; filter such rows out");
         match self {
             Self::Classes(files) => {
-                let read = || {
-                    let bytes = files.get(row)?.ok_or_else(missing)?;
-                    let header = codec::header(&bytes)?;
-                    let orientation = if exif { codec::orientation(&bytes, &header) } else { 1 };
+                let read = |bytes: &[u8]| {
+                    let header = codec::header(bytes)?;
+                    let orientation = if exif { codec::orientation(bytes, &header) } else { 1 };
                     let (tall, wide) = (header.height, header.width);
                     if orientation >= 5 { check_size(wide, tall) } else { check_size(tall, wide) }?;
-                    let mut pixels = Scratch::new(tall * wide);
-                    codec::decode_classes(&bytes, &header, &mut pixels)?;
+                    let mut pixels = Scratch::new(tall * wide)?;
+                    codec::decode_classes(bytes, &header, &mut pixels)?;
                     let mut mask = Raster::owned(pixels, tall, wide, 1);
                     mask.orient(orientation).map(|()| vec![mask])
                 };
-                read().map_err(|error: Error| files.blame(row, error.noting("in the mask")))
+                let mask = files.with_file(row, |bytes| read(&bytes)).and_then(|mask| mask.ok_or_else(missing));
+                mask.map_err(|error| error.noting("in the mask"))
             }
             Self::Outlines(outlines) => {
                 outlines.objects(row).map(|object| drawn(&|out| outlines.draw(object, size, out))).collect()

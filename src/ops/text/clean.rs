@@ -1,27 +1,45 @@
 //! Cleaning text up.
 
 use std::borrow::Cow;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, LargeStringArray};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::logical_expr::Expr;
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
-use super::columns::{check_text, texts};
+use super::columns::{COLUMN, check_text, texts};
 use crate::base::error::{Error, Result};
-use crate::cache::{Fingerprint, Fingerprinter};
-use crate::ops::chain::Setting;
-use crate::ops::spelling::Spelling;
-use crate::ops::{Kernel, call};
+use crate::ops::operator::{Declaration, Inputs, Operator, plain_field};
+use crate::ops::options::{Parameter, Setting, Settings};
+
+pub(crate) static NORMALIZE: Declaration = Declaration {
+    name: "normalize",
+    parameters: &[COLUMN, Parameter::word("form", &["NFC", "NFD", "NFKC", "NFKD"])],
+    is_random: false,
+    build: |options| Ok(Box::new(Clean::Normalize(options.word("form").parse()?))),
+};
+
+pub(crate) static REMOVE_STOP_WORDS: Declaration = Declaration {
+    name: "remove_stop_words",
+    parameters: &[COLUMN, Parameter::texts("words", ENGLISH)],
+    is_random: false,
+    build: |options| {
+        Ok(Box::new(Clean::Remove(options.texts("words").iter().map(|word| folded(word).into()).collect())))
+    },
+};
 
 /// Articles, pronouns, auxiliaries and the commonest connectives. Negations stay, as they change the meaning.
-const ENGLISH: &str = "a an the this that these those i me my you your he him his she her it its we us our they them their \
-    am is are was were be been being do does did have has had will would shall should can could may might \
-    and or but if so than then as of to in on at by for from with into about";
+const ENGLISH: &[&str] = &[
+    "a", "about", "am", "an", "and", "are", "as", "at", "be", "been", "being", "but", "by", "can", "could", "did",
+    "do", "does", "for", "from", "had", "has", "have", "he", "her", "him", "his", "i", "if", "in", "into", "is", "it",
+    "its", "may", "me", "might", "my", "of", "on", "or", "our", "shall", "she", "should", "so", "than", "that", "the",
+    "their", "them", "then", "these", "they", "this", "those", "to", "us", "was", "we", "were", "will", "with",
+    "would", "you", "your",
+];
 
 /// A Unicode normal form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,16 +68,16 @@ impl FromStr for Form {
 
 /// Each text in a Unicode normal form.
 pub fn normalize(text: Expr, form: Form) -> Expr {
-    call(Clean::Normalize(form), vec![text])
+    NORMALIZE.call_typed(&Settings::default().with("column", text).with("form", format!("{form:?}").as_str()))
 }
 
 /// Each text without the given words, in any case, and the space after each. `None` is a short English list.
 pub fn remove_stop_words(text: Expr, words: Option<&[String]>) -> Expr {
-    let words = words.map_or_else(
-        || ENGLISH.split_whitespace().collect(),
-        |words| words.iter().map(String::as_str).collect::<Vec<_>>(),
-    );
-    call(Clean::Remove(words.into_iter().map(|word| folded(word).into_owned()).collect()), vec![text])
+    let mut settings = Settings::default().with("column", text);
+    if let Some(words) = words {
+        settings.set("words", words.iter().map(String::as_str).collect::<Setting>());
+    }
+    REMOVE_STOP_WORDS.call_typed(&settings)
 }
 
 enum Clean {
@@ -96,40 +114,14 @@ fn without(mut rest: &str, words: &HashSet<String>) -> String {
     kept
 }
 
-impl Kernel for Clean {
-    fn name(&self) -> &str {
-        match self {
-            Self::Normalize(_) => "normalize",
-            Self::Remove(_) => "remove_stop_words",
-        }
+impl Operator for Clean {
+    fn output_field(&self, inputs: &[FieldRef]) -> Result<Field> {
+        let name = if matches!(self, Self::Normalize(_)) { NORMALIZE.name } else { REMOVE_STOP_WORDS.name };
+        check_text(name, inputs).map(|()| plain_field(DataType::Utf8))
     }
 
-    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
-        let spelling = Spelling::new(self.name(), arguments);
-        Some(match self {
-            Self::Normalize(form) => spelling.with("form", format!("{form:?}").to_uppercase().as_str()),
-            Self::Remove(words) => spelling.with(
-                "words",
-                words.iter().map(String::as_str).collect::<BTreeSet<_>>().into_iter().collect::<Setting>(),
-            ),
-        })
-    }
-
-    fn fingerprint(&self) -> Fingerprint {
-        match self {
-            Self::Normalize(form) => Fingerprinter::new(self.name()).debug(form).finish(),
-            Self::Remove(words) => {
-                Fingerprinter::new(self.name()).debug(words.iter().collect::<BTreeSet<_>>()).finish()
-            }
-        }
-    }
-
-    fn output_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        check_text(self.name(), arguments).map(|()| DataType::Utf8)
-    }
-
-    fn run(&self, arguments: &[ArrayRef], _: usize) -> Result<ArrayRef> {
-        let texts = texts(&arguments[0])?;
+    fn run(&self, inputs: &Inputs) -> Result<ArrayRef> {
+        let texts = texts(&inputs.arrays[0])?;
         let cleaned = texts.iter().map(|text| {
             text.map(|text| match self {
                 Self::Remove(words) => Cow::Owned(without(text, words)),
@@ -142,5 +134,30 @@ impl Kernel for Clean {
         });
         let cleaned: ArrayRef = Arc::new(cleaned.collect::<LargeStringArray>());
         arrow::compute::cast(&cleaned, &DataType::Utf8).map_err(|_| Error::too_large())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{AsArray, StringArray};
+
+    use super::*;
+    use crate::ops::testing::{evaluate, input, plain};
+
+    fn cleaned(expr: &Expr, text: &str) -> String {
+        evaluate(expr, &plain(StringArray::from(vec![text]))).unwrap().1.as_string::<i32>().value(0).to_owned()
+    }
+
+    #[test]
+    fn the_four_forms_are_those_of_unicode() {
+        let forms = [Form::Nfc, Form::Nfd, Form::Nfkc, Form::Nfkd];
+        let found = forms.map(|form| cleaned(&normalize(input(), form), "\u{fb01}\u{e9}"));
+        assert_eq!(found, ["\u{fb01}\u{e9}", "\u{fb01}e\u{301}", "fi\u{e9}", "fie\u{301}"]);
+    }
+
+    #[test]
+    fn stop_words_go_whole_and_in_any_case() {
+        assert_eq!(cleaned(&remove_stop_words(input(), None), "The theme is not A-list"), "theme not A-list");
+        assert_eq!(cleaned(&remove_stop_words(input(), Some(&["IT'S".to_owned()])), "it’s the end"), "the end");
     }
 }

@@ -1,12 +1,17 @@
-//! The arrays that text operators take and give.
+//! The parameters and the arrays that text operators share.
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, ListArray, StringViewArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::datatypes::{DataType, Field, Fields};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 
 use crate::base::error::{Error, Result};
+use crate::ops::options::{Kind, Parameter};
+
+pub(super) const COLUMN: Parameter = Parameter::input("column");
+pub(super) const TOKENIZER: Parameter = Parameter::new("tokenizer", Kind::Tokenizer);
+pub(super) const MAX_LENGTH: Parameter = Parameter::whole("max_length", 1.0, f64::INFINITY).optional();
 
 /// The label that a loss function ignores.
 pub(crate) const IGNORED: i64 = -100;
@@ -18,8 +23,8 @@ pub(super) fn is_text(data_type: &DataType) -> bool {
     }
 }
 
-pub(super) fn check_text(operator: &str, arguments: &[DataType]) -> Result<()> {
-    match arguments.iter().find(|own| !is_text(own)) {
+pub(super) fn check_text(operator: &str, inputs: &[FieldRef]) -> Result<()> {
+    match inputs.iter().map(|input| input.data_type()).find(|found| !is_text(found)) {
         Some(other) => Err(Error::invalid(format!("{operator} needs text, not {other}; cast the column to a string"))),
         None => Ok(()),
     }

@@ -5,18 +5,33 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, FixedSizeListArray, Int32Array, StructArray};
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::{DataType, Field, Fields};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use datafusion::logical_expr::Expr;
-use tokenizers_classic::{Encoding, TruncationDirection, TruncationParams, TruncationStrategy};
+use tokenizers_classic::{Encoding, PostProcessor, TruncationDirection, TruncationParams, TruncationStrategy};
 
 use super::Tokenizer;
-use super::columns::{check_text, lists, texts};
-use super::tokenizer::{REFERENCE, failed};
+use super::columns::{COLUMN, MAX_LENGTH, TOKENIZER, check_text, lists, texts};
 use crate::base::error::{Error, Result, catching};
 use crate::base::interrupt::check_cancelled;
-use crate::cache::{Fingerprint, Fingerprinter};
-use crate::ops::spelling::Spelling;
-use crate::ops::{Kernel, call};
+use crate::ops::operator::{Declaration, Inputs, Operator, plain_field};
+use crate::ops::options::{Options, Parameter, Settings};
+use crate::ops::tokenizer::{REFERENCE, failed};
+
+pub(crate) static ENCODE_TEXT: Declaration = Declaration {
+    // SQL has an `encode` of its own.
+    name: "encode_text",
+    parameters: &[
+        COLUMN,
+        TOKENIZER,
+        Parameter::input("pair").optional(),
+        MAX_LENGTH,
+        Parameter::word("truncation", &["longest_first", "only_first", "only_second"]),
+        Parameter::whole("stride", 0.0, f64::INFINITY).optional(),
+        Parameter::flag("offsets"),
+    ],
+    is_random: false,
+    build: |options| Ok(Box::new(EncodeOperator::new(options)?)),
+};
 
 /// Which text of a pair is cut to reach `max_length`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,7 +60,8 @@ impl FromStr for Truncation {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let known = [Self::LongestFirst, Self::OnlyFirst, Self::OnlySecond].into_iter().find(|own| own.name() == name);
+        let known =
+            [Self::LongestFirst, Self::OnlyFirst, Self::OnlySecond].into_iter().find(|known| known.name() == name);
         known.ok_or_else(|| Error::invalid(format!("{name:?} is not one of longest_first, only_first and only_second")))
     }
 }
@@ -62,63 +78,65 @@ impl FromStr for Truncation {
 /// # Ok::<(), arrowfeed::Error>(())
 /// ```
 pub fn encode(text: Expr, tokenizer: &Tokenizer) -> Encode {
-    Encode {
-        text,
-        tokenizer: tokenizer.clone(),
-        pair: None,
-        max_length: None,
-        truncation: Truncation::default(),
-        stride: None,
-        offsets: false,
-    }
+    Encode { settings: Settings::default().with("column", text).with_tokenizer(tokenizer) }
 }
 
 /// The options of [`encode`].
 #[derive(Clone, Debug)]
 pub struct Encode {
-    text: Expr,
-    tokenizer: Tokenizer,
-    pair: Option<Expr>,
-    max_length: Option<usize>,
-    truncation: Truncation,
-    stride: Option<usize>,
-    offsets: bool,
+    settings: Settings,
 }
 
 impl Encode {
     /// A second text for each row.
     pub fn pair(self, pair: Expr) -> Self {
-        Self { pair: Some(pair), ..self }
+        Self { settings: self.settings.with("pair", pair) }
     }
 
     /// The most tokens, special ones included.
     pub fn max_length(self, max_length: usize) -> Self {
-        Self { max_length: Some(max_length), ..self }
+        Self { settings: self.settings.with("max_length", max_length) }
     }
 
     /// Which text is cut.
     pub fn truncation(self, truncation: Truncation) -> Self {
-        Self { truncation, ..self }
+        Self { settings: self.settings.with("truncation", truncation.name()) }
     }
 
     /// Gives a list of windows that cover the whole text, each overlapping the last by this many tokens.
     pub fn stride(self, stride: usize) -> Self {
-        Self { stride: Some(stride), ..self }
+        Self { settings: self.settings.with("stride", stride) }
     }
 
     /// Adds `offsets`, the characters of each token, and `sequence_ids`, which are null for special tokens.
     pub fn offsets(self, offsets: bool) -> Self {
-        Self { offsets, ..self }
+        Self { settings: self.settings.with("offsets", offsets) }
     }
 
     /// The expression. Fails if `max_length` leaves no room for the text and the stride.
     pub fn build(self) -> Result<Expr> {
-        use tokenizers_classic::PostProcessor;
-        let Self { text, tokenizer, pair, max_length, truncation, stride, offsets } = self;
+        ENCODE_TEXT.call(&self.settings)
+    }
+}
+
+struct EncodeOperator {
+    /// Neither cuts nor frames. An engine that cuts stops reading at `max_length`, and would lose the later windows.
+    bare: tokenizers_classic::Tokenizer,
+    engine: tokenizers_classic::Tokenizer,
+    windows: bool,
+    offsets: bool,
+}
+
+impl EncodeOperator {
+    fn new(options: &Options) -> Result<Self> {
+        let tokenizer = options.tokenizer()?;
+        let max_length = options.whole("max_length");
+        let stride = options.whole("stride");
+        let has_pair = options.is_stated("pair");
         let mut engine = tokenizer.reference()?.clone();
-        let fixed =
-            engine.get_post_processor().map_or(0, |frame| frame.added_tokens(pair.is_some())) + stride.unwrap_or(0);
-        let strategy = match (max_length, truncation) {
+        let special = engine.get_post_processor().map_or(0, |frame| frame.added_tokens(has_pair));
+        let fixed = special.saturating_add(stride.unwrap_or(0));
+        let strategy = match (max_length, options.word("truncation").parse()?) {
             (None, _) if stride.is_some() => {
                 return Err(Error::invalid("stride needs max_length, the length of a window"));
             }
@@ -127,7 +145,7 @@ impl Encode {
                     "max_length must be above {fixed}, which the special tokens and any stride take"
                 )));
             }
-            (_, Truncation::OnlySecond) if pair.is_none() => {
+            (_, Truncation::OnlySecond) if !has_pair => {
                 return Err(Error::invalid("truncation=\"only_second\" needs a pair"));
             }
             (_, Truncation::LongestFirst) => TruncationStrategy::LongestFirst,
@@ -143,30 +161,9 @@ impl Encode {
         engine.with_truncation(cut).map_err(Error::invalid)?;
         let mut bare = tokenizer.reference()?.clone();
         bare.with_post_processor(None::<tokenizers_classic::PostProcessorWrapper>);
-        let identity = Fingerprinter::new("encode")
-            .part(tokenizer.fingerprint())
-            .debug((max_length, truncation, stride, offsets))
-            .finish();
-        let spelling = Spelling::text("encode_text", &tokenizer).with("truncation", truncation.name());
-        let spelling = spelling.with_any("max_length", max_length).with_any("stride", stride).with("offsets", offsets);
-        Ok(call(
-            EncodeKernel { bare, engine, identity, spelling, windows: stride.is_some(), offsets },
-            [text].into_iter().chain(pair).collect(),
-        ))
+        Ok(Self { bare, engine, windows: stride.is_some(), offsets: options.is_on("offsets") })
     }
-}
 
-struct EncodeKernel {
-    /// Neither cuts nor frames. An engine that cuts stops reading at `max_length`, and would lose the later windows.
-    bare: tokenizers_classic::Tokenizer,
-    engine: tokenizers_classic::Tokenizer,
-    identity: Fingerprint,
-    spelling: Spelling,
-    windows: bool,
-    offsets: bool,
-}
-
-impl EncodeKernel {
     fn fields(&self) -> Fields {
         let (int, pair) = (DataType::Int32, DataType::new_fixed_size_list(DataType::Int32, 2, true));
         let all = [("input_ids", &int), ("token_type_ids", &int), ("offsets", &pair), ("sequence_ids", &int)];
@@ -218,29 +215,17 @@ impl EncodeKernel {
     }
 }
 
-impl Kernel for EncodeKernel {
-    fn name(&self) -> &str {
-        "encode_text"
-    }
-
-    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
-        Some(self.spelling.of(arguments))
-    }
-
-    fn fingerprint(&self) -> Fingerprint {
-        self.identity
-    }
-
+impl Operator for EncodeOperator {
     fn remark(&self) -> Option<String> {
         Some(REFERENCE.to_owned())
     }
 
-    fn output_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        let one = check_text("encode", arguments).map(|()| DataType::Struct(self.fields()))?;
-        Ok(if self.windows { DataType::new_list(one, true) } else { one })
+    fn output_field(&self, inputs: &[FieldRef]) -> Result<Field> {
+        let one = check_text("encode", inputs).map(|()| DataType::Struct(self.fields()))?;
+        Ok(plain_field(if self.windows { DataType::new_list(one, true) } else { one }))
     }
 
-    fn run(&self, arguments: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
+    fn run(&self, &Inputs { arrays: arguments, rows, .. }: &Inputs) -> Result<ArrayRef> {
         let (first, second) = (texts(&arguments[0])?, arguments.get(1).map(texts).transpose()?);
         let nulls = NullBuffer::union(first.nulls(), second.as_ref().and_then(Array::nulls));
         let (mut encodings, mut counts) = (Vec::new(), Vec::new());

@@ -2,34 +2,62 @@
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Int32Type};
+use arrow::datatypes::{DataType, Field, FieldRef, Int32Type};
 use datafusion::logical_expr::Expr;
 use tokenizers_classic::ModelWrapper;
 
 use super::Tokenizer;
-use super::columns::{IGNORED, Labelled, is_text, texts};
+use super::columns::{COLUMN, IGNORED, Labelled, TOKENIZER, is_text, texts};
 use crate::base::error::{Error, Result};
-use crate::cache::{Fingerprint, Fingerprinter};
-use crate::ops::draws::{Draws, key};
-use crate::ops::spelling::Spelling;
-use crate::ops::{Kernel, call};
+use crate::cache::Fingerprinter;
+use crate::ops::draws::Draws;
+use crate::ops::operator::{Declaration, Inputs, Operator, plain_field};
+use crate::ops::options::{Options, Parameter, Settings};
+use crate::ops::tensor::item_of;
+
+pub(crate) static MASK_TOKENS: Declaration = Declaration {
+    name: "mask_tokens",
+    parameters: &[
+        COLUMN,
+        TOKENIZER,
+        Parameter::number("probability", 0.0, 1.0).or(&[0.15]),
+        Parameter::flag("whole_word"),
+    ],
+    is_random: true,
+    build: |options| Ok(Box::new(MaskOperator::new(options)?)),
+};
 
 /// A struct of `input_ids` and `labels` for each text or list of ids, with other tokens chosen in each epoch.
 ///
 /// Of the chosen tokens, 80% become the mask token, 10% a random token, and 10% stay. Special tokens are never chosen.
 pub fn mask_tokens(text_or_ids: Expr, tokenizer: &Tokenizer) -> MaskTokens {
-    MaskTokens { input: text_or_ids, tokenizer: tokenizer.clone(), probability: 0.15, whole_word: false }
+    MaskTokens { settings: Settings::default().with("column", text_or_ids).with_tokenizer(tokenizer) }
 }
 
 /// The options of [`mask_tokens`].
 #[derive(Clone, Debug)]
 pub struct MaskTokens {
-    input: Expr,
-    tokenizer: Tokenizer,
-    probability: f64,
-    whole_word: bool,
+    settings: Settings,
 }
 
+impl MaskTokens {
+    /// How likely a token is to be chosen. The default is 0.15.
+    pub fn probability(self, probability: f64) -> Self {
+        Self { settings: self.settings.with("probability", probability) }
+    }
+
+    /// Chooses all tokens of a word together.
+    pub fn whole_word(self, whole_word: bool) -> Self {
+        Self { settings: self.settings.with("whole_word", whole_word) }
+    }
+
+    /// The expression. Fails if the tokenizer has no mask token.
+    pub fn build(self) -> Result<Expr> {
+        MASK_TOKENS.call(&self.settings)
+    }
+}
+
+/// What a token is to a word.
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
     Special,
@@ -39,23 +67,20 @@ enum Role {
     StandsAlone,
 }
 
-impl MaskTokens {
-    /// How likely a token is to be chosen. The default is 0.15.
-    pub fn probability(self, probability: f64) -> Self {
-        Self { probability, ..self }
-    }
+struct MaskOperator {
+    tokenizer: Tokenizer,
+    probability: f64,
+    whole_word: bool,
+    mask: i32,
+    /// The role of each id.
+    roles: Vec<Role>,
+    /// The ids that may replace a chosen token.
+    ordinary: Vec<i32>,
+}
 
-    /// Chooses all tokens of a word together.
-    pub fn whole_word(self, whole_word: bool) -> Self {
-        Self { whole_word, ..self }
-    }
-
-    /// The expression. Fails if the tokenizer has no mask token.
-    pub fn build(self) -> Result<Expr> {
-        let Self { input, tokenizer, probability, whole_word } = self;
-        if !(0.0..=1.0).contains(&probability) {
-            return Err(Error::invalid(format!("probability must be from 0 to 1, not {probability}")));
-        }
+impl MaskOperator {
+    fn new(options: &Options) -> Result<Self> {
+        let tokenizer = options.tokenizer()?;
         let engine = tokenizer.reference()?;
         let added = engine.get_added_tokens_decoder();
         let usual =
@@ -69,8 +94,8 @@ impl MaskTokens {
         } else {
             None
         };
-        let (vocabulary, mut roles) = (engine.get_vocab(true), Vec::new());
-        roles.resize(vocabulary.values().max().map_or(0, |&id| id as usize + 1), Role::Special);
+        let vocabulary = engine.get_vocab(true);
+        let mut roles = vec![Role::Special; vocabulary.values().max().map_or(0, |&id| id as usize + 1)];
         for (token, id) in
             vocabulary.into_iter().filter(|(_, id)| *id != mask && !added.get(id).is_some_and(|token| token.special))
         {
@@ -85,23 +110,16 @@ impl MaskTokens {
             };
         }
         let ordinary = (0..).zip(&roles).filter(|(_, role)| **role != Role::Special).map(|(id, _)| id).collect();
-        Ok(call(
-            MaskKernel { tokenizer, probability, whole_word, mask: mask as i32, roles, ordinary },
-            vec![input, key()],
-        ))
+        Ok(Self {
+            tokenizer: tokenizer.clone(),
+            probability: options.fixed("probability")?[0],
+            whole_word: options.is_on("whole_word"),
+            mask: mask as i32,
+            roles,
+            ordinary,
+        })
     }
-}
 
-struct MaskKernel {
-    tokenizer: Tokenizer,
-    probability: f64,
-    whole_word: bool,
-    mask: i32,
-    roles: Vec<Role>,
-    ordinary: Vec<i32>,
-}
-
-impl MaskKernel {
     fn mask(&self, ids: impl Iterator<Item = i32>, draws: &mut Draws, out: &mut Labelled) -> Result<()> {
         let (mut is_chosen, mut in_word) = (false, false);
         for id in ids {
@@ -124,37 +142,27 @@ impl MaskKernel {
     }
 }
 
-impl Kernel for MaskKernel {
-    fn name(&self) -> &str {
-        "mask_tokens"
-    }
-
-    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
-        let spelling = Spelling::text(self.name(), &self.tokenizer).of(&arguments[..1]);
-        Some(spelling.with("probability", self.probability).with("whole_word", self.whole_word))
-    }
-
-    fn fingerprint(&self) -> Fingerprint {
-        Fingerprinter::new(self.name())
-            .part(self.tokenizer.fingerprint())
-            .debug((self.probability, self.whole_word, self.mask))
-            .finish()
+impl Operator for MaskOperator {
+    fn add_identity(&self, hasher: &mut Fingerprinter) {
+        hasher.debug(self.mask);
     }
 
     fn remark(&self) -> Option<String> {
         Some(self.tokenizer.engine())
     }
 
-    fn output_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        let holds_ids = matches!(&arguments[0], DataType::List(id) | DataType::LargeList(id) | DataType::FixedSizeList(id, _) if id.data_type().is_integer());
-        match holds_ids || is_text(&arguments[0]) {
-            true => Ok(DataType::Struct(Labelled::fields())),
-            false => Err(Error::invalid(format!("mask_tokens needs text or lists of ids, not {}", arguments[0]))),
+    fn output_field(&self, inputs: &[FieldRef]) -> Result<Field> {
+        let found = inputs[0].data_type();
+        if !is_text(found) && !item_of(found).is_some_and(|id| id.data_type().is_integer()) {
+            return Err(Error::invalid(format!("mask_tokens needs text or lists of ids, not {found}")));
         }
+        Ok(plain_field(DataType::Struct(Labelled::fields())))
     }
 
-    fn run(&self, arguments: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
-        let (input, mut out, mut tokens) = (&arguments[0], Labelled::default(), Vec::new());
+    fn run(&self, &Inputs { arrays: arguments, rows, .. }: &Inputs) -> Result<ArrayRef> {
+        let input = &arguments[0];
+        let mut out = Labelled::default();
+        let mut tokens = Vec::new();
         let exactly = CastOptions { safe: false, ..CastOptions::default() };
         let input: ArrayRef = match is_text(input.data_type()) {
             true => std::sync::Arc::new(texts(input)?),

@@ -6,7 +6,6 @@ mod columns;
 mod encode;
 mod mask;
 mod tokenize;
-mod tokenizer;
 
 pub use chat::{Chat, TrainOn, chat};
 pub use clean::{Form, normalize, remove_stop_words};
@@ -14,4 +13,8 @@ pub(crate) use columns::IGNORED;
 pub use encode::{Encode, Truncation, encode};
 pub use mask::{MaskTokens, mask_tokens};
 pub use tokenize::{Tokenize, tokenize};
-pub use tokenizer::Tokenizer;
+
+pub use super::tokenizer::Tokenizer;
+
+pub(super) use self::{chat::CHAT, clean::NORMALIZE, clean::REMOVE_STOP_WORDS};
+pub(super) use self::{encode::ENCODE_TEXT, mask::MASK_TOKENS, tokenize::TOKENIZE};

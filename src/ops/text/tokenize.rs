@@ -8,12 +8,24 @@ use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::logical_expr::Expr;
 
 use super::Tokenizer;
-use super::columns::check_text;
+use super::columns::{COLUMN, MAX_LENGTH, TOKENIZER, check_text};
 use crate::base::error::{Error, Result};
 use crate::base::interrupt::check_cancelled;
-use crate::cache::{Fingerprint, Fingerprinter};
-use crate::ops::spelling::Spelling;
-use crate::ops::{Kernel, call};
+use crate::ops::operator::{Declaration, Inputs, Operator, plain_field};
+use crate::ops::options::{Options, Parameter, Settings};
+
+pub(crate) static TOKENIZE: Declaration = Declaration {
+    name: "tokenize",
+    parameters: &[
+        COLUMN,
+        TOKENIZER,
+        Parameter::flag("special_tokens").or(&[1.0]),
+        Parameter::text("append"),
+        MAX_LENGTH,
+    ],
+    is_random: false,
+    build: |options| Ok(Box::new(TokenizeOperator::new(options)?)),
+};
 
 /// Turns each text into a list of `int32` ids, and a null into a null. Pass it to [`map`](crate::Dataset::map).
 ///
@@ -27,71 +39,67 @@ use crate::ops::{Kernel, call};
 /// # Ok::<(), arrowfeed::Error>(())
 /// ```
 pub fn tokenize(text: Expr, tokenizer: &Tokenizer) -> Tokenize {
-    Tokenize { text, tokenizer: tokenizer.clone(), special_tokens: true, append: None, max_length: None }
+    Tokenize { settings: Settings::default().with("column", text).with_tokenizer(tokenizer) }
 }
 
 /// The options of [`tokenize`].
 #[derive(Clone, Debug)]
 pub struct Tokenize {
-    text: Expr,
-    tokenizer: Tokenizer,
-    special_tokens: bool,
-    append: Option<String>,
-    max_length: Option<usize>,
+    settings: Settings,
 }
 
 impl Tokenize {
     /// Whether the tokenizer's own special tokens, such as `[CLS]`, are added. They are by default.
     pub fn special_tokens(self, special_tokens: bool) -> Self {
-        Self { special_tokens, ..self }
+        Self { settings: self.settings.with("special_tokens", special_tokens) }
     }
 
     /// Ends every list with this token.
     pub fn append(self, token: impl Into<String>) -> Self {
-        Self { append: Some(token.into()), ..self }
+        Self { settings: self.settings.with("append", token.into().as_str()) }
     }
 
     /// Cuts the text so that no list is longer. Special and appended tokens count, and are kept.
     pub fn max_length(self, max_length: usize) -> Self {
-        Self { max_length: Some(max_length), ..self }
+        Self { settings: self.settings.with("max_length", max_length) }
     }
 
     /// The expression. Fails if the appended token is unknown, or `max_length` leaves no room for text.
     pub fn build(self) -> Result<Expr> {
-        let Self { text, tokenizer, special_tokens, append, max_length } = self;
-        let spelling = Spelling::text("tokenize", &tokenizer).with("special_tokens", special_tokens);
-        let spelling = spelling.with_any("append", append.as_deref()).with_any("max_length", max_length);
-        let unknown = |token| Error::invalid(format!("append={token:?} is not a token of this tokenizer"));
-        let append = append.map(|token| tokenizer.id_of(&token).ok_or_else(|| unknown(token))).transpose()?;
-        let (before, after) = if special_tokens { tokenizer.frame() } else { (0, 0) };
-        let fixed = before + after + usize::from(append.is_some());
-        if max_length.is_some_and(|most| most <= fixed) {
-            return Err(Error::invalid(format!("max_length must be above {fixed}, the number of special tokens")));
-        }
-        let longest = max_length.map_or(usize::MAX, |most| most - usize::from(append.is_some()));
-        Ok(call(
-            TokenizeKernel { tokenizer, special_tokens, append, longest, frame: (before, after), spelling },
-            vec![text],
-        ))
+        TOKENIZE.call(&self.settings)
     }
 }
 
-struct TokenizeKernel {
+struct TokenizeOperator {
     tokenizer: Tokenizer,
     special_tokens: bool,
     append: Option<u32>,
     /// The most ids before the appended one.
-    longest: usize,
+    max_ids: usize,
     /// The special tokens at either end, which a cut keeps.
     frame: (usize, usize),
-    spelling: Spelling,
 }
 
 fn item() -> FieldRef {
     Arc::new(Field::new_list_field(DataType::Int32, true))
 }
 
-impl TokenizeKernel {
+impl TokenizeOperator {
+    fn new(options: &Options) -> Result<Self> {
+        let tokenizer = options.tokenizer()?.clone();
+        let special_tokens = options.is_on("special_tokens");
+        let unknown = |token| Error::invalid(format!("append={token:?} is not a token of this tokenizer"));
+        let append = options.text("append").map(|token| tokenizer.id_of(token).ok_or_else(|| unknown(token)));
+        let append = append.transpose()?;
+        let frame = if special_tokens { tokenizer.frame() } else { (0, 0) };
+        let fixed = frame.0 + frame.1 + usize::from(append.is_some());
+        let max_length = options.whole("max_length").unwrap_or(usize::MAX);
+        if max_length <= fixed {
+            return Err(Error::invalid(format!("max_length must be above {fixed}, the number of special tokens")));
+        }
+        Ok(Self { tokenizer, special_tokens, append, max_ids: max_length - usize::from(append.is_some()), frame })
+    }
+
     fn encode<'a>(&self, texts: impl ExactSizeIterator<Item = Option<&'a str>>) -> Result<(Vec<i32>, Vec<i32>)> {
         let (rows, mut offsets, mut values, mut ids) = (texts.len(), vec![0], Vec::new(), Vec::new());
         for (row, text) in texts.enumerate() {
@@ -100,10 +108,10 @@ impl TokenizeKernel {
                 self.tokenizer
                     .encode(text, self.special_tokens, &mut ids)
                     .map_err(|error| error.at_element(row, rows))?;
-                if ids.len() > self.longest {
+                if ids.len() > self.max_ids {
                     let (before, after) = self.frame;
-                    let start = if self.tokenizer.truncates_left() { before } else { self.longest - after };
-                    ids.drain(start..start + ids.len() - self.longest);
+                    let start = if self.tokenizer.truncates_left() { before } else { self.max_ids - after };
+                    ids.drain(start..start + ids.len() - self.max_ids);
                 }
                 values.extend(ids.iter().map(|token| token.id() as i32));
                 values.extend(self.append.map(|id| id as i32));
@@ -114,30 +122,17 @@ impl TokenizeKernel {
     }
 }
 
-impl Kernel for TokenizeKernel {
-    fn name(&self) -> &str {
-        "tokenize"
-    }
-
-    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
-        Some(self.spelling.of(arguments))
-    }
-
-    fn fingerprint(&self) -> Fingerprint {
-        let options = (self.special_tokens, self.append, self.longest);
-        Fingerprinter::new("tokenize").part(self.tokenizer.fingerprint()).debug(options).finish()
-    }
-
+impl Operator for TokenizeOperator {
     fn remark(&self) -> Option<String> {
         Some(self.tokenizer.engine())
     }
 
-    fn output_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        check_text(self.name(), arguments).map(|()| DataType::List(item()))
+    fn output_field(&self, inputs: &[FieldRef]) -> Result<Field> {
+        check_text(TOKENIZE.name, inputs).map(|()| plain_field(DataType::List(item())))
     }
 
-    fn run(&self, arguments: &[ArrayRef], _: usize) -> Result<ArrayRef> {
-        let texts = &arguments[0];
+    fn run(&self, inputs: &Inputs) -> Result<ArrayRef> {
+        let texts = &inputs.arrays[0];
         let (offsets, values) = match texts.data_type() {
             DataType::Utf8 => self.encode(texts.as_string::<i32>().iter())?,
             DataType::LargeUtf8 => self.encode(texts.as_string::<i64>().iter())?,

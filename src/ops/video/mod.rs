@@ -25,7 +25,9 @@ pub(super) mod picture;
 mod reader;
 mod starts;
 
-pub use super::chain::Setting;
+use super::chain::Steps;
+pub use super::options::Setting;
+pub(super) use builder::VIDEO_INFO;
 pub use builder::{Video, decode, from_array, info};
-pub(super) use chain::{is_chain, with_step};
-pub(super) use starts::named;
+
+pub(super) static VIDEO: Steps = Steps::of::<chain::VideoFamily>();

@@ -6,8 +6,8 @@ use arrow::datatypes::Field;
 use super::container::is_video;
 use super::reader::Reader;
 use crate::base::error::Result;
-use crate::ops::files::{Encoded, first_files_are};
-use crate::ops::image::frames::MOST_PIXELS;
+use crate::ops::files::{FileColumn, first_files_are};
+use crate::ops::image::frames::MAX_PIXELS;
 use crate::ops::image::picture::{Picture, frames_of};
 use crate::ops::tensor::Stated;
 
@@ -32,9 +32,9 @@ pub(in crate::ops) fn picture(field: &Field, array: &ArrayRef, side: usize) -> R
     if holds_frames(field) {
         return Ok(frames_of(field, array, spread, side)?.map(|frames| Picture::sheet(&frames)));
     }
-    let (files, mut frames) = (Encoded::new(array)?, [const { None }; SHOWN]);
+    let (files, mut frames) = (FileColumn::new(array)?, [const { None }; SHOWN]);
     let Some(bytes) = files.get(0)? else { return Ok(None) };
-    Reader::open(&bytes, MOST_PIXELS)?.frames(&mut |count| Ok(spread(count)), false, &mut |nth, frame| {
+    Reader::open(&bytes, MAX_PIXELS)?.frames(&mut |count| Ok(spread(count)), false, &mut |nth, frame| {
         frame.picture(side).map(|picture| frames[nth] = Some(picture))
     })?;
     Ok(Some(Picture::sheet(&frames)))

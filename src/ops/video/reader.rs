@@ -47,7 +47,7 @@ fn no_frames(codec: &str) -> Error {
 }
 
 impl Reader {
-    pub(super) fn open(bytes: &[u8], most_pixels: u64) -> Result<Self> {
+    pub(super) fn open(bytes: &[u8], max_pixels: u64) -> Result<Self> {
         let stream = Stream::read(bytes);
         if let Some(whole) = cut_from(bytes).filter(|_| stream.as_ref().map_or_else(Error::is_about_a_row, |_| true)) {
             let (codec, len) = (stream.map_or(String::new(), |stream| stream.codec + " "), bytes.len());
@@ -60,7 +60,7 @@ impl Reader {
         if order.shown.is_empty() {
             return Err(no_frames(&stream.codec));
         }
-        Ok(Self { order, decoder: Decoder::new(&stream, most_pixels)?, stream })
+        Ok(Self { order, decoder: Decoder::new(&stream, max_pixels)?, stream })
     }
 
     pub(super) fn codec(&self) -> &str {

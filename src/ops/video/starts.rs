@@ -2,14 +2,15 @@
 
 use crate::base::error::{Error, Result};
 use crate::base::size::counted;
-use crate::ops::chain::{DECODE, FROM_ARRAY, Parameter};
-use crate::ops::image::frames::MOST_PIXELS;
-use crate::ops::image::parameters::{Call, Spec};
+use crate::ops::chain::{DECODE, FROM_ARRAY};
+use crate::ops::image::frames::MAX_PIXELS;
+use crate::ops::image::medium::{Call, Spec};
+use crate::ops::options::Parameter;
 
 const LARGE: f64 = 1e9;
-const MAX_PIXELS: Parameter = Parameter::whole("max_pixels", 1.0, i32::MAX as f64).or(&[MOST_PIXELS as f64]);
+const PIXEL_LIMIT: Parameter = Parameter::whole("max_pixels", 1.0, i32::MAX as f64).or(&[MAX_PIXELS as f64]);
 
-const STARTS: &[Spec] = &[
+pub(super) const STEPS: &[Spec] = &[
     Spec {
         name: DECODE,
         parameters: &[
@@ -17,17 +18,13 @@ const STARTS: &[Spec] = &[
             Parameter::whole("stride", 1.0, LARGE).or(&[1.0]),
             Parameter::whole("start", 0.0, LARGE).also(&["random", "center"]).or(&[0.0]),
             Parameter::word("short", &["error", "repeat", "loop"]),
-            MAX_PIXELS,
+            PIXEL_LIMIT,
         ],
         draws: |step| step.word("start") == "random",
         ..Spec::ALWAYS
     },
-    Spec { name: FROM_ARRAY, parameters: &[MAX_PIXELS], ..Spec::FIXED },
+    Spec { name: FROM_ARRAY, parameters: &[PIXEL_LIMIT], ..Spec::FIXED },
 ];
-
-pub(in crate::ops) fn named(name: &str) -> Option<&'static Spec> {
-    STARTS.iter().find(|spec| spec.name == name)
-}
 
 /// The numbers of a clip's frames, in a video of `count`.
 pub(super) fn choose(call: &mut Call, count: usize) -> Result<Vec<usize>> {

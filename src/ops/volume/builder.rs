@@ -1,38 +1,27 @@
-//! Building a chain.
+//! The public functions and methods for volumes.
 
 use datafusion::logical_expr::Expr;
 
-use super::with_step;
-use crate::base::error::Result;
-use crate::ops::chain::{DECODE, FROM_ARRAY, Written, option_methods, step_methods};
+use super::steps::VolumeFamily;
+use crate::ops::chain::{ChainBuilder, DECODE, FROM_ARRAY, chain_builder, option_methods, step_methods};
 
 /// Decodes the bytes of `.npy` or `.npz` files, of `ndim` dimensions. Pickled objects are refused.
 ///
 /// Options: `dtype`, `key`, `labels`, `labels_key`, `channel_axis`, `max_bytes`.
 pub fn decode(column: Expr, ndim: usize) -> Volume {
-    Volume { column, written: Written::starting(DECODE, [("ndim", ndim.into())]) }
+    Volume { chain: ChainBuilder::new(DECODE, column).option("ndim", ndim) }
 }
 
 /// Starts from tensors or nested lists of numbers. Options: `labels`, `channel_axis`.
 pub fn from_array(column: Expr) -> Volume {
-    Volume { column, written: Written::starting(FROM_ARRAY, []) }
+    Volume { chain: ChainBuilder::new(FROM_ARRAY, column) }
 }
 
-/// A chain of steps on volumes. Each method adds a step, or sets an option of the last one.
-///
-/// With `labels`, the result is a struct of `volume` and `labels`.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Volume {
-    column: Expr,
-    written: Written,
-}
-
-impl Volume {
-    /// The chain as an expression. Fails if a parameter is wrong.
-    pub fn build(self) -> Result<Expr> {
-        self.written.build(self.column, with_step)
-    }
+chain_builder! {
+    /// A chain of steps on volumes. Each method adds a step, or sets an option of the last one.
+    ///
+    /// With `labels`, the result is a struct of `volume` and `labels`.
+    Volume for VolumeFamily
 }
 
 step_methods! {

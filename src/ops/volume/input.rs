@@ -6,60 +6,58 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field};
 
 use super::npz::{self, Member};
-use super::sample::Part;
+use super::sample::ArrayType;
 use super::strided::{Bytes, Strided};
 use crate::base::error::{Error, Result};
 use crate::base::size;
-use crate::ops::files::{self, Encoded};
+use crate::ops::files::{self, FileColumn};
 use crate::ops::tensor::{self, Stated, Tensors};
 
 /// How files are to be decoded.
-pub(super) struct Decoding<'a> {
+pub(super) struct DecodeOptions<'a> {
     pub(super) rank: usize,
     pub(super) data_type: DataType,
     pub(super) key: Option<&'a str>,
     /// The parameter that gives the key.
     pub(super) key_name: &'static str,
-    pub(super) most_bytes: usize,
+    pub(super) max_bytes: usize,
 }
 
-pub(super) fn plan(field: &Field, decoding: Option<Decoding>) -> Result<Part> {
-    if let Some(Decoding { rank, data_type, .. }) = decoding {
-        return files::check_type(field.data_type(), "NumPy").map(|()| Part { sides: vec![None; rank], data_type });
+pub(super) fn plan(field: &Field, decoding: Option<DecodeOptions>) -> Result<ArrayType> {
+    if let Some(DecodeOptions { rank, data_type, .. }) = decoding {
+        return files::check_type(field.data_type(), "NumPy")
+            .map(|()| ArrayType { sides: vec![None; rank], data_type });
     }
     match Stated::of_any(field)? {
         _ if files::holds_files(field.data_type()) => Err(Error::invalid("these are files, not arrays; use decode")),
         _ if tensor::is_bfloat16(field) => Err(Error::invalid("steps on volumes do not take bfloat16; use float16")),
         Stated { values: DataType::Boolean, shape, .. } if !shape.is_empty() => {
-            Ok(Part { sides: shape, data_type: DataType::UInt8 })
+            Ok(ArrayType { sides: shape, data_type: DataType::UInt8 })
         }
         Stated { values, shape, .. } if !shape.is_empty() && (values.is_integer() || values.is_floating()) => {
-            Ok(Part { sides: shape, data_type: values })
+            Ok(ArrayType { sides: shape, data_type: values })
         }
         _ => Err(Error::invalid(format!("a volume is a tensor or nested lists of numbers, not {}", field.data_type()))),
     }
 }
 
 #[expect(clippy::large_enum_variant, reason = "there is one for a batch")]
-pub(super) enum Input<'a> {
-    Files(Encoded, Decoding<'a>),
+pub(super) enum VolumeInput<'a> {
+    Files(FileColumn, DecodeOptions<'a>),
     Arrays(Tensors),
 }
 
-impl<'a> Input<'a> {
-    pub(super) fn new(field: &Field, array: &ArrayRef, decoding: Option<Decoding<'a>>) -> Result<Self> {
+impl<'a> VolumeInput<'a> {
+    pub(super) fn new(field: &Field, array: &ArrayRef, decoding: Option<DecodeOptions<'a>>) -> Result<Self> {
         Ok(match decoding {
-            Some(decoding) => Self::Files(Encoded::new(array)?, decoding),
+            Some(decoding) => Self::Files(FileColumn::new(array)?, decoding),
             None => Self::Arrays(Tensors::new(field, array)?.cast(&plan(field, None)?.data_type)?),
         })
     }
 
     pub(super) fn get(&self, row: usize) -> Result<Option<Strided<'_>>> {
         let found = match self {
-            Self::Files(files, decoding) => {
-                let read = || files.get(row)?.map(|file| decoding.decode(file)).transpose();
-                read().map_err(|error| files.blame(row, error))?
-            }
+            Self::Files(files, decoding) => files.with_file(row, |file| decoding.decode(file))?,
             Self::Arrays(tensors) => tensors
                 .get(row)
                 .map(|(range, shape)| Strided::of(&tensors.values.slice(range.start, range.len()), shape.to_vec())),
@@ -73,7 +71,7 @@ impl<'a> Input<'a> {
     }
 }
 
-impl Decoding<'_> {
+impl DecodeOptions<'_> {
     fn choose<'m>(&self, members: &'m [Member]) -> Result<&'m Member> {
         let found = match (members, self.key) {
             // It would be taken for the labels of itself.
@@ -93,8 +91,8 @@ impl Decoding<'_> {
         let members = npz::members(&file)?;
         let member = self.choose(&members)?;
         let header = member.header(&file)?;
-        if member.deflated.is_some() && member.size > self.most_bytes {
-            let [own, most] = [member.size, self.most_bytes].map(|bytes| size::bytes(bytes as u64));
+        if member.deflated.is_some() && member.size > self.max_bytes {
+            let [own, most] = [member.size, self.max_bytes].map(|bytes| size::bytes(bytes as u64));
             return Err(Error::data(format!("this array of {own} is over the limit of {most}; raise max_bytes")));
         }
         if !header.is_number() {

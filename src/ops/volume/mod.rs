@@ -26,7 +26,8 @@ mod sample;
 mod steps;
 pub(crate) mod strided;
 
-pub use super::chain::Setting;
+use super::chain::Steps;
+pub use super::options::Setting;
 pub use builder::{Volume, decode, from_array};
-pub(super) use chain::{is_chain, with_step};
-pub(super) use steps::named;
+
+pub(super) static VOLUME: Steps = Steps::of::<steps::VolumeFamily>();

@@ -11,7 +11,7 @@ use crate::base::error::{Error, Result, catching};
 
 pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy, too, takes a longer header for an attack.
-pub(crate) const LONGEST_HEADER: usize = 10_000;
+pub(crate) const MAX_HEADER_BYTES: usize = 10_000;
 /// The brackets of a dictionary, its list of fields, a field and its shape.
 const MAX_DEPTH: i32 = 4;
 /// A thread remembers this many parsed headers of up to `MAX_CACHED_LEN` bytes, or about 2 MB.
@@ -154,7 +154,7 @@ impl Header {
             }
             _ => return Err(Error::data("this is not an .npy or .npz file; save the array with numpy.save")),
         };
-        let text = bytes.get(first..first + length).filter(|_| length <= LONGEST_HEADER);
+        let text = bytes.get(first..first + length).filter(|_| length <= MAX_HEADER_BYTES);
         let text = text.ok_or_else(|| damaged("its header is incomplete"))?;
         let parsed = parse_dictionary(text, bytes[MAGIC.len()])?;
         let shape: Vec<usize> = parsed.shape().iter().map(|&side| side as usize).collect();

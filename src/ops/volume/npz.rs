@@ -7,13 +7,13 @@ use flate2::CrcReader;
 use flate2::bufread::DeflateDecoder;
 use zip::{CompressionMethod, ZipArchive};
 
-use super::npy::{Header, LONGEST_HEADER};
+use super::npy::{Header, MAX_HEADER_BYTES};
 use super::strided::{Bytes, Strided};
 use crate::base::error::{Error, Result};
 use crate::base::interrupt::check_cancelled;
 
 /// Deflate cannot shrink anything by more.
-const MOST_SHRINKING: usize = 1032;
+const MAX_SHRINKING: usize = 1032;
 const PIECE: usize = 1 << 16;
 
 /// An array in a file. An `.npy` file is one without a name.
@@ -50,7 +50,7 @@ pub(crate) fn members(file: &[u8]) -> Result<Vec<Member>> {
             CompressionMethod::DEFLATE => Some(entry.crc32()),
             _ => return Err(Error::data("this .npz file is compressed in an unusual way; save it with numpy.savez")),
         };
-        let fits = if deflated.is_some() { size / MOST_SHRINKING <= packed } else { size == packed };
+        let fits = if deflated.is_some() { size / MAX_SHRINKING <= packed } else { size == packed };
         if !fits || start.checked_add(packed).is_none_or(|end| end > file.len()) {
             return Err(damaged(format!("{name:?} has an impossible size")));
         }
@@ -68,7 +68,7 @@ impl Member {
     pub(crate) fn header(&self, file: &[u8]) -> Result<Header> {
         let (stored, mut start) = (&file[self.stored.clone()], Vec::new());
         if self.deflated.is_some() {
-            DeflateDecoder::new(stored).take(LONGEST_HEADER as u64 + 12).read_to_end(&mut start).map_err(damaged)?;
+            DeflateDecoder::new(stored).take(MAX_HEADER_BYTES as u64 + 12).read_to_end(&mut start).map_err(damaged)?;
         }
         let header = Header::parse(if self.deflated.is_some() { &start } else { stored }, self.size);
         header.map_err(|error| self.name.iter().fold(error, |error, name| error.noting(&format!("in {name:?}"))))

@@ -53,20 +53,20 @@ impl Axes {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Part {
+pub(super) struct ArrayType {
     pub(super) sides: Vec<Option<usize>>,
     pub(super) data_type: DataType,
 }
 
 /// What is known of all rows before any is read.
 #[derive(Clone, Debug)]
-pub(crate) struct Shape {
-    pub(super) volume: Part,
-    pub(super) labels: Option<Part>,
+pub(crate) struct VolumeShape {
+    pub(super) volume: ArrayType,
+    pub(super) labels: Option<ArrayType>,
     pub(super) axes: Axes,
 }
 
-impl Shape {
+impl VolumeShape {
     pub(super) fn set_side(&mut self, axis: usize, side: Option<usize>) {
         self.volume.sides[axis] = side;
         if let (Some(labels), Some(own)) = (&mut self.labels, self.axes.of_labels[axis]) {
@@ -75,13 +75,13 @@ impl Shape {
     }
 }
 
-pub(crate) struct Sample<'a> {
+pub(crate) struct VolumeSample<'a> {
     pub(super) volume: Strided<'a>,
     pub(super) labels: Option<Strided<'a>>,
     pub(super) axes: Axes,
 }
 
-impl Sample<'_> {
+impl VolumeSample<'_> {
     /// Changes an axis of the volume and its like in the labels. `change` is told whether it has the labels.
     pub(super) fn along(
         &mut self,

@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from .. import _arguments, _chain
-from .._chain import Number
+from .. import _arguments, _operators
+from .._operators import Number
 from ..expr._expr import Expr
 from ..expr._expr_tree import node
 from ._features import Features
@@ -27,7 +27,7 @@ class Audio(Features):
 
     def downmix(self) -> Audio:
         """The mean of the channels."""
-        return self._step("downmix")
+        return self._step("downmix", locals())
 
     def resample(self, rate: int, *, lowpass_filter_width: int = 6, rolloff: float = 0.99) -> Audio:
         """To `rate` samples a second, by a windowed sinc.
@@ -37,23 +37,23 @@ class Audio(Features):
             lowpass_filter_width: The filter's zero crossings on each side. More make it sharper and slower.
             rolloff: Its cut-off, as a share of the highest frequency.
         """
-        return self._step("resample", rate=rate, lowpass_filter_width=lowpass_filter_width, rolloff=rolloff)
+        return self._step("resample", locals())
 
     def speed(self, factor: Number, *, p: Number = 1.0) -> Audio:
         """Plays faster by this factor, which shortens the sound and raises its pitch."""
-        return self._step("speed", factor=factor, p=p)
+        return self._step("speed", locals())
 
     def time_stretch(self, factor: Number, *, n_fft: int = 512, p: Number = 1.0) -> Audio:
         """Plays faster by this factor at the same pitch, by a phase vocoder with frames of `n_fft` samples."""
-        return self._step("time_stretch", factor=factor, n_fft=n_fft, p=p)
+        return self._step("time_stretch", locals())
 
     def pitch_shift(self, n_steps: Number, *, bins_per_octave: int = 12, n_fft: int = 512, p: Number = 1.0) -> Audio:
         """Raises the pitch by `n_steps` semitones, or other parts of an octave, and keeps the length."""
-        return self._step("pitch_shift", n_steps=n_steps, bins_per_octave=bins_per_octave, n_fft=n_fft, p=p)
+        return self._step("pitch_shift", locals())
 
     def gain(self, db: Number, *, p: Number = 1.0) -> Audio:
         """Makes it louder by these decibels. Nothing is clipped."""
-        return self._step("gain", db=db, p=p)
+        return self._step("gain", locals())
 
     def add_noise(self, snr: Number, noise: Any = None, *, p: Number = 1.0) -> Audio:
         """Adds noise that is `snr` decibels below each channel.
@@ -64,36 +64,38 @@ class Audio(Features):
                 draws one, at the rate of the sound. A longer noise starts anywhere, and a shorter one repeats.
             p: The chance of the step.
         """
-        return self._step("add_noise", snr=snr, noise=None if noise is None else _sounds("noise", noise), p=p)
+        noise = None if noise is None else _clips("noise", noise)
+        return self._step("add_noise", locals())
 
     def reverb(self, impulse_response: Any, *, p: Number = 1.0) -> Audio:
         """Convolves with a room's response, which is given as the `noise` of `add_noise` is.
 
         The response is scaled to unit energy. Its peak is the direct sound, so the timing and the length stay.
         """
-        return self._step("reverb", impulse_response=_sounds("impulse_response", impulse_response), p=p)
+        impulse_response = _clips("impulse_response", impulse_response)
+        return self._step("reverb", locals())
 
     def trim_silence(
         self, top_db: Number = 60, *, frame_length: int = 2048, hop_length: int = 512, p: Number = 1.0
     ) -> Audio:
         """Cuts from both ends the frames that are `top_db` decibels below the loudest, as `librosa.effects.trim`."""
-        return self._step("trim_silence", top_db=top_db, frame_length=frame_length, hop_length=hop_length, p=p)
+        return self._step("trim_silence", locals())
 
     def preemphasis(self, coeff: Number = 0.97, *, p: Number = 1.0) -> Audio:
         """Takes from each sample `coeff` times the one before it."""
-        return self._step("preemphasis", coeff=coeff, p=p)
+        return self._step("preemphasis", locals())
 
     def dither(self, amount: Number = 1e-5, *, p: Number = 1.0) -> Audio:
         """Adds normal noise of this standard deviation, as Kaldi does, so that no frame is wholly silent."""
-        return self._step("dither", amount=amount, p=p)
+        return self._step("dither", locals())
 
     def random_crop(self, length: Number, *, fill: Number = 0.0) -> Audio:
         """`length` samples, or frames of features, from anywhere. What is shorter is padded at its end."""
-        return self._step("random_crop", length=length, fill=fill)
+        return self._step("random_crop", locals())
 
     def pad_or_trim(self, length: Number, *, fill: Number = 0.0) -> Audio:
         """The first `length` samples, or frames of features. What is shorter is padded at its end."""
-        return self._step("pad_or_trim", length=length, fill=fill)
+        return self._step("pad_or_trim", locals())
 
     def normalize(
         self,
@@ -110,13 +112,13 @@ class Audio(Features):
             level: By default 1 for the peak, and 0.1 for the root mean square.
             p: The chance of the step.
         """
-        return self._step("normalize", mode=mode, level=level, p=p)
+        return self._step("normalize", locals())
 
 
-def _sounds(what: str, given: Any) -> Expr:
+def _clips(what: str, given: Any) -> Expr:
     """A column, or a literal list of sounds."""
     if isinstance(given, str | Expr):
-        return _chain.column(what, given)
+        return _operators.column(what, given)
     wrong = _arguments.wrong_type(what, "a column, an array of floats or int16, or a list of such arrays", given)
     try:
         if isinstance(given, pa.Array | pa.ChunkedArray):

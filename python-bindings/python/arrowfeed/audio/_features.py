@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Literal, TypedDict
 
 from .. import _arguments
-from .._chain import Chain, Number
+from .._operators import Chain, Number
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -39,7 +40,7 @@ class Features(Chain):
 
     if TYPE_CHECKING:
 
-        def _step(self, name: str, /, **given: object) -> Audio: ...
+        def _step(self, name: str, given: Mapping[str, object], /, **stated: object) -> Audio: ...
 
     def spectrogram(
         self,
@@ -66,9 +67,7 @@ class Features(Chain):
             pad_mode: What that padding holds.
         """
         _arguments.number("power", power)  # To torchaudio, None means complex numbers and not the default.
-        sizes = {"n_fft": n_fft, "win_length": win_length, "hop_length": hop_length}
-        ends = {"center": center, "pad_mode": pad_mode}
-        return self._step("spectrogram", **sizes, power=power, window=window, normalized=normalized, **ends)
+        return self._step("spectrogram", locals())
 
     def mel(self, n_mels: int = 128, **options: Unpack[_Mel]) -> Audio:
         """A mel spectrogram, from samples or from a spectrogram. From samples is faster.
@@ -78,15 +77,15 @@ class Features(Chain):
             **options: From samples, those of `spectrogram`. Also `f_min` and `f_max` in Hz, by default 0 and half the
                 rate; `mel_scale`, "htk" or "slaney"; and `norm="slaney"`, which gives each filter the same area.
         """
-        return self._step("mel", n_mels=n_mels, **options)
+        return self._step("mel", {"n_mels": n_mels}, **options)
 
     def decibels(self, top_db: float | None = None) -> Audio:
         """From powers or magnitudes to decibels. With `top_db`, none is further below the row's highest."""
-        return self._step("decibels", top_db=top_db)
+        return self._step("decibels", locals())
 
     def log(self, *, offset: float = 1e-6) -> Audio:  # type: ignore[override]
         """The natural logarithm of features, after adding `offset`."""
-        return self._step("log", offset=offset)
+        return self._step("log", locals())
 
     def mfcc(
         self, n_mfcc: int = 40, *, log_mels: bool = False, n_mels: int | None = None, **options: Unpack[_Mel]
@@ -99,7 +98,7 @@ class Features(Chain):
             n_mels: As for `mel`.
             **options: Likewise.
         """
-        return self._step("mfcc", n_mfcc=n_mfcc, log_mels=log_mels, n_mels=n_mels, **options)
+        return self._step("mfcc", {"n_mfcc": n_mfcc, "log_mels": log_mels}, n_mels=n_mels, **options)
 
     def spec_augment(
         self,
@@ -123,10 +122,8 @@ class Features(Chain):
             zero_masking: Whether they get 0, and not the row's mean.
             p: The chance of the step.
         """
-        times = {"n_time_masks": n_time_masks, "time_mask_param": time_mask_param, "max_time_share": max_time_share}
-        bands = {"n_freq_masks": n_freq_masks, "freq_mask_param": freq_mask_param}
-        return self._step("spec_augment", **times, **bands, zero_masking=zero_masking, p=p)
+        return self._step("spec_augment", locals())
 
     def whisper_features(self, n_mels: int = 80) -> Audio:
         """What Whisper takes: `[n_mels, 3000]`, from the first 30 seconds, in mono at 16 kHz. large-v3 has 128 bins."""
-        return self._step("whisper_features", n_mels=n_mels)
+        return self._step("whisper_features", locals())

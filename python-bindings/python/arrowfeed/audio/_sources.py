@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from .. import _chain
-from .._chain import Number
+from .. import _operators
+from .._operators import Number
 from ..expr._expr import Expr
 from ._audio import Audio
 
@@ -29,8 +29,7 @@ def decode(
         duration: The most seconds to keep. Likewise.
         max_samples: A sound that would have more, in all its channels and at any step, is refused.
     """
-    part = {"offset": offset, "duration": duration}
-    return _chain.started(Audio, "audio", decode, column, rate=rate, mono=mono, **part, max_samples=max_samples)
+    return _operators.start(Audio, "audio_decode", locals())
 
 
 def from_array(
@@ -45,10 +44,9 @@ def from_array(
         features: Whether they are `[bins, time]` or `[channels, bins, time]`, and not samples.
         max_samples: As for `decode`.
     """
-    return _chain.started(Audio, "audio", from_array, column, rate=rate, features=features, max_samples=max_samples)
+    return _operators.start(Audio, "audio_from_array", locals())
 
 
 def info(column: str | Expr) -> Expr:
     """A struct of each file's `format`, `rate`, `channels`, `samples` and `duration` in seconds, without decoding."""
-    files = _chain.column("column", column)
-    return _chain.checked(Expr(f"audio.info({files})", "audio_info", files))
+    return _operators.call("audio_info", locals())

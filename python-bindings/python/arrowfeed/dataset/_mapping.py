@@ -169,7 +169,7 @@ class MappingVerbs(Base):
         source, call, given, keys = self._native, function, names, None
         if (parameter := _seeded.rng_parameter(function)) is not None:
             keys = _seeded.key_column(self.schema.names)
-            source = source.map([(keys, _native.Expr.random("bits", []))])
+            source = source.map([(keys, _native.random_bits())])
             call, given = _seeded.with_rng(function, parameter, keys), [*names, keys]
         if schema is None:
             output = _inference.output_schema(source, call, given, batched=batched, flat=flat, threads=user.threads)

@@ -97,6 +97,8 @@ def _built(part: Any, type_of: TypeOf | None, done: dict[object, _native.Expr]) 
             operand, test, then, otherwise = part._arguments
             passes = type_of and getattr(pa.types, str(test))(type_of(build(operand)))
             done[key] = build(then if passes else otherwise)
+        elif part._constructor == "operator":
+            done[key] = _native.operator(*map(build, part._arguments))
         else:
             done[key] = getattr(_native.Expr, part._constructor)(*map(build, part._arguments))
     return done[key]

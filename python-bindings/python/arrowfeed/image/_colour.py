@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from .._chain import Number, Numbers
+from .._operators import Number, Numbers
 from ._steps import Steps
 
 if TYPE_CHECKING:
@@ -19,23 +19,23 @@ class Colour(Steps):
 
     def brightness(self, factor: Number, *, p: Number = 1.0) -> Image:
         """Multiplies every value: 0 gives black, and 1 the same image."""
-        return self._step("brightness", factor=factor, p=p)
+        return self._step("brightness", locals())
 
     def contrast(self, factor: Number, *, p: Number = 1.0) -> Image:
         """Scales the distance from the mean grey: 0 gives that grey, and 1 the same image."""
-        return self._step("contrast", factor=factor, p=p)
+        return self._step("contrast", locals())
 
     def saturation(self, factor: Number, *, p: Number = 1.0) -> Image:
         """Scales each pixel's distance from its own grey: 0 gives a grey image, and 1 the same image."""
-        return self._step("saturation", factor=factor, p=p)
+        return self._step("saturation", locals())
 
     def hue(self, factor: Number, *, p: Number = 1.0) -> Image:
         """Turns the hue by this share of the colour circle, from -0.5 to 0.5."""
-        return self._step("hue", factor=factor, p=p)
+        return self._step("hue", locals())
 
     def sharpness(self, factor: Number, *, p: Number = 1.0) -> Image:
         """Scales the distance from a blurred copy: 0 gives that copy, 1 the same image, and more sharpens it."""
-        return self._step("sharpness", factor=factor, p=p)
+        return self._step("sharpness", locals())
 
     def color_jitter(
         self,
@@ -50,35 +50,35 @@ class Colour(Steps):
 
         Each is the range `(min, max)` of its factor, or the factor's greatest distance from 1 (for `hue`, from 0).
         """
-        return self._step("color_jitter", brightness=brightness, contrast=contrast, saturation=saturation, hue=hue, p=p)
+        return self._step("color_jitter", locals())
 
     def grayscale(self, num_output_channels: int = 1, *, p: Number = 1.0) -> Image:
         """The luma, in one channel or repeated in three."""
-        return self._step("grayscale", num_output_channels=num_output_channels, p=p)
+        return self._step("grayscale", locals())
 
     def random_grayscale(self, p: Number = 0.1) -> Image:
         """With the chance `p`, the luma in as many channels as the image has."""
-        return self._step("random_grayscale", p=p)
+        return self._step("random_grayscale", locals())
 
     def posterize(self, bits: Number, *, p: Number = 1.0) -> Image:
         """Keeps the highest `bits` of each value, from 0 to 8."""
-        return self._step("posterize", bits=bits, p=p)
+        return self._step("posterize", locals())
 
     def solarize(self, threshold: Number, *, p: Number = 1.0) -> Image:
         """Inverts the values that are at least `threshold`, which is from 0 to 255."""
-        return self._step("solarize", threshold=threshold, p=p)
+        return self._step("solarize", locals())
 
     def equalize(self, *, p: Number = 1.0) -> Image:
         """Flattens the histogram of each channel."""
-        return self._step("equalize", p=p)
+        return self._step("equalize", locals())
 
     def autocontrast(self, *, p: Number = 1.0) -> Image:
         """Stretches each channel to reach from 0 to 255."""
-        return self._step("autocontrast", p=p)
+        return self._step("autocontrast", locals())
 
     def invert(self, *, p: Number = 1.0) -> Image:
         """Takes each value from 255."""
-        return self._step("invert", p=p)
+        return self._step("invert", locals())
 
     def gaussian_blur(self, kernel_size: Numbers, sigma: Numbers = (0.1, 2.0), *, p: Number = 1.0) -> Image:
         """Blurs, with the image reflected at its edges.
@@ -88,11 +88,11 @@ class Colour(Steps):
             sigma: The standard deviation in pixels, or the range that it is drawn from.
             p: The chance that the step is applied.
         """
-        return self._step("gaussian_blur", kernel_size=kernel_size, sigma=sigma, p=p)
+        return self._step("gaussian_blur", locals())
 
     def gaussian_noise(self, mean: Number = 0.0, sigma: Number = 0.1, *, p: Number = 1.0) -> Image:
         """Adds normal noise to each value and clips it. `mean` and `sigma` are on a scale where white is 1."""
-        return self._step("gaussian_noise", mean=mean, sigma=sigma, p=p)
+        return self._step("gaussian_noise", locals())
 
     def random_erasing(
         self,
@@ -111,4 +111,4 @@ class Colour(Steps):
             value: A number, one for each channel, or "random". Before `normalize` it is from 0 to 255, and "random"
                 is uniform. After it, it is in normalised units, and "random" is standard normal.
         """
-        return self._step("random_erasing", p=p, scale=scale, ratio=ratio, value=value)
+        return self._step("random_erasing", locals())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
-from .._chain import Number, Numbers
+from .._operators import Number, Numbers
 from ._steps import Steps
 
 if TYPE_CHECKING:
@@ -32,15 +32,15 @@ class Geometry(Steps):
             interpolation: The filter.
             p: The chance that the step is applied.
         """
-        return self._step("resize", size=size, max_size=max_size, interpolation=interpolation, p=p)
+        return self._step("resize", locals())
 
     def crop(self, top: Number, left: Number, height: Number, width: Number, *, p: Number = 1.0) -> Image:
         """Cuts out a rectangle. What lies outside the image is zeros."""
-        return self._step("crop", top=top, left=left, height=height, width=width, p=p)
+        return self._step("crop", locals())
 
     def center_crop(self, size: Numbers, *, p: Number = 1.0) -> Image:
         """Cuts out the middle, a square or `(height, width)`. What lies outside the image is zeros."""
-        return self._step("center_crop", size=size, p=p)
+        return self._step("center_crop", locals())
 
     def random_crop(
         self,
@@ -62,8 +62,7 @@ class Geometry(Steps):
             padding_mode: As for `pad`.
             p: The chance that the step is applied.
         """
-        padded = {"padding": padding, "pad_if_needed": pad_if_needed, "fill": fill, "padding_mode": padding_mode}
-        return self._step("random_crop", size=size, **padded, p=p)
+        return self._step("random_crop", locals())
 
     def random_resized_crop(
         self,
@@ -83,7 +82,7 @@ class Geometry(Steps):
             interpolation: The filter.
             p: The chance that the step is applied.
         """
-        return self._step("random_resized_crop", size=size, scale=scale, ratio=ratio, interpolation=interpolation, p=p)
+        return self._step("random_resized_crop", locals())
 
     def pad(
         self, padding: Numbers, *, fill: Numbers = 0, padding_mode: _PaddingMode = "constant", p: Number = 1.0
@@ -97,23 +96,23 @@ class Geometry(Steps):
                 without repeating that pixel.
             p: The chance that the step is applied.
         """
-        return self._step("pad", padding=padding, fill=fill, padding_mode=padding_mode, p=p)
+        return self._step("pad", locals())
 
     def horizontal_flip(self, *, p: Number = 1.0) -> Image:
         """Swaps left and right."""
-        return self._step("horizontal_flip", p=p)
+        return self._step("horizontal_flip", locals())
 
     def vertical_flip(self, *, p: Number = 1.0) -> Image:
         """Swaps top and bottom."""
-        return self._step("vertical_flip", p=p)
+        return self._step("vertical_flip", locals())
 
     def random_flip(self, p: Number = 0.5) -> Image:
         """Swaps left and right with the chance `p`."""
-        return self._step("random_flip", p=p)
+        return self._step("random_flip", locals())
 
     def random_vertical_flip(self, p: Number = 0.5) -> Image:
         """Swaps top and bottom with the chance `p`."""
-        return self._step("random_vertical_flip", p=p)
+        return self._step("random_vertical_flip", locals())
 
     def rotate(
         self,
@@ -133,7 +132,7 @@ class Geometry(Steps):
             fill: The colour of what is not covered: a number from 0 to 255, or one for each channel.
             p: The chance that the step is applied.
         """
-        return self._step("rotate", angle=angle, interpolation=interpolation, expand=expand, fill=fill, p=p)
+        return self._step("rotate", locals())
 
     def random_rotation(
         self,
@@ -145,9 +144,7 @@ class Geometry(Steps):
         p: Number = 1.0,
     ) -> Image:
         """`rotate` by an angle from the range `degrees`, or up to that many degrees either way."""
-        return self._step(
-            "random_rotation", degrees=degrees, interpolation=interpolation, expand=expand, fill=fill, p=p
-        )
+        return self._step("random_rotation", locals())
 
     def affine(
         self,
@@ -171,8 +168,7 @@ class Geometry(Steps):
             fill: As for `rotate`.
             p: The chance that the step is applied.
         """
-        motion = {"angle": angle, "translate": translate, "scale": scale, "shear": shear}
-        return self._step("affine", **motion, interpolation=interpolation, fill=fill, p=p)
+        return self._step("affine", locals())
 
     def random_affine(
         self,
@@ -196,8 +192,7 @@ class Geometry(Steps):
             fill: As for `rotate`.
             p: The chance that the step is applied.
         """
-        motion = {"degrees": degrees, "translate": translate, "scale": scale, "shear": shear}
-        return self._step("random_affine", **motion, interpolation=interpolation, fill=fill, p=p)
+        return self._step("random_affine", locals())
 
     def perspective(
         self,
@@ -209,8 +204,7 @@ class Geometry(Steps):
         p: Number = 1.0,
     ) -> Image:
         """Warps the image so that four points `(x, y)` come to lie on four others. The size is kept."""
-        points = {"startpoints": startpoints, "endpoints": endpoints}
-        return self._step("perspective", **points, interpolation=interpolation, fill=fill, p=p)
+        return self._step("perspective", locals())
 
     def random_perspective(
         self,
@@ -221,9 +215,7 @@ class Geometry(Steps):
         fill: Numbers = 0,
     ) -> Image:
         """With the chance `p`, moves each corner inwards by up to `distortion_scale` of the way to the centre."""
-        return self._step(
-            "random_perspective", distortion_scale=distortion_scale, p=p, interpolation=interpolation, fill=fill
-        )
+        return self._step("random_perspective", locals())
 
     def random_iou_crop(
         self,
@@ -250,12 +242,10 @@ class Geometry(Steps):
             trials: How many rectangles are tried before another option is drawn.
             p: The chance that the step is applied.
         """
-        scales = {"min_scale": min_scale, "max_scale": max_scale}
-        ratios = {"min_aspect_ratio": min_aspect_ratio, "max_aspect_ratio": max_aspect_ratio}
-        return self._step("random_iou_crop", **scales, **ratios, sampler_options=sampler_options, trials=trials, p=p)
+        return self._step("random_iou_crop", locals())
 
     def random_zoom_out(
         self, *, fill: Numbers = 0, side_range: Sequence[Number] = (1.0, 4.0), p: Number = 0.5
     ) -> Image:
         """With the chance `p`, puts the image at a random place on a canvas that is `side_range` times as wide."""
-        return self._step("random_zoom_out", fill=fill, side_range=side_range, p=p)
+        return self._step("random_zoom_out", locals())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from .._chain import Number, Numbers
+from .._operators import Number, Numbers
 from ..expr._expr import Expr
 from ._colour import Colour
 from ._geometry import Geometry
@@ -39,12 +39,12 @@ class Image(Geometry, Colour, Policies):
             layout: Whether channels come first or last.
             dtype: With "bfloat16", NumPy batches need the package `ml_dtypes`, and Arrow has the bits as uint16.
         """
-        return self._step("normalize", mean=mean, std=std, layout=layout, dtype=dtype)
+        return self._step("normalize", locals())
 
     def encode_jpeg(self, quality: Number = 75) -> Expr:
         """The bytes of a JPEG file, with a `quality` from 1 to 100."""
-        return self._followed_by(Expr, "encode_jpeg", {"quality": quality})
+        return self._followed_by(Expr, "encode_jpeg", locals(), {})
 
     def encode_png(self) -> Expr:
         """The bytes of a PNG file, which loses nothing."""
-        return self._followed_by(Expr, "encode_png", {})
+        return self._followed_by(Expr, "encode_png", {}, {})

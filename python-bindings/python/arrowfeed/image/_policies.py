@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal
 
-from .._chain import Number, Numbers
+from .._operators import Number, Numbers
 from ._geometry import Sampling
 from ._steps import Steps
 
@@ -28,8 +28,7 @@ class Policies(Steps):
         p: Number = 1.0,
     ) -> Image:
         """RandAugment: `num_ops` random steps, each at the strength `magnitude`, which is below the number of bins."""
-        strength = {"magnitude": magnitude, "num_magnitude_bins": num_magnitude_bins}
-        return self._step("rand_augment", num_ops=num_ops, **strength, interpolation=interpolation, fill=fill, p=p)
+        return self._step("rand_augment", locals())
 
     def trivial_augment(
         self,
@@ -40,9 +39,7 @@ class Policies(Steps):
         p: Number = 1.0,
     ) -> Image:
         """TrivialAugment with its wide ranges: one random step at a random strength."""
-        return self._step(
-            "trivial_augment", num_magnitude_bins=num_magnitude_bins, interpolation=interpolation, fill=fill, p=p
-        )
+        return self._step("trivial_augment", locals())
 
     def auto_augment(
         self,
@@ -53,4 +50,4 @@ class Policies(Steps):
         p: Number = 1.0,
     ) -> Image:
         """AutoAugment: one of the 25 pairs of steps that were learnt on this data set."""
-        return self._step("auto_augment", policy=policy, interpolation=interpolation, fill=fill, p=p)
+        return self._step("auto_augment", locals())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from .. import _arguments, _chain
+from .. import _operators
 from ..expr._expr import Expr
 from ._image import Image
 
@@ -43,13 +43,7 @@ def decode(
         device: With "cuda", a loader decodes JPEG files on the GPU that `to_device` names, and runs all the chain's
             steps there, with the CPU's draws. It needs nvJPEG, which misses some damage that the CPU finds.
     """
-    options = (
-        _arguments.choice("mode", mode, ("RGB", "L", "RGBA")),
-        _arguments.flag("exif", exif),
-        None if max_pixels is None else _arguments.integer("max_pixels", max_pixels, least=1),
-        None if device == "cpu" else str(device),
-    )
-    return _source("decode", column, options, boxes, box_format, per_box, masks)
+    return _operators.start(Image, "image_decode", locals() | {"device": str(device)})
 
 
 def from_array(
@@ -65,7 +59,7 @@ def from_array(
     The column holds uint8 tensors, or nested lists of integers from 0 to 255. Their shape is `[height, width]` or
     `[height, width, channels]`, with one to four channels, and may differ between rows.
     """
-    return _source("from_array", column, (None, False, None, None), boxes, box_format, per_box, masks)
+    return _operators.start(Image, "image_from_array", locals())
 
 
 def info(column: str | Expr, *, exif: bool = False) -> Expr:
@@ -75,18 +69,4 @@ def info(column: str | Expr, *, exif: bool = False) -> Expr:
         column: As for `decode`.
         exif: Whether to give the size after the image is turned upright.
     """
-    files = _chain.column("column", column)
-    return _chain.checked(Expr(f"image.info({files})", "image_info", files, _arguments.flag("exif", exif)))
-
-
-def _source(
-    kind: str, column: object, options: tuple[object, ...], boxes: object, form: object, per_box: object, masks: object
-) -> Image:
-    pixels = _chain.column("column", column)
-    targets = (
-        None if boxes is None else _chain.column("boxes", boxes),
-        _arguments.choice("box_format", form, ("xyxy", "xywh", "cxcywh")),
-        [per_box] if isinstance(per_box, str) else _arguments.strings("per_box", per_box),
-        None if masks is None else _chain.column("masks", masks),
-    )
-    return _chain.checked(Image(f"image.{kind}({pixels})", "image_source", kind, pixels, *options, *targets))
+    return _operators.call("image_info", locals())

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from .._chain import Chain
+from .._operators import Chain
 
 if TYPE_CHECKING:
     from ._image import Image
@@ -18,4 +19,4 @@ class Steps(Chain):
 
     if TYPE_CHECKING:
 
-        def _step(self, name: str, /, **given: object) -> Image: ...
+        def _step(self, name: str, given: Mapping[str, object], /, **stated: object) -> Image: ...

@@ -15,7 +15,7 @@ use super::clip::Clip;
 use crate::base::error::{Error, Result, catching};
 use sink::Sink;
 
-const HIGHEST_RATE: u32 = 10_000_000;
+const MAX_RATE: u32 = 10_000_000;
 const READABLE: &str = "WAV, AIFF, FLAC, MP3, Ogg Vorbis and Opus";
 
 /// Formats that are known but not read, each with where its mark lies.
@@ -73,7 +73,7 @@ fn refused(what: impl std::fmt::Display) -> Error {
 
 pub(super) fn check_rate(rate: u32) -> Result<()> {
     match rate {
-        1..=HIGHEST_RATE => Ok(()),
+        1..=MAX_RATE => Ok(()),
         _ => Err(Error::data(format!("{rate} is no sample rate; restore this sound, or leave it out"))),
     }
 }

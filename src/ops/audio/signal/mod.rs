@@ -13,7 +13,7 @@ use std::rc::Rc;
 
 use wide::f32x8;
 
-const MOST_PLANS: usize = 16;
+const MAX_PLANS: usize = 16;
 
 thread_local! {
     /// The one that was used last comes last.
@@ -30,7 +30,7 @@ fn planned<K: PartialEq + 'static, T: 'static>(key: K, make: impl FnOnce(&K) -> 
     found.unwrap_or_else(|| {
         let made = Rc::new(make(&key));
         PLANS.with_borrow_mut(|plans| {
-            plans.drain(..(plans.len() + 1).saturating_sub(MOST_PLANS));
+            plans.drain(..(plans.len() + 1).saturating_sub(MAX_PLANS));
             plans.push(Rc::new((key, Rc::clone(&made))));
         });
         made

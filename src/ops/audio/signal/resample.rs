@@ -7,7 +7,7 @@ use wide::f32x8;
 use super::planned;
 
 /// Where a filter for each phase would be more than this many weights, fewer are interpolated.
-const MOST_EXACT: usize = 1 << 16;
+const MAX_EXACT: usize = 1 << 16;
 /// Between two zero crossings. The error of interpolating is then about 1e-6.
 const STEPS: f64 = 1024.0;
 
@@ -67,7 +67,7 @@ impl Resampling {
     /// Fills `out`, which may be longer or shorter than [`length`](Self::length).
     pub(in crate::ops::audio) fn run(&self, samples: &[f32], out: &mut [f32]) {
         let cutoff = self.rolloff * self.to.min(self.from) as f64 / self.from as f64;
-        let is_exact = self.to * 2 * self.reach(cutoff) <= MOST_EXACT;
+        let is_exact = self.to * 2 * self.reach(cutoff) <= MAX_EXACT;
         let phases = if is_exact { self.to } else { (STEPS * cutoff).ceil() as usize };
         let filters = planned((self.crossings, cutoff, phases), |_| self.filters(cutoff, phases));
         let Filters { weights, taps, before, phases } = &*filters;

@@ -8,25 +8,25 @@ use super::{Call, LARGE, Spec, Step, on_samples, resample};
 use crate::base::error::{Error, Result};
 use crate::ops::audio::clip::Clip;
 use crate::ops::audio::framing::Framing;
-use crate::ops::audio::shape::{Rate, Shape, Stage};
+use crate::ops::audio::shape::{AudioShape, Rate, Stage};
 use crate::ops::audio::signal::mel::{Bank, MelScale};
 use crate::ops::audio::signal::stft::Stft;
 use crate::ops::audio::signal::{each, highest, whisper};
-use crate::ops::chain::Parameter;
+use crate::ops::options::Parameter;
 
-const LONGEST_FRAME: f64 = 1_048_576.0;
-const MOST_MELS: f64 = 4096.0;
+const MAX_FRAME_LENGTH: f64 = 1_048_576.0;
+const MAX_MELS: f64 = 4096.0;
 pub(in crate::ops::audio) const LOG_OFFSET: f64 = 1e-6;
-pub(in crate::ops::audio) const LEAST_POWER: f32 = 1e-10;
+pub(in crate::ops::audio) const MIN_POWER: f32 = 1e-10;
 pub(in crate::ops::audio) const MFCC_TOP_DB: f64 = 80.0;
 
 /// Those of `mfcc`. `mel` has the ones from `MEL` on, and `spectrogram` the ones in `FRAMING`.
 const ALL: &[Parameter] = &[
-    Parameter::whole("n_mfcc", 1.0, MOST_MELS).or(&[40.0]),
+    Parameter::whole("n_mfcc", 1.0, MAX_MELS).or(&[40.0]),
     Parameter::flag("log_mels"),
-    Parameter::whole("n_mels", 1.0, MOST_MELS).or(&[128.0]),
-    Parameter::whole("n_fft", 2.0, LONGEST_FRAME).or(&[400.0]),
-    Parameter::whole("win_length", 1.0, LONGEST_FRAME).optional(),
+    Parameter::whole("n_mels", 1.0, MAX_MELS).or(&[128.0]),
+    Parameter::whole("n_fft", 2.0, MAX_FRAME_LENGTH).or(&[400.0]),
+    Parameter::whole("win_length", 1.0, MAX_FRAME_LENGTH).optional(),
     Parameter::whole("hop_length", 1.0, LARGE).optional(),
     Parameter::number("power", 0.01, 8.0).or(&[2.0]),
     Parameter::word("window", &["hann", "hamming", "blackman", "rectangular"]),
@@ -79,11 +79,11 @@ pub(super) const STEPS: &[Spec] = &[
     },
     Spec {
         name: "whisper_features",
-        parameters: &[Parameter::whole("n_mels", 1.0, MOST_MELS).or(&[80.0])],
+        parameters: &[Parameter::whole("n_mels", 1.0, MAX_MELS).or(&[80.0])],
         plan: |step, shape| {
             on_samples(step, shape)?.with_a_rate(step.spec.name)?;
-            let (bins, rate) = (whole(step, "n_mels"), Rate::Known(whisper::RATE));
-            Ok(Shape { stage: Stage::LogMel, rate, channels: None, bins, length: Some(whisper::FRAMES) })
+            let (bins, rate) = (step.whole("n_mels"), Rate::Known(whisper::RATE));
+            Ok(AudioShape { stage: Stage::LogMel, rate, channels: None, bins, length: Some(whisper::FRAMES) })
         },
         apply: |clip, call| {
             crate::ops::audio::framing::check_whisper_length(clip.length, clip.rate)?;
@@ -96,20 +96,16 @@ pub(super) const STEPS: &[Spec] = &[
     },
 ];
 
-fn whole(step: &Step, name: &str) -> Option<usize> {
-    step.number(name).map(|number| number as usize)
-}
-
 pub(in crate::ops::audio) fn framing(step: &Step) -> Result<Framing> {
-    let n_fft = whole(step, "n_fft").unwrap_or_default();
-    let win_length = whole(step, "win_length").unwrap_or(n_fft);
+    let n_fft = step.whole("n_fft").unwrap_or_default();
+    let win_length = step.whole("win_length").unwrap_or(n_fft);
     if win_length > n_fft {
         return Err(Error::invalid(format!("win_length of {} must be at most n_fft, {n_fft}", step.spec.name)));
     }
     Ok(Framing {
         n_fft,
         win_length,
-        hop: whole(step, "hop_length").unwrap_or(win_length / 2).max(1),
+        hop: step.whole("hop_length").unwrap_or(win_length / 2).max(1),
         window: step.word("window"),
         normalized: step.is_on("normalized"),
         center: step.is_on("center"),
@@ -127,7 +123,7 @@ pub(in crate::ops::audio) fn mel_scale(step: &Step, rate: u32, bins: usize) -> R
     Ok(MelScale {
         rate,
         bins,
-        mels: whole(step, "n_mels").unwrap_or_default(),
+        mels: step.whole("n_mels").unwrap_or_default(),
         f_min,
         f_max,
         is_slaney,
@@ -142,14 +138,14 @@ fn refuse_stated(step: &Step, parameters: &[Parameter], earlier: &str) -> Result
     })
 }
 
-fn plan_spectrogram(step: &Step, shape: Shape) -> Result<Shape> {
+fn plan_spectrogram(step: &Step, shape: AudioShape) -> Result<AudioShape> {
     let framing = framing(step)?;
     let length = shape.length.map(|samples| framing.frames(samples)).transpose();
     let length = length.map_err(|error| Error::invalid(error.reason()))?;
-    Ok(Shape { stage: Stage::Spectrogram(framing.power), bins: Some(framing.bins()), length, ..shape })
+    Ok(AudioShape { stage: Stage::Spectrogram(framing.power), bins: Some(framing.bins()), length, ..shape })
 }
 
-fn plan_mel(step: &Step, shape: Shape) -> Result<Shape> {
+fn plan_mel(step: &Step, shape: AudioShape) -> Result<AudioShape> {
     let shape = match shape.with_a_rate(step.spec.name)?.stage {
         Stage::Samples => plan_spectrogram(step, shape)?,
         _ => refuse_stated(step, FRAMING, "spectrogram").map(|()| shape)?,
@@ -158,7 +154,7 @@ fn plan_mel(step: &Step, shape: Shape) -> Result<Shape> {
         return Err(Error::invalid(format!("{} takes samples or a spectrogram; move it earlier", step.spec.name)));
     };
     mel_scale(step, if let Rate::Known(rate) = shape.rate { rate } else { u32::MAX }, 0)?;
-    Ok(Shape { stage: Stage::Mel(power), bins: whole(step, "n_mels"), ..shape })
+    Ok(AudioShape { stage: Stage::Mel(power), bins: step.whole("n_mels"), ..shape })
 }
 
 fn mel(clip: &mut Clip, call: &mut Call) -> Result<()> {
@@ -184,12 +180,12 @@ fn after_logarithm(stage: Stage) -> Stage {
     }
 }
 
-fn plan_logarithm(step: &Step, shape: Shape) -> Result<Shape> {
+fn plan_logarithm(step: &Step, shape: AudioShape) -> Result<AudioShape> {
     match shape.of_features(step.spec.name)?.stage {
         Stage::LogSpectrogram | Stage::LogMel => {
             Err(Error::invalid(format!("these features are logarithms already; leave out {}", step.spec.name)))
         }
-        stage => Ok(Shape { stage: after_logarithm(stage), ..shape }),
+        stage => Ok(AudioShape { stage: after_logarithm(stage), ..shape }),
     }
 }
 
@@ -199,7 +195,7 @@ pub(in crate::ops::audio) fn decibels_per_log(power: f32) -> f32 {
 }
 
 fn decibels(clip: &mut Clip, power: f32, top_db: Option<f64>) {
-    each(&mut clip.values, |values| values.fast_max(f32x8::splat(LEAST_POWER)).ln() * decibels_per_log(power));
+    each(&mut clip.values, |values| values.fast_max(f32x8::splat(MIN_POWER)).ln() * decibels_per_log(power));
     if let Some(top_db) = top_db {
         let floor = f32x8::splat(highest(&clip.values) - top_db as f32);
         each(&mut clip.values, |values| values.fast_max(floor));
@@ -212,17 +208,17 @@ fn logarithm(clip: &mut Clip, offset: f64) {
     clip.stage = after_logarithm(clip.stage);
 }
 
-fn plan_mfcc(step: &Step, shape: Shape) -> Result<Shape> {
+fn plan_mfcc(step: &Step, shape: AudioShape) -> Result<AudioShape> {
     let shape = match shape.stage {
         Stage::Mel(_) => refuse_stated(step, MEL, "mel").map(|()| shape)?,
         Stage::LogMel => refuse_stated(step, &ALL[1..], "mel and its logarithm").map(|()| shape)?,
         _ => plan_mel(step, shape)?,
     };
-    match (whole(step, "n_mfcc"), shape.bins) {
+    match (step.whole("n_mfcc"), shape.bins) {
         (Some(count), Some(mels)) if count > mels => {
             Err(Error::invalid(format!("n_mfcc must be at most the number of mel bins, {mels}, not {count}")))
         }
-        (bins, _) => Ok(Shape { stage: Stage::Features, bins, ..shape }),
+        (bins, _) => Ok(AudioShape { stage: Stage::Features, bins, ..shape }),
     }
 }
 

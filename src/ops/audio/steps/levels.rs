@@ -3,17 +3,17 @@
 use super::{Call, LARGE, Spec, on_samples};
 use crate::base::error::{Error, Result};
 use crate::ops::audio::clip::Clip;
-use crate::ops::audio::shape::Shape;
+use crate::ops::audio::shape::AudioShape;
 use crate::ops::audio::signal::{mean_of, mean_square};
-use crate::ops::chain::Parameter;
+use crate::ops::options::Parameter;
 
 /// Added to the variance, as in wav2vec 2.0.
-const LEAST_VARIANCE: f64 = 1e-7;
+const MIN_VARIANCE: f64 = 1e-7;
 
 pub(super) const STEPS: &[Spec] = &[
     Spec {
         name: "downmix",
-        plan: |_, shape| Ok(Shape { channels: None, ..shape }),
+        plan: |_, shape| Ok(AudioShape { channels: None, ..shape }),
         apply: |clip, _| clip.downmix(),
         ..Spec::FIXED
     },
@@ -62,7 +62,7 @@ fn rescale(values: &mut [f32], mean: f64, factor: f64) {
 fn standardize(values: &mut [f32]) {
     let mean = mean_of(values, |value| value);
     let variance = mean_of(values, |value| (value - mean).powi(2));
-    rescale(values, mean, 1.0 / (variance + LEAST_VARIANCE).sqrt());
+    rescale(values, mean, 1.0 / (variance + MIN_VARIANCE).sqrt());
 }
 
 fn normalize(clip: &mut Clip, call: &mut Call) -> Result<()> {

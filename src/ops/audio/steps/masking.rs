@@ -5,7 +5,7 @@ use crate::base::error::Result;
 use crate::ops::audio::clip::Clip;
 use crate::ops::audio::masks::Masks;
 use crate::ops::audio::signal::mean_of;
-use crate::ops::chain::Parameter;
+use crate::ops::options::Parameter;
 
 /// The defaults are the paper's for LibriSpeech.
 pub(super) const STEPS: &[Spec] = &[Spec {

@@ -8,24 +8,29 @@ mod starts;
 mod timing;
 
 pub(super) use masking::draw_masks;
-pub(super) use noises::OTHER_SOUNDS;
+pub(super) use noises::OTHER_CLIPS;
 pub(super) use timing::resample;
 
 use super::clip::Clip;
-use super::shape::Shape;
+use super::shape::AudioShape;
 use crate::base::error::Result;
-use crate::ops::chain::{self, Medium, Parameter};
+use crate::ops::chain::{self, Medium};
+use crate::ops::options::Parameter;
 
-pub(crate) struct Sounds;
+pub(crate) struct AudioFamily;
 
-impl Medium for Sounds {
-    type Shape = Shape;
+impl Medium for AudioFamily {
+    type Shape = AudioShape;
     type Sample<'a> = Clip<'a>;
+
+    fn either(before: AudioShape, after: AudioShape) -> AudioShape {
+        AudioShape { length: after.length.filter(|_| after.length == before.length), ..after }
+    }
 }
 
-type Spec = chain::Spec<Sounds>;
-pub(super) type Step = chain::Step<Sounds>;
-pub(super) type Call<'a> = chain::Call<'a, Sounds>;
+pub(super) type Spec = chain::Spec<AudioFamily>;
+pub(super) type Step = chain::Step<AudioFamily>;
+pub(super) type Call<'a> = chain::Call<'a, AudioFamily>;
 
 const LARGE: f64 = 1e9;
 const RATE: Parameter = Parameter::whole("rate", 100.0, 10_000_000.0);
@@ -33,10 +38,10 @@ const RATE: Parameter = Parameter::whole("rate", 100.0, 10_000_000.0);
 const TABLES: [&[Spec]; 6] =
     [starts::STEPS, timing::STEPS, levels::STEPS, noises::STEPS, features::STEPS, masking::STEPS];
 
-pub(in crate::ops) fn named(name: &str) -> Option<&'static Spec> {
-    TABLES.into_iter().flatten().find(|spec| spec.name == name)
+pub(super) fn all() -> impl Iterator<Item = &'static Spec> {
+    TABLES.into_iter().flatten()
 }
 
-fn on_samples(step: &Step, shape: Shape) -> Result<Shape> {
+fn on_samples(step: &Step, shape: AudioShape) -> Result<AudioShape> {
     shape.of_samples(step.spec.name)
 }

@@ -6,12 +6,12 @@ use crate::ops::audio::arrays::choose;
 use crate::ops::audio::clip::Clip;
 use crate::ops::audio::signal::convolve::convolve;
 use crate::ops::audio::signal::mean_square;
-use crate::ops::chain::Parameter;
+use crate::ops::options::Parameter;
 
 const NOISE: &str = "noise";
 const RESPONSE: &str = "impulse_response";
 /// The parameters that are sounds themselves.
-pub(in crate::ops::audio) const OTHER_SOUNDS: [&str; 2] = [NOISE, RESPONSE];
+pub(in crate::ops::audio) const OTHER_CLIPS: [&str; 2] = [NOISE, RESPONSE];
 
 pub(super) const STEPS: &[Spec] = &[
     Spec {

@@ -3,10 +3,11 @@
 use super::{Call, LARGE, RATE, Spec, Step, on_samples};
 use crate::base::error::Result;
 use crate::ops::audio::clip::{Clip, check_size};
-use crate::ops::audio::shape::{Rate, Shape};
+use crate::ops::audio::shape::{AudioShape, Rate};
 use crate::ops::audio::signal::resample::Resampling;
 use crate::ops::audio::signal::vocoder::{stretch, stretched_length};
-use crate::ops::chain::Parameter;
+use crate::ops::memory::zeroed;
+use crate::ops::options::Parameter;
 
 const FACTOR: Parameter = Parameter::number("factor", 0.01, 100.0);
 const N_FFT: Parameter = Parameter::whole("n_fft", 16.0, 65_536.0).or(&[512.0]);
@@ -27,7 +28,7 @@ pub(super) const STEPS: &[Spec] = &[
                 Rate::Known(from) => shape.length.map(|own| Resampling::new(from as usize, to as usize).length(own)),
                 _ => None,
             };
-            Ok(Shape { rate: Rate::Known(to), length, ..shape })
+            Ok(AudioShape { rate: Rate::Known(to), length, ..shape })
         },
         apply: |clip, call| {
             let how = Resampling::new(clip.rate as usize, call.whole("rate"));
@@ -95,11 +96,11 @@ pub(super) const STEPS: &[Spec] = &[
     },
 ];
 
-fn with_a_rate(step: &Step, shape: Shape) -> Result<Shape> {
+fn with_a_rate(step: &Step, shape: AudioShape) -> Result<AudioShape> {
     on_samples(step, shape)?.with_a_rate(step.spec.name)
 }
 
-fn to_length(step: &Step, shape: Shape) -> Result<Shape> {
+fn to_length(step: &Step, shape: AudioShape) -> Result<AudioShape> {
     shape.lasting(step.number("length").map(|length| length as usize))
 }
 
@@ -137,7 +138,7 @@ fn shift_pitch(clip: &mut Clip, call: &mut Call) -> Result<()> {
         return Ok(());
     }
     check_size(length, clip.most)?;
-    let mut stretched = vec![0.0; length];
+    let mut stretched = zeroed::<f32>(length)?;
     clip.remake((1, clip.length), |from, to| {
         stretch(from, factor, call.whole("n_fft"), &mut stretched).map(|()| how.run(&stretched, to))
     })

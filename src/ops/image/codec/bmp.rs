@@ -4,12 +4,14 @@ use std::io::Cursor;
 use std::iter::repeat_n;
 
 use image::codecs::bmp::BmpDecoder;
+use image::error::{LimitError, LimitErrorKind};
 use image::{ColorType, ImageDecoder, ImageError, ImageResult};
 
 use super::Format::Bmp;
 use super::little_endian;
 use super::raster::{Layout, Raster, palette};
 use crate::base::error::{Error, Result};
+use crate::ops::memory::zeroed;
 
 const FILE_HEADER: usize = 14;
 /// The length of the oldest header, which has 16-bit sides, 3 bytes for a colour and no count of colours.
@@ -22,7 +24,11 @@ pub(super) fn has_magic(bytes: &[u8]) -> bool {
 }
 
 fn explain(error: ImageError) -> Error {
-    if matches!(error, ImageError::IoError(_)) { Bmp.cut_short() } else { Bmp.unreadable(error) }
+    match error {
+        ImageError::IoError(_) => Bmp.cut_short(),
+        ImageError::Limits(limit) if limit.kind() == LimitErrorKind::InsufficientMemory => Error::out_of_memory(),
+        other => Bmp.unreadable(other),
+    }
 }
 
 pub(super) fn size(bytes: &[u8]) -> Result<(usize, usize)> {
@@ -35,7 +41,8 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Raster> {
 }
 
 fn pixels(decoder: impl ImageDecoder) -> ImageResult<Vec<u8>> {
-    let mut samples = vec![0; decoder.total_bytes() as usize];
+    let no_memory = |_| ImageError::Limits(LimitError::from_kind(LimitErrorKind::InsufficientMemory));
+    let mut samples = zeroed::<u8>(decoder.total_bytes() as usize).map_err(no_memory)?;
     decoder.read_image(&mut samples).map(|()| samples)
 }
 

@@ -8,6 +8,7 @@ use super::Format::Gif;
 use super::raster::{Layout, Raster, greys, palette, paste};
 use super::{Header, Rect};
 use crate::base::error::{Error, Result};
+use crate::ops::memory::zeroed;
 
 /// As in Pillow, the screen grows to hold the first frame. That also brings the frame under the pixel limit.
 pub(super) fn size(bytes: &[u8]) -> Result<(usize, usize)> {
@@ -25,24 +26,25 @@ pub(super) fn decode(bytes: &[u8], header: &Header) -> Result<Raster> {
     if let Some(index) = transparent {
         palette[usize::from(index)][3] = 0;
     }
-    let mut frame = vec![0; place.width * place.height];
+    let mut frame = zeroed::<u8>(place.width * place.height)?;
     // Read a row at a time, as the crate does if it interlaces, a long code passes for the end of the data.
     if !decoder.fill_buffer(&mut frame).map_err(explain)? {
         return Err(Gif.cut_short());
     }
     if is_interlaced {
-        frame = deinterlaced(&frame, place);
+        frame = deinterlaced(&frame, place)?;
     }
-    let mut samples = vec![transparent.unwrap_or(0); header.width * header.height];
+    let mut samples = zeroed::<u8>(header.width * header.height)?;
+    samples.fill(transparent.unwrap_or(0));
     paste(&frame, place, 1, header.width, &mut samples);
     Ok(Raster { layout: Layout::Indexed(palette), samples })
 }
 
-fn deinterlaced(stored: &[u8], Rect { width, height, .. }: Rect) -> Vec<u8> {
+fn deinterlaced(stored: &[u8], Rect { width, height, .. }: Rect) -> Result<Vec<u8>> {
     let rows = [(0, 8), (4, 8), (2, 4), (1, 2)].into_iter().flat_map(|(first, step)| (first..height).step_by(step));
-    let mut frame = vec![0; stored.len()];
+    let mut frame = zeroed::<u8>(stored.len())?;
     rows.zip(stored.chunks_exact(width)).for_each(|(row, own)| frame[row * width..][..width].copy_from_slice(own));
-    frame
+    Ok(frame)
 }
 
 struct FirstFrame<'a> {

@@ -6,6 +6,7 @@ use super::Format::Jpeg2000;
 use super::raster::{Layout, Purpose, Raster};
 use super::{Header, big_endian};
 use crate::base::error::Result;
+use crate::ops::memory::zeroed;
 
 const CODESTREAM: &[u8] = b"\xFF\x4F\xFF\x51";
 const START_OF_TILE: usize = 0xFF90;
@@ -73,7 +74,7 @@ pub(super) fn decode(bytes: &[u8], header: &Header, purpose: Purpose) -> Result<
         4 => Layout::Rgba,
         count => return Err(too_many(count)),
     };
-    let mut samples = vec![0; header.width * header.height * components.len()];
+    let mut samples = zeroed::<u8>(header.width * header.height * components.len())?;
     if purpose == Purpose::Colours && components.iter().all(|component| component.bit_depth() == 8) {
         decoded.store_u8_into(&mut samples).map_err(|_| Jpeg2000.damaged("decoding stopped"))?;
         return Ok(Raster { layout, samples });

@@ -8,6 +8,7 @@ use image::{ImageDecoder, ImageError};
 use super::Format::Netpbm;
 use super::raster::{Layout, Purpose, Raster, greys, rescale};
 use crate::base::error::Result;
+use crate::ops::memory::zeroed;
 
 /// Text can start with "P1 " too, so a whole header has to follow.
 pub(super) fn has_magic(bytes: &[u8]) -> bool {
@@ -35,7 +36,7 @@ pub(super) fn decode(bytes: &[u8], purpose: Purpose) -> Result<Raster> {
     };
     let restated = format!("P{} {} {}\n{range}", char::from(bytes[1]), header.width(), header.height());
     let decoder = open(restated.as_bytes().chain(&mut data))?;
-    let mut stored = vec![0; decoder.total_bytes() as usize];
+    let mut stored = zeroed::<u8>(decoder.total_bytes() as usize)?;
     let outcome = decoder.read_image(&mut stored);
     outcome.map_err(|error| match error {
         ImageError::Decoding(error) if !data.is_empty() => Netpbm.damaged(error),

@@ -8,6 +8,7 @@ use super::Format::Png;
 use super::raster::{Layout, Purpose, Raster, greys, palette, unpack};
 use super::{Header, big_endian};
 use crate::base::error::{Error, Result};
+use crate::ops::memory::zeroed;
 
 pub(super) fn size(bytes: &[u8]) -> Result<(usize, usize)> {
     match chunks(bytes).next().ok_or_else(|| Png.cut_short())? {
@@ -37,7 +38,7 @@ pub(super) fn decode(bytes: &[u8], header: &Header, purpose: Purpose) -> Result<
     decoder.set_ignore_text_chunk(true);
     decoder.set_ignore_iccp_chunk(true);
     let mut reader = decoder.read_info().map_err(explain)?;
-    let mut stored = vec![0; reader.output_buffer_size().ok_or_else(|| Png.damaged("it is too large"))?];
+    let mut stored = zeroed::<u8>(reader.output_buffer_size().ok_or_else(|| Png.damaged("it is too large"))?)?;
     let frame = reader.next_frame(&mut stored).map_err(explain)?;
     let bits = frame.bit_depth as usize;
     // The crate's copy of this chunk has a layout that depends on the depth.

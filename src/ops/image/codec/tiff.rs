@@ -15,6 +15,7 @@ use super::directory::Entry;
 use super::raster::{Layout, Purpose, Raster, greys, palette, unpack};
 use super::{Header, big_endian, jpeg};
 use crate::base::error::{Error, Result};
+use crate::ops::memory::zeroed;
 
 type Decoder<'a> = tiff::decoder::Decoder<Cursor<Cow<'a, [u8]>>>;
 
@@ -61,8 +62,8 @@ pub(super) fn decode(bytes: &[u8], header: &Header, purpose: Purpose) -> Result<
     let mut decoder = as_bands(decoder, header, &coding)?;
 
     let row_len = (chunk_width * interleaved * coding.bits).div_ceil(8);
-    let mut chunk = vec![0; row_len * chunk_height];
-    let mut samples = vec![0; width * header.height * step];
+    let mut chunk = zeroed::<u8>(row_len * chunk_height)?;
+    let mut samples = zeroed::<u8>(width * header.height * step)?;
     let mut stored = Vec::new();
     let mut index = 0;
     // The crate's own loop over the chunks overruns its buffer when planes are tiled, as in many GeoTIFF files.

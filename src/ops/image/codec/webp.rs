@@ -8,6 +8,7 @@ use super::Format::WebP;
 use super::raster::{Layout, Raster, paste};
 use super::{Header, Rect, little_endian};
 use crate::base::error::Result;
+use crate::ops::memory::zeroed;
 
 const RIFF_HEADER: usize = 12;
 /// The place, size, duration and flags of a frame of an animation, which its chunks follow.
@@ -63,9 +64,9 @@ pub(super) fn decode(bytes: &[u8], header: &Header) -> Result<Raster> {
     let has_alpha = find(content, b"VP8X").and_then(<[u8]>::first).is_some_and(|flags| flags & HAS_ALPHA != 0);
     let layout = if has_alpha { Layout::Rgba } else { Layout::Rgb };
     let step = layout.samples();
-    let mut pixels = vec![0; place.width * place.height * step];
+    let mut pixels = zeroed::<u8>(place.width * place.height * step)?;
     still.layout.convert(&still.samples, step, &mut pixels);
-    let mut samples = vec![0; header.width * header.height * step];
+    let mut samples = zeroed::<u8>(header.width * header.height * step)?;
     paste(&pixels, place, step, header.width, &mut samples);
     Ok(Raster { layout, samples })
 }
@@ -94,7 +95,7 @@ fn decode_still(content: &[u8], width: usize, height: usize) -> Result<Raster> {
 
     let mut decoder = WebPDecoder::new(Cursor::new(&file[..])).map_err(|error| WebP.damaged(error))?;
     let layout = if decoder.has_alpha() { Layout::Rgba } else { Layout::Rgb };
-    let mut samples = vec![0; width * height * layout.samples()];
+    let mut samples = zeroed::<u8>(width * height * layout.samples())?;
     decoder.read_image(&mut samples).map_err(|error| WebP.damaged(error))?;
     Ok(Raster { layout, samples })
 }

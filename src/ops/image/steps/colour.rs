@@ -2,9 +2,9 @@
 
 use super::LARGE;
 use crate::base::error::{Error, Result};
-use crate::ops::image::parameters::{Call, Parameter, Spec, Step};
+use crate::ops::image::medium::{Call, Parameter, Spec, Step};
 use crate::ops::image::raster::Raster;
-use crate::ops::image::sample::{Sample, Shape};
+use crate::ops::image::sample::{ImageSample, ImageShape};
 
 pub(super) const FACTOR: &[Parameter] = &[Parameter::number("factor", 0.0, LARGE)];
 const COLOUR: Spec = Spec { plan: needs_colour, ..Spec::PLAIN };
@@ -54,7 +54,7 @@ pub(super) const STEPS: &[Spec] = &[
         name: "grayscale",
         parameters: &[Parameter::whole("num_output_channels", 1.0, 3.0).or(&[1.0])],
         plan: |step, shape| match step.constant("num_output_channels").map(|count| count[0] as usize) {
-            channels @ Some(1 | 3) => Ok(Shape { channels, ..needs_colour(step, shape)? }),
+            channels @ Some(1 | 3) => Ok(ImageShape { channels, ..needs_colour(step, shape)? }),
             _ => Err(Error::invalid("num_output_channels of grayscale must be the constant 1 or 3")),
         },
         apply: |sample, call| grayscale(&mut sample.image, call.number("num_output_channels") as usize),
@@ -97,7 +97,7 @@ fn has_alpha(what: &str) -> Error {
     Error::invalid(format!("{what} needs 1 or 3 channels, but the image has alpha; decode it as \"RGB\" or \"L\""))
 }
 
-pub(super) fn needs_colour(step: &Step, shape: Shape) -> Result<Shape> {
+pub(super) fn needs_colour(step: &Step, shape: ImageShape) -> Result<ImageShape> {
     if matches!(shape.channels, Some(2 | 4)) { Err(has_alpha(step.spec.name)) } else { Ok(shape) }
 }
 
@@ -107,21 +107,21 @@ fn colours<'a>(image: &'a mut Raster) -> Result<&'a mut [u8]> {
 
 type Adjust = fn(&mut Raster, f32) -> Result<()>;
 
-pub(super) fn by_factor(adjust: Adjust, sample: &mut Sample, call: &Call) -> Result<()> {
+pub(super) fn by_factor(adjust: Adjust, sample: &mut ImageSample, call: &Call) -> Result<()> {
     adjust(&mut sample.image, call.number("factor") as f32)
 }
 
 /// In the order of the GPU's `Tone`, which starts with one that changes nothing.
 pub(in crate::ops::image) const TONES: [&str; 4] = ["brightness", "contrast", "saturation", "hue"];
 
-fn tone(nth: usize, sample: &mut Sample, factor: f64) -> Result<()> {
+fn tone(nth: usize, sample: &mut ImageSample, factor: f64) -> Result<()> {
     if sample.recorded(sample.image.size(), &[&[nth as f64 + 1.0, factor]]) {
         return Ok(());
     }
     [brightness, contrast, saturation, hue][nth](&mut sample.image, factor as f32)
 }
 
-fn color_jitter(sample: &mut Sample, call: &mut Call) -> Result<()> {
+fn color_jitter(sample: &mut ImageSample, call: &mut Call) -> Result<()> {
     let mut changes = [0, 1, 2, 3].map(|nth| (TONES[nth], nth));
     (1..4).for_each(|last| changes.swap(last, call.draws.below(last + 1)));
     for (name, nth) in changes {

@@ -1,23 +1,23 @@
 //! Crops, padding and flips.
 
-use super::{FILL, LONGEST, SIZE, sides};
+use super::{FILL, MAX_SIDE, SIZE, sides};
 use crate::base::error::{Error, Result};
 use crate::ops::image::codec::Rect;
-use crate::ops::image::parameters::{Call, Numbers, Parameter, Spec};
+use crate::ops::image::medium::{Call, Numbers, Parameter, Spec};
 use crate::ops::image::raster::for_channels;
-use crate::ops::image::sample::Sample;
+use crate::ops::image::sample::ImageSample;
 
-const PADDING: Parameter = Parameter::whole("padding", 0.0, LONGEST).counts(&[1, 2, 4]);
+const PADDING: Parameter = Parameter::whole("padding", 0.0, MAX_SIDE).counts(&[1, 2, 4]);
 const PADDING_MODE: Parameter = Parameter::word("padding_mode", &["constant", "edge", "reflect", "symmetric"]);
 
 pub(super) const STEPS: &[Spec] = &[
     Spec {
         name: "crop",
         parameters: &[
-            Parameter::whole("top", -LONGEST, LONGEST),
-            Parameter::whole("left", -LONGEST, LONGEST),
-            Parameter::whole("height", 1.0, LONGEST),
-            Parameter::whole("width", 1.0, LONGEST),
+            Parameter::whole("top", -MAX_SIDE, MAX_SIDE),
+            Parameter::whole("left", -MAX_SIDE, MAX_SIDE),
+            Parameter::whole("height", 1.0, MAX_SIDE),
+            Parameter::whole("width", 1.0, MAX_SIDE),
         ],
         plan: |step, shape| {
             let side = |name| step.constant(name).map(|side| side[0] as usize);
@@ -66,7 +66,7 @@ pub(super) const STEPS: &[Spec] = &[
     Spec { name: "random_vertical_flip", probability: Some(0.5), apply: turn_upside_down, ..Spec::RANDOM },
 ];
 
-fn mirror(sample: &mut Sample, _: &mut Call) -> Result<()> {
+fn mirror(sample: &mut ImageSample, _: &mut Call) -> Result<()> {
     let width = sample.image.size().1 as f64;
     if sample.recorded(sample.image.size(), &[&[0.0, width - 1.0, 1.0, -1.0], &[0.0; 4]]) {
         return Ok(());
@@ -76,7 +76,7 @@ fn mirror(sample: &mut Sample, _: &mut Call) -> Result<()> {
     Ok(())
 }
 
-fn turn_upside_down(sample: &mut Sample, _: &mut Call) -> Result<()> {
+fn turn_upside_down(sample: &mut ImageSample, _: &mut Call) -> Result<()> {
     let size = sample.image.size();
     if sample.recorded(size, &[&[size.0 as f64 - 1.0, 0.0, -1.0, 1.0], &[0.0; 4]]) {
         return Ok(());
@@ -95,7 +95,7 @@ fn padded((height, width): (usize, usize), padding: Numbers) -> (usize, usize) {
     (top + height + bottom, left + width + right)
 }
 
-fn random_crop(sample: &mut Sample, call: &mut Call) -> Result<()> {
+fn random_crop(sample: &mut ImageSample, call: &mut Call) -> Result<()> {
     let (size, padding) = (sides(call.numbers("size")), call.numbers("padding"));
     let ((height, width), [left, top, ..]) = (padded(sample.image.size(), padding), margins(padding));
     if (height < size.0 || width < size.1) && call.number("pad_if_needed") == 0.0 {
@@ -111,14 +111,14 @@ fn random_crop(sample: &mut Sample, call: &mut Call) -> Result<()> {
     cut(sample, corner, size, call)
 }
 
-fn cut(sample: &mut Sample, corner: (i64, i64), size: (usize, usize), call: &Call) -> Result<()> {
+fn cut(sample: &mut ImageSample, corner: (i64, i64), size: (usize, usize), call: &Call) -> Result<()> {
     frame(sample, corner, size, call)?;
     sample.tidy_boxes();
     Ok(())
 }
 
 /// Keeps the part of `size` whose top left is at `corner`. It may reach outside the image.
-pub(super) fn frame(sample: &mut Sample, corner: (i64, i64), size: (usize, usize), call: &Call) -> Result<()> {
+pub(super) fn frame(sample: &mut ImageSample, corner: (i64, i64), size: (usize, usize), call: &Call) -> Result<()> {
     let ((top, left), from) = (corner, sample.image.size());
     let (fill, mode) = (sample.per_channel("fill", &call.numbers("fill"))?, call.word("padding_mode"));
     if sample.recorded(size, &[&[top as f64, left as f64, 1.0, 1.0], &fill]) {

@@ -3,11 +3,11 @@
 use super::{FILL, LARGE, crops};
 use crate::base::error::{Error, Result};
 use crate::ops::image::codec::Rect;
-use crate::ops::image::parameters::{Call, Parameter, Spec};
-use crate::ops::image::sample::Sample;
+use crate::ops::image::medium::{Call, Parameter, Spec};
+use crate::ops::image::sample::ImageSample;
 
 /// Some boxes allow no crop at all, and the search must still end.
-const MOST_ROUNDS: usize = 100;
+const MAX_ROUNDS: usize = 100;
 
 pub(super) const STEPS: &[Spec] = &[
     Spec {
@@ -56,11 +56,11 @@ fn overlap(a: &[f64; 4], b: &[f64; 4]) -> f64 {
     shared / (area(*a) + area(*b) - shared)
 }
 
-fn iou_crop(sample: &mut Sample, call: &mut Call) -> Result<()> {
+fn iou_crop(sample: &mut ImageSample, call: &mut Call) -> Result<()> {
     let ((height, width), options) = (sample.image.size(), call.numbers("sampler_options"));
     let (least, most) = (call.number("min_scale"), call.number("max_scale"));
     let ratios = call.number("min_aspect_ratio")..=call.number("max_aspect_ratio");
-    for _ in 0..MOST_ROUNDS {
+    for _ in 0..MAX_ROUNDS {
         let wanted = options[call.draws.below(options.len())];
         if wanted >= 1.0 || sample.objects.is_empty() {
             break;

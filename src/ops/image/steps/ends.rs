@@ -2,8 +2,8 @@
 
 use super::{LARGE, PER_CHANNEL};
 use crate::base::error::Error;
-use crate::ops::image::parameters::{Parameter, Spec};
-use crate::ops::image::sample::{Shape, check_channels};
+use crate::ops::image::medium::{Parameter, Spec};
+use crate::ops::image::sample::{ImageShape, check_channels};
 
 pub(in crate::ops::image) const NORMALIZE: &str = "normalize";
 pub(in crate::ops::image) const ENCODE_JPEG: &str = "encode_jpeg";
@@ -28,7 +28,7 @@ pub(super) const STEPS: &[Spec] = &[
             let channels = shape.channels.unwrap_or(mean.len().max(deviation.len()));
             check_channels("mean", mean.len(), channels)?;
             check_channels("std", deviation.len(), channels)?;
-            Ok(Shape { is_normalized: true, ..shape })
+            Ok(ImageShape { is_normalized: true, ..shape })
         },
         apply: |sample, _| {
             sample.patches = Some(Vec::new());

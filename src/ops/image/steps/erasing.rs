@@ -4,8 +4,8 @@ use super::{LARGE, PER_CHANNEL};
 use crate::base::error::{Error, Result};
 use crate::ops::draws::Draws;
 use crate::ops::image::codec::Rect;
-use crate::ops::image::parameters::{Call, Parameter, Spec};
-use crate::ops::image::sample::{Patch, Sample};
+use crate::ops::image::medium::{Call, Parameter, Spec};
+use crate::ops::image::sample::{ImageSample, Patch};
 
 pub(in crate::ops::image) const RANDOM_ERASING: &str = "random_erasing";
 
@@ -47,7 +47,7 @@ fn draw_part((height, width): (usize, usize), call: &mut Call) -> Option<Rect> {
     })
 }
 
-fn random_erasing(sample: &mut Sample, call: &mut Call) -> Result<()> {
+fn random_erasing(sample: &mut ImageSample, call: &mut Call) -> Result<()> {
     let (values, (height, width), channels) = (call.numbers("value"), sample.image.size(), sample.image.channels);
     sample.per_channel("value", &values)?;
     let Some(part) = draw_part((height, width), call) else { return Ok(()) };

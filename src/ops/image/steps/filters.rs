@@ -3,9 +3,9 @@
 use super::colour::{FACTOR, by_factor, needs_colour};
 use super::{LARGE, nearest};
 use crate::base::error::{Error, Result};
-use crate::ops::image::parameters::{Call, Parameter, Spec};
+use crate::ops::image::medium::{Call, Parameter, Spec};
 use crate::ops::image::raster::Raster;
-use crate::ops::image::sample::Sample;
+use crate::ops::image::sample::ImageSample;
 
 pub(super) const STEPS: &[Spec] = &[
     Spec {
@@ -64,7 +64,7 @@ fn reflected(at: usize, reach: usize, len: usize) -> usize {
     place.min(period - place)
 }
 
-fn blur(sample: &mut Sample, call: &mut Call) -> Result<()> {
+fn blur(sample: &mut ImageSample, call: &mut Call) -> Result<()> {
     let (sizes, sigma) = (call.numbers("kernel_size"), call.within("sigma"));
     check_odd(&sizes).map_err(Error::blame_data)?;
     let (across, down) = (bell(sizes.at(0), sigma), bell(sizes.at(1), sigma));

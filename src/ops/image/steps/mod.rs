@@ -8,6 +8,7 @@ mod erasing;
 mod filters;
 mod policies;
 pub(super) mod resize;
+mod starts;
 mod warps;
 
 pub(super) use colour::TONES;
@@ -15,16 +16,17 @@ pub(super) use ends::{ENCODE_JPEG, ENCODE_PNG, NORMALIZE};
 pub(super) use erasing::{RANDOM_ERASING, erase};
 pub(super) use resize::resample;
 
-use super::parameters::{Numbers, Parameter, Spec};
+use super::medium::{Numbers, Parameter, Spec};
 
 /// No side of an image that any format or memory holds is longer.
-const LONGEST: f64 = 1_000_000.0;
+const MAX_SIDE: f64 = 1_000_000.0;
 const LARGE: f64 = 1e9;
-const SIZE: Parameter = Parameter::whole("size", 1.0, LONGEST).counts(&[1, 2]);
+const SIZE: Parameter = Parameter::whole("size", 1.0, MAX_SIDE).counts(&[1, 2]);
 const PER_CHANNEL: &[usize] = &[1, 2, 3, 4];
 const FILL: Parameter = Parameter::whole("fill", 0.0, 255.0).counts(PER_CHANNEL).or(&[0.0]);
 
-const TABLES: [&[Spec]; 9] = [
+const TABLES: [&[Spec]; 10] = [
+    starts::STEPS,
     resize::STEPS,
     crops::STEPS,
     warps::STEPS,
@@ -36,8 +38,8 @@ const TABLES: [&[Spec]; 9] = [
     ends::STEPS,
 ];
 
-pub(crate) fn named(name: &str) -> Option<&'static Spec> {
-    TABLES.into_iter().flatten().find(|spec| spec.name == name)
+pub(super) fn all() -> impl Iterator<Item = &'static Spec> {
+    TABLES.into_iter().flatten()
 }
 
 /// The height and the width, from one number or two.

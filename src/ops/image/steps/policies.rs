@@ -3,8 +3,8 @@
 use super::warps::{Affine, NEAREST, rotate};
 use super::{FILL, colour, filters};
 use crate::base::error::{Error, Result};
-use crate::ops::image::parameters::{Call, Parameter, Spec, Step};
-use crate::ops::image::sample::{Sample, Shape};
+use crate::ops::image::medium::{Call, Parameter, Spec, Step};
+use crate::ops::image::sample::{ImageSample, ImageShape};
 use Change::*;
 
 mod learnt;
@@ -54,7 +54,7 @@ pub(super) const STEPS: &[Spec] = &[
     },
 ];
 
-fn plan(step: &Step, shape: Shape) -> Result<Shape> {
+fn plan(step: &Step, shape: ImageShape) -> Result<ImageShape> {
     if shape.has_boxes || shape.has_masks {
         let name = step.spec.name;
         return Err(Error::invalid(format!(
@@ -118,7 +118,7 @@ const WIDE: Reach = Reach { slope: 0.99, pixels: |_| 32.0, degrees: 135.0, facto
 
 impl Change {
     /// `level` is from 0 to 1.
-    fn apply(self, sample: &mut Sample, level: f64, reach: &Reach, call: &mut Call) -> Result<()> {
+    fn apply(self, sample: &mut ImageSample, level: f64, reach: &Reach, call: &mut Call) -> Result<()> {
         let signed = if call.draws.unit() < 0.5 { -level } else { level };
         let (image, factor) = (&mut sample.image, (1.0 + signed * reach.factor) as f32);
         let ((height, width), slant) = (image.size(), (signed * reach.slope).atan().to_degrees());

@@ -6,12 +6,12 @@ use fast_image_resize::images::{TypedImage, TypedImageRef};
 use fast_image_resize::pixels::{U8, U8x2, U8x3, U8x4};
 use fast_image_resize::{FilterType, PixelTrait, ResizeAlg, ResizeOptions, Resizer};
 
-use super::{LARGE, LONGEST, SIZE, sides};
+use super::{LARGE, MAX_SIDE, SIZE, sides};
 use crate::base::error::{Error, Result};
 use crate::ops::image::codec::Rect;
-use crate::ops::image::parameters::{Call, Numbers, Parameter, Spec};
+use crate::ops::image::medium::{Call, Numbers, Parameter, Spec};
 use crate::ops::image::raster::{Raster, for_channels};
-use crate::ops::image::sample::Sample;
+use crate::ops::image::sample::ImageSample;
 
 const INTERPOLATION: Parameter =
     Parameter::word("interpolation", &["bilinear", "nearest", "nearest_exact", "bicubic", "lanczos"]);
@@ -20,7 +20,7 @@ const LARGEST_KEPT: usize = 16 << 20;
 pub(super) const STEPS: &[Spec] = &[
     Spec {
         name: "resize",
-        parameters: &[SIZE, Parameter::whole("max_size", 1.0, LONGEST).optional(), INTERPOLATION],
+        parameters: &[SIZE, Parameter::whole("max_size", 1.0, MAX_SIDE).optional(), INTERPOLATION],
         plan: |step, shape| {
             let Some((size, most)) = step.constant("size").zip(step.constant("max_size")) else {
                 return shape.sized(None);
@@ -87,7 +87,7 @@ fn draw_part((height, width): (usize, usize), call: &mut Call) -> Rect {
     Rect { top: (height - tall) / 2, left: (width - wide) / 2, height: tall, width: wide }
 }
 
-fn resize(sample: &mut Sample, size: (usize, usize), interpolation: &str) -> Result<()> {
+fn resize(sample: &mut ImageSample, size: (usize, usize), interpolation: &str) -> Result<()> {
     let Rect { top, left, height, width } = sample.image.window;
     let numbers =
         if goes_across_first(interpolation) { [left, width, top, height] } else { [top, height, left, width] };

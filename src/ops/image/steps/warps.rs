@@ -1,10 +1,10 @@
 //! Rotations, affine maps and perspective. Coordinates are continuous: the first pixel's centre is at 0.5.
 
-use super::{FILL, LARGE, LONGEST, nearest};
+use super::{FILL, LARGE, MAX_SIDE, nearest};
 use crate::base::error::{Error, Result};
-use crate::ops::image::parameters::{Call, Numbers, Parameter, Spec, Step};
+use crate::ops::image::medium::{Call, Numbers, Parameter, Spec, Step};
 use crate::ops::image::raster::for_channels;
-use crate::ops::image::sample::{Sample, Shape};
+use crate::ops::image::sample::{ImageSample, ImageShape};
 
 pub(super) const NEAREST: Parameter = Parameter::word("interpolation", &["nearest", "bilinear"]);
 const BILINEAR: Parameter = Parameter::word("interpolation", &["bilinear", "nearest"]);
@@ -30,8 +30,8 @@ pub(super) const STEPS: &[Spec] = &[
         name: "affine",
         parameters: &[
             Parameter::number("angle", -LARGE, LARGE).or(&[0.0]),
-            Parameter::number("translate", -LONGEST, LONGEST).counts(&[2]).or(&[0.0, 0.0]),
-            Parameter::number("scale", 1e-6, LONGEST).or(&[1.0]),
+            Parameter::number("translate", -MAX_SIDE, MAX_SIDE).counts(&[2]).or(&[0.0, 0.0]),
+            Parameter::number("scale", 1e-6, MAX_SIDE).or(&[1.0]),
             Parameter::number("shear", -180.0, 180.0).counts(&[1, 2]).or(&[0.0]),
             NEAREST,
             FILL,
@@ -49,7 +49,7 @@ pub(super) const STEPS: &[Spec] = &[
         parameters: &[
             DEGREES,
             Parameter::number("translate", 0.0, 1.0).counts(&[2]).or(&[0.0, 0.0]),
-            Parameter::range("scale", 1e-6, LONGEST).or(&[1.0, 1.0]),
+            Parameter::range("scale", 1e-6, MAX_SIDE).or(&[1.0, 1.0]),
             Parameter::range("shear", -180.0, 180.0).counts(&[1, 2, 4]).or(&[0.0]),
             NEAREST,
             FILL,
@@ -60,8 +60,8 @@ pub(super) const STEPS: &[Spec] = &[
     Spec {
         name: "perspective",
         parameters: &[
-            Parameter::number("startpoints", -LONGEST, LONGEST).counts(&[8]),
-            Parameter::number("endpoints", -LONGEST, LONGEST).counts(&[8]),
+            Parameter::number("startpoints", -MAX_SIDE, MAX_SIDE).counts(&[8]),
+            Parameter::number("endpoints", -MAX_SIDE, MAX_SIDE).counts(&[8]),
             BILINEAR,
             FILL,
         ],
@@ -77,7 +77,7 @@ pub(super) const STEPS: &[Spec] = &[
     },
 ];
 
-fn unless_expanded(step: &Step, shape: Shape) -> Result<Shape> {
+fn unless_expanded(step: &Step, shape: ImageShape) -> Result<ImageShape> {
     shape.sized(shape.size.filter(|_| step.constant("expand").is_some_and(|expand| expand[0] == 0.0)))
 }
 
@@ -181,11 +181,11 @@ impl Affine {
         Matrix([[a, b, self.translate[0]], [c, d, self.translate[1]], [0.0, 0.0, 1.0]])
     }
 
-    pub(super) fn apply(&self, sample: &mut Sample, call: &Call) -> Result<()> {
+    pub(super) fn apply(&self, sample: &mut ImageSample, call: &Call) -> Result<()> {
         self.apply_into(sample, sample.image.size(), call)
     }
 
-    fn apply_into(&self, sample: &mut Sample, size: (usize, usize), call: &Call) -> Result<()> {
+    fn apply_into(&self, sample: &mut ImageSample, size: (usize, usize), call: &Call) -> Result<()> {
         let centre = |(height, width): (usize, usize), share: f64| match self.about_corner {
             true => Matrix::shift(0.0, 0.0),
             false => Matrix::shift(width as f64 * share, height as f64 * share),
@@ -195,7 +195,7 @@ impl Affine {
 }
 
 /// Anticlockwise.
-pub(super) fn rotate(sample: &mut Sample, angle: f64, call: &Call) -> Result<()> {
+pub(super) fn rotate(sample: &mut ImageSample, angle: f64, call: &Call) -> Result<()> {
     let (turn, (height, width)) = (Affine { angle: -angle, ..Affine::NONE }, sample.image.size());
     let [[cos, sin, _], ..] = turn.about_origin().0.map(|row| row.map(f64::abs));
     // The canvas keeps the pixel grid of the original.
@@ -212,7 +212,7 @@ pub(super) fn rotate(sample: &mut Sample, angle: f64, call: &Call) -> Result<()>
     turn.apply_into(sample, size, call)
 }
 
-fn random_affine(sample: &mut Sample, call: &mut Call) -> Result<()> {
+fn random_affine(sample: &mut ImageSample, call: &mut Call) -> Result<()> {
     let ((height, width), shares, shears) = (sample.image.size(), call.numbers("translate"), call.numbers("shear"));
     let angle = draw_angle(&call.numbers("degrees"), call);
     let reach = [shares[0] * width as f64, shares[1] * height as f64];
@@ -226,12 +226,12 @@ fn between(start: &[f64], end: &[f64]) -> Option<Matrix> {
     Some(Matrix::onto(start).inverse()?.then(Matrix::onto(end))).filter(|matrix| matrix.inverse().is_some())
 }
 
-fn perspective(sample: &mut Sample, start: &[f64], end: &[f64], call: &Call) -> Result<()> {
+fn perspective(sample: &mut ImageSample, start: &[f64], end: &[f64], call: &Call) -> Result<()> {
     let flat = || Error::data("three of the four points of perspective lie on one line; move one");
     warp(sample, between(start, end).ok_or_else(flat)?, sample.image.size(), call)
 }
 
-fn random_perspective(sample: &mut Sample, call: &mut Call) -> Result<()> {
+fn random_perspective(sample: &mut ImageSample, call: &mut Call) -> Result<()> {
     let ((height, width), distortion) = (sample.image.size(), call.number("distortion_scale"));
     let (right, bottom) = ((width - 1) as f64, (height - 1) as f64);
     let start = [0.0, 0.0, right, 0.0, right, bottom, 0.0, bottom];
@@ -243,7 +243,7 @@ fn random_perspective(sample: &mut Sample, call: &mut Call) -> Result<()> {
     between(&start, &end).map_or(Ok(()), |matrix| warp(sample, matrix, (height, width), call))
 }
 
-fn warp(sample: &mut Sample, forward: Matrix, size: (usize, usize), call: &Call) -> Result<()> {
+fn warp(sample: &mut ImageSample, forward: Matrix, size: (usize, usize), call: &Call) -> Result<()> {
     let back = forward.inverse().ok_or_else(|| Error::data("this shear flattens the image; use a smaller angle"))?;
     let (fill, from) = (sample.per_channel("fill", &call.numbers("fill"))?, sample.image.size());
     if sample.recorded(size, &[back.0.as_flattened(), &fill]) {

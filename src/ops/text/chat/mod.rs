@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::str::FromStr;
 
 use arrow::array::{Array, ArrayRef};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::logical_expr::Expr;
 use minijinja::Value;
 use minijinja::value::ValueKind;
@@ -21,13 +21,27 @@ use self::delimiters::Delimiters;
 use self::spans::Conversation;
 use self::template::{Extra, Template};
 use super::Tokenizer;
-use super::columns::{IGNORED, Labelled, is_text};
-use super::tokenizer::{TEMPLATE, failed};
+use super::columns::{COLUMN, IGNORED, Labelled, MAX_LENGTH, TOKENIZER, is_text};
 use crate::base::error::{Error, Result, catching};
 use crate::base::interrupt::check_cancelled;
 use crate::cache::{Fingerprint, Fingerprinter};
-use crate::ops::spelling::Spelling;
-use crate::ops::{Kernel, call};
+use crate::ops::operator::{Declaration, Inputs, Operator, plain_field};
+use crate::ops::options::{Options, Parameter, Settings};
+use crate::ops::tokenizer::{TEMPLATE, failed};
+
+pub(crate) static CHAT: Declaration = Declaration {
+    name: "chat",
+    parameters: &[
+        COLUMN,
+        TOKENIZER,
+        Parameter::text("template"),
+        Parameter::input("tools").optional(),
+        Parameter::word("train_on", &["assistant", "last", "all"]),
+        MAX_LENGTH,
+    ],
+    is_random: false,
+    build: |options| Ok(Box::new(ChatOperator::new(options)?)),
+};
 
 /// Which tokens of a conversation get labels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,63 +83,65 @@ impl FromStr for TrainOn {
 /// # Ok::<(), arrowfeed::Error>(())
 /// ```
 pub fn chat(messages: Expr, tokenizer: &Tokenizer) -> Chat {
-    Chat {
-        messages,
-        tokenizer: tokenizer.clone(),
-        template: None,
-        tools: None,
-        train_on: TrainOn::default(),
-        max_length: None,
-    }
+    Chat { settings: Settings::default().with("column", messages).with_tokenizer(tokenizer) }
 }
 
 /// The options of [`chat`].
 #[derive(Clone, Debug)]
 pub struct Chat {
-    messages: Expr,
-    tokenizer: Tokenizer,
-    template: Option<String>,
-    tools: Option<Expr>,
-    train_on: TrainOn,
-    max_length: Option<usize>,
+    settings: Settings,
 }
 
 impl Chat {
     /// The text of a Jinja template, or the name of one of the tokenizer's.
     pub fn template(self, template: impl Into<String>) -> Self {
-        Self { template: Some(template.into()), ..self }
+        Self { settings: self.settings.with("template", template.into().as_str()) }
     }
 
     /// The descriptions of the tools: a list, or JSON text.
     pub fn tools(self, tools: Expr) -> Self {
-        Self { tools: Some(tools), ..self }
+        Self { settings: self.settings.with("tools", tools) }
     }
 
     /// Which tokens get labels.
     pub fn train_on(self, train_on: TrainOn) -> Self {
-        Self { train_on, ..self }
+        Self { settings: self.settings.with("train_on", format!("{train_on:?}").as_str()) }
     }
 
     /// Keeps only this many tokens from the start.
     pub fn max_length(self, max_length: usize) -> Self {
-        Self { max_length: Some(max_length), ..self }
+        Self { settings: self.settings.with("max_length", max_length) }
     }
 
     /// The expression. Fails if there is no template, or it is not valid.
     pub fn build(self) -> Result<Expr> {
-        let Self { messages, tokenizer, template, tools, train_on, max_length } = self;
-        let spelling =
-            Spelling::text("chat", &tokenizer).with("train_on", format!("{train_on:?}").to_lowercase().as_str());
-        let spelling = spelling.with_any("template", template.as_deref()).with_any("max_length", max_length);
+        CHAT.call(&self.settings)
+    }
+}
+
+struct ChatOperator {
+    tokenizer: Tokenizer,
+    template: (Template, Option<Delimiters>),
+    /// For the rows that have tools.
+    tool_template: Option<(Template, Option<Delimiters>)>,
+    train_on: TrainOn,
+    max_length: usize,
+    /// Covers the tokenizer's chat settings, and today's date if a template prints it.
+    identity: Fingerprint,
+}
+
+impl ChatOperator {
+    fn new(options: &Options) -> Result<Self> {
+        let tokenizer = options.tokenizer()?;
+        let template = options.text("template");
         let settings = tokenizer.chat_settings()?;
         let named = |name: &str| match &settings[TEMPLATE] {
             serde_json::Value::Array(all) => all.iter().find(|one| one["name"] == name)?["template"].as_str(),
             serde_json::Value::String(only) => (name == "default").then_some(only.as_str()),
             by_name => by_name[name].as_str(),
         };
-        let for_tools = named("tool_use").filter(|_| tools.is_some() && template.is_none());
+        let for_tools = named("tool_use").filter(|_| options.is_stated("tools") && template.is_none());
         let source = template
-            .as_deref()
             .map(|stated| named(stated).unwrap_or(stated))
             .or_else(|| named("default").or(for_tools))
             .filter(|source| source.contains('{'));
@@ -134,48 +150,24 @@ impl Chat {
                 "there is no chat template; pass the text of one as template=, or use a chat model's tokenizer",
             )
         })?;
-        if max_length == Some(0) {
-            return Err(Error::invalid("max_length must be at least 1"));
-        }
-        let (template, tool_template) =
-            (Template::new(source, settings)?, for_tools.map(|source| Template::new(source, settings)).transpose()?);
-        let today = tool_template.iter().chain([&template]).any(|own| own.is_dated);
-        let today = today.then(|| chrono::Local::now().date_naive());
-        let mut identity = Fingerprinter::new("chat");
-        identity
-            .part(tokenizer.fingerprint())
-            .bytes(source)
-            .bytes(settings.to_string())
-            .debug((train_on, max_length, today, for_tools));
+        let template = Template::new(source, settings)?;
+        let tool_template = for_tools.map(|source| Template::new(source, settings)).transpose()?;
+        let is_dated = tool_template.iter().chain([&template]).any(|template| template.is_dated);
+        let today = is_dated.then(|| chrono::Local::now().date_naive());
         let with_delimiters = |template: Template| {
             let delimiters = Delimiters::learn(&template, &Value::from(()), tokenizer.added_tokens());
             (template, delimiters)
         };
-        let kernel = ChatKernel {
-            identity: identity.finish(),
-            spelling,
+        Ok(Self {
+            tokenizer: tokenizer.clone(),
             template: with_delimiters(template),
             tool_template: tool_template.map(with_delimiters),
-            train_on,
-            longest: max_length.unwrap_or(usize::MAX),
-            tokenizer: tokenizer.clone(),
-        };
-        Ok(call(kernel, [messages].into_iter().chain(tools).collect()))
+            train_on: options.word("train_on").parse()?,
+            max_length: options.whole("max_length").unwrap_or(usize::MAX),
+            identity: Fingerprinter::new("chat").bytes(settings.to_string()).debug(today).finish(),
+        })
     }
-}
 
-struct ChatKernel {
-    tokenizer: Tokenizer,
-    template: (Template, Option<Delimiters>),
-    /// For the rows that have tools.
-    tool_template: Option<(Template, Option<Delimiters>)>,
-    train_on: TrainOn,
-    longest: usize,
-    identity: Fingerprint,
-    spelling: Spelling,
-}
-
-impl ChatKernel {
     fn add(&self, messages: &Value, tools: &Value, out: &mut Labelled) -> Result<()> {
         let is_message = |message: &Value| message.get_attr("role").is_ok_and(|role| role.as_str().is_some());
         let all: Vec<_> = messages.try_iter().into_iter().flatten().collect();
@@ -197,8 +189,8 @@ impl ChatKernel {
             other => conversation.spans(other == TrainOn::Last)?,
         };
         let tokens = self.label(&text, &spans)?;
-        let skipped = if self.tokenizer.truncates_left() { tokens.len().saturating_sub(self.longest) } else { 0 };
-        let kept = &tokens[skipped..][..tokens.len().min(self.longest)];
+        let skipped = if self.tokenizer.truncates_left() { tokens.len().saturating_sub(self.max_length) } else { 0 };
+        let kept = &tokens[skipped..][..tokens.len().min(self.max_length)];
         if !kept.iter().any(|&(_, is_labelled)| is_labelled) {
             return Err(Error::data(match tokens.iter().any(|&(_, is_labelled)| is_labelled) {
                 true => {
@@ -241,28 +233,20 @@ impl ChatKernel {
     }
 }
 
-impl Kernel for ChatKernel {
-    fn name(&self) -> &str {
-        "chat"
-    }
-
-    fn spelling(&self, arguments: &[Expr]) -> Option<Spelling> {
-        Some(self.spelling.of(arguments))
-    }
-
-    fn fingerprint(&self) -> Fingerprint {
-        self.identity
+impl Operator for ChatOperator {
+    fn add_identity(&self, hasher: &mut Fingerprinter) {
+        hasher.part(self.identity);
     }
 
     fn remark(&self) -> Option<String> {
         Some(self.tokenizer.engine())
     }
 
-    fn output_type(&self, arguments: &[DataType]) -> Result<DataType> {
+    fn output_field(&self, inputs: &[FieldRef]) -> Result<Field> {
         let has_roles = |item: &DataType| {
             !matches!(item, DataType::Struct(fields) if fields.find("role").is_none()) && item.is_nested()
         };
-        match &arguments[0] {
+        match inputs[0].data_type() {
             DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _)
                 if has_roles(item.data_type()) || crate::ops::json::is_json(item) => {}
             json if is_text(json) => {}
@@ -272,10 +256,10 @@ impl Kernel for ChatKernel {
                 )));
             }
         }
-        Ok(DataType::Struct(Labelled::fields()))
+        Ok(plain_field(DataType::Struct(Labelled::fields())))
     }
 
-    fn run(&self, arguments: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
+    fn run(&self, &Inputs { arrays: arguments, rows, .. }: &Inputs) -> Result<ArrayRef> {
         let (mut out, nulls) = (Labelled::default(), arguments[0].logical_nulls());
         for row in 0..rows {
             check_cancelled()?;

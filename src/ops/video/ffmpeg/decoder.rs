@@ -104,7 +104,7 @@ pub(in crate::ops::video) struct Decoder {
     converter: Option<Converter>,
     codec: String,
     display_matrix: Option<[i32; 9]>,
-    most_pixels: u64,
+    max_pixels: u64,
     last_run: Option<Run>,
 }
 
@@ -118,7 +118,7 @@ enum Run {
 type Visit<'a> = &'a mut dyn FnMut(&mut Decoder, usize) -> Result<bool>;
 
 impl Decoder {
-    pub(in crate::ops::video) fn new(stream: &Stream, most_pixels: u64) -> Result<Self> {
+    pub(in crate::ops::video) fn new(stream: &Stream, max_pixels: u64) -> Result<Self> {
         let (ffmpeg, codec, display_matrix) = (Ffmpeg::get()?, stream.codec.clone(), stream.display_matrix);
         // SAFETY: the stream's parameters are alive, and the context is fresh.
         unsafe {
@@ -130,7 +130,7 @@ impl Decoder {
             let context = Owned::new((ffmpeg.avcodec_alloc_context3)(found), ffmpeg.avcodec_free_context)?;
             let frame = Owned::new((ffmpeg.av_frame_alloc)(), ffmpeg.av_frame_free)?;
             let own =
-                Self { ffmpeg, context, frame, converter: None, codec, display_matrix, most_pixels, last_run: None };
+                Self { ffmpeg, context, frame, converter: None, codec, display_matrix, max_pixels, last_run: None };
             own.check((ffmpeg.avcodec_parameters_to_context)(own.context.0, stream.parameters.0))?;
             // The rows of a batch run side by side, which wastes less than threads within a clip.
             own.set(c"threads", 1);
@@ -138,7 +138,7 @@ impl Decoder {
             // H.264 then holds back as many frames as the standard allows, and never drops one that comes late.
             own.set(c"strict", (own.codec == "h264").into());
             // It counts padding too. Our own check, which names the remedy, should be the one that fails.
-            own.set(c"max_pixels", (4 * most_pixels.max(1 << 24)).min(i32::MAX as u64) as i64);
+            own.set(c"max_pixels", (4 * max_pixels.max(1 << 24)).min(i32::MAX as u64) as i64);
             own.check((ffmpeg.avcodec_open2)(own.context.0, found, null_mut())).map(|()| own)
         }
     }
@@ -179,7 +179,7 @@ impl Decoder {
             // SAFETY: the context is open.
             Some(Run::Finished) => unsafe { (self.ffmpeg.avcodec_flush_buffers)(self.context.0) },
             // Since FFmpeg 7, a flush leaves the frames that HEVC has ready, and they would pass for the new ones.
-            Some(Run::Broken) => *self = Self::new(stream, self.most_pixels)?,
+            Some(Run::Broken) => *self = Self::new(stream, self.max_pixels)?,
             None => {}
         }
         self.last_run = Some(Run::Broken);
@@ -240,7 +240,7 @@ impl Decoder {
             (&*self.frame.0, self.display_matrix.or(own.map(|own| *own.data)))
         };
         let (height, width) = (frame.height.max(0) as usize, frame.width.max(0) as usize);
-        check_pixels((height, width), self.most_pixels)?;
+        check_pixels((height, width), self.max_pixels)?;
         let kind = (frame.width, frame.height, frame.format, self.get(c"colorspace"), self.get(c"color_range"));
         let converter = self.converter.take().filter(|converter| converter.kind == kind);
         let converter = self.converter.insert(converter.map_or_else(|| Converter::new(self.ffmpeg, kind), Ok)?);

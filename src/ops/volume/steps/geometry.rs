@@ -1,11 +1,11 @@
 //! Crops, padding, flips and transposes.
 
-use super::{AXES, Call, LONGEST, SIZE, Spec, Step, plan_size, sizes};
+use super::{AXES, Call, MAX_SIDE, SIZE, Spec, Step, plan_size, sizes};
 use crate::base::error::{Error, Result};
-use crate::ops::chain::{Numbers, Parameter};
 use crate::ops::draws::Draws;
+use crate::ops::options::{Numbers, Parameter};
 use crate::ops::volume::convert;
-use crate::ops::volume::sample::{Axes, Part, Sample, Shape};
+use crate::ops::volume::sample::{ArrayType, Axes, VolumeSample, VolumeShape};
 use crate::ops::volume::strided::{Strided, checked_size};
 
 const FILL: Parameter = Parameter::number("fill", f64::MIN, f64::MAX).or(&[0.0]);
@@ -13,7 +13,7 @@ const FILL: Parameter = Parameter::number("fill", f64::MIN, f64::MAX).or(&[0.0])
 pub(super) const STEPS: &[Spec] = &[
     Spec {
         name: "crop",
-        parameters: &[Parameter::whole("start", -LONGEST, LONGEST).several(), SIZE, AXES.optional(), FILL],
+        parameters: &[Parameter::whole("start", -MAX_SIDE, MAX_SIDE).several(), SIZE, AXES.optional(), FILL],
         plan: plan_crop,
         apply: |sample, call| {
             let starts = call.numbers("start");
@@ -41,7 +41,7 @@ pub(super) const STEPS: &[Spec] = &[
     Spec {
         name: "pad",
         parameters: &[
-            Parameter::whole("padding", 0.0, LONGEST).several(),
+            Parameter::whole("padding", 0.0, MAX_SIDE).several(),
             AXES.optional(),
             FILL,
             Parameter::word("mode", &["constant", "edge", "reflect", "symmetric"]),
@@ -89,8 +89,9 @@ pub(super) const STEPS: &[Spec] = &[
             if order.len() != rank {
                 return Err(Error::invalid(format!("axes must name each of the {rank} axes")));
             }
-            let reorder =
-                |part: &mut Part, order: &[usize]| part.sides = order.iter().map(|&axis| part.sides[axis]).collect();
+            let reorder = |part: &mut ArrayType, order: &[usize]| {
+                part.sides = order.iter().map(|&axis| part.sides[axis]).collect()
+            };
             let of_labels = shape.axes.transpose(&order);
             reorder(&mut shape.volume, &order);
             shape.labels.iter_mut().for_each(|labels| reorder(labels, &of_labels));
@@ -107,19 +108,19 @@ pub(super) const STEPS: &[Spec] = &[
     },
 ];
 
-fn check_axes(step: &Step, shape: Shape) -> Result<Shape> {
+fn check_axes(step: &Step, shape: VolumeShape) -> Result<VolumeShape> {
     shape.axes.meant(&step.fixed("axes")?, 1).map(|_| shape)
 }
 
-fn check_fill(step: &Step, shape: &Shape) -> Result<()> {
+fn check_fill(step: &Step, shape: &VolumeShape) -> Result<()> {
     convert::bytes_of(step.number("fill").unwrap_or(0.0), &shape.volume.data_type).map(drop)
 }
 
-fn plan_crop(step: &Step, shape: Shape) -> Result<Shape> {
+fn plan_crop(step: &Step, shape: VolumeShape) -> Result<VolumeShape> {
     check_fill(step, &shape).and_then(|()| plan_size(step, shape))
 }
 
-fn flip(sample: &mut Sample, call: &mut Call, chance: f64) -> Result<()> {
+fn flip(sample: &mut VolumeSample, call: &mut Call, chance: f64) -> Result<()> {
     let axes = sample.axes.meant(&call.numbers("axes"), 1)?;
     axes.into_iter().filter(|_| call.draws.unit() < chance).try_for_each(|axis| {
         sample.along(axis, |array, axis, _| {
@@ -131,7 +132,7 @@ fn flip(sample: &mut Sample, call: &mut Call, chance: f64) -> Result<()> {
 
 /// `start` is told the number of the size, the axis, and by how much the side exceeds the size.
 fn crop(
-    sample: &mut Sample,
+    sample: &mut VolumeSample,
     sizes: Vec<(usize, usize)>,
     fill: f64,
     mut start: impl FnMut(usize, usize, isize) -> isize,
@@ -169,7 +170,7 @@ fn draw_foreground(labels: &Strided, draws: &mut Draws) -> Result<Option<Vec<usi
         .map(|(at, _)| (0..labels.shape.len()).map(|axis| along(at, axis)).collect()))
 }
 
-fn random_crop(sample: &mut Sample, call: &mut Call) -> Result<()> {
+fn random_crop(sample: &mut VolumeSample, call: &mut Call) -> Result<()> {
     let (sizes, of_labels) = (sizes(sample, call)?, sample.axes.of_labels.clone());
     let centre = match &sample.labels {
         Some(labels) if call.draws.unit() < call.number("foreground") => draw_foreground(labels, &mut call.draws)?,
@@ -194,7 +195,7 @@ fn margins(padding: Numbers, nth: usize) -> [usize; 2] {
     [0, 1].map(|end| padding[(2 * nth + end) % padding.len()] as usize)
 }
 
-fn pad(sample: &mut Sample, axis: usize, [before, after]: [usize; 2], mode: &str, fill: f64) -> Result<()> {
+fn pad(sample: &mut VolumeSample, axis: usize, [before, after]: [usize; 2], mode: &str, fill: f64) -> Result<()> {
     if before + after == 0 {
         return Ok(());
     }

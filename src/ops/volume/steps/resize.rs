@@ -10,9 +10,9 @@ use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type};
 use super::{AXES, Call, SIZE, Spec, plan_size, sizes};
 use crate::base::buffers::Pooled;
 use crate::base::error::Result;
-use crate::ops::chain::Parameter;
+use crate::ops::options::Parameter;
 use crate::ops::volume::convert;
-use crate::ops::volume::sample::Sample;
+use crate::ops::volume::sample::VolumeSample;
 use crate::ops::volume::strided::{Strided, checked_size};
 
 pub(super) const STEPS: &[Spec] = &[Spec {
@@ -78,7 +78,7 @@ where
     Ok(Strided::of(&(Arc::new(PrimitiveArray::<T>::new(made.finish().into(), None)) as ArrayRef), shape))
 }
 
-fn resize(sample: &mut Sample, call: &mut Call) -> Result<()> {
+fn resize(sample: &mut VolumeSample, call: &mut Call) -> Result<()> {
     let (mut sizes, data_type) = (sizes(sample, call)?, sample.volume.data_type.clone());
     let (is_linear, antialias) = (call.word("interpolation") == "linear", call.number("antialias") == 1.0);
     let is_narrow = data_type == DataType::Float32 || data_type.primitive_width() <= Some(2);

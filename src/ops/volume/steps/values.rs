@@ -9,9 +9,9 @@ use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use super::{Call, Spec};
 use crate::base::buffers::Pooled;
 use crate::base::error::{Error, Result};
-use crate::ops::chain::Parameter;
+use crate::ops::options::Parameter;
 use crate::ops::volume::convert::{self, NAMES};
-use crate::ops::volume::sample::{Part, Sample, Shape};
+use crate::ops::volume::sample::{ArrayType, VolumeSample, VolumeShape};
 use crate::ops::volume::strided::Strided;
 
 pub(super) const STEPS: &[Spec] = &[
@@ -50,11 +50,11 @@ pub(super) const STEPS: &[Spec] = &[
     },
 ];
 
-fn typed(shape: Shape, data_type: DataType) -> Shape {
-    Shape { volume: Part { data_type, ..shape.volume }, ..shape }
+fn typed(shape: VolumeShape, data_type: DataType) -> VolumeShape {
+    VolumeShape { volume: ArrayType { data_type, ..shape.volume }, ..shape }
 }
 
-fn change(sample: &mut Sample, make: impl FnOnce(ArrayRef) -> Result<ArrayRef>) -> Result<()> {
+fn change(sample: &mut VolumeSample, make: impl FnOnce(ArrayRef) -> Result<ArrayRef>) -> Result<()> {
     sample.volume = Strided::of(&make(sample.volume.values()?)?, sample.volume.shape.clone());
     Ok(())
 }
@@ -67,7 +67,7 @@ fn check_bounds((least, most): (f64, f64)) -> Result<()> {
     }
 }
 
-fn clip(sample: &mut Sample, call: &mut Call) -> Result<()> {
+fn clip(sample: &mut VolumeSample, call: &mut Call) -> Result<()> {
     let (least, most) = (call.number("min"), call.number("max"));
     check_bounds((least, most)).map_err(Error::blame_data)?;
     change(sample, |values| match values.as_primitive_opt::<Float32Type>() {
@@ -92,7 +92,7 @@ fn mean_of<'a>(lines: impl Iterator<Item = &'a [f32]>, skips_zeros: bool, term: 
     sums.iter().sum::<f64>() / counts.iter().sum::<f64>().max(1.0)
 }
 
-fn normalize(sample: &mut Sample, call: &mut Call) -> Result<()> {
+fn normalize(sample: &mut VolumeSample, call: &mut Call) -> Result<()> {
     let (shape, skips_zeros) = (&sample.volume.shape, call.number("nonzero") == 1.0);
     let (channels, inner) = sample.axes.channel.map_or((1, &shape[..]), |axis| (shape[axis], &shape[axis + 1..]));
     let (inner, means, deviations) = (inner.iter().product::<usize>(), call.numbers("mean"), call.numbers("std"));

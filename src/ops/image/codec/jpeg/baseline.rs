@@ -12,14 +12,14 @@ use super::segments::{EOI, Preamble, Segments};
 use crate::base::error::Result;
 
 /// The standard's limit.
-const MOST_BLOCKS_IN_MCU: usize = 10;
+const MAX_BLOCKS_IN_MCU: usize = 10;
 
 pub(super) fn can_decode(preamble: &Preamble) -> bool {
     let components = preamble.frame.components();
     preamble.frame.is_sequential_huffman()
         && preamble.scan_header.len() == 4 + 2 * components.len()
         && components.iter().zip(preamble.scan_header[1..].iter().step_by(2)).all(|(component, &id)| component.id == id)
-        && components.iter().map(|component| component.across * component.down).sum::<usize>() <= MOST_BLOCKS_IN_MCU
+        && components.iter().map(|component| component.across * component.down).sum::<usize>() <= MAX_BLOCKS_IN_MCU
 }
 
 /// What is kept from one image to the next.
@@ -95,7 +95,7 @@ impl Decoder {
             self.ac_tables.get_mut(ac).ok_or_else(missing)?.update(preamble.huffman[1][ac], AcTable::new);
         }
         let mut quantisation = [[0; 64]; 4];
-        let mut parts = Vec::with_capacity(MOST_BLOCKS_IN_MCU);
+        let mut parts = Vec::with_capacity(MAX_BLOCKS_IN_MCU);
         for (index, (component, (dc, ac))) in frame.components().iter().zip(selectors).enumerate() {
             quantisation[index] =
                 read_quantisation(preamble.quantisation[component.quantisation]).ok_or_else(missing)?;
@@ -111,7 +111,7 @@ impl Decoder {
             }));
         }
 
-        let mut blocks = [Block::ZERO; MOST_BLOCKS_IN_MCU];
+        let mut blocks = [Block::ZERO; MAX_BLOCKS_IN_MCU];
         let mut start = 0;
         for (index, &end) in self.interval_ends.iter().enumerate() {
             let mut cursor = Cursor { bits: Bits::new(&self.data, start), predictions: [0; 4] };

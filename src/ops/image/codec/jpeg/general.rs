@@ -11,7 +11,7 @@ use super::segments::{APP0, DHT, EOI, Frame, SOI, SOS, Segments, standard_huffma
 use crate::base::error::Result;
 
 /// Enough for a scan for each coefficient of each component, and then some; a bound on the time a small file takes.
-const MOST_SCANS: usize = 1000;
+const MAX_SCANS: usize = 1000;
 
 pub(super) fn decode(bytes: &[u8], frame: &Frame, planes: &mut Planes) -> Result<()> {
     let file = essentials(bytes).ok_or_else(|| Jpeg.cut_short())?;
@@ -20,7 +20,7 @@ pub(super) fn decode(bytes: &[u8], frame: &Frame, planes: &mut Planes) -> Result
         .set_strict_mode(true)
         .set_max_width(frame.width)
         .set_max_height(frame.height)
-        .jpeg_set_max_scans(MOST_SCANS);
+        .jpeg_set_max_scans(MAX_SCANS);
     let mut decoder = JpegDecoder::new_with_options(ZCursor::new(&file[..]), options);
     decoder.decode_headers().map_err(|error| Jpeg.damaged(error))?;
     planes.cover(frame, Rect { top: 0, left: 0, height: frame.height, width: frame.width });

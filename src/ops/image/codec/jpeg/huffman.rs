@@ -9,7 +9,7 @@ const DC_BITS: u32 = 9;
 const PAIR_BITS: u32 = 10;
 const SKIP_BITS: u32 = 12;
 /// The most bits that a look-up takes, so that three fit between refills and leave the index of a fourth.
-const MOST_BITS: u32 = 17;
+const MAX_BITS: u32 = 17;
 
 /// Steps along the zigzag that leave any block: to 128 and on at its end, and to 192 and on where a table has no
 /// answer and takes no bits.
@@ -224,7 +224,7 @@ fn fill_pairs(codes: &Codes, pairs: &mut [Pair]) {
     for (code, len, symbol) in codes.up_to(PAIR_BITS) {
         let (step, size) = step_and_size(symbol);
         let (bits, sign_bits) = (len + size, size.min(1));
-        for sign in (0..1 << sign_bits).filter(|_| len + sign_bits <= PAIR_BITS && bits <= MOST_BITS) {
+        for sign in (0..1 << sign_bits).filter(|_| len + sign_bits <= PAIR_BITS && bits <= MAX_BITS) {
             let last_offset = if sign == 0 { extend(0, size) } else { 0 }.wrapping_sub((code << size) as i16);
             let bits = bits as u8;
             let alone = Pair { bits, step, first_bits: bits, first_step: step, first_value: 0, last_offset };
@@ -241,7 +241,7 @@ fn fill_pairs(codes: &Codes, pairs: &mut [Pair]) {
         for leading in prefix << (used - len)..(prefix + 1) << (used - len) {
             let entries = starting_with(pairs, leading, used);
             let seconds = all.iter().take_while(|second| used + second.len <= PAIR_BITS);
-            for second in seconds.filter(|second| used + u32::from(second.alone.bits) <= MOST_BITS) {
+            for second in seconds.filter(|second| used + u32::from(second.alone.bits) <= MAX_BITS) {
                 starting_with(entries, second.prefix, second.len).fill(Pair {
                     bits: first.bits + second.alone.bits,
                     step: first.step + second.alone.step,
@@ -267,12 +267,12 @@ fn fill_skips(codes: &Codes, skips: &mut [Skip]) {
             if len + size < width && step != END {
                 let rests = &narrower[entries.len() >> size..][..entries.len() >> size];
                 for (entry, rest) in entries.iter_mut().zip(rests) {
-                    let fits = u32::from(first.bits + rest.bits) <= MOST_BITS && step + rest.step % END < 64;
+                    let fits = u32::from(first.bits + rest.bits) <= MAX_BITS && step + rest.step % END < 64;
                     *entry = if fits { Skip { bits: first.bits + rest.bits, step: step + rest.step } } else { first };
                 }
                 // The bits of the value make no difference.
                 (0..size).map(|doubling| rests.len() << doubling).for_each(|done| entries.copy_within(..done, done));
-            } else if len + size <= MOST_BITS {
+            } else if len + size <= MAX_BITS {
                 entries.fill(first);
             }
         }

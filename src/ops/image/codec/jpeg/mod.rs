@@ -25,9 +25,10 @@ use super::Format::Jpeg;
 use super::raster::{Layout, Raster};
 use super::{Header, Rect};
 use crate::base::error::{Error, Result};
+use crate::ops::memory::zeroed;
 
 /// A thread keeps its buffers for the next image, unless a rare large one has grown them past this many bytes.
-const MOST_KEPT: usize = 32 << 20;
+const MAX_KEPT: usize = 32 << 20;
 
 #[derive(Default)]
 struct Scratch {
@@ -69,7 +70,7 @@ fn decode_with(kernels: impl Kernels, bytes: &[u8], channels: usize, window: Rec
         if result.is_ok() {
             planes.write_window(kernels, &preamble, channels, window, out);
         }
-        if planes.capacity() + baseline.capacity() > MOST_KEPT {
+        if planes.capacity() + baseline.capacity() > MAX_KEPT {
             *scratch = Scratch::default();
         }
         result
@@ -77,7 +78,7 @@ fn decode_with(kernels: impl Kernels, bytes: &[u8], channels: usize, window: Rec
 }
 
 pub(super) fn raster(bytes: &[u8], header: &Header) -> Result<Raster> {
-    let mut samples = vec![0; header.width * header.height * 3];
+    let mut samples = zeroed::<u8>(header.width * header.height * 3)?;
     decode(bytes, 3, Rect { top: 0, left: 0, height: header.height, width: header.width }, &mut samples)?;
     Ok(Raster { layout: Layout::Rgb, samples })
 }

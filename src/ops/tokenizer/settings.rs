@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::hub::Model;
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 
-pub(in crate::ops::text) const TEMPLATE: &str = "chat_template";
+pub(in crate::ops) const TEMPLATE: &str = "chat_template";
 const DEFAULT_TEMPLATE: &str = "chat_template.jinja";
 const MORE_TEMPLATES: &str = "additional_chat_templates";
 const SPLITS: &str = "split_special_tokens";
