@@ -15,6 +15,7 @@ from pathlib import Path
 import arrowfeed as af
 import numpy as np
 import pytest
+from arrowfeed._operators import registry
 from plan_support import STEPS, noted_columns, two_epochs
 
 STORED = Path(__file__).parents[1] / "fixtures/stored"
@@ -77,10 +78,12 @@ def test_the_plans_hold_every_name_of_the_format():
     verbs = {tag(step["verb"]) for plan in plans for step in plan["steps"]}
     assert variants(source / "dataset/saved/recipe.rs", "Call") - verbs == {"code"}
     # An operator holds its own keys, so one is a node only where a function of SQL takes it.
-    assert variants(source / "plan/saved/mod.rs", "Node") - set(map(tag, nodes)) <= {"random_key"}
-    spellings = "".join(file.read_text() for file in [source / "ops/spelling.rs", *source.glob("ops/spelling/*.rs")])
-    operators = re.findall(r'"(\w+)"(?= =>| if | \|)', spellings)
-    assert set(operators) == {call["name"] for call in calls}
+    assert variants(source / "expr/saved/mod.rs", "Node") - set(map(tag, nodes)) <= {"random_key"}
+    # A chain is saved under the name of its family, and all ways of mixing under one name.
+    families = {"audio", "image", "video", "volume"}
+    operators = {name for name in registry() if name.partition("_")[0] not in families or name.endswith("_info")}
+    stored = operators - {"mixup", "cutmix", "mixup_or_cutmix"} | families | {"mix_images"}
+    assert stored == {call["name"] for call in calls}
     names = {name for _, name in PLANS}
     assert {f"{family} {step}" for family in ("image", "audio", "volume") for step in STEPS[family]} <= names
 
