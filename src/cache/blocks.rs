@@ -17,7 +17,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
-use super::budget::{self, Stored};
+use super::budget::{self, DiskUsage};
 use super::{Cache, Fingerprint};
 use crate::base::launcher::local_ranks;
 use crate::base::process::generation;
@@ -27,18 +27,18 @@ const FOLDER: &str = "blocks";
 const LOCK: &str = "lock";
 
 /// Every file of every object, and the lock of each that has no other.
-pub(crate) fn survey_blocks(cache: &Cache) -> Vec<Stored> {
+pub(crate) fn survey_blocks(cache: &Cache) -> Vec<DiskUsage> {
     let list = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
     let objects = list(&cache.root().join(FOLDER)).map(|object| object.path());
     let files = objects.filter(|object| budget::is_ours(object)).flat_map(|object| list(&object));
     let stored = |file: fs::DirEntry| {
         let found = file.metadata().ok().filter(|_| file.file_name() != LOCK)?;
-        Some(Stored { path: file.path(), bytes: found.len(), used: found.modified().ok() })
+        Some(DiskUsage { path: file.path(), bytes: found.len(), used: found.modified().ok() })
     };
     files.filter_map(stored).collect()
 }
 
-/// With the object's folder, if it was the last.
+/// Removes a block, and its object's folder if it was the last one there.
 pub(crate) fn remove_block(path: &Path) {
     let _ = fs::remove_file(path);
     let Some(folder) = path.parent().filter(|folder| fs::read_dir(folder).is_ok_and(|all| all.take(2).count() < 2))
@@ -51,8 +51,15 @@ pub(crate) fn remove_block(path: &Path) {
 
 pub(crate) struct BlockStore {
     cache: Cache,
-    /// What may be written before the whole cache is looked at again, and by which process.
-    allowance: Mutex<(u64, u64)>,
+    allowance: Mutex<Allowance>,
+}
+
+/// What may be written before the whole cache is looked at again.
+#[derive(Default)]
+struct Allowance {
+    bytes: u64,
+    /// The process that it was granted to. The child of a fork needs one of its own.
+    generation: u64,
 }
 
 impl BlockStore {
@@ -67,32 +74,34 @@ impl BlockStore {
     /// Whether so much can be read ahead while as much is being used. If not, the user is told.
     pub(crate) fn could_hold(&self, bytes: u64) -> bool {
         let limit = budget::limit(&self.cache, 0);
-        if bytes > limit / 5 * 2 && limit > 0 {
+        // Two windows are there at once, and eviction frees an eighth of the limit at a time.
+        let fits = bytes <= limit / 5 * 2;
+        if !fits && limit > 0 {
             notice::warn_once(format!(
                 "the cache of {} is too small to read remote data ahead, so this will be slow; \
                  raise ARROWFEED_CACHE_LIMIT to four times the shuffle's window, or make that smaller",
                 size::bytes(limit)
             ));
         }
-        bytes <= limit / 5 * 2
+        fits
     }
 
     fn spend(&self, bytes: u64) -> bool {
         // A lock that was held across a fork is never released.
         let Some(mut allowance) = self.allowance.try_lock_for(std::time::Duration::from_secs(10)) else { return false };
-        if allowance.0 < bytes || allowance.1 != generation() {
+        if allowance.bytes < bytes || allowance.generation != generation() {
             let limit = budget::limit(&self.cache, 0);
             // Room for many writes is made at once, and only a share is taken, as other ranks are writing too.
             let free = if bytes > limit / 2 { 0 } else { budget::make_room(&self.cache, bytes + limit / 8).0 };
             let share = (free / 2 / local_ranks() as u64).min(limit / 16);
-            *allowance = (share.max(bytes).min(free), generation());
+            *allowance = Allowance { bytes: share.max(bytes).min(free), generation: generation() };
         }
-        allowance.0.checked_sub(bytes).map(|left| allowance.0 = left).is_some()
+        allowance.bytes.checked_sub(bytes).map(|left| allowance.bytes = left).is_some()
     }
 }
 
 #[derive(Clone, Copy)]
-struct Stretch {
+struct Block {
     start: u64,
     end: u64,
     checksum: u64,
@@ -100,7 +109,7 @@ struct Stretch {
     is_checked: bool,
 }
 
-impl Stretch {
+impl Block {
     fn name(&self) -> String {
         format!("{:x}-{:x}-{:x}", self.start, self.end, self.checksum)
     }
@@ -138,7 +147,7 @@ pub(crate) struct Blocks {
     store: Arc<BlockStore>,
     object: Fingerprint,
     /// By their ends. None lies within another.
-    known: Mutex<BTreeMap<u64, Stretch>>,
+    known: Mutex<BTreeMap<u64, Block>>,
 }
 
 impl Blocks {
@@ -148,21 +157,22 @@ impl Blocks {
 
     fn refresh(&self) {
         let files = fs::read_dir(self.folder()).into_iter().flatten().flatten();
-        let mut found: Vec<_> = files.filter_map(|file| Stretch::named(file.file_name().to_str()?)).collect();
-        found.sort_unstable_by_key(|own| (own.start, u64::MAX - own.end));
+        let mut found: Vec<_> = files.filter_map(|file| Block::named(file.file_name().to_str()?)).collect();
+        found.sort_unstable_by_key(|block| (block.start, u64::MAX - block.end));
         found.dedup_by(|next, last| next.end <= last.end);
         let mut known = self.known.lock();
         let is_checked =
-            |own: &Stretch| known.get(&own.end).is_some_and(|old| old.is_checked && old.checksum == own.checksum);
-        *known = found.into_iter().map(|own| (own.end, Stretch { is_checked: is_checked(&own), ..own })).collect();
+            |block: &Block| known.get(&block.end).is_some_and(|old| old.is_checked && old.checksum == block.checksum);
+        *known =
+            found.into_iter().map(|block| (block.end, Block { is_checked: is_checked(&block), ..block })).collect();
     }
 
     /// Shows `serves` each known stretch with its part of `range`, and gives the parts that are left.
-    fn cover(&self, mut range: Range<u64>, mut serves: impl FnMut(Stretch, Range<u64>) -> bool) -> Vec<Range<u64>> {
+    fn cover(&self, mut range: Range<u64>, mut serves: impl FnMut(Block, Range<u64>) -> bool) -> Vec<Range<u64>> {
         let mut gaps = Vec::new();
         while !range.is_empty() {
-            let next = self.known.lock().range(range.start + 1..).next().map(|(_, own)| *own);
-            let Some(stretch) = next.filter(|own| own.start < range.end) else { break };
+            let next = self.known.lock().range(range.start + 1..).next().map(|(_, block)| *block);
+            let Some(stretch) = next.filter(|block| block.start < range.end) else { break };
             let part = stretch.start.max(range.start)..stretch.end.min(range.end);
             if !serves(stretch, part.clone()) {
                 self.known.lock().remove(&stretch.end);
@@ -184,7 +194,7 @@ impl Blocks {
                     let _ = fs::remove_file(&path);
                     return false;
                 }
-                self.known.lock().insert(stretch.end, Stretch { is_checked: true, ..stretch });
+                self.known.lock().insert(stretch.end, Block { is_checked: true, ..stretch });
             }
             let out = &mut out[(part.start - start) as usize..(part.end - start) as usize];
             File::open(path).and_then(|file| file.read_exact_at(out, part.start - stretch.start)).is_ok()
@@ -195,7 +205,7 @@ impl Blocks {
     pub(crate) fn claim(&self, range: Range<u64>, insists: bool) -> Option<(RangeClaim, Vec<Range<u64>>)> {
         let folder = self.folder();
         // What is about to be used is the last to be evicted.
-        let touch = |stretch: Stretch, _| {
+        let touch = |stretch: Block, _| {
             File::open(folder.join(stretch.name())).map(|file| drop(file.set_modified(SystemTime::now()))).is_ok()
         };
         if self.cover(range.clone(), touch).is_empty() {
@@ -232,7 +242,7 @@ impl Blocks {
                 hasher.update(part);
                 draft.write_all(part)?;
             }
-            let stretch = Stretch { start, end: start + len, checksum: hasher.digest(), is_checked: true };
+            let stretch = Block { start, end: start + len, checksum: hasher.digest(), is_checked: true };
             draft.persist(folder.join(stretch.name()))?;
             self.known.lock().insert(stretch.end, stretch);
             Ok(())

@@ -14,7 +14,7 @@ use super::store::{Cache, DRAFT, LOCK, TEMPORARY};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::size;
 
-pub(crate) struct Stored {
+pub(crate) struct DiskUsage {
     pub(crate) path: PathBuf,
     pub(crate) bytes: u64,
     /// `None` for a draft or a temporary entry, which is of no use once its owner is gone.
@@ -33,7 +33,7 @@ pub(super) fn is_ours(folder: &Path) -> bool {
 }
 
 /// Other processes change the cache meanwhile, so whatever cannot be listed counts as gone.
-pub(crate) fn survey(cache: &Cache) -> Vec<Stored> {
+pub(crate) fn survey(cache: &Cache) -> Vec<DiskUsage> {
     let list = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
     let stored = list(&cache.folder).map(|item| item.path()).filter(|path| is_ours(path)).map(|path| {
         let bytes = list(&path).filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum();
@@ -42,7 +42,7 @@ pub(crate) fn survey(cache: &Cache) -> Vec<Stored> {
         let marker =
             if path.extension().is_some_and(|extension| extension == PARTS) { path.clone() } else { path.join(MARKER) };
         let used = marker.metadata().and_then(|marker| marker.modified()).ok();
-        Stored { used: used.filter(|_| !temporary && !is_draft(&path)), path, bytes }
+        DiskUsage { used: used.filter(|_| !temporary && !is_draft(&path)), path, bytes }
     });
     stored.collect()
 }
@@ -95,13 +95,13 @@ pub(super) fn room(cache: &Cache) -> u64 {
 /// down to half of the limit.
 pub(super) fn make_room(cache: &Cache, wanted: u64) -> (u64, u64) {
     let (mut stored, mut blocks) = (survey(cache), survey_blocks(cache));
-    let sum = |all: &[Stored]| all.iter().map(|entry| entry.bytes).sum::<u64>();
+    let sum = |all: &[DiskUsage]| all.iter().map(|entry| entry.bytes).sum::<u64>();
     let (mut of_entries, mut of_blocks) = (sum(&stored), sum(&blocks));
     let limit = limit(cache, of_entries + of_blocks);
     stored.sort_by_key(|entry| entry.used);
     blocks.sort_by_key(|block| std::cmp::Reverse(block.used));
-    let mut shrink_blocks = |most: u64| {
-        while let Some(oldest) = blocks.pop_if(|_| of_blocks > most) {
+    let mut shrink_blocks = |max_bytes: u64| {
+        while let Some(oldest) = blocks.pop_if(|_| of_blocks > max_bytes) {
             remove_block(&oldest.path);
             of_blocks -= oldest.bytes;
         }

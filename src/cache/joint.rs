@@ -56,7 +56,7 @@ impl Joint {
         Ok(Self { cache, key, folder, presence })
     }
 
-    /// It is safe from eviction while this lives.
+    /// The folder of the parts, which is safe from eviction while this lives.
     pub(crate) fn folder(&self) -> &std::path::Path {
         &self.folder
     }

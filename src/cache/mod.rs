@@ -15,7 +15,7 @@ mod unsynced;
 
 pub(crate) use blob::{BlobWriter, cached_blob};
 pub(crate) use blocks::{BlockStore, Blocks, remove_block, survey_blocks};
-pub(crate) use budget::{Stored, remove_unless_used, survey};
+pub(crate) use budget::{DiskUsage, remove_unless_used, survey};
 pub(crate) use fingerprint::{Fingerprint, Fingerprinter};
 pub(crate) use joint::{Joint, PartLock, Turn, pause};
 pub(crate) use store::{Cache, Claim, Draft, DraftFile, Entry};

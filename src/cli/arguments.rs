@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::{DataType, Field, TimeUnit};
 use clap::{Args, Parser, Subcommand};
 
 use crate::base::size::parse_bytes;
+use crate::storage::StorageOptions;
 use crate::{Compression, Format, OnError, OpenOptions};
 
 /// Look at, query, convert and prepare training data: Parquet, Arrow, CSV, JSON, text and images.
@@ -83,7 +84,7 @@ pub(super) struct Input {
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     pub(super) columns: Option<Vec<String>>,
     #[command(flatten)]
-    pub(super) reading: Reading,
+    pub(super) reading: ReadFlags,
 }
 
 #[derive(Args)]
@@ -102,9 +103,9 @@ pub(super) struct Query {
     #[command(flatten)]
     pub(super) printing: Printing,
     #[command(flatten)]
-    pub(super) writing: Writing,
+    pub(super) writing: WriteFlags,
     #[command(flatten)]
-    pub(super) reading: Reading,
+    pub(super) reading: ReadFlags,
 }
 
 #[derive(Args)]
@@ -137,7 +138,7 @@ pub(super) struct Tokenizing {
 pub(super) struct Previewing {
     #[command(flatten)]
     pub(super) input: Input,
-    /// The picture to write: .png or .jpg
+    /// The image to write: .png or .jpg
     #[arg(short, long, value_name = "PATH")]
     pub(super) output: PathBuf,
     /// How many samples
@@ -188,11 +189,11 @@ pub(super) struct Output {
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub(super) escape_formulas: Option<bool>,
     #[command(flatten)]
-    pub(super) writing: Writing,
+    pub(super) writing: WriteFlags,
 }
 
 #[derive(Args)]
-pub(super) struct Writing {
+pub(super) struct WriteFlags {
     /// Replace the folder even if arrowfeed did not write it
     #[arg(long)]
     pub(super) overwrite: bool,
@@ -208,7 +209,7 @@ pub(super) struct Writing {
 }
 
 #[derive(Args)]
-pub(super) struct Reading {
+pub(super) struct ReadFlags {
     /// arrow, parquet, csv, json, text, megatron, raw, folder, idx, coco, numpy, tfrecord, webdataset, recordio, lmdb,
     /// mindrecord or mds [default: by content and name]
     #[arg(long, help_heading = READING)]
@@ -282,7 +283,7 @@ pub(super) struct Reading {
     /// The type of raw tokens, such as uint16
     #[arg(long, help_heading = READING)]
     dtype: Option<String>,
-    /// The folder of the pictures that a COCO file names
+    /// The folder of the images that a COCO file names
     #[arg(long, value_name = "FOLDER", help_heading = READING)]
     images: Option<PathBuf>,
 }
@@ -319,33 +320,35 @@ fn column_type(text: &str) -> Result<(String, DataType), &'static str> {
     Ok((column.to_owned(), data_type))
 }
 
-impl Reading {
+impl ReadFlags {
     pub(super) fn options(&self) -> OpenOptions {
         let either = |yes: bool, no: bool| (yes || no).then_some(yes);
-        let options = self.format.into_iter().fold(OpenOptions::default(), OpenOptions::format);
-        let options = self.encoding.iter().fold(options, OpenOptions::encoding);
-        let options = self.split.iter().fold(options, OpenOptions::split);
-        let options = self.config.iter().fold(options, OpenOptions::config);
-        let options = self.file_column.iter().fold(options, OpenOptions::file_column);
-        let options = self.on_error.into_iter().fold(options, OpenOptions::on_error);
-        let options = self.escape.into_iter().fold(options, OpenOptions::escape);
-        let options = self.skip_blank_lines.into_iter().fold(options, OpenOptions::skip_blank_lines);
-        let options = self.separator.into_iter().fold(options, OpenOptions::separator);
-        let options = self.quote.iter().fold(options, |options, quote| options.quote(quote.0));
-        let options = either(self.header, self.no_header).into_iter().fold(options, OpenOptions::header);
-        let options = self.names.iter().fold(options, OpenOptions::names);
-        let options = self.skip_rows.into_iter().fold(options, OpenOptions::skip_rows);
-        let options = self.decimal.into_iter().fold(options, OpenOptions::decimal);
-        let options = either(self.day_first, self.month_first).into_iter().fold(options, OpenOptions::day_first);
-        let options = self.null_value.iter().fold(options, OpenOptions::null_values);
-        let options = self.types.iter().fold(options, |options, (name, own)| options.column_type(name, own.clone()));
-        let options = self.dtype.iter().fold(options, OpenOptions::dtype);
-        let options = self.images.iter().fold(options, OpenOptions::images);
-        let options =
-            self.storage_option.iter().fold(options, |options, (name, value)| options.storage_option(name, value));
-        let options = if self.no_mmap { options.mmap(false) } else { options };
-        let options = if self.per_file { options.per_file(true) } else { options };
-        self.field.iter().fold(options, OpenOptions::field)
+        OpenOptions {
+            format: self.format,
+            split: self.split.clone(),
+            config: self.config.clone(),
+            file_column: self.file_column.clone(),
+            on_error: self.on_error.filter(|&stated| stated != OnError::Raise),
+            escape: self.escape,
+            skip_blank_lines: self.skip_blank_lines,
+            encoding: self.encoding.clone(),
+            separator: self.separator,
+            quote: self.quote.map(|quote| quote.0),
+            header: either(self.header, self.no_header),
+            names: self.names.clone(),
+            skip_rows: self.skip_rows,
+            decimal: self.decimal,
+            day_first: either(self.day_first, self.month_first),
+            null_values: self.null_value.clone(),
+            types: self.types.iter().map(|(name, data_type)| Field::new(name, data_type.clone(), true)).collect(),
+            field: self.field.clone(),
+            dtype: self.dtype.clone(),
+            images: self.images.clone(),
+            per_file: self.per_file.then_some(true),
+            mmap: self.no_mmap.then_some(false),
+            storage: StorageOptions(self.storage_option.clone()),
+            ..OpenOptions::default()
+        }
     }
 }
 

@@ -22,8 +22,12 @@ struct Speed {
 }
 
 fn measure(dataset: &Dataset, bench: &Bench) -> Result<Speed> {
-    let (began, builder) = (Instant::now(), dataset.batch(bench.batch_size.get())?.loader().rank(0, 1));
-    let loader = bench.threads.into_iter().fold(builder, |builder, threads| builder.threads(threads.get())).build()?;
+    let began = Instant::now();
+    let mut builder = dataset.batch(bench.batch_size.get())?.loader().rank(0, 1);
+    if let Some(threads) = bench.threads {
+        builder = builder.threads(threads.get());
+    }
+    let loader = builder.build()?;
     let mut batches = (0..).flat_map(|epoch| loader.epoch(epoch));
     batches.next().transpose()?;
     let (first_batch_seconds, began, mut rows, mut size) = (began.elapsed().as_secs_f64(), Instant::now(), 0, 0);

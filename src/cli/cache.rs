@@ -6,13 +6,13 @@ use serde_json::json;
 use super::console::Screen;
 use crate::base::error::Result;
 use crate::base::size::bytes;
-use crate::cache::{Cache, Stored, remove_block, remove_unless_used, survey, survey_blocks};
+use crate::cache::{Cache, DiskUsage, remove_block, remove_unless_used, survey, survey_blocks};
 
-fn total(entries: &[Stored]) -> u64 {
+fn total(entries: &[DiskUsage]) -> u64 {
     entries.iter().map(|entry| entry.bytes).sum()
 }
 
-fn summary(entries: &[Stored]) -> String {
+fn summary(entries: &[DiskUsage]) -> String {
     format!("{} {} ({})", entries.len(), if entries.len() == 1 { "entry" } else { "entries" }, bytes(total(entries)))
 }
 

@@ -9,13 +9,14 @@ use std::time::Instant;
 use arrow::datatypes::Schema;
 use serde_json::json;
 
-use super::arguments::{Input, Output, Previewing, Query, Reading, Tokenizing, Writing};
+use super::arguments::{Input, Output, Previewing, Query, ReadFlags, Tokenizing, WriteFlags};
 use super::console::Screen;
 use crate::base::error::{Error, InFile, Result};
 use crate::base::size::{bytes, counted};
 use crate::dataset::stored;
 use crate::format::arrays::Lists;
 use crate::format::column_type_name;
+use crate::storage::StorageOptions;
 use crate::text::{self, Tokenize, Tokenizer};
 use crate::{Dataset, Format, Function, OpenOptions, WriteOptions, col};
 
@@ -29,24 +30,26 @@ impl Input {
     }
 
     pub(super) fn open(&self) -> Result<Dataset> {
-        Dataset::open_with(&self.sources, &self.columns.iter().fold(self.reading.options(), OpenOptions::columns))
+        Dataset::open_with(&self.sources, &OpenOptions { columns: self.columns.clone(), ..self.reading.options() })
     }
 }
 
-impl Writing {
-    fn options(&self, path: &Path, escape_formulas: Option<bool>, reading: &Reading) -> Result<WriteOptions> {
+impl WriteFlags {
+    fn options(&self, path: &Path, escape_formulas: Option<bool>, reading: &ReadFlags) -> Result<WriteOptions> {
         let format = self.to.or_else(|| Format::by_name(path));
         let format = format.ok_or_else(|| {
             Error::invalid(
                 "the name does not show a format; pass --to parquet, arrow, json, csv, tfrecord or webdataset",
             )
         });
-        let options = WriteOptions::new(format.in_file(path)?).overwrite(self.overwrite);
-        let options = escape_formulas.into_iter().fold(options, WriteOptions::escape_formulas);
-        let options =
-            reading.storage_option.iter().fold(options, |options, (name, value)| options.storage_option(name, value));
-        let options = self.compression.into_iter().fold(options, WriteOptions::compression);
-        Ok(self.max_file_size.into_iter().fold(options, WriteOptions::max_file_size))
+        Ok(WriteOptions {
+            compression: self.compression,
+            max_file_size: self.max_file_size,
+            escape_formulas,
+            overwrite: self.overwrite,
+            storage: StorageOptions(reading.storage_option.clone()),
+            ..WriteOptions::new(format.in_file(path)?)
+        })
     }
 }
 
@@ -62,10 +65,12 @@ pub(super) fn info(screen: &mut Screen, input: &Input) -> Result<()> {
     let width = columns.iter().map(|(name, _)| name.escape_debug().count()).max().unwrap_or(0).min(40);
     let lines: String = columns
         .iter()
-        .map(|(name, own)| format!("\n  {:width$}  {}", name.escape_debug().to_string(), own.escape_debug()))
+        .map(|(name, data_type)| {
+            format!("\n  {:width$}  {}", name.escape_debug().to_string(), data_type.escape_debug())
+        })
         .collect();
     let text = format!("{source}\n{}, {}:{lines}", counted(rows, "row"), counted(columns.len() as u64, "column"));
-    let columns: Vec<_> = columns.iter().map(|(name, own)| json!({"name": name, "type": own})).collect();
+    let columns: Vec<_> = columns.iter().map(|(name, data_type)| json!({"name": name, "type": data_type})).collect();
     screen.report(json!({"source": source, "rows": rows, "bytes": size, "columns": columns}), text)
 }
 
@@ -104,7 +109,10 @@ pub(super) fn tokenize(screen: &mut Screen, job: &Tokenizing) -> Result<()> {
     let options = job.output.writing.options(&job.output.output, job.output.escape_formulas, &job.input.reading)?;
     let call =
         text::tokenize(col(&job.column), &Tokenizer::load(&job.tokenizer)?).special_tokens(!job.no_special_tokens);
-    let call = job.max_length.into_iter().fold(job.append.iter().fold(call, Tokenize::append), Tokenize::max_length);
+    let mut call = job.append.iter().fold(call, Tokenize::append);
+    if let Some(max_length) = job.max_length {
+        call = call.max_length(max_length);
+    }
     let tokenized = job.input.open()?.map(IDS, call)?;
     // Counted on the way out, which saves a second pass.
     let (tokens, ids) =

@@ -28,19 +28,19 @@ impl Screen {
         self.write(if self.json { format!("{json}\n") } else { format!("{text}\n") }.as_bytes())
     }
 
-    /// Up to `most` rows. Without that, a table shows 40 and the other forms show all.
-    pub(super) fn rows(&mut self, dataset: &Dataset, most: Option<u64>, printing: &Printing) -> Result<()> {
+    /// Up to `max_rows` rows. Without that, a table shows 40 and the other forms show all.
+    pub(super) fn rows(&mut self, dataset: &Dataset, max_rows: Option<u64>, printing: &Printing) -> Result<()> {
         let mut options = match (self.json, printing.csv) {
             (_, true) => WriteOptions::new(Format::Csv),
             _ if printing.escape_formulas.is_some() => {
                 return Err(Error::invalid("--escape-formulas applies to CSV; add --csv"));
             }
             (true, _) => WriteOptions::new(Format::Json),
-            _ => return self.write((dataset.show(most.unwrap_or(40), width())? + "\n").as_bytes()),
+            _ => return self.write((dataset.show(max_rows.unwrap_or(40), width())? + "\n").as_bytes()),
         };
         options.escape_formulas = printing.escape_formulas;
         let mut lines = options.row_encoder()?;
-        let mut batches = dataset.limit(most.unwrap_or(u64::MAX))?.iter()?;
+        let mut batches = dataset.limit(max_rows.unwrap_or(u64::MAX))?.iter()?;
         self.write(&lines.header(&dataset.schema())?)?;
         batches.try_for_each(|batch| self.write(&lines.rows(&batch?)?))
     }

@@ -15,7 +15,7 @@ use super::failure::{NO_CREDENTIALS, innermost};
 use super::profile::Profile;
 use super::retry::{RetryPolicy, RetryingClient};
 use super::runtime::aside;
-use super::store::{Client, Kind, Store};
+use super::store::{Client, Store, StoreKind};
 use super::{google, hub};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::hub::setting;
@@ -25,31 +25,31 @@ pub(super) const OURS: [&str; 2] = ["retries", "timeout"];
 
 /// What `object_store` calls an option that has our name, or that of fsspec or of a store's own command. `None` if it
 /// is read here.
-fn translated(kind: Kind, name: &str) -> Option<&str> {
+fn translated(kind: StoreKind, name: &str) -> Option<&str> {
     Some(match (kind, name) {
         _ if OURS.contains(&name) => return None,
-        (Kind::S3, "profile") | (Kind::Web | Kind::Hub, "token" | "anonymous" | "anon") => return None,
+        (StoreKind::S3, "profile") | (StoreKind::Web | StoreKind::Hub, "token" | "anonymous" | "anon") => return None,
         (_, "anonymous" | "anon") => "skip_signature",
-        (Kind::S3, "key") => "access_key_id",
-        (Kind::S3, "secret") => "secret_access_key",
-        (Kind::S3, "region_name") => "region",
-        (Kind::S3, "requester_pays") => "request_payer",
-        (Kind::Google, "endpoint_url") => "base_url",
-        (Kind::Azure, "endpoint_url" | "blobendpoint") => "endpoint",
-        (Kind::Azure, "azure_storage_account" | "accountname") => "account_name",
-        (Kind::Azure, "azure_storage_key" | "accountkey") => "account_key",
-        (Kind::Azure, "sharedaccesssignature") => "sas_token",
+        (StoreKind::S3, "key") => "access_key_id",
+        (StoreKind::S3, "secret") => "secret_access_key",
+        (StoreKind::S3, "region_name") => "region",
+        (StoreKind::S3, "requester_pays") => "request_payer",
+        (StoreKind::Google, "endpoint_url") => "base_url",
+        (StoreKind::Azure, "endpoint_url" | "blobendpoint") => "endpoint",
+        (StoreKind::Azure, "azure_storage_account" | "accountname") => "account_name",
+        (StoreKind::Azure, "azure_storage_key" | "accountkey") => "account_key",
+        (StoreKind::Azure, "sharedaccesssignature") => "sas_token",
         _ => name,
     })
 }
 
 /// An Azure connection string, and Google's `token`, stand for other settings.
-fn unpacked(kind: Kind, name: &str, value: &str) -> Vec<(String, String)> {
+fn unpacked(kind: StoreKind, name: &str, value: &str) -> Vec<(String, String)> {
     let name = name.to_ascii_lowercase();
-    if kind == Kind::Google && name == "token" {
+    if kind == StoreKind::Google && name == "token" {
         return google::token_setting(value.trim()).into_iter().collect();
     }
-    if kind != Kind::Azure || !name.ends_with("connection_string") {
+    if kind != StoreKind::Azure || !name.ends_with("connection_string") {
         return vec![(name, value.trim().to_owned())];
     }
     let all = value.split(';').filter_map(|pair| pair.split_once('='));
@@ -137,16 +137,16 @@ pub(super) fn variables() -> impl Iterator<Item = (String, String)> {
 }
 
 /// In the order of their names, so that `AWS_REGION` outranks `AWS_DEFAULT_REGION`.
-fn environment<K: FromStr>(kind: Kind, prefix: &str) -> impl Iterator<Item = (K, String)> {
-    let mut own: Vec<_> = variables().filter(|(name, value)| name.starts_with(prefix) && !value.is_empty()).collect();
-    own.sort();
-    let own = own.into_iter().flat_map(move |(name, value)| unpacked(kind, &name, &value));
-    own.filter_map(move |(name, value)| Some((translated(kind, &name)?.parse().ok()?, value)))
+fn environment<K: FromStr>(kind: StoreKind, prefix: &str) -> impl Iterator<Item = (K, String)> {
+    let mut found: Vec<_> = variables().filter(|(name, value)| name.starts_with(prefix) && !value.is_empty()).collect();
+    found.sort();
+    let found = found.into_iter().flat_map(move |(name, value)| unpacked(kind, &name, &value));
+    found.filter_map(move |(name, value)| Some((translated(kind, &name)?.parse().ok()?, value)))
 }
 
 fn s3(store: &Store) -> Result<(AmazonS3Builder, ClientOptions)> {
-    let (options, mut variables) = (stated::<S3Key>(store)?, environment(Kind::S3, "AWS_").collect::<Vec<_>>());
-    let has = |settings: &[(S3Key, String)], key| settings.iter().any(|(own, value)| *own == key && value != "false");
+    let (options, mut variables) = (stated::<S3Key>(store)?, environment(StoreKind::S3, "AWS_").collect::<Vec<_>>());
+    let has = |settings: &[(S3Key, String)], key| settings.iter().any(|(name, value)| *name == key && value != "false");
     let named = store.options.get("profile");
     let needs_none = has(&options, S3Key::SkipSignature) || has(&variables, S3Key::SkipSignature);
     // The parts of one identity must not be mixed with those of another.
@@ -199,7 +199,10 @@ async fn with_region(builder: AmazonS3Builder, connections: &ClientOptions, stor
     {
         store.region.get_or_init(|| region);
     }
-    store.region.get().into_iter().fold(builder, AmazonS3Builder::with_region)
+    match store.region.get() {
+        Some(region) => builder.with_region(region),
+        None => builder,
+    }
 }
 
 fn last<'a, K: PartialEq>(all: &'a [(K, String)], wanted: &K) -> Option<&'a str> {
@@ -264,7 +267,7 @@ fn azure(store: &Store) -> Result<MicrosoftAzureBuilder> {
 
 fn web(store: &Store) -> Result<HttpBuilder> {
     let (mut options, mut connector) = (connections(store), connector(store));
-    if store.kind == Kind::Hub {
+    if store.kind == StoreKind::Hub {
         connector.transport = Some(hub::transport(&store.root, &store.options)?);
     } else {
         let headers = bearer(&store.root, store.options.get("token").map(str::to_owned))?;
@@ -288,16 +291,16 @@ fn finished(built: object_store::Result<impl object_store::ObjectStore>) -> Resu
 /// Making one reads files and certificates, and may run the user's program for credentials.
 pub(super) async fn build(store: Arc<Store>) -> Result<Client> {
     choose_cryptography();
-    let own = Arc::clone(&store);
+    let shared = Arc::clone(&store);
     match store.kind {
-        Kind::S3 => {
-            let (builder, connections) = aside(move || s3(&own)).await??;
+        StoreKind::S3 => {
+            let (builder, connections) = aside(move || s3(&shared)).await??;
             let builder = with_region(builder, &connections, &store).await;
             aside(|| finished(builder.build())).await?
         }
-        Kind::Google => aside(move || finished(google(&own)?.build())).await?,
-        Kind::Azure => aside(move || finished(azure(&own)?.build())).await?,
-        Kind::Hdfs => aside(move || super::hdfs::client(&own)).await?,
-        Kind::Web | Kind::Hub => aside(move || finished(web(&own)?.build())).await?,
+        StoreKind::Google => aside(move || finished(google(&shared)?.build())).await?,
+        StoreKind::Azure => aside(move || finished(azure(&shared)?.build())).await?,
+        StoreKind::Hdfs => aside(move || super::hdfs::client(&shared)).await?,
+        StoreKind::Web | StoreKind::Hub => aside(move || finished(web(&shared)?.build())).await?,
     }
 }

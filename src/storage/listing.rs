@@ -8,7 +8,7 @@ use object_store::ObjectMeta;
 use super::hub;
 use super::object::{Object, Version, key_of};
 use super::runtime::{at_once, wait};
-use super::store::{Kind, Storage, Store};
+use super::store::{Storage, Store, StoreKind};
 use super::upload::UNFINISHED;
 use crate::base::error::{Error, ErrorKind, Result};
 
@@ -18,7 +18,7 @@ const AS_ON_A_DISK: glob::MatchOptions =
 
 pub(crate) struct Found {
     pub(crate) object: Arc<Object>,
-    /// Its path within the folder that was named. It is empty if the object itself was.
+    /// The object's path within the folder that was named. It is empty if the object itself was.
     pub(crate) within: String,
 }
 
@@ -28,8 +28,8 @@ pub(super) fn literal_start(pattern: &str) -> &str {
 
 /// All that is in `folder`, however many pages that takes.
 pub(super) fn under(store: &Arc<Store>, folder: &str) -> Result<Vec<Arc<Object>>> {
-    let (own, folder) = (Arc::clone(store), key_of(folder)?);
-    let all: Vec<_> = wait(async move { Ok(own.ask(|client| client.list(Some(&folder)).try_collect()).await?) })?;
+    let (shared, folder) = (Arc::clone(store), key_of(folder)?);
+    let all: Vec<_> = wait(async move { Ok(shared.ask(|client| client.list(Some(&folder)).try_collect()).await?) })?;
     objects(store, &all)
 }
 
@@ -44,13 +44,13 @@ fn near(store: &Arc<Store>, pattern: &str) -> Result<Vec<Arc<Object>>> {
     let Some(glob) = glob::Pattern::new(part).ok().filter(|_| !["*", "**"].contains(&part)) else {
         return under(store, folder);
     };
-    let (own, key) = (Arc::clone(store), key_of(folder)?);
+    let (shared, key) = (Arc::clone(store), key_of(folder)?);
     let top = wait(async move {
         let key = &key;
-        Ok(own.ask(|client| async move { client.list_with_delimiter(Some(key)).await }).await?)
+        Ok(shared.ask(|client| async move { client.list_with_delimiter(Some(key)).await }).await?)
     })?;
     let is_wanted = |name: &str| name == part || glob.matches_with(name, AS_ON_A_DISK);
-    let wanted: Vec<_> = top.common_prefixes.iter().filter(|own| own.filename().is_some_and(is_wanted)).collect();
+    let wanted: Vec<_> = top.common_prefixes.iter().filter(|prefix| prefix.filename().is_some_and(is_wanted)).collect();
     if wanted.len() > 1 && wanted.len() == top.common_prefixes.len() {
         return under(store, folder);
     }
@@ -91,7 +91,7 @@ impl Storage {
             hub::candidates(self, url)?
         } else {
             let (store, pattern) = self.locate(url)?;
-            if store.kind != Kind::Web {
+            if store.kind != StoreKind::Web {
                 (candidates(&store, &pattern)?, pattern)
             } else if pattern.contains('*') {
                 return Err(Error::invalid(
@@ -103,14 +103,14 @@ impl Storage {
         };
         all.sort_by(|a, b| a.name.cmp(&b.name));
         // As on a disk, a name that exists is no pattern.
-        let is_glob =
-            pattern.contains(WILDCARDS) && !all.iter().any(|own| matching(own.key.as_ref(), &pattern, None).is_some());
+        let is_glob = pattern.contains(WILDCARDS)
+            && !all.iter().any(|entry| matching(entry.key.as_ref(), &pattern, None).is_some());
         let glob = is_glob.then(|| glob::Pattern::new(&pattern).map_err(Error::invalid)).transpose()?;
         // Consoles make a folder as an empty object, and the client drops the slash at its end.
         let is_folder = |nth: usize| {
-            let (own, next) = (&all[nth], all.get(nth + 1));
-            let is_bare = own.key.extension().is_none() && own.key.filename() != Some(UNFINISHED);
-            own.size == 0 && (is_bare || next.is_some_and(|next| next.name.starts_with(&own.name)))
+            let (entry, next) = (&all[nth], all.get(nth + 1));
+            let is_bare = entry.key.extension().is_none() && entry.key.filename() != Some(UNFINISHED);
+            entry.size == 0 && (is_bare || next.is_some_and(|next| next.name.starts_with(&entry.name)))
         };
         let found = |nth: usize| {
             let within = matching(all[nth].key.as_ref(), &pattern, glob.as_ref())?.to_owned();
@@ -118,7 +118,7 @@ impl Storage {
         };
         let found: Vec<_> = (0..all.len()).filter(|&nth| !is_folder(nth)).filter_map(found).collect();
         let markers = all.iter().filter(|object| object.key.filename() == Some(UNFINISHED));
-        let is_read = |folder: &&std::path::Path| found.iter().any(|own| own.object.name.starts_with(folder));
+        let is_read = |folder: &&std::path::Path| found.iter().any(|entry| entry.object.name.starts_with(folder));
         match markers.filter_map(|marker| marker.name.parent()).find(is_read) {
             Some(folder) => {
                 Err(Error::data("a write to this folder has not finished; wait for it, or write it again")

@@ -11,18 +11,18 @@ use object_store::{GetOptions, ObjectMeta};
 
 use super::failure::Failure;
 use super::runtime::wait;
-use super::store::{Kind, Store};
+use super::store::{Store, StoreKind};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::cache::{Blocks, Fingerprint, Fingerprinter};
 
 /// What a server without ranges sends is held in memory.
-const LARGEST_WHOLE: u64 = 1 << 30;
+const MAX_WHOLE_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Version {
     /// What every answer must state again: its tag, or else its time.
     Stated(String),
-    /// Of an object that cannot change.
+    /// The version of an object that cannot change.
     Pinned(String),
     Unknown,
 }
@@ -38,7 +38,7 @@ impl Version {
 }
 
 pub(crate) struct Object {
-    /// Its URL, without secrets.
+    /// The object's URL, without secrets.
     pub(crate) name: PathBuf,
     pub(crate) size: u64,
     pub(crate) fingerprint: Fingerprint,
@@ -74,29 +74,30 @@ impl Object {
     }
 
     pub(super) fn find(store: &Arc<Store>, key: &str) -> Result<Arc<Self>, Failure> {
-        let (own, path) = (Arc::clone(store), key_of(key)?);
+        let (shared, path) = (Arc::clone(store), key_of(key)?);
         let (meta, has_ranges) = wait(async move {
             let path = &path;
             let ask = |options: GetOptions| {
-                own.ask(move |client| {
+                shared.ask(move |client| {
                     let options = options.clone();
                     async move { client.get_opts(path, options).await.map(|answer| answer.meta) }
                 })
             };
             // A signed URL allows only GET.
-            let is_web = matches!(own.kind, Kind::Web | Kind::Hub);
+            let is_web = matches!(shared.kind, StoreKind::Web | StoreKind::Hub);
             match ask(GetOptions { head: !is_web, range: is_web.then(|| (0..1).into()), ..Default::default() }).await {
                 Err(failure) if failure.lacks_ranges => Ok(ask(GetOptions::default()).await.map(|meta| (meta, false))),
                 found => Ok(found.map(|meta| (meta, true))),
             }
         })??;
-        if !has_ranges && meta.size > LARGEST_WHOLE {
+        if !has_ranges && meta.size > MAX_WHOLE_BYTES {
             return Err(Error::invalid(
                 "this server sends only whole files, and this is over 1 GiB; download it first",
             )
             .into());
         }
-        let version = if store.kind == Kind::Hub { Version::Pinned(store.root.clone()) } else { Version::of(&meta) };
+        let version =
+            if store.kind == StoreKind::Hub { Version::Pinned(store.root.clone()) } else { Version::of(&meta) };
         Ok(Self::new(store, key, meta.size, version, has_ranges)?)
     }
 
@@ -106,7 +107,7 @@ impl Object {
         match Self::find(&self.store, &key) {
             Err(failure) if failure.error.kind() == ErrorKind::NotFound => Ok(None),
             // A signature is for one object, and a bucket that hides its listing denies what it lacks.
-            Err(failure) if failure.is_denial && self.store.kind == Kind::Web => Ok(None),
+            Err(failure) if failure.is_denial && self.store.kind == StoreKind::Web => Ok(None),
             found => found.map(Some).map_err(Error::from).in_file(&self.name.with_file_name(path)),
         }
     }
@@ -146,8 +147,8 @@ impl Object {
 
     /// Fills `out` from `start` on, and keeps nothing in the cache.
     pub(crate) fn read_uncached(self: &Arc<Self>, start: u64, mut out: &mut [u8]) -> Result<()> {
-        let (own, range) = (Arc::clone(self), start..start + out.len() as u64);
-        let parts = if range.is_empty() { Vec::new() } else { wait(async move { own.get(range).await })? };
+        let (object, range) = (Arc::clone(self), start..start + out.len() as u64);
+        let parts = if range.is_empty() { Vec::new() } else { wait(async move { object.get(range).await })? };
         parts.iter().try_for_each(|part| Ok(std::io::Write::write_all(&mut out, part)?))
     }
 

@@ -17,12 +17,16 @@ use crate::base::error::{Error, ErrorKind, Result};
 const GRAIN: u64 = 16 << 10;
 /// Ranges this close share a request. More would add much to the blocks of a small window.
 const GAP: u64 = 16 << 10;
-const SHORTEST_CUT: u64 = 1 << 20;
-const LONGEST_REQUEST: u64 = 4 << 20;
-const WORTH_SPREADING_OVER: u64 = 16;
-const MOST_TASKS: usize = 256;
+/// A range is not cut below this, where a request's latency would outweigh its transfer.
+const MIN_CUT_BYTES: u64 = 1 << 20;
+/// Bounds the memory of the bodies in flight, and what a retry fetches again.
+const MAX_REQUEST_BYTES: u64 = 4 << 20;
+/// One connection to a store is slower than the link, so a long read is spread over this many.
+const PARALLEL_REQUESTS: u64 = 16;
+/// Twice the requests in flight, so that the next ones are always ready.
+const MAX_TASKS: usize = 256;
 /// Another process that has claimed a range for so long may have been stopped.
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const MAX_CLAIM_WAIT: Duration = Duration::from_secs(60);
 
 type Request = (Arc<Object>, Range<u64>);
 /// Each piece with its object and its place there.
@@ -45,7 +49,7 @@ fn merged(mut wanted: Vec<Request>) -> Vec<Request> {
 
 fn cut(wanted: Vec<Request>) -> impl Iterator<Item = Request> {
     let total: u64 = wanted.iter().map(|(_, range)| range.end - range.start).sum();
-    let longest = (total / WORTH_SPREADING_OVER).clamp(SHORTEST_CUT, LONGEST_REQUEST);
+    let longest = (total / PARALLEL_REQUESTS).clamp(MIN_CUT_BYTES, MAX_REQUEST_BYTES);
     wanted.into_iter().flat_map(move |(object, range)| {
         let len = range.end - range.start;
         let each = if object.has_ranges { len.div_ceil(len.div_ceil(longest)).next_multiple_of(GRAIN) } else { len };
@@ -56,11 +60,12 @@ fn cut(wanted: Vec<Request>) -> impl Iterator<Item = Request> {
 /// Fetches and stores what nobody on this machine has, or is fetching.
 async fn fetch_missing((object, range): Request) -> Result<Fetched> {
     // A long request takes two turns, which bounds the memory of all bodies.
-    let turns = if range.end - range.start > LONGEST_REQUEST / 2 { 2 } else { 1 };
+    let turns = if range.end - range.start > MAX_REQUEST_BYTES / 2 { 2 } else { 1 };
     let (_turn, began) = (REQUESTS.get().acquire_many(turns).await.map_err(Error::internal)?, Instant::now());
     let (claim, missing) = loop {
-        let (own, range, insists) = (Arc::clone(&object), range.clone(), began.elapsed() > LONGEST_WAIT);
-        match aside(move || own.blocks.claim(range, insists)).await? {
+        let (object, range) = (Arc::clone(&object), range.clone());
+        let insists = began.elapsed() > MAX_CLAIM_WAIT;
+        match aside(move || object.blocks.claim(range, insists)).await? {
             Some(claimed) => break claimed,
             None => tokio::time::sleep(Duration::from_millis(10)).await,
         }
@@ -85,7 +90,7 @@ fn fetch(wanted: Vec<Request>, keeps: bool) -> Result<Fetched> {
     wait(async move {
         let (mut tasks, mut all) = (JoinSet::new(), Vec::new());
         loop {
-            for request in requests.by_ref().take(MOST_TASKS - tasks.len()) {
+            for request in requests.by_ref().take(MAX_TASKS - tasks.len()) {
                 tasks.spawn(async move {
                     fetch_missing(request).await.map(|fetched| if keeps { fetched } else { Vec::new() })
                 });
@@ -126,11 +131,11 @@ pub(crate) fn fill(jobs: &mut [(&Arc<Object>, u64, &mut [u8])]) -> Result<()> {
         gaps = Vec::new();
         for (job, mut gap) in still {
             let (object, start, out) = &mut jobs[job];
-            let is_before = |(own, at, bytes): &(_, u64, Bytes)| {
-                (Arc::as_ptr(own), at + bytes.len() as u64) <= (Arc::as_ptr(object), gap.start)
+            let is_before = |(holder, at, bytes): &(_, u64, Bytes)| {
+                (Arc::as_ptr(holder), at + bytes.len() as u64) <= (Arc::as_ptr(object), gap.start)
             };
             let later = fetched[fetched.partition_point(is_before)..].iter();
-            for (_, at, bytes) in later.take_while(|(own, at, _)| Arc::ptr_eq(own, object) && *at < gap.end) {
+            for (_, at, bytes) in later.take_while(|(holder, at, _)| Arc::ptr_eq(holder, object) && *at < gap.end) {
                 let (from, to) = (gap.start.max(*at), gap.end.min(at + bytes.len() as u64));
                 out[(from - *start) as usize..(to - *start) as usize]
                     .copy_from_slice(&bytes[(from - at) as usize..(to - at) as usize]);
@@ -147,14 +152,14 @@ pub(crate) fn fill(jobs: &mut [(&Arc<Object>, u64, &mut [u8])]) -> Result<()> {
 impl Object {
     /// Writes all of it, without keeping its blocks.
     pub(crate) fn download(self: &Arc<Self>, out: &mut dyn Write) -> Result<()> {
-        let at_once = if self.has_ranges { WORTH_SPREADING_OVER * LONGEST_REQUEST } else { self.size.max(1) };
+        let at_once = if self.has_ranges { PARALLEL_REQUESTS * MAX_REQUEST_BYTES } else { self.size.max(1) };
         for range in crate::order::cut(0..self.size, at_once) {
             let get = |(object, range): Request| async move {
                 let _turn = REQUESTS.get().acquire().await.map_err(Error::internal)?;
                 object.get(range).await
             };
             let requests: Vec<_> = cut(vec![(Arc::clone(self), range)]).map(get).collect();
-            let bodies: Vec<_> = wait(futures::stream::iter(requests).buffered(MOST_TASKS).try_collect())?;
+            let bodies: Vec<_> = wait(futures::stream::iter(requests).buffered(MAX_TASKS).try_collect())?;
             bodies.iter().flatten().try_for_each(|part| out.write_all(part))?;
         }
         Ok(())

@@ -131,7 +131,7 @@ fn requested_pause(headers: &HeaderMap, now: DateTime<Utc>) -> Option<Duration> 
     let resets = values("ratelimit").flat_map(|quotas| quotas.split(',')).filter_map(|quota| {
         let field = |name: &str| {
             let mut fields = quota.split(';').filter_map(|field| field.split_once('='));
-            fields.find(|(own, _)| own.trim() == name)?.1.trim().parse::<u64>().ok()
+            fields.find(|(key, _)| key.trim() == name)?.1.trim().parse::<u64>().ok()
         };
         // The seconds that are left are rounded down.
         (field("r")? == 0).then_some(field("t")?.saturating_add(1))
@@ -146,7 +146,8 @@ pub(super) fn is_transient_status(status: StatusCode) -> bool {
 fn is_transient_error(error: &HttpError) -> bool {
     let mut causes = std::iter::successors(std::error::Error::source(error), |&cause| cause.source());
     let of_network = causes.find_map(|cause| cause.downcast_ref::<reqwest::Error>());
-    error.kind() == HttpErrorKind::Timeout || of_network.is_some_and(|own| !own.is_builder() && !own.is_redirect())
+    error.kind() == HttpErrorKind::Timeout
+        || of_network.is_some_and(|cause| !cause.is_builder() && !cause.is_redirect())
 }
 
 /// An HTTP client that follows a [`RetryPolicy`]. Our writes replace or remove, so they too are safe to repeat.

@@ -10,21 +10,23 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::interrupt::{self, CancelGuard};
 use crate::base::process::PerProcess;
 
-/// Each holds a socket and a lock, and the usual limit on macOS is 256 descriptors.
-const MOST_REQUESTS: usize = if cfg!(target_os = "macos") { 64 } else { 128 };
-const MOST_THREADS: usize = 8;
-const MOST_WAITING_THREADS: usize = 96;
+/// Each request holds a socket and a lock, and the usual limit on macOS is 256 descriptors.
+const MAX_REQUESTS: usize = if cfg!(target_os = "macos") { 64 } else { 128 };
+/// The runtime only moves bytes, so a few threads serve the fastest link.
+const MAX_IO_THREADS: usize = 8;
+/// Threads that only wait for a request. They leave a quarter of the requests to other work.
+const MAX_WAITING_THREADS: usize = 96;
 
 static RUNTIME: PerProcess<std::io::Result<Runtime>> = PerProcess::new(|| {
-    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_THREADS));
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_IO_THREADS));
     Builder::new_multi_thread()
         .worker_threads(threads)
-        .max_blocking_threads(MOST_THREADS)
+        .max_blocking_threads(MAX_IO_THREADS)
         .thread_name("arrowfeed-io")
         .enable_all()
         .build()
 });
-pub(super) static REQUESTS: PerProcess<Semaphore> = PerProcess::new(|| Semaphore::new(MOST_REQUESTS));
+pub(super) static REQUESTS: PerProcess<Semaphore> = PerProcess::new(|| Semaphore::new(MAX_REQUESTS));
 
 /// Runs `work` on the runtime. If the wait is interrupted, the work is dropped.
 pub(super) fn wait<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
@@ -51,7 +53,7 @@ pub(crate) fn at_once<I: Send, T: Send>(items: Vec<I>, work: impl Fn(I) -> Resul
     std::thread::scope(|scope| {
         // Leaving early drops the job, which ends the threads' waits.
         let (job, work, next, mut done) = (CancelGuard::default(), &work, &next, Vec::with_capacity(count));
-        for sender in std::iter::repeat_n(sender, count.min(MOST_WAITING_THREADS)) {
+        for sender in std::iter::repeat_n(sender, count.min(MAX_WAITING_THREADS)) {
             let member = job.token();
             std::thread::Builder::new().name("arrowfeed-wait".into()).spawn_scoped(scope, move || {
                 while let Some((nth, item)) = next() {

@@ -40,7 +40,7 @@ impl std::fmt::Debug for StorageOptions {
 
 impl StorageOptions {
     pub(super) fn get(&self, name: &str) -> Option<&str> {
-        self.0.iter().rfind(|(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
+        self.0.iter().rfind(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
     }
 
     pub(super) fn retries(&self) -> Result<Option<usize>> {
@@ -53,14 +53,15 @@ impl StorageOptions {
 
     fn number(&self, name: &str) -> Result<Option<f64>> {
         let unfit = || Error::invalid(format!("{name} in storage_options must be a number from 0 to a million"));
-        let parse = |text: &str| text.parse::<f64>().ok().filter(|own| (0.0..=1e6).contains(own)).ok_or_else(unfit);
+        let parse =
+            |text: &str| text.parse::<f64>().ok().filter(|seconds| (0.0..=1e6).contains(seconds)).ok_or_else(unfit);
         self.get(name).map(parse).transpose()
     }
 }
 
 pub(crate) fn is_url(source: &Path) -> bool {
     let scheme = source.to_str().and_then(|text| text.split_once("://")).map(|(scheme, _)| scheme);
-    scheme.is_some_and(|scheme| !scheme.is_empty() && scheme.chars().all(|own| own.is_ascii_alphanumeric()))
+    scheme.is_some_and(|scheme| !scheme.is_empty() && scheme.chars().all(|c| c.is_ascii_alphanumeric()))
 }
 
 /// A source for messages and keys: without a password or a query, which may be a signature.
@@ -86,7 +87,7 @@ fn split_web_path(mut url: Url) -> (Url, String) {
         let decoded = percent_decode_str(part).decode_utf8_lossy();
         url.set_path("");
         let _ = url.path_segments_mut().map(|mut all| _ = all.push(&decoded));
-        if url.path()[1..] != *part || part.is_empty() || decoded.contains(|own: char| own == '/' || own.is_control()) {
+        if url.path()[1..] != *part || part.is_empty() || decoded.contains(|c: char| c == '/' || c.is_control()) {
             break;
         }
         key.insert(0, decoded);
@@ -97,7 +98,7 @@ fn split_web_path(mut url: Url) -> (Url, String) {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum StoreKind {
     S3,
     Google,
     Azure,
@@ -108,7 +109,7 @@ pub(super) enum Kind {
 
 pub(super) struct Store {
     id: u64,
-    pub(super) kind: Kind,
+    pub(super) kind: StoreKind,
     /// A bucket, or what the keys of a web server follow. It may hold secrets.
     pub(super) root: String,
     /// What the names of its objects start with.
@@ -123,18 +124,19 @@ pub(super) struct Store {
 }
 
 pub(super) type Client = Arc<dyn ObjectStore>;
-type Slot = Arc<tokio::sync::Mutex<Option<Client>>>;
+type ClientSlot = Arc<tokio::sync::Mutex<Option<Client>>>;
 
 /// A forked child must not use its parent's connections.
-static CLIENTS: PerProcess<Mutex<HashMap<u64, Slot>>> = PerProcess::new(Mutex::default);
+static CLIENTS: PerProcess<Mutex<HashMap<u64, ClientSlot>>> = PerProcess::new(Mutex::default);
 
 impl Store {
     /// What a web URL's query says about the content. A signature is left out, as it is secret and new each time.
     pub(super) fn selectors(&self) -> Vec<(String, String)> {
         let signs = |name: String| {
-            name.starts_with("x-amz-") || name.starts_with("x-goog-") || SIGNATURE.split(' ').any(|own| own == name)
+            name.starts_with("x-amz-") || name.starts_with("x-goog-") || SIGNATURE.split(' ').any(|known| known == name)
         };
-        let url = (self.kind == Kind::Web && self.root.contains('?')).then(|| Url::parse(&self.root).ok()).flatten();
+        let url =
+            (self.kind == StoreKind::Web && self.root.contains('?')).then(|| Url::parse(&self.root).ok()).flatten();
         let pairs = url.iter().flat_map(|url| url.query_pairs().into_owned());
         pairs.filter(|(name, _)| !signs(name.to_ascii_lowercase())).collect()
     }
@@ -143,7 +145,7 @@ impl Store {
     async fn client(self: &Arc<Self>, stale: Option<Client>) -> Result<Client> {
         let slot = Arc::clone(CLIENTS.get().lock().entry(self.id).or_default());
         let mut slot = slot.lock().await;
-        match slot.as_ref().filter(|own| !stale.as_ref().is_some_and(|stale| Arc::ptr_eq(own, stale))) {
+        match slot.as_ref().filter(|held| !stale.as_ref().is_some_and(|stale| Arc::ptr_eq(held, stale))) {
             Some(client) => Ok(Arc::clone(client)),
             None => Ok(Arc::clone(slot.insert(clients::build(Arc::clone(self)).await?))),
         }
@@ -173,7 +175,7 @@ impl Store {
                 tokio::time::sleep(Duration::from_millis(100) * renewals).await;
             } else if !(failure.is_transient && attempts.pause(failure.cause(), None).await) {
                 return Err(Failure { is_transient: false, ..failure });
-            } else if self.kind == Kind::Hdfs {
+            } else if self.kind == StoreKind::Hdfs {
                 // Its client would stay with a NameNode that has fallen silent.
                 stale = Some(client);
             }
@@ -206,7 +208,7 @@ impl Storage {
         Self::new(&StorageOptions([&[usual], &options.0[..]].concat()))
     }
 
-    pub(super) fn store(&self, kind: Kind, root: String, name: String) -> Result<Arc<Store>> {
+    pub(super) fn store(&self, kind: StoreKind, root: String, name: String) -> Result<Arc<Store>> {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let (retries, patience) = (self.options.retries()?, self.options.patience()?);
         let mut stores = self.stores.lock();
@@ -229,21 +231,21 @@ impl Storage {
     pub(super) fn locate(&self, url: &str) -> Result<(Arc<Store>, String)> {
         let (scheme, rest) = url.split_once("://").unwrap_or_default();
         let kind = match &*scheme.to_ascii_lowercase() {
-            "s3" | "s3a" => Kind::S3,
-            "gs" | "gcs" => Kind::Google,
-            "az" | "azure" | "abfs" | "abfss" => Kind::Azure,
-            "hdfs" | "viewfs" => Kind::Hdfs,
-            "http" | "https" => Kind::Web,
+            "s3" | "s3a" => StoreKind::S3,
+            "gs" | "gcs" => StoreKind::Google,
+            "az" | "azure" | "abfs" | "abfss" => StoreKind::Azure,
+            "hdfs" | "viewfs" => StoreKind::Hdfs,
+            "http" | "https" => StoreKind::Web,
             _ => return Err(Error::invalid(format!("{scheme}:// is not known; a URL may start with {SCHEMES}"))),
         };
         // The first request would fail too, but a writer makes it only after much work.
-        if kind == Kind::Hdfs && cfg!(not(feature = "hdfs")) {
+        if kind == StoreKind::Hdfs && cfg!(not(feature = "hdfs")) {
             return Err(Error::needs_feature("hdfs", &format!("{scheme}://")));
         }
         if cfg!(not(feature = "cloud")) {
             return Err(Error::needs_feature("cloud", &format!("{scheme}://")));
         }
-        if kind == Kind::Web {
+        if kind == StoreKind::Web {
             let url = Url::parse(url).map_err(|error| Error::invalid(format!("this is no URL: {error}")))?;
             let (root, key) = split_web_path(url);
             let start = percent_decode_str(root.path().trim_end_matches('/')).decode_utf8_lossy();
@@ -255,16 +257,16 @@ impl Storage {
         }
         let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
         // HDFS has a host and a port, a name service, or nothing for the default file system.
-        let marks = if kind == Kind::Hdfs { "-._@:[]" } else { "-._@" };
-        if (bucket.is_empty() && kind != Kind::Hdfs)
-            || !bucket.chars().all(|own| own.is_ascii_alphanumeric() || marks.contains(own))
+        let marks = if kind == StoreKind::Hdfs { "-._@:[]" } else { "-._@" };
+        if (bucket.is_empty() && kind != StoreKind::Hdfs)
+            || !bucket.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
         {
             return Err(Error::invalid(format!("this names no bucket; write it as {scheme}://bucket/path")));
         }
         let name = format!("{scheme}://{bucket}");
         let root = match kind {
-            Kind::Google => format!("gs://{bucket}"),
-            Kind::Hdfs => format!("{}://{bucket}", scheme.to_ascii_lowercase()),
+            StoreKind::Google => format!("gs://{bucket}"),
+            StoreKind::Hdfs => format!("{}://{bucket}", scheme.to_ascii_lowercase()),
             _ => name.clone(),
         };
         Ok((self.store(kind, root, name)?, key.trim_end_matches('/').to_owned()))

@@ -15,13 +15,14 @@ use super::failure::Failure;
 use super::listing::under;
 use super::object::{Object, key_of};
 use super::runtime::wait;
-use super::store::{Kind, Storage, Store};
+use super::store::{Storage, Store, StoreKind};
 use crate::base::error::{Error, ErrorKind, Result};
 
 pub(super) const UNFINISHED: &str = "_UNFINISHED";
-const SMALLEST_PART: u64 = 8 << 20;
-/// S3 takes no more.
-const MOST_PARTS: u64 = 10_000;
+/// S3 takes no part under 5 MiB but the last.
+const MIN_PART_BYTES: u64 = 8 << 20;
+/// S3 takes no more parts.
+const MAX_PARTS: u64 = 10_000;
 const PARTS_AT_ONCE: usize = 8;
 const MAX_RESTARTS: usize = 3;
 
@@ -39,18 +40,18 @@ impl Destination {
         };
         let (store, key) = if url.starts_with("hf://") { Err(refusal()) } else { storage.locate(url) }?;
         match store.kind {
-            Kind::Web => Err(refusal()),
+            StoreKind::Web => Err(refusal()),
             _ if key.is_empty() => Err(Error::invalid("this is a whole bucket; name a file or a folder in it")),
             _ => {
-                let own = Self { store, key: key_of(&key)? };
+                let destination = Self { store, key: key_of(&key)? };
                 // Wrong settings should show before the work, not after it.
-                let (store, key) = (Arc::clone(&own.store), own.key.clone());
+                let (store, key) = (Arc::clone(&destination.store), destination.key.clone());
                 wait(async move {
                     let key = &key;
                     match store.ask(|client| async move { client.list(Some(key)).try_next().await }).await {
                         // The right to write may come without the right to list.
                         Err(failure) if !failure.is_denial => Err(failure.error),
-                        _ => Ok(own),
+                        _ => Ok(destination),
                     }
                 })
             }
@@ -84,7 +85,8 @@ impl Destination {
 
     pub(crate) fn put(&self, file: &File) -> Result<()> {
         // HDFS takes a file as one stream, so a part cannot be sent again. Each new start waits out an outage.
-        let restarts = if self.store.kind == Kind::Hdfs { self.store.retry.limit.unwrap_or(MAX_RESTARTS) } else { 0 };
+        let restarts =
+            if self.store.kind == StoreKind::Hdfs { self.store.retry.limit.unwrap_or(MAX_RESTARTS) } else { 0 };
         for _ in 0..restarts {
             match self.put_once(file) {
                 Err(failure) if failure.is_transient => {}
@@ -96,7 +98,7 @@ impl Destination {
 
     fn put_once(&self, mut file: &File) -> Result<(), Failure> {
         let size = file.metadata().map_err(Error::from)?.len();
-        let part_bytes = SMALLEST_PART.max(size.div_ceil(MOST_PARTS));
+        let part_bytes = MIN_PART_BYTES.max(size.div_ceil(MAX_PARTS));
         file.rewind().map_err(Error::from)?;
         let next_part = || {
             let mut part = Vec::new();
@@ -146,7 +148,7 @@ impl Destination {
                 client.delete_stream(futures::stream::iter(keys.clone()).map(Ok).boxed()).try_collect::<Vec<_>>()
             };
             let deleted = store.ask(delete).await?;
-            if store.kind == Kind::Hdfs {
+            if store.kind == StoreKind::Hdfs {
                 // HDFS has real folders. It refuses to remove one that is not empty, and the deepest go first.
                 let folders: BTreeSet<_> = deleted
                     .iter()

@@ -179,6 +179,7 @@ pub(crate) struct Coalescer {
 }
 
 impl Coalescer {
+    /// Beside a batch of this size, its header and its entry in an index are negligible.
     const ENOUGH_BYTES: usize = 512 << 10;
 
     pub(crate) fn new(schema: SchemaRef) -> Self {

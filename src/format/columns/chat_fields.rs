@@ -34,11 +34,11 @@ pub(crate) fn holds_chat(field: &Field) -> bool {
 
 fn fits_json(field: &Field) -> bool {
     match field.data_type() {
-        own if matches!(own, DataType::Struct(_)) || item_of(own).is_some() => {
-            children(own).into_iter().all(|child| fits_json(child))
+        other if matches!(other, DataType::Struct(_)) || item_of(other).is_some() => {
+            children(other).into_iter().all(|child| fits_json(child))
         }
         DataType::Dictionary(_, values) => values.is_string(),
-        own => own.is_string() || own.is_null() || crate::format::schema::is_number(own),
+        other => other.is_string() || other.is_null() || crate::format::schema::is_number(other),
     }
 }
 
@@ -59,9 +59,9 @@ fn agree(earlier: &Field, later: &Field) -> bool {
 }
 
 fn members_agree(name: &str, one: &Fields, other: &Fields) -> bool {
-    let (own, theirs) = (one.find(name).map(|(_, member)| member), other.find(name).map(|(_, member)| member));
-    own.is_some_and(|own| keeps_null(own, one)) == theirs.is_some_and(|theirs| keeps_null(theirs, other))
-        && own.zip(theirs).is_none_or(|(own, theirs)| agree(own, theirs))
+    let (ours, theirs) = (one.find(name).map(|(_, member)| member), other.find(name).map(|(_, member)| member));
+    ours.is_some_and(|ours| keeps_null(ours, one)) == theirs.is_some_and(|theirs| keeps_null(theirs, other))
+        && ours.zip(theirs).is_none_or(|(ours, theirs)| agree(ours, theirs))
 }
 
 /// The items of two lists, with JSON for whatever part of a chat one type could not hold as it is in both.
@@ -74,8 +74,8 @@ pub(crate) fn reconciled(earlier: &FieldRef, later: &FieldRef) -> [FieldRef; 2] 
         // No template shows the order of a message's own keys.
         (DataType::Struct(one), DataType::Struct(other)) if is_message(one) || is_message(other) => {
             let loosened = |member: &FieldRef| {
-                let mut namesakes = one.iter().chain(other).filter(|own| own.name() == member.name());
-                if members_agree(member.name(), one, other) || !namesakes.all(|own| fits_json(own)) {
+                let mut namesakes = one.iter().chain(other).filter(|namesake| namesake.name() == member.name());
+                if members_agree(member.name(), one, other) || !namesakes.all(|namesake| fits_json(namesake)) {
                     return Arc::clone(member);
                 }
                 let mut text = json::field(member.name());

@@ -41,7 +41,7 @@ type NamesAt<'a> = &'a dyn Fn(&str, Option<&String>) -> Option<String>;
 /// `field`, whose integers have the names that `names_at` gives them.
 pub(crate) fn with_names(field: &Field, path: &str, names_at: NamesAt) -> Field {
     match field.data_type() {
-        own if own.is_integer() || listed(field).is_some() => {
+        data_type if data_type.is_integer() || listed(field).is_some() => {
             let mut named = field.clone();
             if let Some(names) = names_at(path, listed(field)) {
                 named.metadata_mut().insert(LABEL_NAMES, names);
@@ -51,25 +51,25 @@ pub(crate) fn with_names(field: &Field, path: &str, names_at: NamesAt) -> Field 
         DataType::Struct(_) => {
             with_children(field, |member| with_names(member, &format!("{path}.{}", member.name()), names_at))
         }
-        own if item_of(own).is_some() => with_children(field, |item| with_names(item, path, names_at)),
+        data_type if item_of(data_type).is_some() => with_children(field, |item| with_names(item, path, names_at)),
         _ => field.clone(),
     }
 }
 
 /// Whether both have the same names in the same places.
 pub(crate) fn are_same(one: &Field, other: &Field) -> bool {
-    let (own, theirs) = (within(one, ""), within(other, ""));
-    own.len() == theirs.len() && own.iter().zip(&theirs).all(|(a, b)| a.0 == b.0 && listed(a.1) == listed(b.1))
+    let (ours, theirs) = (within(one, ""), within(other, ""));
+    ours.len() == theirs.len() && ours.iter().zip(&theirs).all(|(a, b)| a.0 == b.0 && listed(a.1) == listed(b.1))
 }
 
 /// Fails if a number would stand for one class in `earlier` and for another in `later`.
 pub(crate) fn check(earlier: &Field, later: &Field) -> Result<()> {
     let theirs: HashMap<_, _> = within(later, "").into_iter().collect();
-    for (path, own) in within(earlier, "") {
-        if let Some((own, other)) = listed(own).zip(theirs.get(&path).and_then(|other| listed(other)))
-            && own != other
+    for (path, ours) in within(earlier, "") {
+        if let Some((ours, other)) = listed(ours).zip(theirs.get(&path).and_then(|other| listed(other)))
+            && ours != other
         {
-            return Err(conflict(own, other).in_column(&format!("{}{path}", earlier.name())));
+            return Err(conflict(ours, other).in_column(&format!("{}{path}", earlier.name())));
         }
     }
     Ok(())
@@ -77,7 +77,7 @@ pub(crate) fn check(earlier: &Field, later: &Field) -> Result<()> {
 
 fn conflict(earlier: &str, later: &str) -> Error {
     let (earlier, later) = (parsed(earlier), parsed(later));
-    let first_difference = earlier.iter().zip(&later).take_while(|(own, other)| own == other).count();
+    let first_difference = earlier.iter().zip(&later).take_while(|(ours, other)| ours == other).count();
     let skipped = if first_difference < MAX_NAMES_SHOWN { 0 } else { first_difference };
     let shown = |names: &[String]| {
         let some = names.iter().skip(skipped).take(MAX_NAMES_SHOWN).map(|name| format!("{name:?}"));
@@ -105,32 +105,32 @@ fn distinct(listed: &str) -> Vec<(String, usize)> {
 }
 
 /// The new number of each class of `own`, if it is among `wanted`.
-fn new_numbers(own: &str, wanted: &str) -> Vec<Option<i64>> {
+fn new_numbers(current: &str, wanted: &str) -> Vec<Option<i64>> {
     let numbers: HashMap<_, i64> = distinct(wanted).into_iter().zip(0..).collect();
-    distinct(own).iter().map(|name| numbers.get(name).copied()).collect()
+    distinct(current).iter().map(|name| numbers.get(name).copied()).collect()
 }
 
 /// The names for a field that holds the values of both: those of the one that has all of the other's.
 ///
 /// Where each has names of its own, such as "pos" and "positive", only the user knows if they are the same classes.
 pub(crate) fn merged<'a>(earlier: &'a Field, later: &'a Field) -> Result<Option<&'a String>> {
-    let is_among = |own: &str, wanted: &str| new_numbers(own, wanted).iter().all(Option::is_some);
+    let is_among = |current: &str, wanted: &str| new_numbers(current, wanted).iter().all(Option::is_some);
     match (listed(earlier), listed(later)) {
         (None, None) => Ok(None),
-        (Some(own), Some(other)) if own == other || is_among(other, own) => Ok(Some(own)),
-        (Some(own), Some(other)) if is_among(own, other) => Ok(Some(other)),
-        (Some(own), Some(other)) => Err(conflict(own, other)),
+        (Some(current), Some(other)) if current == other || is_among(other, current) => Ok(Some(current)),
+        (Some(current), Some(other)) if is_among(current, other) => Ok(Some(other)),
+        (Some(current), Some(other)) => Err(conflict(current, other)),
         // COCO's names are on the list, and those of the other may be on its items.
-        (own, other) => check(earlier, later).map(|()| own.or(other)),
+        (current, other) => check(earlier, later).map(|()| current.or(other)),
     }
 }
 
 /// Classes that are numbered by the names `own`, as `wanted` numbers them. Negative numbers mean no class, and stay.
-pub(crate) fn renumbered(array: &ArrayRef, own: &str, wanted: &str) -> Result<ArrayRef> {
+pub(crate) fn renumbered(array: &ArrayRef, current: &str, wanted: &str) -> Result<ArrayRef> {
     if let Some(item) = item_of(array.data_type()) {
-        return with_items(array, item, |items| renumbered(items, own, wanted));
+        return with_items(array, item, |items| renumbered(items, current, wanted));
     }
-    let numbers = new_numbers(own, wanted);
+    let numbers = new_numbers(current, wanted);
     if numbers.iter().zip(0..).all(|(&new, old)| new == Some(old)) {
         return Ok(Arc::clone(array));
     }
@@ -139,7 +139,7 @@ pub(crate) fn renumbered(array: &ArrayRef, own: &str, wanted: &str) -> Result<Ar
         Ok(Some(&Some(new))) => Ok(new),
         Ok(Some(None)) => Err(Error::data(format!(
             "{:?} is not among the label names; add it, or filter it out",
-            parsed(own)[class as usize]
+            parsed(current)[class as usize]
         ))),
         Ok(None) => Err(Error::data(format!(
             "class {class} has no name, so it cannot be renumbered; filter it out before combining the parts"

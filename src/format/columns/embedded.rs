@@ -81,6 +81,6 @@ pub(crate) mod named_floats {
     }
 
     pub(crate) fn deserialize<'a, D: Deserializer<'a>>(input: D) -> Result<Vec<(String, f64)>, D::Error> {
-        Ok(Vec::<(String, Float)>::deserialize(input)?.into_iter().map(|(name, own)| (name, own.into())).collect())
+        Ok(Vec::<(String, Float)>::deserialize(input)?.into_iter().map(|(name, float)| (name, float.into())).collect())
     }
 }

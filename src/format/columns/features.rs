@@ -34,7 +34,7 @@ pub(crate) fn translated(stored: &Schema) -> Schema {
     for (column, feature) in notes["info"]["features"].as_object().into_iter().flatten() {
         find_names(feature, column, &mut names);
     }
-    let names_at = |path: &str, own: Option<&String>| own.or(names.get(path)).cloned();
+    let names_at = |path: &str, stated: Option<&String>| stated.or(names.get(path)).cloned();
     let fields =
         stored.fields().iter().map(|field| with_tensors(&class_names::with_names(field, field.name(), &names_at)));
     Schema::new_with_metadata(fields.collect::<Vec<_>>(), stored.metadata().clone())
@@ -110,21 +110,21 @@ pub(crate) fn stored_schema(schema: &Schema) -> Schema {
 
 /// The rows with their arrays as datasets stores them.
 pub(crate) fn as_stored(batch: &RecordBatch) -> Result<RecordBatch> {
-    let own = batch.schema_ref().fields();
-    if !own.iter().any(|field| holds_array(field)) {
+    let fields = batch.schema_ref().fields();
+    if !fields.iter().any(|field| holds_array(field)) {
         return Ok(batch.clone());
     }
     let schema = Arc::new(stored_schema(batch.schema_ref()));
     let columns = batch.columns().iter().enumerate();
-    let columns = columns.map(|(place, column)| conform_field(&own[place], column, schema.field(place)));
+    let columns = columns.map(|(place, column)| conform_field(&fields[place], column, schema.field(place)));
     arrays::batch(&schema, columns.collect::<Result<_>>()?, batch.num_rows())
 }
 
 /// A column as it was read, in the form of `target`. `own` is what [`translated`] makes of its stored field.
-pub(crate) fn translate(array: &ArrayRef, own: &Field, target: &Field) -> Result<ArrayRef> {
-    match own.data_type().is_nested() {
-        true => conform_field(own, &conform_field(own, array, own)?, target),
-        false => conform_field(own, array, target),
+pub(crate) fn translate(array: &ArrayRef, source: &Field, target: &Field) -> Result<ArrayRef> {
+    match source.data_type().is_nested() {
+        true => conform_field(source, &conform_field(source, array, source)?, target),
+        false => conform_field(source, array, target),
     }
 }
 
@@ -192,7 +192,9 @@ pub(crate) fn tensors_to_lists(array: &ArrayRef, shape: &[Option<usize>]) -> Res
             None => (unlisted(tensors)?.0, shape.iter().flatten().copied().collect::<Vec<_>>().repeat(tensors.len())),
         };
         for axis in (0..shape.len()).rev() {
-            let lengths = sides.chunks(shape.len()).flat_map(|own| repeat_n(own[axis], own[..axis].iter().product()));
+            let lengths = sides
+                .chunks(shape.len())
+                .flat_map(|row_shape| repeat_n(row_shape[axis], row_shape[..axis].iter().product()));
             values = lists_of(values, lengths)?;
         }
         Ok(values)

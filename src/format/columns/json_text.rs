@@ -57,16 +57,16 @@ impl EncoderFactory for Exact {
         options: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
         let encoder: Box<dyn Encoder + 'a> = match array.data_type() {
-            own if own.is_string() && is_json(innermost(field)) => {
+            data_type if data_type.is_string() && is_json(innermost(field)) => {
                 Box::new(JsonEncoder(cast(array, &DataType::Utf8View)?.as_string_view().clone()))
             }
-            own if own.is_floating() => {
+            data_type if data_type.is_floating() => {
                 let values = cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone();
-                Box::new(FloatEncoder { values, is_double: own == &DataType::Float64 })
+                Box::new(FloatEncoder { values, is_double: data_type == &DataType::Float64 })
             }
             DataType::Struct(fields) if self.in_chat => {
                 let members = fields.iter().zip(array.as_struct().columns()).map(|(field, column)| {
-                    Ok(Member {
+                    Ok(MemberEncoder {
                         key: format!("{}:", serde_json::Value::from(field.name().as_str())),
                         values: make_encoder(field, column, options)?,
                         nulls: column.logical_nulls(),
@@ -75,7 +75,7 @@ impl EncoderFactory for Exact {
                 });
                 Box::new(ObjectEncoder(members.collect::<Result<_, ArrowError>>()?))
             }
-            own if !self.in_chat && item_of(own).is_some_and(|item| is_chat_item(item)) => {
+            data_type if !self.in_chat && item_of(data_type).is_some_and(|item| is_chat_item(item)) => {
                 return make_encoder(field, array, &IN_CHAT).map(Some);
             }
             _ => return Ok(None),
@@ -115,14 +115,14 @@ impl Encoder for FloatEncoder {
     }
 }
 
-struct Member<'a> {
+struct MemberEncoder<'a> {
     key: String,
     values: NullableEncoder<'a>,
     nulls: Option<arrow::buffer::NullBuffer>,
     keeps_null: bool,
 }
 
-struct ObjectEncoder<'a>(Vec<Member<'a>>);
+struct ObjectEncoder<'a>(Vec<MemberEncoder<'a>>);
 
 impl Encoder for ObjectEncoder<'_> {
     fn encode(&mut self, row: usize, out: &mut Vec<u8>) {

@@ -10,20 +10,20 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 use crate::base::error::Result;
 use crate::ops::tensor::{self, Stated};
 
-const LONGEST_CELL: usize = 200;
+const MAX_CELL_CHARS: usize = 200;
 /// Columns are left out rather than made narrower than this.
-const NARROWEST: usize = 12;
-const MOST_HTML_COLUMNS: usize = 50;
+const MIN_WIDTH: usize = 12;
+const MAX_HTML_COLUMNS: usize = 50;
 const THUMBNAIL_SIDE: usize = 96;
 const GAP: &str = "  ";
 
 pub(crate) struct Preview {
-    columns: Vec<Column>,
+    columns: Vec<PreviewColumn>,
     caption: String,
     batches: Vec<RecordBatch>,
 }
 
-struct Column {
+struct PreviewColumn {
     /// The name, the type, and then the values.
     cells: Vec<String>,
     is_number: bool,
@@ -31,12 +31,12 @@ struct Column {
 
 /// Takes the start of a value, with nothing in it that a terminal would obey.
 #[derive(Default)]
-struct Cell(String, usize);
+struct PreviewCell(String, usize);
 
-impl Write for Cell {
+impl Write for PreviewCell {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         for character in text.chars() {
-            if self.1 == LONGEST_CELL {
+            if self.1 == MAX_CELL_CHARS {
                 self.0.push('…');
                 return Err(fmt::Error);
             }
@@ -51,7 +51,7 @@ impl Write for Cell {
 }
 
 fn cell(value: impl fmt::Display) -> String {
-    let mut cell = Cell::default();
+    let mut cell = PreviewCell::default();
     // The error only stops the formatting of a long value.
     let _ = write!(cell, "{value}");
     cell.0
@@ -99,7 +99,7 @@ impl Preview {
                 let formatter = ArrayFormatter::try_new(batch.column(index), &options)?;
                 cells.extend((0..batch.num_rows()).map(|row| cell(formatter.value(row))));
             }
-            Ok(Column { cells, is_number: field.data_type().is_numeric() })
+            Ok(PreviewColumn { cells, is_number: field.data_type().is_numeric() })
         };
         let columns = schema.fields().iter().enumerate().map(column).collect::<Result<_>>()?;
         Ok(Self { columns, caption, batches: batches.to_vec() })
@@ -124,8 +124,8 @@ impl Preview {
         let fits = |widths: &Vec<usize>| {
             widths.iter().map(|width| width + GAP.len()).sum::<usize>() <= room.saturating_add(GAP.len())
         };
-        let count = (1..=natural.len()).take_while(|&count| fits(&capped(count, NARROWEST))).last().unwrap_or(1);
-        (1..=LONGEST_CELL + 1).rev().map(|cap| capped(count, cap)).find(fits).unwrap_or_else(|| capped(count, 1))
+        let count = (1..=natural.len()).take_while(|&count| fits(&capped(count, MIN_WIDTH))).last().unwrap_or(1);
+        (1..=MAX_CELL_CHARS + 1).rev().map(|cap| capped(count, cap)).find(fits).unwrap_or_else(|| capped(count, 1))
     }
 
     pub(crate) fn text(&self, room: usize) -> String {
@@ -155,7 +155,7 @@ impl Preview {
         (!names.is_empty()).then(|| format!("{} not shown: {}", names.len(), names.join(", ")))
     }
 
-    /// For each row, a picture, if the column has one that can be decoded.
+    /// For each row, an image, if the column has one that can be decoded.
     #[cfg(feature = "image")]
     fn thumbnails(&self, column: usize) -> Vec<Option<String>> {
         use base64::prelude::{BASE64_STANDARD, Engine};
@@ -179,9 +179,9 @@ impl Preview {
 
     pub(crate) fn html(&self) -> String {
         let thumbnails: Vec<_> =
-            (0..self.columns.len().min(MOST_HTML_COLUMNS)).map(|column| self.thumbnails(column)).collect();
+            (0..self.columns.len().min(MAX_HTML_COLUMNS)).map(|column| self.thumbnails(column)).collect();
         let row = |line: usize| {
-            let (tag, cells) = (if line == 0 { "th" } else { "td" }, self.columns.iter().take(MOST_HTML_COLUMNS));
+            let (tag, cells) = (if line == 0 { "th" } else { "td" }, self.columns.iter().take(MAX_HTML_COLUMNS));
             let cells = cells.zip(&thumbnails).map(|(column, thumbnails)| {
                 let side = if column.is_number { "right" } else { "left" };
                 let thumbnail = line.checked_sub(2).and_then(|row| thumbnails.get(row)?.clone());
@@ -192,7 +192,7 @@ impl Preview {
         };
         let (head, body): (String, String) =
             ((0..self.lines().min(2)).map(row).collect(), (2..self.lines()).map(row).collect());
-        let notes = [Some(self.caption.clone()), self.left_out(MOST_HTML_COLUMNS)].into_iter().flatten();
+        let notes = [Some(self.caption.clone()), self.left_out(MAX_HTML_COLUMNS)].into_iter().flatten();
         let notes: String = notes.map(|note| format!("<p><small>{}</small></p>", escape(&note))).collect();
         // The classes keep MathJax from typesetting text between dollar signs.
         format!(

@@ -44,7 +44,7 @@ pub(crate) fn merge(earlier: &Schema, later: &Schema) -> Result<Schema> {
         (merge_fields(earlier.fields(), later.fields(), "", false)?, earlier.metadata().clone());
     // Written to a file, the earlier description would give datasets the wrong names.
     if metadata.contains_key(features::FEATURES)
-        && !earlier.fields().iter().zip(&fields).all(|(own, merged)| class_names::are_same(own, merged))
+        && !earlier.fields().iter().zip(&fields).all(|(before, merged)| class_names::are_same(before, merged))
     {
         metadata.remove(features::FEATURES);
     }
@@ -63,14 +63,14 @@ fn merge_fields(earlier: &Fields, later: &Fields, parent: &str, in_chat: bool) -
 
 /// Arrays of datasets are plain lists beside other lists, or beside arrays of another shape.
 fn as_lists_if_unlike(earlier: &FieldRef, later: &FieldRef) -> [FieldRef; 2] {
-    [(earlier, later), (later, earlier)].map(|(own, other)| {
+    [(earlier, later), (later, earlier)].map(|(this, other)| {
         let is_unlike = |stated: Stated| match features::stated_array(other) {
             Some(theirs) => theirs.shape != stated.shape,
             None => !tensor::is_tensor(other) && !other.data_type().is_null(),
         };
-        match features::stated_array(own).is_some_and(is_unlike) {
-            true => Arc::new(Field::new(own.name(), features::stored_field(own).data_type().clone(), true)),
-            false => Arc::clone(own),
+        match features::stated_array(this).is_some_and(is_unlike) {
+            true => Arc::new(Field::new(this.name(), features::stored_field(this).data_type().clone(), true)),
+            false => Arc::clone(this),
         }
     })
 }
@@ -78,20 +78,20 @@ fn as_lists_if_unlike(earlier: &FieldRef, later: &FieldRef) -> [FieldRef; 2] {
 /// The merged column keeps the shape that the earlier one states.
 fn check_tensors(earlier: &Field, later: &Field) -> Result<()> {
     let shape = |field| Some((Stated::of(field).ok()??.shape, tensor::is_bfloat16(field)));
-    if shape(earlier).zip(shape(later)).is_none_or(|(own, other)| own == other) {
+    if shape(earlier).zip(shape(later)).is_none_or(|(before, other)| before == other) {
         return Ok(());
     }
-    let (own, other) = (crate::format::column_type_name(earlier), crate::format::column_type_name(later));
+    let (before, other) = (crate::format::column_type_name(earlier), crate::format::column_type_name(later));
     Err(Error::invalid(format!(
-        "the tensors are {other} here but {own} before; give them one shape, or decode after combining"
+        "the tensors are {other} here but {before} before; give them one shape, or decode after combining"
     )))
 }
 
 /// The merged column keeps the rate that the earlier one states.
-fn check_sounds(earlier: &Field, later: &Field) -> Result<()> {
+fn check_audio(earlier: &Field, later: &Field) -> Result<()> {
     match earlier.metadata().get(tensor::AUDIO_NOTE).zip(later.metadata().get(tensor::AUDIO_NOTE)) {
-        Some((own, other)) if own != other => Err(Error::invalid(format!(
-            "the sounds are {other} here but {own} before; give them one rate and the same steps, or decode after combining"
+        Some((before, other)) if before != other => Err(Error::invalid(format!(
+            "the audio is {other} here but {before} before; give it one rate and the same steps, or decode after combining"
         ))),
         _ => Ok(()),
     }
@@ -102,7 +102,7 @@ fn merge_field(earlier: &FieldRef, later: &FieldRef, path: &str, in_chat: bool) 
     use DataType::*;
     let [earlier, later] = &as_lists_if_unlike(earlier, later);
     let names = class_names::merged(earlier, later).map_err(|error| error.in_column(path))?;
-    check_sounds(earlier, later).map_err(|error| error.in_column(path))?;
+    check_audio(earlier, later).map_err(|error| error.in_column(path))?;
     check_tensors(earlier, later).map_err(|error| error.in_column(path))?;
     if is_json(earlier) != is_json(later) && ![earlier, later].iter().any(|field| field.data_type().is_null()) {
         let message = "this is JSON text in one part and not in another; write both with write_jsonl, and open the files in one call";
@@ -178,24 +178,30 @@ pub(crate) fn widen(a: &DataType, b: &DataType) -> Option<DataType> {
 pub(crate) fn conform(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
     use DataType::*;
     Ok(match (array.data_type(), target) {
-        (own, _) if own == target => Arc::clone(array),
+        (current, _) if current == target => Arc::clone(array),
         _ if array.logical_null_count() == array.len() => new_null_array(target, array.len()),
         (Struct(_), Struct(fields)) => {
-            let own = array.as_struct();
-            let columns = fields.iter().zip(places_in(own.fields(), fields)).map(|(field, place)| match place {
+            let structs = array.as_struct();
+            let columns = fields.iter().zip(places_in(structs.fields(), fields)).map(|(field, place)| match place {
                 Some(place) => {
-                    let member = &own.fields()[place];
-                    let spells_null = keeps_null(member, own.fields()) && !keeps_null(field, fields);
-                    conform_child(member, own.column(place), field, spells_null)
+                    let member = &structs.fields()[place];
+                    let spells_null = keeps_null(member, structs.fields()) && !keeps_null(field, fields);
+                    conform_child(member, structs.column(place), field, spells_null)
                 }
-                None => Ok(new_null_array(field.data_type(), own.len())),
+                None => Ok(new_null_array(field.data_type(), structs.len())),
             });
             let columns = columns.collect::<Result<_>>()?;
-            Arc::new(StructArray::try_new_with_length(fields.clone(), columns, own.nulls().cloned(), own.len())?)
+            Arc::new(StructArray::try_new_with_length(
+                fields.clone(),
+                columns,
+                structs.nulls().cloned(),
+                structs.len(),
+            )?)
         }
-        (List(own) | LargeList(own) | FixedSizeList(own, _), List(item) | LargeList(item) | FixedSizeList(item, _)) => {
-            cast_exactly(&with_items(array, item, |items| conform_child(own, items, item, false))?, target)?
-        }
+        (
+            List(source) | LargeList(source) | FixedSizeList(source, _),
+            List(item) | LargeList(item) | FixedSizeList(item, _),
+        ) => cast_exactly(&with_items(array, item, |items| conform_child(source, items, item, false))?, target)?,
         (Dictionary(_, values), Float64) => conform(&cast_exactly(array, values)?, target)?,
         (Int64 | UInt64, Float64) => check_fit_floats(array).and_then(|()| cast_exactly(array, target))?,
         _ => cast_exactly(array, target)?,
@@ -218,9 +224,9 @@ fn check_fit_floats(integers: &ArrayRef) -> Result<()> {
 }
 
 /// Like [`conform`], but also renumbers classes, and turns the arrays of datasets into tensors or back.
-pub(crate) fn conform_field(own: &Field, array: &ArrayRef, target: &Field) -> Result<ArrayRef> {
+pub(crate) fn conform_field(source: &Field, array: &ArrayRef, target: &Field) -> Result<ArrayRef> {
     let is_list = |data_type: &DataType| matches!(data_type, DataType::List(_) | DataType::LargeList(_));
-    let changed = if let Some((names, wanted)) = class_names::listed(own).zip(class_names::listed(target))
+    let changed = if let Some((names, wanted)) = class_names::listed(source).zip(class_names::listed(target))
         && names != wanted
     {
         class_names::renumbered(array, names, wanted)?
@@ -229,7 +235,7 @@ pub(crate) fn conform_field(own: &Field, array: &ArrayRef, target: &Field) -> Re
     {
         features::lists_to_tensors(array, target.data_type(), &stated.shape)?
     } else if is_list(target.data_type())
-        && let Some(stated) = features::stated_array(own)
+        && let Some(stated) = features::stated_array(source)
     {
         features::tensors_to_lists(array, &stated.shape)?
     } else {
@@ -239,10 +245,10 @@ pub(crate) fn conform_field(own: &Field, array: &ArrayRef, target: &Field) -> Re
 }
 
 /// With `spells_null`, the nulls of `array` mean JSON's own, which those of `target` do not.
-fn conform_child(own: &FieldRef, array: &ArrayRef, target: &Field, spells_null: bool) -> Result<ArrayRef> {
-    match is_json(target) && (spells_null || !is_json(own)) {
-        true => conform(&json_text::chat_texts(own, array, spells_null)?, target.data_type()),
-        false => conform_field(own, array, target),
+fn conform_child(source: &FieldRef, array: &ArrayRef, target: &Field, spells_null: bool) -> Result<ArrayRef> {
+    match is_json(target) && (spells_null || !is_json(source)) {
+        true => conform(&json_text::chat_texts(source, array, spells_null)?, target.data_type()),
+        false => conform_field(source, array, target),
     }
 }
 

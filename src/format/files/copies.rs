@@ -9,8 +9,8 @@ use crate::base::notice::Progress;
 use crate::base::workers::Workers;
 use crate::cache::{Cache, Claim, DraftFile, Fingerprint};
 
-/// Smaller copies leave nothing in the cache.
-const MOST_IN_MEMORY: u64 = 4_000_000;
+/// Smaller copies are made again in milliseconds, so they leave nothing in the cache.
+const MAX_IN_MEMORY_BYTES: u64 = 4_000_000;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Copies {
@@ -31,8 +31,8 @@ pub(crate) fn rewrite(
     if changed.is_empty() {
         return Ok(files);
     }
-    if changed.iter().map(|&file| files.size(file)).sum::<u64>() < MOST_IN_MEMORY / 4 {
-        let mut room = MOST_IN_MEMORY as usize;
+    if changed.iter().map(|&file| files.size(file)).sum::<u64>() < MAX_IN_MEMORY_BYTES / 4 {
+        let mut room = MAX_IN_MEMORY_BYTES as usize;
         let copy = |&file: &usize| {
             let mut out = Bounded { bytes: Vec::new(), room: &mut room };
             convert(file, &files.bytes(file)?, &mut out).in_file(files.path(file)).map(|()| (file, out.bytes.into()))

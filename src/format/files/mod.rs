@@ -33,12 +33,12 @@ use crate::format::open::listing::Listed;
 use crate::storage::{Object, at_once};
 
 /// Linux allows a process 65,530 mappings. Sources beyond this share map each file only while reading it.
-const MOST_RESIDENT: usize = 16_384;
-/// So few files are mapped at once, and then stay readable if they are replaced or removed.
+const MAX_RESIDENT_FILES: usize = 16_384;
+/// Up to this many files are mapped when they are opened, and so stay readable if they are replaced or removed.
 const MAPPED_AT_OPEN: usize = 64;
 /// Unmapped files that are wanted whole are held in memory if all are smaller than this, and else in the cache.
-const SMALL_IN_ALL: u64 = 16 << 20;
-/// As many as the store is sent requests at a time. What was read of them is held until all are done.
+const MAX_HELD_BYTES: u64 = 16 << 20;
+/// One file for each request that a store is sent at a time. What was read is held until all of them are done.
 const REMOTE_FILES_AT_ONCE: usize = 128;
 /// Looking up this many files takes a few milliseconds, or a second on a network file system.
 const FILES_PER_POLL: usize = 1024;
@@ -72,8 +72,8 @@ enum Reach {
 }
 
 #[derive(Clone)]
-struct Member {
-    /// As the user wrote it, for messages.
+struct FileState {
+    /// The path as the user wrote it, for messages.
     name: PathBuf,
     absolute: PathBuf,
     stamp: Stamp,
@@ -83,7 +83,7 @@ struct Member {
 }
 
 pub(crate) struct Files {
-    members: Vec<Member>,
+    members: Vec<FileState>,
     resident: bool,
     has_unmapped: bool,
     has_objects: bool,
@@ -101,14 +101,14 @@ pub(crate) struct Files {
 impl Files {
     /// Local files that nobody cuts, such as those of the cache.
     pub(crate) fn new(paths: Vec<PathBuf>, entry: Option<Entry>) -> Result<Self> {
-        Self::of(paths.into_iter().map(|path| Member::local(path, Reach::Cached)).collect::<Result<_>>()?, entry)
+        Self::of(paths.into_iter().map(|path| FileState::local(path, Reach::Cached)).collect::<Result<_>>()?, entry)
     }
 
     pub(crate) fn listed(files: Vec<Listed>, options: &OpenOptions) -> Result<Self> {
         let reach = if options.mmap == Some(false) { Reach::Unmapped } else { Reach::Mapped };
         let mut members = Vec::with_capacity(files.len());
         for file in files {
-            members.push(Member::new(file, reach.clone())?);
+            members.push(FileState::new(file, reach.clone())?);
             if members.len().is_multiple_of(FILES_PER_POLL) {
                 interrupt::poll()?;
             }
@@ -116,7 +116,7 @@ impl Files {
         Self::of(members, None)
     }
 
-    fn of(members: Vec<Member>, entry: Option<Entry>) -> Result<Self> {
+    fn of(members: Vec<FileState>, entry: Option<Entry>) -> Result<Self> {
         let mut fingerprint = Fingerprinter::new("files");
         members.iter().for_each(|member| _ = member.identify(&mut fingerprint));
         let (stored_bytes, watch) = (members.iter().map(|member| member.stamp.size).sum(), Watch::of(&members));
@@ -148,7 +148,7 @@ impl Files {
             let path = self.path(file).with_extension(extension);
             let found = self.beside(file, &path.file_name().unwrap_or_default().to_string_lossy())?;
             let found = found.ok_or(std::io::Error::from(std::io::ErrorKind::NotFound)).in_file(&path)?;
-            Member::new(found, self.members[file].reach.clone())
+            FileState::new(found, self.members[file].reach.clone())
         };
         Self::of([at_once((0..self.len()).collect(), sibling)?, self.members.clone()].concat(), None)
     }
@@ -158,7 +158,8 @@ impl Files {
         let mut members = self.members.clone();
         for &file in changed {
             let absolute = entry.folder().join(file.to_string());
-            members[file] = Member { name: members[file].name.clone(), ..Member::local(absolute, Reach::Cached)? };
+            members[file] =
+                FileState { name: members[file].name.clone(), ..FileState::local(absolute, Reach::Cached)? };
         }
         let entries = [&self.entries[..], &[entry]].concat();
         Self::assemble(members, fingerprint, entries, self.stored_bytes, self.watch.clone())
@@ -174,13 +175,13 @@ impl Files {
     }
 
     fn assemble(
-        members: Vec<Member>,
+        members: Vec<FileState>,
         fingerprint: Fingerprint,
         entries: Vec<Entry>,
         stored_bytes: u64,
         watch: Option<Arc<Watch>>,
     ) -> Result<Self> {
-        let reserve = |taken| Some(taken + members.len()).filter(|&sum| sum <= MOST_RESIDENT);
+        let reserve = |taken| Some(taken + members.len()).filter(|&sum| sum <= MAX_RESIDENT_FILES);
         let resident = RESIDENT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, reserve).is_ok();
         let has_unmapped = members.iter().any(|member| !member.is_mapped());
         let has_objects = members.iter().any(|member| matches!(member.reach, Reach::Remote(_)));
@@ -246,7 +247,7 @@ impl Files {
     /// A file that is not mapped, for a format that needs all of it.
     fn copy(&self, file: usize) -> Result<Buffer> {
         let (member, cache) = (&self.members[file], Cache::from_env()?);
-        if self.stored_bytes <= SMALL_IN_ALL || member.stamp.size == 0 {
+        if self.stored_bytes <= MAX_HELD_BYTES || member.stamp.size == 0 {
             return self.read(file, 0..member.stamp.size);
         }
         let entry = match cache.claim(member.identify(&mut Fingerprinter::new(COPY)).finish())? {
@@ -255,7 +256,7 @@ impl Files {
                 let mut out = draft.create(COPY)?;
                 match &member.reach {
                     Reach::Remote(object) => object.download(&mut out)?,
-                    _ => crate::order::cut(0..member.stamp.size, SMALL_IN_ALL)
+                    _ => crate::order::cut(0..member.stamp.size, MAX_HELD_BYTES)
                         .try_for_each(|part| interrupt::poll().and_then(|()| out.append(&self.read(file, part)?)))?,
                 }
                 out.finish().and_then(|()| draft.publish())?
@@ -319,7 +320,7 @@ fn changed() -> Error {
     Error::new(ErrorKind::Io, "the file has changed since it was opened; open the dataset again")
 }
 
-impl Member {
+impl FileState {
     /// `reach` is for a local file.
     fn new(file: Listed, reach: Reach) -> Result<Self> {
         let Some(object) = file.object else { return Self::local(file.path, reach) };
@@ -390,7 +391,7 @@ fn owned(mapping: impl Deref<Target = [u8]> + Send + Sync + RefUnwindSafe + 'sta
     unsafe { Buffer::from_custom_allocation(start, len, owner) }
 }
 
-fn map(member: &Member) -> Result<Buffer> {
+fn map(member: &FileState) -> Result<Buffer> {
     let file = member.open()?;
     if member.stamp.size == 0 {
         return Ok(Buffer::default());

@@ -67,7 +67,7 @@ pub(crate) fn load_in_bulk<T: Send + Sync + 'static>(owner: &Arc<T>, files: fn(&
 /// Starts reading mapped `spans` from storage, widened to multiples of `extent`, sorted and merged.
 pub(crate) fn read_ahead(spans: &[&[u8]], extent: usize) {
     /// The kernel cuts a longer request down to the device's read-ahead size.
-    const LONGEST: usize = 128 << 10;
+    const MAX_ADVICE_BYTES: usize = 128 << 10;
     // SAFETY: `sysconf` only reads settings.
     let extent = extent.next_power_of_two().max(unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize);
     let widened = spans.iter().filter(|span| !span.is_empty()).map(|span| {
@@ -78,6 +78,8 @@ pub(crate) fn read_ahead(spans: &[&[u8]], extent: usize) {
     ranges.sort_unstable();
     ranges.dedup_by(|next, last| (next.0 <= last.1).then(|| last.1 = last.1.max(next.1)).is_some());
     for (start, end) in ranges {
-        (start..end).step_by(LONGEST).for_each(|at| advise(at, LONGEST.min(end - at), libc::MADV_WILLNEED));
+        (start..end)
+            .step_by(MAX_ADVICE_BYTES)
+            .for_each(|at| advise(at, MAX_ADVICE_BYTES.min(end - at), libc::MADV_WILLNEED));
     }
 }

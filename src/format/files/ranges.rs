@@ -14,10 +14,13 @@ use crate::cache::Cache;
 use crate::format::Lookahead;
 use crate::storage;
 
+/// Sixteen of the longest requests, which together fill a fast link.
 const REMOTE_BYTES_AHEAD: u64 = 64 << 20;
+/// Keeps a disk's queue full, and is used long before the page cache would evict it.
 const LOCAL_BYTES_AHEAD: u64 = 16 << 20;
 #[cfg(target_os = "linux")]
-const WORTH_POPULATING: u64 = 32 << 10;
+/// From eight pages on, one call to map them costs less than their faults.
+const MIN_POPULATED_BYTES: u64 = 32 << 10;
 
 /// A file's number, and some of its bytes.
 pub(crate) type FileRange = (usize, Range<u64>);
@@ -72,8 +75,8 @@ impl Files {
             } else if self.is_ranged(file) {
                 let opened = last
                     .take()
-                    .filter(|(own, _)| *own == file)
-                    .map_or_else(|| self.members[file].open(), |(_, own)| Ok(own));
+                    .filter(|(held, _)| *held == file)
+                    .map_or_else(|| self.members[file].open(), |(_, held)| Ok(held));
                 let opened = &last.insert((file, opened.in_file(self.path(file))?)).1;
                 let cut = |error: std::io::Error| {
                     if error.kind() == std::io::ErrorKind::UnexpectedEof { changed() } else { error.into() }
@@ -175,12 +178,12 @@ impl Sparse<'_> {
     pub(crate) fn load(&mut self, ranges: impl IntoIterator<Item = Range<u64>>) -> Result<()> {
         let size = self.memory.len() as u64;
         let mut ranges: Vec<_> =
-            ranges.into_iter().map(|own| own.start..own.end.min(size)).filter(|own| !own.is_empty()).collect();
+            ranges.into_iter().map(|span| span.start..span.end.min(size)).filter(|span| !span.is_empty()).collect();
         ranges.sort_unstable_by_key(|range| range.start);
         ranges.dedup_by(|next, last| (next.start <= last.end).then(|| last.end = last.end.max(next.end)).is_some());
         // One call costs less than a fault for each page. An old kernel refuses it, which does no harm.
         #[cfg(target_os = "linux")]
-        for range in ranges.iter().filter(|range| range.end - range.start >= WORTH_POPULATING) {
+        for range in ranges.iter().filter(|range| range.end - range.start >= MIN_POPULATED_BYTES) {
             let len = (range.end - range.start) as usize;
             let _ = self.memory.advise_range(memmap2::Advice::PopulateWrite, range.start as usize, len);
         }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
-use super::{MAPPED_AT_OPEN, Member, Reach, Stamp, changed};
+use super::{FileState, MAPPED_AT_OPEN, Reach, Stamp, changed};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::mapping::{fault_count, install_handler};
 
@@ -80,9 +80,9 @@ impl Watched {
 
 impl Watch {
     /// `None` if there is nothing to watch: the cache never changes, and a request to a store names the version.
-    pub(super) fn of(members: &[Member]) -> Option<Arc<Self>> {
+    pub(super) fn of(members: &[FileState]) -> Option<Arc<Self>> {
         let local = members.iter().filter(|member| matches!(member.reach, Reach::Mapped | Reach::Unmapped));
-        let watched = |Member { name, absolute, stamp, has_faulted, reach, .. }: &Member| {
+        let watched = |FileState { name, absolute, stamp, has_faulted, reach, .. }: &FileState| {
             let has_faulted = Arc::clone(has_faulted);
             let is_mapped_at_open = members.len() <= MAPPED_AT_OPEN && matches!(reach, Reach::Mapped);
             let held = is_mapped_at_open.then(|| Held::open(absolute, stamp)).flatten();

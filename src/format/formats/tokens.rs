@@ -72,8 +72,8 @@ const DTYPES: [Dtype; 7] = [
     dtype!("int64", Some(5), i64),
 ];
 
-enum Rows {
-    /// Of `length` tokens each, after a header of `start` bytes.
+enum TokenRows {
+    /// Rows of `length` tokens each, after a header of `start` bytes.
     Even { start: usize, length: u64 },
     /// Documents, by the index of that number among the files.
     Indexed { index: usize, sequences: usize },
@@ -82,7 +82,7 @@ enum Rows {
 struct Tokens {
     /// The files of tokens, and then any indices.
     files: Files,
-    layouts: Vec<(Dtype, Rows)>,
+    layouts: Vec<(Dtype, TokenRows)>,
     rows: Starts,
     schema: SchemaRef,
     name: &'static str,
@@ -91,7 +91,7 @@ struct Tokens {
 
 /// The Megatron index that belongs to a `.bin`, if there is one.
 pub(crate) fn index_of(tokens: &Listed) -> Option<Listed> {
-    let name = tokens.path.extension().filter(|&own| own == "bin").map(|_| tokens.path.with_extension("idx"))?;
+    let name = tokens.path.extension().filter(|&ending| ending == "bin").map(|_| tokens.path.with_extension("idx"))?;
     let index = tokens.beside(name.file_name()?.to_str()?).ok()??;
     (index.start(MEGATRON_MAGIC.len() as u64).ok()? == MEGATRON_MAGIC).then_some(index)
 }
@@ -122,7 +122,7 @@ fn open_megatron(indices: Files, _: &OpenOptions) -> Result<Arc<dyn Source>> {
         let dtype = dtype
             .ok_or_else(|| Error::data("this does not hold integers, so it is not tokens"))
             .in_file(files.path(index))?;
-        Ok(((dtype, Rows::Indexed { index, sequences }), documents))
+        Ok(((dtype, TokenRows::Indexed { index, sequences }), documents))
     };
     let (layouts, rows): (_, Vec<_>) = at_once((count..2 * count).collect(), layout)?.into_iter().unzip();
     let tokens = Tokens::new(files, layouts, rows, "Megatron", "");
@@ -157,7 +157,12 @@ fn open_raw(files: Files, options: &OpenOptions) -> Result<Arc<dyn Source>> {
             size if size % dtype.width != 0 || stated.is_some_and(|count| count * dtype.width != size) => {
                 "its size does not fit dtype=, so that is wrong or the file is cut short"
             }
-            size => return Ok(((dtype, Rows::Even { start, length }), ((size / dtype.width) as u64).div_ceil(length))),
+            size => {
+                return Ok((
+                    (dtype, TokenRows::Even { start, length }),
+                    ((size / dtype.width) as u64).div_ceil(length),
+                ));
+            }
         };
         Err(Error::data(problem).in_file(files.path(file)))
     };
@@ -166,7 +171,7 @@ fn open_raw(files: Files, options: &OpenOptions) -> Result<Arc<dyn Source>> {
 }
 
 impl Tokens {
-    fn new(files: Files, layouts: Vec<(Dtype, Rows)>, rows: Vec<u64>, name: &'static str, options: &str) -> Self {
+    fn new(files: Files, layouts: Vec<(Dtype, TokenRows)>, rows: Vec<u64>, name: &'static str, options: &str) -> Self {
         let schema = Arc::new(Schema::new(vec![Field::new(COLUMN, DataType::new_list(DataType::Int32, true), true)]));
         let identity = Fingerprinter::new(name).part(files.fingerprint()).bytes(options).finish();
         Self { files, layouts, rows: Starts::from_lengths(rows), schema, name, identity }
@@ -177,11 +182,11 @@ impl Tokens {
         let (file, row) = self.rows.find(row);
         let ((dtype, rows), size) = (&self.layouts[file], self.files.size(file) as usize);
         let (index, sequences) = match *rows {
-            Rows::Even { start, length } => {
+            TokenRows::Even { start, length } => {
                 let first = start + (row * length) as usize * dtype.width;
                 return Ok((file, first..size.min(first + length as usize * dtype.width)));
             }
-            Rows::Indexed { index, sequences } => (index, sequences),
+            TokenRows::Indexed { index, sequences } => (index, sequences),
         };
         let bytes = self.files.bytes(index)?;
         let border =
@@ -298,6 +303,6 @@ impl Source for Tokens {
     }
 
     fn is_one_stream(&self) -> bool {
-        matches!(self.layouts[..], [(_, Rows::Even { .. }), ..])
+        matches!(self.layouts[..], [(_, TokenRows::Even { .. }), ..])
     }
 }

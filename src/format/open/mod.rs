@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use self::listing::{Listed, Listing, MAX_POINTER_BYTES, list, refuse_pointers};
-use self::selection::{Selection, agreement, version_1};
+use self::selection::{FileSelection, agreement, version_1};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::format::files::Files;
 use crate::format::formats::spec::{Opened, Opener};
@@ -42,8 +42,9 @@ fn files_of(source: &Path, options: &OpenOptions, storage: &Storage) -> Result<L
 }
 
 /// Both files of a Megatron corpus may be named, and its index stands for both.
-fn drop_twins(selections: &mut Vec<Selection>) {
-    let is_named = |selection: &Selection, wanted: &str| selection.source.extension().is_some_and(|own| own == wanted);
+fn drop_twins(selections: &mut Vec<FileSelection>) {
+    let is_named =
+        |selection: &FileSelection, wanted: &str| selection.source.extension().is_some_and(|ending| ending == wanted);
     let of_indices = selections.iter().filter(|selection| is_named(selection, "idx"));
     let indices: HashSet<_> = of_indices.flat_map(|selection| &selection.files).map(|file| file.path.clone()).collect();
     for selection in selections.iter_mut().filter(|selection| is_named(selection, "bin")) {
@@ -54,7 +55,7 @@ fn drop_twins(selections: &mut Vec<Selection>) {
 
 pub(crate) fn open(sources: &[PathBuf], options: &OpenOptions) -> Opened {
     let storage = Storage::new(&options.storage)?;
-    let select = |source: &PathBuf| Selection::new(shown(source), files_of(source, options, &storage)?, options);
+    let select = |source: &PathBuf| FileSelection::new(shown(source), files_of(source, options, &storage)?, options);
     let mut selections = match sources.iter().any(|source| is_url(source)) {
         true => at_once(sources.iter().collect(), select)?,
         false if !options.storage.0.is_empty() => {
@@ -62,7 +63,8 @@ pub(crate) fn open(sources: &[PathBuf], options: &OpenOptions) -> Opened {
         }
         false => sources.iter().map(select).collect::<Result<_>>()?,
     };
-    let all: Vec<_> = selections.iter().flat_map(|own| &own.files).filter(|file| !file.is_placeholder()).collect();
+    let all: Vec<_> =
+        selections.iter().flat_map(|chosen| &chosen.files).filter(|file| !file.is_placeholder()).collect();
     let format = match options.format {
         None if records::mds::is_among(&all) => Some(Format::Mds),
         None if options.as_version_1 => version_1::recognise_media(&all, options),
@@ -85,15 +87,15 @@ pub(crate) fn open(sources: &[PathBuf], options: &OpenOptions) -> Opened {
 
 /// Opens these very files as one table.
 pub(crate) fn named_tables(files: &[Listed], options: &OpenOptions) -> Opened {
-    tables(files.iter().map(Selection::of_file).collect(), options)
+    tables(files.iter().map(FileSelection::of_file).collect(), options)
 }
 
 /// Opens what was found at each source as one table.
-fn tables(selections: Vec<Selection>, options: &OpenOptions) -> Opened {
+fn tables(selections: Vec<FileSelection>, options: &OpenOptions) -> Opened {
     let (mut chosen, mut samples) = (Vec::new(), Vec::new());
     for mut selection in selections {
         selection.keep_tables(options)?;
-        samples.push(agreement::Sample::of(&selection));
+        samples.push(agreement::SplitSample::of(&selection));
         chosen.append(&mut selection.files);
     }
     let nothing = || Error::invalid("name at least one file to open");

@@ -160,7 +160,7 @@ impl OpenOptions {
 
     /// Names for the columns of CSV. The first row is then data, unless [`header`](Self::header) says otherwise.
     ///
-    /// For a folder of pictures, the names of its classes in their order.
+    /// For a folder of images, the names of its classes in their order.
     pub fn names(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { names: Some(names.into_iter().map(Into::into).collect()), ..self }
     }
@@ -214,7 +214,7 @@ impl OpenOptions {
         Self { row_length: Some(tokens), ..self }
     }
 
-    /// The folder of the pictures that a COCO file names.
+    /// The folder of the images that a COCO file names.
     pub fn images(self, folder: impl Into<PathBuf>) -> Self {
         Self { images: Some(folder.into()), ..self }
     }

@@ -55,7 +55,7 @@ impl ColumnSize {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Summary {
     schema: Vec<u8>,
-    /// That of the first file, if it is read with another.
+    /// The schema of the first file, if it is read with another.
     stored_schema: Option<Vec<u8>>,
     stride: usize,
     chunks: usize,
@@ -88,7 +88,7 @@ pub(crate) struct CatalogBuilder<'a> {
     pub(crate) summary: Summary,
     pub(crate) file: usize,
     schema: Option<Schema>,
-    /// Of the first file, as it is stored and as it is read.
+    /// The schema of the first file, as it is stored and as it is read.
     first_schemas: Option<[Schema; 2]>,
     /// The columns in which some file has a value.
     filled: HashSet<String>,
@@ -99,8 +99,8 @@ pub(crate) struct CatalogBuilder<'a> {
 
 impl CatalogBuilder<'_> {
     /// `is_empty` says whether a column of this file is known to hold only nulls. Its type then gives way.
-    pub(crate) fn add_schema(&mut self, own: &Schema, is_empty: impl Fn(usize) -> bool) -> Result<()> {
-        self.add_schemas(own, own, is_empty)
+    pub(crate) fn add_schema(&mut self, read_as: &Schema, is_empty: impl Fn(usize) -> bool) -> Result<()> {
+        self.add_schemas(read_as, read_as, is_empty)
     }
 
     /// Like [`add_schema`](Self::add_schema), for a file that datasets may have written.
@@ -108,17 +108,17 @@ impl CatalogBuilder<'_> {
         self.add_schemas(stored, &features::translated(stored), is_empty)
     }
 
-    fn add_schemas(&mut self, stored: &Schema, own: &Schema, is_empty: impl Fn(usize) -> bool) -> Result<()> {
-        schema::check_names(own)?;
-        let has_values = own.fields().iter().enumerate().filter(|&(column, _)| !is_empty(column));
+    fn add_schemas(&mut self, stored: &Schema, read_as: &Schema, is_empty: impl Fn(usize) -> bool) -> Result<()> {
+        schema::check_names(read_as)?;
+        let has_values = read_as.fields().iter().enumerate().filter(|&(column, _)| !is_empty(column));
         let filled: HashSet<&String> = has_values.map(|(_, field)| field.name()).collect();
-        let [first_stored, first] = self.first_schemas.get_or_insert_with(|| [stored.clone(), own.clone()]);
-        self.summary.schemas_differ |= !are_alike(first_stored, stored) || !are_alike(first, own);
+        let [first_stored, first] = self.first_schemas.get_or_insert_with(|| [stored.clone(), read_as.clone()]);
+        self.summary.schemas_differ |= !are_alike(first_stored, stored) || !are_alike(first, read_as);
         self.schema = Some(match self.schema.take() {
-            None => own.clone(),
+            None => read_as.clone(),
             Some(known) => {
-                let own = without_conflicts(own, &known, |name| !filled.contains(name));
-                schema::merge(&without_conflicts(&known, &own, |name| !self.filled.contains(name)), &own)?
+                let read_as = without_conflicts(read_as, &known, |name| !filled.contains(name));
+                schema::merge(&without_conflicts(&known, &read_as, |name| !self.filled.contains(name)), &read_as)?
             }
         });
         self.filled.extend(filled.into_iter().cloned());
@@ -288,7 +288,8 @@ fn build<T: Send + 'static>(
     let schema = schema.unwrap_or_else(Schema::empty);
     summary.sizes = schema.fields().iter().map(|field| sizes.remove(field.name()).unwrap_or_default()).collect();
     summary.schema = encoded(&schema);
-    summary.stored_schema = first_schemas.filter(|[stored, own]| stored != own).map(|[stored, _]| encoded(&stored));
+    summary.stored_schema =
+        first_schemas.filter(|[stored, read_as]| stored != read_as).map(|[stored, _]| encoded(&stored));
     let json = serde_json::to_vec(&summary).map_err(Error::internal)?;
     if files.is_remote() || summary.chunks.max(files.len()) >= MIN_KEPT_CHUNKS {
         blob.keep();

@@ -115,7 +115,7 @@ impl Reader for Translated {
 
 pub(crate) struct MemorySource {
     schema: SchemaRef,
-    /// That of the batches.
+    /// The schema of the batches.
     stored_schema: SchemaRef,
     batches: Vec<RecordBatch>,
     /// Hashing reads every byte, so it waits until something is to be cached.

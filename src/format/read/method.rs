@@ -16,7 +16,7 @@ const STAGED_ROW_OVERHEAD: u64 = 32;
 /// The part of the prefetch size that a stage may take, where a longer one decodes each unit less often. One stage is
 /// decoded while the last is used up, so the two together take 1.2 times that size at their peak.
 const LONG_STAGE: f64 = 0.6;
-/// The same, where no unit is decoded twice. Then a stage only has to be long enough to share among the threads.
+/// The part that a stage takes where no unit is decoded twice, so that it only has to keep the threads busy.
 const SHORT_STAGE: f64 = 0.25;
 /// Up to this many columns, each is cached by itself, so that any later choice of columns finds it.
 const MAX_SEPARATE_COLUMNS: usize = 64;
@@ -32,7 +32,7 @@ pub(super) enum Method {
     /// A unit for each row, of this many bytes.
     RowByRow(u64),
     IntoMemory,
-    /// With the entry, if it is there already.
+    /// The column is decoded once into the cache. This holds its entry, if that is there already.
     IntoCache(Option<Entry>),
     /// Each unit serves all the rows wanted from it within `share` of the data. That decodes `waste` times the bytes
     /// that are delivered.

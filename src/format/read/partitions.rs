@@ -24,10 +24,10 @@ use crate::order::Starts;
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
-pub(crate) type Keys = Vec<(String, String)>;
+pub(crate) type PartitionKeys = Vec<(String, String)>;
 
 /// The keys in the folders of a path, which is relative to what the user named.
-pub(crate) fn keys_of(path: &Path) -> Keys {
+pub(crate) fn keys_of(path: &Path) -> PartitionKeys {
     let folders = path.parent().into_iter().flatten().filter_map(|folder| folder.to_str()?.split_once('='));
     folders.filter(|(name, _)| !name.is_empty()).map(|(name, value)| (unescape(name), unescape(value))).collect()
 }
@@ -62,7 +62,11 @@ fn typed(names: &[Option<&str>], stated: Option<&DataType>) -> Result<ArrayRef> 
 }
 
 /// `source` with the keys of its files as last columns. A column that the files hold themselves is left alone.
-pub(crate) fn with_keys(source: Arc<dyn Source>, keys: &[Keys], options: &OpenOptions) -> Result<Arc<dyn Source>> {
+pub(crate) fn with_keys(
+    source: Arc<dyn Source>,
+    keys: &[PartitionKeys],
+    options: &OpenOptions,
+) -> Result<Arc<dyn Source>> {
     if keys.iter().all(Vec::is_empty) {
         return Ok(source);
     }
@@ -98,7 +102,7 @@ pub(crate) fn with_file_column(source: Arc<dyn Source>, name: String) -> Result<
     })
 }
 
-fn add_keys(source: Arc<dyn Source>, keys: &[Keys], options: &OpenOptions) -> Result<Arc<dyn Source>> {
+fn add_keys(source: Arc<dyn Source>, keys: &[PartitionKeys], options: &OpenOptions) -> Result<Arc<dyn Source>> {
     let mut seen: HashSet<_> = source.schema().fields().iter().map(|field| field.name()).collect();
     let names: Vec<_> = keys.iter().flatten().map(|(name, _)| name).filter(|name| seen.insert(name)).collect();
     if names.is_empty() {
@@ -107,7 +111,7 @@ fn add_keys(source: Arc<dyn Source>, keys: &[Keys], options: &OpenOptions) -> Re
     let (mut fields, mut values) = (source.schema().fields().to_vec(), Vec::new());
     for name in names {
         let by_file: Vec<_> =
-            keys.iter().map(|own| own.iter().rfind(|key| key.0 == *name).map(|key| &*key.1)).collect();
+            keys.iter().map(|of_file| of_file.iter().rfind(|key| key.0 == *name).map(|key| &*key.1)).collect();
         let array = typed(&by_file, options.type_of(name)).map_err(|error| error.in_column(name))?;
         fields.push(Arc::new(Field::new(name, array.data_type().clone(), true)));
         values.push(array);
@@ -156,7 +160,7 @@ impl Partitioned {
                 && !calls_us(condition);
             let outcome = is_on_keys.then(|| condition.evaluate(&keys).ok()?.into_array(files).ok()).flatten();
             if let Some(outcome) = outcome.as_ref().and_then(|outcome| outcome.as_boolean_opt()) {
-                verdicts.iter_mut().zip(outcome).for_each(|(verdict, own)| *verdict &= own == Some(true));
+                verdicts.iter_mut().zip(outcome).for_each(|(verdict, holds)| *verdict &= holds == Some(true));
             }
         }
         verdicts
@@ -169,9 +173,9 @@ impl Partitioned {
         stored: impl FnOnce(&[usize]) -> Result<Vec<T>>,
         key: impl Fn(&ArrayRef) -> T,
     ) -> Result<Vec<T>> {
-        let own: Vec<_> = columns.iter().copied().filter(|&column| self.key(column).is_none()).collect();
-        let mut own = stored(&own)?.into_iter();
-        Ok(columns.iter().filter_map(|&column| self.key(column).map(&key).or_else(|| own.next())).collect())
+        let of_files: Vec<_> = columns.iter().copied().filter(|&column| self.key(column).is_none()).collect();
+        let mut of_files = stored(&of_files)?.into_iter();
+        Ok(columns.iter().filter_map(|&column| self.key(column).map(&key).or_else(|| of_files.next())).collect())
     }
 }
 
@@ -214,7 +218,11 @@ impl Source for Partitioned {
     }
 
     fn explain(&self, columns: &[usize], demand: Demand) -> Result<Vec<String>> {
-        self.for_each(columns, |own| self.source.explain(own, demand), |_| "from the paths of the files".to_owned())
+        self.for_each(
+            columns,
+            |of_files| self.source.explain(of_files, demand),
+            |_| "from the paths of the files".to_owned(),
+        )
     }
 
     fn readers(self: Arc<Self>, columns: &[usize], demand: Demand) -> Result<Vec<Arc<dyn Reader>>> {

@@ -31,7 +31,7 @@ impl Subset {
     pub(crate) fn ranges_of(&self, places: Range<u64>) -> Vec<Range<u64>> {
         self.places
             .split(places)
-            .map(|(nth, own)| self.ranges[nth].start + own.start..self.ranges[nth].start + own.end)
+            .map(|(nth, within)| self.ranges[nth].start + within.start..self.ranges[nth].start + within.end)
             .collect()
     }
 

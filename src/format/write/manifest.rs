@@ -40,7 +40,8 @@ impl Manifest {
 
 /// Fails if `json` is a manifest of ours, and the files in its folder, each with its size, are not those that it lists.
 pub(crate) fn check(folder: &Path, json: &[u8], mut present: HashMap<String, u64>) -> Result<()> {
-    let Some(Heading { version, .. }) = serde_json::from_slice::<Heading>(json).ok().filter(|own| own.format == FORMAT)
+    let Some(Heading { version, .. }) =
+        serde_json::from_slice::<Heading>(json).ok().filter(|heading| heading.format == FORMAT)
     else {
         return Ok(());
     };

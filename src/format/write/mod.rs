@@ -20,7 +20,7 @@ pub(crate) use place::Place;
 
 use self::encoders::RowFile;
 use self::manifest::Written;
-use self::place::Draft;
+use self::place::OutputDraft;
 use crate::base::error::{Error, Result};
 use crate::format::arrays::{Coalescer, batch_bytes, cut_by_bytes};
 use crate::format::features;
@@ -118,11 +118,11 @@ struct Parts<'a> {
     stem: &'a str,
     rows: u64,
     written: Vec<Written>,
-    current: Option<Part>,
+    current: Option<OpenFile>,
 }
 
-struct Part {
-    draft: Draft,
+struct OpenFile {
+    draft: OutputDraft,
     rows_before: u64,
     encoder: Box<dyn Encoder>,
     /// The size of its rows in memory.
@@ -139,13 +139,17 @@ impl Parts<'_> {
             return Err(Error::invalid("this would make more than 100,000 files; raise max_file_size"));
         }
         let draft = self.folder.create()?;
-        self.current =
-            Some(Part { encoder: self.writer.start(&draft.file, self.rows)?, draft, rows_before: self.rows, given: 0 });
+        self.current = Some(OpenFile {
+            encoder: self.writer.start(&draft.file, self.rows)?,
+            draft,
+            rows_before: self.rows,
+            given: 0,
+        });
         Ok(())
     }
 
     fn end(&mut self) -> Result<()> {
-        let Some(Part { draft, encoder, rows_before, .. }) = self.current.take() else { return Ok(()) };
+        let Some(OpenFile { draft, encoder, rows_before, .. }) = self.current.take() else { return Ok(()) };
         let name = format!("{}-{:05}.{}", self.stem, self.written.len(), self.writer.extension());
         let bytes = encoder.finish().and_then(|()| self.folder.finish(draft, &name))?;
         self.written.push(Written { name, rows: self.rows - rows_before, bytes });

@@ -56,12 +56,12 @@ impl FromStr for Compression {
 /// ```
 #[derive(Clone, Debug)]
 pub struct WriteOptions {
-    pub(super) format: Format,
+    pub(crate) format: Format,
     pub(crate) compression: Option<Compression>,
-    pub(super) max_file_size: Option<u64>,
+    pub(crate) max_file_size: Option<u64>,
     pub(crate) separator: Option<char>,
     pub(crate) escape_formulas: Option<bool>,
-    overwrite: bool,
+    pub(crate) overwrite: bool,
     pub(crate) on_error: OnError,
     pub(crate) storage: StorageOptions,
 }

@@ -25,7 +25,7 @@ pub(crate) struct Place {
 }
 
 /// A file that has no name yet.
-pub(super) struct Draft {
+pub(super) struct OutputDraft {
     pub(super) file: File,
     aside: Option<TempPath>,
 }
@@ -72,16 +72,16 @@ impl Place {
         Self { permit: Some((Box::new(folder.clone()), name)), ..self }
     }
 
-    pub(super) fn create(&self) -> Result<Draft> {
+    pub(super) fn create(&self) -> Result<OutputDraft> {
         if self.remote.is_some() {
-            return Ok(Draft { file: scratch()?, aside: None });
+            return Ok(OutputDraft { file: scratch()?, aside: None });
         }
         let (file, aside) = atomic::draft_in(&self.path)?.into_parts();
-        Ok(Draft { file, aside: Some(aside) })
+        Ok(OutputDraft { file, aside: Some(aside) })
     }
 
     /// Gives the size of the file.
-    pub(super) fn finish(&self, Draft { file, aside }: Draft, name: &str) -> Result<u64> {
+    pub(super) fn finish(&self, OutputDraft { file, aside }: OutputDraft, name: &str) -> Result<u64> {
         let path = shown(&self.path.join(name));
         if let Some((folder, permit)) = &self.permit {
             folder.open(permit).map_err(|error| error.noting("another job may have taken over this folder"))?;
@@ -103,7 +103,7 @@ impl Place {
         self.finish(draft, name)
     }
 
-    /// Of the files directly in it. A folder that does not exist has none.
+    /// The names of the files directly in the folder. A folder that does not exist has none.
     pub(crate) fn names(&self) -> Result<Vec<String>> {
         if let Some(folder) = &self.remote {
             let all = folder.contents().in_file(&shown(&self.path))?;

@@ -16,7 +16,7 @@ use crate::base::hub::is_offline;
 use crate::base::interrupt;
 use crate::storage::listing::literal_start;
 use crate::storage::object::{Object, Version};
-use crate::storage::store::{Kind, Storage, Store};
+use crate::storage::store::{Storage, Store, StoreKind};
 
 #[derive(Deserialize)]
 struct Revision {
@@ -24,7 +24,7 @@ struct Revision {
 }
 
 #[derive(Deserialize)]
-struct Item {
+struct TreeEntry {
     r#type: String,
     path: String,
     oid: String,
@@ -75,7 +75,7 @@ pub(in crate::storage) struct Repository {
     store: Arc<Store>,
     /// The path of the listing in the Hub's API.
     tree: String,
-    files: BTreeMap<String, Item>,
+    files: BTreeMap<String, TreeEntry>,
     /// The next page of the listing of the whole repository, until that is complete.
     next_page: Option<String>,
     /// The folders that were listed by themselves, each with whether its subfolders were too.
@@ -91,7 +91,8 @@ impl Repository {
         let revision = encoded(&percent_decode_str(revision).decode_utf8_lossy());
         let commit = encoded(&json::<Revision>(&hub.get(&format!("{api}/revision/{revision}"))?)?.sha);
         let prefix = address.kind.map_or(String::new(), |kind| format!("{kind}/"));
-        let store = storage.store(Kind::Hub, format!("{}/{prefix}{id}/resolve/{commit}", hub.endpoint), store_name)?;
+        let store =
+            storage.store(StoreKind::Hub, format!("{}/{prefix}{id}/resolve/{commit}", hub.endpoint), store_name)?;
         store.retry.note_answer();
         let tree = format!("{api}/tree/{commit}");
         let next_page = Some(format!("{tree}?recursive=true"));
@@ -105,7 +106,7 @@ impl Repository {
         if answer.status() == 404 && !page.contains("cursor=") {
             return Ok(None);
         }
-        let files = json::<Vec<Item>>(&answer)?.into_iter().filter(|item| item.r#type == "file");
+        let files = json::<Vec<TreeEntry>>(&answer)?.into_iter().filter(|item| item.r#type == "file");
         self.files.extend(files.map(|item| (item.path.clone(), item)));
         let link = answer.header("link").and_then(|all| all.split(',').find(|link| link.contains("rel=\"next\"")));
         let Some(link) = link else { return Ok(None) };
@@ -142,7 +143,7 @@ impl Repository {
         Ok(())
     }
 
-    fn starting_with<'a>(&'a self, start: &'a str) -> impl Iterator<Item = &'a Item> {
+    fn starting_with<'a>(&'a self, start: &'a str) -> impl Iterator<Item = &'a TreeEntry> {
         self.files.range(start.to_owned()..).map(|(_, item)| item).take_while(move |item| item.path.starts_with(start))
     }
 
@@ -161,7 +162,7 @@ impl Repository {
         }
         let count = if self.files.contains_key(start) && start == path { 1 } else { usize::MAX };
         let object =
-            |item: &Item| Object::new(&self.store, &item.path, item.size, Version::Pinned(item.oid.clone()), true);
+            |item: &TreeEntry| Object::new(&self.store, &item.path, item.size, Version::Pinned(item.oid.clone()), true);
         self.starting_with(start).take(count).map(object).collect()
     }
 }

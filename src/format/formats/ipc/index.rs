@@ -7,7 +7,7 @@ use arrow::buffer::Buffer;
 use arrow::datatypes::DataType;
 use arrow::ipc::{FieldNode, MetadataVersion};
 
-use super::messages::{Layout, Message, damaged};
+use super::messages::{IpcLayout, Message, damaged};
 use crate::base::error::Result;
 use crate::format::read::catalog::CatalogBuilder;
 use crate::format::schema::children;
@@ -24,7 +24,7 @@ pub(super) fn add_file<const TRANSLATES: bool>(bytes: Buffer, catalog: &mut Cata
 }
 
 fn add_messages(bytes: &Buffer, catalog: &mut CatalogBuilder, translates: bool) -> Result<()> {
-    let file = Layout::read(bytes)?;
+    let file = IpcLayout::read(bytes)?;
     let mut has_values = vec![false; file.schema.fields().len()];
     for &(offset, dictionaries) in &file.batches {
         let message = Message::expect(bytes, offset)?;

@@ -24,10 +24,12 @@ use crate::order::Shuffle;
 /// The most files that one gather maps at a time, where they do not stay mapped.
 const MAPPED_AT_ONCE: usize = 512;
 /// Smaller data is read whole by its first few page faults.
-const WORTH_READING_AHEAD: u64 = 32 << 20;
+const MIN_READ_AHEAD_BYTES: u64 = 32 << 20;
 /// Smaller chunks are copied together, which costs less than handling each as a batch.
-const WORTH_SHARING: u64 = 256 << 10;
-const LONG_READ: u64 = 1 << 20;
+const MIN_SHARED_CHUNK_BYTES: u64 = 256 << 10;
+/// Reads of this size reach a disk's full speed.
+const LONG_READ_BYTES: u64 = 1 << 20;
+/// Keeps a disk's queue full, and is used long before the page cache would evict it.
 const READ_AHEAD_BYTES: f64 = 16e6;
 
 pub(super) fn reader(ipc: Arc<Ipc>, column: usize, demand: Demand) -> Result<Arc<dyn Reader>> {
@@ -36,9 +38,9 @@ pub(super) fn reader(ipc: Arc<Ipc>, column: usize, demand: Demand) -> Result<Arc
     let (fits, supported) =
         (stored <= page_cache_bytes()?, gather::supports(catalog.stored_schema.field(column).data_type()));
     let extent = match demand.access {
-        _ if stored < WORTH_READING_AHEAD || !catalog.files.are_resident() => None,
+        _ if stored < MIN_READ_AHEAD_BYTES || !catalog.files.are_resident() => None,
         Access::Windowed(window) => {
-            Some((Shuffle::block_rows(window).saturating_mul(bytes / rows.max(1)) / 4).min(LONG_READ))
+            Some((Shuffle::block_rows(window).saturating_mul(bytes / rows.max(1)) / 4).min(LONG_READ_BYTES))
         }
         // Reading more than a row's own pages pays only if the rest is used, and before it is evicted.
         _ if fits && demand.rows >= rows / 8 && bytes >= stored / 8 => {
@@ -46,7 +48,7 @@ pub(super) fn reader(ipc: Arc<Ipc>, column: usize, demand: Demand) -> Result<Arc
             None
         }
         Access::Scattered => Some(0),
-        Access::Sequential => (!fits).then_some(LONG_READ),
+        Access::Sequential => (!fits).then_some(LONG_READ_BYTES),
     }
     .filter(|_| supported);
     if extent == Some(0) && !fits {
@@ -117,14 +119,14 @@ impl Reader for Mapped {
             // One bad offset can also look like a batch that is too large.
             let suspects = if matches!(error.kind(), ErrorKind::Data | ErrorKind::TooLarge) { rows } else { &[] };
             let blamed =
-                suspects.iter().find_map(|&row| gather(&[row]).err().map(|own| catalog.origin(row).blame(own)));
+                suspects.iter().find_map(|&row| gather(&[row]).err().map(|fault| catalog.origin(row).blame(fault)));
             blamed.unwrap_or(error).in_column(self.field().name())
         })
     }
 
     fn scan(&self, rows: Range<u64>) -> Result<Vec<ArrayRef>> {
         let catalog = &self.ipc.catalog;
-        if catalog.files.total_bytes() < WORTH_SHARING * catalog.rows.parts() as u64 {
+        if catalog.files.total_bytes() < MIN_SHARED_CHUNK_BYTES * catalog.rows.parts() as u64 {
             return Ok(vec![self.gather(&rows.collect::<Vec<_>>())?]);
         }
         let run = |(chunk, rows): (usize, Range<u64>)| Run { chunk, start: rows.start as usize, len: rows.count() };

@@ -75,14 +75,14 @@ impl<'a> Message<'a> {
     }
 }
 
-pub(super) struct Layout {
+pub(super) struct IpcLayout {
     pub(super) schema: Schema,
     pub(super) dictionaries: Vec<usize>,
     /// Each record batch, with how many of the dictionary messages apply to it.
     pub(super) batches: Vec<(usize, usize)>,
 }
 
-impl Layout {
+impl IpcLayout {
     pub(super) fn read(file: &[u8]) -> Result<Self> {
         if file.starts_with(MAGIC) { Self::from_footer(file) } else { Self::from_stream(file) }
     }

@@ -17,7 +17,7 @@ use arrow::buffer::Buffer;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::{RecordBatchDecoder, read_dictionary};
 
-use self::messages::{Layout, Message};
+use self::messages::{IpcLayout, Message};
 use crate::base::error::{Error, Result};
 use crate::format::files::Files;
 use crate::format::formats::spec::{FormatSpec, Opener};
@@ -94,7 +94,7 @@ impl Ipc {
 
     fn read_context(&self, file: usize) -> Result<Context> {
         let bytes = &ranged::glance(&self.catalog.files, file, true)?;
-        let layout = Layout::read(bytes)?;
+        let layout = IpcLayout::read(bytes)?;
         let mut dictionaries = vec![HashMap::new()];
         let mut current = HashMap::new();
         for &offset in &layout.dictionaries {

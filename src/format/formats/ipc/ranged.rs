@@ -8,7 +8,7 @@ use arrow::datatypes::DataType;
 
 use super::Ipc;
 use super::index::{FILE, FIRST_NODE, MESSAGE, NODE_WORDS};
-use super::messages::{Layout, MAGIC, Message, damaged, header_end};
+use super::messages::{IpcLayout, MAGIC, Message, damaged, header_end};
 use crate::base::error::Result;
 use crate::format::features;
 use crate::format::files::{Files, Sparse};
@@ -46,13 +46,13 @@ pub(super) fn glance(files: &Files, file: usize, for_dictionaries: bool) -> Resu
             next = Message::read(sparse.bytes(), at)?.map(|message| message.body.end);
         }
     }
-    let Layout { dictionaries, batches, .. } = Layout::read(sparse.bytes())?;
+    let IpcLayout { dictionaries, batches, .. } = IpcLayout::read(sparse.bytes())?;
     let offsets = if for_dictionaries { dictionaries } else { batches.into_iter().map(|(at, _)| at).collect() };
     load_headers(&mut sparse, &offsets)?;
     if for_dictionaries {
-        let bodies = offsets
-            .iter()
-            .map(|&at| Message::expect(sparse.bytes(), at).map(|own| own.body.start as u64..own.body.end as u64));
+        let bodies = offsets.iter().map(|&at| {
+            Message::expect(sparse.bytes(), at).map(|message| message.body.start as u64..message.body.end as u64)
+        });
         let bodies = bodies.collect::<Result<Vec<_>>>()?;
         sparse.load(bodies)?;
     }
@@ -152,7 +152,8 @@ impl Ipc {
     /// `None` where the catalog does not say where a column's buffers are.
     fn nodes(&self, chunk: usize, column: usize) -> Option<Nodes<'_>> {
         let fields = self.catalog.stored_schema.fields();
-        let has_more = |own: &DataType| matches!(own, DataType::Utf8View | DataType::BinaryView | DataType::Union(..));
+        let has_more =
+            |inner: &DataType| matches!(inner, DataType::Utf8View | DataType::BinaryView | DataType::Union(..));
         (!self.catalog.summary.schemas_differ && !contains(fields[column].data_type(), has_more)).then_some(())?;
         let words = &self.catalog.record(chunk)[FIRST_NODE..].as_chunks().0[self.nodes_of(column)];
         Some(Nodes { words, bytes: Buffer::default() })
@@ -173,9 +174,9 @@ impl Ipc {
             let (mut near, rows) =
                 (ranges.to_vec(), NEAR_BYTES * self.catalog.rows.total() / self.catalog.column_bytes(column).max(1));
             near.dedup_by(|next, last| (next.start <= last.end + rows).then(|| last.end = next.end).is_some());
-            let own = (0, self.catalog.stored_schema.field(column).data_type());
+            let root = (0, self.catalog.stored_schema.field(column).data_type());
             near.into_iter()
-                .try_for_each(|items| nodes.spans(own, items, &|range| files.read(file, range), &mut spans))?;
+                .try_for_each(|items| nodes.spans(root, items, &|range| files.read(file, range), &mut spans))?;
             return Ok(spans);
         }
         let mut sparse = files.sparse(file)?;

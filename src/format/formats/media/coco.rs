@@ -1,4 +1,4 @@
-//! COCO annotations: a row for each picture, with lists over its objects.
+//! COCO annotations: a row for each image, with lists over its objects.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use arrow::datatypes::Field;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::table::{Columns, Table, column};
+use super::table::{Columns, MediaSource, column};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::base::notice;
 use crate::format::files::Files;
@@ -23,11 +23,12 @@ use crate::format::schema::LABEL_NAMES;
 use crate::format::{Format, OpenOptions, Source};
 use crate::ops::image::{BoxFormat, boxes_field, segmentation_fields, sizes_of};
 
-const MOST_NAMED_CLASSES: i64 = 100_000;
+/// The list of names has a place for every id up to the highest, so classes with higher ids go unnamed.
+const MAX_NAMED_CLASSES: i64 = 100_000;
 
 #[derive(Deserialize)]
 struct Document {
-    images: Vec<Picture>,
+    images: Vec<CocoImage>,
     #[serde(default)]
     annotations: Vec<Annotation>,
     #[serde(default)]
@@ -35,7 +36,7 @@ struct Document {
 }
 
 #[derive(Deserialize)]
-struct Picture {
+struct CocoImage {
     id: Value,
     file_name: String,
     /// Some tools write `640.0`.
@@ -43,7 +44,7 @@ struct Picture {
     height: Option<f64>,
 }
 
-impl Picture {
+impl CocoImage {
     /// The height and the width, unless a 0 stands for an unknown one.
     fn size(&self) -> Option<[i64; 2]> {
         Some([self.height? as i64, self.width? as i64]).filter(|size| size.iter().all(|&side| side > 0))
@@ -55,12 +56,10 @@ fn check_size(stated: Option<[i64; 2]>, content: &[u8]) -> Result<()> {
     // What is no image fails when it is decoded.
     let (Some(stated @ [height, width]), Ok([stored, upright])) = (stated, sizes_of(content)) else { return Ok(()) };
     if stated == upright && stated != stored {
-        notice::warn_once(
-            "some COCO pictures were annotated upright, by their EXIF; decode them with exif=True".into(),
-        );
+        notice::warn_once("some COCO images were annotated upright, by their EXIF; decode them with exif=True".into());
     } else if stated != stored {
         return Err(Error::data(format!(
-            "the picture has {} x {} pixels, but its annotations are for {width} x {height}; use the pictures that were annotated",
+            "the image has {} x {} pixels, but its annotations are for {width} x {height}; use the images that were annotated",
             stored[1], stored[0]
         )));
     }
@@ -141,7 +140,7 @@ fn read(path: &Path, options: &OpenOptions) -> Result<Arc<dyn Source>> {
     let ids = match images.iter().all(|image| image.id.is_i64()) {
         true => column("image_id", images.iter().map(|image| image.id.as_i64()).collect::<Int64Array>()),
         false => {
-            let text = |image: &Picture| image.id.as_str().map_or_else(|| image.id.to_string(), str::to_owned);
+            let text = |image: &CocoImage| image.id.as_str().map_or_else(|| image.id.to_string(), str::to_owned);
             column("image_id", StringArray::from_iter_values(images.iter().map(text)))
         }
     };
@@ -151,20 +150,23 @@ fn read(path: &Path, options: &OpenOptions) -> Result<Arc<dyn Source>> {
         column("height", images.iter().map(|image| Some(image.height? as i64)).collect::<Int64Array>()),
     ];
     columns.extend(object_columns(&objects, categories)?);
-    if annotations.iter().any(|own| {
-        own.segmentation.as_ref().is_some_and(|own| !matches!(own, Outline::Polygons(all) if all.is_empty()))
+    if annotations.iter().any(|annotation| {
+        annotation
+            .segmentation
+            .as_ref()
+            .is_some_and(|annotation| !matches!(annotation, Outline::Polygons(all) if all.is_empty()))
     }) {
         columns.push(column("segmentation", lists(objects.iter().map(Vec::len), outlines(images, &objects)?)));
     }
     let names: Vec<_> = images.iter().map(|image| image.file_name.replace('\\', "/")).collect();
     let folder = folder_of(path, options, names.first())?;
-    let table = Table::new(
+    let table = MediaSource::new(
         "COCO",
         &names.iter().map(|name| Listed::new(folder.join(name), false)).collect::<Vec<_>>(),
         columns,
         "image",
     )?;
-    let sizes: Vec<_> = images.iter().map(Picture::size).collect();
+    let sizes: Vec<_> = images.iter().map(CocoImage::size).collect();
     Ok(Arc::new(table.checking(move |row, content| check_size(sizes[row], content))))
 }
 
@@ -175,18 +177,21 @@ fn lists(lengths: impl Iterator<Item = usize>, items: impl Array + 'static) -> L
 
 fn object_columns(objects: &[Vec<&Annotation>], categories: &[Category]) -> Result<Columns> {
     let (all, counts) = (|| objects.iter().flatten(), || objects.iter().map(Vec::len));
-    let corners = all().map(|own| own.bbox).flat_map(|[x, y, width, height]| [x, y, x + width, y + height]);
+    let corners =
+        all().map(|annotation| annotation.bbox).flat_map(|[x, y, width, height]| [x, y, x + width, y + height]);
     let corners = Float32Array::from_iter_values(corners.map(|at| at as f32));
     let item = Arc::new(Field::new_list_field(corners.data_type().clone(), true));
     let boxes: ArrayRef = Arc::new(lists(counts(), FixedSizeListArray::try_new(item, 4, Arc::new(corners), None)?));
-    let mut labels = column("labels", lists(counts(), Int64Array::from_iter_values(all().map(|own| own.category_id))));
-    if categories.iter().all(|category| (0..MOST_NAMED_CLASSES).contains(&category.id)) {
+    let mut labels =
+        column("labels", lists(counts(), Int64Array::from_iter_values(all().map(|annotation| annotation.category_id))));
+    if categories.iter().all(|category| (0..MAX_NAMED_CLASSES).contains(&category.id)) {
         let mut names = vec![""; categories.iter().map(|category| category.id as usize + 1).max().unwrap_or(0)];
         categories.iter().for_each(|category| names[category.id as usize] = category.name.as_deref().unwrap_or(""));
         labels.0.metadata_mut().insert(LABEL_NAMES, Value::from(names).to_string());
     }
-    let areas = Float64Array::from(all().map(|own| own.area()).collect::<Result<Vec<_>>>()?);
-    let crowds: BooleanArray = all().map(|own| Some(own.iscrowd == 1 || own.iscrowd == true)).collect();
+    let areas = Float64Array::from(all().map(|annotation| annotation.area()).collect::<Result<Vec<_>>>()?);
+    let crowds: BooleanArray =
+        all().map(|annotation| Some(annotation.iscrowd == 1 || annotation.iscrowd == true)).collect();
     Ok(vec![
         (boxes_field(BoxFormat::Xyxy), boxes),
         labels,
@@ -195,33 +200,34 @@ fn object_columns(objects: &[Vec<&Annotation>], categories: &[Category]) -> Resu
     ])
 }
 
-fn outlines(images: &[Picture], objects: &[Vec<&Annotation>]) -> Result<StructArray> {
+fn outlines(images: &[CocoImage], objects: &[Vec<&Annotation>]) -> Result<StructArray> {
     let (mut polygons, mut runs) = (Vec::<&[Vec<f64>]>::new(), Vec::new());
     for (image, object) in
-        images.iter().zip(objects).flat_map(|(image, own)| own.iter().map(move |object| (image, object)))
+        images.iter().zip(objects).flat_map(|(image, of_image)| of_image.iter().map(move |object| (image, object)))
     {
         let damaged = |problem: &str| Error::data(format!("a mask of {:?} {problem}; correct it", image.file_name));
-        let (own, counts, size) = match &object.segmentation {
+        let (outline, counts, size) = match &object.segmentation {
             None => (&[][..], Vec::new(), None),
-            Some(Outline::Polygons(own)) => (&own[..], Vec::new(), None),
+            Some(Outline::Polygons(outline)) => (&outline[..], Vec::new(), None),
             Some(Outline::Runs { counts, size }) => (&[][..], counts.clone(), Some(*size)),
             Some(Outline::Packed { counts, size }) => {
                 (&[][..], unpack(counts).ok_or_else(|| damaged("has damaged counts"))?, Some(*size))
             }
         };
-        if size.zip(image.size()).is_some_and(|(own, stated)| own != stated) {
+        if size.zip(image.size()).is_some_and(|(of_mask, stated)| of_mask != stated) {
             return Err(damaged("has another size than the image"));
         }
-        if own.iter().any(|polygon| polygon.len() % 2 == 1) {
+        if outline.iter().any(|polygon| polygon.len() % 2 == 1) {
             return Err(damaged("has a polygon with an odd number of coordinates"));
         }
-        polygons.push(own);
+        polygons.push(outline);
         runs.push(counts);
     }
     let each = || polygons.iter().copied().flatten();
     let points = lists(each().map(Vec::len), Float64Array::from_iter_values(each().flatten().copied()));
     let counts = lists(runs.iter().map(Vec::len), UInt32Array::from_iter_values(runs.iter().flatten().copied()));
-    let columns: Vec<ArrayRef> = vec![Arc::new(lists(polygons.iter().map(|own| own.len()), points)), Arc::new(counts)];
+    let columns: Vec<ArrayRef> =
+        vec![Arc::new(lists(polygons.iter().map(|outline| outline.len()), points)), Arc::new(counts)];
     Ok(StructArray::try_new(segmentation_fields(), columns, None)?)
 }
 
@@ -240,7 +246,7 @@ fn unpack(text: &str) -> Option<Vec<u32>> {
     (bits == 0).then_some(counts)
 }
 
-/// The stated folder, or the first of the usual ones that has the first picture.
+/// The stated folder, or the first of the usual ones that has the first image.
 fn folder_of(annotations: &Path, options: &OpenOptions, first: Option<&String>) -> Result<PathBuf> {
     let here = std::path::absolute(annotations)?.with_file_name("");
     let stem = annotations.file_stem().unwrap_or_default().to_string_lossy();
@@ -249,18 +255,18 @@ fn folder_of(annotations: &Path, options: &OpenOptions, first: Option<&String>) 
     let usual = here.ancestors().take(2).flat_map(|root| below.iter().map(move |below| root.join(below)));
     let candidates: Vec<_> = options.images.clone().map_or_else(|| usual.collect(), |stated| vec![stated]);
     let found = candidates.into_iter().find(|folder| first.is_none_or(|name| folder.join(name).is_file()));
-    // A folder named like the file may hold masks, under the names of the pictures.
+    // A folder named like the file may hold masks, under the names of the images.
     let rival = found.iter().filter(|folder| options.images.is_none() && folder.ends_with(split) && split != "images");
     let mut rivals = rival.map(|folder| (folder, folder.with_file_name("images")));
     if let Some((one, other)) = rivals.find(|(_, other)| first.is_some_and(|name| other.join(name).is_file())) {
         let (one, other) = (one.display(), other.display());
         return Err(Error::invalid(format!(
-            "both {one} and {other} could hold the pictures; pass images= the right one"
+            "both {one} and {other} could hold the images; pass images= the right one"
         )));
     }
     found.ok_or_else(|| {
         let name = first.map_or("", String::as_str);
         let place = options.images.as_ref().map_or("near it".to_owned(), |stated| format!("in {}", stated.display()));
-        Error::new(ErrorKind::NotFound, format!("the picture {name:?} is not {place}; pass images= its folder"))
+        Error::new(ErrorKind::NotFound, format!("the image {name:?} is not {place}; pass images= its folder"))
     })
 }

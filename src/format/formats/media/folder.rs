@@ -8,7 +8,7 @@ use arrow::array::{ArrayRef, Int64Array};
 use arrow::datatypes::Field;
 
 use super::metadata;
-use super::table::{Table, column};
+use super::table::{MediaSource, column};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::notice;
 use crate::base::size::counted;
@@ -107,14 +107,14 @@ fn open(files: Vec<Listed>, others: &[Listed], options: &OpenOptions) -> Result<
         for (field, _) in columns.iter_mut().filter(|(field, _)| field.name() == "path" || field.name() == kind) {
             *field = field.clone().with_name(format!("metadata_{}", field.name()));
         }
-        return Ok(Arc::new(Table::new("folder", &listed, columns, kind)?));
+        return Ok(Arc::new(MediaSource::new("folder", &listed, columns, kind)?));
     }
     OpenOptions { names: None, ..options.clone() }.check(crate::format::Format::Arrow).map_err(|_| {
         Error::invalid("the options of CSV and JSON apply to a folder only if it has a metadata.csv or metadata.jsonl")
     })?;
     let kind = kind.unwrap_or("image");
     // Images beside recordings are their covers, but recordings beside anything are data.
-    let is_recording = |file: &&Listed| file.in_folder && kind_of(&file.path).is_some_and(|own| own != "image");
+    let is_recording = |file: &&Listed| file.in_folder && kind_of(&file.path).is_some_and(|medium| medium != "image");
     if let Some(file) = rest.iter().find(is_recording).filter(|_| options.format.is_none() && !options.as_version_1) {
         let message = format!(
             "most files here are {kind} files, but this is not; pass format=\"folder\" to read only those, or open a glob"
@@ -124,7 +124,7 @@ fn open(files: Vec<Listed>, others: &[Listed], options: &OpenOptions) -> Result<
     let skipped = rest.iter().filter(|file| !file.is_placeholder() && !is_note(&file.path)).map(|file| &file.path);
     warn_of_skipped(skipped, &format!("not named like {kind} files (to read those, open them by name)"));
     if files.is_empty() {
-        return Err(Error::new(ErrorKind::NotFound, "no picture, sound or video is there; check the path"));
+        return Err(Error::new(ErrorKind::NotFound, "no image, audio or video is there; check the path"));
     }
     let classes: Vec<_> = files.iter().map(|file| Some(file.class_folder()?.1.to_string_lossy())).collect();
     // A glob leaves the folders of splits as classes, if there are none within them.
@@ -152,7 +152,7 @@ fn open(files: Vec<Listed>, others: &[Listed], options: &OpenOptions) -> Result<
         Some(file) => error.in_file(&files[file].path),
         None => error,
     })?;
-    Ok(Arc::new(Table::new("folder", &files, Vec::from_iter(labels), kind)?))
+    Ok(Arc::new(MediaSource::new("folder", &files, Vec::from_iter(labels), kind)?))
 }
 
 /// Numbers the classes, and the `absent` ones with them, in sorted order, unless the options give them one.

@@ -54,8 +54,8 @@ fn label_texts((field, values): &(Field, ArrayRef)) -> Result<Option<ArrayRef>> 
 }
 
 /// The classes in these labels, and in the tables of the other splits.
-fn all_classes(own: &ArrayRef, others: &[Listed], options: &OpenOptions) -> Result<BTreeSet<String>> {
-    let mut all = vec![Arc::clone(own)];
+fn all_classes(labels: &ArrayRef, others: &[Listed], options: &OpenOptions) -> Result<BTreeSet<String>> {
+    let mut all = vec![Arc::clone(labels)];
     for table in others.iter().filter(|file| options.names.is_none() && is_metadata(&file.path)) {
         for column in &load(std::slice::from_ref(table), options)?.1 {
             all.extend(label_texts(column)?);
@@ -92,7 +92,7 @@ pub(super) fn read(
         };
         // A table in a store must not name the files of this machine.
         let is_local = !crate::storage::is_url(origin.file.unwrap_or(&tables[0]));
-        // Nor may a downloaded one name a file outside its folder, unless that is a picture or the like.
+        // Nor may a downloaded one name a file outside its folder, unless that is an image or the like.
         let stays_inside = |part: Component| matches!(part, Component::Normal(_) | Component::CurDir);
         if !Path::new(&name.trim().replace('\\', "/")).components().all(stays_inside) && kind_of(&paths[1]).is_none() {
             let message =

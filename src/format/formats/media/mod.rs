@@ -1,4 +1,4 @@
-//! Sources of pictures and other media: folders of files, COCO annotations, and IDX arrays.
+//! Sources of images and other media: folders of files, COCO annotations, and IDX arrays.
 
 #[cfg_attr(not(feature = "image"), path = "coco_absent.rs")]
 pub(crate) mod coco;
@@ -20,7 +20,7 @@ use crate::format::open::listing::Listed;
 use crate::format::open::selection::notes::{self, MAX_FIGURES};
 use crate::format::{Format, OpenOptions};
 
-/// It is here, so that a build without the `image` feature still recognises COCO, and says what is missing.
+/// COCO's entry is here, so that a build without the `image` feature still recognises COCO, and says what is missing.
 pub(super) static COCO: FormatSpec = FormatSpec {
     options: &["encoding", "images"],
     ..FormatSpec::new("coco", Opener::Listing { is_data: |file| file.has_extension("json"), open: coco::open })
@@ -79,7 +79,7 @@ pub(crate) fn recognise(files: &[&Listed], options: &OpenOptions) -> Result<Opti
 pub(crate) fn is_coco(file: &Listed) -> bool {
     #[derive(Deserialize)]
     #[allow(dead_code, reason = "only their presence matters")]
-    struct Keys {
+    struct CocoKeys {
         images: Vec<serde::de::IgnoredAny>,
         categories: Vec<serde::de::IgnoredAny>,
     }
@@ -96,7 +96,7 @@ pub(crate) fn is_coco(file: &Listed) -> bool {
         )
     }) && Files::listed(vec![file.clone()], &OpenOptions::default()).and_then(|files| files.bytes(0)).is_ok_and(
         |bytes| {
-            serde_json::from_slice::<Keys>(&bytes[plain::start_of(&bytes)..]).is_ok()
+            serde_json::from_slice::<CocoKeys>(&bytes[plain::start_of(&bytes)..]).is_ok()
                 && memmem::find(&bytes, b"\"file_name\"").is_some()
         },
     )

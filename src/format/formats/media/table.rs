@@ -23,6 +23,7 @@ use crate::format::{Demand, Lookahead, MemorySource, Origin, Reader, Source, arr
 use crate::storage::{self, Object};
 
 const FILES_PER_TASK: usize = 1024;
+/// A clone without Git LFS has pointers for all its files, so a few show it.
 const MAX_POINTER_CHECKS: usize = 16;
 const FILES_READ_AHEAD: f64 = 512.0;
 
@@ -38,7 +39,7 @@ pub(super) fn in_memory(columns: Columns, rows: usize) -> Result<MemorySource> {
     MemorySource::new(batch.schema(), vec![batch])
 }
 
-pub(super) struct Table {
+pub(super) struct MediaSource {
     schema: SchemaRef,
     notes: Arc<MemorySource>,
     /// There may be millions, so they lie in one buffer.
@@ -58,7 +59,7 @@ fn path_at(paths: &BinaryArray, row: usize) -> &Path {
     Path::new(OsStr::from_bytes(paths.value(row)))
 }
 
-impl Table {
+impl MediaSource {
     /// Gives `path`, then `notes`, and then the files' bytes as `content`.
     pub(super) fn new(format: &'static str, files: &[Listed], notes: Columns, content: &str) -> Result<Self> {
         let objects: Vec<_> = files.iter().filter_map(|file| file.object.clone()).collect();
@@ -124,7 +125,7 @@ impl Table {
     }
 }
 
-impl Source for Table {
+impl Source for MediaSource {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }
@@ -175,7 +176,7 @@ impl Source for Table {
     }
 }
 
-impl Reader for Table {
+impl Reader for MediaSource {
     fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
         let sizes = || rows.iter().map(|&row| self.sizes[row as usize] as usize);
         let total = i32::try_from(sizes().sum::<usize>()).map_err(|_| Error::too_large())?;
@@ -214,7 +215,8 @@ impl Reader for Table {
     fn stage(self: Arc<Self>, rows: &Arc<[u64]>, _: usize) -> Result<Option<Arc<dyn Reader>>> {
         if self.is_remote() {
             let objects = rows.iter().map(|&row| &self.objects[row as usize]);
-            return storage::prefetch(objects.map(|own| (Arc::clone(own), 0..own.size)).collect()).map(|()| None);
+            return storage::prefetch(objects.map(|object| (Arc::clone(object), 0..object.size)).collect())
+                .map(|()| None);
         }
         #[cfg(target_os = "linux")]
         for file in rows.iter().filter_map(|&row| File::open(path_at(&self.paths, row as usize)).ok()) {

@@ -57,8 +57,9 @@ fn members(bytes: &[u8]) -> Result<Vec<(Member, Option<Header>)>> {
 
 fn of_file(bytes: &[u8], names: &[String], needs_all: bool) -> Result<Vec<Array>> {
     let members = members(bytes)?;
-    let own: Vec<_> = members.iter().map(|(member, _)| name_of(member)).collect();
-    let differs = || Error::invalid(format!("this file has the arrays {own:?}, not {names:?}; choose with arrays="));
+    let present: Vec<_> = members.iter().map(|(member, _)| name_of(member)).collect();
+    let differs =
+        || Error::invalid(format!("this file has the arrays {present:?}, not {names:?}; choose with arrays="));
     let array = |name: &String| {
         let (member, header) = members.iter().find(|(member, _)| name_of(member) == name).ok_or_else(differs)?;
         let header = header.clone().map_or_else(|| member.header(bytes), Ok)?;
@@ -72,9 +73,11 @@ pub(super) fn find(files: &Arc<Files>, stated: Option<&[String]>) -> Result<Vec<
     let names = match stated {
         Some([]) => return Err(Error::invalid("arrays= must name at least one")),
         Some(names) => names.to_vec(),
-        None => {
-            members(&files.bytes(0)?).in_file(files.path(0))?.iter().map(|own| name_of(&own.0).to_owned()).collect()
-        }
+        None => members(&files.bytes(0)?)
+            .in_file(files.path(0))?
+            .iter()
+            .map(|member| name_of(&member.0).to_owned())
+            .collect(),
     };
     let (all, files, needs_all) = (0..files.len(), Arc::clone(files), stated.is_none());
     let read = move |file: usize| of_file(&files.bytes(file)?, &names, needs_all).in_file(files.path(file));
@@ -86,7 +89,8 @@ fn check_rows(arrays: &[Array]) -> Result<()> {
     if arrays.iter().all(|array| rows(array).is_some() && rows(array) == rows(&arrays[0])) {
         return Ok(());
     }
-    let shapes: Vec<_> = arrays.iter().map(|own| format!("{} {:?}", name_of(&own.member), own.header.shape)).collect();
+    let shapes: Vec<_> =
+        arrays.iter().map(|array| format!("{} {:?}", name_of(&array.member), array.header.shape)).collect();
     Err(Error::invalid(format!(
         "the arrays {} have no first axis in common; choose some with arrays=, or pass per_file=True",
         shapes.join(", ")
@@ -96,7 +100,7 @@ fn check_rows(arrays: &[Array]) -> Result<()> {
 fn field(files: &Files, arrays: &[Vec<Array>], column: usize, per_file: bool) -> Result<Field> {
     let (Array { member, header: first, .. }, skipped) = (&arrays[0][column], usize::from(!per_file));
     let (name, mut sides) = (name_of(member), first.shape[skipped..].iter().copied().map(Some).collect::<Vec<_>>());
-    for (file, Array { header, .. }) in arrays.iter().map(|own| &own[column]).enumerate() {
+    for (file, Array { header, .. }) in arrays.iter().map(|in_file| &in_file[column]).enumerate() {
         let remedy = if header.data_type != first.data_type || header.shape.len() != first.shape.len() {
             "open them apart, or save them alike"
         } else if !per_file && header.shape[1..] != first.shape[1..] {
@@ -105,11 +109,11 @@ fn field(files: &Files, arrays: &[Vec<Array>], column: usize, per_file: bool) ->
             sides
                 .iter_mut()
                 .zip(&header.shape[skipped..])
-                .for_each(|(side, &own)| *side = side.filter(|&side| side == own));
+                .for_each(|(side, &length)| *side = side.filter(|&side| side == length));
             continue;
         };
-        let [own, other] = [header, first].map(|own| format!("{} {:?}", own.data_type, own.shape).to_lowercase());
-        let message = format!("this is {own}, but {} has {other}; {remedy}", files.path(0).display());
+        let [here, other] = [header, first].map(|here| format!("{} {:?}", here.data_type, here.shape).to_lowercase());
+        let message = format!("this is {here}, but {} has {other}; {remedy}", files.path(0).display());
         return Err(Error::invalid(message).in_file(files.path(file)).in_column(name));
     }
     let made = match &first.data_type {
@@ -122,15 +126,15 @@ fn field(files: &Files, arrays: &[Vec<Array>], column: usize, per_file: bool) ->
 }
 
 pub(super) fn fields(files: &Files, arrays: &[Vec<Array>], per_file: bool) -> Result<Vec<Field>> {
-    for (file, own) in arrays.iter().enumerate().filter(|_| !per_file) {
-        check_rows(own).in_file(files.path(file))?;
+    for (file, in_file) in arrays.iter().enumerate().filter(|_| !per_file) {
+        check_rows(in_file).in_file(files.path(file))?;
     }
     (0..arrays[0].len()).map(|column| field(files, arrays, column, per_file)).collect()
 }
 
 /// Replaces each compressed file by a copy with its arrays one after another, and says so in `arrays`.
 pub(super) fn unpack(files: Arc<Files>, arrays: &mut [Vec<Array>], identity: Fingerprint) -> Result<Arc<Files>> {
-    let is_packed = |own: &Vec<Array>| own.iter().any(|array| array.member.deflated.is_some());
+    let is_packed = |in_file: &Vec<Array>| in_file.iter().any(|array| array.member.deflated.is_some());
     let (changed, packed): (Vec<_>, _) =
         ((0..arrays.len()).filter(|&file| is_packed(&arrays[file])).collect(), arrays.to_vec());
     for &file in &changed {

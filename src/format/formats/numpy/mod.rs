@@ -26,7 +26,7 @@ pub(super) static FORMAT: FormatSpec = FormatSpec {
     ..FormatSpec::new("numpy", Opener::Files(&open))
 };
 
-struct Arrays {
+struct NumpySource {
     files: Arc<Files>,
     /// For each file, the array of each column.
     arrays: Vec<Vec<Array>>,
@@ -42,7 +42,8 @@ fn open(files: Files, options: &OpenOptions) -> Result<Arc<dyn Source>> {
     let identity = Fingerprinter::new("numpy").part(files.fingerprint()).debug((per_file, &options.arrays)).finish();
     let mut arrays = arrays::find(&files, options.arrays.as_deref())?;
     let mut fields = arrays::fields(&files, &arrays, per_file)?;
-    let rows = Starts::from_lengths(arrays.iter().map(|own| if per_file { 1 } else { own[0].header.shape[0] as u64 }));
+    let rows =
+        Starts::from_lengths(arrays.iter().map(|in_file| if per_file { 1 } else { in_file[0].header.shape[0] as u64 }));
     if per_file {
         let mut path = Field::new("path", DataType::Utf8, true);
         path.metadata_mut().insert(LOCATION, "true");
@@ -52,19 +53,19 @@ fn open(files: Files, options: &OpenOptions) -> Result<Arc<dyn Source>> {
     check_names(&schema)?;
     // A row of a compressed array cannot be reached without those before it.
     let files = if per_file { files } else { arrays::unpack(files, &mut arrays, identity)? };
-    Ok(Arc::new(Arrays { files, arrays, rows, per_file, schema, identity }))
+    Ok(Arc::new(NumpySource { files, arrays, rows, per_file, schema, identity }))
 }
 
-impl Arrays {
+impl NumpySource {
     /// `None` for the column of paths.
     fn array_of(&self, column: usize) -> Option<usize> {
         column.checked_sub(self.per_file.into())
     }
 }
 
-struct Column(Arc<Arrays>, usize);
+struct NumpyReader(Arc<NumpySource>, usize);
 
-impl Reader for Column {
+impl Reader for NumpyReader {
     fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
         let Self(source, column) = self;
         match source.array_of(*column) {
@@ -77,7 +78,7 @@ impl Reader for Column {
     }
 }
 
-impl Source for Arrays {
+impl Source for NumpySource {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }
@@ -103,7 +104,7 @@ impl Source for Arrays {
     }
 
     fn column_bytes(&self, column: usize) -> u64 {
-        let of_file = |own: &Vec<Array>| self.array_of(column).map_or(64, |array| own[array].bytes() as u64);
+        let of_file = |in_file: &Vec<Array>| self.array_of(column).map_or(64, |array| in_file[array].bytes() as u64);
         self.arrays.iter().map(of_file).sum()
     }
 
@@ -119,8 +120,8 @@ impl Source for Arrays {
     fn explain(&self, columns: &[usize], _: Demand) -> Result<Vec<String>> {
         let way = |&column: &usize| {
             let Some(array) = self.array_of(column) else { return "in memory" };
-            let any = |test: fn(&Array) -> bool| self.arrays.iter().any(|own| test(&own[array]));
-            match (any(|own| own.member.deflated.is_some()), any(|own| own.header.is_fortran)) {
+            let any = |test: fn(&Array) -> bool| self.arrays.iter().any(|in_file| test(&in_file[array]));
+            match (any(|stored| stored.member.deflated.is_some()), any(|stored| stored.header.is_fortran)) {
                 (true, _) => "inflated for each row",
                 (_, true) => "mapped, and collected from Fortran order, which is slower",
                 _ => "mapped",
@@ -130,6 +131,6 @@ impl Source for Arrays {
     }
 
     fn readers(self: Arc<Self>, columns: &[usize], _: Demand) -> Result<Vec<Arc<dyn Reader>>> {
-        Ok(columns.iter().map(|&column| Arc::new(Column(Arc::clone(&self), column)) as _).collect())
+        Ok(columns.iter().map(|&column| Arc::new(NumpyReader(Arc::clone(&self), column)) as _).collect())
     }
 }

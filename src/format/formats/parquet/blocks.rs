@@ -13,8 +13,8 @@ use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::ToByteSlice;
 use parquet::basic::{Compression, Type};
 
-use super::page_reader::Leaf;
-use super::pages::{Header, PLAIN, RLE};
+use super::page_reader::LeafColumn;
+use super::pages::{PLAIN, PageHeader, RLE};
 use super::snappy::{self, Inflater, Mark};
 use super::{Parquet, damaged, levels};
 use crate::base::error::{Error, InFile, Result, catching};
@@ -40,7 +40,7 @@ pub(super) fn estimate(rows: u64, bytes: u64) -> Shortcut {
 }
 
 /// Whether the page in the middle of `leaf` can be read by blocks.
-pub(super) fn suits(leaf: &Leaf) -> bool {
+pub(super) fn suits(leaf: &LeafColumn) -> bool {
     let marks = index_page(leaf, leaf.index.len() / 2).map(|page| page.marks).unwrap_or_default();
     !marks.is_empty() && marks.iter().all(|mark| u64::from(mark.reach) / BLOCK == u64::from(mark.output) / BLOCK)
 }
@@ -52,8 +52,8 @@ struct IndexedPage {
 }
 
 /// `None` if the page is of another kind, or damaged: the ordinary decoder then deals with it.
-fn index_page(leaf: &Leaf, page: usize) -> Option<IndexedPage> {
-    let (column, header) = (leaf.column.column_descr(), Header::read(&leaf.file, leaf.index.offset(page))?);
+fn index_page(leaf: &LeafColumn, page: usize) -> Option<IndexedPage> {
+    let (column, header) = (leaf.column.column_descr(), PageHeader::read(&leaf.file, leaf.index.offset(page))?);
     let plain = header.encoding == PLAIN && column.physical_type() == Type::BYTE_ARRAY && column.max_rep_level() == 0;
     let rows = leaf.index.first_row(page + 1) - leaf.index.first_row(page);
     if !plain || header.stored_raw || leaf.column.compression() != Compression::SNAPPY || header.values != rows {
@@ -121,16 +121,16 @@ pub(super) fn reader(parquet: &Arc<Parquet>, column: usize) -> Result<Arc<dyn Re
     let len = long.last().map_or(0, |&pages| pages as usize * 6);
     let entries = long.slice(long.len().checked_sub(len + 1).ok_or_else(damaged)?, len);
     let whole_pages = InPlace { decoder: Arc::clone(parquet), column, share: 0.0, goes_on: false };
-    Ok(Arc::new(Blocks { whole_pages, entries, words: blob.into() }))
+    Ok(Arc::new(SnappyReader { whole_pages, entries, words: blob.into() }))
 }
 
-struct Blocks {
+struct SnappyReader {
     whole_pages: InPlace<Parquet>,
     entries: ScalarBuffer<u64>,
     words: ScalarBuffer<u32>,
 }
 
-impl Blocks {
+impl SnappyReader {
     /// The value of the `row`th row of a page. The outer `None` means damage, the inner one a null.
     fn value<'a>(
         &self,
@@ -174,7 +174,7 @@ impl Blocks {
     }
 }
 
-impl Reader for Blocks {
+impl Reader for SnappyReader {
     fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
         let catalog = &self.whole_pages.decoder.catalog;
         let field = catalog.schema.field(self.whole_pages.column);

@@ -12,10 +12,10 @@ use crate::format::read::catalog::Catalog;
 use crate::format::read::decoder::{Decoder, Sink, decode_all};
 
 /// Every piece brings its dictionary along, so a large one would cost more than it saves.
-const LARGEST: usize = 32 << 10;
+const MAX_DICTIONARY_BYTES: usize = 32 << 10;
 
 fn coded(field: &Field) -> Option<Field> {
-    let values = Some(field.data_type().clone()).filter(|own| matches!(own, DataType::Utf8 | DataType::LargeUtf8))?;
+    let values = Some(field.data_type().clone()).filter(|text| matches!(text, DataType::Utf8 | DataType::LargeUtf8))?;
     Some(field.clone().with_data_type(DataType::Dictionary(DataType::Int32.into(), values.into())))
 }
 
@@ -47,7 +47,10 @@ pub(super) fn scan(parquet: &Arc<Parquet>, column: usize) -> Option<DictionarySc
     let is_small = |row: u64| {
         let chunk = parquet.sample(column, row).ok()??;
         let leaf = chunk.leaves.first()?;
-        Some((1..=LARGEST).contains(&leaf.index.offset(0).checked_sub(leaf.column.byte_range().0 as usize)?))
+        Some(
+            (1..=MAX_DICTIONARY_BYTES)
+                .contains(&leaf.index.offset(0).checked_sub(leaf.column.byte_range().0 as usize)?),
+        )
     };
     let decoder = Coded(Arc::clone(parquet), field);
     let are_small = [1, 2, 3].into_iter().all(|quarter| is_small(last / 4 * quarter) == Some(true));

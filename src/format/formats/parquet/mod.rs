@@ -27,7 +27,7 @@ use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::schema::types::{SchemaDescriptor, Type as StoredType};
 
 use self::footer::{Footer, leaves_by_root};
-use self::page_reader::{Leaf, Stretch};
+use self::page_reader::{LeafColumn, RowGroupSlice};
 use self::pages::PageIndex;
 use crate::base::error::{Error, InFile, Result, catching};
 use crate::cache::Fingerprinter;
@@ -131,7 +131,7 @@ struct ColumnChunk {
     root: usize,
     /// What the crate decodes the field as.
     decoded: FieldRef,
-    leaves: Vec<Leaf>,
+    leaves: Vec<LeafColumn>,
 }
 
 impl Parquet {
@@ -178,7 +178,7 @@ impl Parquet {
         let spans = leaves.iter().flat_map(|(column, index)| ranged::pages_for(index, column, rows));
         let bytes = Bytes::from(self.catalog.files.partly(file, spans)?);
         let leaves =
-            leaves.into_iter().map(|(column, index)| Leaf::new(bytes.clone(), column.clone(), index)).collect();
+            leaves.into_iter().map(|(column, index)| LeafColumn::new(bytes.clone(), column.clone(), index)).collect();
         let decoded = Arc::clone(&footer.metadata.schema().fields()[root]);
         Ok(Some(ColumnChunk { footer, group, root, decoded, leaves }))
     }
@@ -205,7 +205,7 @@ impl ColumnChunk {
         )?;
         let rows = ranges[0].start..ranges[ranges.len() - 1].end;
         let stretch =
-            Stretch { metadata: self.footer.metadata.metadata(), group: self.group, leaves: &self.leaves, rows };
+            RowGroupSlice { metadata: self.footer.metadata.metadata(), group: self.group, leaves: &self.leaves, rows };
         let mut delivered = 0;
         'retry: loop {
             let ranges = ranges.iter().map(|range| range.start as usize..range.end as usize);
@@ -280,7 +280,7 @@ impl Decoder for Parquet {
     }
 
     fn unit_bytes(&self, column: usize, typical_row: u64) -> Result<u64> {
-        Ok(self.sample(column, typical_row)?.map_or(0, |chunk| chunk.leaves.iter().map(Leaf::page_bytes).sum()))
+        Ok(self.sample(column, typical_row)?.map_or(0, |chunk| chunk.leaves.iter().map(LeafColumn::page_bytes).sum()))
     }
 
     /// Writers end a page at a size, so pages are alike in bytes even where rows are not. A step is never less than a

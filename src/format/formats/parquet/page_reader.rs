@@ -16,7 +16,7 @@ use super::pages::{PageIndex, read_pages};
 
 /// One physical column of a row group.
 #[derive(Clone)]
-pub(super) struct Leaf {
+pub(super) struct LeafColumn {
     pub(super) file: Bytes,
     pub(super) column: ColumnChunkMetaData,
     pub(super) index: Arc<PageIndex>,
@@ -24,7 +24,7 @@ pub(super) struct Leaf {
     dictionary: Arc<OnceLock<Page>>,
 }
 
-impl Leaf {
+impl LeafColumn {
     pub(super) fn new(file: Bytes, column: ColumnChunkMetaData, index: Arc<PageIndex>) -> Self {
         Self { file, column, index, dictionary: Arc::default() }
     }
@@ -46,14 +46,14 @@ impl Leaf {
 }
 
 /// A range of rows of one row group.
-pub(super) struct Stretch<'a> {
+pub(super) struct RowGroupSlice<'a> {
     pub(super) metadata: &'a ParquetMetaData,
     pub(super) group: usize,
-    pub(super) leaves: &'a [Leaf],
+    pub(super) leaves: &'a [LeafColumn],
     pub(super) rows: Range<u64>,
 }
 
-impl RowGroups for Stretch<'_> {
+impl RowGroups for RowGroupSlice<'_> {
     fn num_rows(&self) -> usize {
         self.rows.end as usize
     }
@@ -96,7 +96,7 @@ impl Iterator for One {
 impl PageIterator for One {}
 
 struct Pages {
-    leaf: Leaf,
+    leaf: LeafColumn,
     inner: SerializedPageReader<Bytes>,
     /// Rows that are presented as one page, for the decoder to skip.
     rows_before: u64,
@@ -126,13 +126,13 @@ impl Pages {
 fn start_a_row(page: &mut Page, width: usize) -> Option<()> {
     match page {
         Page::DataPage { buf, .. } => {
-            let (own, rest) = levels::split(buf)?;
-            let patched = levels::with_first_level_zero(own, width)?;
+            let (repetitions, rest) = levels::split(buf)?;
+            let patched = levels::with_first_level_zero(repetitions, width)?;
             *buf = [&u32::try_from(patched.len()).ok()?.to_le_bytes()[..], &patched[..], rest].concat().into();
         }
         Page::DataPageV2 { buf, rep_levels_byte_len, .. } => {
-            let (own, rest) = buf.split_at_checked(*rep_levels_byte_len as usize)?;
-            let patched = levels::with_first_level_zero(own, width)?;
+            let (repetitions, rest) = buf.split_at_checked(*rep_levels_byte_len as usize)?;
+            let patched = levels::with_first_level_zero(repetitions, width)?;
             *rep_levels_byte_len = u32::try_from(patched.len()).ok()?;
             *buf = [&patched[..], rest].concat().into();
         }

@@ -23,8 +23,8 @@ use crate::format::files::Files;
 
 pub(super) const PLAIN: i64 = 0;
 pub(super) const RLE: i64 = 3;
-/// Of a longer column chunk that is not mapped, only the pages' headers are read to find them.
-const LONGEST_READ_WHOLE: u64 = 1 << 20;
+/// The pages of a longer column chunk that is not mapped are found by reading only their headers.
+const MAX_WHOLE_READ_BYTES: u64 = 1 << 20;
 
 /// parquet-mr before 1.2.9 left the header of a dictionary out of a column chunk's length. It is shorter than this.
 const MAX_DICTIONARY_HEADER: u64 = 100;
@@ -33,7 +33,7 @@ const MAX_DICTIONARY_HEADER: u64 = 100;
 static WHOLE_READS: PerProcess<[Mutex<()>; 4]> = PerProcess::new(Default::default);
 
 #[derive(Default)]
-pub(super) struct Header {
+pub(super) struct PageHeader {
     kind: i64,
     pub(super) body: Range<usize>,
     pub(super) values: u64,
@@ -46,7 +46,7 @@ pub(super) struct Header {
     pub(super) stored_raw: bool,
 }
 
-impl Header {
+impl PageHeader {
     pub(super) fn read(file: &[u8], offset: usize) -> Option<Self> {
         let (mut rest, mut header, mut stored) = (file.get(offset..)?, Self::default(), -1);
         thrift::read_struct(&mut rest, &mut |path, value| match path {
@@ -95,10 +95,10 @@ impl PageIndex {
         }
         let (len, is_remote) = (bytes.end - bytes.start, files.is_remote());
         // The rows in a page of lists are known only from its body.
-        let needs_all = len < LONGEST_READ_WHOLE || column.column_descr().max_rep_level() > 0;
+        let needs_all = len < MAX_WHOLE_READ_BYTES || column.column_descr().max_rep_level() > 0;
         let walk_to = |end: u64| {
             let turns = WHOLE_READS.get();
-            let is_large = needs_all && len >= LONGEST_READ_WHOLE && is_remote;
+            let is_large = needs_all && len >= MAX_WHOLE_READ_BYTES && is_remote;
             let _turn = is_large.then(|| turns[keyed(file as u64, bytes.start) as usize % turns.len()].lock());
             let whole = (needs_all || !files.is_ranged(file))
                 .then(|| files.partly(file, std::iter::once(bytes.start..end)).map(Bytes::from))
@@ -182,8 +182,8 @@ fn from_offset_index(file: &[u8], column: &ColumnChunkMetaData, bytes: Range<u64
         _ => {}
     })?;
     entries.push([bytes.end, rows, 0]);
-    let sound = entries[0][0] >= bytes.start && entries[0][1] == 0;
-    (sound && entries.is_sorted_by(|a, b| a[0] < b[0] && a[1] < b[1])).then(|| entries.concat())
+    let is_valid = entries[0][0] >= bytes.start && entries[0][1] == 0;
+    (is_valid && entries.is_sorted_by(|a, b| a[0] < b[0] && a[1] < b[1])).then(|| entries.concat())
 }
 
 /// `around` gives the file with at least some bytes of it. The last page may reach past `bytes`, as far as `limit`.
@@ -200,7 +200,7 @@ fn from_headers(
         interrupt::check_cancelled()?;
         let within = |len: usize| {
             let file = around(offset as u64..(offset + len).min(limit) as u64)?;
-            let header = Header::read(&file[..limit], offset).filter(|header| header.body.start <= offset + len);
+            let header = PageHeader::read(&file[..limit], offset).filter(|header| header.body.start <= offset + len);
             Ok::<_, crate::Error>(header.map(|header| (header, file)))
         };
         // A header with statistics may be long.
@@ -227,7 +227,7 @@ fn from_headers(
 /// The rows that start in a page of a list, and whether something comes before the first.
 ///
 /// A version 2 page states its rows, but until 2023 pyarrow put the number of values there, and cut rows in two.
-fn count_rows(file: &Bytes, column: &ColumnChunkMetaData, offset: usize, header: &Header) -> Option<(u64, bool)> {
+fn count_rows(file: &Bytes, column: &ColumnChunkMetaData, offset: usize, header: &PageHeader) -> Option<(u64, bool)> {
     let (mut inflater, whole, stored) = (Inflater::default(), &mut None, &file[header.body.clone()]);
     let data = match column.compression() {
         _ if header.is_version_2() => stored.get(..header.repetition_bytes)?,

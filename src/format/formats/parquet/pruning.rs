@@ -30,23 +30,24 @@ impl Statistics<'_> {
     }
 
     fn of<'a>(&'a self, column: &'a Column) -> Option<StatisticsConverter<'a>> {
-        let own = self.footer.schema().field_with_name(&column.name).ok()?.data_type();
+        let stored_type = self.footer.schema().field_with_name(&column.name).ok()?.data_type();
         // NaN compares above every number but is left out of the statistics of floats.
-        let usable = own == self.expected.field_with_name(&column.name).ok()?.data_type() && !own.is_floating();
+        let usable =
+            stored_type == self.expected.field_with_name(&column.name).ok()?.data_type() && !stored_type.is_floating();
         let converter = StatisticsConverter::try_new(&column.name, self.footer.schema(), self.footer.parquet_schema());
         let orders = self.footer.metadata().file_metadata().column_orders().map(|orders| &orders[..]);
         let converter =
-            converter.ok().filter(|_| usable && !own.is_nested() && !self.ignored.contains(&&column.name))?;
+            converter.ok().filter(|_| usable && !stored_type.is_nested() && !self.ignored.contains(&&column.name))?;
         Some(converter.with_missing_null_counts_as_zero(false).with_column_orders(orders))
     }
 
     /// Old writers compared everything as signed, so that "é" came before "a". Their bounds hold only for such types.
     fn of_bounds<'a>(&'a self, column: &'a Column) -> Option<StatisticsConverter<'a>> {
         let converter = self.of(column)?;
-        let (index, own) = (converter.parquet_column_index()?, converter.arrow_field().data_type());
+        let (index, stored_type) = (converter.parquet_column_index()?, converter.arrow_field().data_type());
         let mut statistics = self.groups().iter().filter_map(|group| group.columns().get(index)?.statistics());
-        let is_old = statistics.any(|own| own.is_min_max_deprecated() && own.min_bytes_opt().is_some());
-        (!is_old || own.is_signed_integer() || own.is_temporal()).then_some(converter)
+        let is_old = statistics.any(|known| known.is_min_max_deprecated() && known.min_bytes_opt().is_some());
+        (!is_old || stored_type.is_signed_integer() || stored_type.is_temporal()).then_some(converter)
     }
 }
 

@@ -33,7 +33,7 @@ pub(super) fn pages_for(index: &PageIndex, column: &ColumnChunkMetaData, rows: &
     let pages = rows
         .iter()
         .map(|rows| index.pages_of(rows))
-        .map(|own| index.offset(own.start) as u64..index.offset(own.end) as u64);
+        .map(|pages| index.offset(pages.start) as u64..index.offset(pages.end) as u64);
     let mut spans: Vec<_> =
         rows.first().map(|_| column.byte_range().0..index.offset(0) as u64).into_iter().chain(pages).collect();
     spans.dedup_by(|next, last| (next.start <= last.end).then(|| last.end = next.end).is_some());
@@ -51,7 +51,7 @@ impl Parquet {
         Ok(footer.leaves[root]
             .clone()
             .map(|leaf| row_group.column(leaf))
-            .any(|own| own.column_descr().max_rep_level() > 0 && offset_index_of(own).is_none()))
+            .any(|stored| stored.column_descr().max_rep_level() > 0 && offset_index_of(stored).is_none()))
     }
 
     /// With `goes_on`, the rest of the row group will be wanted too.
@@ -67,12 +67,14 @@ impl Parquet {
         let row_group = footer.row_group(group);
         let is_whole = matches!(rows, [only] if *only == (0..row_group.num_rows() as u64));
         for leaf in footer.leaves[root].clone() {
-            let own = row_group.column(leaf);
+            let stored = row_group.column(leaf);
             // Without an offset index, the pages are found in the chunk itself, which is then best fetched at once.
-            if is_whole || (goes_on && offset_index_of(own).is_none() && !self.pages.has(&(chunk, leaf))) {
-                spans.extend([bytes_of(own, self.catalog.files.size(file))?].into_iter().chain(offset_index_of(own)));
+            if is_whole || (goes_on && offset_index_of(stored).is_none() && !self.pages.has(&(chunk, leaf))) {
+                spans.extend(
+                    [bytes_of(stored, self.catalog.files.size(file))?].into_iter().chain(offset_index_of(stored)),
+                );
             } else {
-                spans.extend(pages_for(&*self.page_index(chunk, leaf, row_group)?, own, rows));
+                spans.extend(pages_for(&*self.page_index(chunk, leaf, row_group)?, stored, rows));
             }
         }
         Ok(spans)

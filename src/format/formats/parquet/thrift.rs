@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use crate::format::formats::varint::varint;
 
-const DEEPEST: usize = 8;
+/// Parquet's own structs nest less deeply, so only damage reaches this. It bounds the recursion.
+const MAX_DEPTH: usize = 8;
 
 /// Reads a struct off the front of `bytes`, showing `visit` each integer and boolean with the field
 /// numbers that lead to it. `None` if it is malformed.
@@ -34,7 +35,7 @@ fn signed(bytes: &mut &[u8]) -> Option<i64> {
 
 fn value(bytes: &mut &[u8], kind: u8, path: &mut Vec<i64>, depth: usize, visit: &mut Visitor) -> Option<()> {
     match kind {
-        _ if depth > DEEPEST => return None,
+        _ if depth > MAX_DEPTH => return None,
         1..=3 => _ = bytes.split_off_first()?,
         4..=6 => (visit.number)(path, signed(bytes)?),
         7 => _ = bytes.split_off(..8)?,

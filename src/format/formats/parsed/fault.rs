@@ -8,7 +8,7 @@ pub(super) const OR_SKIP: &str = ", or pass on_error=\"skip\"";
 
 /// A byte of a file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place {
+pub(super) struct TextPosition {
     pub(super) file: usize,
     pub(super) at: usize,
 }
@@ -61,7 +61,10 @@ impl Fault {
     pub(super) fn located(&self, files: &Files, file: usize) -> Error {
         let line = files.bytes(file).map_or(0, |bytes| plain::line_of(&bytes, self.at));
         let error = Error::data(format!("line {line}: {}", self.message));
-        self.column.iter().fold(error, |error, name| error.in_column(name)).in_file(files.path(file))
+        match &self.column {
+            Some(name) => error.in_column(name).in_file(files.path(file)),
+            None => error.in_file(files.path(file)),
+        }
     }
 
     /// For the report of skipped lines.

@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 
-use self::fault::{Fault, Parse, Place, fault};
+use self::fault::{Fault, Parse, TextPosition, fault};
 use self::pieces::{Input, PIECE_BYTES, Piece, Survey};
 use self::source::Parsed;
 use crate::base::error::{Error, ErrorKind, InFile, Result};
@@ -30,8 +30,10 @@ use crate::format::{MemorySource, OpenOptions, Source, stored};
 use crate::order::Starts;
 
 /// Less than this is parsed into memory, and leaves nothing in the cache.
-const SMALL_BYTES: usize = 4_000_000;
+const MIN_CACHED_BYTES: usize = 4_000_000;
+/// A longer row is taken for a quote or a bracket that was never closed.
 const MAX_ROW_BYTES: usize = 256 << 20;
+/// More columns than this are values that were taken for names.
 const MAX_COLUMNS: usize = 10_000;
 /// How much text is tried, in turn, for the first rows. Beyond that, all of it is parsed.
 const SAMPLE_BYTES: [usize; 4] = [64 << 10, 1 << 20, 8 << 20, 64 << 20];
@@ -45,7 +47,7 @@ struct Notes {
     warning: Option<String>,
 }
 
-type Table = (Arc<dyn Source>, Notes);
+type ParsedTable = (Arc<dyn Source>, Notes);
 
 #[derive(Clone)]
 struct Parser {
@@ -94,7 +96,7 @@ impl Parser {
     }
 
     /// At least the first `rows` rows. `None` if the start of the text does not settle them.
-    fn parse_start(&self, rows: u64) -> Result<Option<Table>> {
+    fn parse_start(&self, rows: u64) -> Result<Option<ParsedTable>> {
         for limit in SAMPLE_BYTES {
             match self.sample(limit).and_then(|input| Ok((self.in_memory(&input, None)?, input))) {
                 Ok((table, input))
@@ -125,9 +127,9 @@ impl Parser {
         Ok(Input { count, is_cut, ..self.input(Arc::new(self.files.with_contents(texts, Fingerprint::unique())?))? })
     }
 
-    fn parse_all(&self) -> Result<Table> {
+    fn parse_all(&self) -> Result<ParsedTable> {
         let (cache, key) = (Cache::from_env()?, self.key());
-        let claim = (self.files.total_bytes() >= SMALL_BYTES as u64).then(|| cache.claim(key)).transpose()?;
+        let claim = (self.files.total_bytes() >= MIN_CACHED_BYTES as u64).then(|| cache.claim(key)).transpose()?;
         let draft = match claim.or_else(|| cache.find(key).ok().flatten().map(Claim::Ready)) {
             Some(Claim::Ready(entry)) => return from_cache(entry),
             Some(Claim::Build(draft)) => Some(draft),
@@ -137,7 +139,7 @@ impl Parser {
         let survey = (self.survey)(&input, &self.options)?;
         let draft = match draft {
             Some(draft) => draft,
-            None if survey.pieces.iter().map(Piece::len).sum::<usize>() < SMALL_BYTES => {
+            None if survey.pieces.iter().map(Piece::len).sum::<usize>() < MIN_CACHED_BYTES => {
                 return self.in_memory(&input, Some(survey));
             }
             None => match cache.claim(key)? {
@@ -148,7 +150,7 @@ impl Parser {
         from_cache(self.in_cache(&input, survey, draft.without_waiting())?)
     }
 
-    fn in_memory(&self, input: &Input, survey: Option<Survey>) -> Result<Table> {
+    fn in_memory(&self, input: &Input, survey: Option<Survey>) -> Result<ParsedTable> {
         let pass = SecondPass::new(input, survey.map_or_else(|| (self.survey)(input, &self.options), Ok)?);
         let shared = Arc::clone(&pass);
         let batches = Workers::current()?.map(0..pass.survey.pieces.len(), move |piece| shared.read(piece));
@@ -205,7 +207,7 @@ impl SecondPass {
     }
 }
 
-fn from_cache(entry: Entry) -> Result<Table> {
+fn from_cache(entry: Entry) -> Result<ParsedTable> {
     let path = entry.folder().join(NOTES);
     let notes = serde_json::from_slice(&std::fs::read(&path).in_file(&path)?);
     Ok((stored::open(entry)?, notes.map_err(|_| Error::data("this is damaged; clear the cache").in_file(&path))?))

@@ -14,6 +14,7 @@ use crate::base::workers::Workers;
 use crate::format::files::Files;
 use crate::format::files::plain::BadLines;
 
+/// A piece parses in milliseconds, which dwarfs the cost of its task, and its arrays stay in the processor's cache.
 pub(super) const PIECE_BYTES: usize = 1 << 20;
 
 /// Whole rows of one file. Between its runs lie lines that are skipped.
@@ -30,7 +31,7 @@ impl Piece {
 }
 
 /// How the rows of one file are laid out.
-pub(super) trait Layout: Send + Sync + 'static {
+pub(super) trait RowLayout: Send + Sync + 'static {
     /// The stretches of the file that hold its rows, each of whole rows.
     fn stretches(&self) -> &[Range<usize>];
 
@@ -54,7 +55,7 @@ pub(super) struct Input {
 
 impl Input {
     /// `find` is told whether the bytes are only the start of the file.
-    pub(super) fn layouts<L: Layout>(
+    pub(super) fn layouts<L: RowLayout>(
         &self,
         find: impl Fn(&[u8], &Path, bool) -> Parse<L> + Send + Sync + 'static,
     ) -> Result<Arc<[L]>> {
@@ -70,7 +71,7 @@ impl Input {
         Workers::current()?.map(0..self.count, of_file).collect()
     }
 
-    pub(super) fn pieces<L: Layout>(&self, layouts: &Arc<[L]>) -> Result<Vec<Piece>> {
+    pub(super) fn pieces<L: RowLayout>(&self, layouts: &Arc<[L]>) -> Result<Vec<Piece>> {
         let of_file =
             |file: usize| layouts[file].stretches().iter().map(move |run| Piece { file, runs: vec![run.clone()] });
         let whole: Vec<_> = (0..layouts.len()).flat_map(of_file).collect();
@@ -107,7 +108,7 @@ impl Input {
     }
 }
 
-fn without_bad_lines(layout: &impl Layout, piece: &Piece, bytes: &[u8], bad_lines: &BadLines) -> Parse<Vec<Piece>> {
+fn without_bad_lines(layout: &impl RowLayout, piece: &Piece, bytes: &[u8], bad_lines: &BadLines) -> Parse<Vec<Piece>> {
     let (file, mut pieces, mut follows_good_row) = (piece.file, Vec::<Piece>::new(), false);
     layout.split_rows(bytes, piece.runs[0].clone(), &mut |row| {
         let row = row.and_then(|row| check_utf8(bytes, row.clone()).map(|()| row));
@@ -139,7 +140,7 @@ pub(super) struct Survey {
 
 impl Survey {
     /// `read` fails on a value that does not fit its stated type. If bad lines are skipped, so is its row.
-    pub(super) fn new<L: Layout>(
+    pub(super) fn new<L: RowLayout>(
         input: &Input,
         layouts: Arc<[L]>,
         pieces: Vec<Piece>,

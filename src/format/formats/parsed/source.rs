@@ -63,7 +63,8 @@ impl Source for Parsed {
 
     fn without_json_columns(&self) -> Result<Option<Arc<dyn Source>>> {
         let has_json = |field: &FieldRef| {
-            is_json(field) || contains(field.data_type(), |own| children(own).into_iter().any(|child| is_json(child)))
+            is_json(field)
+                || contains(field.data_type(), |inner| children(inner).into_iter().any(|child| is_json(child)))
         };
         let reopened = || super::json::open_with_structs(&self.parser);
         self.schema().fields().iter().any(has_json).then(reopened).transpose()

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::buffer::{Buffer, ScalarBuffer};
 use serde::{Deserialize, Serialize};
 
-use super::seen::Seen;
+use super::seen::SeenColumn;
 use super::{Records, Scanner};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, cached_blob};
@@ -24,17 +24,17 @@ pub(super) const ABSENT: Span = [u64::MAX, 0];
 
 /// What a format finds in one file.
 #[derive(Default)]
-pub(super) struct Shard {
-    /// Those of one row after another.
+pub(super) struct FileRecords {
+    /// The spans of the first row, then those of the second, and so on.
     pub(super) spans: Vec<Span>,
-    /// How many each row has.
+    /// How many spans each row has.
     pub(super) parts: usize,
     pub(super) inline: Vec<u8>,
-    pub(super) columns: Vec<Seen>,
+    pub(super) columns: Vec<SeenColumn>,
 }
 
-impl Shard {
-    pub(super) fn of(spans: Vec<Span>, columns: Vec<Seen>) -> Self {
+impl FileRecords {
+    pub(super) fn of(spans: Vec<Span>, columns: Vec<SeenColumn>) -> Self {
         Self { spans, parts: 1, inline: Vec::new(), columns }
     }
 
@@ -46,27 +46,27 @@ impl Shard {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Summary {
+pub(super) struct FileSummary {
     pub(super) rows: u64,
-    /// Of all parts that are not inline.
+    /// The size of all parts that are not inline.
     pub(super) bytes: u64,
-    pub(super) columns: Vec<Seen>,
+    pub(super) columns: Vec<SeenColumn>,
     parts: usize,
     first_word: usize,
 }
 
-pub(super) enum Place<'a> {
+pub(super) enum PartLocation<'a> {
     Absent,
     Inline(&'a [u8]),
     InFile(Range<u64>),
 }
 
-pub(super) struct Index {
-    pub(super) files: Vec<Summary>,
+pub(super) struct RecordIndex {
+    pub(super) files: Vec<FileSummary>,
     words: ScalarBuffer<u64>,
 }
 
-impl Index {
+impl RecordIndex {
     pub(super) fn load<R: Records>(format: &Arc<R>, files: &Arc<Files>, key: Fingerprint) -> Result<Self> {
         let blob = cached_blob(key, files.total_bytes() / TYPICAL_FILE_TO_INDEX_RATIO, |blob| {
             if files.is_remote() {
@@ -78,10 +78,10 @@ impl Index {
             let index = move |files: &Files, file: usize| format.index(&mut Scanner::new(files, file));
             let mut summaries = Vec::new();
             let mut first_word = 0;
-            files.index_each(index, |_, Shard { spans, parts, mut inline, columns }| {
+            files.index_each(index, |_, FileRecords { spans, parts, mut inline, columns }| {
                 let bytes = spans.iter().filter(|[start, _]| start & INLINE == 0).map(|[_, len]| len).sum();
                 let rows = (spans.len() / parts.max(1)) as u64;
-                summaries.push(Summary { rows, bytes, columns, parts, first_word });
+                summaries.push(FileSummary { rows, bytes, columns, parts, first_word });
                 inline.resize(inline.len().next_multiple_of(8), 0);
                 first_word += 2 * spans.len() + inline.len() / 8;
                 blob.write_words(spans.as_flattened()).and_then(|()| blob.write(&inline))
@@ -101,15 +101,15 @@ impl Index {
         })
     }
 
-    pub(super) fn place(&self, file: usize, row: u64, part: usize) -> Place<'_> {
-        let Summary { rows, parts, first_word, .. } = self.files[file];
+    pub(super) fn place(&self, file: usize, row: u64, part: usize) -> PartLocation<'_> {
+        let FileSummary { rows, parts, first_word, .. } = self.files[file];
         let at = first_word + 2 * (row as usize * parts + part);
         match [self.words[at], self.words[at + 1]] {
-            ABSENT => Place::Absent,
-            [start, len] if start & INLINE == 0 => Place::InFile(start..start + len),
+            ABSENT => PartLocation::Absent,
+            [start, len] if start & INLINE == 0 => PartLocation::InFile(start..start + len),
             [start, len] => {
                 let inline = &self.words.inner()[8 * (first_word + 2 * rows as usize * parts)..];
-                Place::Inline(&inline[(start & !INLINE) as usize..][..len as usize])
+                PartLocation::Inline(&inline[(start & !INLINE) as usize..][..len as usize])
             }
         }
     }

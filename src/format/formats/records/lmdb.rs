@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 
 use super::index::Span;
-use super::seen::{Evidence, Item, is_text};
-use super::{Cell, Records, Scanner, Seen, Shard, damaged, datum, number};
+use super::seen::{ItemType, SeenColumns, is_text};
+use super::{Cell, FileRecords, Records, Scanner, SeenColumn, damaged, datum, number};
 use crate::base::error::{Error, Result};
 use crate::format::files::Files;
 use crate::format::formats::spec::{FormatSpec, Opener};
@@ -14,7 +14,7 @@ use crate::format::{OpenOptions, Source};
 
 pub(crate) static FORMAT: FormatSpec = FormatSpec {
     extensions: &["mdb", "lmdb"],
-    has_signature: &|start| Layout::of(start).is_some(),
+    has_signature: &|start| LmdbVersion::of(start).is_some(),
     options: &["types", "field"],
     ..super::spec("lmdb", Opener::Files(&open))
 };
@@ -45,8 +45,8 @@ fn open(files: Files, options: &OpenOptions) -> Result<Arc<dyn Source>> {
 
 /// What differs between the files of LMDB 0.9 and 1.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Layout {
-    /// Of a page.
+pub(super) struct LmdbVersion {
+    /// The size of a page's header.
     header: usize,
     /// From where in a page its offsets count.
     base: usize,
@@ -54,30 +54,30 @@ pub(super) struct Layout {
     key_step: usize,
 }
 
-impl Layout {
+impl LmdbVersion {
     /// From one of the first two pages.
     pub(super) fn of(page: &[u8]) -> Option<Self> {
         let known = [(1, Self { header: 16, base: 0, key_step: 1 }), (3, Self { header: 24, base: 24, key_step: 2 })];
-        let fits = |(version, own): &(u64, Self)| {
-            number::<4>(page, own.header + 4) == Some(*version) && page[own.header..].starts_with(&MAGIC)
+        let fits = |(version, layout): &(u64, Self)| {
+            number::<4>(page, layout.header + 4) == Some(*version) && page[layout.header..].starts_with(&MAGIC)
         };
-        known.into_iter().find(fits).map(|(_, own)| own)
+        known.into_iter().find(fits).map(|(_, layout)| layout)
     }
 }
 
-struct Entry {
+struct KeyValue {
     key: Span,
     value: Span,
     is_database: bool,
 }
 
-/// With the size of a page, and the main database as the last transaction left it.
-fn newest(file: &mut Scanner) -> Result<(Layout, u64, Vec<u8>)> {
+/// The file's version, the size of a page, and the main database as the last transaction left it.
+fn newest(file: &mut Scanner) -> Result<(LmdbVersion, u64, Vec<u8>)> {
     let wrong = || damaged("this is not an LMDB file of a 64-bit machine, or its header at byte 0 is damaged");
-    let layout = Layout::of(file.bytes(0, 32)?).ok_or_else(wrong)?;
+    let layout = LmdbVersion::of(file.bytes(0, 32)?).ok_or_else(wrong)?;
     let mut read = |at| {
         let page = file.bytes(at, (layout.header + TRANSACTION + 8) as u64)?;
-        (Layout::of(page) == Some(layout)).then(|| page[layout.header..].to_vec()).ok_or_else(wrong)
+        (LmdbVersion::of(page) == Some(layout)).then(|| page[layout.header..].to_vec()).ok_or_else(wrong)
     };
     let first = read(0)?;
     let size = number::<4>(&first, PAGE_SIZE)
@@ -88,8 +88,14 @@ fn newest(file: &mut Scanner) -> Result<(Layout, u64, Vec<u8>)> {
 }
 
 /// Adds a branch's children to `waiting`, or a leaf's entries to `entries`.
-fn read_page(layout: Layout, page: &[u8], start: u64, waiting: &mut Vec<u64>, entries: &mut Vec<Entry>) -> Option<()> {
-    let Layout { header, base, key_step } = layout;
+fn read_page(
+    layout: LmdbVersion,
+    page: &[u8],
+    start: u64,
+    waiting: &mut Vec<u64>,
+    entries: &mut Vec<KeyValue>,
+) -> Option<()> {
+    let LmdbVersion { header, base, key_step } = layout;
     let (kind, count) = (
         number::<2>(page, header - 6)? & 0x6f,
         number::<2>(page, header - 4)?.checked_sub((header - base) as u64)? / 2,
@@ -112,13 +118,13 @@ fn read_page(layout: Layout, page: &[u8], start: u64, waiting: &mut Vec<u64>, en
             (LEAF, _) => number::<8>(page, after_key)?.checked_mul(page.len() as u64)?.checked_add(header as u64)?,
             _ => return None,
         };
-        entries.push(Entry { key, value: [value, len], is_database: flags & IS_DATABASE != 0 });
+        entries.push(KeyValue { key, value: [value, len], is_database: flags & IS_DATABASE != 0 });
     }
     waiting[first_child..].reverse();
     Some(())
 }
 
-fn entries(file: &mut Scanner, layout: Layout, page_size: u64, database: &[u8]) -> Result<Vec<Entry>> {
+fn entries(file: &mut Scanner, layout: LmdbVersion, page_size: u64, database: &[u8]) -> Result<Vec<KeyValue>> {
     if number::<2>(database, 4).unwrap_or(0) & HAS_DUPLICATES != 0 {
         return Err(Error::data(
             "this database has several values for a key, which cannot be read; give each its own key",
@@ -141,8 +147,8 @@ fn entries(file: &mut Scanner, layout: Layout, page_size: u64, database: &[u8]) 
 }
 
 impl Lmdb {
-    /// Those of the database that is meant.
-    fn chosen(&self, file: &mut Scanner) -> Result<Vec<Entry>> {
+    /// The entries of the database that is meant.
+    fn chosen(&self, file: &mut Scanner) -> Result<Vec<KeyValue>> {
         let (layout, page_size, main) = newest(file)?;
         let (all, mut names) = (entries(file, layout, page_size, &main)?, Vec::new());
         for entry in all.iter().filter(|entry| entry.is_database) {
@@ -170,10 +176,14 @@ impl Records for Lmdb {
         format!("{} {:?}", self.is_raw, self.database)
     }
 
-    fn index(&self, file: &mut Scanner) -> Result<Shard> {
-        let (entries, mut evidence) = (self.chosen(file)?, Evidence::default());
-        let plain =
-            |name, part| Seen { part, is_text: true, rows: entries.len() as u64, ..Seen::new(name, Item::Bytes) };
+    fn index(&self, file: &mut Scanner) -> Result<FileRecords> {
+        let (entries, mut evidence) = (self.chosen(file)?, SeenColumns::default());
+        let plain = |name, part| SeenColumn {
+            part,
+            is_text: true,
+            rows: entries.len() as u64,
+            ..SeenColumn::new(name, ItemType::Bytes)
+        };
         let (mut plain, mut are_messages) = ([plain("key", 0), plain(VALUE, 1)], !self.is_raw && !entries.is_empty());
         for entry in &entries {
             for (seen, [start, len]) in plain.iter_mut().zip([entry.key, entry.value]) {
@@ -182,23 +192,25 @@ impl Records for Lmdb {
             }
             if are_messages {
                 let found = datum::observe(file.bytes(entry.value[0], entry.value[1])?);
-                are_messages =
-                    found.is_some_and(|all| all.into_iter().all(|seen| evidence.add(Seen { part: 1, ..seen }).is_ok()));
+                are_messages = found.is_some_and(|all| {
+                    all.into_iter().all(|seen| evidence.add(SeenColumn { part: 1, ..seen }).is_ok())
+                });
             }
         }
         let [key, value] = plain;
         let columns = if entries.is_empty() {
             Vec::new()
         } else {
-            [vec![key], if are_messages { evidence.finish() } else { vec![Seen { is_raw: true, ..value }] }].concat()
+            [vec![key], if are_messages { evidence.finish() } else { vec![SeenColumn { is_raw: true, ..value }] }]
+                .concat()
         };
-        Ok(Shard {
+        Ok(FileRecords {
             parts: 2,
-            ..Shard::of(entries.iter().flat_map(|entry| [entry.key, entry.value]).collect(), columns)
+            ..FileRecords::of(entries.iter().flat_map(|entry| [entry.key, entry.value]).collect(), columns)
         })
     }
 
-    fn cell<'a>(&self, column: &Seen, _: &DataType, part: &'a [u8]) -> Result<Cell<'a>> {
+    fn cell<'a>(&self, column: &SeenColumn, _: &DataType, part: &'a [u8]) -> Result<Cell<'a>> {
         if column.code.is_empty() {
             Ok(part.into())
         } else {

@@ -29,9 +29,9 @@ use crate::format::files::copies::{Copies, rewrite};
 use crate::format::files::{Files, plain};
 use crate::storage::at_once;
 use cells::Cell;
-use index::Shard;
+use index::FileRecords;
 use scanner::Scanner;
-use seen::Seen;
+use seen::SeenColumn;
 
 trait Records: Send + Sync + 'static {
     const NAME: &'static str;
@@ -43,7 +43,7 @@ trait Records: Send + Sync + 'static {
         String::new()
     }
 
-    fn index(&self, file: &mut Scanner) -> Result<Shard>;
+    fn index(&self, file: &mut Scanner) -> Result<FileRecords>;
 
     /// Whether the format states a checksum of the whole file, which is verified before any row of it is read.
     fn has_checksum(&self, _file: usize) -> bool {
@@ -55,7 +55,7 @@ trait Records: Send + Sync + 'static {
     }
 
     /// A column's value in the part of a row that holds it. `column` is as the row's own file has it.
-    fn cell<'a>(&self, column: &Seen, wanted: &DataType, part: &'a [u8]) -> Result<Cell<'a>>;
+    fn cell<'a>(&self, column: &SeenColumn, wanted: &DataType, part: &'a [u8]) -> Result<Cell<'a>>;
 }
 
 fn damaged(what: impl std::fmt::Display) -> Error {
@@ -80,7 +80,7 @@ fn has_at(bytes: &[u8], at: usize, mark: &[u8]) -> bool {
 pub(crate) fn is_sidecar(path: &Path, is_listed: impl Fn(&Path) -> bool) -> bool {
     match path.extension().and_then(|extension| extension.to_str()) {
         Some("db" | "index") => is_listed(&path.with_extension("")),
-        Some("idx") => ["rec", "tar", "tfrecord", ""].iter().any(|own| is_listed(&path.with_extension(own))),
+        Some("idx") => ["rec", "tar", "tfrecord", ""].iter().any(|data| is_listed(&path.with_extension(data))),
         Some("mdb") => path.ends_with("lock.mdb"),
         _ => false,
     }

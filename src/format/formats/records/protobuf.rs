@@ -6,7 +6,7 @@ use crate::format::formats::varint::{push_varint, varint};
 #[derive(Clone, Copy)]
 pub(super) enum Value<'a> {
     Number(u64),
-    /// Of four or eight bytes.
+    /// A number of four or eight bytes.
     Fixed(&'a [u8]),
     Bytes(&'a [u8]),
 }

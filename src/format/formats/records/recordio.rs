@@ -8,8 +8,8 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 
 use super::index::Span;
-use super::seen::Item;
-use super::{Cell, Records, Scanner, Seen, Shard, damaged, number};
+use super::seen::ItemType;
+use super::{Cell, FileRecords, Records, Scanner, SeenColumn, damaged, number};
 use crate::base::error::{Error, Result};
 use crate::format::files::Files;
 use crate::format::formats::spec::{FormatSpec, Opener};
@@ -24,9 +24,10 @@ pub(crate) static FORMAT: FormatSpec = FormatSpec {
 pub(super) const MAGIC: [u8; 4] = 0xced7_230a_u32.to_le_bytes();
 const RAW: &str = "record";
 const HEADER: usize = 24;
-const MOST_LABELS: u64 = 1 << 20;
-/// Of a remote file with an index, so many at each end say what the records are.
-const SAMPLED: usize = 8;
+/// A record that seems to state more labels has no header.
+const MAX_LABELS: u64 = 1 << 20;
+/// This many records at each end of a remote file with an index say what all its records are.
+const SAMPLED_RECORDS: usize = 8;
 
 struct RecordIo {
     is_raw: bool,
@@ -47,11 +48,11 @@ fn joined(mut part: &[u8]) -> Option<Cow<'_, [u8]>> {
     let (mut record, mut is_first) = (Cow::Borrowed(&[][..]), true);
     loop {
         let (len, goes_on) = piece(part, is_first)?;
-        let own = &part.split_off(..8 + len.next_multiple_of(4) as usize)?[8..][..len as usize];
+        let payload = &part.split_off(..8 + len.next_multiple_of(4) as usize)?[8..][..len as usize];
         if is_first {
-            record = own.into()
+            record = payload.into()
         } else {
-            record.to_mut().extend(MAGIC.iter().chain(own))
+            record.to_mut().extend(MAGIC.iter().chain(payload))
         }
         if !goes_on {
             return part.is_empty().then_some(record);
@@ -62,7 +63,7 @@ fn joined(mut part: &[u8]) -> Option<Cow<'_, [u8]>> {
 
 /// The bytes of the labels, and where the data starts.
 fn labels(record: &[u8]) -> Option<(&[u8], usize)> {
-    let count = number::<4>(record, 0).filter(|&count| count <= MOST_LABELS)? as usize;
+    let count = number::<4>(record, 0).filter(|&count| count <= MAX_LABELS)? as usize;
     let listed = record.get(HEADER..HEADER + 4 * count)?;
     Some((if count == 0 { &record[4..8] } else { listed }, HEADER + listed.len()))
 }
@@ -70,7 +71,7 @@ fn labels(record: &[u8]) -> Option<(&[u8], usize)> {
 fn wholes(labels: &[u8]) -> Option<Vec<u8>> {
     let floats = labels.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
     let all: Option<Vec<_>> =
-        floats.map(|own| (own as i64 as f32 == own).then(|| (own as i64).to_le_bytes())).collect();
+        floats.map(|label| (label as i64 as f32 == label).then(|| (label as i64).to_le_bytes())).collect();
     all.map(Vec::into_flattened)
 }
 
@@ -111,8 +112,8 @@ fn listed(file: &Scanner) -> Result<Option<Vec<Span>>> {
         )));
     }
     starts.push(file.size);
-    let is_sound = starts[0] == 0 && starts.is_sorted_by(|a, b| a < b);
-    Ok(is_sound.then(|| starts.windows(2).map(|pair| [pair[0], pair[1] - pair[0]]).collect()))
+    let is_valid = starts[0] == 0 && starts.is_sorted_by(|a, b| a < b);
+    Ok(is_valid.then(|| starts.windows(2).map(|pair| [pair[0], pair[1] - pair[0]]).collect()))
 }
 
 impl Records for RecordIo {
@@ -122,39 +123,40 @@ impl Records for RecordIo {
         self.is_raw.to_string()
     }
 
-    fn index(&self, file: &mut Scanner) -> Result<Shard> {
-        let (mut label, mut have_headers) = (Seen::default(), !self.is_raw);
+    fn index(&self, file: &mut Scanner) -> Result<FileRecords> {
+        let (mut label, mut have_headers) = (SeenColumn::default(), !self.is_raw);
         let mut visit = |part: &[u8]| {
-            let seen = joined(part).as_deref().and_then(labels).map(|(labels, _)| Seen {
+            let seen = joined(part).as_deref().and_then(labels).map(|(labels, _)| SeenColumn {
                 sides: vec![Some(labels.len() / 4)],
                 may_be_scalar: true,
                 is_whole: wholes(labels).is_some(),
-                ..Seen::new("label", Item::Float(32))
+                ..SeenColumn::new("label", ItemType::Float(32))
             });
             have_headers &= seen.is_some_and(|seen| label.add(&seen).is_ok());
         };
         // On a disk, the records themselves are as quick to ask, and cannot be out of date.
         let mut spans = listed(file)?.filter(|_| file.files.is_remote());
-        let sampled = spans.iter().flat_map(|all| all.iter().take(SAMPLED).chain(all.iter().rev().take(SAMPLED)));
+        let sampled =
+            spans.iter().flat_map(|all| all.iter().take(SAMPLED_RECORDS).chain(all.iter().rev().take(SAMPLED_RECORDS)));
         let sampled = sampled.map(|&[start, len]| file.only(start, len.min(1 << 26))).collect::<Result<Vec<_>>>()?;
         spans.take_if(|_| !sampled.iter().all(|part| joined(part).is_some()));
         sampled.iter().filter(|_| spans.is_some()).for_each(|part| visit(part));
         let spans = spans.map_or_else(|| walk(file, &mut visit), Ok)?;
         let rows = spans.len() as u64;
-        let column = |name, item, bytes| Seen { rows, bytes, ..Seen::new(name, item) };
+        let column = |name, item, bytes| SeenColumn { rows, bytes, ..SeenColumn::new(name, item) };
         let columns = match have_headers {
             _ if spans.is_empty() => Vec::new(),
             true => vec![
-                column("id", Item::Unsigned(64), 8 * rows),
-                Seen { rows, bytes: 8 * rows, ..label },
-                column("image", Item::Bytes, file.size),
+                column("id", ItemType::Unsigned(64), 8 * rows),
+                SeenColumn { rows, bytes: 8 * rows, ..label },
+                column("image", ItemType::Bytes, file.size),
             ],
-            false => vec![Seen { is_raw: true, ..column(RAW, Item::Bytes, file.size) }],
+            false => vec![SeenColumn { is_raw: true, ..column(RAW, ItemType::Bytes, file.size) }],
         };
-        Ok(Shard::of(spans, columns))
+        Ok(FileRecords::of(spans, columns))
     }
 
-    fn cell<'a>(&self, column: &Seen, wanted: &DataType, part: &'a [u8]) -> Result<Cell<'a>> {
+    fn cell<'a>(&self, column: &SeenColumn, wanted: &DataType, part: &'a [u8]) -> Result<Cell<'a>> {
         let record =
             joined(part).ok_or_else(|| damaged("this is not one whole record, so the file or its .idx is damaged"))?;
         if column.is_raw {

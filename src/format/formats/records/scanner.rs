@@ -10,6 +10,7 @@ use crate::format::files::Files;
 
 /// Shared among the remote files that are indexed at a time.
 const REMOTE_BYTES: u64 = 128 << 20;
+/// One read of an unmapped file then serves several headers, and brings little of a large record.
 const LOCAL_BYTES: u64 = 16 << 10;
 /// A single file is indexed on the caller's thread, which must hear Ctrl-C. Even a cold disk reads this in a moment.
 const BYTES_PER_POLL: u64 = 64 << 20;

@@ -9,11 +9,11 @@ use crate::base::error::{Error, Result};
 use crate::ops::tensor;
 
 /// More names than this are not columns, but something else taken for them.
-pub(super) const MOST_COLUMNS: usize = 4096;
+pub(super) const MAX_COLUMNS: usize = 4096;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) enum Item {
-    /// Of a list that is empty, and does not say.
+pub(super) enum ItemType {
+    /// The items of an empty list, which states no type.
     #[default]
     Unknown,
     Bytes,
@@ -22,10 +22,10 @@ pub(super) enum Item {
     Float(u8),
 }
 
-impl Item {
+impl ItemType {
     /// By NumPy's name.
     pub(super) fn named(name: &str) -> Option<Self> {
-        let (kind, bits) = name.split_at(name.find(|own: char| own.is_ascii_digit())?);
+        let (kind, bits) = name.split_at(name.find(|c: char| c.is_ascii_digit())?);
         match (kind, bits.parse().ok().filter(|bits| [8, 16, 32, 64].contains(bits))?) {
             ("int", bits) => Some(Self::Signed(bits)),
             ("uint", bits) => Some(Self::Unsigned(bits)),
@@ -51,13 +51,13 @@ impl Item {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Seen {
+pub(super) struct SeenColumn {
     /// Which of a row's parts holds it.
     pub(super) part: usize,
     /// What its format needs to find it there.
     pub(super) code: Vec<u64>,
     pub(super) name: String,
-    pub(super) item: Item,
+    pub(super) item: ItemType,
     /// None for one value.
     pub(super) sides: Vec<Option<usize>>,
     /// Whether a list of one is how the format stores one value.
@@ -82,8 +82,8 @@ pub(super) fn is_text(bytes: &[u8]) -> bool {
         && simdutf8::basic::from_utf8(bytes).is_ok()
 }
 
-impl Seen {
-    pub(super) fn new(name: &str, item: Item) -> Self {
+impl SeenColumn {
+    pub(super) fn new(name: &str, item: ItemType) -> Self {
         Self { name: name.to_owned(), item, rows: 1, ..Self::default() }
     }
 
@@ -94,16 +94,19 @@ impl Seen {
 
     pub(super) fn add(&mut self, other: &Self) -> Result<()> {
         let (rows, bytes) = (self.rows + other.rows, self.bytes.saturating_add(other.bytes));
-        if self.item == Item::Unknown {
+        if self.item == ItemType::Unknown {
             *self = other.clone();
-        } else if other.item != Item::Unknown {
+        } else if other.item != ItemType::Unknown {
             if (self.item, self.sides.len(), self.is_sequence) != (other.item, other.sides.len(), other.is_sequence) {
-                let (own, before) = (other.describe(), self.describe());
+                let (here, before) = (other.describe(), self.describe());
                 let message =
-                    format!("this is {own} here, but {before} before; open such files apart, cast, and concat");
+                    format!("this is {here} here, but {before} before; open such files apart, cast, and concat");
                 return Err(Error::data(message).in_column(&self.name));
             }
-            self.sides.iter_mut().zip(&other.sides).for_each(|(side, own)| *side = side.filter(|_| side == own));
+            self.sides
+                .iter_mut()
+                .zip(&other.sides)
+                .for_each(|(side, other_side)| *side = side.filter(|_| side == other_side));
             (self.is_text, self.is_whole) = (self.is_text && other.is_text, self.is_whole && other.is_whole);
         }
         (self.rows, self.bytes) = (rows, bytes);
@@ -118,7 +121,7 @@ impl Seen {
         }
         let item = match self.item {
             _ if self.is_whole && innermost.is_none_or(DataType::is_integer) => DataType::Int64,
-            Item::Bytes if innermost.map_or(self.is_text, |own| !own.is_binary()) => DataType::Utf8,
+            ItemType::Bytes if innermost.map_or(self.is_text, |stated_type| !stated_type.is_binary()) => DataType::Utf8,
             item => item.data_type(),
         };
         let field = match self.sides[..] {
@@ -143,22 +146,22 @@ impl Seen {
 
 /// The columns of records that name their own, in the order of their names.
 #[derive(Default)]
-pub(super) struct Evidence(BTreeMap<String, Seen>);
+pub(super) struct SeenColumns(BTreeMap<String, SeenColumn>);
 
-impl Evidence {
-    pub(super) fn add(&mut self, seen: Seen) -> Result<()> {
-        let is_full = self.0.len() == MOST_COLUMNS;
+impl SeenColumns {
+    pub(super) fn add(&mut self, seen: SeenColumn) -> Result<()> {
+        let is_full = self.0.len() == MAX_COLUMNS;
         match self.0.get_mut(&seen.name) {
             Some(known) => known.add(&seen)?,
             None if is_full => {
-                return Err(Error::data(format!("the records have over {MOST_COLUMNS} names of columns; use fewer")));
+                return Err(Error::data(format!("the records have over {MAX_COLUMNS} names of columns; use fewer")));
             }
             None => drop(self.0.insert(seen.name.clone(), seen)),
         }
         Ok(())
     }
 
-    pub(super) fn finish(self) -> Vec<Seen> {
+    pub(super) fn finish(self) -> Vec<SeenColumn> {
         self.0.into_values().collect()
     }
 }

@@ -9,8 +9,8 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use super::cells::{self, Cell};
-use super::index::{Index, Place};
-use super::{Records, Scanner, Seen};
+use super::index::{PartLocation, RecordIndex};
+use super::{Records, Scanner, SeenColumn};
 use crate::base::error::{Error, InFile, Result};
 use crate::base::size;
 use crate::cache::{BlobWriter, Fingerprint, Fingerprinter, cached_blob};
@@ -19,39 +19,39 @@ use crate::format::schema::cast_exactly;
 use crate::format::{Demand, Lookahead, OpenOptions, Origin, Reader, Source};
 use crate::order::Starts;
 
-struct Column {
-    seen: Seen,
+struct RecordColumn {
+    seen: SeenColumn,
     /// What is read, before any cast to the type that the user states.
     natural: Field,
     /// For each file, its place among that file's columns.
     places: Vec<Option<u16>>,
 }
 
-struct Table<R> {
+struct RecordSource<R> {
     format: Arc<R>,
     files: Arc<Files>,
-    index: Index,
+    index: RecordIndex,
     rows: Starts,
-    columns: Vec<Column>,
+    columns: Vec<RecordColumn>,
     schema: SchemaRef,
     identity: Fingerprint,
     /// For each file, whether it may be read without a look at its checksum.
     is_verified: Vec<AtomicBool>,
 }
 
-/// Those of all files, in the order in which they first come.
-fn merged(files: &Files, index: &Index) -> Result<Vec<(Seen, Vec<Option<u16>>)>> {
-    let (mut all, mut by_name) = (Vec::<(Seen, Vec<_>)>::new(), HashMap::new());
+/// The columns of all files, in the order in which they first come.
+fn merged(files: &Files, index: &RecordIndex) -> Result<Vec<(SeenColumn, Vec<Option<u16>>)>> {
+    let (mut all, mut by_name) = (Vec::<(SeenColumn, Vec<_>)>::new(), HashMap::new());
     for (file, summary) in index.files.iter().enumerate() {
-        for (nth, own) in summary.columns.iter().enumerate() {
-            let column = *by_name.entry(&own.name).or_insert(all.len());
+        for (nth, in_file) in summary.columns.iter().enumerate() {
+            let column = *by_name.entry(&in_file.name).or_insert(all.len());
             match all.get_mut(column) {
-                Some((known, _)) => known.add(own).in_file(files.path(file))?,
-                None => all.push((own.clone(), vec![None; files.len()])),
+                Some((known, _)) => known.add(in_file).in_file(files.path(file))?,
+                None => all.push((in_file.clone(), vec![None; files.len()])),
             }
             if all[column].1[file].replace(nth as u16).is_some() {
                 return Err(Error::data("two columns have this name; rename one")
-                    .in_column(&own.name)
+                    .in_column(&in_file.name)
                     .in_file(files.path(file)));
             }
         }
@@ -60,8 +60,8 @@ fn merged(files: &Files, index: &Index) -> Result<Vec<(Seen, Vec<Option<u16>>)>>
 }
 
 /// A file whose records were not understood would otherwise give nulls beside the others.
-fn check_alike(files: &Files, index: &Index) -> Result<()> {
-    let raw = |file: usize| index.files[file].columns.iter().find(|own| own.is_raw);
+fn check_alike(files: &Files, index: &RecordIndex) -> Result<()> {
+    let raw = |file: usize| index.files[file].columns.iter().find(|in_file| in_file.is_raw);
     let parsed = (0..files.len()).find(|&file| raw(file).is_none() && !index.files[file].columns.is_empty());
     let Some((parsed, (file, raw))) = parsed.zip((0..files.len()).find_map(|file| Some((file, raw(file)?)))) else {
         return Ok(());
@@ -77,7 +77,7 @@ fn check_alike(files: &Files, index: &Index) -> Result<()> {
 pub(super) fn open<R: Records>(format: R, files: Arc<Files>, options: &OpenOptions) -> Result<Arc<dyn Source>> {
     let key = Fingerprinter::new(R::NAME).bytes(format.variant()).part(files.fingerprint()).finish();
     let format = Arc::new(format);
-    let index = Index::load(&format, &files, key)?;
+    let index = RecordIndex::load(&format, &files, key)?;
     let (mut columns, mut fields) = (Vec::new(), Vec::new());
     check_alike(&files, &index)?;
     for (seen, places) in merged(&files, &index)? {
@@ -97,7 +97,7 @@ pub(super) fn open<R: Records>(format: R, files: Arc<Files>, options: &OpenOptio
             }
             None => natural.clone(),
         });
-        columns.push(Column { seen, natural, places });
+        columns.push(RecordColumn { seen, natural, places });
     }
     let names: HashSet<_> = fields.iter().map(Field::name).collect();
     if let Some(unknown) = options.types.iter().find(|stated| !names.contains(stated.name())) {
@@ -109,20 +109,20 @@ pub(super) fn open<R: Records>(format: R, files: Arc<Files>, options: &OpenOptio
     );
     let is_verified = (0..files.len()).map(|file| AtomicBool::new(!format.has_checksum(file))).collect();
     let schema = Arc::new(Schema::new(fields));
-    Ok(Arc::new(Table { format, files, index, rows, columns, schema, identity, is_verified }))
+    Ok(Arc::new(RecordSource { format, files, index, rows, columns, schema, identity, is_verified }))
 }
 
-impl<R: Records> Table<R> {
+impl<R: Records> RecordSource<R> {
     /// The file of a row, the column as that has it, and where its part lies.
-    fn find(&self, column: usize, row: u64) -> Option<(usize, &Seen, Place<'_>)> {
+    fn find(&self, column: usize, row: u64) -> Option<(usize, &SeenColumn, PartLocation<'_>)> {
         let (file, row) = self.rows.find(row);
-        let own = &self.index.files[file].columns[usize::from(self.columns[column].places[file]?)];
-        Some((file, own, self.index.place(file, row, own.part)))
+        let in_file = &self.index.files[file].columns[usize::from(self.columns[column].places[file]?)];
+        Some((file, in_file, self.index.place(file, row, in_file.part)))
     }
 
     fn spans(&self, column: usize, rows: &[u64]) -> Vec<(usize, Range<u64>)> {
         let span = |&row: &u64| {
-            if let (file, _, Place::InFile(span)) = self.find(column, row)? { Some((file, span)) } else { None }
+            if let (file, _, PartLocation::InFile(span)) = self.find(column, row)? { Some((file, span)) } else { None }
         };
         rows.iter().filter_map(span).collect()
     }
@@ -144,13 +144,15 @@ impl<R: Records> Table<R> {
     }
 
     fn blame(&self, column: usize, row: u64, error: Error) -> Error {
-        let start = self.spans(column, &[row]).pop().map(|(_, span)| span.start - R::FRAMING);
-        let error = start.into_iter().fold(error, |error, start| error.noting(&format!("at byte {start}")));
+        let error = match self.spans(column, &[row]).pop() {
+            Some((_, span)) => error.noting(&format!("at byte {}", span.start - R::FRAMING)),
+            None => error,
+        };
         self.origin(row).blame(error.in_column(self.schema.field(column).name()))
     }
 }
 
-struct ColumnReader<R>(Arc<Table<R>>, usize, Demand);
+struct ColumnReader<R>(Arc<RecordSource<R>>, usize, Demand);
 
 impl<R: Records> Reader for ColumnReader<R> {
     fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
@@ -160,12 +162,12 @@ impl<R: Records> Reader for ColumnReader<R> {
         let (natural, parts) = (&table.columns[*column].natural, table.files.read_all(&spans)?);
         let mut parts = parts.iter();
         let cell = |&row: &u64| {
-            let (own, part) = match table.find(*column, row) {
-                None | Some((.., Place::Absent)) => return Ok(Cell::Null),
-                Some((_, own, Place::Inline(part))) => (own, part),
-                Some((_, own, Place::InFile(_))) => (own, parts.next().map_or(&[][..], |part| part)),
+            let (in_file, part) = match table.find(*column, row) {
+                None | Some((.., PartLocation::Absent)) => return Ok(Cell::Null),
+                Some((_, in_file, PartLocation::Inline(part))) => (in_file, part),
+                Some((_, in_file, PartLocation::InFile(_))) => (in_file, parts.next().map_or(&[][..], |part| part)),
             };
-            table.format.cell(own, natural.data_type(), part).map_err(|error| table.blame(*column, row, error))
+            table.format.cell(in_file, natural.data_type(), part).map_err(|error| table.blame(*column, row, error))
         };
         let array = cells::build(natural, rows.iter().map(cell).collect::<Result<_>>()?);
         let array = array.map_err(|error| match error.element_of(rows.len()) {
@@ -188,7 +190,7 @@ impl<R: Records> Reader for ColumnReader<R> {
     }
 }
 
-impl<R: Records> Source for Table<R> {
+impl<R: Records> Source for RecordSource<R> {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }

@@ -2,10 +2,11 @@
 
 use crate::base::error::{Error, Result};
 
-const MOST_NAMES: usize = 1_000_000;
-const MOST_BYTES: usize = 512 << 20;
+/// Far above any set of shards. With the next limit, it keeps a mistyped range from filling the memory.
+const MAX_NAMES: usize = 1_000_000;
+const MAX_TOTAL_BYTES: usize = 512 << 20;
 /// No file system allows a longer name.
-const MOST_DIGITS: usize = 255;
+const MAX_DIGITS: usize = 255;
 
 fn choices(inner: &str) -> Option<Vec<String>> {
     let Some((first, last)) = inner.split_once("..") else {
@@ -13,17 +14,17 @@ fn choices(inner: &str) -> Option<Vec<String>> {
     };
     let numbers = first.parse::<u64>().ok()?..=last.parse().ok()?;
     let digits = if first.starts_with('0') && first.len() > 1 { first.len().max(last.len()) } else { 0 };
-    (digits <= MOST_DIGITS).then(|| numbers.take(MOST_NAMES + 1).map(|number| format!("{number:0digits$}")).collect())
+    (digits <= MAX_DIGITS).then(|| numbers.take(MAX_NAMES + 1).map(|number| format!("{number:0digits$}")).collect())
 }
 
 /// Each of `names`, followed by `between` and each of `choices`.
 fn extended(names: &[String], between: &str, choices: &[String]) -> Result<Vec<String>> {
     let count = names.len().saturating_mul(choices.len());
-    if count > MOST_NAMES {
+    if count > MAX_NAMES {
         return Err(Error::invalid("these braces name over a million files; open their folder instead"));
     }
     let longest = |all: &[String]| all.iter().map(String::len).max().unwrap_or(0);
-    if count.saturating_mul(longest(names) + between.len() + longest(choices)) > MOST_BYTES {
+    if count.saturating_mul(longest(names) + between.len() + longest(choices)) > MAX_TOTAL_BYTES {
         return Err(Error::invalid("these braces give over 512 MiB of names; open their folder instead"));
     }
     Ok(names.iter().flat_map(|name| choices.iter().map(move |choice| format!("{name}{between}{choice}"))).collect())
@@ -33,7 +34,7 @@ fn extended(names: &[String], between: &str, choices: &[String]) -> Result<Vec<S
 pub(super) fn expand(pattern: &str) -> Result<Option<Vec<String>>> {
     let (mut names, mut rest) = (vec![String::new()], pattern);
     while let Some((before, (inner, after))) =
-        rest.split_once('{').and_then(|(before, own)| Some((before, own.split_once('}')?)))
+        rest.split_once('{').and_then(|(before, inside)| Some((before, inside.split_once('}')?)))
     {
         names = extended(&names, before, &choices(inner).unwrap_or_else(|| vec![format!("{{{inner}}}")]))?;
         rest = after;

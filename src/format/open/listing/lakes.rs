@@ -34,7 +34,7 @@ fn is_iceberg_metadata(file: &Listed) -> bool {
 fn files_in(folder: &Path, is_remote: bool, storage: &Storage) -> Result<Vec<Listed>> {
     if is_remote {
         let found = storage.list(&folder.to_string_lossy())?;
-        return Ok(found.iter().map(|own| Listed::remote(&own.object, true)).collect());
+        return Ok(found.iter().map(|entry| Listed::remote(&entry.object, true)).collect());
     }
     if !folder.is_dir() {
         return Ok(Vec::new());
@@ -60,7 +60,8 @@ fn candidates<'a>(files: &'a [Listed], opened: Option<&Path>) -> BTreeSet<&'a Pa
             _ = above.all(|folder| folders.insert(folder) && folder.file_name().is_some());
         } else if may_be_of_table(file) {
             let table = above.next().and_then(above_partitions);
-            let is_unseen = |table: &&Path| table.ends_with("data") || opened.is_none_or(|own| !table.starts_with(own));
+            let is_unseen =
+                |table: &&Path| table.ends_with("data") || opened.is_none_or(|root| !table.starts_with(root));
             folders.extend(table.filter(is_unseen));
         }
     }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::base::interrupt;
 use crate::format::manifest::{self, MANIFEST};
-use crate::format::read::partitions::{Keys, keys_of};
+use crate::format::read::partitions::{PartitionKeys, keys_of};
 use crate::format::{Format, OpenOptions};
 use crate::storage::{Object, Storage, at_once, is_url, shown};
 
@@ -38,7 +38,7 @@ pub(crate) struct Listed {
     pub(crate) object: Option<Arc<Object>>,
     /// Found in a folder, where other things lie beside the data, rather than asked for.
     pub(crate) in_folder: bool,
-    pub(crate) keys: Keys,
+    pub(crate) keys: PartitionKeys,
     /// `None` until the file has been looked at, and if it is of no known format.
     pub(crate) format: Option<Format>,
     /// How many parts of the path lead to the dataset, and so say nothing about this file.
@@ -59,7 +59,7 @@ impl Listed {
             path,
             object: None,
             in_folder,
-            keys: Keys::new(),
+            keys: PartitionKeys::new(),
             format: None,
             root: 0,
             split_folder: None,
@@ -71,16 +71,16 @@ impl Listed {
         Self { object: Some(Arc::clone(object)), ..Self::new(object.name.clone(), in_folder) }
     }
 
-    /// Its first bytes.
-    pub(crate) fn start(&self, most: u64) -> Result<Vec<u8>> {
+    /// The file's first bytes.
+    pub(crate) fn start(&self, max_bytes: u64) -> Result<Vec<u8>> {
         let mut start = Vec::new();
         match &self.object {
-            Some(object) => return object.read(0..object.size.min(most)),
+            Some(object) => return object.read(0..object.size.min(max_bytes)),
             // Opening a pipe would wait for its writer.
             None if !self.path.is_file() => {}
             None => {
                 _ = std::fs::File::open(&self.path)
-                    .and_then(|file| file.take(most).read_to_end(&mut start))
+                    .and_then(|file| file.take(max_bytes).read_to_end(&mut start))
                     .in_file(&self.path)?
             }
         }
@@ -111,7 +111,7 @@ impl Listed {
     }
 
     pub(crate) fn has_extension(&self, extension: &str) -> bool {
-        self.path.extension().is_some_and(|own| own == extension)
+        self.path.extension().is_some_and(|ending| ending == extension)
     }
 
     /// Whether this is no file, but stands for the empty folder that it is in.

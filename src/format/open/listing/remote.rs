@@ -10,24 +10,26 @@ use crate::storage::Storage;
 
 pub(super) fn list(url: &str, storage: &Storage) -> Result<Vec<Listed>> {
     let mut found = storage.list(url)?;
-    for list in found.iter().filter(|own| !own.within.is_empty() && own.object.name.ends_with(MANIFEST)) {
+    for list in found.iter().filter(|entry| !entry.within.is_empty() && entry.object.name.ends_with(MANIFEST)) {
         let folder = list.object.name.with_file_name("");
-        let beside = found.iter().filter(|own| own.object.name.parent() == Some(&folder));
-        let sizes = beside.filter_map(|own| Some((own.object.name.file_name()?.to_str()?.to_owned(), own.object.size)));
+        let beside = found.iter().filter(|entry| entry.object.name.parent() == Some(&folder));
+        let sizes =
+            beside.filter_map(|entry| Some((entry.object.name.file_name()?.to_str()?.to_owned(), entry.object.size)));
         manifest::check(&folder, &Listed::remote(&list.object, true).read()?, sizes.collect())?;
     }
     // Git keeps no empty folder, so people put a hidden file in it.
     let is_keeper = |within: &str| within.ends_with("/.gitkeep") || within.ends_with("/.keep");
-    let keepers = found.iter().filter(|own| is_keeper(&own.within) && !own.within.starts_with(['.', '_']));
-    let kept: Vec<_> = keepers.map(|own| own.object.name.with_file_name(PLACEHOLDER)).collect();
-    found.retain(|own| {
-        let parts = || own.within.split('/');
+    let keepers = found.iter().filter(|entry| is_keeper(&entry.within) && !entry.within.starts_with(['.', '_']));
+    let kept: Vec<_> = keepers.map(|entry| entry.object.name.with_file_name(PLACEHOLDER)).collect();
+    found.retain(|entry| {
+        let parts = || entry.within.split('/');
         parts().any(lakes::is_log)
             || !parts().any(|part| part.starts_with('.') || part == "__MACOSX")
                 && (!parts().any(|part| is_marked(part.as_bytes()))
-                    || crate::format::formats::media::folder::kind_of(&own.object.name).is_some())
+                    || crate::format::formats::media::folder::kind_of(&entry.object.name).is_some())
     });
-    let mut listed: Vec<_> = found.iter().map(|own| Listed::remote(&own.object, !own.within.is_empty())).collect();
+    let mut listed: Vec<_> =
+        found.iter().map(|entry| Listed::remote(&entry.object, !entry.within.is_empty())).collect();
     let is_a_state = |file: &&Listed| file.in_folder && file.path.ends_with("state.json");
     let folders: Vec<_> =
         listed.iter().filter(is_a_state).filter_map(|file| file.path.parent().map(Path::to_owned)).collect();

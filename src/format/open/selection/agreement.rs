@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use arrow::datatypes::{Schema, SchemaRef};
 
-use super::Selection;
+use super::FileSelection;
 use super::formats::series;
 use super::notes::words;
 use crate::base::error::{Error, ErrorKind, Result};
@@ -16,11 +16,12 @@ use crate::format::{Format, OpenOptions, class_names};
 
 /// Each costs a read, and a split with more kinds of name than this is a collection, not a pair of tables.
 const MAX_SERIES: usize = 8;
+/// Holds the header of CSV, or the first rows of JSON.
 const MAX_START_BYTES: u64 = 256 << 10;
 const LABEL_WORDS: [&str; 5] = ["y", "label", "labels", "target", "targets"];
 
 /// The few files that are looked into.
-pub(crate) struct Sample {
+pub(crate) struct SplitSample {
     /// For each chosen split, the first file of each series of names.
     splits: Vec<Vec<Listed>>,
     /// A file of the first split, if that was not chosen.
@@ -59,13 +60,13 @@ fn is_named_labels(file: &Listed) -> bool {
 
 fn check_columns(files: &[Listed], schema: &Schema, format: Format) -> Result<()> {
     let [first, rest @ ..] = files else { return Ok(()) };
-    let own = columns_in(first, schema, format)?;
+    let ours = columns_in(first, schema, format)?;
     for file in rest {
         let theirs = columns_in(file, schema, format)?;
-        let shared = own.intersection(&theirs).count();
+        let shared = ours.intersection(&theirs).count();
         // Two tables that describe the same rows share a key at most.
-        let are_apart = shared <= 1 && own.len().min(theirs.len()) > shared;
-        if are_apart || (is_named_labels(first) != is_named_labels(file) && (own != theirs || own.is_empty())) {
+        let are_apart = shared <= 1 && ours.len().min(theirs.len()) > shared;
+        if are_apart || (is_named_labels(first) != is_named_labels(file) && (ours != theirs || ours.is_empty())) {
             let first = first.path.display();
             let message = format!(
                 "this and {first} are named like one split, but seem to hold different columns, not more rows; open each by its name, or a glob of both to stack them"
@@ -87,10 +88,10 @@ fn class_numbers(schema: &Schema) -> Vec<((String, String), usize)> {
 }
 
 fn check_classes(reference: &Listed, schema: &Schema) -> Result<()> {
-    let own: HashMap<_, _> = class_numbers(schema).into_iter().collect();
-    let Some(stored) = (if own.is_empty() { None } else { stored_schema(reference)? }) else { return Ok(()) };
+    let ours: HashMap<_, _> = class_numbers(schema).into_iter().collect();
+    let Some(stored) = (if ours.is_empty() { None } else { stored_schema(reference)? }) else { return Ok(()) };
     let theirs: HashMap<_, _> = class_numbers(&stored).into_iter().collect();
-    let differing = own.iter().filter(|(class, number)| theirs.get(*class).is_some_and(|other| other != *number));
+    let differing = ours.iter().filter(|(class, number)| theirs.get(*class).is_some_and(|other| other != *number));
     let Some(((path, name), number)) = differing.min() else { return Ok(()) };
     let reference = reference.path.display();
     let message = format!(
@@ -99,8 +100,8 @@ fn check_classes(reference: &Listed, schema: &Schema) -> Result<()> {
     Err(Error::invalid(message).in_column(path))
 }
 
-impl Sample {
-    pub(crate) fn of(selection: &Selection) -> Self {
+impl SplitSample {
+    pub(crate) fn of(selection: &FileSelection) -> Self {
         let (mut splits, mut seen) = (Vec::<Vec<Listed>>::new(), HashSet::new());
         for file in selection.files.iter().filter(|file| file.keys.is_empty()) {
             let Some(split) = file.split else { continue };

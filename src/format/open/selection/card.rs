@@ -7,13 +7,14 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::splits::{pick, quoted};
-use super::{READ_EVERY_FILE, Selection, shards};
+use super::{FileSelection, READ_EVERY_FILE, shards};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::format::OpenOptions;
 use crate::format::formats::media::folder::kind_of;
 use crate::format::open::listing::Listed;
 
 const DEFAULT: &str = "default";
+/// The header of a README that lists thousands of configurations still ends within this.
 const MAX_CARD_BYTES: u64 = 16 << 20;
 const WILDCARDS: [char; 3] = ['*', '?', '['];
 
@@ -59,7 +60,8 @@ fn chosen<'a>(configs: &'a [Config], stated: Option<&str>) -> Result<&'a Config>
         let unknown = || Error::invalid(format!("there is no configuration {name:?}; pass config= one of {}", names()));
         return configs.iter().find(|config| config.config_name == name).ok_or_else(unknown);
     }
-    let is_default = |own: &&Config| configs.len() == 1 || own.config_name == DEFAULT || own.default == Some(true);
+    let is_default =
+        |config: &&Config| configs.len() == 1 || config.config_name == DEFAULT || config.default == Some(true);
     match configs.iter().filter(is_default).collect::<Vec<_>>()[..] {
         [only] => Ok(only),
         _ => Err(Error::invalid(format!("this has several configurations; pass config= one of {}", names()))),
@@ -77,7 +79,7 @@ fn declared(data_files: &Value) -> Option<Vec<(String, Vec<&str>)>> {
     }
     match (patterns(data_files), data_files) {
         (Some(patterns), _) => Some(vec![("train".to_owned(), patterns)]),
-        (None, Value::Object(all)) => all.iter().map(|(name, own)| Some((name.clone(), patterns(own)?))).collect(),
+        (None, Value::Object(all)) => all.iter().map(|(name, entry)| Some((name.clone(), patterns(entry)?))).collect(),
         (None, other) => other.as_array()?.iter().map(split).collect(),
     }
 }
@@ -87,13 +89,13 @@ fn normal(path: &Path) -> PathBuf {
 }
 
 /// The files of the folder by their relative paths, for matching.
-struct Index<'a> {
+struct RelativePaths<'a> {
     files: &'a [Listed],
     paths: &'a [PathBuf],
     places: HashMap<&'a Path, usize>,
 }
 
-impl Index<'_> {
+impl RelativePaths<'_> {
     /// The files that the patterns match, in their order, and the first plain name that matches none.
     fn matching(&self, patterns: &[PathBuf]) -> Result<(Vec<Listed>, Option<PathBuf>)> {
         let (mut found, mut missing) = (Vec::new(), None);
@@ -131,7 +133,7 @@ fn absent(what: &Path) -> Error {
 }
 
 /// Narrows `selection` to a configuration, and to a split too if the README says which files that has.
-pub(super) fn apply(selection: &mut Selection, options: &OpenOptions) -> Result<()> {
+pub(super) fn apply(selection: &mut FileSelection, options: &OpenOptions) -> Result<()> {
     let is_readme = |file: &&Listed| file.path.ends_with("README.md") && file.folders().next().is_none();
     let readme = selection.files.iter().find(is_readme);
     let configs = readme.map(|file| configs(file).in_file(&file.path)).transpose()?.unwrap_or_default();
@@ -155,9 +157,10 @@ pub(super) fn apply(selection: &mut Selection, options: &OpenOptions) -> Result<
     let wanted = pick(&names, options.split.as_deref())?;
     let all = std::mem::take(&mut selection.files);
     let paths: Vec<_> = all.iter().map(Listed::relative).collect();
-    let index = Index { files: &all, paths: &paths, places: paths.iter().map(PathBuf::as_path).zip(0..).collect() };
+    let index =
+        RelativePaths { files: &all, paths: &paths, places: paths.iter().map(PathBuf::as_path).zip(0..).collect() };
     let patterns_of =
-        |split: usize| -> Vec<_> { splits[split].1.iter().map(|own| normal(&folder.join(own))).collect() };
+        |split: usize| -> Vec<_> { splits[split].1.iter().map(|pattern| normal(&folder.join(pattern))).collect() };
     for &split in &wanted {
         let patterns = patterns_of(split);
         let (files, missing) = index.matching(&patterns)?;

@@ -13,7 +13,7 @@ use crate::format::open::listing::{Listed, MAX_POINTER_BYTES, refuse_pointers};
 /// What browsers, aria2, gsutil and the Hub's client add to the name of a file until it is whole.
 const UNFINISHED: [&str; 8] = ["part", "partial", "crdownload", "download", "incomplete", "aria2", "gstmp", "tmp"];
 const ARCHIVES: [&str; 3] = ["zip", "7z", "rar"];
-/// These hold rows, in a format or a compression that cannot be read.
+/// The extensions of files that hold rows, in a format or a compression that cannot be read.
 const UNREADABLE: [&str; 11] = ["avro", "orc", "xlsx", "xls", "h5", "hdf5", "lz4", "br", "snappy", "lzma", "sqlite"];
 /// Looking into a remote file costs a request, so an extension that showed no format this often is given up.
 const MAX_MISSES: usize = 8;
@@ -82,7 +82,8 @@ pub(super) fn recognise(files: &mut Vec<Listed>, stated: Option<Format>) -> Resu
     }
     let is_megatron = files.iter().any(|file| file.format == Some(Format::Megatron));
     let is_orphan = |file: &&Listed| is_megatron && file.in_folder && file.has_extension("bin");
-    if let Some(file) = files.iter().find(is_orphan).filter(|_| stated.is_none_or(|own| own == Format::Megatron)) {
+    if let Some(file) = files.iter().find(is_orphan).filter(|_| stated.is_none_or(|format| format == Format::Megatron))
+    {
         let message = "this has no Megatron index beside it; make that again, or open the others by a glob of *.idx";
         return Err(Error::data(message).in_file(&file.path));
     }

@@ -23,7 +23,7 @@ pub(super) type Dicts = HashMap<PathBuf, Vec<String>>;
 
 /// A split's claim to a file.
 #[derive(Clone)]
-pub(super) struct Claim {
+pub(super) struct SplitClaim {
     pub(super) split: Rc<str>,
     /// The keyword that the name has, if it is one of `KEYWORDS`.
     pub(super) keyword: &'static str,
@@ -34,9 +34,9 @@ pub(super) struct Claim {
 }
 
 /// One entry for each file.
-pub(super) type Claims = Vec<Option<Claim>>;
+pub(super) type Claims = Vec<Option<SplitClaim>>;
 
-impl Claim {
+impl SplitClaim {
     fn of(split: &str, folder: Option<usize>) -> Self {
         Self { split: split.into(), keyword: "", folder, is_exact: true }
     }
@@ -44,12 +44,12 @@ impl Claim {
 
 /// The split that a word stands for, and the word as `KEYWORDS` has it.
 pub(super) fn keyword(word: &str) -> Option<(&'static str, &'static str)> {
-    let find = |words: &[&'static str]| words.iter().copied().find(|own| own.eq_ignore_ascii_case(word));
+    let find = |words: &[&'static str]| words.iter().copied().find(|known| known.eq_ignore_ascii_case(word));
     KEYWORDS.into_iter().find_map(|(split, words)| Some((split, find(words)?)))
 }
 
 /// A name with the keywords of two splits, such as `train_val`, belongs to neither.
-pub(super) fn by_keyword(name: &str, folder: Option<usize>) -> Option<Claim> {
+pub(super) fn by_keyword(name: &str, folder: Option<usize>) -> Option<SplitClaim> {
     // MNIST and its kin call their test set so.
     let name = if name.starts_with("t10k-") { "test" } else { name };
     let words =
@@ -57,15 +57,15 @@ pub(super) fn by_keyword(name: &str, folder: Option<usize>) -> Option<Claim> {
     let mut found = words().filter_map(keyword);
     let (split, keyword) = found.next()?;
     let is_exact = words().count() == 1;
-    found.all(|other| other.0 == split).then(|| Claim { split: split.into(), keyword, folder, is_exact })
+    found.all(|other| other.0 == split).then(|| SplitClaim { split: split.into(), keyword, folder, is_exact })
 }
 
 /// A file's extensions are no further words of its name.
-pub(super) fn by_name(file: &Listed) -> Option<Claim> {
+pub(super) fn by_name(file: &Listed) -> Option<SplitClaim> {
     let claim = by_keyword(&file.name(), None)?;
     let name = plain_name(&file.path);
     let stem = name.rsplit_once('.').map_or(name.as_str(), |(stem, _)| stem);
-    Some(Claim { is_exact: by_keyword(stem, None).is_some_and(|of_stem| of_stem.is_exact), ..claim })
+    Some(SplitClaim { is_exact: by_keyword(stem, None).is_some_and(|of_stem| of_stem.is_exact), ..claim })
 }
 
 pub(super) fn dataset_dicts(files: &[Listed]) -> Result<Dicts> {
@@ -78,23 +78,23 @@ pub(super) fn dataset_dicts(files: &[Listed]) -> Result<Dicts> {
     Ok(dicts)
 }
 
-fn by_dict(file: &Listed, dicts: &Dicts) -> Option<Claim> {
+fn by_dict(file: &Listed, dicts: &Dicts) -> Option<SplitClaim> {
     let splits = dicts.get(file.path.parent()?.parent()?)?;
     let (depth, name) = file.folders().last()?;
-    splits.iter().find(|split| name == split.as_str()).map(|split| Claim::of(split, Some(depth)))
+    splits.iter().find(|split| name == split.as_str()).map(|split| SplitClaim::of(split, Some(depth)))
 }
 
 /// `data/{split}-00000-of-00001.parquet`, as `push_to_hub` writes.
-fn by_shard_name(file: &Listed) -> Option<Claim> {
+fn by_shard_name(file: &Listed) -> Option<SplitClaim> {
     let name = file.name();
     let shard = shards::parse(&name).filter(|shard| shard.number.len() == 5 && shard.total.len() >= 5)?;
     let split = shard.series.strip_suffix('-')?;
     let is_name = !split.is_empty() && split.chars().all(|mark| mark.is_alphanumeric() || "_.".contains(mark));
-    (is_name && file.folders().map(|folder| folder.1).eq(["data"])).then(|| Claim::of(split, None))
+    (is_name && file.folders().map(|folder| folder.1).eq(["data"])).then(|| SplitClaim::of(split, None))
 }
 
 /// The topmost folder that is named just like a split, or else the topmost with a keyword in its name.
-fn by_folder(file: &Listed) -> Option<Claim> {
+fn by_folder(file: &Listed) -> Option<SplitClaim> {
     let names = file.folders().filter_map(|(depth, name)| Some((depth, name.to_str()?)));
     let claims =
         names.filter(|(_, name)| !name.contains('=')).filter_map(|(depth, name)| by_keyword(name, Some(depth)));
@@ -107,7 +107,7 @@ pub(super) fn by_folders(files: &[Listed]) -> Claims {
 
 /// The claim of a split that the user spells out, such as `dev-clean` or `unsupervised`. `depth` is that of the
 /// folders of splits, if folders give them.
-pub(super) fn by_spelling(file: &Listed, split: &str, depth: Option<usize>) -> Option<Claim> {
+pub(super) fn by_spelling(file: &Listed, split: &str, depth: Option<usize>) -> Option<SplitClaim> {
     let is_end = |rest: &str| {
         rest.starts_with('.') || rest.strip_prefix(['-', '_']).is_some_and(|rest| rest.starts_with(char::is_numeric))
     };
@@ -115,19 +115,19 @@ pub(super) fn by_spelling(file: &Listed, split: &str, depth: Option<usize>) -> O
         Some(depth) => file.folders().any(|folder| folder.0 == depth && folder.1 == split),
         None => file.name().strip_prefix(split).is_some_and(is_end),
     };
-    is_named.then(|| Claim::of(split, depth))
+    is_named.then(|| SplitClaim::of(split, depth))
 }
 
 /// A file that is named like another split than its folder is, and unlike the files with it: `train/dev.csv` beside
 /// `train/train.csv`.
-pub(super) fn misplaced<'a>(claimed: impl Iterator<Item = (&'a Listed, &'a Claim)>) -> Option<&'a Listed> {
+pub(super) fn misplaced<'a>(claimed: impl Iterator<Item = (&'a Listed, &'a SplitClaim)>) -> Option<&'a Listed> {
     let by_folders = claimed.filter(|(_, claim)| claim.folder.is_some() && !claim.keyword.is_empty());
     let named: Vec<_> = by_folders.map(|(file, claim)| (file, claim.keyword, by_name(file))).collect();
     let pairs: BTreeSet<_> =
-        named.iter().map(|(_, folder, own)| (*folder, own.as_ref().map(|own| &*own.split))).collect();
-    named.iter().find_map(|(file, folder, own)| {
-        let own = own.as_ref().filter(|own| keyword(folder).is_some_and(|(split, _)| split != &*own.split))?;
-        let differs = |name: Option<&str>| name.map_or(own.is_exact, |name| name != &*own.split);
+        named.iter().map(|(_, folder, claim)| (*folder, claim.as_ref().map(|claim| &*claim.split))).collect();
+    named.iter().find_map(|(file, folder, claim)| {
+        let claim = claim.as_ref().filter(|claim| keyword(folder).is_some_and(|(split, _)| split != &*claim.split))?;
+        let differs = |name: Option<&str>| name.map_or(claim.is_exact, |name| name != &*claim.split);
         pairs.iter().any(|pair| pair.0 == *folder && differs(pair.1)).then_some(*file)
     })
 }
@@ -154,9 +154,9 @@ pub(super) fn unspaced_pair<'a>(files: impl Iterator<Item = &'a Listed>, is_medi
 }
 
 /// The value of a Hive key `split`.
-pub(super) fn by_key(file: &Listed) -> Option<Claim> {
+pub(super) fn by_key(file: &Listed) -> Option<SplitClaim> {
     let folder = file.folders().find(|(_, name)| name.as_encoded_bytes().starts_with(b"split="));
-    file.keys.iter().rfind(|key| key.0 == "split").map(|key| Claim::of(&key.1, folder.map(|folder| folder.0)))
+    file.keys.iter().rfind(|key| key.0 == "split").map(|key| SplitClaim::of(&key.1, folder.map(|folder| folder.0)))
 }
 
 /// The claims by the first convention that any data file follows. `is_data` has an entry for each file.

@@ -22,7 +22,7 @@ use crate::format::{Format, OpenOptions};
 const ALL: &str = "all";
 const READ_EVERY_FILE: &str = "open the glob \"folder/**\" to read every file";
 
-pub(crate) struct Selection {
+pub(crate) struct FileSelection {
     pub(crate) source: PathBuf,
     pub(crate) files: Vec<Listed>,
     /// The files of the splits that were not chosen.
@@ -35,7 +35,7 @@ pub(crate) struct Selection {
     skips_shards: bool,
 }
 
-impl Selection {
+impl FileSelection {
     /// What was found at `source`, narrowed to what its README declares.
     pub(crate) fn new(source: PathBuf, listing: Listing, options: &OpenOptions) -> Result<Self> {
         let Listing { mut files, is_folder } = listing;

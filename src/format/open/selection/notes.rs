@@ -17,13 +17,14 @@ use crate::format::open::listing::Listed;
 pub(crate) const MAX_FIGURES: usize = 8;
 /// More JSON files than this beside other data are data too, and are not looked into.
 const MAX_DOCUMENTS: usize = 16;
+/// A larger file is taken for data, whatever its name.
 const MAX_DOCUMENT_BYTES: u64 = 1 << 20;
 
 const NOTE_NAMES: &str = "dataset_info.json dataset_infos.json dataset_dict.json dummy_data.zip croissant.json \
     requirements.txt thumbs.db desktop.ini makefile dockerfile";
 /// In capitals, these start the name of a note. In small letters, most could name a text of a corpus.
 const NOTE_HEADS: [&str; 5] = ["README", "LICENSE", "COPYING", "CC-BY", "CC0"];
-/// These do too, unless the name has a number, as the texts of a corpus have.
+/// Files that start with these words are notes too, unless the name has a number, as the texts of a corpus have.
 const UNNUMBERED_HEADS: [&str; 4] = ["NOTICE", "CITATION", "CHANGELOG", "AUTHORS"];
 const NOTE_STEMS: &str = "readme license licence checksum checksums \
     md5sum md5sums sha1sums sha256sum sha256sums sha512sums";
@@ -38,7 +39,7 @@ const FIGURE_WORDS: &str =
     "assets figures figure figs fig plots plot docs doc static banner logo teaser overview thumbnail";
 
 fn is_among(word: &str, words: &str) -> bool {
-    words.split(' ').any(|own| own.eq_ignore_ascii_case(word))
+    words.split(' ').any(|listed| listed.eq_ignore_ascii_case(word))
 }
 
 pub(super) fn words(name: &str) -> impl Iterator<Item = &str> {
@@ -157,8 +158,9 @@ pub(super) fn drop_descriptions(files: &mut Vec<Listed>, stated: Option<Format>)
         drop_companions_of_archives(files);
     }
     let describes = |file: &Listed| file.format.is_some_and(|format| may_describe(file, format));
-    let is_data =
-        |file: &&Listed| file.format.is_some_and(|own| stated.is_none_or(|stated| own == stated)) && !describes(file);
+    let is_data = |file: &&Listed| {
+        file.format.is_some_and(|found| stated.is_none_or(|stated| found == stated)) && !describes(file)
+    };
     let extensions: HashSet<_> = files.iter().filter(is_data).map(|file| parts(&file.path).1).collect();
     if extensions.is_empty() {
         return Ok(());

@@ -10,19 +10,19 @@ use crate::format::files::plain::plain_name;
 use crate::format::open::listing::Listed;
 
 /// The parts of a name such as `train-00001-of-00004.parquet`.
-pub(super) struct Shard<'a> {
+pub(super) struct ShardName<'a> {
     pub(super) series: &'a str,
     pub(super) number: &'a str,
     pub(super) total: &'a str,
     rest: &'a str,
 }
 
-pub(super) fn parse(name: &str) -> Option<Shard<'_>> {
+pub(super) fn parse(name: &str) -> Option<ShardName<'_>> {
     let is_digit = |mark: char| mark.is_ascii_digit();
     let (before, after) = name.rsplit_once("-of-").or_else(|| name.rsplit_once("_of_"))?;
     let (series, rest) = (before.trim_end_matches(is_digit), after.trim_start_matches(is_digit));
     let (number, total) = (&before[series.len()..], &after[..after.len() - rest.len()]);
-    (!number.is_empty() && !total.is_empty()).then_some(Shard { series, number, total, rest })
+    (!number.is_empty() && !total.is_empty()).then_some(ShardName { series, number, total, rest })
 }
 
 /// A shard's path without its number.
@@ -55,7 +55,7 @@ pub(super) fn check(files: &[Listed], may_lack_shards: bool) -> Result<()> {
     let names: Vec<_> = files.iter().map(|file| file.name()).collect();
     let numbered = || files.iter().zip(&names).filter_map(|(&file, name)| Some((file, parse(name)?)));
     // `top-10-of-2020.csv` is no shard.
-    let is_padded = |shard: &Shard| shard.number.len() == shard.total.len() || shard.number.starts_with('0');
+    let is_padded = |shard: &ShardName| shard.number.len() == shard.total.len() || shard.number.starts_with('0');
     let of_shards: HashSet<_> =
         numbered().filter(|(_, shard)| is_padded(shard)).map(|(_, shard)| shard.series).collect();
     let shards = || numbered().filter(|(_, shard)| of_shards.contains(shard.series));

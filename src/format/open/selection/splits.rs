@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::layout::{self, Claim, Claims, Dicts, KEYWORDS};
+use super::layout::{self, Claims, Dicts, KEYWORDS, SplitClaim};
 use super::notes::{MAX_FIGURES, is_figure};
-use super::{ALL, READ_EVERY_FILE, Selection};
+use super::{ALL, FileSelection, READ_EVERY_FILE};
 use crate::base::error::{Error, Result};
 use crate::format::formats::media::folder::warn_of_skipped;
 use crate::format::open::listing::Listed;
@@ -64,7 +64,7 @@ pub(super) fn pick(names: &[&str], stated: Option<&str>) -> Result<Vec<usize>> {
 }
 
 /// Whether folders such as `train` and `test tube` are classes, given that other folders beside them are.
-fn are_classes(claimed: &[(&Listed, &Claim)], unclaimed: &[&Listed]) -> bool {
+fn are_classes(claimed: &[(&Listed, &SplitClaim)], unclaimed: &[&Listed]) -> bool {
     let (mut exact, mut loose, mut has_classes) = (HashSet::new(), HashSet::new(), false);
     for (file, claim) in claimed {
         let mut folders = file.folders().skip_while(|folder| Some(folder.0) != claim.folder);
@@ -88,7 +88,7 @@ fn divide<'a>(
     files: &'a [Listed],
     claims: &'a Claims,
     is_data: &[bool],
-) -> (Vec<(&'a Listed, &'a Claim)>, Vec<&'a Listed>) {
+) -> (Vec<(&'a Listed, &'a SplitClaim)>, Vec<&'a Listed>) {
     let data = || files.iter().zip(claims).zip(is_data).filter(|(_, is_data)| **is_data).map(|(pair, _)| pair);
     let claimed = data().filter_map(|(file, claim)| Some((file, claim.as_ref()?))).collect();
     (claimed, data().filter(|(_, claim)| claim.is_none()).map(|(file, _)| file).collect())
@@ -122,8 +122,8 @@ fn refine(files: &[Listed], claims: &mut Claims, is_data: &[bool], stated: Optio
     let apart: Vec<&str> =
         KEYWORDS.iter().filter(|(_, words)| has_several(words)).flat_map(|(_, words)| words.iter().copied()).collect();
     for (file, claim) in files.iter().zip(claims) {
-        if let Some(own) = spelt.iter().find_map(|split| layout::by_spelling(file, split, depth)) {
-            *claim = Some(own);
+        if let Some(spelled) = spelt.iter().find_map(|split| layout::by_spelling(file, split, depth)) {
+            *claim = Some(spelled);
         } else if let Some(claim) = claim.as_mut().filter(|claim| apart.contains(&claim.keyword)) {
             claim.split = claim.keyword.into();
         }
@@ -157,7 +157,7 @@ fn as_one_split(files: &[Listed], data: &[&Listed], is_media: bool, stated: Opti
 
 /// Keeps the files of the stated split. Files that are no data stay, unless they belong to another split.
 pub(super) fn choose(
-    selection: &mut Selection,
+    selection: &mut FileSelection,
     dicts: &Dicts,
     is_data: &dyn Fn(&Listed) -> bool,
     is_media: bool,
@@ -202,9 +202,9 @@ pub(super) fn choose(
     }
     let picked = pick(&names, stated)?;
     let places: HashMap<&str, usize> = names.iter().copied().zip(0..).collect();
-    let split_of = |claim: &Claim| places.get(&*claim.split).copied();
+    let split_of = |claim: &SplitClaim| places.get(&*claim.split).copied();
     // All splits come in the order of their files, and joined ones in the order in which they were named.
-    let rank = |split: usize| if wants_all { Some(0) } else { picked.iter().position(|own| *own == split) };
+    let rank = |split: usize| if wants_all { Some(0) } else { picked.iter().position(|pick| *pick == split) };
     let chosen = claimed.iter().copied().filter(|(_, claim)| split_of(claim).and_then(rank).is_some());
     if !is_media
         && !wants_all
@@ -243,7 +243,7 @@ pub(super) fn choose(
 }
 
 /// The usual three first, and then the others in sorted order.
-fn names_of<'a>(claimed: &[(&Listed, &'a Claim)]) -> Vec<&'a str> {
+fn names_of<'a>(claimed: &[(&Listed, &'a SplitClaim)]) -> Vec<&'a str> {
     let mut names = BTreeSet::new();
     names.extend(claimed.iter().map(|&(_, claim)| &*claim.split));
     let mut names = Vec::from_iter(names);

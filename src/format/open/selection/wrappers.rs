@@ -4,13 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
-use super::{Selection, layout};
+use super::{FileSelection, layout};
 use crate::base::error::{Error, Result};
 use crate::format::OpenOptions;
 use crate::format::open::listing::Listed;
 
 /// One data file for each folder that holds any.
-fn one_per_folder<'a>(selection: &'a Selection, is_data: &dyn Fn(&Listed) -> bool) -> Vec<&'a Listed> {
+fn one_per_folder<'a>(selection: &'a FileSelection, is_data: &dyn Fn(&Listed) -> bool) -> Vec<&'a Listed> {
     let runs = selection.files.chunk_by(Listed::is_beside).chain(selection.others.chunk_by(Listed::is_beside));
     runs.filter_map(|run| run.iter().find(|file| is_data(file))).collect()
 }
@@ -66,7 +66,11 @@ fn find(files: &[&Listed], options: &OpenOptions) -> HashSet<PathBuf> {
 }
 
 /// Moves the root of each file past such folders.
-pub(super) fn skip(selection: &mut Selection, is_data: &dyn Fn(&Listed) -> bool, options: &OpenOptions) -> Result<()> {
+pub(super) fn skip(
+    selection: &mut FileSelection,
+    is_data: &dyn Fn(&Listed) -> bool,
+    options: &OpenOptions,
+) -> Result<()> {
     if selection.is_dataset {
         refuse_nested_copies(&one_per_folder(selection, is_data))?;
     }

@@ -36,7 +36,7 @@ struct Level<'a, C> {
     runs: &'a [Run],
 }
 
-enum Layout {
+enum BufferLayout {
     Bits,
     Fixed(usize),
     Offsets {
@@ -46,15 +46,15 @@ enum Layout {
     Nested(usize),
 }
 
-fn layout(data_type: &DataType) -> Layout {
+fn layout(data_type: &DataType) -> BufferLayout {
     use DataType::*;
     match data_type {
-        Boolean => Layout::Bits,
-        Utf8 | Binary | List(_) | Map(..) => Layout::Offsets { large: false },
-        LargeUtf8 | LargeBinary | LargeList(_) => Layout::Offsets { large: true },
-        FixedSizeList(_, size) => Layout::Nested(*size as usize),
-        FixedSizeBinary(width) => Layout::Fixed(*width as usize),
-        other => other.primitive_width().map_or(Layout::Nested(1), Layout::Fixed),
+        Boolean => BufferLayout::Bits,
+        Utf8 | Binary | List(_) | Map(..) => BufferLayout::Offsets { large: false },
+        LargeUtf8 | LargeBinary | LargeList(_) => BufferLayout::Offsets { large: true },
+        FixedSizeList(_, size) => BufferLayout::Nested(*size as usize),
+        FixedSizeBinary(width) => BufferLayout::Fixed(*width as usize),
+        other => other.primitive_width().map_or(BufferLayout::Nested(1), BufferLayout::Fixed),
     }
 }
 
@@ -76,10 +76,10 @@ impl<'a, C: Chunks> Level<'a, C> {
         let nulls = nulls.map(NullBuffer::new).filter(|nulls| nulls.null_count() > 0);
         let builder = ArrayData::builder(data_type.clone()).len(len).nulls(nulls);
         let builder = match layout(data_type) {
-            Layout::Bits => builder.add_buffer(self.bits(Role::First)?.into_inner()),
-            Layout::Fixed(width) => builder.add_buffer(self.values(Role::First, width)?),
-            Layout::Nested(size) => builder.child_data(self.children(data_type, &self.scaled(size)?)?),
-            Layout::Offsets { large } => {
+            BufferLayout::Bits => builder.add_buffer(self.bits(Role::First)?.into_inner()),
+            BufferLayout::Fixed(width) => builder.add_buffer(self.values(Role::First, width)?),
+            BufferLayout::Nested(size) => builder.child_data(self.children(data_type, &self.scaled(size)?)?),
+            BufferLayout::Offsets { large } => {
                 let (offsets, inner) = if large { self.offsets::<i64>()? } else { self.offsets::<i32>()? };
                 let builder = builder.add_buffer(offsets.clone());
                 if data_type.is_nested() {
@@ -112,13 +112,13 @@ impl<'a, C: Chunks> Level<'a, C> {
             visit(&bit_spans(Role::Validity));
         }
         let inner = match layout(data_type) {
-            Layout::Bits => {
+            BufferLayout::Bits => {
                 visit(&bit_spans(Role::First));
                 return Ok(());
             }
-            Layout::Fixed(width) => return self.spans(Role::First, width, 0).map(|spans| visit(&spans)),
-            Layout::Nested(size) => self.scaled(size)?,
-            Layout::Offsets { large } => {
+            BufferLayout::Fixed(width) => return self.spans(Role::First, width, 0).map(|spans| visit(&spans)),
+            BufferLayout::Nested(size) => self.scaled(size)?,
+            BufferLayout::Offsets { large } => {
                 visit(&self.spans(Role::First, if large { 8 } else { 4 }, 1)?);
                 if large { self.offsets::<i64>()?.1 } else { self.offsets::<i32>()?.1 }
             }
@@ -195,7 +195,8 @@ impl<'a, C: Chunks> Level<'a, C> {
 
     /// The new offsets, and the runs of the level below. No run is empty.
     fn offsets<O: OffsetSizeTrait>(&self) -> Result<(Buffer, Vec<Run>)> {
-        const AHEAD: usize = 64;
+        /// Far enough ahead that a miss to memory ends before its row is reached.
+        const PREFETCH_DISTANCE: usize = 64;
         let spans = self.spans(Role::First, size_of::<O>(), 1)?;
         // Buffers of old files need not be aligned.
         let read = |bytes: &[u8]| match (O::IS_LARGE, bytes.first_chunk::<8>(), bytes.first_chunk::<4>()) {
@@ -207,9 +208,9 @@ impl<'a, C: Chunks> Level<'a, C> {
         let (out, mut inner) = (buffer.values::<O>(), Vec::with_capacity(self.runs.len()));
         let (mut filled, mut total) = (0, 0_usize);
         out[0] = O::usize_as(0);
-        spans.iter().take(AHEAD).for_each(|first| prefetch(first.as_ptr()));
+        spans.iter().take(PREFETCH_DISTANCE).for_each(|first| prefetch(first.as_ptr()));
         for (index, (span, run)) in spans.iter().zip(self.runs).enumerate() {
-            spans.get(index + AHEAD).inspect(|ahead| prefetch(ahead.as_ptr()));
+            spans.get(index + PREFETCH_DISTANCE).inspect(|ahead| prefetch(ahead.as_ptr()));
             let first = read(span);
             let (mut last, mut ascending) = (first, first >= 0);
             for (bytes, out) in span.chunks_exact(size_of::<O>()).skip(1).zip(&mut out[filled + 1..]) {

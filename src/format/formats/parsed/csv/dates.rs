@@ -10,9 +10,9 @@ pub(super) struct Moment {
     pub(super) has_zone: bool,
 }
 
-struct Cursor<'a>(&'a [u8]);
+struct DateCursor<'a>(&'a [u8]);
 
-impl<'a> Cursor<'a> {
+impl<'a> DateCursor<'a> {
     fn run(&mut self, test: fn(&u8) -> bool) -> &'a [u8] {
         let (run, rest) = self.0.split_at(self.0.iter().take_while(|byte| test(byte)).count());
         self.0 = rest;
@@ -133,7 +133,7 @@ pub(super) fn parse(cell: &[u8], day_first: bool) -> Option<Moment> {
 }
 
 fn parse_any(cell: &[u8], day_first: bool) -> Option<Moment> {
-    let mut cursor = Cursor(cell);
+    let mut cursor = DateCursor(cell);
     let date = cursor.date(day_first)?;
     if cursor.0.is_empty() {
         return Some(Moment { time: date.into(), has_time: false, has_zone: false });

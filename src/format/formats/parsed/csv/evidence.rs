@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, TimeUnit};
 use super::dates;
 use super::numbers::{self, Number};
 use crate::format::OpenOptions;
-use crate::format::formats::parsed::Place;
+use crate::format::formats::parsed::TextPosition;
 use crate::format::formats::parsed::texts::small_integer;
 
 const BOOLEAN: u16 = 1;
@@ -36,15 +36,15 @@ pub(super) struct Evidence {
     has_zone: bool,
     lacks_zone: bool,
     /// The first number with a dot, and the first with a comma.
-    dot: Option<Place>,
-    comma: Option<Place>,
+    dot: Option<TextPosition>,
+    comma: Option<TextPosition>,
     /// The lengths of what follows a comma, as bits, and whether one such as `,10` has a zero that a float would lose.
     fraction_lengths: u32,
     has_padded_fraction: bool,
     /// Whether a cell such as `3,05` or `1.234,5` rules out a list of integers.
     is_no_list: bool,
     /// The first date whose day and month could be swapped.
-    swappable: Option<Place>,
+    swappable: Option<TextPosition>,
 }
 
 /// How to read one column.
@@ -124,7 +124,7 @@ impl Evidence {
 
     /// `cell` is trimmed, and is not a null.
     #[inline]
-    pub(super) fn observe(&mut self, cell: &[u8], place: Place) {
+    pub(super) fn observe(&mut self, cell: &[u8], place: TextPosition) {
         self.filled = true;
         // The usual cells of a column that is down to one sort of reading.
         let is_known = match self.possible {
@@ -152,7 +152,7 @@ impl Evidence {
         }
     }
 
-    fn observe_any(&mut self, cell: &[u8], place: Place) {
+    fn observe_any(&mut self, cell: &[u8], place: TextPosition) {
         self.has_digits = self.has_digits || cell.iter().any(u8::is_ascii_digit);
         if let Some(length) = cell.iter().rev().position(|&byte| byte == b',') {
             self.fraction_lengths |= 1 << length.min(31);
@@ -219,7 +219,11 @@ impl Evidence {
     }
 
     /// Fails with a cell that could mean two things, and what to do about it.
-    pub(super) fn decide(&self, conventions: &Conventions, is_stated: bool) -> Result<Reading, (Place, &'static str)> {
+    pub(super) fn decide(
+        &self,
+        conventions: &Conventions,
+        is_stated: bool,
+    ) -> Result<Reading, (TextPosition, &'static str)> {
         let decimal = self.decimal(conventions, is_stated)?;
         let day_first = match (self.possible & DATE, self.swappable) {
             (DATE, Some(place)) if conventions.day_first.is_none() => {
@@ -243,7 +247,7 @@ impl Evidence {
     }
 
     /// `None` if the column does not hold numbers.
-    fn decimal(&self, conventions: &Conventions, is_stated: bool) -> Result<Option<u8>, (Place, &'static str)> {
+    fn decimal(&self, conventions: &Conventions, is_stated: bool) -> Result<Option<u8>, (TextPosition, &'static str)> {
         const DOUBT: &str = "the mark could start decimals or group thousands; pass decimal=\",\" or decimal=\".\"";
         let has_semicolons = conventions.separators.contains(&b';');
         let dots_may_group = has_semicolons || (conventions.is_partial && !conventions.separators.contains(&b','));

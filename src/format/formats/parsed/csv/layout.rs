@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::path::Path;
 
-use super::records::{Cell, Dialect, after_line};
+use super::records::{CsvCell, Dialect, after_line};
 use super::sniff::{MAX_TITLE_ROWS, dialect_of, sample, separator_of, split_with_fitting_quotes, title_rows};
 use crate::base::notice;
 use crate::base::size::counted;
@@ -14,7 +14,7 @@ use crate::format::formats::parsed::fault::{Cause, OR_SKIP, check_utf8};
 use crate::format::formats::parsed::pieces::{self, FoundRow};
 use crate::format::formats::parsed::{Parse, fault};
 
-pub(super) struct Layout {
+pub(super) struct CsvLayout {
     pub(super) dialect: Dialect,
     pub(super) names: Vec<String>,
     /// Where the header is and what it says, if it was read from the file.
@@ -22,7 +22,7 @@ pub(super) struct Layout {
     stretches: Vec<Range<usize>>,
 }
 
-impl Layout {
+impl CsvLayout {
     /// With `is_cut`, the bytes are only the start of the file.
     pub(super) fn find(mut bytes: &[u8], path: &Path, is_cut: bool, options: &OpenOptions) -> Parse<Self> {
         let (mut start, mut separator) = (plain::start_of(bytes), options.separator.map(|mark| mark as u8));
@@ -79,7 +79,7 @@ impl Layout {
                 .skip_blank_lines
                 .map_or_else(|| are_blanks_nulls(bytes, rows, dialect, is_cut), |skips| Ok(!skips))?;
         }
-        let text = |&cell: &Cell| String::from_utf8_lossy(&dialect.text(cell, bytes)).trim().to_owned();
+        let text = |&cell: &CsvCell| String::from_utf8_lossy(&dialect.text(cell, bytes)).trim().to_owned();
         let written: Vec<_> = cells.iter().map(|cell| if has_header { text(cell) } else { String::new() }).collect();
         let (names, header) = match &options.names {
             Some(names) if !cells.is_empty() && names.len() != cells.len() => {
@@ -93,7 +93,7 @@ impl Layout {
 
     /// Adds the cells of the next row, one for each column, and gives where the row starts.
     #[inline]
-    pub(super) fn next_row(&self, bytes: &[u8], at: &mut usize, cells: &mut Vec<Cell>) -> Parse<Option<usize>> {
+    pub(super) fn next_row(&self, bytes: &[u8], at: &mut usize, cells: &mut Vec<CsvCell>) -> Parse<Option<usize>> {
         let first = cells.len();
         let Some(start) = self.dialect.next_row(bytes, at, cells)? else { return Ok(None) };
         self.check_width(bytes, start, &cells[first..])?;
@@ -102,7 +102,7 @@ impl Layout {
     }
 
     #[inline]
-    fn check_width(&self, bytes: &[u8], start: usize, cells: &[Cell]) -> Parse<()> {
+    fn check_width(&self, bytes: &[u8], start: usize, cells: &[CsvCell]) -> Parse<()> {
         let width = self.names.len();
         if cells.get(width..).is_some_and(|surplus| surplus.iter().all(|cell| cell.is_empty(bytes))) {
             return Ok(());
@@ -117,13 +117,14 @@ impl Layout {
         let lines = if newlines > 0 { format!(" of {} lines", newlines + 1) } else { String::new() };
         let message =
             format!("this row{lines} has {count}, but the table has {columns}; repair it, check {options}{OR_SKIP}");
-        fault(start, message).map_err(|fault| {
-            self.names[..width.min(cells.len() + 1)].last().into_iter().fold(fault, |fault, name| fault.within(name))
+        fault(start, message).map_err(|fault| match self.names[..width.min(cells.len() + 1)].last() {
+            Some(name) => fault.within(name),
+            None => fault,
         })
     }
 }
 
-impl pieces::Layout for Layout {
+impl pieces::RowLayout for CsvLayout {
     fn stretches(&self) -> &[Range<usize>] {
         &self.stretches
     }
@@ -179,12 +180,12 @@ fn are_blanks_nulls(bytes: &[u8], rows: Range<usize>, dialect: Dialect, is_cut: 
 fn unique_names(written: &[String]) -> Vec<String> {
     let (mut given, reserved) = (HashSet::new(), written.iter().collect::<HashSet<_>>());
     let mut next_numbers = HashMap::new();
-    let name = |(place, own): (usize, &String)| {
-        let base = if own.is_empty() { format!("column_{place}") } else { own.clone() };
+    let name = |(place, written): (usize, &String)| {
+        let base = if written.is_empty() { format!("column_{place}") } else { written.clone() };
         let numbers = next_numbers.entry(base.clone()).or_insert(2..);
         let mut candidates = std::iter::once(base.clone()).chain(numbers.map(|number| format!("{base}_{number}")));
         candidates
-            .find(|name| (name == own || !reserved.contains(name)) && given.insert(name.clone()))
+            .find(|name| (name == written || !reserved.contains(name)) && given.insert(name.clone()))
             .unwrap_or_default()
     };
     (1..).zip(written).map(name).collect()

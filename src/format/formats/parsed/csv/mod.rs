@@ -17,10 +17,10 @@ use arrow::array::{RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use self::evidence::{Conventions, Evidence, Reading};
-use self::layout::Layout;
-use self::values::{Column, Nulls, is_text};
+use self::layout::CsvLayout;
+use self::values::{CsvColumn, Nulls, is_text};
 use super::texts::excerpt;
-use super::{Input, Parse, Parser, Piece, Place, Survey, fault};
+use super::{Input, Parse, Parser, Piece, Survey, TextPosition, fault};
 use crate::base::error::{Error, Result};
 use crate::format::files::Files;
 use crate::format::formats::spec::{FormatSpec, Opener};
@@ -51,10 +51,17 @@ fn open(files: Files, options: &OpenOptions) -> Result<Arc<dyn Source>> {
     Parser { name: "CSV", survey, files: Arc::new(files), options: options.clone() }.open()
 }
 
-fn observe(layout: &Layout, piece: &Piece, bytes: &[u8], options: &OpenOptions, nulls: &Nulls) -> Parse<Vec<Evidence>> {
-    let blank = |name: &String| match options.wants(name) {
-        true => options.type_of(name).into_iter().fold(Evidence::new(options), Evidence::of_stated),
-        false => Evidence::new(options).of_text(),
+fn observe(
+    layout: &CsvLayout,
+    piece: &Piece,
+    bytes: &[u8],
+    options: &OpenOptions,
+    nulls: &Nulls,
+) -> Parse<Vec<Evidence>> {
+    let blank = |name: &String| match options.type_of(name) {
+        _ if !options.wants(name) => Evidence::new(options).of_text(),
+        Some(stated) => Evidence::new(options).of_stated(stated),
+        None => Evidence::new(options),
     };
     let (mut columns, mut cells): (Vec<_>, _) = (layout.names.iter().map(blank).collect(), Vec::new());
     for run in &piece.runs {
@@ -62,7 +69,7 @@ fn observe(layout: &Layout, piece: &Piece, bytes: &[u8], options: &OpenOptions, 
         while layout.next_row(&bytes[..run.end], &mut at, &mut cells)?.is_some() {
             for (column, cell) in columns.iter_mut().zip(&cells).filter(|(column, _)| !column.is_text()) {
                 if let Some(value) = nulls.value(cell.raw(bytes)) {
-                    column.observe(value, Place { file: piece.file, at: cell.start });
+                    column.observe(value, TextPosition { file: piece.file, at: cell.start });
                 }
             }
             cells.clear();
@@ -73,7 +80,7 @@ fn observe(layout: &Layout, piece: &Piece, bytes: &[u8], options: &OpenOptions, 
 
 fn survey(input: &Input, options: &OpenOptions) -> Result<Survey> {
     let (files, shared_options) = (&input.files, options.clone());
-    let layouts = input.layouts(move |bytes, path, is_cut| Layout::find(bytes, path, is_cut, &shared_options))?;
+    let layouts = input.layouts(move |bytes, path, is_cut| CsvLayout::find(bytes, path, is_cut, &shared_options))?;
     let (blank, nulls) = (Evidence::new(options), Nulls(options.null_values.clone()));
     let (mut columns, mut index) = (Vec::<(&String, Evidence)>::new(), HashMap::new());
     for name in layouts.iter().flat_map(|layout| &layout.names) {
@@ -119,24 +126,24 @@ fn survey(input: &Input, options: &OpenOptions) -> Result<Survey> {
         .map(|((name, _), (reading, _))| Field::new(*name, reading.data_type.clone(), true));
     let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
     let shared_schema = Arc::clone(&schema);
-    let read = move |layout: &Layout, piece: &Piece, bytes: &[u8]| {
+    let read = move |layout: &CsvLayout, piece: &Piece, bytes: &[u8]| {
         read(layout, piece, bytes, &shared_schema, &readings, &nulls)
     };
     Ok(Survey::new(input, layouts, pieces, schema, read))
 }
 
-fn lacks_name(layout: &Layout, name: &String) -> bool {
-    let place = layout.names.iter().position(|own| own == name);
+fn lacks_name(layout: &CsvLayout, name: &String) -> bool {
+    let place = layout.names.iter().position(|known| known == name);
     place.is_none_or(|place| layout.header.as_ref().is_some_and(|(_, written)| written[place].is_empty()))
 }
 
 /// Refuses to take a row for the header if one of its cells is like the numbers or dates below it.
-fn check_header(layout: &Layout, evidence: impl Fn(&String) -> Evidence) -> Parse<()> {
+fn check_header(layout: &CsvLayout, evidence: impl Fn(&String) -> Evidence) -> Parse<()> {
     let Some((at, written)) = &layout.header else { return Ok(()) };
     let is_data = |(name, cell): &(&String, &String)| {
         let mut with_header = evidence(name);
         let has_values = with_header.filled && !cell.is_empty();
-        with_header.observe(cell.as_bytes(), Place::default());
+        with_header.observe(cell.as_bytes(), TextPosition::default());
         has_values
             && (!with_header.is_text() || (!evidence(name).is_text() && cell.parse::<f64>().is_ok_and(f64::is_finite)))
     };
@@ -151,7 +158,7 @@ fn check_header(layout: &Layout, evidence: impl Fn(&String) -> Evidence) -> Pars
 /// How to read each column, and whether its cells have to be cast to a stated type.
 fn decide(
     columns: &[(&String, Evidence)],
-    layouts: &[Layout],
+    layouts: &[CsvLayout],
     files: &Files,
     options: &OpenOptions,
 ) -> Result<Vec<(Reading, bool)>> {
@@ -178,7 +185,7 @@ fn decide(
 }
 
 fn read(
-    layout: &Layout,
+    layout: &CsvLayout,
     piece: &Piece,
     bytes: &[u8],
     schema: &SchemaRef,
@@ -206,7 +213,7 @@ fn read(
         }
         let array = |(field, (reading, is_stated)): (&Arc<Field>, &(Reading, bool))| {
             let Some(&place) = places.get(field.name()) else { return Ok(new_null_array(field.data_type(), rows)) };
-            let column = Column {
+            let column = CsvColumn {
                 cells: cells[place..].iter().step_by(width).copied(),
                 bytes,
                 dialect: layout.dialect,

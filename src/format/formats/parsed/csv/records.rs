@@ -25,13 +25,13 @@ pub(super) struct Dialect {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Cell {
+pub(super) struct CsvCell {
     pub(super) start: usize,
     end: usize,
     quoted: bool,
 }
 
-impl Cell {
+impl CsvCell {
     /// The cell as written, without the quotes around it.
     pub(super) fn raw(self, bytes: &[u8]) -> &[u8] {
         &bytes[self.start..self.end]
@@ -66,7 +66,7 @@ fn line_end_len(rest: &[u8]) -> usize {
 
 impl Dialect {
     #[inline]
-    pub(super) fn text(self, cell: Cell, bytes: &[u8]) -> Cow<'_, [u8]> {
+    pub(super) fn text(self, cell: CsvCell, bytes: &[u8]) -> Cow<'_, [u8]> {
         let raw = cell.raw(bytes);
         if cell.quoted || self.escape.is_some() { self.unescaped(raw, cell.quoted) } else { raw.into() }
     }
@@ -142,7 +142,7 @@ impl Dialect {
     }
 
     /// Adds the cells of the next row that is not blank, and gives where that row starts.
-    pub(super) fn next_row(self, bytes: &[u8], at: &mut usize, cells: &mut Vec<Cell>) -> Parse<Option<usize>> {
+    pub(super) fn next_row(self, bytes: &[u8], at: &mut usize, cells: &mut Vec<CsvCell>) -> Parse<Option<usize>> {
         let first = cells.len();
         while *at < bytes.len() {
             let row = *at;
@@ -151,9 +151,9 @@ impl Dialect {
                 let start = *at + reach.iter().skip(*at).take_while(|&&byte| self.spaced && byte == b' ').count();
                 let cell = match reach.get(start) {
                     Some(&byte) if Some(byte) == self.quote => {
-                        Cell { start: start + 1, end: self.closing(bytes, start)?, quoted: true }
+                        CsvCell { start: start + 1, end: self.closing(bytes, start)?, quoted: true }
                     }
-                    _ => Cell { start, end: self.plain_end(reach, start), quoted: false },
+                    _ => CsvCell { start, end: self.plain_end(reach, start), quoted: false },
                 };
                 cells.push(cell);
                 let after = cell.end + usize::from(cell.quoted);
@@ -170,7 +170,7 @@ impl Dialect {
                 *at = after + 1;
             }
             // DOS programs end a file with Ctrl-Z.
-            let is_filled = |cell: &Cell| cell.quoted || !cell.is_empty(bytes);
+            let is_filled = |cell: &CsvCell| cell.quoted || !cell.is_empty(bytes);
             if (self.keeps_blanks || cells[first..].iter().any(is_filled)) && &bytes[row..] != b"\x1a" {
                 return Ok(Some(row));
             }

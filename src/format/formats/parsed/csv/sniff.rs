@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use super::records::{Cell, Dialect, after_line};
+use super::records::{CsvCell, Dialect, after_line};
 use crate::format::OpenOptions;
 use crate::format::formats::parsed::fault::Cause;
 use crate::format::formats::parsed::{Parse, fault};
@@ -17,14 +17,14 @@ pub(super) fn dialect_of(bytes: &[u8], start: usize, separator: u8, options: &Op
     let escape = options.escape.map(|mark| mark as u8).filter(|&mark| Some(mark) != quote);
     let tight = Dialect { separator, quote, escape, spaced: false, keeps_blanks: false };
     let first = sample(bytes, start, tight, MAX_TITLE_ROWS).into_iter().find(|(_, cells)| cells.len() > 1);
-    let is_spaced = |cell: &Cell| bytes[cell.start - 1] == separator && cell.raw(bytes).starts_with(b" ");
+    let is_spaced = |cell: &CsvCell| bytes[cell.start - 1] == separator && cell.raw(bytes).starts_with(b" ");
     Dialect { spaced: separator != b' ' && first.is_some_and(|(_, cells)| cells[1..].iter().all(is_spaced)), ..tight }
 }
 
 /// The first rows, each with where it starts, as far as they parse.
-pub(super) fn sample(bytes: &[u8], mut at: usize, dialect: Dialect, most: usize) -> Vec<(usize, Vec<Cell>)> {
+pub(super) fn sample(bytes: &[u8], mut at: usize, dialect: Dialect, max_rows: usize) -> Vec<(usize, Vec<CsvCell>)> {
     let (mut rows, enough) = (Vec::new(), at + (4 << 20));
-    while rows.len() < most && (at < enough || rows.len() < 2) {
+    while rows.len() < max_rows && (at < enough || rows.len() < 2) {
         let mut cells = Vec::new();
         let Ok(Some(start)) = dialect.next_row(bytes, &mut at, &mut cells) else { break };
         rows.push((start, cells));
@@ -84,10 +84,10 @@ pub(super) fn separator_of(bytes: &[u8], start: usize, path: &Path, options: &Op
 }
 
 /// `separator` cuts most rows but not the first. That is a title above a table, or the name of a single column.
-fn title_or_column(bytes: &[u8], rows: &[(usize, Vec<Cell>)], separator: u8) -> Parse<u8> {
+fn title_or_column(bytes: &[u8], rows: &[(usize, Vec<CsvCell>)], separator: u8) -> Parse<u8> {
     let titles = title_rows(bytes, rows);
     let [(at, header), body @ ..] = &rows[titles..] else { return Ok(b',') };
-    let is_number = |cell: &Cell| cell.raw(bytes).trim_ascii().first().is_some_and(u8::is_ascii_digit);
+    let is_number = |cell: &CsvCell| cell.raw(bytes).trim_ascii().first().is_some_and(u8::is_ascii_digit);
     let even_rows = body.iter().filter(|(_, cells)| cells.len() == header.len()).count();
     let is_indented = rows[titles..].iter().all(|(_, cells)| cells[0].is_empty(bytes));
     let is_table = titles > 0 && 3 * even_rows >= 2 * body.len() && !is_indented;
@@ -160,11 +160,11 @@ pub(super) fn split_with_fitting_quotes(
 }
 
 /// How many leading rows fill only their first cell, above a row that fills more.
-pub(super) fn title_rows(bytes: &[u8], rows: &[(usize, Vec<Cell>)]) -> usize {
-    let is_title = |cells: &[Cell]| cells[1..].iter().all(|cell| cell.is_empty(bytes));
+pub(super) fn title_rows(bytes: &[u8], rows: &[(usize, Vec<CsvCell>)]) -> usize {
+    let is_title = |cells: &[CsvCell]| cells[1..].iter().all(|cell| cell.is_empty(bytes));
     let titles = rows.iter().take_while(|(_, cells)| is_title(cells)).count();
     // One long row below a single column is a ragged row, not a header.
-    let heads_a_table = |(_, header): &(usize, Vec<Cell>)| {
+    let heads_a_table = |(_, header): &(usize, Vec<CsvCell>)| {
         rows.get(titles + 1).map_or(rows[0].1.len() == header.len(), |(_, next)| {
             next.len() == header.len() && (rows[0].1.len() == 1 || !is_title(next))
         })

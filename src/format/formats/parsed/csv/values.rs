@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Date32Type, Float64Type, Int64Type, TimestampMi
 use super::dates::{self, Moment};
 use super::evidence::{Reading, boolean};
 use super::numbers::{self, Number};
-use super::records::{Cell, Dialect};
+use super::records::{CsvCell, Dialect};
 use crate::format::formats::parsed::Parse;
 use crate::format::formats::parsed::texts::{Texts, small_integer, without_zero_fraction};
 
@@ -38,7 +38,7 @@ pub(super) fn is_text(data_type: &DataType) -> bool {
     }
 }
 
-pub(super) struct Column<'a, C> {
+pub(super) struct CsvColumn<'a, C> {
     pub(super) cells: C,
     pub(super) bytes: &'a [u8],
     pub(super) dialect: Dialect,
@@ -46,7 +46,7 @@ pub(super) struct Column<'a, C> {
     pub(super) reading: &'a Reading,
 }
 
-impl<C: ExactSizeIterator<Item = Cell> + Clone> Column<'_, C> {
+impl<C: ExactSizeIterator<Item = CsvCell> + Clone> CsvColumn<'_, C> {
     /// For a type that the first pass found, and that therefore fits every cell.
     pub(super) fn found(self) -> Parse<ArrayRef> {
         let Reading { data_type, decimal, day_first } = self.reading;
@@ -80,7 +80,7 @@ impl<C: ExactSizeIterator<Item = Cell> + Clone> Column<'_, C> {
 
     fn primitive<T: ArrowPrimitiveType>(self, parse: impl Fn(&[u8]) -> Option<T::Native>) -> ArrayRef {
         let mut valid = NullBufferBuilder::new(self.cells.len());
-        let value = |cell: Cell| {
+        let value = |cell: CsvCell| {
             let value = self.nulls.value(cell.raw(self.bytes)).and_then(&parse);
             valid.append(value.is_some());
             value.unwrap_or_default()

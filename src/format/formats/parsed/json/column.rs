@@ -7,7 +7,7 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 
 use super::cursor::Cursor;
-use super::keys::Keys;
+use super::keys::KeyIndex;
 use crate::format::formats::parsed::texts::{Texts, excerpt, small_integer, without_zero_fraction};
 use crate::format::formats::parsed::{Parse, fault};
 use crate::format::schema::cast_exactly;
@@ -21,11 +21,11 @@ enum Values {
     Text(Texts),
     /// Any value as it was written. With the flag, `null` is text too.
     Json(Texts, bool),
-    List(Vec<i32>, FieldRef, Box<Column>),
-    Object(Keys, Fields, Vec<Column>),
+    List(Vec<i32>, FieldRef, Box<JsonBuilder>),
+    Object(KeyIndex, Fields, Vec<JsonBuilder>),
 }
 
-pub(super) struct Column {
+pub(super) struct JsonBuilder {
     data_type: DataType,
     valid: Vec<bool>,
     values: Values,
@@ -33,7 +33,7 @@ pub(super) struct Column {
     ignores_other_keys: bool,
 }
 
-impl Column {
+impl JsonBuilder {
     pub(super) fn new(field: &Field) -> Self {
         use DataType::*;
         let values = match field.data_type() {
@@ -47,7 +47,7 @@ impl Column {
                 Values::List(vec![0], Arc::new(Field::clone(item).with_nullable(true)), Box::new(Self::new(item)))
             }
             Struct(fields) => {
-                let mut keys = Keys::default();
+                let mut keys = KeyIndex::default();
                 fields.iter().for_each(|field| _ = keys.add(field.name().as_bytes()));
                 Values::Object(keys, fields.clone(), fields.iter().map(|field| Self::new(field)).collect())
             }

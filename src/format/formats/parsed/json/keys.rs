@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 #[derive(Clone, Default)]
-pub(super) struct Keys {
+pub(super) struct KeyIndex {
     pub(super) names: Vec<String>,
     places: HashMap<Vec<u8>, usize>,
 }
 
-impl Keys {
+impl KeyIndex {
     /// Objects mostly repeat one order, so `guess` saves hashing.
     #[inline]
     pub(super) fn find(&self, key: &[u8], guess: usize) -> Option<usize> {

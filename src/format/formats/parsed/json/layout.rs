@@ -23,7 +23,7 @@ pub(super) enum Rows {
     Members,
 }
 
-pub(super) struct Layout {
+pub(super) struct JsonLayout {
     pub(super) rows: Rows,
     stretches: Vec<Range<usize>>,
     has_objects: bool,
@@ -47,7 +47,7 @@ fn lines_are_objects(bytes: &[u8]) -> bool {
     2 * lines.iter().filter(|line| line.starts_with(b"{") && !line.ends_with(b",")).count() >= lines.len()
 }
 
-impl Layout {
+impl JsonLayout {
     /// With `is_cut`, the bytes are only the start of the file, and the rows end where they stop making sense.
     pub(super) fn find(bytes: &[u8], field: Option<&str>, trusts_lines: bool, is_cut: bool) -> Parse<Self> {
         let start = next_mark(bytes, plain::start_of(bytes));
@@ -195,7 +195,7 @@ fn check_end(cursor: &mut Cursor, field: &str) -> Parse<()> {
     }
 }
 
-impl pieces::Layout for Layout {
+impl pieces::RowLayout for JsonLayout {
     fn stretches(&self) -> &[Range<usize>] {
         &self.stretches
     }

@@ -14,9 +14,9 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
-use self::column::Column;
-use self::layout::{EVERY_KEY, Layout, Rows};
-use self::shape::{Kind, Observer, Shape};
+use self::column::JsonBuilder;
+use self::layout::{EVERY_KEY, JsonLayout, Rows};
+use self::shape::{JsonKind, JsonShape, Observer};
 use super::texts::Texts;
 use super::{Input, Parse, Parser, Piece, Survey, fault};
 use crate::base::error::{Error, Result};
@@ -39,7 +39,7 @@ const SAMPLE_ROWS: usize = 32;
 const VALUE: &str = "value";
 /// The column of the keys, where each value of an object is a row.
 const KEY: &str = "key";
-/// The same, if the rows have a `key` of their own.
+/// The column of the keys, if the rows have a `key` of their own.
 const OTHER_KEY: &str = "_key";
 
 /// Whether `text` starts with an object, or with an array of them.
@@ -60,9 +60,9 @@ pub(super) fn open_with_structs(parser: &Parser) -> Result<Arc<dyn Source>> {
 }
 
 /// Chooses what stays JSON text.
-type Settle = fn(&mut Shape, &Input, &OpenOptions) -> Result<()>;
+type Settle = fn(&mut JsonShape, &Input, &OpenOptions) -> Result<()>;
 
-fn keep_as_json(rows: &mut Shape, input: &Input, options: &OpenOptions) -> Result<()> {
+fn keep_as_json(rows: &mut JsonShape, input: &Input, options: &OpenOptions) -> Result<()> {
     let path = input.files.path(0);
     let is_named_lines = [".jsonl", ".ndjson"]
         .iter()
@@ -90,12 +90,12 @@ fn survey(input: &Input, options: &OpenOptions, settle: Settle) -> Result<Survey
 }
 
 /// `None` if a row spans the piece's end, which was made at a newline.
-fn observe(layout: &Layout, piece: &Piece, bytes: &[u8], options: &OpenOptions) -> Parse<Option<Shape>> {
-    let (mut rows, observer) = (Shape::default(), Observer { file: piece.file, options });
+fn observe(layout: &JsonLayout, piece: &Piece, bytes: &[u8], options: &OpenOptions) -> Parse<Option<JsonShape>> {
+    let (mut rows, observer) = (JsonShape::default(), Observer { file: piece.file, options });
     for run in &piece.runs {
         let mut reached = 0;
         let outcome = layout.each_row(bytes, run, |cursor, _, _| {
-            if matches!(rows.kind, Kind::Null) {
+            if matches!(rows.kind, JsonKind::Null) {
                 rows.begin_rows(cursor.peek(), options);
             }
             rows.observe(cursor, &observer).inspect_err(|fault| reached = fault.at)
@@ -111,8 +111,9 @@ fn observe(layout: &Layout, piece: &Piece, bytes: &[u8], options: &OpenOptions) 
 /// `None` if the rows turned out not to be one to a line.
 fn try_survey(input: &Input, options: &OpenOptions, settle: Settle, trusts_lines: bool) -> Result<Option<Survey>> {
     let field = options.field.clone();
-    let layouts = input.layouts(move |bytes, _, is_cut| Layout::find(bytes, field.as_deref(), trusts_lines, is_cut))?;
-    let (pieces, mut rows) = (input.pieces(&layouts)?, Shape::default());
+    let layouts =
+        input.layouts(move |bytes, _, is_cut| JsonLayout::find(bytes, field.as_deref(), trusts_lines, is_cut))?;
+    let (pieces, mut rows) = (input.pieces(&layouts)?, JsonShape::default());
     let (shared_layouts, shared_options) = (Arc::clone(&layouts), options.clone());
     for seen in input
         .observe(&pieces, move |piece, bytes| observe(&shared_layouts[piece.file], piece, bytes, &shared_options))?
@@ -121,10 +122,10 @@ fn try_survey(input: &Input, options: &OpenOptions, settle: Settle, trusts_lines
         rows.merge(seen);
     }
     let key_column = key_column(&rows, options);
-    if rows.values > rows.nulls && !matches!(rows.kind, Kind::Conflict(_)) {
+    if rows.values > rows.nulls && !matches!(rows.kind, JsonKind::Conflict(_)) {
         check_names(&rows, options, key_column.as_ref())?;
     }
-    if matches!(rows.kind, Kind::Json) && options.field_of(VALUE).is_none() {
+    if matches!(rows.kind, JsonKind::Json) && options.field_of(VALUE).is_none() {
         let message = "the rows have more than the limit of 10,000 different keys; name those that you need with \
                        columns=, or pass field=\"*\" if each key holds a row";
         return Err(Error::data(message).in_file(input.files.path(rows.first.file)));
@@ -133,10 +134,10 @@ fn try_survey(input: &Input, options: &OpenOptions, settle: Settle, trusts_lines
     if let Some((file, fault)) = settle::first_conflict(&rows) {
         return Err(fault.located(&input.files, file));
     }
-    if matches!(rows.kind, Kind::Null) && options.columns.is_some() {
+    if matches!(rows.kind, JsonKind::Null) && options.columns.is_some() {
         rows.begin_rows(Some(b'{'), options);
     }
-    let (mut row_field, is_table) = (rows.field(VALUE), matches!(rows.kind, Kind::Object(_)));
+    let (mut row_field, is_table) = (rows.field(VALUE), matches!(rows.kind, JsonKind::Object(_)));
     let is_given = |name: &String| {
         key_column.iter().any(|key| key.name() == name) || (options.partition_keys.contains(name) && !rows.has(name))
     };
@@ -155,7 +156,7 @@ fn try_survey(input: &Input, options: &OpenOptions, settle: Settle, trusts_lines
 }
 
 /// The column of the rows' keys, if they have any and it is wanted.
-fn key_column(rows: &Shape, options: &OpenOptions) -> Option<Field> {
+fn key_column(rows: &JsonShape, options: &OpenOptions) -> Option<Field> {
     let is_other = rows.has(KEY) || options.required_columns().any(|name| name == OTHER_KEY);
     let name = if is_other { OTHER_KEY } else { KEY };
     let field = Field::new(name, options.type_of(name).cloned().unwrap_or(DataType::Utf8), true);
@@ -163,9 +164,9 @@ fn key_column(rows: &Shape, options: &OpenOptions) -> Option<Field> {
 }
 
 /// Fails if `columns` or `types` names something that no row has.
-fn check_names(rows: &Shape, options: &OpenOptions, key_column: Option<&Field>) -> Result<()> {
+fn check_names(rows: &JsonShape, options: &OpenOptions, key_column: Option<&Field>) -> Result<()> {
     let mut known = match &rows.kind {
-        Kind::Object(object) => object.names_seen(),
+        JsonKind::Object(object) => object.names_seen(),
         _ => vec![VALUE.to_owned()],
     };
     known.extend(key_column.map(|field| field.name().clone()));
@@ -193,11 +194,11 @@ struct PieceReader {
 }
 
 impl PieceReader {
-    fn column(&self) -> Column {
-        if self.is_table { Column::of_rows(&self.row_field) } else { Column::new(&self.row_field) }
+    fn column(&self) -> JsonBuilder {
+        if self.is_table { JsonBuilder::of_rows(&self.row_field) } else { JsonBuilder::new(&self.row_field) }
     }
 
-    fn read(&self, layout: &Layout, piece: &Piece, bytes: &[u8]) -> Parse<Vec<RecordBatch>> {
+    fn read(&self, layout: &JsonLayout, piece: &Piece, bytes: &[u8]) -> Parse<Vec<RecordBatch>> {
         // An absent key takes memory too, so sparse rows need batches smaller than a piece.
         let max_rows = ((1 << 20) / leaves(self.row_field.data_type())).max(1);
         let no_keys = || self.key_column.as_ref().map(|field| Texts::new(field.data_type()));
@@ -231,7 +232,7 @@ impl PieceReader {
         misfit.map_or(Ok(batches), Err)
     }
 
-    fn batch(&self, column: Column, keys: Option<Texts>, start: usize) -> Parse<RecordBatch> {
+    fn batch(&self, column: JsonBuilder, keys: Option<Texts>, start: usize) -> Parse<RecordBatch> {
         let rows = column.finish(start)?;
         let values = if self.is_table { rows.as_struct().columns() } else { std::slice::from_ref(&rows) };
         let keys = keys.map(|keys| keys.finish(None, start, |_| None)).transpose()?;

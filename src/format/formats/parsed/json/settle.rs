@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::mem::discriminant;
 
-use super::shape::{Kind, Object, Shape};
-use crate::format::formats::parsed::{Fault, Place};
+use super::shape::{JsonKind, JsonShape, Object};
+use crate::format::formats::parsed::{Fault, TextPosition};
 
 /// A struct takes 4 to 8 bytes for each member of each row, filled or not. So this keeps arrays under 25 times the text.
 const MAX_CELLS_PER_BYTE: u64 = 3;
@@ -23,21 +23,21 @@ struct Cells {
 }
 
 /// Keeps as JSON the objects whose struct would be too sparse, and counts the cells left in `rows` values of `shape`.
-fn compact(shape: &mut Shape, rows: u64, cells_per_value: u64) -> Cells {
+fn compact(shape: &mut JsonShape, rows: u64, cells_per_value: u64) -> Cells {
     let mut in_lists = 0;
     match &mut shape.kind {
-        Kind::List(item) => {
+        JsonKind::List(item) => {
             let items = compact(item, item.values, cells_per_value);
             in_lists = items.all + items.in_lists;
         }
-        Kind::Object(object) => {
+        JsonKind::Object(object) => {
             let cells = compact_members(object, rows, cells_per_value);
-            let is_stated = |member: &Shape| matches!(member.kind, Kind::Stated(_));
+            let is_stated = |member: &JsonShape| matches!(member.kind, JsonKind::Stated(_));
             if cells.all <= cells_per_value.saturating_mul(cells.filled + rows) || object.members.iter().any(is_stated)
             {
                 return cells;
             }
-            (shape.kind, shape.is_map) = (Kind::Json, true);
+            (shape.kind, shape.is_map) = (JsonKind::Json, true);
         }
         _ => {}
     }
@@ -45,16 +45,21 @@ fn compact(shape: &mut Shape, rows: u64, cells_per_value: u64) -> Cells {
 }
 
 fn compact_members(object: &mut Object, rows: u64, cells_per_value: u64) -> Cells {
-    object.members.iter_mut().map(|member| compact(member, rows, cells_per_value)).fold(Cells::default(), |sum, own| {
-        Cells { all: sum.all + own.all, filled: sum.filled + own.filled, in_lists: sum.in_lists + own.in_lists }
-    })
+    object.members.iter_mut().map(|member| compact(member, rows, cells_per_value)).fold(
+        Cells::default(),
+        |sum, cells| Cells {
+            all: sum.all + cells.all,
+            filled: sum.filled + cells.filled,
+            in_lists: sum.in_lists + cells.in_lists,
+        },
+    )
 }
 
 /// Keeps sparse objects as JSON until the arrays are in step with the text, and says whether they then are.
-pub(super) fn fit_to_size(rows: &mut Shape, text_bytes: u64) -> bool {
+pub(super) fn fit_to_size(rows: &mut JsonShape, text_bytes: u64) -> bool {
     CELLS_PER_VALUE.into_iter().any(|cells_per_value| {
         let cells = match &mut rows.kind {
-            Kind::Object(object) => compact_members(object, rows.values, cells_per_value),
+            JsonKind::Object(object) => compact_members(object, rows.values, cells_per_value),
             _ => compact(rows, rows.values, cells_per_value),
         };
         cells.all + cells.in_lists <= HARMLESS_CELLS.max(MAX_CELLS_PER_BYTE * text_bytes)
@@ -62,16 +67,17 @@ pub(super) fn fit_to_size(rows: &mut Shape, text_bytes: u64) -> bool {
 }
 
 /// Whether each file is one object whose keys look like the ids of records, or like the columns that pandas saves.
-pub(super) fn is_keyed(rows: &Shape, files: usize) -> bool {
-    let Kind::Object(Object { members, .. }) = &rows.kind else { return false };
-    let most_are =
-        |test: &dyn Fn(&Shape) -> bool| 10 * members.iter().filter(|member| test(member)).count() >= 9 * members.len();
+pub(super) fn is_keyed(rows: &JsonShape, files: usize) -> bool {
+    let JsonKind::Object(Object { members, .. }) = &rows.kind else { return false };
+    let most_are = |test: &dyn Fn(&JsonShape) -> bool| {
+        10 * members.iter().filter(|member| test(member)).count() >= 9 * members.len()
+    };
     let is_index = |key: &String| key.parse::<i64>().is_ok();
-    let is_pandas_column = |member: &Shape| match &member.kind {
-        Kind::Object(object) => object.keys.names.first().is_some_and(is_index),
+    let is_pandas_column = |member: &JsonShape| match &member.kind {
+        JsonKind::Object(object) => object.keys.names.first().is_some_and(is_index),
         _ => member.is_map,
     };
-    let are_records = || most_are(&|member| matches!(member.kind, Kind::Object(_)));
+    let are_records = || most_are(&|member| matches!(member.kind, JsonKind::Object(_)));
     let are_alike = || most_are(&|member| discriminant(&member.kind) == discriminant(&members[members.len() / 2].kind));
     // Where each file is one record, the files share their keys.
     let are_unique = || most_are(&|member| member.values == 1);
@@ -86,15 +92,15 @@ pub(super) fn is_keyed(rows: &Shape, files: usize) -> bool {
 }
 
 struct Conflict<'a> {
-    place: Place,
+    place: TextPosition,
     kinds: &'a str,
     path: &'a str,
     column: &'a str,
 }
 
-fn find_conflicts<'a>(shape: &'a Shape, column: Option<&'a str>, found: &mut Vec<Conflict<'a>>) {
+fn find_conflicts<'a>(shape: &'a JsonShape, column: Option<&'a str>, found: &mut Vec<Conflict<'a>>) {
     match &shape.kind {
-        Kind::Conflict(kinds) => {
+        JsonKind::Conflict(kinds) => {
             found.push(Conflict {
                 place: shape.first,
                 kinds,
@@ -102,8 +108,8 @@ fn find_conflicts<'a>(shape: &'a Shape, column: Option<&'a str>, found: &mut Vec
                 column: column.unwrap_or(&shape.path),
             });
         }
-        Kind::List(item) => find_conflicts(item, Some(column.unwrap_or(&shape.path)), found),
-        Kind::Object(object) => {
+        JsonKind::List(item) => find_conflicts(item, Some(column.unwrap_or(&shape.path)), found),
+        JsonKind::Object(object) => {
             object.members.iter().for_each(|member| find_conflicts(member, column.or(Some(&member.path)), found));
         }
         _ => {}
@@ -111,15 +117,15 @@ fn find_conflicts<'a>(shape: &'a Shape, column: Option<&'a str>, found: &mut Vec
 }
 
 /// The first value that no type holds together with the earlier ones, with one remedy for all such values.
-pub(super) fn first_conflict(rows: &Shape) -> Option<(usize, Fault)> {
+pub(super) fn first_conflict(rows: &JsonShape) -> Option<(usize, Fault)> {
     let mut conflicts = Vec::new();
     find_conflicts(rows, None, &mut conflicts);
     let first = conflicts.iter().min_by_key(|conflict| conflict.place)?;
-    if matches!(rows.kind, Kind::Conflict(_)) {
+    if matches!(rows.kind, JsonKind::Conflict(_)) {
         let message = format!("{}; make all rows alike", first.kinds);
         return Some((first.place.file, Fault::new(first.place.at, message, None)));
     }
-    let (is_table, are_few) = (matches!(rows.kind, Kind::Object(_)), conflicts.len() <= MAX_PATHS_NAMED);
+    let (is_table, are_few) = (matches!(rows.kind, JsonKind::Object(_)), conflicts.len() <= MAX_PATHS_NAMED);
     let paths = conflicts.iter().map(|conflict| match () {
         () if !is_table => super::VALUE,
         () if are_few => conflict.path,

@@ -6,9 +6,9 @@ use arrow::datatypes::{DataType, Field};
 
 use super::VALUE;
 use super::cursor::{Cursor, Word};
-use super::keys::Keys;
+use super::keys::KeyIndex;
 use crate::format::OpenOptions;
-use crate::format::formats::parsed::{MAX_COLUMNS, Parse, Place};
+use crate::format::formats::parsed::{MAX_COLUMNS, Parse, TextPosition};
 use crate::ops::json;
 
 const MAX_PATH_BYTES: usize = 256;
@@ -56,8 +56,8 @@ impl Numbers {
 
 #[derive(Clone, Default)]
 pub(super) struct Object {
-    pub(super) keys: Keys,
-    pub(super) members: Vec<Shape>,
+    pub(super) keys: KeyIndex,
+    pub(super) members: Vec<JsonShape>,
     pub(super) count: u64,
     /// Whether some object has its keys in another order than `keys`.
     pub(super) is_reordered: bool,
@@ -67,13 +67,13 @@ pub(super) struct Object {
 }
 
 #[derive(Clone, Default)]
-pub(super) enum Kind {
+pub(super) enum JsonKind {
     #[default]
     Null,
     Boolean,
     Number(Numbers),
     Text,
-    List(Box<Shape>),
+    List(Box<JsonShape>),
     Object(Object),
     Stated(DataType),
     /// Kept as written: by the user's wish, as part of a chat, or because its keys are data.
@@ -83,14 +83,14 @@ pub(super) enum Kind {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Shape {
-    pub(super) kind: Kind,
+pub(super) struct JsonShape {
+    pub(super) kind: JsonKind,
     /// The keys that lead here, joined by dots.
     pub(super) path: String,
     /// Where the first value of this kind stands.
-    pub(super) first: Place,
+    pub(super) first: TextPosition,
     pub(super) values: u64,
-    /// Those of the values that are `null`.
+    /// How many of the values are `null`.
     pub(super) nulls: u64,
     /// `NaN` is a float among numbers, and a null among other values.
     has_nan: bool,
@@ -103,7 +103,7 @@ pub(super) struct Observer<'a> {
     pub(super) options: &'a OpenOptions,
 }
 
-impl Kind {
+impl JsonKind {
     fn noun(&self) -> &'static str {
         match self {
             Self::Boolean => "true or false",
@@ -115,11 +115,12 @@ impl Kind {
     }
 }
 
-impl Shape {
+impl JsonShape {
     fn new(path: String, options: &OpenOptions) -> Self {
-        let stated =
-            |field: &Field| if json::is_json(field) { Kind::Json } else { Kind::Stated(field.data_type().clone()) };
-        Self { kind: options.field_of(&path).map_or(Kind::Null, stated), path, ..Self::default() }
+        let stated = |field: &Field| {
+            if json::is_json(field) { JsonKind::Json } else { JsonKind::Stated(field.data_type().clone()) }
+        };
+        Self { kind: options.field_of(&path).map_or(JsonKind::Null, stated), path, ..Self::default() }
     }
 
     /// Applies the options to the shape of the rows, of which the first starts with `first_byte`.
@@ -131,7 +132,7 @@ impl Shape {
                     object.keys.add(name.as_bytes());
                     object.members.push(Self::new(name.clone(), options));
                 }
-                self.kind = Kind::Object(object);
+                self.kind = JsonKind::Object(object);
             }
             (Some(b'{' | b'n'), _) => {}
             _ => self.kind = Self::new(VALUE.to_owned(), options).kind,
@@ -140,15 +141,17 @@ impl Shape {
 
     /// Takes `kind` if there has been no value yet, and otherwise notes a conflict if it is of another sort.
     #[inline]
-    fn become_like(&mut self, kind: Kind, place: Place) {
+    fn become_like(&mut self, kind: JsonKind, place: TextPosition) {
         match (&mut self.kind, &kind) {
-            (Kind::Number(known), Kind::Number(more)) => known.0 |= more.0,
+            (JsonKind::Number(known), JsonKind::Number(more)) => known.0 |= more.0,
             (known, _) if std::mem::discriminant(known) == std::mem::discriminant(&kind) => {}
-            (_, Kind::Null) | (Kind::Json | Kind::Conflict(_), _) => {}
-            (Kind::Null, _) | (_, Kind::Json | Kind::Conflict(_)) => (self.kind, self.first) = (kind, place),
+            (_, JsonKind::Null) | (JsonKind::Json | JsonKind::Conflict(_), _) => {}
+            (JsonKind::Null, _) | (_, JsonKind::Json | JsonKind::Conflict(_)) => {
+                (self.kind, self.first) = (kind, place)
+            }
             (known, _) => {
                 self.kind =
-                    Kind::Conflict(format!("this is {}, but an earlier value is {}", kind.noun(), known.noun()));
+                    JsonKind::Conflict(format!("this is {}, but an earlier value is {}", kind.noun(), known.noun()));
                 self.first = place;
             }
         }
@@ -164,33 +167,33 @@ impl Shape {
         let (next, at) = (cursor.peek(), cursor.at());
         self.nulls += u64::from(next == Some(b'n'));
         let kind = match (&mut self.kind, next) {
-            (Kind::Stated(_) | Kind::Json | Kind::Conflict(_), _) | (Kind::Text, Some(b'"')) => {
+            (JsonKind::Stated(_) | JsonKind::Json | JsonKind::Conflict(_), _) | (JsonKind::Text, Some(b'"')) => {
                 return cursor.skip().map(drop);
             }
-            (Kind::List(item), Some(b'[')) => return cursor.array(|cursor| item.observe(cursor, observer)),
-            (Kind::Object(object), Some(b'{')) => {
+            (JsonKind::List(item), Some(b'[')) => return cursor.array(|cursor| item.observe(cursor, observer)),
+            (JsonKind::Object(object), Some(b'{')) => {
                 object.observe(&self.path, cursor, observer)?;
                 if object.members.len() <= MAX_COLUMNS {
                     return Ok(());
                 }
                 self.is_map = true;
-                Kind::Json
+                JsonKind::Json
             }
-            (_, Some(b'[')) => Kind::List(Box::new(Self { path: self.path.clone(), ..Self::default() })),
-            (_, Some(b'{')) => Kind::Object(Object::default()),
-            (_, Some(b'"')) => cursor.skip().map(|_| Kind::Text)?,
+            (_, Some(b'[')) => JsonKind::List(Box::new(Self { path: self.path.clone(), ..Self::default() })),
+            (_, Some(b'{')) => JsonKind::Object(Object::default()),
+            (_, Some(b'"')) => cursor.skip().map(|_| JsonKind::Text)?,
             _ => match cursor.word()? {
-                Word::Null => Kind::Null,
+                Word::Null => JsonKind::Null,
                 Word::NotANumber => {
                     self.has_nan = true;
-                    Kind::Null
+                    JsonKind::Null
                 }
-                Word::Boolean => Kind::Boolean,
-                Word::Whole(digits) => Kind::Number(Numbers::of_whole(digits)),
-                Word::Real => Kind::Number(Numbers::REAL),
+                Word::Boolean => JsonKind::Boolean,
+                Word::Whole(digits) => JsonKind::Number(Numbers::of_whole(digits)),
+                Word::Real => JsonKind::Number(Numbers::REAL),
             },
         };
-        self.become_like(kind, Place { file: observer.file, at });
+        self.become_like(kind, TextPosition { file: observer.file, at });
         if cursor.at() == at { self.widen(cursor, observer) } else { Ok(()) }
     }
 
@@ -201,12 +204,12 @@ impl Shape {
         self.has_nan |= later.has_nan;
         self.is_map |= later.is_map;
         match (&mut self.kind, later.kind) {
-            (Kind::List(item), Kind::List(other)) => item.merge(*other),
-            (Kind::Object(object), Kind::Object(other)) => {
+            (JsonKind::List(item), JsonKind::List(other)) => item.merge(*other),
+            (JsonKind::Object(object), JsonKind::Object(other)) => {
                 object.merge(other);
                 if object.members.len() > MAX_COLUMNS {
                     self.is_map = true;
-                    self.become_like(Kind::Json, later.first);
+                    self.become_like(JsonKind::Json, later.first);
                 }
             }
             (_, kind) => self.become_like(kind, later.first),
@@ -215,15 +218,17 @@ impl Shape {
 
     pub(super) fn field(&self, name: &str) -> Field {
         let data_type = match &self.kind {
-            Kind::Null if self.has_nan => DataType::Float64,
-            Kind::Null => DataType::Null,
-            Kind::Boolean => DataType::Boolean,
-            Kind::Number(numbers) => Numbers(numbers.0 | if self.has_nan { Numbers::REAL.0 } else { 0 }).data_type(),
-            Kind::Text => DataType::Utf8,
-            Kind::List(item) => DataType::List(Arc::new(item.field(Field::LIST_FIELD_DEFAULT_NAME))),
-            Kind::Object(object) => DataType::Struct(object.fields().collect()),
-            Kind::Stated(stated) => stated.clone(),
-            Kind::Json | Kind::Conflict(_) => {
+            JsonKind::Null if self.has_nan => DataType::Float64,
+            JsonKind::Null => DataType::Null,
+            JsonKind::Boolean => DataType::Boolean,
+            JsonKind::Number(numbers) => {
+                Numbers(numbers.0 | if self.has_nan { Numbers::REAL.0 } else { 0 }).data_type()
+            }
+            JsonKind::Text => DataType::Utf8,
+            JsonKind::List(item) => DataType::List(Arc::new(item.field(Field::LIST_FIELD_DEFAULT_NAME))),
+            JsonKind::Object(object) => DataType::Struct(object.fields().collect()),
+            JsonKind::Stated(stated) => stated.clone(),
+            JsonKind::Json | JsonKind::Conflict(_) => {
                 let mut field = json::field(name);
                 if self.is_map {
                     field.metadata_mut().insert(json::NULL_MEANS, "null");
@@ -238,8 +243,8 @@ impl Shape {
     pub(super) fn has(&self, path: &str) -> bool {
         (self.path == path && self.values > 0)
             || match &self.kind {
-                Kind::List(item) => item.has(path),
-                Kind::Object(object) => object.members.iter().any(|member| member.has(path)),
+                JsonKind::List(item) => item.has(path),
+                JsonKind::Object(object) => object.members.iter().any(|member| member.has(path)),
                 _ => false,
             }
     }
@@ -270,7 +275,7 @@ impl Object {
                     } else {
                         path[..path.floor_char_boundary(MAX_PATH_BYTES)].to_owned()
                     };
-                    self.members.push(Shape::new(path, observer.options));
+                    self.members.push(JsonShape::new(path, observer.options));
                     place
                 }
             };

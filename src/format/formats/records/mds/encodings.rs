@@ -1,8 +1,8 @@
 //! The encodings of MDS columns. Those that are not known here, and pickles, are read as bytes.
 
 use crate::base::error::{Error, Result};
-use crate::format::formats::records::seen::Item;
-use crate::format::formats::records::{Cell, Seen, damaged, number};
+use crate::format::formats::records::seen::ItemType;
+use crate::format::formats::records::{Cell, SeenColumn, damaged, number};
 
 const PLAIN: u64 = 0;
 const SHAPED: u64 = 1;
@@ -12,11 +12,11 @@ const FILES: u64 = 4;
 /// The same after four spare bytes.
 const LIST: u64 = 5;
 
-/// Its type, its shape and its values.
-fn array(encoding: u64, mut item: Item, mut rest: &[u8]) -> Option<(Item, Vec<usize>, &[u8])> {
+/// An array's type, shape and values.
+fn array(encoding: u64, mut item: ItemType, mut rest: &[u8]) -> Option<(ItemType, Vec<usize>, &[u8])> {
     if encoding == TYPED_AND_SHAPED {
         let code = *rest.split_off_first()?;
-        item = Item::named(&format!("{}{}", ["uint", "int", "float"].get(usize::from(code % 8))?, code / 8 * 8))?;
+        item = ItemType::named(&format!("{}{}", ["uint", "int", "float"].get(usize::from(code % 8))?, code / 8 * 8))?;
     }
     let rank_and_width = *rest.split_off_first()?;
     let (rank, width) = (usize::from(rank_and_width >> 2), 1 << (rank_and_width & 3));
@@ -27,32 +27,36 @@ fn array(encoding: u64, mut item: Item, mut rest: &[u8]) -> Option<(Item, Vec<us
 }
 
 /// `seen`, with what the encoding says. `first` gives a value of the column, for what only the values say.
-pub(super) fn plan(encoding: &str, mut seen: Seen, first: impl FnOnce() -> Result<Option<Vec<u8>>>) -> Result<Seen> {
+pub(super) fn plan(
+    encoding: &str,
+    mut seen: SeenColumn,
+    first: impl FnOnce() -> Result<Option<Vec<u8>>>,
+) -> Result<SeenColumn> {
     let parts: Vec<_> = encoding.split(':').collect();
     let unknown = || Error::data(format!("the encoding {encoding:?} is damaged; restore the index"));
     let (code, item, sides) = match parts[..] {
-        ["int"] => (PLAIN, Item::Signed(64), Vec::new()),
+        ["int"] => (PLAIN, ItemType::Signed(64), Vec::new()),
         ["ndarray", name, shape] => {
             let sides: Option<_> = shape.split(',').map(|side| side.trim().parse().ok().map(Some)).collect();
-            (PLAIN, Item::named(name).ok_or_else(unknown)?, sides.ok_or_else(unknown)?)
+            (PLAIN, ItemType::named(name).ok_or_else(unknown)?, sides.ok_or_else(unknown)?)
         }
         ["ndarray"] | ["ndarray", _] => {
             let (code, item) = parts
                 .get(1)
-                .and_then(|name| Item::named(name))
-                .map_or((TYPED_AND_SHAPED, Item::Unknown), |item| (SHAPED, item));
+                .and_then(|name| ItemType::named(name))
+                .map_or((TYPED_AND_SHAPED, ItemType::Unknown), |item| (SHAPED, item));
             let found =
                 first()?.and_then(|value| array(code, item, &value).map(|(item, shape, _)| (item, shape.len())));
-            let (item, rank) = found.unwrap_or((Item::Unknown, 0));
+            let (item, rank) = found.unwrap_or((ItemType::Unknown, 0));
             (code, item, vec![None; rank])
         }
-        ["pil"] => (PIXELS, Item::Unsigned(8), vec![None; 3]),
-        ["jpeg_array" | "jpegarray"] => (FILES, Item::Bytes, vec![None]),
-        ["list[jpeg]" | "list[png]" | "list[pil]"] => (LIST, Item::Bytes, vec![None]),
-        _ => (PLAIN, Item::named(encoding).unwrap_or(Item::Bytes), Vec::new()),
+        ["pil"] => (PIXELS, ItemType::Unsigned(8), vec![None; 3]),
+        ["jpeg_array" | "jpegarray"] => (FILES, ItemType::Bytes, vec![None]),
+        ["list[jpeg]" | "list[png]" | "list[pil]"] => (LIST, ItemType::Bytes, vec![None]),
+        _ => (PLAIN, ItemType::named(encoding).unwrap_or(ItemType::Bytes), Vec::new()),
     };
     seen.code[0] = code;
-    Ok(Seen { item, sides, is_text: encoding == "json" || encoding.starts_with("str"), ..seen })
+    Ok(SeenColumn { item, sides, is_text: encoding == "json" || encoding.starts_with("str"), ..seen })
 }
 
 fn files(mut rest: &[u8]) -> Option<Cell<'_>> {
@@ -65,7 +69,7 @@ fn files(mut rest: &[u8]) -> Option<Cell<'_>> {
 }
 
 fn pixels(value: &[u8]) -> Result<Option<Cell<'_>>> {
-    let [Some(width), Some(height), Some(len)] = [0, 4, 8].map(|at| number::<4>(value, at).map(|own| own as usize))
+    let [Some(width), Some(height), Some(len)] = [0, 4, 8].map(|at| number::<4>(value, at).map(|word| word as usize))
     else {
         return Ok(None);
     };
@@ -77,7 +81,7 @@ fn pixels(value: &[u8]) -> Result<Option<Cell<'_>>> {
     Ok(Some(Cell::Shaped(pixels.into(), vec![height, width, channels + 1])))
 }
 
-pub(super) fn decode<'a>(column: &Seen, value: &'a [u8]) -> Result<Cell<'a>> {
+pub(super) fn decode<'a>(column: &SeenColumn, value: &'a [u8]) -> Result<Cell<'a>> {
     let cell = match column.code[0] {
         PLAIN => Some(value.into()),
         PIXELS => pixels(value)?,

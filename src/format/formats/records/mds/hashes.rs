@@ -16,7 +16,7 @@ const ALGORITHMS: [&str; 17] = [
 pub(super) enum Hasher {
     Xxh32(Xxh32),
     Xxh64(Xxh64),
-    /// With the number of bits.
+    /// XXH3, with the number of bits of its digest.
     Xxh3(Box<Xxh3>, u32),
     Cryptographic(Box<dyn DynDigest>),
 }

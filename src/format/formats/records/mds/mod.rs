@@ -13,8 +13,8 @@ use arrow::datatypes::DataType;
 use serde::Deserialize;
 
 use self::hashes::Hasher;
-use super::seen::MOST_COLUMNS;
-use super::{Cell, Records, Scanner, Seen, Shard, damaged, number};
+use super::seen::MAX_COLUMNS;
+use super::{Cell, FileRecords, Records, Scanner, SeenColumn, damaged, number};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::format::files::Files;
 use crate::format::formats::spec::{FormatSpec, Opener};
@@ -30,24 +30,24 @@ pub(crate) static FORMAT: FormatSpec = super::spec(
 const INDEX: &str = "index.json";
 
 #[derive(Deserialize)]
-struct Listing {
-    shards: Vec<Stated>,
+struct MdsIndex {
+    shards: Vec<ShardInfo>,
 }
 
 #[derive(Debug, Deserialize)]
-struct Stated {
+struct ShardInfo {
     format: String,
     column_names: Vec<String>,
     column_encodings: Vec<String>,
     column_sizes: Vec<Option<u32>>,
     compression: Option<String>,
-    raw_data: Stored,
-    zip_data: Option<Stored>,
+    raw_data: ShardFile,
+    zip_data: Option<ShardFile>,
     samples: u64,
 }
 
 #[derive(Debug, Deserialize)]
-struct Stored {
+struct ShardFile {
     basename: String,
     bytes: u64,
     #[serde(default)]
@@ -55,7 +55,7 @@ struct Stored {
 }
 
 /// What the indices say of each file.
-struct Mds(Vec<Stated>);
+struct Mds(Vec<ShardInfo>);
 
 fn is_shard(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.to_string_lossy().split('.').skip(1).any(|part| part == "mds"))
@@ -71,13 +71,13 @@ pub(crate) fn is_among(files: &[&Listed]) -> bool {
 }
 
 /// The file of a shard, and whether it is compressed.
-fn locate(index: &Listed, shard: &Stated, listed: &dyn Fn(&Path) -> Option<Listed>) -> Result<(Listed, bool)> {
+fn locate(index: &Listed, shard: &ShardInfo, listed: &dyn Fn(&Path) -> Option<Listed>) -> Result<(Listed, bool)> {
     if shard.format != "mds"
-        || [shard.column_encodings.len(), shard.column_sizes.len()] != [shard.column_names.len().min(MOST_COLUMNS); 2]
+        || [shard.column_encodings.len(), shard.column_sizes.len()] != [shard.column_names.len().min(MAX_COLUMNS); 2]
     {
         return Err(Error::data("a shard here is not MDS, or its columns are damaged; write it with MDSWriter"));
     }
-    let find = |Stored { basename, .. }: &Stored| match Path::new(basename)
+    let find = |ShardFile { basename, .. }: &ShardFile| match Path::new(basename)
         .components()
         .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
     {
@@ -108,7 +108,7 @@ fn open(files: Vec<Listed>, options: &OpenOptions) -> Result<Arc<dyn Source>> {
     let by_path: std::collections::HashMap<_, _> = files.iter().map(|file| (&*file.path, file)).collect();
     let read = |index: &Listed| {
         let unreadable = |error| Error::data(format!("this is not the index of MDS shards ({error}); restore it"));
-        let Listing { shards } = serde_json::from_slice(&index.read()?).map_err(unreadable)?;
+        let MdsIndex { shards } = serde_json::from_slice(&index.read()?).map_err(unreadable)?;
         at_once(shards, |shard| Ok((locate(index, &shard, &|path| by_path.get(path).copied().cloned())?, shard)))
     };
     let indices: Vec<_> = all.iter().copied().filter(|index| !is_covered(index)).collect();
@@ -125,7 +125,7 @@ fn open(files: Vec<Listed>, options: &OpenOptions) -> Result<Arc<dyn Source>> {
 
 /// The bytes of a column. Its code is its encoding, its fixed size or none, the fixed bytes and the number of sizes
 /// before it, and those two for all columns.
-fn value<'a>(column: &Seen, sample: &'a [u8]) -> Option<&'a [u8]> {
+fn value<'a>(column: &SeenColumn, sample: &'a [u8]) -> Option<&'a [u8]> {
     let &[_, fixed_size, fixed_before, sizes_before, fixed, sizes] = &column.code[..] else { return None };
     let size = |nth: u64| number::<4>(sample, 4 * nth as usize);
     // The sizes must add up, as nothing else shows that one is wrong.
@@ -144,7 +144,7 @@ impl Records for Mds {
         format!("{:?}", self.0)
     }
 
-    fn index(&self, file: &mut Scanner) -> Result<Shard> {
+    fn index(&self, file: &mut Scanner) -> Result<FileRecords> {
         let (stated, size) = (&self.0[file.file], file.size);
         if size != stated.raw_data.bytes {
             return Err(damaged(format!(
@@ -167,16 +167,17 @@ impl Records for Mds {
         let fixed = |sizes: &[Option<u32>]| sizes.iter().flatten().map(|&size| u64::from(size)).sum();
         let column = |(nth, name): (usize, &String)| {
             let (sizes, before) = (&stated.column_sizes, &stated.column_sizes[..nth]);
-            let own = sizes[nth].map(u64::from);
-            let code = vec![0, own.unwrap_or(u64::MAX), fixed(before), varying(before), fixed(sizes), varying(sizes)];
-            let bytes = own.map_or_else(|| size / varying(sizes), |own| own * stated.samples);
-            let seen = Seen { code, rows: stated.samples, bytes, ..Seen::new(name, Default::default()) };
+            let stated_size = sizes[nth].map(u64::from);
+            let code =
+                vec![0, stated_size.unwrap_or(u64::MAX), fixed(before), varying(before), fixed(sizes), varying(sizes)];
+            let bytes = stated_size.map_or_else(|| size / varying(sizes), |stated_size| stated_size * stated.samples);
+            let seen = SeenColumn { code, rows: stated.samples, bytes, ..SeenColumn::new(name, Default::default()) };
             let first = || spans.first().map(|&[start, len]| file.only(start, len)).transpose();
             let first = || Ok(first()?.and_then(|sample| value(&seen, &sample).map(<[u8]>::to_vec)));
             encodings::plan(&stated.column_encodings[nth], seen.clone(), first).map_err(|error| error.in_column(name))
         };
         let columns = stated.column_names.iter().enumerate().map(column).collect::<Result<_>>()?;
-        Ok(Shard::of(spans, columns))
+        Ok(FileRecords::of(spans, columns))
     }
 
     fn has_checksum(&self, file: usize) -> bool {
@@ -198,7 +199,7 @@ impl Records for Mds {
         }
     }
 
-    fn cell<'a>(&self, column: &Seen, _: &DataType, part: &'a [u8]) -> Result<Cell<'a>> {
+    fn cell<'a>(&self, column: &SeenColumn, _: &DataType, part: &'a [u8]) -> Result<Cell<'a>> {
         encodings::decode(column, value(column, part).ok_or_else(|| damaged("this sample has an impossible size"))?)
     }
 }

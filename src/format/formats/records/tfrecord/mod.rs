@@ -12,8 +12,8 @@ use arrow::datatypes::DataType;
 
 use super::index::Span;
 use super::protobuf::{fields, put_nested};
-use super::seen::{Evidence, Item, is_text};
-use super::{Cell, Records, Scanner, Seen, Shard, damaged, number};
+use super::seen::{ItemType, SeenColumns, is_text};
+use super::{Cell, FileRecords, Records, Scanner, SeenColumn, damaged, number};
 use crate::base::error::{Error, Result};
 use crate::format::files::Files;
 use crate::format::formats::spec::{FormatSpec, Opener};
@@ -30,9 +30,10 @@ pub(crate) static FORMAT: FormatSpec = FormatSpec {
 const RAW: &str = "record";
 const HEADER: u64 = 12;
 const CHECKSUM: usize = 4;
-const LONGEST_SMALL: usize = 64;
+/// Labels and ids are this short.
+const MAX_SMALL_FEATURE_BYTES: usize = 64;
 /// Small features are kept in the index if the file is at least this many times their size.
-const LEAST_SAVING: u64 = 64;
+const MIN_SAVING: u64 = 64;
 
 struct TfRecord {
     is_raw: bool,
@@ -70,15 +71,15 @@ fn features<'a>(record: &'a [u8], mut visit: impl FnMut(&'a [u8], &'a [u8], bool
     })
 }
 
-fn values(feature: &[u8]) -> Option<(Item, Cell<'_>)> {
-    let (mut item, mut texts, mut numbers) = (Item::Unknown, Vec::new(), Cow::Borrowed(&[][..]));
+fn values(feature: &[u8]) -> Option<(ItemType, Cell<'_>)> {
+    let (mut item, mut texts, mut numbers) = (ItemType::Unknown, Vec::new(), Cow::Borrowed(&[][..]));
     fields(feature, |kind, list| {
-        item = *[Item::Bytes, Item::Float(32), Item::Signed(64)].get((kind as usize).checked_sub(1)?)?;
+        item = *[ItemType::Bytes, ItemType::Float(32), ItemType::Signed(64)].get((kind as usize).checked_sub(1)?)?;
         fields(list.bytes()?, |tag, value| {
             match (tag, item) {
-                (1, Item::Bytes) => texts.push(value.bytes()?.into()),
-                (1, Item::Float(_)) if numbers.is_empty() => numbers = value.floats(4)?.into(),
-                (1, Item::Float(_)) => numbers.to_mut().extend_from_slice(value.floats(4)?),
+                (1, ItemType::Bytes) => texts.push(value.bytes()?.into()),
+                (1, ItemType::Float(_)) if numbers.is_empty() => numbers = value.floats(4)?.into(),
+                (1, ItemType::Float(_)) => numbers.to_mut().extend_from_slice(value.floats(4)?),
                 (1, _) => value.integers(8, numbers.to_mut())?,
                 _ => return None,
             }
@@ -86,50 +87,55 @@ fn values(feature: &[u8]) -> Option<(Item, Cell<'_>)> {
         })
     })?;
     Some(match item {
-        Item::Unknown => (item, Cell::Null),
-        Item::Bytes => (item, Cell::List(texts)),
+        ItemType::Unknown => (item, Cell::Null),
+        ItemType::Bytes => (item, Cell::List(texts)),
         _ => (item, Cell::Bytes(numbers)),
     })
 }
 
 /// The features of a sequence, or the only one.
-fn steps(feature: &[u8], is_sequence: bool) -> Option<Vec<(Item, Cell<'_>)>> {
+fn steps(feature: &[u8], is_sequence: bool) -> Option<Vec<(ItemType, Cell<'_>)>> {
     if !is_sequence {
         return Some(vec![values(feature)?]);
     }
     let mut all = Vec::new();
-    fields(feature, |_, step| values(step.bytes()?).map(|own| all.push(own))).map(|()| all)
+    fields(feature, |_, step| values(step.bytes()?).map(|step_values| all.push(step_values))).map(|()| all)
 }
 
 /// `None` if the record is no example.
-fn observe(record: &[u8]) -> Option<Result<Vec<Seen>>> {
+fn observe(record: &[u8]) -> Option<Result<Vec<SeenColumn>>> {
     let (mut all, mut conflict) = (Vec::new(), None);
     features(record, |name, feature, is_sequence| {
-        let blank =
-            Seen { may_be_scalar: true, is_sequence, rows: 0, ..Seen::new(str::from_utf8(name).ok()?, Item::Unknown) };
+        let blank = SeenColumn {
+            may_be_scalar: true,
+            is_sequence,
+            rows: 0,
+            ..SeenColumn::new(str::from_utf8(name).ok()?, ItemType::Unknown)
+        };
         let mut seen = blank.clone();
         for (item, cell) in steps(feature, is_sequence)? {
             let (count, is_text) = match &cell {
                 Cell::List(texts) => {
-                    (texts.len(), texts.iter().all(|own| matches!(own, Cell::Bytes(text) if is_text(text))))
+                    (texts.len(), texts.iter().all(|cell| matches!(cell, Cell::Bytes(text) if is_text(text))))
                 }
                 Cell::Bytes(numbers) => (numbers.len() / item.width(), false),
                 _ => continue,
             };
-            conflict =
-                conflict.take().or(seen.add(&Seen { item, sides: vec![Some(count)], is_text, ..blank.clone() }).err());
+            conflict = conflict
+                .take()
+                .or(seen.add(&SeenColumn { item, sides: vec![Some(count)], is_text, ..blank.clone() }).err());
         }
-        all.push(Seen { rows: (seen.item != Item::Unknown).into(), bytes: feature.len() as u64, ..seen });
+        all.push(SeenColumn { rows: (seen.item != ItemType::Unknown).into(), bytes: feature.len() as u64, ..seen });
         Some(())
     })?;
     Some(conflict.map_or(Ok(all), Err))
 }
 
-/// For each record, another with only its small features. A label is then read without its picture, which would have
+/// For each record, another with only its small features. A label is then read without its image, which would have
 /// to be fetched and summed too.
 #[derive(Default)]
 struct Digests {
-    shard: Shard,
+    shard: FileRecords,
     large: HashSet<Vec<u8>>,
 }
 
@@ -138,7 +144,7 @@ impl Digests {
     fn add(&mut self, record: Option<&[u8]>, span: Span) {
         let mut digest = Vec::new();
         let mut visit = |name: &[u8], feature: &[u8], is_sequence: bool| {
-            if feature.len() <= LONGEST_SMALL {
+            if feature.len() <= MAX_SMALL_FEATURE_BYTES {
                 put_nested(1 + u64::from(is_sequence), &mut digest, |out| {
                     put_nested(1, out, |out| {
                         put_nested(1, out, |out| out.extend_from_slice(name));
@@ -150,15 +156,15 @@ impl Digests {
             }
             Some(())
         };
-        let is_sound = record.and_then(|record| features(record, &mut visit)).is_some();
+        let is_valid = record.and_then(|record| features(record, &mut visit)).is_some();
         digest.extend(checksum(&digest));
-        let small = if is_sound { self.shard.keep(&digest) } else { span };
+        let small = if is_valid { self.shard.keep(&digest) } else { span };
         self.shard.spans.extend([span, small]);
     }
 
-    fn finish(self, mut columns: Vec<Seen>) -> Shard {
-        columns.iter_mut().for_each(|own| own.part = usize::from(!self.large.contains(own.name.as_bytes())));
-        Shard { parts: 2, columns, ..self.shard }
+    fn finish(self, mut columns: Vec<SeenColumn>) -> FileRecords {
+        columns.iter_mut().for_each(|column| column.part = usize::from(!self.large.contains(column.name.as_bytes())));
+        FileRecords { parts: 2, columns, ..self.shard }
     }
 }
 
@@ -170,10 +176,10 @@ impl Records for TfRecord {
         self.is_raw.to_string()
     }
 
-    fn index(&self, file: &mut Scanner) -> Result<Shard> {
-        let (mut at, mut spans, mut evidence) = (0, Vec::new(), Evidence::default());
-        let (mut first_other, mut has_examples, mut is_sound) = (None, false, false);
-        let (mut digests, room) = ((!self.is_raw).then(Digests::default), file.size / LEAST_SAVING);
+    fn index(&self, file: &mut Scanner) -> Result<FileRecords> {
+        let (mut at, mut spans, mut evidence) = (0, Vec::new(), SeenColumns::default());
+        let (mut first_other, mut has_examples, mut is_valid) = (None, false, false);
+        let (mut digests, room) = ((!self.is_raw).then(Digests::default), file.size / MIN_SAVING);
         while at < file.size {
             let wrong = || {
                 damaged(format!("the length of the record at byte {at} has a wrong checksum, or this is not TFRecord"))
@@ -181,7 +187,7 @@ impl Records for TfRecord {
             let len = length(file.bytes(at, HEADER)?).ok_or_else(wrong)?.saturating_add(CHECKSUM as u64);
             // A damaged record fails when it is read, so that it can be replaced or skipped.
             let record = checked(file.bytes(at + HEADER, len)?);
-            is_sound |= record.is_some();
+            is_valid |= record.is_some();
             match record.map(|record| (!self.is_raw).then(|| observe(record)).flatten()) {
                 Some(Some(all)) => {
                     has_examples |= len > CHECKSUM as u64;
@@ -191,26 +197,31 @@ impl Records for TfRecord {
                 Some(None) => _ = first_other.get_or_insert(at),
                 None => {}
             }
-            digests.iter_mut().for_each(|own| own.add(record, [at + HEADER, len]));
-            digests.take_if(|own| own.shard.inline.len() as u64 > room);
+            digests.iter_mut().for_each(|digest| digest.add(record, [at + HEADER, len]));
+            digests.take_if(|digest| digest.shard.inline.len() as u64 > room);
             spans.push([at + HEADER, len]);
             at += HEADER + len;
         }
-        let raw = Seen { is_raw: true, rows: spans.len() as u64, bytes: file.size, ..Seen::new(RAW, Item::Bytes) };
+        let raw = SeenColumn {
+            is_raw: true,
+            rows: spans.len() as u64,
+            bytes: file.size,
+            ..SeenColumn::new(RAW, ItemType::Bytes)
+        };
         match first_other {
-            _ if !is_sound && !spans.is_empty() => Err(damaged("every record has a wrong checksum, from byte 0 on")),
+            _ if !is_valid && !spans.is_empty() => Err(damaged("every record has a wrong checksum, from byte 0 on")),
             Some(at) if has_examples => Err(Error::data(format!(
                 "the record at byte {at} is no Example, but others are; to read all as bytes, pass types={{\"{RAW}\": \"binary\"}}"
             ))),
-            Some(_) => Ok(Shard::of(spans, vec![raw])),
+            Some(_) => Ok(FileRecords::of(spans, vec![raw])),
             None => Ok(match digests {
                 Some(digests) => digests.finish(evidence.finish()),
-                None => Shard::of(spans, evidence.finish()),
+                None => FileRecords::of(spans, evidence.finish()),
             }),
         }
     }
 
-    fn cell<'a>(&self, column: &Seen, _: &DataType, part: &'a [u8]) -> Result<Cell<'a>> {
+    fn cell<'a>(&self, column: &SeenColumn, _: &DataType, part: &'a [u8]) -> Result<Cell<'a>> {
         let record = checked(part).ok_or_else(|| damaged("this record has a wrong checksum"))?;
         if column.is_raw {
             return Ok(record.into());

@@ -25,18 +25,20 @@ impl RowEncoder for Examples {
 
 /// The type that a column's values are written as, and how many lists lie around them.
 fn kind_of(field: &Field) -> Result<(DataType, usize)> {
-    let (mut own, mut depth) = (field.data_type(), 0);
-    while let Some(item) = item_of(own) {
-        (own, depth) = (item.data_type(), depth + 1);
+    let (mut value_type, mut depth) = (field.data_type(), 0);
+    while let Some(item) = item_of(value_type) {
+        (value_type, depth) = (item.data_type(), depth + 1);
     }
-    let own = if let DataType::Dictionary(_, values) = own { values } else { own };
-    let remedy = match own {
+    let value_type = if let DataType::Dictionary(_, values) = value_type { values } else { value_type };
+    let remedy = match value_type {
         _ if depth > 2 => "flatten its lists",
         _ if is_bfloat16(field) => "make it float32",
         DataType::Float16 | DataType::Float32 => return Ok((DataType::Float32, depth)),
         DataType::Float64 => "cast it to float32, which rounds",
-        _ if own.is_integer() || *own == DataType::Boolean => return Ok((DataType::Int64, depth)),
-        _ if own.is_string() || own.is_binary() || own.is_null() => return Ok((DataType::LargeBinary, depth)),
+        _ if value_type.is_integer() || *value_type == DataType::Boolean => return Ok((DataType::Int64, depth)),
+        _ if value_type.is_string() || value_type.is_binary() || value_type.is_null() => {
+            return Ok((DataType::LargeBinary, depth));
+        }
         _ => "unnest, cast or drop it",
     };
     let message =
@@ -51,7 +53,7 @@ fn check(schema: &Schema, options: &WriteOptions) -> Result<()> {
     schema.fields().iter().try_for_each(|field| kind_of(field).map(drop))
 }
 
-struct Column<'a> {
+struct FeatureColumn<'a> {
     name: &'a str,
     whole: &'a ArrayRef,
     /// From the outermost list in: its nulls, and where each starts among its items.
@@ -59,7 +61,7 @@ struct Column<'a> {
     values: ArrayRef,
 }
 
-impl<'a> Column<'a> {
+impl<'a> FeatureColumn<'a> {
     fn new(field: &'a Field, whole: &'a ArrayRef) -> Result<Self> {
         let ((data_type, depth), mut values, mut lists) = (kind_of(field)?, whole.clone(), Vec::new());
         for _ in 0..depth {
@@ -117,19 +119,20 @@ impl<'a> Column<'a> {
 fn records(batch: &RecordBatch) -> Result<Vec<u8>> {
     let columns = batch.schema_ref().fields().iter().zip(batch.columns());
     let columns =
-        columns.map(|(field, array)| Column::new(field, array).map_err(|error| error.in_column(field.name())));
+        columns.map(|(field, array)| FeatureColumn::new(field, array).map_err(|error| error.in_column(field.name())));
     let (sequences, plain): (Vec<_>, Vec<_>) =
-        columns.collect::<Result<Vec<_>>>()?.into_iter().partition(|own| own.lists.len() == 2);
+        columns.collect::<Result<Vec<_>>>()?.into_iter().partition(|column| column.lists.len() == 2);
     let (mut out, mut record) = (Vec::new(), Vec::new());
     for row in 0..batch.num_rows() {
-        let is_there =
-            |own: &&Column| if own.lists.is_empty() { own.values.is_valid(row) } else { own.whole.is_valid(row) };
+        let is_there = |column: &&FeatureColumn| {
+            if column.lists.is_empty() { column.values.is_valid(row) } else { column.whole.is_valid(row) }
+        };
         record.clear();
         for (field, columns) in [(1, &plain), (2, &sequences)].into_iter().filter(|(_, columns)| !columns.is_empty()) {
             put_nested(field, &mut record, |out| {
                 let mut entries = columns.iter().filter(is_there);
-                entries.try_for_each(|own| {
-                    put_nested(1, out, |out| own.entry(row, out)).map_err(|error| error.in_column(own.name))
+                entries.try_for_each(|column| {
+                    put_nested(1, out, |out| column.entry(row, out)).map_err(|error| error.in_column(column.name))
                 })
             })?;
         }

@@ -13,8 +13,8 @@ use tar::{EntryType, Header, PaxExtensions};
 
 use super::has_at;
 use super::index::{ABSENT, Span};
-use super::seen::Item;
-use super::{Cell, Records, Scanner, Seen, Shard, damaged};
+use super::seen::ItemType;
+use super::{Cell, FileRecords, Records, Scanner, SeenColumn, damaged};
 use crate::base::error::{Error, Result};
 use crate::format::files::Files;
 use crate::format::formats::spec::{FormatSpec, Opener};
@@ -31,11 +31,14 @@ pub(crate) const KEY: &str = "__key__";
 pub(crate) const TEXTS: [&str; 5] = ["txt", "text", "transcript", "json", "jsn"];
 pub(crate) const CLASSES: [&str; 5] = ["cls", "cls2", "index", "inx", "id"];
 const BLOCK: u64 = 512;
-const LONGEST_NAME: u64 = 1 << 20;
+/// A header that states a longer name is damaged.
+const MAX_NAME_BYTES: u64 = 1 << 20;
 /// Labels are this short, so a filter on them reads only the index.
-const LONGEST_INLINE: u64 = 24;
-const MOST_COLUMNS: usize = 256;
-const LARGEST_INFLATED: u64 = 1 << 30;
+const MAX_INLINE_BYTES: u64 = 24;
+/// More endings than this mean that the keys have dots in them. Each costs every row a span in the index.
+const MAX_ENDINGS: usize = 256;
+/// Keeps a small `.gz` member from filling the memory.
+const MAX_INFLATED_BYTES: u64 = 1 << 30;
 
 struct WebDataset;
 
@@ -58,27 +61,27 @@ fn whole(bytes: &[u8]) -> Option<i64> {
 
 #[derive(Default)]
 struct Samples {
-    shard: Shard,
+    shard: FileRecords,
     rows: HashMap<Vec<u8>, usize>,
     /// For each column, the span in each row.
     spans: Vec<Vec<Span>>,
 }
 
 impl Samples {
-    fn put(&mut self, row: usize, seen: Seen, span: Span) -> Result<bool> {
+    fn put(&mut self, row: usize, seen: SeenColumn, span: Span) -> Result<bool> {
         let (columns, part) = (&mut self.shard.columns, self.spans.len());
-        let column = columns.iter().position(|own| own.name == seen.name).unwrap_or(part);
+        let column = columns.iter().position(|known| known.name == seen.name).unwrap_or(part);
         match columns.get_mut(column) {
             Some(known) => known.add(&seen)?,
-            None if part == MOST_COLUMNS => {
+            None if part == MAX_ENDINGS => {
                 let why = "a key ends at the first dot of a name, so take the other dots out";
                 return Err(Error::data(format!(
-                    "the members have over {MOST_COLUMNS} endings, such as {:?}; {why}",
+                    "the members have over {MAX_ENDINGS} endings, such as {:?}; {why}",
                     seen.name
                 )));
             }
             None => {
-                columns.push(Seen { part, ..seen });
+                columns.push(SeenColumn { part, ..seen });
                 self.spans.push(Vec::new());
             }
         }
@@ -93,14 +96,23 @@ impl Samples {
         if row.is_none() {
             let span = self.shard.keep(String::from_utf8_lossy(key).as_bytes());
             self.rows.insert(key.to_vec(), count);
-            self.put(count, Seen { is_text: true, bytes: span[1], ..Seen::new(KEY, Item::Bytes) }, span)?;
+            self.put(
+                count,
+                SeenColumn { is_text: true, bytes: span[1], ..SeenColumn::new(KEY, ItemType::Bytes) },
+                span,
+            )?;
         }
         let ending = column.trim_end_matches(".gz").rsplit('.').next().unwrap_or_default();
-        let small = (len <= LONGEST_INLINE).then(|| file.bytes(start, len)).transpose()?;
+        let small = (len <= MAX_INLINE_BYTES).then(|| file.bytes(start, len)).transpose()?;
         let (is_class, is_text) = (CLASSES.contains(&ending), TEXTS.contains(&ending));
         let is_whole = is_class && small.and_then(whole).is_some();
         let (seen, span) = (
-            Seen { is_text: is_text || is_class, is_whole, bytes: len, ..Seen::new(&column, Item::Bytes) },
+            SeenColumn {
+                is_text: is_text || is_class,
+                is_whole,
+                bytes: len,
+                ..SeenColumn::new(&column, ItemType::Bytes)
+            },
             small.map_or([start, len], |small| self.shard.keep(small)),
         );
         match self.put(row.unwrap_or(count), seen, span)? {
@@ -112,9 +124,9 @@ impl Samples {
         }
     }
 
-    fn finish(self) -> Shard {
+    fn finish(self) -> FileRecords {
         let of_row = |row: usize| self.spans.iter().map(move |column| column.get(row).copied().unwrap_or(ABSENT));
-        Shard { spans: (0..self.rows.len()).flat_map(of_row).collect(), parts: self.spans.len(), ..self.shard }
+        FileRecords { spans: (0..self.rows.len()).flat_map(of_row).collect(), parts: self.spans.len(), ..self.shard }
     }
 }
 
@@ -157,7 +169,7 @@ fn header(block: &[u8]) -> Option<Header> {
 impl Records for WebDataset {
     const NAME: &'static str = "WebDataset";
 
-    fn index(&self, file: &mut Scanner) -> Result<Shard> {
+    fn index(&self, file: &mut Scanner) -> Result<FileRecords> {
         let (mut at, mut samples, mut next, mut has_ended) = (0, Samples::default(), Overrides::default(), false);
         let mut members = HashMap::<Vec<u8>, Span>::new();
         while at < file.size {
@@ -177,7 +189,7 @@ impl Records for WebDataset {
                 ))
             };
             if matches!(kind, EntryType::GNULongName | EntryType::GNULongLink | EntryType::XHeader) {
-                let body = file.bytes(start, Some(len).filter(|&len| len <= LONGEST_NAME).ok_or_else(wrong)?)?;
+                let body = file.bytes(start, Some(len).filter(|&len| len <= MAX_NAME_BYTES).ok_or_else(wrong)?)?;
                 next.read(kind, body).ok_or_else(|| unfit("sparse, or has an impossible size"))?;
             } else {
                 let Overrides { name, target, size } = std::mem::take(&mut next);
@@ -207,7 +219,7 @@ impl Records for WebDataset {
         Ok(samples.finish())
     }
 
-    fn cell<'a>(&self, column: &Seen, wanted: &DataType, part: &'a [u8]) -> Result<Cell<'a>> {
+    fn cell<'a>(&self, column: &SeenColumn, wanted: &DataType, part: &'a [u8]) -> Result<Cell<'a>> {
         if *wanted == DataType::Int64 {
             return whole(part)
                 .map(|number| Cell::of(number.to_le_bytes()))
@@ -217,8 +229,8 @@ impl Records for WebDataset {
             return Ok(part.into());
         }
         let mut inflated = Vec::new();
-        match flate2::bufread::MultiGzDecoder::new(part).take(LARGEST_INFLATED).read_to_end(&mut inflated) {
-            Ok(len) if (len as u64) < LARGEST_INFLATED => Ok(Cell::Bytes(inflated.into())),
+        match flate2::bufread::MultiGzDecoder::new(part).take(MAX_INFLATED_BYTES).read_to_end(&mut inflated) {
+            Ok(len) if (len as u64) < MAX_INFLATED_BYTES => Ok(Cell::Bytes(inflated.into())),
             _ => Err(damaged("this member is not gzip, is damaged, or would be over 1 GiB")),
         }
     }

@@ -14,8 +14,10 @@ use crate::format::schema::cast_exactly;
 use crate::format::write::{Encoding, RowEncoder, WriteOptions, WriterSpec};
 use crate::ops::tensor::{Tensors, is_bfloat16, is_tensor};
 
-pub(super) const WRITER: WriterSpec =
-    WriterSpec { check, encoding: Encoding::Rows(|_, written| Box::new(Samples { written, keys: HashSet::new() })) };
+pub(super) const WRITER: WriterSpec = WriterSpec {
+    check,
+    encoding: Encoding::Rows(|_, written| Box::new(SampleEncoder { written, keys: HashSet::new() })),
+};
 
 const BLOCK: usize = 512;
 const NAME_BYTES: usize = 100;
@@ -27,13 +29,13 @@ fn stored_type(field: &Field) -> &DataType {
 
 /// What follows the key in the names of a column's members.
 fn ending(field: &Field) -> String {
-    let (name, own) = (field.name().to_lowercase(), stored_type(field));
-    let fitting: &[&str] = match own {
+    let (name, value_type) = (field.name().to_lowercase(), stored_type(field));
+    let fitting: &[&str] = match value_type {
         _ if is_tensor(field) => &["npy"],
-        _ if own.is_binary() => return name,
+        _ if value_type.is_binary() => return name,
         // Text that ended like a class would be read back as a number, or not at all.
-        _ if own.is_string() => &TEXTS,
-        _ if own.is_integer() => &CLASSES,
+        _ if value_type.is_string() => &TEXTS,
+        _ if value_type.is_integer() => &CLASSES,
         _ => &["json"],
     };
     if name.rsplit('.').next().is_some_and(|last| fitting.contains(&last)) {
@@ -46,15 +48,15 @@ fn ending(field: &Field) -> String {
 fn check(schema: &Schema, _: &WriteOptions) -> Result<()> {
     let mut endings = HashSet::from([KEY.to_owned()]);
     for field in schema.fields().iter().filter(|field| field.name() != KEY) {
-        let own = ending(field);
-        if own.is_empty()
-            || own.contains(['/', '\\', '\0'])
-            || own.ends_with(".gz")
-            || !endings.insert(own.clone())
+        let suffix = ending(field);
+        if suffix.is_empty()
+            || suffix.contains(['/', '\\', '\0'])
+            || suffix.ends_with(".gz")
+            || !endings.insert(suffix.clone())
             || is_bfloat16(field)
         {
             let rule = "it must differ from the others, have no slash, not end in .gz, and not hold bfloat16";
-            return Err(Error::invalid(format!("members cannot end in {own:?}: {rule}; rename or cast the column"))
+            return Err(Error::invalid(format!("members cannot end in {suffix:?}: {rule}; rename or cast the column"))
                 .in_column(field.name()));
         }
     }
@@ -62,12 +64,13 @@ fn check(schema: &Schema, _: &WriteOptions) -> Result<()> {
 }
 
 fn npy(tensors: &Tensors, row: usize) -> Result<Option<Vec<u8>>> {
-    let (Some((range, shape)), own) = (tensors.get(row), tensors.values.data_type()) else { return Ok(None) };
-    let width =
-        own.primitive_width().ok_or_else(|| Error::invalid("only tensors of numbers can be written; cast it"))?;
-    let kind = if own.is_floating() {
+    let (Some((range, shape)), value_type) = (tensors.get(row), tensors.values.data_type()) else { return Ok(None) };
+    let width = value_type
+        .primitive_width()
+        .ok_or_else(|| Error::invalid("only tensors of numbers can be written; cast it"))?;
+    let kind = if value_type.is_floating() {
         'f'
-    } else if own.is_signed_integer() {
+    } else if value_type.is_signed_integer() {
         'i'
     } else {
         'u'
@@ -81,13 +84,13 @@ fn npy(tensors: &Tensors, row: usize) -> Result<Option<Vec<u8>>> {
 
 /// The content of each row's member. A null has none.
 fn contents(field: &Field, array: &ArrayRef) -> Result<Vec<Option<Vec<u8>>>> {
-    let own = stored_type(field);
+    let value_type = stored_type(field);
     if is_tensor(field) {
         let tensors = Tensors::new(field, array)?;
         return (0..array.len()).map(|row| npy(&tensors, row)).collect();
     }
-    if own.is_binary() || own.is_string() || own.is_integer() {
-        let array = if own.is_integer() { cast_exactly(array, &DataType::Utf8)? } else { array.clone() };
+    if value_type.is_binary() || value_type.is_string() || value_type.is_integer() {
+        let array = if value_type.is_integer() { cast_exactly(array, &DataType::Utf8)? } else { array.clone() };
         let bytes = cast_exactly(&array, &DataType::LargeBinary)?;
         return Ok(bytes.as_binary::<i64>().iter().map(|bytes| bytes.map(<[u8]>::to_vec)).collect());
     }
@@ -113,13 +116,13 @@ fn entry(kind: EntryType, name: &[u8], content: &[u8], out: &mut Vec<u8>) {
 }
 
 /// The samples of one file.
-struct Samples {
-    /// Of all files, so that the keys that are made differ between them.
+struct SampleEncoder {
+    /// The rows written to all files, so that the keys that are made differ between them.
     written: u64,
     keys: HashSet<u128>,
 }
 
-impl Samples {
+impl SampleEncoder {
     fn check_key(&mut self, key: Option<&str>) -> Result<String> {
         let is_plain =
             |part: &str| !["", ".."].contains(&part) && !part.contains(['\0', '\\']) && !part.starts_with("__");
@@ -138,7 +141,7 @@ impl Samples {
     }
 }
 
-impl RowEncoder for Samples {
+impl RowEncoder for SampleEncoder {
     fn trailer(&self) -> &[u8] {
         &END
     }
