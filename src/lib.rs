@@ -77,7 +77,7 @@ mod dataset;
 #[cfg_attr(not(feature = "cuda"), path = "device/absent.rs")]
 mod device;
 mod exec;
-mod expr;
+pub mod expr;
 mod format;
 mod loader;
 mod ops;
@@ -129,8 +129,8 @@ pub mod host {
     };
     #[cfg(feature = "cuda")]
     pub use crate::device::{PinnedAllocator, offer_cuda_libraries, set_reclaimer};
-    pub use crate::expr::cast::checked_cast;
-    pub use crate::expr::{builtin, builtin_aggregate};
+    pub use crate::expr::functions::find as expr_function;
+    pub use crate::expr::limits::{check_size as check_expr_size, without_aliases};
     pub use crate::loader::columns::{BatchColumn, BatchColumns, Memory, Tensor};
     pub use crate::loader::owned::{into_columns, owned_batch_at, owned_epoch};
     pub use crate::loader::remote::{Ask, Role, answer, ask_elsewhere};

@@ -1,12 +1,10 @@
-//! Expressions.
+//! Expressions. Their functions are found in the crate's registry by name.
 
 use arrowfeed::IntoExpr;
-use arrowfeed::arrow::datatypes::{DataType, SchemaRef};
-use arrowfeed::datafusion::common::tree_node::{Transformed, TreeNode};
-use arrowfeed::datafusion::common::{DFSchema, ScalarValue};
-use arrowfeed::datafusion::logical_expr::{
-    BinaryExpr, Case, Expr as Tree, ExprFunctionExt, ExprSchemable, Operator, binary_expr, cast, lit, try_cast, when,
-};
+use arrowfeed::arrow::datatypes::SchemaRef;
+use arrowfeed::datafusion::common::ScalarValue;
+use arrowfeed::datafusion::logical_expr::{Expr as Tree, cast, lit};
+use arrowfeed::host::{check_expr_size, expr_function, without_aliases};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -17,13 +15,17 @@ use crate::exchange::{import_columns, import_schema};
 #[derive(Clone)]
 pub(crate) struct Expr(pub(crate) Tree);
 
-fn only_type(one_field: &Bound<'_, PyAny>) -> PyResult<DataType> {
-    let only = import_schema(one_field)?.fields().first().map(|field| field.data_type().clone());
-    only.ok_or_else(|| PyValueError::new_err("a cast needs a type"))
+/// A Python value that needs no pyarrow to become a literal.
+#[derive(FromPyObject)]
+enum Plain {
+    Flag(bool),
+    Integer(i64),
+    Float(f64),
+    Text(String),
 }
 
-fn unknown(operator: &str) -> PyErr {
-    PyValueError::new_err(format!("there is no operator {operator:?}"))
+fn trees(exprs: Vec<Expr>) -> Vec<Tree> {
+    exprs.into_iter().map(|expr| expr.0).collect()
 }
 
 #[pymethods]
@@ -40,75 +42,47 @@ impl Expr {
     }
 
     #[staticmethod]
-    fn binary(operator: &str, left: Self, right: Self) -> PyResult<Self> {
-        let operator = match operator {
-            "+" => Operator::Plus,
-            "-" => Operator::Minus,
-            "*" => Operator::Multiply,
-            "/" => Operator::Divide,
-            "%" => Operator::Modulo,
-            "==" => Operator::Eq,
-            "!=" | "^" => Operator::NotEq,
-            "<" => Operator::Lt,
-            "<=" => Operator::LtEq,
-            ">" => Operator::Gt,
-            ">=" => Operator::GtEq,
-            "&" => Operator::And,
-            "|" => Operator::Or,
-            _ => return Err(unknown(operator)),
-        };
-        Ok(Self(binary_expr(left.0, operator, right.0)))
+    fn plain(value: Option<Plain>) -> Self {
+        Self(match value {
+            None => lit(ScalarValue::Null),
+            Some(Plain::Flag(flag)) => lit(flag),
+            Some(Plain::Integer(integer)) => lit(integer),
+            Some(Plain::Float(float)) => lit(float),
+            Some(Plain::Text(text)) => lit(text),
+        })
     }
 
     #[staticmethod]
-    fn unary(operator: &str, operand: Self) -> PyResult<Self> {
-        Ok(Self(match operator {
-            "not" => !operand.0,
-            "negate" => -operand.0,
-            "is_null" => operand.0.is_null(),
-            "is_not_null" => operand.0.is_not_null(),
-            _ => return Err(unknown(operator)),
-        }))
+    fn data_type(one_field: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let schema = import_schema(one_field)?;
+        let field = schema.fields().first().ok_or_else(|| PyValueError::new_err("a cast needs a type"))?;
+        Ok(Self(cast(lit(ScalarValue::Null), field.data_type().clone())))
     }
 
     #[staticmethod]
-    fn is_in(operand: Self, values: Vec<Self>) -> Self {
-        Self(operand.0.in_list(values.into_iter().map(|value| value.0).collect(), false))
+    #[pyo3(signature = (name, *arguments))]
+    fn function(name: &str, arguments: Vec<Self>) -> PyResult<Self> {
+        expr_function(name).and_then(|function| function.call(trees(arguments))).or_raise().map(Self)
     }
 
     #[staticmethod]
-    fn cast(operand: Self, one_field: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Ok(Self(cast(operand.0, only_type(one_field)?)))
+    fn parameters(function: &str) -> PyResult<Vec<(&'static str, &'static str, bool, bool)>> {
+        let parameters = expr_function(function).or_raise()?.parameters.iter();
+        Ok(parameters.map(|each| (each.name, each.kind, each.is_optional, each.is_repeated)).collect())
     }
 
     #[staticmethod]
-    fn checked_cast(operand: Self, one_field: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Ok(Self(arrowfeed::host::checked_cast(operand.0, only_type(one_field)?)))
+    fn check_options(function: &str, arguments: Vec<Self>) -> PyResult<()> {
+        expr_function(function).and_then(|function| function.check_options(&trees(arguments))).or_raise()
     }
 
     #[staticmethod]
-    fn try_cast(operand: Self, one_field: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Ok(Self(try_cast(operand.0, only_type(one_field)?)))
+    fn check_size(depth: usize, operations: usize) -> PyResult<()> {
+        check_expr_size(depth, operations).or_raise()
     }
 
-    #[staticmethod]
-    fn when(conditions: Vec<Self>, values: Vec<Self>, otherwise: Option<Self>) -> Self {
-        let branches =
-            conditions.into_iter().zip(values).map(|(condition, value)| (condition.0.into(), value.0.into()));
-        Self(Tree::Case(Case::new(None, branches.collect(), otherwise.map(|value| value.0.into()))))
-    }
-
-    #[staticmethod]
-    fn aggregate(sql_function: &str, arguments: Vec<Self>, distinct: bool) -> PyResult<Self> {
-        let function = arrowfeed::host::builtin_aggregate(sql_function).or_raise()?;
-        let call = function.call(arguments.into_iter().map(|argument| argument.0).collect());
-        if distinct { call.distinct().build().or_raise().map(Self) } else { Ok(Self(call)) }
-    }
-
-    #[staticmethod]
-    fn call(sql_function: &str, arguments: Vec<Self>) -> PyResult<Self> {
-        let function = arrowfeed::host::builtin(sql_function).or_raise()?;
-        Ok(Self(function.call(arguments.into_iter().map(|argument| argument.0).collect())))
+    fn name(&self) -> &str {
+        arrowfeed::expr::output_name(&self.0)
     }
 }
 
@@ -121,32 +95,8 @@ pub(crate) enum ExprOrSql {
 impl IntoExpr for ExprOrSql {
     fn into_expr(self, schema: &SchemaRef) -> arrowfeed::Result<Tree> {
         match self {
-            Self::Expr(Expr(tree)) => with_python_division(tree, schema),
+            Self::Expr(Expr(tree)) => without_aliases(&tree),
             Self::Sql(sql) => sql.into_expr(schema),
         }
     }
-}
-
-/// In Python, `/` of integers keeps the fraction and `%` takes the divisor's sign. In SQL, neither does.
-fn with_python_division(tree: Tree, schema: &SchemaRef) -> arrowfeed::Result<Tree> {
-    let schema = DFSchema::try_from(schema.clone())?;
-    // An operand of a wrong name or type is left for the verb to report.
-    let is_integer = |operand: &Tree| operand.get_type(&schema).is_ok_and(|known| known.is_integer());
-    let rewritten = tree.transform_up(|node| {
-        Ok(match node {
-            Tree::BinaryExpr(BinaryExpr { left, op: Operator::Divide, right })
-                if is_integer(&left) && is_integer(&right) =>
-            {
-                Transformed::yes(cast(*left, DataType::Float64) / *right)
-            }
-            Tree::BinaryExpr(BinaryExpr { left, op: Operator::Modulo, right }) => {
-                let rest = *left % (*right).clone();
-                let signs_differ =
-                    rest.clone().not_eq(lit(0)).and(rest.clone().lt(lit(0)).not_eq((*right).clone().lt(lit(0))));
-                Transformed::yes(when(signs_differ, rest.clone() + *right).otherwise(rest)?)
-            }
-            other => Transformed::no(other),
-        })
-    })?;
-    Ok(rewritten.data)
 }

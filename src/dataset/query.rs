@@ -8,6 +8,7 @@ use datafusion::prelude::DataFrame;
 use super::{Call, Dataset, Recipe};
 use crate::base::error::Result;
 use crate::exec::query::{self, DatasetTable};
+use crate::expr::limits::with_stack_for_sql;
 use crate::expr::operators::Tokenizers;
 
 impl Dataset {
@@ -30,7 +31,8 @@ impl Dataset {
 
     pub(super) fn sql_with(query: &str, tables: Vec<(&str, &Self)>, mut tokenizers: Tokenizers) -> Result<Self> {
         let plans = tables.iter().map(|&(name, table)| Ok((name.to_owned(), table.rows("sql")?.clone())));
-        let plan = query::from_sql(query, plans.collect::<Result<_>>()?, &mut tokenizers)?;
+        let plan =
+            with_stack_for_sql(query, || query::from_sql(query, plans.collect::<Result<_>>()?, &mut tokenizers))?;
         let (names, inputs): (_, Vec<_>) = tables.into_iter().map(|(name, table)| (name.to_owned(), table)).unzip();
         let call = Call::Sql { query: query.to_owned(), tables: names };
         Ok(Self::new(plan, Recipe::new(call, inputs).tokenizers(tokenizers)))

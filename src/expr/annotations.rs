@@ -7,12 +7,13 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{BinaryExpr, Case, Cast, Expr, ExprSchemable, Operator, TryCast};
 
 use super::cast::cast_field;
+pub(crate) use super::cast::keeps_shape;
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::format::chat_fields::holds_chat;
 use crate::format::class_names;
 use crate::format::schema::{self, conform};
-use crate::ops::tensor::{is_bfloat16, is_tensor, item_of};
+use crate::ops::tensor::{is_tensor, item_of};
 use crate::ops::{FieldKernel, call};
 
 /// The functions that give one of their arguments.
@@ -24,7 +25,8 @@ fn is_annotated(field: &Field) -> bool {
     field.metadata().keys().any(|key| key.starts_with("arrowfeed.") || key.starts_with("ARROW:extension:"))
 }
 
-/// It comes before coercion, so that the operators above see the shapes.
+/// Restores the annotations that the parts of `expr` drop. It comes before coercion, so that the operators above those
+/// parts see the shapes.
 pub(crate) fn keep(expr: Expr, schema: &DFSchema) -> datafusion::error::Result<Transformed<Expr>> {
     expr.transform_up(|mut node| {
         let is_retargeted = cast_the_values(&mut node, schema);
@@ -36,19 +38,24 @@ pub(crate) fn keep(expr: Expr, schema: &DFSchema) -> datafusion::error::Result<T
 }
 
 /// Aims a cast of lists or tensors to a number type at their values, and says whether `node` is one.
-fn cast_the_values(node: &mut Expr, schema: &DFSchema) -> bool {
+pub(super) fn cast_the_values(node: &mut Expr, schema: &DFSchema) -> bool {
     let (Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field })) = node else { return false };
-    let own =
-        expr.to_field(schema).ok().filter(|(_, own)| own.data_type().is_nested() && field.data_type().is_numeric());
-    let target = own.and_then(|(_, own)| cast_field(&own, field.data_type()).ok());
-    target.map(|target| *field = Field::clone(field).with_data_type(target.data_type().clone()).into()).is_some()
+    if field.data_type().is_numeric()
+        && let Ok((_, source)) = expr.to_field(schema)
+        && source.data_type().is_nested()
+        && let Ok(target) = cast_field(&source, field.data_type())
+    {
+        *field = Field::clone(field).with_data_type(target.data_type().clone()).into();
+        return true;
+    }
+    false
 }
 
 fn list_of(item: Field) -> Field {
     Field::new_list("", item.with_name(Field::LIST_FIELD_DEFAULT_NAME).with_nullable(true), true)
 }
 
-/// What annotates `result`, if `aggregate` makes it of annotated values, and gives it a bare field.
+/// `result` with its annotations, if `aggregate` makes it of annotated values and drops those.
 pub(crate) fn keep_in_aggregate(aggregate: &Expr, schema: &DFSchema, result: Expr) -> Option<Expr> {
     let (arguments, field): (_, fn(Field) -> Field) = match aggregate {
         Expr::Alias(alias) => return keep_in_aggregate(&alias.expr, schema, result),
@@ -61,14 +68,16 @@ pub(crate) fn keep_in_aggregate(aggregate: &Expr, schema: &DFSchema, result: Exp
     Some(call(Annotate(field(Field::clone(&item))), vec![result]))
 }
 
-/// Fails unless one column can hold the values of all these, and say what they are.
+/// Fails unless one column can hold the values of all the branches of a union, with their annotations.
 pub(crate) fn check_union(branches: Vec<FieldRef>) -> Result<()> {
     let fits =
         |tensor: &Field, other: &DataType| other.is_null() || other == tensor.data_type() || keeps_shape(tensor, other);
-    let is_lost = |own: &FieldRef| is_tensor(own) && !branches.iter().all(|other| fits(own, other.data_type()));
-    let (name, loses_shape) = (branches[0].name().clone(), branches.iter().any(is_lost));
-    let typed = || branches.iter().map(|own| own.data_type()).filter(|own| !own.is_null());
-    if branches.iter().any(|own| holds_chat(own)) && typed().any(|own| Some(own) != typed().next()) {
+    let is_lost =
+        |branch: &FieldRef| is_tensor(branch) && !branches.iter().all(|other| fits(branch, other.data_type()));
+    let name = branches[0].name().clone();
+    let loses_shape = branches.iter().any(is_lost);
+    let typed = || branches.iter().map(|branch| branch.data_type()).filter(|branch| !branch.is_null());
+    if branches.iter().any(|branch| holds_chat(branch)) && typed().any(|branch| Some(branch) != typed().next()) {
         let message = "these chats differ in type, and a union would change their values; combine them with concat";
         return Err(Error::invalid(message).in_column(&name));
     }
@@ -117,12 +126,12 @@ fn annotated_field(node: &Expr, schema: &DFSchema) -> Result<Option<Field>> {
         }
         // DataFusion would give the negated numbers the names of the classes.
         Expr::Negative(value) => {
-            let classes = field_of(value).filter(|own| class_names::listed(own).is_some());
-            return Ok(classes.map(|own| Field::new("", own.data_type().clone(), true)));
+            let classes = field_of(value).filter(|source| class_names::listed(source).is_some());
+            return Ok(classes.map(|source| Field::new("", source.data_type().clone(), true)));
         }
         Expr::ScalarFunction(call) if ["arrow_cast", "arrow_try_cast"].contains(&call.name()) => {
             let fields = call.args.first().and_then(field_of).zip(field_of(node));
-            return Ok(fields.and_then(|(own, target)| after_cast(&own, target.data_type())));
+            return Ok(fields.and_then(|(source, target)| after_cast(&source, target.data_type())));
         }
         Expr::ScalarFunction(call) if ["named_struct", "struct"].contains(&call.name()) => {
             let step = if call.name() == "struct" { 1 } else { 2 };
@@ -134,15 +143,15 @@ fn annotated_field(node: &Expr, schema: &DFSchema) -> Result<Option<Field>> {
             return Ok(Some(Field::new_struct("", bare.iter().zip(&values).map(member).collect::<Vec<_>>(), true)));
         }
         Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
-            return Ok(field_of(expr).and_then(|own| after_cast(&own, field.data_type())));
+            return Ok(field_of(expr).and_then(|source| after_cast(&source, field.data_type())));
         }
         _ => return Ok(None),
     };
     common_field(choices.into_iter().filter_map(field_of).collect())
 }
 
-fn after_cast(own: &Field, target: &DataType) -> Option<Field> {
-    (is_annotated(own) && keeps_shape(own, target)).then(|| own.clone().with_data_type(target.clone()))
+fn after_cast(source: &Field, target: &DataType) -> Option<Field> {
+    (is_annotated(source) && keeps_shape(source, target)).then(|| source.clone().with_data_type(target.clone()))
 }
 
 /// The list that holds the items of all `parts`, of which some may be items themselves, if one item is annotated.
@@ -152,19 +161,6 @@ fn joined_lists(parts: Vec<FieldRef>) -> Result<Option<Field>> {
         return Ok(None);
     }
     Ok(common_field(parts.iter().map(|part| item(part).unwrap_or_else(|| part.clone())).collect())?.map(list_of))
-}
-
-/// Whether a cast changes only the type of the values within a tensor or a list.
-pub(crate) fn keeps_shape(own: &Field, target: &DataType) -> bool {
-    match (own.data_type(), target) {
-        _ if is_bfloat16(own) => false,
-        (DataType::FixedSizeList(_, len), DataType::FixedSizeList(_, other)) => len == other,
-        (DataType::List(_), DataType::List(_)) => true,
-        (DataType::Struct(parts), DataType::Struct(others)) => {
-            parts.iter().map(|part| part.name()).eq(others.iter().map(|other| other.name()))
-        }
-        _ => false,
-    }
 }
 
 /// The field that holds a value of any of `choices`, if one is annotated. Shapes, rates and classes must agree.
@@ -184,6 +180,7 @@ fn common_field(mut choices: Vec<FieldRef>) -> Result<Option<Field>> {
     Ok(Some(merged.field(0).clone().with_nullable(true)))
 }
 
+/// The kernel that gives its argument under this field.
 struct Annotate(Field);
 
 impl FieldKernel for Annotate {

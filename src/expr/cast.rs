@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, Int64Type, TimeUn
 use arrow::util::display::array_value_to_string;
 use datafusion::logical_expr::Expr;
 
-use super::{annotations, floats};
+use super::floats;
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::format::arrays::Lists;
@@ -27,6 +27,7 @@ pub(crate) fn innermost(data_type: &DataType) -> &DataType {
     item_of(data_type).map_or(data_type, |item| innermost(item.data_type()))
 }
 
+/// The same lists, with values of another type.
 pub(crate) fn with_innermost(data_type: &DataType, values: &DataType) -> DataType {
     let inner = |item: &FieldRef| {
         let mut item = Field::clone(item).with_data_type(with_innermost(item.data_type(), values));
@@ -42,26 +43,26 @@ pub(crate) fn with_innermost(data_type: &DataType, values: &DataType) -> DataTyp
 }
 
 /// The lists that an array of datasets was read from, if it is cast to lists of lists. Arrow would see one flat list.
-fn as_nested_lists(own: &Field, target: &DataType) -> Option<Field> {
+fn as_nested_lists(source: &Field, target: &DataType) -> Option<Field> {
     item_of(item_of(target)?.data_type())?;
-    stated_array(own).map(|_| Field::new(own.name(), stored_field(own).data_type().clone(), true))
+    stated_array(source).map(|_| Field::new(source.name(), stored_field(source).data_type().clone(), true))
 }
 
-/// A number type that is asked of lists or tensors is meant for their values.
-pub(crate) fn cast_field(own: &Field, asked: &DataType) -> Result<Field> {
-    if is_bfloat16(own) {
+/// The field that a cast of `source` gives. A number type that is asked of lists or tensors is meant for their values.
+pub(crate) fn cast_field(source: &Field, asked: &DataType) -> Result<Field> {
+    if is_bfloat16(source) {
         return Err(Error::invalid("bfloat16 cannot be cast; give normalize another dtype"));
     }
-    if let Some(lists) = as_nested_lists(own, asked) {
+    if let Some(lists) = as_nested_lists(source, asked) {
         return cast_field(&lists, asked);
     }
-    let from = own.data_type();
+    let from = source.data_type();
     let target = match from {
-        DataType::Struct(parts) if asked.is_numeric() && is_variable(own) => {
+        DataType::Struct(parts) if asked.is_numeric() && is_variable(source) => {
             let values = Field::clone(&parts[0]).with_data_type(with_innermost(parts[0].data_type(), asked));
             DataType::Struct(vec![Arc::new(values), Arc::clone(&parts[1])].into())
         }
-        _ if asked.is_numeric() && (is_tensor(own) || !can_cast_types(from, asked)) => with_innermost(from, asked),
+        _ if asked.is_numeric() && (is_tensor(source) || !can_cast_types(from, asked)) => with_innermost(from, asked),
         _ => asked.clone(),
     };
     if !can_cast_types(from, &target) {
@@ -69,10 +70,24 @@ pub(crate) fn cast_field(own: &Field, asked: &DataType) -> Result<Field> {
     }
     // A padded list stays padded, and a tensor keeps its shape.
     let field =
-        if annotations::keeps_shape(own, &target) { own.clone() } else { Field::new(own.name(), from.clone(), true) };
+        if keeps_shape(source, &target) { source.clone() } else { Field::new(source.name(), from.clone(), true) };
     Ok(field.with_data_type(target).with_nullable(true))
 }
 
+/// Whether a cast changes only the type of the values within a tensor or a list.
+pub(crate) fn keeps_shape(source: &Field, target: &DataType) -> bool {
+    match (source.data_type(), target) {
+        _ if is_bfloat16(source) => false,
+        (DataType::FixedSizeList(_, len), DataType::FixedSizeList(_, other)) => len == other,
+        (DataType::List(_), DataType::List(_)) => true,
+        (DataType::Struct(parts), DataType::Struct(others)) => {
+            parts.iter().map(|part| part.name()).eq(others.iter().map(|other| other.name()))
+        }
+        _ => false,
+    }
+}
+
+/// The kernel of [`checked_cast`].
 pub(crate) struct Cast(pub(crate) DataType);
 
 impl FieldKernel for Cast {
@@ -97,12 +112,17 @@ impl FieldKernel for Cast {
             Some(lists) => conform_field(&fields[0], &arguments[0], &lists)?,
             None => Arc::clone(&arguments[0]),
         };
-        let result = cast_exactly(&values, output.data_type())?;
-        check_kept(&values, &result).map(|()| result)
+        cast_unchanged(&values, output.data_type())
     }
 }
 
-/// Arrow drops fractions and times of day, and lets floats overflow to infinity, without a word.
+/// `values` as the type `target`, or an error if one of them would change.
+pub(super) fn cast_unchanged(values: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
+    let result = cast_exactly(values, target)?;
+    check_kept(values, &result).map(|()| result)
+}
+
+/// Fails if a cast changed a value. Arrow silently drops fractions and times of day, and lets floats overflow.
 fn check_kept(before: &ArrayRef, after: &ArrayRef) -> Result<()> {
     let (from, to) = (before.data_type(), after.data_type());
     match (from, to) {
@@ -139,7 +159,7 @@ fn check_kept(before: &ArrayRef, after: &ArrayRef) -> Result<()> {
     )))
 }
 
-/// Rounding to a float is no change, but an overflow is.
+/// The first row whose value a cast changed. Rounding to a float is no change, but an overflow is.
 fn first_changed(before: &ArrayRef, after: &ArrayRef) -> Result<Option<usize>> {
     let (from, to) = (before.data_type(), after.data_type());
     if to.is_floating() {

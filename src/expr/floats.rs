@@ -9,7 +9,7 @@ use arrow::array::{Array, ArrayRef, AsArray, make_array};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Field, FieldRef, Float16Type, Float32Type, Float64Type};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::error::Result as Planned;
+use datafusion::error::Result as DataFusionResult;
 use datafusion::logical_expr::expr::{InList, InSubquery, SetComparison};
 use datafusion::logical_expr::{
     Between, BinaryExpr, Case, Cast, Expr, ExprSchemable, LogicalPlan, Operator, Projection, SortExpr, lit, when,
@@ -65,12 +65,13 @@ pub(crate) fn canonical(array: &ArrayRef) -> Result<ArrayRef> {
     })
 }
 
-fn has_float_dictionary(own: &DataType) -> bool {
-    contains(own, |part| matches!(part, DataType::Dictionary(_, values) if values.is_floating()))
+fn has_float_dictionary(data_type: &DataType) -> bool {
+    contains(data_type, |part| matches!(part, DataType::Dictionary(_, values) if values.is_floating()))
 }
 
 fn canonical_floats<T: ArrowPrimitiveType<Native: Float>>(array: &ArrayRef) -> ArrayRef {
-    let (floats, zero) = (array.as_primitive::<T>(), <T::Native as num_traits::Zero>::zero());
+    let floats = array.as_primitive::<T>();
+    let zero = <T::Native as num_traits::Zero>::zero();
     let is_special = |value: &T::Native| value.is_nan() | ((*value == zero) & value.is_sign_negative());
     // A fold has no branch, so it is vectorised.
     match floats.values().iter().fold(false, |found, value| found | is_special(value)) {
@@ -81,6 +82,7 @@ fn canonical_floats<T: ArrowPrimitiveType<Native: Float>>(array: &ArrayRef) -> A
     }
 }
 
+/// The kernel of [`key`].
 struct Canonical;
 
 impl FieldKernel for Canonical {
@@ -110,12 +112,13 @@ pub(crate) fn bare(expr: &Expr) -> &Expr {
     call_of::<Canonical>(expr).map_or(expr, |(_, arguments)| &arguments[0])
 }
 
+/// Whether `expr` may give a float that is not canonical.
 pub(crate) fn needs_key(expr: &Expr, schema: &DFSchema) -> bool {
     let has_floats = |expr: &Expr| {
-        expr.get_type(schema).is_ok_and(|own| contains(&own, DataType::is_floating) || has_float_dictionary(&own))
+        expr.get_type(schema).is_ok_and(|found| contains(&found, DataType::is_floating) || has_float_dictionary(&found))
     };
     match expr {
-        Expr::Cast(Cast { expr: from, .. }) if from.get_type(schema).is_ok_and(|own| own.is_integer()) => false,
+        Expr::Cast(Cast { expr: from, .. }) if from.get_type(schema).is_ok_and(|found| found.is_integer()) => false,
         _ => call_of::<Canonical>(expr).is_none() && has_floats(expr),
     }
 }
@@ -126,12 +129,15 @@ pub(crate) fn key(expr: Expr, schema: &DFSchema) -> Expr {
 }
 
 /// `plan` with keys in place of its columns, under the same names.
-pub(crate) fn keys_of(plan: &Arc<LogicalPlan>) -> Planned<Arc<LogicalPlan>> {
-    let (schema, columns) = (plan.schema(), plan.schema().columns());
+pub(crate) fn keys_of(plan: &Arc<LogicalPlan>) -> DataFusionResult<Arc<LogicalPlan>> {
+    let schema = plan.schema();
+    let columns = schema.columns();
     if !columns.iter().any(|column| needs_key(&column.clone().into(), schema)) {
         return Ok(Arc::clone(plan));
     }
-    let keys = columns.into_iter().map(|own| key(own.clone().into(), schema).alias_qualified(own.relation, own.name));
+    let keys = columns
+        .into_iter()
+        .map(|column| key(column.clone().into(), schema).alias_qualified(column.relation, column.name));
     Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(keys.collect(), Arc::clone(plan))?)))
 }
 
@@ -170,8 +176,8 @@ fn compared(expr: &mut Expr) -> Vec<&mut Expr> {
     }
 }
 
-/// The types in `expr` are already coerced.
-pub(crate) fn with_keys_compared(expr: Expr, schema: &DFSchema) -> Planned<Transformed<Expr>> {
+/// Puts a [`key`] in place of each float that `expr` compares. It comes after coercion.
+pub(crate) fn with_keys_compared(expr: Expr, schema: &DFSchema) -> DataFusionResult<Transformed<Expr>> {
     expr.transform_up(|mut node| {
         if let Expr::ScalarFunction(call) = &node
             && let ("nullif", [value, other]) = (call.name(), &call.args[..])
@@ -185,10 +191,12 @@ pub(crate) fn with_keys_compared(expr: Expr, schema: &DFSchema) -> Planned<Trans
         if let Expr::InSubquery(InSubquery { subquery, .. }) | Expr::SetComparison(SetComparison { subquery, .. }) =
             &mut node
         {
-            (subquery.subquery, changed) = (keys_of(&subquery.subquery)?, true);
+            subquery.subquery = keys_of(&subquery.subquery)?;
+            changed = true;
         }
         for operand in compared(&mut node).into_iter().filter(|operand| needs_key(operand, schema)) {
-            (*operand, changed) = (key(std::mem::take(operand), schema), true);
+            *operand = key(std::mem::take(operand), schema);
+            changed = true;
         }
         Ok(Transformed::new_transformed(node, changed))
     })

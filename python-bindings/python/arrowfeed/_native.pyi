@@ -52,30 +52,25 @@ class Expr:
     @staticmethod
     def literal(one_value: pa.RecordBatch) -> Expr: ...
     @staticmethod
-    def binary(operator: str, left: Expr, right: Expr) -> Expr:
-        """One of + - * / % == != < <= > >= & | ^. `/` is true division; `& | ^` are logical."""
+    def plain(value: bool | int | float | str | None) -> Expr: ...
+    @staticmethod
+    def data_type(one_field: pa.Schema) -> Expr:
+        """A type, as the argument of a function."""
 
     @staticmethod
-    def unary(operator: str, operand: Expr) -> Expr:
-        """One of "not", "negate", "is_null" and "is_not_null"."""
+    def function(name: str, *arguments: Expr) -> Expr:
+        """A call of a function of the crate's `expr` module, such as "str_head". Its options are literals."""
 
     @staticmethod
-    def is_in(operand: Expr, values: list[Expr]) -> Expr: ...
-    @staticmethod
-    def cast(operand: Expr, one_field: pa.Schema) -> Expr: ...
-    @staticmethod
-    def call(sql_function: str, arguments: list[Expr]) -> Expr: ...
-    @staticmethod
-    def try_cast(operand: Expr, one_field: pa.Schema) -> Expr:
-        """Gives null where `cast` would fail."""
-    @staticmethod
-    def checked_cast(operand: Expr, one_field: pa.Schema) -> Expr:
-        """Fails where `cast` would drop digits."""
+    def parameters(function: str) -> list[tuple[str, str, bool, bool]]:
+        """The name and kind of each parameter, and whether it is optional, and whether it is repeated."""
 
     @staticmethod
-    def when(conditions: list[Expr], values: list[Expr], otherwise: Expr | None) -> Expr: ...
+    def check_options(function: str, arguments: list[Expr]) -> None: ...
     @staticmethod
-    def aggregate(sql_function: str, arguments: list[Expr], distinct: bool) -> Expr: ...
+    def check_size(depth: int, operations: int) -> None: ...
+    def name(self) -> str:
+        """What the result is called where no keyword names it."""
 
 def operator(name: str, names: list[str], values: list[object], tokenizer: Tokenizer | None) -> Expr:
     """A call of an operator or a step. A value is a word, a number, an expression, or a list of those."""

@@ -53,10 +53,6 @@ class Chain(Expr):
     __slots__ = ()
     _family: ClassVar[str]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # With its class, so that more steps can follow.
-        return (type(self), *super().__reduce__()[1:])
-
     def _step(self: _Chain, name: str, given: Mapping[str, object], /, **stated: object) -> _Chain:
         """The chain with one more step. A default counts as left out in `given`, but not in `stated`."""
         return self._followed_by(type(self), name, given, stated)

@@ -13,8 +13,7 @@ from typing import Any
 
 from . import _arguments, _operators
 from ._errors import InvalidError
-from .expr._expr import Expr
-from .expr._expr_tree import as_column, as_expr
+from .expr._expr import Expr, as_column, as_expr
 
 __all__ = ["choice", "coin", "normal", "uniform"]
 

@@ -53,7 +53,9 @@ pub(crate) fn from_sql(
         identity.bytes(name);
     }
     let mut state = context.state();
-    state.register_udf(expr::builtin("length")?)?;
+    for function in expr::added_functions() {
+        state.register_udf(function)?;
+    }
     let (resolved, functions) = operators::resolve(sql, tokenizers)?;
     for function in functions {
         if kernel_of(&function).is_some_and(|kernel| kernel.as_key().is_some()) {
@@ -66,7 +68,7 @@ pub(crate) fn from_sql(
     }
     let mut statement = state.sql_to_statement(&resolved, &state.config_options().sql_parser.dialect)?;
     if let Statement::Statement(syntax) = &mut statement {
-        dialect::adjust(&mut **syntax);
+        dialect::adjust(&mut **syntax)?;
     }
     // Planning waits for nothing, as no table is remote.
     let plan = futures::executor::block_on(state.statement_to_plan(statement))?;

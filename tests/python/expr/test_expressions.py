@@ -2,7 +2,6 @@
 
 import datetime
 import functools
-import operator
 import pickle
 from decimal import Decimal
 
@@ -30,22 +29,6 @@ def test_is_in_refuses_none(make):
     with pytest.raises(af.InvalidError, match="is_null"):
         af.col("id").is_in(make([1, None]))
     assert ids(numbers(3).filter(af.col("id").is_in(make([1, 2])))) == [1, 2]
-
-
-def any_of(count):
-    return functools.reduce(operator.or_, (af.col("id") == value for value in range(count)))
-
-
-def test_too_deep_an_expression_advises_is_in():
-    with pytest.raises(af.InvalidError, match=r"200.*is_in"):
-        any_of(3000)
-    assert len(numbers(4000).filter(af.col("id").is_in(range(3000)))) == 3000
-
-
-def test_the_deepest_expression_runs_and_pickles():
-    calls = functools.reduce(lambda inner, _: abs(inner), range(199), af.col("id"))
-    deep = numbers(300).filter(any_of(199)).map(id=calls)
-    assert ids(pickle.loads(pickle.dumps(deep))) == list(range(199))
 
 
 def test_length_counts_items_and_bytes():
@@ -255,12 +238,45 @@ def test_a_shared_part_is_built_once():
     assert name.builds == 1
 
 
-def test_an_expression_that_doubles_without_end_is_refused():
-    with pytest.raises(af.InvalidError, match=r"map\(\) first"):
-        functools.reduce(lambda x, _: x + x, range(100), af.col("id"))
-
-
 def test_an_expression_prints_as_it_was_written():
     assert repr((af.col("t").str.head(2).str.len_chars() // 2).alias("n")) == (
         "(col('t').str.head(2).str.len_chars() // 2).alias('n')"
     )
+
+
+def test_a_shared_draw_is_still_one_after_pickling():
+    draw = af.random.uniform()
+    first, second = pickle.loads(pickle.dumps([draw.alias("other"), draw + 0]))
+    row = numbers(1).map(a=first, b=second, c=af.random.uniform())[0]
+    assert row["a"] == row["b"] != row["c"]
+
+
+@pytest.mark.parametrize(
+    ("sql", "expected"),
+    [
+        ("af_floor_divide(n, -2)", -4),
+        ("af_round(n / 2.0 - 1, 0, 'half_to_even')", 2.0),
+        ("af_str_slice(text, -2, null)", "bc"),
+        ("af_list_get(af_str_split(text, 'b'), 0, false)", "a"),
+        ("af_dt_weekday(date '2024-01-07')", 7),
+    ],
+)
+def test_sql_calls_the_same_functions(sql, expected):
+    rows = af.from_dict({"n": [7], "text": ["abc"]})
+    assert rows.map(y=sql)[0]["y"] == af.sql(f"select {sql} as y from t", t=rows)[0]["y"] == expected
+
+
+@pytest.mark.parametrize(
+    ("sql", "message"),
+    [("af_str_head(text)", r"\(text, n\)"), ("af_str_head(text, n)", "an integer"), ("af_floor(text)", "numbers")],
+)
+def test_a_wrong_call_in_sql_says_what_is_expected(sql, message):
+    with pytest.raises(af.InvalidError, match=message):
+        af.from_dict({"n": [7], "text": ["abc"]}).map(y=sql)
+
+
+def test_a_saved_plan_holds_functions_and_aggregates(tmp_path):
+    words = af.col("text").str.split(" ").list.len()
+    totals = af.from_dict({"text": ["a b c", "d"]}).map(n=words // 2).group_by().agg(af.col("n").max(), af.len())
+    totals.save_plan(tmp_path / "plan.json")
+    assert list(af.load_plan(tmp_path / "plan.json")) == [{"n": 1, "len": 2}]

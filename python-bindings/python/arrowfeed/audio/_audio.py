@@ -10,7 +10,6 @@ import pyarrow as pa
 from .. import _arguments, _operators
 from .._operators import Number
 from ..expr._expr import Expr
-from ..expr._expr_tree import node
 from ._features import Features
 
 
@@ -130,4 +129,4 @@ def _clips(what: str, given: Any) -> Expr:
         raise wrong
     floats = [(each / 32768 if each.dtype == np.int16 else each).astype(np.float32) for each in sounds]
     value = pa.ListArray.from_arrays([0, len(floats)], pa.array(floats, pa.list_(pa.float32())))
-    return node(f"sounds({len(floats)})", "literal", pa.record_batch([value], ["value"]))
+    return Expr(f"sounds({len(floats)})", "literal", pa.record_batch([value], ["value"]))

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, cast
 
-import pyarrow as pa
-
 from .. import _arguments, _native
 from .._errors import InvalidError
 from ..expr import _expr
@@ -72,14 +70,8 @@ class RelationalVerbs:
         return GroupBy(cast("Dataset", self), by_output_name("group_by", exprs))
 
     def _aggregate(self, keys: list[str], columns: dict[str, Expr | str]) -> Dataset:
-        def make(rows: _native.Dataset) -> _native.Dataset:
-            def type_of(operand: _native.Expr) -> pa.DataType:
-                return rows.map([("(operand)", operand)]).schema().field("(operand)").type
-
-            built = [(name, each if isinstance(each, str) else each._build(type_of)) for name, each in columns.items()]
-            return rows.aggregate(keys, built)
-
-        return self._query(make, "_aggregate", keys, columns)
+        built = [(name, each if isinstance(each, str) else each._build()) for name, each in columns.items()]
+        return self._query(lambda rows: rows.aggregate(keys, built), "_aggregate", keys, columns)
 
     def explode(self, column: str) -> Dataset:
         """A row for each item of a list column, with the other columns. An empty or null list gives no row."""
@@ -116,7 +108,7 @@ class GroupBy:
         by_output_name("agg", [*map(col, self._keys), *unnamed, *map(col, named)])
         given: dict[str, Expr | str] = {**{each._name: each for each in unnamed}, **named}
         # A computed key gets its name last, since the aggregates may read a column of that name.
-        hidden = {name: f"(key {name})" for name, key in self._keys.items() if not _is_column(key, name)}
+        hidden = {name: f"(key {name})" for name, key in self._keys.items() if not key._is_column(name)}
         columns = {name: _as_aggregate(name, each, self._keys.keys() - hidden) for name, each in given.items()}
         if not hidden:
             return self._dataset._aggregate(list(self._keys), columns)
@@ -135,21 +127,9 @@ def _key(verb: str, key: object) -> Expr:
     return col(key) if isinstance(key, str) else key
 
 
-def _is_column(key: Expr, name: str) -> bool:
-    return key._constructor == "column" and key._arguments == (name,)
-
-
 def _as_aggregate(name: str, value: object, keys: Iterable[str]) -> Expr | str:
     if isinstance(value, str):
         return value
     if not isinstance(value, Expr):
         raise _arguments.wrong_type(f"the aggregate {name!r}", "an expression or a SQL string", value)
-    loose = value._loose_columns()
-    if loose and not value._has("aggregate"):
-        return value.implode()
-    if stray := sorted(loose.difference(keys)):
-        raise InvalidError(
-            f'{name!r} uses the column "{stray[0]}" outside of an aggregate; aggregate it too, or join the groups '
-            "to the rows and use map()"
-        )
-    return value
+    return value._aggregate("per_group", name, sorted(keys))
