@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Literal, TypedDict
 
 from .. import _arguments
 from .._operators import Chain, Number
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
-    from ._audio import Audio
+    from typing_extensions import Self, Unpack
 
 
 class _Framing(TypedDict, total=False):
@@ -38,10 +35,6 @@ class Features(Chain):
     __slots__ = ()
     _family = "audio"
 
-    if TYPE_CHECKING:
-
-        def _step(self, name: str, given: Mapping[str, object], /, **stated: object) -> Audio: ...
-
     def spectrogram(
         self,
         n_fft: int = 400,
@@ -53,7 +46,7 @@ class Features(Chain):
         normalized: bool = False,
         center: bool = True,
         pad_mode: Literal["reflect", "constant"] = "reflect",
-    ) -> Audio:
+    ) -> Self:
         """The strength of `n_fft // 2 + 1` frequencies in each frame.
 
         Args:
@@ -69,7 +62,7 @@ class Features(Chain):
         _arguments.number("power", power)  # To torchaudio, None means complex numbers and not the default.
         return self._step("spectrogram", locals())
 
-    def mel(self, n_mels: int = 128, **options: Unpack[_Mel]) -> Audio:
+    def mel(self, n_mels: int = 128, **options: Unpack[_Mel]) -> Self:
         """A mel spectrogram, from samples or from a spectrogram. From samples is faster.
 
         Args:
@@ -79,17 +72,17 @@ class Features(Chain):
         """
         return self._step("mel", {"n_mels": n_mels}, **options)
 
-    def decibels(self, top_db: float | None = None) -> Audio:
+    def decibels(self, top_db: float | None = None) -> Self:
         """From powers or magnitudes to decibels. With `top_db`, none is further below the row's highest."""
         return self._step("decibels", locals())
 
-    def log(self, *, offset: float = 1e-6) -> Audio:  # type: ignore[override]
+    def log(self, *, offset: float = 1e-6) -> Self:  # type: ignore[override]
         """The natural logarithm of features, after adding `offset`."""
         return self._step("log", locals())
 
     def mfcc(
         self, n_mfcc: int = 40, *, log_mels: bool = False, n_mels: int | None = None, **options: Unpack[_Mel]
-    ) -> Audio:
+    ) -> Self:
         """Cepstral coefficients, from samples, a spectrogram or mel bins.
 
         Args:
@@ -110,7 +103,7 @@ class Features(Chain):
         max_time_share: Number = 1.0,
         zero_masking: bool = False,
         p: Number = 1.0,
-    ) -> Audio:
+    ) -> Self:
         """Overwrites random stretches of time and bands of frequency.
 
         Args:
@@ -124,6 +117,6 @@ class Features(Chain):
         """
         return self._step("spec_augment", locals())
 
-    def whisper_features(self, n_mels: int = 80) -> Audio:
+    def whisper_features(self, n_mels: int = 80) -> Self:
         """What Whisper takes: `[n_mels, 3000]`, from the first 30 seconds, in mono at 16 kHz. large-v3 has 128 bins."""
         return self._step("whisper_features", locals())

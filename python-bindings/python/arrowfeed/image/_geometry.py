@@ -9,7 +9,7 @@ from .._operators import Number, Numbers
 from ._steps import Steps
 
 if TYPE_CHECKING:
-    from ._image import Image
+    from typing_extensions import Self
 
 Sampling = Literal["nearest", "bilinear"]
 _Resampling = Literal["nearest", "nearest_exact", "bilinear", "bicubic", "lanczos"]
@@ -23,7 +23,7 @@ class Geometry(Steps):
 
     def resize(
         self, size: Numbers, *, max_size: Number | None = None, interpolation: _Resampling = "bilinear", p: Number = 1.0
-    ) -> Image:
+    ) -> Self:
         """Resizes, with antialiasing.
 
         Args:
@@ -34,11 +34,11 @@ class Geometry(Steps):
         """
         return self._step("resize", locals())
 
-    def crop(self, top: Number, left: Number, height: Number, width: Number, *, p: Number = 1.0) -> Image:
+    def crop(self, top: Number, left: Number, height: Number, width: Number, *, p: Number = 1.0) -> Self:
         """Cuts out a rectangle. What lies outside the image is zeros."""
         return self._step("crop", locals())
 
-    def center_crop(self, size: Numbers, *, p: Number = 1.0) -> Image:
+    def center_crop(self, size: Numbers, *, p: Number = 1.0) -> Self:
         """Cuts out the middle, a square or `(height, width)`. What lies outside the image is zeros."""
         return self._step("center_crop", locals())
 
@@ -51,7 +51,7 @@ class Geometry(Steps):
         fill: Numbers = 0,
         padding_mode: _PaddingMode = "constant",
         p: Number = 1.0,
-    ) -> Image:
+    ) -> Self:
         """Cuts out a rectangle at a random place.
 
         Args:
@@ -72,7 +72,7 @@ class Geometry(Steps):
         ratio: Sequence[Number] = (3 / 4, 4 / 3),
         interpolation: _Resampling = "bilinear",
         p: Number = 1.0,
-    ) -> Image:
+    ) -> Self:
         """Cuts out a random rectangle and resizes it. Right after `decode`, it spares the decoder the rest of a JPEG.
 
         Args:
@@ -86,7 +86,7 @@ class Geometry(Steps):
 
     def pad(
         self, padding: Numbers, *, fill: Numbers = 0, padding_mode: _PaddingMode = "constant", p: Number = 1.0
-    ) -> Image:
+    ) -> Self:
         """Adds a border.
 
         Args:
@@ -98,19 +98,19 @@ class Geometry(Steps):
         """
         return self._step("pad", locals())
 
-    def horizontal_flip(self, *, p: Number = 1.0) -> Image:
+    def horizontal_flip(self, *, p: Number = 1.0) -> Self:
         """Swaps left and right."""
         return self._step("horizontal_flip", locals())
 
-    def vertical_flip(self, *, p: Number = 1.0) -> Image:
+    def vertical_flip(self, *, p: Number = 1.0) -> Self:
         """Swaps top and bottom."""
         return self._step("vertical_flip", locals())
 
-    def random_flip(self, p: Number = 0.5) -> Image:
+    def random_flip(self, p: Number = 0.5) -> Self:
         """Swaps left and right with the chance `p`."""
         return self._step("random_flip", locals())
 
-    def random_vertical_flip(self, p: Number = 0.5) -> Image:
+    def random_vertical_flip(self, p: Number = 0.5) -> Self:
         """Swaps top and bottom with the chance `p`."""
         return self._step("random_vertical_flip", locals())
 
@@ -122,7 +122,7 @@ class Geometry(Steps):
         expand: bool = False,
         fill: Numbers = 0,
         p: Number = 1.0,
-    ) -> Image:
+    ) -> Self:
         """Turns the image about its centre.
 
         Args:
@@ -142,7 +142,7 @@ class Geometry(Steps):
         expand: bool = False,
         fill: Numbers = 0,
         p: Number = 1.0,
-    ) -> Image:
+    ) -> Self:
         """`rotate` by an angle from the range `degrees`, or up to that many degrees either way."""
         return self._step("random_rotation", locals())
 
@@ -156,7 +156,7 @@ class Geometry(Steps):
         interpolation: Sampling = "nearest",
         fill: Numbers = 0,
         p: Number = 1.0,
-    ) -> Image:
+    ) -> Self:
         """Shears, scales and turns the image about its centre, and then moves it. The size is kept.
 
         Args:
@@ -180,7 +180,7 @@ class Geometry(Steps):
         interpolation: Sampling = "nearest",
         fill: Numbers = 0,
         p: Number = 1.0,
-    ) -> Image:
+    ) -> Self:
         """`affine` with random parameters.
 
         Args:
@@ -202,7 +202,7 @@ class Geometry(Steps):
         interpolation: Sampling = "bilinear",
         fill: Numbers = 0,
         p: Number = 1.0,
-    ) -> Image:
+    ) -> Self:
         """Warps the image so that four points `(x, y)` come to lie on four others. The size is kept."""
         return self._step("perspective", locals())
 
@@ -213,7 +213,7 @@ class Geometry(Steps):
         p: Number = 0.5,
         interpolation: Sampling = "bilinear",
         fill: Numbers = 0,
-    ) -> Image:
+    ) -> Self:
         """With the chance `p`, moves each corner inwards by up to `distortion_scale` of the way to the centre."""
         return self._step("random_perspective", locals())
 
@@ -227,7 +227,7 @@ class Geometry(Steps):
         sampler_options: Sequence[Number] | None = None,
         trials: Number = 40,
         p: Number = 1.0,
-    ) -> Image:
+    ) -> Self:
         """SSD's crop: a random rectangle that overlaps a box enough. Boxes whose centres it lacks are dropped.
 
         The chain must have been started with `boxes=`.
@@ -244,8 +244,6 @@ class Geometry(Steps):
         """
         return self._step("random_iou_crop", locals())
 
-    def random_zoom_out(
-        self, *, fill: Numbers = 0, side_range: Sequence[Number] = (1.0, 4.0), p: Number = 0.5
-    ) -> Image:
+    def random_zoom_out(self, *, fill: Numbers = 0, side_range: Sequence[Number] = (1.0, 4.0), p: Number = 0.5) -> Self:
         """With the chance `p`, puts the image at a random place on a canvas that is `side_range` times as wide."""
         return self._step("random_zoom_out", locals())

@@ -9,7 +9,7 @@ from ._geometry import Sampling
 from ._steps import Steps
 
 if TYPE_CHECKING:
-    from ._image import Image
+    from typing_extensions import Self
 
 
 class Policies(Steps):
@@ -26,7 +26,7 @@ class Policies(Steps):
         interpolation: Sampling = "nearest",
         fill: Numbers = 0,
         p: Number = 1.0,
-    ) -> Image:
+    ) -> Self:
         """RandAugment: `num_ops` random steps, each at the strength `magnitude`, which is below the number of bins."""
         return self._step("rand_augment", locals())
 
@@ -37,7 +37,7 @@ class Policies(Steps):
         interpolation: Sampling = "nearest",
         fill: Numbers = 0,
         p: Number = 1.0,
-    ) -> Image:
+    ) -> Self:
         """TrivialAugment with its wide ranges: one random step at a random strength."""
         return self._step("trivial_augment", locals())
 
@@ -48,6 +48,6 @@ class Policies(Steps):
         interpolation: Sampling = "nearest",
         fill: Numbers = 0,
         p: Number = 1.0,
-    ) -> Image:
+    ) -> Self:
         """AutoAugment: one of the 25 pairs of steps that were learnt on this data set."""
         return self._step("auto_augment", locals())
