@@ -11,8 +11,8 @@ use crate::base::interrupt;
 use crate::expr::index_of;
 use crate::format::schema::LOCATION;
 use crate::format::write::atomic;
-use crate::ops::image::picture::Picture;
-use crate::ops::picture::Medium;
+use crate::ops::image::thumbnail::Thumbnail;
+use crate::ops::thumbnail::MediaKind;
 
 const MOST_PIXELS: u64 = 1 << 28;
 
@@ -61,8 +61,8 @@ impl Dataset {
     pub fn preview_with(&self, path: impl AsRef<Path>, options: &PreviewOptions) -> Result<u64> {
         let (path, rows, size) = (path.as_ref(), options.rows, options.size);
         let encode = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-            Some("png") => Picture::png,
-            Some("jpg" | "jpeg") => Picture::jpeg,
+            Some("png") => Thumbnail::png,
+            Some("jpg" | "jpeg") => Thumbnail::jpeg,
             _ => return Err(Error::invalid("the name of a preview must end in .png or .jpg").in_file(path)),
         };
         if !(1..=MOST_PIXELS).contains(&rows.saturating_mul((size as u64).saturating_pow(2))) || rows > 10_000 {
@@ -76,25 +76,25 @@ impl Dataset {
         let mut columns =
             (0..schema.fields().len()).rev().filter(|&column| stated.is_none_or(|stated| stated == column));
         let (column, medium) =
-            columns.find_map(|column| Some((column, Medium::of(&batches, column)?))).ok_or_else(|| {
+            columns.find_map(|column| Some((column, MediaKind::of(&batches, column)?))).ok_or_else(|| {
                 let none = Error::invalid(
                     "the first rows hold no images, sounds or videos to preview; they must be files or tensors",
                 );
                 options.column.iter().fold(none, |error, name| error.in_column(name))
             })?;
-        let mut pictures = Vec::new();
+        let mut thumbnails = Vec::new();
         for (batch, row) in batches.iter().flat_map(|batch| (0..batch.num_rows()).map(move |row| (batch, row))) {
             interrupt::poll()?;
             let place = |error: Error| {
-                let error = error.in_row(pictures.len() as u64).in_column(schema.field(column).name());
+                let error = error.in_row(thumbnails.len() as u64).in_column(schema.field(column).name());
                 let paths = schema.fields().iter().position(|field| field.metadata().contains_key(LOCATION));
                 let paths = paths.and_then(|paths| batch.column(paths).as_string_opt::<i32>());
                 paths.into_iter().fold(error, |error, paths| error.in_file(Path::new(paths.value(row))))
             };
-            pictures.push(medium.picture(batch, column, row, size).map_err(place)?);
+            thumbnails.push(medium.thumbnail(batch, column, row, size).map_err(place)?);
         }
-        let bytes = encode(&Picture::sheet(&pictures))?;
+        let bytes = encode(&Thumbnail::sheet(&thumbnails))?;
         atomic::file(path, |mut file| Ok(file.write_all(&bytes)?))?;
-        Ok(pictures.len() as u64)
+        Ok(thumbnails.len() as u64)
     }
 }

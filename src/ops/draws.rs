@@ -72,7 +72,7 @@ impl Draws {
         Self { key, made: 0 }
     }
 
-    /// One for each row, from a kernel's last argument.
+    /// The draws of each row, from a kernel's last argument.
     pub(crate) fn of(arguments: &[ArrayRef]) -> impl Iterator<Item = Self> {
         arguments[arguments.len() - 1].as_primitive::<UInt64Type>().values().iter().copied().map(Self::new)
     }
@@ -82,7 +82,7 @@ impl Draws {
         keyed(self.key, self.made)
     }
 
-    /// From 0 up to, but not including, 1.
+    /// A number from 0 up to, but not including, 1.
     pub(crate) fn unit(&mut self) -> f64 {
         (self.bits() >> 11) as f64 / (1_u64 << 53) as f64
     }
@@ -95,7 +95,7 @@ impl Draws {
         ((u128::from(self.bits()) * count as u128) >> 64) as usize
     }
 
-    /// By the Box-Muller transform.
+    /// A standard normal value, by the Box-Muller transform.
     pub(crate) fn normal(&mut self) -> f64 {
         (-2.0 * (1.0 - self.unit()).ln()).sqrt() * (std::f64::consts::TAU * self.unit()).cos()
     }
@@ -107,7 +107,7 @@ impl Draws {
         std::iter::repeat_with(|| self.bits()).flat_map(four)
     }
 
-    /// From the Beta distribution with both parameters `alpha`.
+    /// A draw from the Beta distribution with both parameters `alpha`.
     pub(crate) fn beta(&mut self, alpha: f64) -> f64 {
         1.0 / (1.0 + (self.log_gamma(alpha) - self.log_gamma(alpha)).exp())
     }

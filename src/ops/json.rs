@@ -3,7 +3,7 @@
 use arrow::datatypes::{DataType, Field, Fields};
 
 const EXTENSION: &str = "arrow.json";
-/// In the metadata of a struct's member that was read from JSON: what its nulls stand for, `"null"` or `"absent"`.
+/// The metadata key that says what the nulls of a member read from JSON stand for: `"null"` or `"absent"`.
 pub(crate) const NULL_MEANS: &str = "arrowfeed.null_means";
 
 pub(crate) fn is_json(field: &Field) -> bool {

@@ -17,8 +17,6 @@ pub(crate) mod length;
 mod memory;
 pub(crate) mod operator;
 pub(crate) mod options;
-#[cfg(feature = "image")]
-pub(crate) mod picture;
 pub mod random;
 pub(crate) mod registry;
 #[allow(dead_code, reason = "for the optimiser")]
@@ -27,6 +25,8 @@ pub(crate) mod tensor;
 #[cfg(test)]
 mod testing;
 pub mod text;
+#[cfg(feature = "image")]
+pub(crate) mod thumbnail;
 mod tokenizer;
 mod udf;
 #[cfg(feature = "image")]

@@ -176,7 +176,8 @@ impl Operator for Choice {
                 return Err(Error::data("choice needs a weight of 0 or more for each item, and one above 0")
                     .at_element(row, rows));
             }
-            let (point, mut sum) = (draws.unit() * total, 0.0);
+            let point = draws.unit() * total;
+            let mut sum = 0.0;
             let place = weights.values().iter().position(|weight| {
                 sum += weight;
                 sum > point

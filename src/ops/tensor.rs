@@ -19,7 +19,7 @@ const VARIABLE: &str = "arrow.variable_shape_tensor";
 /// Arrow has no bfloat16, so such values are `uint16` in a field with this key.
 pub(crate) const DTYPE: &str = "arrowfeed.dtype";
 pub(crate) const BFLOAT16: &str = "bfloat16";
-/// The key of a field's metadata that says what is known of its sounds.
+/// The key of a field's metadata that says what is known of its audio.
 pub(crate) const AUDIO_NOTE: &str = "arrowfeed.audio";
 
 fn item(data_type: DataType) -> FieldRef {
@@ -239,7 +239,7 @@ impl Tensors {
         }
     }
 
-    /// The same in another type, which must hold every value.
+    /// The tensors in another type, which must hold every value.
     pub(crate) fn cast(self, to: &DataType) -> Result<Self> {
         if self.values.data_type() == to {
             return Ok(self);
@@ -269,7 +269,9 @@ impl Tensors {
 
 /// Lists within lists: their values, rank, shapes and starts.
 fn nested(array: &ArrayRef) -> Result<(ArrayRef, usize, Vec<usize>, Vec<usize>)> {
-    let (rows, mut values, mut levels) = (array.len(), Arc::clone(array), Vec::new());
+    let rows = array.len();
+    let mut values = Arc::clone(array);
+    let mut levels = Vec::new();
     while item_of(values.data_type()).is_some() {
         let (items, starts) = unlisted(&values)?;
         levels.push((starts, values.logical_nulls()));

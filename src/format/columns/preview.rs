@@ -160,13 +160,13 @@ impl Preview {
     fn thumbnails(&self, column: usize) -> Vec<Option<String>> {
         use base64::prelude::{BASE64_STANDARD, Engine};
 
-        use crate::ops::picture::Medium;
+        use crate::ops::thumbnail::MediaKind;
 
-        let Some(medium) = Medium::of(&self.batches, column) else { return Vec::new() };
-        let side = if matches!(medium, Medium::Image) { THUMBNAIL_SIDE } else { 2 * THUMBNAIL_SIDE };
+        let Some(medium) = MediaKind::of(&self.batches, column) else { return Vec::new() };
+        let side = if matches!(medium, MediaKind::Image) { THUMBNAIL_SIDE } else { 2 * THUMBNAIL_SIDE };
         let rows = self.batches.iter().flat_map(|batch| (0..batch.num_rows()).map(move |row| (batch, row)));
         let tag = |(batch, row)| {
-            let bytes = medium.picture(batch, column, row, side).ok()??.png().ok()?;
+            let bytes = medium.thumbnail(batch, column, row, side).ok()??.png().ok()?;
             Some(format!("<img alt=\"\" src=\"data:image/png;base64,{}\">", BASE64_STANDARD.encode(bytes)))
         };
         rows.map(tag).collect()

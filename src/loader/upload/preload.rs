@@ -17,7 +17,7 @@ use crate::device::{At, UploadStream};
 use crate::exec;
 use crate::format::Demand;
 use crate::loader::columns::{BatchColumn, Tensor, into_column};
-use crate::ops::audio::gpu::check_sounds;
+use crate::ops::audio::gpu::check_clips;
 use crate::order::{Slot, cut};
 use crate::plan::columns::public_name;
 use crate::plan::schema_of;
@@ -81,7 +81,7 @@ fn piece(field: &Field, array: &ArrayRef, options: &PreloadOptions) -> Result<Co
     let name = public_name(field).unwrap_or(field.name());
     let convert = || {
         if options.audio.contains(field.name()) {
-            check_sounds(field, array, |_| Ok(()))?;
+            check_clips(field, array, |_| Ok(()))?;
         }
         let (values, offsets) = match into_column(field, array, true)? {
             BatchColumn::Dense(values) => (values, None),

@@ -1,4 +1,4 @@
-//! Sounds that are decoded already: lists or tensors of numbers, or Hugging Face's struct of those and a rate.
+//! Audio that is decoded already: lists or tensors of numbers, or Hugging Face's struct of those and a rate.
 
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use arrow::datatypes::{DataType, Field, Float32Type};
@@ -12,11 +12,16 @@ use crate::ops::tensor::{Stated, Tensors};
 
 const SAMPLES: &str = "array";
 const RATE: &str = "sampling_rate";
+/// No recording has more channels. An array that seems to has its time first, or holds features.
 const MAX_CHANNELS: usize = 256;
 
 fn within_struct(field: &Field) -> Option<&Field> {
     let DataType::Struct(parts) = field.data_type() else { return None };
-    parts.find(RATE).filter(|(_, rate)| rate.data_type().is_numeric()).and(parts.find(SAMPLES)).map(|(_, own)| &**own)
+    parts
+        .find(RATE)
+        .filter(|(_, rate)| rate.data_type().is_numeric())
+        .and(parts.find(SAMPLES))
+        .map(|(_, samples)| &**samples)
 }
 
 /// What the values must be multiplied by to lie within -1 and 1.
@@ -35,8 +40,8 @@ pub(super) fn plan(column: &Field, rate: Option<u32>, features: bool) -> Result<
     let Stated { values, shape: sides, .. } = Stated::of_any(inner.unwrap_or(column))?;
     scale_of(column, &values)?;
     let rate = match (rate, note.and_then(|note| note.rate)) {
-        (Some(stated), Some(own)) if stated != own => {
-            return Err(Error::invalid(format!("the column's rate is {own}, not {stated}; to change it, resample")));
+        (Some(stated), Some(noted)) if stated != noted => {
+            return Err(Error::invalid(format!("the column's rate is {noted}, not {stated}; to change it, resample")));
         }
         (Some(rate), _) | (_, Some(rate)) => Rate::Known(rate),
         _ if inner.is_some() => Rate::OfEachRow,
@@ -81,20 +86,20 @@ impl Arrays {
     }
 
     fn rate(&self, row: usize) -> Result<u32> {
-        let own = self.rates.as_ref().map(|rates| if rates.is_valid(row) { rates.value(row) } else { 0 });
-        match (self.shape.rate, own) {
-            (Rate::Known(stated), Some(own)) if stated != own => {
-                Err(Error::data(format!("this row's rate is {own}, not {stated}; leave out rate, and resample")))
+        let of_row = self.rates.as_ref().map(|rates| if rates.is_valid(row) { rates.value(row) } else { 0 });
+        match (self.shape.rate, of_row) {
+            (Rate::Known(stated), Some(of_row)) if stated != of_row => {
+                Err(Error::data(format!("this row's rate is {of_row}, not {stated}; leave out rate, and resample")))
             }
             (Rate::Known(rate), _) => Ok(rate),
-            (_, Some(own)) => super::codec::check_rate(own).map(|()| own),
+            (_, Some(of_row)) => super::codec::check_rate(of_row).map(|()| of_row),
             (_, None) => Ok(0),
         }
     }
 
-    pub(super) fn clip<'a>(&self, row: usize, most: usize) -> Result<Option<Clip<'a>>> {
+    pub(super) fn clip<'a>(&self, row: usize, max_samples: usize) -> Result<Option<Clip<'a>>> {
         let Some((range, sides)) = self.tensors.get(row).filter(|_| self.column.is_valid(row)) else { return Ok(None) };
-        check_size(range.len(), most)?;
+        check_size(range.len(), max_samples)?;
         let (channels, length) = (self.shape.channels.map_or(1, |_| sides[0]), sides[sides.len() - 1]);
         if channels > MAX_CHANNELS {
             return Err(Error::data(format!(
@@ -102,13 +107,17 @@ impl Arrays {
             )));
         }
         let values = &self.tensors.values.as_primitive::<Float32Type>().values()[range];
-        let clip =
-            Clip::of_samples(values.iter().map(|value| value * self.scale).collect(), channels, self.rate(row)?, most);
+        let clip = Clip::of_samples(
+            values.iter().map(|value| value * self.scale).collect(),
+            channels,
+            self.rate(row)?,
+            max_samples,
+        );
         Ok(Some(Clip { bins: clip.length / length, length, stage: self.shape.stage, ..clip }))
     }
 }
 
-/// Fails unless a row of `field` is one sound of one channel, or a list of such.
+/// Fails unless a row of `field` is one clip of one channel, or a list of such.
 pub(super) fn check_choices(field: &Field) -> Result<()> {
     let Stated { values, shape, axes } = Stated::of_any(field)?;
     scale_of(field, &values)?;
@@ -121,7 +130,7 @@ pub(super) fn check_choices(field: &Field) -> Result<()> {
     }
 }
 
-/// The sound in a row of a column that passed [`check_choices`], or one drawn from its list, at `rate`.
+/// The clip in a row of a column that passed [`check_choices`], or one drawn from its list, at `rate`.
 pub(super) fn choose((field, row): (&Field, ArrayRef), rate: u32, draws: &mut Draws) -> Result<Clip<'static>> {
     let (mut values, mut levels) = (row, Stated::of_any(field)?.shape.len());
     let none = || Error::data("the sound to add or to convolve with is null or empty; give each row one");

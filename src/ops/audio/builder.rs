@@ -50,7 +50,7 @@ fn read_info(bytes: &[u8]) -> Result<Vec<ScalarValue>> {
     Ok([format.into()].into_iter().chain(counts).chain([(samples as f64 / f64::from(rate)).into()]).collect())
 }
 
-/// Sounds for [`Audio::noise`] or [`Audio::reverb`], of which each row draws one. They have the rate of the rows.
+/// Clips for [`Audio::noise`] or [`Audio::reverb`], of which each row draws one. They have the rate of the rows.
 pub fn clips(sounds: impl IntoIterator<Item = Vec<f32>>) -> Expr {
     let sounds = sounds.into_iter().map(|samples| Some(samples.into_iter().map(Some)));
     let all = Arc::new(ListArray::from_iter_primitive::<Float32Type, _, _>(sounds));

@@ -70,7 +70,8 @@ impl SharesDecode for AudioFamily {
                 arguments.call(first.start(), row).run(&mut decoded)?;
                 let mut made = Vec::with_capacity(branches.len());
                 for ((branch, shape), place) in branches.iter().zip(&shapes).zip(places) {
-                    let copy = Clip::of_samples(decoded.values.to_vec(), decoded.channels, decoded.rate, decoded.most);
+                    let copy =
+                        Clip::of_samples(decoded.values.to_vec(), decoded.channels, decoded.rate, decoded.max_samples);
                     let mut clip = placed(copy, place);
                     branch.arguments.apply(branch.chain.rest(), row, &mut clip)?;
                     made.push(finish(clip, shape)?);
@@ -117,14 +118,15 @@ impl AudioInput {
         work: impl FnOnce(Clip<'c>) -> Result<T>,
     ) -> Result<Option<T>> {
         let start = arguments.call(chain.start(), row);
-        let most = start.whole("max_samples");
+        let max_samples = start.whole("max_samples");
         let work = |clip: Clip<'c>| clip.check_finite().and_then(|()| work(clip));
         match self {
-            Self::Arrays(arrays) => arrays.clip(row, most)?.map(work).transpose(),
+            Self::Arrays(arrays) => arrays.clip(row, max_samples)?.map(work).transpose(),
             Self::Files(files) => files.with_file(row, |bytes| {
                 let start = start.checked()?;
                 let mono = start.step.is_on("mono");
-                let wanted = Wanted { offset: start.number("offset"), duration: start.stated("duration"), mono, most };
+                let wanted =
+                    Wanted { offset: start.number("offset"), duration: start.stated("duration"), mono, max_samples };
                 work(codec::decode(&bytes, wanted)?)
             }),
         }
@@ -141,14 +143,14 @@ fn finish(clip: Clip, shape: &AudioShape) -> Result<TensorRow> {
     debug_assert!(!matches!(shape.rate, Rate::Known(rate) if rate != clip.rate));
     match (clip.values, clip.place) {
         (Values::Placed(_), _) => Ok(TensorRow::default()),
-        (Values::Own(values), None) => {
+        (Values::Owned(values), None) => {
             Ok(TensorRow::new(shape.sides([clip.channels, clip.bins, clip.length]), values.into()))
         }
-        (Values::Own(values), Some(place)) if values.len() == place.len() => {
+        (Values::Owned(values), Some(place)) if values.len() == place.len() => {
             place.copy_from_slice(&values);
             Ok(TensorRow::default())
         }
-        (Values::Own(_), Some(_)) => Err(Error::data("this row does not have the shape that its column states")),
+        (Values::Owned(_), Some(_)) => Err(Error::data("this row does not have the shape that its column states")),
     }
 }
 

@@ -7,12 +7,12 @@ use super::shape::Stage;
 use crate::base::error::{Error, Result};
 use crate::ops::memory::zeroed;
 
-/// 1 GB of floats: over four hours at 16 kHz.
+/// The default of `max_samples` is 1 GB of floats: over four hours at 16 kHz.
 pub(super) const MAX_SAMPLES: usize = 250_000_000;
 
 pub(super) enum Values<'a> {
-    Own(Vec<f32>),
-    /// In the batch.
+    Owned(Vec<f32>),
+    /// The row's place in the batch.
     Placed(&'a mut [f32]),
 }
 
@@ -21,7 +21,7 @@ impl Deref for Values<'_> {
 
     fn deref(&self) -> &[f32] {
         match self {
-            Self::Own(values) => values,
+            Self::Owned(values) => values,
             Self::Placed(values) => values,
         }
     }
@@ -30,7 +30,7 @@ impl Deref for Values<'_> {
 impl DerefMut for Values<'_> {
     fn deref_mut(&mut self) -> &mut [f32] {
         match self {
-            Self::Own(values) => values,
+            Self::Owned(values) => values,
             Self::Placed(values) => values,
         }
     }
@@ -45,16 +45,16 @@ pub(crate) struct Clip<'a> {
     /// 0 if it is unknown.
     pub(super) rate: u32,
     pub(super) stage: Stage,
-    pub(super) most: usize,
+    pub(super) max_samples: usize,
     /// The row's place in the batch, while that is free.
     pub(super) place: Option<&'a mut [f32]>,
 }
 
-pub(super) fn check_size(count: usize, most: usize) -> Result<()> {
+pub(super) fn check_size(count: usize, max_samples: usize) -> Result<()> {
     match count {
         0 => Err(Error::data("no samples are left of this sound; leave it out")),
-        _ if count > most => Err(Error::data(format!(
-            "{count} samples are more than the limit of {most}; decode a part with duration, or raise max_samples"
+        _ if count > max_samples => Err(Error::data(format!(
+            "{count} samples are more than the limit of {max_samples}; decode a part with duration, or raise max_samples"
         ))),
         _ => Ok(()),
     }
@@ -62,9 +62,9 @@ pub(super) fn check_size(count: usize, most: usize) -> Result<()> {
 
 impl Clip<'_> {
     /// `values` has one channel after another.
-    pub(super) fn of_samples(values: Vec<f32>, channels: usize, rate: u32, most: usize) -> Self {
+    pub(super) fn of_samples(values: Vec<f32>, channels: usize, rate: u32, max_samples: usize) -> Self {
         let (length, stage) = (values.len() / channels, Stage::Samples);
-        Self { values: Values::Own(values), channels, bins: 1, length, rate, stage, most, place: None }
+        Self { values: Values::Owned(values), channels, bins: 1, length, rate, stage, max_samples, place: None }
     }
 
     /// A floor under a logarithm would turn what is not a number into silence, unseen.
@@ -84,10 +84,10 @@ impl Clip<'_> {
         mut make: impl FnMut(&[f32], &mut [f32]) -> Result<()>,
     ) -> Result<()> {
         let count = self.channels.saturating_mul(bins).saturating_mul(length);
-        check_size(count, self.most)?;
+        check_size(count, self.max_samples)?;
         let mut made = match self.place.take_if(|place| place.len() == count) {
             Some(place) => Values::Placed(place),
-            None => Values::Own(zeroed(count)?),
+            None => Values::Owned(zeroed(count)?),
         };
         let channels = self.values.chunks_exact(self.bins * self.length);
         channels.zip(made.chunks_exact_mut(bins * length)).try_for_each(|(from, to)| make(from, to))?;

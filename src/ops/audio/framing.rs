@@ -27,7 +27,7 @@ pub(crate) struct Framing {
     pub(crate) window: &'static str,
     pub(crate) normalized: bool,
     pub(crate) center: bool,
-    /// Or else the ends are padded with silence.
+    /// Whether the ends are padded by reflection. Otherwise they are padded with silence.
     pub(crate) reflects: bool,
     pub(crate) power: f32,
 }
@@ -76,10 +76,10 @@ impl Framing {
             _ => [1.0, 0.0, 0.0],
         };
         let angles = (0..self.win_length).map(|nth| TAU * nth as f64 / self.win_length as f64);
-        let own: Vec<f64> = angles.map(|angle| flat - first * angle.cos() + second * (2.0 * angle).cos()).collect();
-        let norm = if self.normalized { own.iter().map(|weight| weight * weight).sum::<f64>().sqrt() } else { 1.0 };
+        let window: Vec<f64> = angles.map(|angle| flat - first * angle.cos() + second * (2.0 * angle).cos()).collect();
+        let norm = if self.normalized { window.iter().map(|weight| weight * weight).sum::<f64>().sqrt() } else { 1.0 };
         let mut weights = vec![0.0; (self.n_fft - self.win_length) / 2];
-        weights.extend(own.iter().map(|weight| (weight / norm) as f32));
+        weights.extend(window.iter().map(|weight| (weight / norm) as f32));
         weights.resize(self.n_fft, 0.0);
         weights
     }

@@ -92,7 +92,7 @@ impl FeatureStep {
 #[derive(Clone)]
 pub(crate) struct Features {
     pub(crate) steps: Vec<FeatureStep>,
-    /// Those of the chain's steps.
+    /// The names of the chain's steps.
     pub(crate) names: Vec<&'static str>,
     pub(crate) has_channels: bool,
 }
@@ -138,7 +138,7 @@ fn check_finite(values: &dyn Array) -> Result<()> {
 }
 
 /// Fails for the first row whose samples are not finite, or whose number of them fails `check_count`.
-pub(crate) fn check_sounds(
+pub(crate) fn check_clips(
     field: &Field,
     column: &ArrayRef,
     check_count: impl Fn(usize) -> Result<()> + Sync,

@@ -17,7 +17,7 @@ fn span(&[width, start]: &[f64; 2], bound: usize, size: usize) -> Range<usize> {
 }
 
 impl Masks<'_> {
-    /// Or else they have the mean of the features.
+    /// Whether masks hold zeros. Otherwise they hold the mean of the features.
     pub(crate) fn are_zero(self) -> bool {
         self.0[0] == 1.0
     }

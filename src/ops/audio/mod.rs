@@ -25,11 +25,11 @@ pub(crate) mod framing;
 pub(crate) mod gpu;
 pub(crate) mod masks;
 mod on_gpu;
-#[cfg(feature = "image")]
-pub(super) mod picture;
 mod shape;
 mod signal;
 mod steps;
+#[cfg(feature = "image")]
+pub(super) mod thumbnail;
 
 use super::chain::Steps;
 pub use super::options::Setting;

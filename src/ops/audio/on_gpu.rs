@@ -12,7 +12,7 @@ use datafusion::logical_expr::{Expr, lit};
 use super::chain::{AudioChain, last_shape};
 use super::clip::check_size;
 use super::framing::Framing;
-use super::gpu::{FeatureChain, FeatureStep, Features, Filters, FixedLength, Logarithm, Transform, check_sounds};
+use super::gpu::{FeatureChain, FeatureStep, Features, Filters, FixedLength, Logarithm, Transform, check_clips};
 use super::masks;
 use super::shape::{AudioShape, Rate, Stage};
 use super::signal::mel::Bank;
@@ -54,7 +54,7 @@ pub(crate) fn feature_chain(expr: &Expr, cut: Cut, field_of: FieldOf) -> Result<
         features.names.push(step.spec.name);
         shape = (step.spec.plan)(step, shape)?;
         if step.spec.name == SPEC_AUGMENT {
-            let only_its_own = |(place, argument): (usize, &Expr)| match step.places().any(|own| own == place) {
+            let only_its_own = |(place, argument): (usize, &Expr)| match step.places().any(|used| used == place) {
                 true => argument.clone(),
                 false => lit(0),
             };
@@ -166,7 +166,7 @@ fn decibels(power: f32, top_db: Option<f64>) -> FeatureStep {
 /// The very draws that the CPU's step makes, as a table.
 struct MaskDraws {
     step: Step,
-    /// How many the table has for each row.
+    /// How many numbers the table has for each row.
     numbers: usize,
 }
 
@@ -221,7 +221,7 @@ impl FieldKernel for SampleCheck {
     }
 
     fn run_on(&self, fields: &[FieldRef], arrays: &[ArrayRef], _: &Field, rows: usize) -> Result<ArrayRef> {
-        check_sounds(&fields[0], &arrays[0], |count| check_size(count, self.max_samples))?;
+        check_clips(&fields[0], &arrays[0], |count| check_size(count, self.max_samples))?;
         Ok(Arc::new(BooleanArray::from(vec![true; rows])))
     }
 }

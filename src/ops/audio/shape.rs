@@ -1,4 +1,4 @@
-//! What is known of a column of sounds before any is read, and how its field says so.
+//! What is known of a column of audio before any row is read, and how its field says so.
 
 use arrow::datatypes::{DataType, Field};
 use serde::{Deserialize, Serialize};
@@ -10,12 +10,12 @@ use crate::ops::tensor;
 #[serde(rename_all = "snake_case")]
 pub(super) enum Stage {
     Samples,
-    /// With the exponent of the magnitudes.
+    /// A spectrogram, with the exponent of its magnitudes.
     Spectrogram(f32),
     Mel(f32),
     LogSpectrogram,
     LogMel,
-    /// Of which nothing more is known.
+    /// Features of which nothing more is known.
     Features,
 }
 

@@ -89,7 +89,8 @@ impl Planner {
             let mut before = blank.image.size();
             blank.record = Some(Vec::new());
             arguments.call(step, row).run(&mut blank)?;
-            let (mut numbers, after) = (blank.record.take().unwrap_or_default(), blank.image.size());
+            let mut numbers = blank.record.take().unwrap_or_default();
+            let after = blank.image.size();
             check_pixels(after, max_pixels)?;
             if let Some(part) = part_read(kinds, &numbers, before, after).filter(|_| passes.iter().all(Option::is_none))
             {

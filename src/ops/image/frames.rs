@@ -5,10 +5,10 @@ use arrow::datatypes::Field;
 use super::codec::Rect;
 use super::medium::Step;
 use super::output::End;
-use super::picture::Picture;
 use super::raster::Raster;
 use super::sample::{ImageSample, ImageShape};
 pub(crate) use super::sample::{MAX_PIXELS, check_pixels};
+use super::thumbnail::Thumbnail;
 use crate::base::error::{Error, Result};
 use crate::ops::chain::{Arguments, shape_after};
 
@@ -34,8 +34,8 @@ impl<'a> Frame<'a> {
     }
 
     /// A thumbnail of an RGB frame, whose longer side is `side`.
-    pub(crate) fn picture(self, side: usize) -> Result<Picture> {
-        Picture::fitted(&mut ImageSample::new(self.upright(MAX_PIXELS)?, MAX_PIXELS), side)
+    pub(crate) fn thumbnail(self, side: usize) -> Result<Thumbnail> {
+        Thumbnail::fitted(&mut ImageSample::new(self.upright(MAX_PIXELS)?, MAX_PIXELS), side)
     }
 }
 

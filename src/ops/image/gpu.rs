@@ -29,7 +29,7 @@ pub(crate) enum Kind {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pass {
     pub(crate) kind: Kind,
-    /// That of its result.
+    /// The size of the pass's result.
     pub(crate) size: Size,
 }
 
@@ -53,7 +53,7 @@ pub(crate) struct Normalizing {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Passes {
-    /// That of the images that go in.
+    /// The size of the images that go in.
     pub(crate) size: Size,
     pub(crate) channels: usize,
     pub(crate) all: Vec<Pass>,
@@ -62,7 +62,7 @@ pub(crate) struct Passes {
 }
 
 impl Passes {
-    /// How many the table has for each image.
+    /// How many numbers the table has for each image.
     pub(crate) fn numbers(&self) -> usize {
         self.all.iter().map(|pass| pass.kind.numbers()).sum()
     }
@@ -92,7 +92,7 @@ pub(crate) struct Decoding {
 }
 
 impl Decoding {
-    /// How many the table has for each image.
+    /// How many numbers the table has for each image.
     pub(crate) fn numbers(&self) -> usize {
         ImagePlan::LEADING + self.kinds.iter().map(|kind| 2 + kind.numbers()).sum::<usize>()
     }
@@ -116,7 +116,7 @@ pub(crate) struct ImagePlan {
     /// Without it, the bytes are the pixels of the window.
     pub(crate) file: Option<JpegLayout>,
     pub(crate) window: Rect,
-    /// Each with the place of its numbers in the row.
+    /// Each pass, with the place of its numbers in the row.
     pub(crate) passes: Vec<(Pass, usize)>,
 }
 

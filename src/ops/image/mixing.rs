@@ -12,7 +12,7 @@ use half::{bf16, f16};
 use super::gpu::{Blend, FieldOf, Mixed};
 use super::one_hot::{LABELS, NUM_CLASSES, OneHot, SMOOTHING};
 use super::output::IMAGE;
-use super::picture::is_planar;
+use super::thumbnail::is_planar;
 use crate::base::buffers::Pooled;
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
@@ -198,13 +198,14 @@ impl Operator for Mixer {
             return Err(Error::data("a null image cannot be mixed; filter such rows out").at_element(row, rows));
         }
         let (stated, values) = (Stated::of_any(&fields[0])?, arguments[0].as_fixed_size_list().values().to_data());
-        let own = values.buffers()[0].slice_with_length(0, values.len() * stated.values.primitive_width().unwrap_or(1));
+        let images =
+            values.buffers()[0].slice_with_length(0, values.len() * stated.values.primitive_width().unwrap_or(1));
         let blend = Blend::of(&stated);
         let choice = self.choose(arguments, rows, &blend);
         let mixed = match &choice {
-            Choice { blended: Some(share), .. } => blended(&own, &stated.values, rows, *share as f32)?,
-            Choice { down, across, .. } if down.is_empty() || across.is_empty() => own,
-            _ => pasted(&own, &blend, rows, &choice)?,
+            Choice { blended: Some(share), .. } => blended(&images, &stated.values, rows, *share as f32)?,
+            Choice { down, across, .. } if down.is_empty() || across.is_empty() => images,
+            _ => pasted(&images, &blend, rows, &choice)?,
         };
         let share = choice.share(&blend);
         let parts = tensor::members(output);
@@ -214,31 +215,36 @@ impl Operator for Mixer {
     }
 }
 
-fn blended(own: &Buffer, values: &DataType, rows: usize, share: f32) -> Result<Buffer> {
-    fn blend<T: ArrowNativeType>(own: &[T], rows: usize, mix: impl Fn(T, T) -> T) -> Result<Buffer> {
-        let (mut all, size) = (Pooled::of::<T>(own.len())?, own.len() / rows);
+fn blended(images: &Buffer, values: &DataType, rows: usize, share: f32) -> Result<Buffer> {
+    fn blend<T: ArrowNativeType>(images: &[T], rows: usize, mix: impl Fn(T, T) -> T) -> Result<Buffer> {
+        let mut all = Pooled::of::<T>(images.len())?;
+        let size = images.len() / rows;
         for (row, out) in all.values::<T>().chunks_exact_mut(size).enumerate() {
-            let pairs = own[row * size..].iter().zip(&own[(row + rows - 1) % rows * size..]);
-            out.iter_mut().zip(pairs).for_each(|(out, (&own, &other))| *out = mix(own, other));
+            let pairs = images[row * size..].iter().zip(&images[(row + rows - 1) % rows * size..]);
+            out.iter_mut().zip(pairs).for_each(|(out, (&value, &other))| *out = mix(value, other));
         }
         Ok(all.finish())
     }
-    let mix = |own: f32, other: f32| own * share + other * (1.0 - share);
+    let mix = |value: f32, other: f32| value * share + other * (1.0 - share);
     let widened = |bits: u16| bf16::from_bits(bits).to_f32();
     match values {
-        DataType::UInt8 => blend(own, rows, |a: u8, b| (mix(a.into(), b.into()) + 0.5) as u8),
-        DataType::Float16 => blend(own.typed_data(), rows, |a: f16, b| f16::from_f32(mix(a.into(), b.into()))),
-        DataType::UInt16 => blend(own.typed_data(), rows, |a, b| bf16::from_f32(mix(widened(a), widened(b))).to_bits()),
-        _ => blend(own.typed_data(), rows, mix),
+        DataType::UInt8 => blend(images, rows, |a: u8, b| (mix(a.into(), b.into()) + 0.5) as u8),
+        DataType::Float16 => blend(images.typed_data(), rows, |a: f16, b| f16::from_f32(mix(a.into(), b.into()))),
+        DataType::UInt16 => {
+            blend(images.typed_data(), rows, |a, b| bf16::from_f32(mix(widened(a), widened(b))).to_bits())
+        }
+        _ => blend(images.typed_data(), rows, mix),
     }
 }
 
-fn pasted(own: &[u8], &Blend { planes, height, width, .. }: &Blend, rows: usize, choice: &Choice) -> Result<Buffer> {
-    let (Choice { down, across, .. }, size) = (choice, own.len() / rows);
-    let (mut all, pixel) = (Pooled::new(own.len())?, size / (planes * height * width));
+fn pasted(images: &[u8], &Blend { planes, height, width, .. }: &Blend, rows: usize, choice: &Choice) -> Result<Buffer> {
+    let Choice { down, across, .. } = choice;
+    let size = images.len() / rows;
+    let mut all = Pooled::new(images.len())?;
+    let pixel = size / (planes * height * width);
     for (row, out) in all.bytes().chunks_exact_mut(size).enumerate() {
-        out.copy_from_slice(&own[row * size..][..size]);
-        let other = &own[(row + rows - 1) % rows * size..];
+        out.copy_from_slice(&images[row * size..][..size]);
+        let other = &images[(row + rows - 1) % rows * size..];
         for line in (0..planes).flat_map(|plane| down.clone().map(move |y| (plane * height + y) * width)) {
             let part = (line + across.start) * pixel..(line + across.end) * pixel;
             out[part.clone()].copy_from_slice(&other[part]);
@@ -284,8 +290,8 @@ impl FieldKernel for MixTable {
                 (choice.clone(), choice.share(blend))
             });
         let [top, bottom, left, right] = [down.start, down.end, across.start, across.end].map(|edge| edge as f64);
-        let [own, before] = self.0.weights(share);
-        let row = |class: usize| [blended.unwrap_or(1.0), top, bottom, left, right, class as f64, own, before];
+        let [of_row, before] = self.0.weights(share);
+        let row = |class: usize| [blended.unwrap_or(1.0), top, bottom, left, right, class as f64, of_row, before];
         let numbers: Vec<_> = self.0.checked(&arguments[0])?.into_iter().flat_map(row).collect();
         tensor::array(output.data_type(), numbers.into(), rows, std::iter::empty(), None)
     }

@@ -35,12 +35,12 @@ mod normalize;
 mod one_hot;
 mod output;
 mod passes;
-pub(crate) mod picture;
 mod raster;
 mod sample;
 mod segmentation;
 mod steps;
 mod targets;
+pub(crate) mod thumbnail;
 
 use super::chain::Steps;
 pub use super::options::Setting;

@@ -16,7 +16,8 @@ use crate::ops::tensor::BFLOAT16;
 
 /// The key of a field's metadata that holds the mean and the deviation, so that a preview can undo them.
 pub(super) const STATISTICS: &str = "arrowfeed.normalized";
-const LARGEST_KEPT: usize = 4 << 20;
+/// A thread keeps its floats for the next image up to this many, which is RGB of over a megapixel.
+const MAX_KEPT_FLOATS: usize = 4 << 20;
 
 #[derive(Clone, Copy)]
 pub(super) struct Normalizer {
@@ -75,7 +76,7 @@ impl Normalizer {
             BFLOAT16 => out.reinterpret_cast_mut::<bf16>().convert_from_f32_slice(&floats),
             _ => out.reinterpret_cast_mut::<f16>().convert_from_f32_slice(&floats),
         }
-        if floats.len() <= LARGEST_KEPT {
+        if floats.len() <= MAX_KEPT_FLOATS {
             FLOATS.set(floats);
         }
         Ok(())

@@ -163,7 +163,8 @@ impl FieldKernel for Recorder {
     }
 
     fn run_on(&self, fields: &[FieldRef], arguments: &[ArrayRef], output: &Field, rows: usize) -> Result<ArrayRef> {
-        let (arguments, mut table) = (Arguments::new(&self.steps, fields, arguments)?, Vec::new());
+        let arguments = Arguments::new(&self.steps, fields, arguments)?;
+        let mut table = Vec::new();
         for row in 0..rows {
             let mut sample = ImageSample::new(Raster::borrowed(&[], self.size.0, self.size.1, self.channels), u64::MAX);
             for (step, passes) in self.steps.iter().zip(&self.passes) {

@@ -8,7 +8,9 @@ use super::gpu::JpegLayout;
 use crate::base::error::Result;
 use crate::ops::memory::zeroed;
 
+/// The buffers that a thread keeps: a step's input and output, for an image and for its mask.
 const MAX_SPARE: usize = 4;
+/// A larger buffer, of RGB over five megapixels, is freed. Kept, it would hold that memory on every thread.
 const MAX_SPARE_BYTES: usize = 16 << 20;
 
 thread_local! {
@@ -164,7 +166,9 @@ impl<'a> Raster<'a> {
     }
 
     pub(super) fn view(&mut self) -> Result<View<'_>> {
-        let ((height, width), channels, is_mirrored) = (self.size(), self.channels, self.is_mirrored);
+        let (height, width) = self.size();
+        let channels = self.channels;
+        let is_mirrored = self.is_mirrored;
         if let Store::Encoded(bytes, header) = &self.store {
             let mut pixels = Scratch::new(self.len())?;
             codec::decode(bytes, header, channels, self.window, &mut pixels)?;
@@ -202,7 +206,8 @@ impl<'a> Raster<'a> {
     }
 
     pub(super) fn pixels_mut(&mut self) -> Result<&mut [u8]> {
-        let ((height, width), len) = (self.size(), self.len());
+        let (height, width) = self.size();
+        let len = self.len();
         if !(self.is_tight() && matches!(self.store, Store::Owned(_))) {
             let mut pixels = Scratch::new(len)?;
             self.copy_to(&mut pixels)?;
@@ -244,7 +249,8 @@ impl<'a> Raster<'a> {
                 row.iter_mut().enumerate().for_each(|(y, out)| *out = pixels[y * width + x]);
             }
         }
-        let ((height, width), channels) = (self.size(), self.channels);
+        let (height, width) = self.size();
+        let channels = self.channels;
         if orientation >= 5 {
             self.remake((width, height), channels, |pixels, out| {
                 for_channels!(channels, transpose(pixels, height, width, out));

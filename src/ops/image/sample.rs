@@ -33,7 +33,7 @@ impl ImageShape {
 pub(super) struct Object {
     /// Left, top, right and bottom.
     pub(super) corners: [f64; 4],
-    /// Its place among the row's boxes as they came.
+    /// The box's place among the row's boxes as they came.
     pub(super) index: usize,
 }
 

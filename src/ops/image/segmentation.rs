@@ -48,7 +48,8 @@ impl Outlines {
             unlisted(&cast(column, field.data_type())?)
         };
         let fields = segmentation_fields();
-        let ((polygons, polygon_starts), (counts, count_starts)) = (part(&fields[0])?, part(&fields[1])?);
+        let (polygons, polygon_starts) = part(&fields[0])?;
+        let (counts, count_starts) = part(&fields[1])?;
         let (coordinates, point_starts) = unlisted(&polygons)?;
         if coordinates.null_count() + counts.null_count() > 0 {
             return Err(Error::data("a mask has a null among its numbers"));

@@ -34,7 +34,7 @@ impl FromStr for BoxFormat {
 
     fn from_str(name: &str) -> Result<Self> {
         let known =
-            [Self::Xyxy, Self::Xywh, Self::Cxcywh].into_iter().find(|own| own.name().eq_ignore_ascii_case(name));
+            [Self::Xyxy, Self::Xywh, Self::Cxcywh].into_iter().find(|format| format.name().eq_ignore_ascii_case(name));
         known
             .ok_or_else(|| Error::invalid(format!("box_format must be \"xyxy\", \"xywh\" or \"cxcywh\", not {name:?}")))
     }
@@ -45,7 +45,7 @@ impl BoxFormat {
         format!("{self:?}").to_lowercase()
     }
 
-    /// That of a column which we made.
+    /// The format that a chain has noted on its column of boxes.
     pub(super) fn of(field: &Field) -> Option<Self> {
         field.metadata().get(BOX_FORMAT)?.parse().ok()
     }
@@ -85,8 +85,8 @@ impl Boxes {
                 field.data_type()
             )));
         }
-        match BoxFormat::of(field).filter(|&own| own != format) {
-            Some(own) => Err(Error::invalid(format!("these boxes are {:?}; state that box_format", own.name()))),
+        match BoxFormat::of(field).filter(|&noted| noted != format) {
+            Some(noted) => Err(Error::invalid(format!("these boxes are {:?}; state that box_format", noted.name()))),
             None => Ok(()),
         }
     }
@@ -149,8 +149,8 @@ impl Masks {
 
     pub(super) fn new(field: &Field, array: &ArrayRef) -> Result<Self> {
         Ok(match field.data_type() {
-            own if holds_files(own) => Self::Classes(FileColumn::new(array)?),
-            own if holds_outlines(own) => Self::Outlines(Outlines::new(array)?),
+            found if holds_files(found) => Self::Classes(FileColumn::new(array)?),
+            found if holds_outlines(found) => Self::Outlines(Outlines::new(array)?),
             _ => Self::Arrays(Tensors::new(field, array)?.cast(&DataType::UInt8)?),
         })
     }

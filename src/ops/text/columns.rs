@@ -37,8 +37,8 @@ pub(super) fn texts(array: &ArrayRef) -> Result<StringViewArray> {
 
 pub(super) fn lists(items: ArrayRef, lengths: &[usize], nulls: Option<NullBuffer>) -> Result<ArrayRef> {
     i32::try_from(items.len()).map_err(|_| Error::too_large())?;
-    let (item, offsets) =
-        (Field::new_list_field(items.data_type().clone(), true), OffsetBuffer::from_lengths(lengths.iter().copied()));
+    let item = Field::new_list_field(items.data_type().clone(), true);
+    let offsets = OffsetBuffer::from_lengths(lengths.iter().copied());
     Ok(Arc::new(ListArray::try_new(Arc::new(item), offsets, items, nulls)?))
 }
 

@@ -101,7 +101,10 @@ impl TokenizeOperator {
     }
 
     fn encode<'a>(&self, texts: impl ExactSizeIterator<Item = Option<&'a str>>) -> Result<(Vec<i32>, Vec<i32>)> {
-        let (rows, mut offsets, mut values, mut ids) = (texts.len(), vec![0], Vec::new(), Vec::new());
+        let rows = texts.len();
+        let mut offsets = vec![0];
+        let mut values = Vec::new();
+        let mut ids = Vec::new();
         for (row, text) in texts.enumerate() {
             check_cancelled()?;
             if let Some(text) = text {

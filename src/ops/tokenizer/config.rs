@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::shapes::{kind_of, members};
 use crate::base::error::{Error, Result};
 
-/// In the order in which transformers adds them.
+/// The named special tokens, in the order in which transformers adds them.
 const NAMED_TOKENS: [&str; 7] =
     ["bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"];
 const FLAGS: [&str; 5] = ["single_word", "lstrip", "rstrip", "normalized", "special"];

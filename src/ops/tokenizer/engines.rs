@@ -74,14 +74,14 @@ fn with_model(engine: &tokenizers::Tokenizer, model: Model) -> Option<tokenizers
     macro_rules! copied {
         ($value:expr, $kind:ident: $($variant:ident),*) => {
             match $value {
-                $($kind::$variant(own) => Some($kind::$variant(own.to_owned())),)*
+                $($kind::$variant(part) => Some($kind::$variant(part.to_owned())),)*
                 _ => None,
             }
         };
     }
-    let normalizer = |own: &Normalizer| copied!(own, Normalizer: Replace, Prepend, Lowercase, Bert, StripAccents, NFC, NFD, NFKC, NFKD, Precompiled);
+    let normalizer = |part: &Normalizer| copied!(part, Normalizer: Replace, Prepend, Lowercase, Bert, StripAccents, NFC, NFD, NFKC, NFKD, Precompiled);
     let marking = match engine.get_piece_normalizer() {
-        Some(own) => Some(copied!(own, PieceNormalizer: Metaspace)?),
+        Some(part) => Some(copied!(part, PieceNormalizer: Metaspace)?),
         None => None,
     };
     let frame = engine.get_post_processor();

@@ -17,7 +17,7 @@ fn respelt(component: &Value) -> Result<Value> {
     };
     if let Some(pattern) = component["Regex"]["pattern"].as_str() {
         let is_portable =
-            is_known_pattern(pattern) || pattern == "[0-9]" || deepseek_patterns().iter().any(|own| own == pattern);
+            is_known_pattern(pattern) || pattern == "[0-9]" || deepseek_patterns().iter().any(|known| known == pattern);
         if component["Regex"]["syntax"] != "oniguruma" && !is_portable {
             return Err(Error::data(format!(
                 "the pattern {pattern:?} is in fancy_regex's syntax, which may mean something else here; \

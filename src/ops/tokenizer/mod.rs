@@ -47,7 +47,7 @@ struct Loaded {
     fingerprint: Fingerprint,
     added_tokens: Vec<String>,
     fast: Option<Fast>,
-    /// By whether it splits special tokens.
+    /// The reference engine, without and with the splitting of special tokens.
     reference: [OnceLock<tokenizers_classic::Tokenizer>; 2],
 }
 
@@ -82,8 +82,8 @@ impl Tokenizer {
         let configured = || {
             // A file of another name may lie beside the configuration of another tokenizer.
             let is_configured = matches!(home, Home::Hub(_)) || file.ends_with(FILE);
-            let (mut parsed, config) =
-                (engines::parse(&json)?, if is_configured { home.config()? } else { Default::default() });
+            let mut parsed = engines::parse(&json)?;
+            let config = if is_configured { home.config()? } else { Default::default() };
             config::apply(&config, &mut parsed)?;
             refuse_dropout(&parsed)?;
             let loaded = Self::new(parsed.to_string(), parsed)?;
@@ -165,7 +165,7 @@ impl Tokenizer {
         engine.get().map_or_else(load, Ok)
     }
 
-    /// For `explain`.
+    /// Names the engine, for `explain`.
     pub(super) fn engine(&self) -> String {
         match self.is_fast() {
             true => "on tokenizers 1.0".to_owned(),

@@ -76,8 +76,8 @@ fn keys_of(kind: &str) -> Option<&'static str> {
 }
 
 fn has_known_keys(component: &Value, kind: &str) -> bool {
-    let (Some(known), Some(own)) = (keys_of(kind), component.as_object()) else { return false };
-    own.keys().all(|key| key == "type" || known.split_whitespace().any(|name| name == key))
+    let (Some(known), Some(object)) = (keys_of(kind), component.as_object()) else { return false };
+    object.keys().all(|key| key == "type" || known.split_whitespace().any(|name| name == key))
 }
 
 pub(super) fn kind_of(component: &Value) -> &str {
@@ -99,7 +99,7 @@ pub(super) fn model_kind(model: &Value) -> &str {
 pub(super) fn members<'a>(component: &'a Value, key: &str) -> Vec<&'a Value> {
     match component[key].as_array().filter(|_| kind_of(component) == "Sequence") {
         Some(all) => all.iter().collect(),
-        None => Vec::from_iter(Some(component).filter(|own| !own.is_null())),
+        None => Vec::from_iter(Some(component).filter(|part| !part.is_null())),
     }
 }
 
@@ -113,12 +113,13 @@ fn normalizers(component: &Value) -> Vec<&Value> {
 /// Whether a text with [an unsettled character](has_unsettled_character) must go to the reference.
 pub(super) fn reads_unicode_tables(file: &Value) -> bool {
     let mut all = normalizers(&file["normalizer"]).into_iter().chain(members(&file["pre_tokenizer"], "pretokenizers"));
-    all.any(|own| {
-        matches!(kind_of(own), "NFC" | "NFD" | "NFKC" | "NFKD" | "BertNormalizer" | "BertPreTokenizer" | "Digits")
+    all.any(|part| {
+        matches!(kind_of(part), "NFC" | "NFD" | "NFKC" | "NFKD" | "BertNormalizer" | "BertPreTokenizer" | "Digits")
     })
 }
 
-/// Those of GPT-2, Llama 3, Qwen 2 and 3.5, GPT-4o and Mistral. The engine takes some near misses for them.
+/// Whether this is the pattern of GPT-2, Llama 3, Qwen 2 or 3.5, GPT-4o or Mistral. The engine takes some near misses
+/// for those.
 pub(super) fn is_known_pattern(pattern: &str) -> bool {
     [regexes::GPT2, regexes::CL100K, regexes::QWEN35, regexes::O200K, regexes::TEKKEN].contains(&pattern)
         || pattern == regexes::CL100K.replace("{1,3}", "")
@@ -163,15 +164,16 @@ fn are_distinct<T: Eq + std::hash::Hash>(mut all: impl Iterator<Item = T>) -> bo
 
 fn are_proven_added_tokens(file: &Value, added: &[Value]) -> Option<bool> {
     let is_on = |token: &Value, flag: &str| token[flag] == true;
-    let normalizer =
-        Some(&file["normalizer"]).filter(|own| !own.is_null() && added.iter().any(|token| is_on(token, "normalized")));
+    let normalizer = Some(&file["normalizer"])
+        .filter(|normalizer| !normalizer.is_null() && added.iter().any(|token| is_on(token, "normalized")));
     // Some of its variants borrow their text, which a parsed value cannot lend.
     let normalizer = normalizer.map(Value::to_string);
     let normalizer = normalizer
         .as_deref()
         .map(serde_json::Deserializer::from_str)
         .map(|mut json| NormalizerWrapper::deserialize(&mut json));
-    let (normalizer, mut forms) = (normalizer.transpose().ok()?, Vec::new());
+    let normalizer = normalizer.transpose().ok()?;
+    let mut forms = Vec::new();
     for token in added {
         let mut form = NormalizedString::from(token["content"].as_str()?);
         if let Some(normalizer) = normalizer.as_ref().filter(|_| is_on(token, "normalized")) {
@@ -213,7 +215,7 @@ fn is_proven_byte_vocabulary(model: &Value, added: &[Value]) -> Option<bool> {
     let is_harmless = |token: &String| {
         token.len() > 1
             && model["ignore_merges"] != true
-            && added.iter().any(|own| own["content"] == **token)
+            && added.iter().any(|entry| entry["content"] == **token)
             && !vocabulary.contains_key(&twin(token))
     };
     let mut raw = vocabulary.keys().filter(|token| !token.chars().all(|mark| alphabet.contains(&mark)));
@@ -222,8 +224,8 @@ fn is_proven_byte_vocabulary(model: &Value, added: &[Value]) -> Option<bool> {
 
 pub(super) fn is_proven(file: &Value) -> bool {
     let (model, normalizers) = (&file["model"], normalizers(&file["normalizer"]));
-    let (splitting, frames) =
-        (members(&file["pre_tokenizer"], "pretokenizers"), members(&file["post_processor"], "processors"));
+    let splitting = members(&file["pre_tokenizer"], "pretokenizers");
+    let frames = members(&file["post_processor"], "processors");
     let added = file["added_tokens"].as_array().map_or(&[][..], Vec::as_slice);
     let is_plain = |normalizer: &&Value| match kind_of(normalizer) {
         "Replace" => normalizer["pattern"]["String"].as_str().is_some_and(|text| !text.is_empty()),
@@ -235,7 +237,7 @@ pub(super) fn is_proven(file: &Value) -> bool {
         _ => false,
     };
     has_known_keys(model, model_kind(model))
-        && normalizers.iter().chain(&splitting).chain(&frames).all(|own| has_known_keys(own, kind_of(own)))
+        && normalizers.iter().chain(&splitting).chain(&frames).all(|part| has_known_keys(part, kind_of(part)))
         && normalizers.iter().all(is_plain)
         && is_proven_splitting(&splitting, !normalizers.is_empty())
         && has_distinct_tokens

@@ -21,9 +21,9 @@ mod chain;
 mod container;
 pub(crate) mod ffmpeg;
 mod order;
-pub(super) mod picture;
 mod reader;
 mod starts;
+pub(super) mod thumbnail;
 
 use super::chain::Steps;
 pub use super::options::Setting;

@@ -71,11 +71,12 @@ impl Reader {
     pub(super) fn rate(&self) -> Option<f64> {
         let timed = |time: fn(&Packet) -> Option<i64>, packets: &[usize]| {
             let times = packets.iter().enumerate();
-            let times: Vec<_> = times.filter_map(|(nth, &own)| Some((nth, time(&self.stream.packets[own])?))).collect();
+            let times: Vec<_> =
+                times.filter_map(|(nth, &packet)| Some((nth, time(&self.stream.packets[packet])?))).collect();
             let (first, last) = (times.first()?, times.last()?);
             let seconds = (last.1 as f64 - first.1 as f64) * self.stream.seconds_per_tick;
             Some((last.0 - first.0) as f64 / seconds)
-                .filter(|rate| rate.is_normal() && times.is_sorted_by_key(|own| own.1))
+                .filter(|rate| rate.is_normal() && times.is_sorted_by_key(|entry| entry.1))
         };
         let stored = || timed(Packet::decoding_time, &(0..self.stream.packets.len()).collect::<Vec<_>>());
         timed(Packet::time, &self.order.shown).filter(|_| !self.order.is_guessed).or_else(stored)
@@ -152,7 +153,8 @@ impl Reader {
 
     /// Decodes from the beginning until no frame is left to find, and says how many frames that took.
     fn in_turn(&mut self, mut left: &[(usize, usize)], take: Take) -> Result<usize> {
-        let (packets, mut count) = ((self.first_key()..self.stream.packets.len()).map(|nth| (nth, false)), 0);
+        let packets = (self.first_key()..self.stream.packets.len()).map(|nth| (nth, false));
+        let mut count = 0;
         self.decoder.run(&mut self.stream, packets, &mut |decoder, _| {
             count += 1;
             deliver(decoder, count - 1, &mut left, take).map(|()| !left.is_empty())

@@ -7,6 +7,7 @@ use crate::ops::image::frames::MAX_PIXELS;
 use crate::ops::image::medium::{Call, Spec};
 use crate::ops::options::Parameter;
 
+/// The bound of a parameter that has no natural one. It keeps out infinities, and sizes whose products would overflow.
 const LARGE: f64 = 1e9;
 const PIXEL_LIMIT: Parameter = Parameter::whole("max_pixels", 1.0, i32::MAX as f64).or(&[MAX_PIXELS as f64]);
 

@@ -14,7 +14,7 @@ pub(super) const NAMES: &[&str] =
     &["float32", "float16", "float64", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"];
 
 pub(super) fn named(name: &str) -> DataType {
-    NUMBERS.into_iter().find(|own| own.1 == name).map_or(DataType::Float32, |own| own.2)
+    NUMBERS.into_iter().find(|number| number.1 == name).map_or(DataType::Float32, |number| number.2)
 }
 
 fn name_of(data_type: &DataType) -> String {
@@ -74,7 +74,7 @@ pub(super) fn nearest(values: ArrayRef, to: &DataType) -> Result<ArrayRef> {
     macro_rules! rounded {
         ($($variant:ident $arrow:ty),*) => {
             match to {
-                $(DataType::$variant => Ok(Arc::new(floats(&values)?.unary::<_, $arrow>(|own| own.round_ties_even() as _))),)*
+                $(DataType::$variant => Ok(Arc::new(floats(&values)?.unary::<_, $arrow>(|value| value.round_ties_even() as _))),)*
                 _ => Err(Error::internal("not a type of integers")),
             }
         };

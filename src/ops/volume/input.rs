@@ -92,8 +92,8 @@ impl DecodeOptions<'_> {
         let member = self.choose(&members)?;
         let header = member.header(&file)?;
         if member.deflated.is_some() && member.size > self.max_bytes {
-            let [own, most] = [member.size, self.max_bytes].map(|bytes| size::bytes(bytes as u64));
-            return Err(Error::data(format!("this array of {own} is over the limit of {most}; raise max_bytes")));
+            let [size_text, most] = [member.size, self.max_bytes].map(|bytes| size::bytes(bytes as u64));
+            return Err(Error::data(format!("this array of {size_text} is over the limit of {most}; raise max_bytes")));
         }
         if !header.is_number() {
             return Err(Error::data("this NumPy array holds text, not numbers; leave it out"));

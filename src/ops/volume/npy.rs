@@ -162,7 +162,9 @@ impl Header {
             DType::Record(fields) => fields.into_iter().map(|field| (Some(field.name), field.dtype)).collect(),
             plain => vec![(None, plain)],
         };
-        let (mut fields, mut step, is_fortran) = (Vec::new(), 0, parsed.order() == Order::Fortran);
+        let mut fields = Vec::new();
+        let mut step = 0;
+        let is_fortran = parsed.order() == Order::Fortran;
         for (name, dtype) in types {
             let DType::Plain(descr) = dtype else { return Err(has_parts()) };
             // Aligned records have nameless gaps.
@@ -172,7 +174,8 @@ impl Header {
                 step += usize::from(gap);
                 continue;
             }
-            let ((data_type, width), start) = (element(&descr)?, first + length + step);
+            let (data_type, width) = element(&descr)?;
+            let start = first + length + step;
             let is_swapped = ![Endianness::Irrelevant, Endianness::of_machine()].contains(&descr.endianness());
             let header = Self { data_type, width, step: 0, is_swapped, is_fortran, shape: shape.clone(), start };
             fields.push((name, header));
@@ -204,7 +207,8 @@ impl Header {
             number if self.is_number() => number.clone(),
             _ => DataType::FixedSizeBinary(self.width as i32),
         };
-        let (mut shape, rank) = (self.shape.clone(), self.shape.len());
+        let mut shape = self.shape.clone();
+        let rank = self.shape.len();
         if self.is_fortran {
             shape.reverse();
         }

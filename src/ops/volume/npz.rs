@@ -23,9 +23,9 @@ pub(crate) struct Member {
     pub(crate) stored: Range<usize>,
     /// Once it is inflated.
     pub(crate) size: usize,
-    /// Its checksum, if it is compressed.
+    /// The member's checksum, if it is compressed.
     pub(crate) deflated: Option<u32>,
-    /// Its checksum, if it is in an archive and not compressed.
+    /// The member's checksum, if it is in an archive and not compressed.
     pub(crate) plain: Option<u32>,
 }
 
@@ -42,8 +42,9 @@ pub(crate) fn members(file: &[u8]) -> Result<Vec<Member>> {
         let entry = archive.by_index_raw(nth).map_err(damaged)?;
         let name = entry.name().map_err(damaged)?;
         let Some(name) = name.strip_suffix(".npy").filter(|name| !name.starts_with("__MACOSX/")) else { continue };
-        let (start, packed, size) =
-            (entry.data_start().unwrap_or(0) as usize, entry.compressed_size() as usize, entry.size() as usize);
+        let start = entry.data_start().unwrap_or(0) as usize;
+        let packed = entry.compressed_size() as usize;
+        let size = entry.size() as usize;
         let deflated = match entry.compression() {
             _ if entry.encrypted() => return Err(Error::data("this .npz file is encrypted; unpack it")),
             CompressionMethod::STORE => None,
@@ -66,7 +67,8 @@ pub(crate) fn members(file: &[u8]) -> Result<Vec<Member>> {
 
 impl Member {
     pub(crate) fn header(&self, file: &[u8]) -> Result<Header> {
-        let (stored, mut start) = (&file[self.stored.clone()], Vec::new());
+        let stored = &file[self.stored.clone()];
+        let mut start = Vec::new();
         if self.deflated.is_some() {
             DeflateDecoder::new(stored).take(MAX_HEADER_BYTES as u64 + 12).read_to_end(&mut start).map_err(damaged)?;
         }
@@ -99,7 +101,7 @@ impl Member {
         if reader.crc().sum() == checksum { Ok(()) } else { Err(damaged("its checksum is wrong")) }
     }
 
-    /// In place, unless it is compressed.
+    /// The member's array, which is read in place unless it is compressed.
     pub(crate) fn view<'a>(&self, header: &Header, file: Bytes<'a>) -> Result<Strided<'a>> {
         if self.deflated.is_none() {
             return Ok(header.view(file.slice(self.stored.clone())));

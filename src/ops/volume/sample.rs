@@ -8,7 +8,7 @@ use crate::base::error::{Error, Result};
 /// The roles of a volume's axes.
 #[derive(Clone, Debug)]
 pub(super) struct Axes {
-    /// For each, the axis of the labels that goes with it.
+    /// For each axis of the volume, the axis of the labels that goes with it.
     pub(super) of_labels: Vec<Option<usize>>,
     pub(super) channel: Option<usize>,
 }
@@ -45,7 +45,7 @@ impl Axes {
     /// Puts them in `order`, and gives the order that this means for the labels.
     pub(super) fn transpose(&mut self, order: &[usize]) -> Vec<usize> {
         let of_labels: Vec<_> = order.iter().filter_map(|&axis| self.of_labels[axis]).collect();
-        let moved = |axis: usize| of_labels.iter().position(|&own| Some(own) == self.of_labels[axis]);
+        let moved = |axis: usize| of_labels.iter().position(|&label_axis| Some(label_axis) == self.of_labels[axis]);
         self.of_labels = order.iter().map(|&axis| moved(axis)).collect();
         self.channel = order.iter().position(|&axis| Some(axis) == self.channel);
         of_labels
@@ -69,8 +69,8 @@ pub(crate) struct VolumeShape {
 impl VolumeShape {
     pub(super) fn set_side(&mut self, axis: usize, side: Option<usize>) {
         self.volume.sides[axis] = side;
-        if let (Some(labels), Some(own)) = (&mut self.labels, self.axes.of_labels[axis]) {
-            labels.sides[own] = side;
+        if let (Some(labels), Some(label_axis)) = (&mut self.labels, self.axes.of_labels[axis]) {
+            labels.sides[label_axis] = side;
         }
     }
 }
@@ -88,14 +88,14 @@ impl VolumeSample<'_> {
         axis: usize,
         change: impl Fn(&mut Strided, usize, bool) -> Result<()>,
     ) -> Result<()> {
-        if let (Some(labels), Some(own)) = (&mut self.labels, self.axes.of_labels[axis]) {
-            if labels.shape[own] != self.volume.shape[axis] {
-                let (own, other) = (&labels.shape, &self.volume.shape);
+        if let (Some(labels), Some(label_axis)) = (&mut self.labels, self.axes.of_labels[axis]) {
+            if labels.shape[label_axis] != self.volume.shape[axis] {
+                let (labels_shape, other) = (&labels.shape, &self.volume.shape);
                 return Err(Error::data(format!(
-                    "the labels have the shape {own:?}, but the volume {other:?}; match them, or name the channel_axis"
+                    "the labels have the shape {labels_shape:?}, but the volume {other:?}; match them, or name the channel_axis"
                 )));
             }
-            change(labels, own, true)?;
+            change(labels, label_axis, true)?;
         }
         change(&mut self.volume, axis, false)
     }

@@ -44,7 +44,7 @@ pub(crate) struct Strided<'a> {
     /// What the values are read as. It must hold them all.
     pub(super) data_type: DataType,
     pub(crate) shape: Vec<usize>,
-    /// In bytes, as the start is.
+    /// The step along each axis. It and the start are in bytes.
     strides: Vec<isize>,
     start: usize,
 }
@@ -82,7 +82,7 @@ impl<'a> Strided<'a> {
         Self::new(Bytes::Shared(values.to_data().buffers()[0].clone()), 0, values.data_type().clone(), shape, false)
     }
 
-    /// For values that lie `step` bytes apart.
+    /// Scales the strides, for values that lie `step` bytes apart.
     pub(super) fn spread(&mut self, step: usize) {
         let width = width_of(&self.stored) as isize;
         self.strides.iter_mut().for_each(|stride| *stride = *stride / width * step as isize);
@@ -102,7 +102,7 @@ impl<'a> Strided<'a> {
         (self.shape, self.strides) = order.iter().map(|&axis| (self.shape[axis], self.strides[axis])).unzip();
     }
 
-    /// Of its values as they are read.
+    /// The bytes of the values, in the type that they are read as.
     pub(crate) fn byte_len(&self) -> usize {
         self.shape.iter().product::<usize>() * width_of(&self.data_type)
     }
@@ -145,7 +145,7 @@ impl<'a> Strided<'a> {
         }
     }
 
-    /// In row-major order.
+    /// Writes the values in row-major order.
     pub(crate) fn copy_to(&self, out: &mut [u8]) -> Result<()> {
         match self.stored == self.data_type {
             true => self.copy_stored(out),
@@ -154,7 +154,7 @@ impl<'a> Strided<'a> {
         Ok(())
     }
 
-    /// In row-major order, and without a copy if they lie so.
+    /// The values in row-major order, and without a copy if they lie so.
     pub(crate) fn values(&self) -> Result<ArrayRef> {
         let (count, width) = (checked_size(&self.shape)?, width_of(&self.stored));
         let is_aligned =
@@ -179,12 +179,15 @@ impl<'a> Strided<'a> {
 
     /// Makes `axis` of the places that `sources` name in it. Where they name none, the value is `fill`.
     pub(super) fn take(&mut self, axis: usize, sources: &[Option<usize>], fill: f64) -> Result<()> {
-        let (side, mut shape, width) = (self.shape[axis], self.shape.clone(), width_of(&self.data_type));
+        let side = self.shape[axis];
+        let mut shape = self.shape.clone();
+        let width = width_of(&self.data_type);
         shape[axis] = sources.len();
-        let (mut made, inner) =
-            (Pooled::new(checked_size(&shape)? * width)?, shape[axis + 1..].iter().product::<usize>());
-        let (blank, all, each) =
-            (convert::bytes_of(fill, &self.data_type)?.repeat(inner), self.buffer()?, inner * width);
+        let mut made = Pooled::new(checked_size(&shape)? * width)?;
+        let inner = shape[axis + 1..].iter().product::<usize>();
+        let blank = convert::bytes_of(fill, &self.data_type)?.repeat(inner);
+        let all = self.buffer()?;
+        let each = inner * width;
         for (from, to) in all.chunks_exact(side * each).zip(made.bytes().chunks_exact_mut(sources.len() * each)) {
             let mut done = 0;
             for run in sources.chunk_by(|a, b| a.is_some() && a.map(|a| a + 1) == *b) {

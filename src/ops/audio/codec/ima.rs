@@ -12,7 +12,7 @@ const STEPS: [i32; 89] = [
 ];
 const MOVES: [isize; 8] = [-1, -1, -1, -1, 2, 4, 6, 8];
 
-/// In each channel of a block of this size. The channels take turns with four bytes: first their state, then codes.
+/// The samples in each channel of a block. The channels take turns with four bytes: first their state, then codes.
 pub(super) fn samples_in(size: usize, channels: usize) -> usize {
     (size / 4 / channels).checked_sub(1).map_or(0, |turns| 1 + 8 * turns)
 }

@@ -15,6 +15,7 @@ use super::clip::Clip;
 use crate::base::error::{Error, Result, catching};
 use sink::Sink;
 
+/// Ultrasonic recorders stay below this rate, so a header that states more is damaged.
 const MAX_RATE: u32 = 10_000_000;
 const READABLE: &str = "WAV, AIFF, FLAC, MP3, Ogg Vorbis and Opus";
 
@@ -43,7 +44,7 @@ pub(super) struct Header {
     pub(super) format: &'static str,
     pub(super) rate: u32,
     pub(super) channels: usize,
-    /// In each channel.
+    /// The number of samples in each channel.
     pub(super) samples: u64,
 }
 
@@ -85,7 +86,7 @@ fn recognise(file: &[u8]) -> Result<(Container, &[u8])> {
     if let Some((.., what)) = REFUSED.iter().find(|(at, mark, _)| has(*at, mark)) {
         return Err(refused(what));
     }
-    let first_sound = bytes.iter().position(|&byte| byte != 0).unwrap_or(0);
+    let first_data = bytes.iter().position(|&byte| byte != 0).unwrap_or(0);
     let container = match bytes.first_chunk() {
         _ if file.is_empty() => return Err(Error::data("this audio file is empty; restore it, or leave it out")),
         Some(b"RIFF" | b"RIFX" | b"RF64" | b"BW64") if has(8, b"WAVE") || bytes.len() < 12 => Container::Wav,
@@ -93,7 +94,7 @@ fn recognise(file: &[u8]) -> Result<(Container, &[u8])> {
         Some(b"fLaC") => Container::Flac,
         Some(b"OggS") if has(28, b"OpusHead") => Container::Opus,
         Some(b"OggS") => Container::Ogg,
-        _ if bytes.len() < file.len() || mp3::is_near_start(&bytes[first_sound..]) => Container::Mp3,
+        _ if bytes.len() < file.len() || mp3::is_near_start(&bytes[first_data..]) => Container::Mp3,
         _ => {
             let start = crate::ops::files::quote_start(bytes);
             return Err(Error::data(format!("this is none of {READABLE}: {start}; check the file")));

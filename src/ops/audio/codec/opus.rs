@@ -63,7 +63,9 @@ pub(super) fn read(bytes: &[u8], sink: Option<&mut Sink>) -> Result<Header> {
     }
     let mut decoder = OpusMSDecoder::new(RATE as i32, channels, head.mapping_family).map_err(damaged)?;
     decoder.streams_mut().iter_mut().for_each(|stream| stream.gain_q8 = head.output_gain_q8.into());
-    let (window, mut values, mut position) = (sink.begin(&header)?, vec![0.0; MAX_PACKET_SAMPLES * channels], 0);
+    let window = sink.begin(&header)?;
+    let mut values = vec![0.0; MAX_PACKET_SAMPLES * channels];
+    let mut position = 0;
     for (packet, kept) in &packets {
         let start = position;
         position += kept.len() as i64;

@@ -8,17 +8,17 @@ use crate::ops::audio::clip::{Clip, check_size};
 
 #[derive(Clone, Copy)]
 pub(in crate::ops::audio) struct Wanted {
-    /// In seconds, as the duration is.
+    /// The start of the wanted part. It and the duration are in seconds.
     pub(in crate::ops::audio) offset: f64,
     pub(in crate::ops::audio) duration: Option<f64>,
     pub(in crate::ops::audio) mono: bool,
-    pub(in crate::ops::audio) most: usize,
+    pub(in crate::ops::audio) max_samples: usize,
 }
 
 pub(super) struct Sink {
     wanted: Wanted,
     window: Range<i64>,
-    /// Of the file.
+    /// The channels of the file, before any downmix.
     channels: usize,
     /// Interleaved.
     values: Vec<f32>,
@@ -35,8 +35,8 @@ impl Sink {
 
     /// Gives the samples that are wanted. Fails if there are none, or too many.
     pub(super) fn begin(&mut self, header: &Header) -> Result<Range<i64>> {
-        let (Header { format, rate, channels, samples }, Wanted { offset, duration, most, .. }) =
-            (*header, self.wanted);
+        let Header { format, rate, channels, samples } = *header;
+        let Wanted { offset, duration, max_samples, .. } = self.wanted;
         check_rate(rate)?;
         let count = |seconds: f64| (seconds * f64::from(rate)).round() as u64;
         let start = count(offset);
@@ -50,7 +50,7 @@ impl Sink {
         let length = duration.map_or(u64::MAX, count).min(samples - start) as usize;
         self.channels = channels;
         let size = length.saturating_mul(self.kept_channels());
-        check_size(size, most)?;
+        check_size(size, max_samples)?;
         self.values.reserve_exact(size);
         self.window = start as i64..start as i64 + length as i64;
         Ok(self.window.clone())
@@ -79,6 +79,6 @@ impl Sink {
             1 => self.values,
             _ => (0..channels).flat_map(|channel| self.values[channel..].iter().step_by(channels)).copied().collect(),
         };
-        Some(Clip::of_samples(planar, channels, header.rate, self.wanted.most))
+        Some(Clip::of_samples(planar, channels, header.rate, self.wanted.max_samples))
     }
 }

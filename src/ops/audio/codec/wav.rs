@@ -43,7 +43,8 @@ fn chunks(bytes: &[u8]) -> Result<(Fields<'_>, &[u8])> {
         |at: usize| bytes.get(at..at + 4).is_some_and(|name| name.iter().all(|byte| (32..127).contains(byte)));
     let (mut at, mut format, mut data, mut long_size) = (12, None, None, None);
     while at + 8 <= bytes.len() && (format.is_none() || data.is_none()) {
-        let (mut size, body) = (file.number(at + 4, 4)?, at + 8);
+        let mut size = file.number(at + 4, 4)?;
+        let body = at + 8;
         let left = (bytes.len() - body) as u64;
         match &bytes[at..at + 4] {
             b"ds64" => long_size = Some(file.number(body + 8, 8)?),
@@ -154,8 +155,9 @@ pub(super) fn read(bytes: &[u8], sink: Option<&mut Sink>) -> Result<Header> {
         0x55 => return packets::read(&mp3::frames(data), Container::Mp3, sink),
         _ => {}
     }
-    let (channels, block, bits) =
-        (format.number(2, 2)? as usize, format.number(12, 2)? as usize, format.number(14, 2)?);
+    let channels = format.number(2, 2)? as usize;
+    let block = format.number(12, 2)? as usize;
+    let bits = format.number(14, 2)?;
     let least = bits.div_ceil(8) as usize;
     let of_block = block.checked_div(channels).ok_or_else(|| damaged("it has no channels"))?;
     // A sample may lie in a wider slot, but some writers get the size of a block wrong.
@@ -169,7 +171,8 @@ pub(super) fn read(bytes: &[u8], sink: Option<&mut Sink>) -> Result<Header> {
     let header =
         Header { format: "wav", rate: format.number(4, 4)? as u32, channels, samples: (data.len() / frame) as u64 };
     if let Some(sink) = sink {
-        let (window, mut values) = (sink.begin(&header)?, Vec::new());
+        let window = sink.begin(&header)?;
+        let mut values = Vec::new();
         let parts = data[window.start as usize * frame..window.end as usize * frame].chunks(SAMPLES_AT_ONCE * frame);
         for (position, part) in window.step_by(SAMPLES_AT_ONCE).zip(parts) {
             values.clear();

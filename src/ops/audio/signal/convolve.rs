@@ -12,7 +12,8 @@ pub(in crate::ops::audio) fn convolve(samples: &[f32], response: &[f32], skip: u
         let mut planner = RealFftPlanner::<f32>::new();
         (planner.plan_fft_forward(size), planner.plan_fft_inverse(size))
     });
-    let ((forward, inverse), mut block) = (&*plans, vec![0.0; size]);
+    let (forward, inverse) = &*plans;
+    let mut block = vec![0.0; size];
     let transform = |part: &[f32], block: &mut [f32]| {
         let mut spectrum = forward.make_output_vec();
         block[..part.len()].copy_from_slice(part);

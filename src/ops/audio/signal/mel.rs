@@ -10,13 +10,13 @@ use crate::ops::audio::gpu::Filters;
 
 /// Where Slaney's scale turns from linear to logarithmic: at 1 kHz, which is 15 mels.
 const KNEE: (f64, f64) = (1000.0, 15.0);
-/// Its mels for each factor of 6.4 above that.
+/// The mels of Slaney's scale for each factor of 6.4 in its logarithmic part.
 const MELS_PER_STEP: f64 = 27.0;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::ops::audio) struct MelScale {
     pub(in crate::ops::audio) rate: u32,
-    /// Of the spectrogram.
+    /// The number of bins of the spectrogram.
     pub(in crate::ops::audio) bins: usize,
     pub(in crate::ops::audio) mels: usize,
     pub(in crate::ops::audio) f_min: f64,

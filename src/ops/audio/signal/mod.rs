@@ -13,6 +13,7 @@ use std::rc::Rc;
 
 use wide::f32x8;
 
+/// The plans that a thread keeps. A chain needs a handful, but a speed that is drawn for each row makes new ones forever.
 const MAX_PLANS: usize = 16;
 
 thread_local! {
@@ -23,9 +24,10 @@ thread_local! {
 /// The tables for `key`, made once by each thread. They hold nothing of the clips that they serve.
 fn planned<K: PartialEq + 'static, T: 'static>(key: K, make: impl FnOnce(&K) -> T) -> Rc<T> {
     let found = PLANS.with_borrow_mut(|plans| {
-        let at = plans.iter().rposition(|plan| plan.downcast_ref::<(K, Rc<T>)>().is_some_and(|own| own.0 == key))?;
+        let at =
+            plans.iter().rposition(|plan| plan.downcast_ref::<(K, Rc<T>)>().is_some_and(|entry| entry.0 == key))?;
         plans[at..].rotate_left(1);
-        plans.last()?.downcast_ref::<(K, Rc<T>)>().map(|own| Rc::clone(&own.1))
+        plans.last()?.downcast_ref::<(K, Rc<T>)>().map(|entry| Rc::clone(&entry.1))
     });
     found.unwrap_or_else(|| {
         let made = Rc::new(make(&key));
@@ -53,7 +55,8 @@ pub(super) fn highest(values: &[f32]) -> f32 {
 
 /// The mean of `term`, in double precision and in several sums, which do not wait for one another.
 pub(super) fn mean_of(values: &[f32], term: impl Fn(f64) -> f64) -> f64 {
-    let ((whole, rest), mut sums) = (values.as_chunks::<8>(), [0.0; 8]);
+    let (whole, rest) = values.as_chunks::<8>();
+    let mut sums = [0.0; 8];
     whole.iter().for_each(|eight| sums.iter_mut().zip(eight).for_each(|(sum, &value)| *sum += term(value.into())));
     (sums.iter().sum::<f64>() + rest.iter().map(|&value| term(value.into())).sum::<f64>()) / values.len() as f64
 }

@@ -22,7 +22,7 @@ pub(in crate::ops::audio) struct Resampling {
 struct Filters {
     /// A row of `taps` for each phase, and one more for a whole sample on.
     weights: Vec<f32x8>,
-    /// In eights.
+    /// The length of each filter, in groups of eight weights.
     taps: usize,
     /// How many taps come before the sample at or before the output's time.
     before: usize,

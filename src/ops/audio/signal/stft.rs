@@ -38,8 +38,9 @@ impl<'a> Stft<'a> {
             weights: framing.weights(),
             fft: RealFftPlanner::new().plan_fft_forward(framing.n_fft),
         });
-        let (frame, spectrum, scratch) =
-            (plan.fft.make_input_vec(), plan.fft.make_output_vec(), plan.fft.make_scratch_vec());
+        let frame = plan.fft.make_input_vec();
+        let spectrum = plan.fft.make_output_vec();
+        let scratch = plan.fft.make_scratch_vec();
         Self { framing, plan, samples, length: samples.len(), frame, spectrum, scratch }
     }
 
@@ -79,7 +80,8 @@ impl<'a> Stft<'a> {
 
     /// Gives `take` the powers of the first `frames`, several at a time: the first's number, how many, and the bins.
     pub(super) fn powers(mut self, frames: usize, mut take: impl FnMut(usize, usize, &[Lanes])) -> Result<()> {
-        let (mut bins, power) = (vec![[0.0; LANES]; self.framing.bins()], self.framing.power);
+        let mut bins = vec![[0.0; LANES]; self.framing.bins()];
+        let power = self.framing.power;
         for first in (0..frames).step_by(LANES) {
             let count = LANES.min(frames - first);
             for lane in 0..count {

@@ -27,10 +27,12 @@ fn polar(stft: &mut Stft, frame: usize, frames: usize) -> Result<Polar> {
 /// Plays `samples` faster by `factor`, into all of `out`.
 pub(in crate::ops::audio) fn stretch(samples: &[f32], factor: f64, n_fft: usize, out: &mut [f32]) -> Result<()> {
     let framing = Framing::hann(n_fft, n_fft / 4);
-    let (frames, mut stft) = (framing.frames(samples.len())?, Stft::new(framing, samples));
+    let frames = framing.frames(samples.len())?;
+    let mut stft = Stft::new(framing, samples);
     let inverse = planned(n_fft, |_| RealFftPlanner::<f32>::new().plan_fft_inverse(n_fft));
-    let (mut spectrum, mut frame, mut scratch) =
-        (inverse.make_input_vec(), inverse.make_output_vec(), inverse.make_scratch_vec());
+    let mut spectrum = inverse.make_input_vec();
+    let mut frame = inverse.make_output_vec();
+    let mut scratch = inverse.make_scratch_vec();
     let steps = (frames as f64 / factor).ceil() as usize;
     // Each sample's sum, and the sum of its squared weights.
     let mut sums = vec![(0.0_f32, 0.0_f32); (steps * framing.hop).max(out.len()) + n_fft];

@@ -14,13 +14,14 @@ use crate::ops::audio::signal::stft::Stft;
 use crate::ops::audio::signal::{each, highest, whisper};
 use crate::ops::options::Parameter;
 
+/// These bound the tables that a step allocates. Models use frames of a few thousand samples, and up to 256 mel bins.
 const MAX_FRAME_LENGTH: f64 = 1_048_576.0;
 const MAX_MELS: f64 = 4096.0;
 pub(in crate::ops::audio) const LOG_OFFSET: f64 = 1e-6;
 pub(in crate::ops::audio) const MIN_POWER: f32 = 1e-10;
 pub(in crate::ops::audio) const MFCC_TOP_DB: f64 = 80.0;
 
-/// Those of `mfcc`. `mel` has the ones from `MEL` on, and `spectrogram` the ones in `FRAMING`.
+/// The parameters of `mfcc`. Those of `mel` and `spectrogram` are the parts `MEL` and `FRAMING`.
 const ALL: &[Parameter] = &[
     Parameter::whole("n_mfcc", 1.0, MAX_MELS).or(&[40.0]),
     Parameter::flag("log_mels"),
@@ -133,8 +134,11 @@ pub(in crate::ops::audio) fn mel_scale(step: &Step, rate: u32, bins: usize) -> R
 
 /// An earlier step has settled these, so they would be ignored.
 fn refuse_stated(step: &Step, parameters: &[Parameter], earlier: &str) -> Result<()> {
-    parameters.iter().find(|own| step.is_stated(own.name)).map_or(Ok(()), |own| {
-        Err(Error::invalid(format!("{} of {} does nothing after {earlier}; give it there", own.name, step.spec.name)))
+    parameters.iter().find(|parameter| step.is_stated(parameter.name)).map_or(Ok(()), |parameter| {
+        Err(Error::invalid(format!(
+            "{} of {} does nothing after {earlier}; give it there",
+            parameter.name, step.spec.name
+        )))
     })
 }
 

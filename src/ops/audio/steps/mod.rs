@@ -32,6 +32,7 @@ pub(super) type Spec = chain::Spec<AudioFamily>;
 pub(super) type Step = chain::Step<AudioFamily>;
 pub(super) type Call<'a> = chain::Call<'a, AudioFamily>;
 
+/// The bound of a parameter that has no natural one. It keeps out infinities, and sizes whose products would overflow.
 const LARGE: f64 = 1e9;
 const RATE: Parameter = Parameter::whole("rate", 100.0, 10_000_000.0);
 

@@ -10,7 +10,7 @@ use crate::ops::options::Parameter;
 
 const NOISE: &str = "noise";
 const RESPONSE: &str = "impulse_response";
-/// The parameters that are sounds themselves.
+/// The parameters that are clips of audio themselves.
 pub(in crate::ops::audio) const OTHER_CLIPS: [&str; 2] = [NOISE, RESPONSE];
 
 pub(super) const STEPS: &[Spec] = &[
@@ -41,13 +41,13 @@ pub(super) const STEPS: &[Spec] = &[
     },
 ];
 
-fn other_sound(call: &mut Call, name: &str, rate: u32) -> Result<Option<Clip<'static>>> {
+fn other_clip(call: &mut Call, name: &str, rate: u32) -> Result<Option<Clip<'static>>> {
     let column = call.column(name).map(|(field, row)| (field.clone(), row));
     column.map(|(field, row)| choose((&field, row), rate, &mut call.draws)).transpose()
 }
 
 fn add_noise(clip: &mut Clip, call: &mut Call) -> Result<()> {
-    let noise: Vec<f32> = match other_sound(call, NOISE, clip.rate)? {
+    let noise: Vec<f32> = match other_clip(call, NOISE, clip.rate)? {
         Some(noise) => {
             let start = call.draws.below(noise.length.saturating_sub(clip.length) + 1);
             noise.values[start..].iter().copied().cycle().take(clip.length).collect()
@@ -63,7 +63,7 @@ fn add_noise(clip: &mut Clip, call: &mut Call) -> Result<()> {
 }
 
 fn reverb(clip: &mut Clip, call: &mut Call) -> Result<()> {
-    let mut response = other_sound(call, RESPONSE, clip.rate)?.ok_or_else(|| Error::internal("no response"))?.values;
+    let mut response = other_clip(call, RESPONSE, clip.rate)?.ok_or_else(|| Error::internal("no response"))?.values;
     let norm = (mean_square(&response) * response.len() as f64).sqrt() as f32;
     if !norm.is_normal() {
         return Err(Error::data("the impulse response is silent, or not finite; give another"));

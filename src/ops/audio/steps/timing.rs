@@ -25,7 +25,9 @@ pub(super) const STEPS: &[Spec] = &[
         plan: |step, shape| {
             let to = step.fixed("rate")?[0] as u32;
             let length = match with_a_rate(step, shape)?.rate {
-                Rate::Known(from) => shape.length.map(|own| Resampling::new(from as usize, to as usize).length(own)),
+                Rate::Known(from) => {
+                    shape.length.map(|length| Resampling::new(from as usize, to as usize).length(length))
+                }
                 _ => None,
             };
             Ok(AudioShape { rate: Rate::Known(to), length, ..shape })
@@ -132,12 +134,12 @@ fn shift_pitch(clip: &mut Clip, call: &mut Call) -> Result<()> {
         return Err(crate::base::error::Error::data(format!("pitch_shift moves at most 6 octaves, not {octaves}")));
     }
     let factor = (-octaves).exp2();
-    let (how, length) =
-        (faster(clip.rate, f64::from(clip.rate) / factor), stretched_length(clip.length, factor).max(1));
+    let how = faster(clip.rate, f64::from(clip.rate) / factor);
+    let length = stretched_length(clip.length, factor).max(1);
     if how.changes_nothing() {
         return Ok(());
     }
-    check_size(length, clip.most)?;
+    check_size(length, clip.max_samples)?;
     let mut stretched = zeroed::<f32>(length)?;
     clip.remake((1, clip.length), |from, to| {
         stretch(from, factor, call.whole("n_fft"), &mut stretched).map(|()| how.run(&stretched, to))

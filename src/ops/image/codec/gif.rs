@@ -43,7 +43,7 @@ pub(super) fn decode(bytes: &[u8], header: &Header) -> Result<Raster> {
 fn deinterlaced(stored: &[u8], Rect { width, height, .. }: Rect) -> Result<Vec<u8>> {
     let rows = [(0, 8), (4, 8), (2, 4), (1, 2)].into_iter().flat_map(|(first, step)| (first..height).step_by(step));
     let mut frame = zeroed::<u8>(stored.len())?;
-    rows.zip(stored.chunks_exact(width)).for_each(|(row, own)| frame[row * width..][..width].copy_from_slice(own));
+    rows.zip(stored.chunks_exact(width)).for_each(|(row, line)| frame[row * width..][..width].copy_from_slice(line));
     Ok(frame)
 }
 

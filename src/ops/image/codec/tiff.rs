@@ -19,6 +19,7 @@ use crate::ops::memory::zeroed;
 
 type Decoder<'a> = tiff::decoder::Decoder<Cursor<Cow<'a, [u8]>>>;
 
+/// The samples of a pixel: CMYK, alpha and a few extra. More would multiply the memory that `max_pixels` allows.
 const MAX_SAMPLES: usize = 8;
 /// Tiles may cover four times the image, or this many pixels, as writers use their usual tiles for small images too.
 const MAX_PADDED_PIXELS: usize = 1 << 25;

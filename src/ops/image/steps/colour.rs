@@ -111,7 +111,7 @@ pub(super) fn by_factor(adjust: Adjust, sample: &mut ImageSample, call: &Call) -
     adjust(&mut sample.image, call.number("factor") as f32)
 }
 
-/// In the order of the GPU's `Tone`, which starts with one that changes nothing.
+/// The colour steps in the order of the GPU's `Tone`, which starts with one that changes nothing.
 pub(in crate::ops::image) const TONES: [&str; 4] = ["brightness", "contrast", "saturation", "hue"];
 
 fn tone(nth: usize, sample: &mut ImageSample, factor: f64) -> Result<()> {
@@ -179,7 +179,8 @@ pub(super) fn saturation(image: &mut Raster, factor: f32) -> Result<()> {
 fn hue(image: &mut Raster, turns: f32) -> Result<()> {
     each_colour(image, |&[red, green, blue]| {
         let [most, least] = [red.max(green).max(blue), red.min(green).min(blue)].map(f32::from);
-        let ([red, green, blue], span) = ([red, green, blue].map(f32::from), most - least);
+        let [red, green, blue] = [red, green, blue].map(f32::from);
+        let span = most - least;
         let (sector, lean) = match most {
             _ if most == red => (0.0, green - blue),
             _ if most == green => (2.0, blue - red),

@@ -34,7 +34,8 @@ pub(super) const STEPS: &[Spec] = &[
         parameters: &[SIZE],
         plan: |step, shape| shape.sized(step.constant("size").map(sides)),
         apply: |sample, call| {
-            let (size, (height, width)) = (sides(call.numbers("size")), sample.image.size());
+            let size = sides(call.numbers("size"));
+            let (height, width) = sample.image.size();
             let start = |have: usize, want: usize| match have >= want {
                 true => ((have - want) as f64 / 2.0).round_ties_even() as i64,
                 false => -(((want - have) / 2) as i64),
@@ -55,7 +56,8 @@ pub(super) const STEPS: &[Spec] = &[
         parameters: &[PADDING, FILL, PADDING_MODE],
         plan: |step, shape| shape.sized(shape.size.zip(step.constant("padding")).map(|(size, by)| padded(size, by))),
         apply: |sample, call| {
-            let ([left, top, ..], size) = (margins(call.numbers("padding")), sample.image.size());
+            let [left, top, ..] = margins(call.numbers("padding"));
+            let size = sample.image.size();
             frame(sample, (-(top as i64), -(left as i64)), padded(size, call.numbers("padding")), call)
         },
         ..Spec::PLAIN
@@ -97,7 +99,8 @@ fn padded((height, width): (usize, usize), padding: Numbers) -> (usize, usize) {
 
 fn random_crop(sample: &mut ImageSample, call: &mut Call) -> Result<()> {
     let (size, padding) = (sides(call.numbers("size")), call.numbers("padding"));
-    let ((height, width), [left, top, ..]) = (padded(sample.image.size(), padding), margins(padding));
+    let (height, width) = padded(sample.image.size(), padding);
+    let [left, top, ..] = margins(padding);
     if (height < size.0 || width < size.1) && call.number("pad_if_needed") == 0.0 {
         return Err(Error::data(format!(
             "a crop of {} x {} does not fit an image of {width} x {height}; resize first, or set pad_if_needed",
@@ -119,7 +122,8 @@ fn cut(sample: &mut ImageSample, corner: (i64, i64), size: (usize, usize), call:
 
 /// Keeps the part of `size` whose top left is at `corner`. It may reach outside the image.
 pub(super) fn frame(sample: &mut ImageSample, corner: (i64, i64), size: (usize, usize), call: &Call) -> Result<()> {
-    let ((top, left), from) = (corner, sample.image.size());
+    let (top, left) = corner;
+    let from = sample.image.size();
     let (fill, mode) = (sample.per_channel("fill", &call.numbers("fill"))?, call.word("padding_mode"));
     if sample.recorded(size, &[&[top as f64, left as f64, 1.0, 1.0], &fill]) {
         return Ok(());

@@ -35,7 +35,8 @@ pub(super) const STEPS: &[Spec] = &[
         probability: Some(0.5),
         plan: |_, shape| shape.sized(None),
         apply: |sample, call| {
-            let ((height, width), zoom) = (sample.image.size(), call.within("side_range"));
+            let (height, width) = sample.image.size();
+            let zoom = call.within("side_range");
             let size = ((height as f64 * zoom) as usize, (width as f64 * zoom) as usize);
             let mut start = |room: usize| -((room as f64 * call.draws.unit()) as i64);
             let corner = (start(size.0 - height), start(size.1 - width));
@@ -57,7 +58,8 @@ fn overlap(a: &[f64; 4], b: &[f64; 4]) -> f64 {
 }
 
 fn iou_crop(sample: &mut ImageSample, call: &mut Call) -> Result<()> {
-    let ((height, width), options) = (sample.image.size(), call.numbers("sampler_options"));
+    let (height, width) = sample.image.size();
+    let options = call.numbers("sampler_options");
     let (least, most) = (call.number("min_scale"), call.number("max_scale"));
     let ratios = call.number("min_aspect_ratio")..=call.number("max_aspect_ratio");
     for _ in 0..MAX_ROUNDS {

@@ -48,7 +48,9 @@ fn draw_part((height, width): (usize, usize), call: &mut Call) -> Option<Rect> {
 }
 
 fn random_erasing(sample: &mut ImageSample, call: &mut Call) -> Result<()> {
-    let (values, (height, width), channels) = (call.numbers("value"), sample.image.size(), sample.image.channels);
+    let values = call.numbers("value");
+    let (height, width) = sample.image.size();
+    let channels = sample.image.channels;
     sample.per_channel("value", &values)?;
     let Some(part) = draw_part((height, width), call) else { return Ok(()) };
     let patch = Patch { part, values, key: call.draws.bits() };

@@ -68,7 +68,9 @@ fn blur(sample: &mut ImageSample, call: &mut Call) -> Result<()> {
     let (sizes, sigma) = (call.numbers("kernel_size"), call.within("sigma"));
     check_odd(&sizes).map_err(Error::blame_data)?;
     let (across, down) = (bell(sizes.at(0), sigma), bell(sizes.at(1), sigma));
-    let ((height, width), channels, reach) = (sample.image.size(), sample.image.channels, across.len() / 2);
+    let (height, width) = sample.image.size();
+    let channels = sample.image.channels;
+    let reach = across.len() / 2;
     let len = width * channels;
     let (mut line, mut sums) = (vec![0.0_f32; len + 2 * reach * channels], vec![0.0_f32; len]);
     sample.image.remake((height, width), channels, |pixels, out| {
@@ -97,7 +99,8 @@ fn blur(sample: &mut ImageSample, call: &mut Call) -> Result<()> {
 
 /// Moves each pixel away from a smoothed copy. The border stays.
 pub(super) fn sharpness(image: &mut Raster, factor: f32) -> Result<()> {
-    let ((height, width), channels) = (image.size(), image.channels);
+    let (height, width) = image.size();
+    let channels = image.channels;
     let len = width * channels;
     image.remake((height, width), channels, |pixels, out| {
         out.copy_from_slice(pixels);

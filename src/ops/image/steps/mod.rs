@@ -20,6 +20,7 @@ use super::medium::{Numbers, Parameter, Spec};
 
 /// No side of an image that any format or memory holds is longer.
 const MAX_SIDE: f64 = 1_000_000.0;
+/// The bound of a parameter that has no natural one. It keeps out infinities, and sizes whose products would overflow.
 const LARGE: f64 = 1e9;
 const SIZE: Parameter = Parameter::whole("size", 1.0, MAX_SIDE).counts(&[1, 2]);
 const PER_CHANNEL: &[usize] = &[1, 2, 3, 4];

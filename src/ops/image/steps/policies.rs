@@ -121,7 +121,8 @@ impl Change {
     fn apply(self, sample: &mut ImageSample, level: f64, reach: &Reach, call: &mut Call) -> Result<()> {
         let signed = if call.draws.unit() < 0.5 { -level } else { level };
         let (image, factor) = (&mut sample.image, (1.0 + signed * reach.factor) as f32);
-        let ((height, width), slant) = (image.size(), (signed * reach.slope).atan().to_degrees());
+        let (height, width) = image.size();
+        let slant = (signed * reach.slope).atan().to_degrees();
         let shift = |side: usize| f64::from((signed * (reach.pixels)(side)) as f32).trunc();
         match self {
             Identity => Ok(()),

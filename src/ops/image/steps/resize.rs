@@ -15,7 +15,8 @@ use crate::ops::image::sample::ImageSample;
 
 const INTERPOLATION: Parameter =
     Parameter::word("interpolation", &["bilinear", "nearest", "nearest_exact", "bicubic", "lanczos"]);
-const LARGEST_KEPT: usize = 16 << 20;
+/// A thread keeps its resizer for the next image, unless a rare large one has grown its buffers past this.
+const MAX_KEPT_BYTES: usize = 16 << 20;
 
 pub(super) const STEPS: &[Spec] = &[
     Spec {
@@ -156,7 +157,7 @@ fn convolve<P: PixelTrait>(
     let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(filter)).use_alpha(false);
     RESIZER.with_borrow_mut(|resizer| {
         let outcome = resizer.resize_typed(&source, &mut target, &options).map_err(Error::internal);
-        if resizer.size_of_internal_buffers() > LARGEST_KEPT {
+        if resizer.size_of_internal_buffers() > MAX_KEPT_BYTES {
             resizer.reset_internal_buffers();
         }
         outcome

@@ -118,14 +118,15 @@ impl Matrix {
         if depth == 1.0 { (x, y) } else { (x / depth, y / depth) }
     }
 
-    /// The box around the moved corners. If the horizon runs between them, it is around what stays in the picture.
+    /// The box around the moved corners. If the horizon runs between them, it is around what stays in the image.
     fn box_around(&self, [left, top, right, bottom]: [f64; 4], (height, width): (usize, usize)) -> [f64; 4] {
         let corners = [(left, top), (right, top), (right, bottom), (left, bottom)];
         let corners = corners.map(|(x, y)| self.0.map(|[a, b, c]| a * x + b * y + c));
         let mut points = corners.to_vec();
         if !corners.iter().all(|corner| corner[2] * corners[0][2] > 0.0) {
             let edges = [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0], [-1.0, 0.0, width as f64], [0.0, -1.0, height as f64]];
-            let visible = |side: f64| edges.iter().fold(corners.map(|own| own.map(|at| at * side)).to_vec(), clipped);
+            let visible =
+                |side: f64| edges.iter().fold(corners.map(|corner| corner.map(|at| at * side)).to_vec(), clipped);
             points = [visible(1.0), visible(-1.0)].concat();
         }
         let moved = points.into_iter().map(|[x, y, depth]| (x / depth, y / depth));
@@ -173,7 +174,8 @@ impl Affine {
         Self { angle: 0.0, translate: [0.0; 2], scale: 1.0, shear: [0.0; 2], about_corner: false };
 
     fn about_origin(&self) -> Matrix {
-        let (angle, [along, across]) = (self.angle.to_radians(), self.shear.map(f64::to_radians));
+        let angle = self.angle.to_radians();
+        let [along, across] = self.shear.map(f64::to_radians);
         let (a, c) = ((angle - across).cos() / across.cos(), (angle - across).sin() / across.cos());
         let (b, d) = (-a * along.tan() - angle.sin(), angle.cos() - c * along.tan());
         // So that a quarter turn moves whole pixels.
@@ -196,7 +198,8 @@ impl Affine {
 
 /// Anticlockwise.
 pub(super) fn rotate(sample: &mut ImageSample, angle: f64, call: &Call) -> Result<()> {
-    let (turn, (height, width)) = (Affine { angle: -angle, ..Affine::NONE }, sample.image.size());
+    let turn = Affine { angle: -angle, ..Affine::NONE };
+    let (height, width) = sample.image.size();
     let [[cos, sin, _], ..] = turn.about_origin().0.map(|row| row.map(f64::abs));
     // The canvas keeps the pixel grid of the original.
     let grown = |along: usize, across: usize| {
@@ -213,7 +216,9 @@ pub(super) fn rotate(sample: &mut ImageSample, angle: f64, call: &Call) -> Resul
 }
 
 fn random_affine(sample: &mut ImageSample, call: &mut Call) -> Result<()> {
-    let ((height, width), shares, shears) = (sample.image.size(), call.numbers("translate"), call.numbers("shear"));
+    let (height, width) = sample.image.size();
+    let shares = call.numbers("translate");
+    let shears = call.numbers("shear");
     let angle = draw_angle(&call.numbers("degrees"), call);
     let reach = [shares[0] * width as f64, shares[1] * height as f64];
     let translate = reach.map(|most| call.draws.between(-most, most).round_ties_even());
@@ -232,7 +237,8 @@ fn perspective(sample: &mut ImageSample, start: &[f64], end: &[f64], call: &Call
 }
 
 fn random_perspective(sample: &mut ImageSample, call: &mut Call) -> Result<()> {
-    let ((height, width), distortion) = (sample.image.size(), call.number("distortion_scale"));
+    let (height, width) = sample.image.size();
+    let distortion = call.number("distortion_scale");
     let (right, bottom) = ((width - 1) as f64, (height - 1) as f64);
     let start = [0.0, 0.0, right, 0.0, right, bottom, 0.0, bottom];
     let end: [f64; 8] = std::array::from_fn(|at| {
@@ -284,7 +290,10 @@ fn sample_all<const C: usize>(
                 *out = pixel(nearest(x), nearest(y)).unwrap_or(blank);
                 continue;
             }
-            let (left, top, mut sum, mut covered) = (nearest(x - 0.5), nearest(y - 0.5), [0.0; C], 0.0);
+            let left = nearest(x - 0.5);
+            let top = nearest(y - 0.5);
+            let mut sum = [0.0; C];
+            let mut covered = 0.0;
             for (y, down) in [(top, 1.0 - (y - top)), (top + 1.0, y - top)] {
                 for (x, across) in [(left, 1.0 - (x - left)), (left + 1.0, x - left)] {
                     let Some(pixel) = pixel(x, y) else { continue };

@@ -47,7 +47,8 @@ fn with_anchor(text: &str, anchor: usize) -> Value {
 
 /// The message at `index`, with its two anchors.
 pub(super) fn anchored(message: &Value, index: usize) -> Value {
-    let (content, mut calls) = (member(message, "content"), calls_of(message));
+    let content = member(message, "content");
+    let mut calls = calls_of(message);
     let mut parts = items(&content);
     let content = match (content.as_str(), parts.iter_mut().rfind(|part| member(part, "text").as_str().is_some())) {
         (Some(text), _) => with_anchor(text, text_anchor(index)),

@@ -62,8 +62,8 @@ impl Delimiters {
         let [asked, prompted] = [Extra::Nothing, Extra::Prompt]
             .map(|extra| template.render(std::slice::from_ref(&question), tools, extra).ok());
         let (asked, prompted) = (asked?, prompted?);
-        let ((before_last, ending), (before_earlier, between)) =
-            (around_answer(None)?, around_answer(Some(question.clone()))?);
+        let (before_last, ending) = around_answer(None)?;
+        let (before_earlier, between) = around_answer(Some(question.clone()))?;
         let opening = shared_length(&asked, &prompted);
         let header = match &prompted[opening..] {
             "" if before_last.starts_with(&asked) && !before_last[opening..].trim().is_empty() => {

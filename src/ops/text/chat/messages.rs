@@ -17,9 +17,9 @@ pub(super) fn items(value: &Value) -> Vec<Value> {
 /// A copy of `object` with another value under `key`.
 pub(super) fn with_member(object: &Value, key: &str, value: Value) -> Value {
     let keys = object.try_iter().into_iter().flatten();
-    let pair = |own: Value| {
-        let value = if own.as_str() == Some(key) { value.clone() } else { object.get_item(&own).unwrap_or_default() };
-        (own, value)
+    let pair = |name: Value| {
+        let value = if name.as_str() == Some(key) { value.clone() } else { object.get_item(&name).unwrap_or_default() };
+        (name, value)
     };
     keys.map(pair).collect()
 }
@@ -33,7 +33,7 @@ pub(super) fn calls_of(message: &Value) -> Vec<Value> {
 }
 
 pub(super) fn name_of(call: &Value) -> String {
-    let function = Some(member(call, "function")).filter(|own| !own.is_undefined());
+    let function = Some(member(call, "function")).filter(|function| !function.is_undefined());
     member(function.as_ref().unwrap_or(call), "name").as_str().unwrap_or_default().to_owned()
 }
 

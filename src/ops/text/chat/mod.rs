@@ -47,12 +47,12 @@ pub(crate) static CHAT: Declaration = Declaration {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TrainOn {
-    /// Those of the assistant's turns, each through its end-of-turn token.
+    /// The tokens of the assistant's turns, each through its end-of-turn token.
     #[default]
     Assistant,
-    /// Those of the assistant's last turn.
+    /// The tokens of the assistant's last turn.
     Last,
-    /// All.
+    /// All tokens.
     All,
 }
 
@@ -122,7 +122,7 @@ impl Chat {
 struct ChatOperator {
     tokenizer: Tokenizer,
     template: (Template, Option<Delimiters>),
-    /// For the rows that have tools.
+    /// The template for the rows that have tools.
     tool_template: Option<(Template, Option<Delimiters>)>,
     train_on: TrainOn,
     max_length: usize,
@@ -260,7 +260,8 @@ impl Operator for ChatOperator {
     }
 
     fn run(&self, &Inputs { arrays: arguments, rows, .. }: &Inputs) -> Result<ArrayRef> {
-        let (mut out, nulls) = (Labelled::default(), arguments[0].logical_nulls());
+        let mut out = Labelled::default();
+        let nulls = arguments[0].logical_nulls();
         for row in 0..rows {
             check_cancelled()?;
             if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {

@@ -58,7 +58,7 @@ impl Conversation<'_> {
             }
             // The markers alone cannot tell one turn from another.
             Err(Failure::NotFound(_))
-                if turns.len() == self.messages.iter().filter(|own| is_assistant(own)).count() =>
+                if turns.len() == self.messages.iter().filter(|message| is_assistant(message)).count() =>
             {
                 Ok(blocks)
             }
@@ -88,7 +88,8 @@ impl Conversation<'_> {
         {
             return Ok(spans);
         }
-        let probes: Vec<_> = self.messages.iter().enumerate().map(|(index, own)| anchored(own, index)).collect();
+        let probes: Vec<_> =
+            self.messages.iter().enumerate().map(|(index, message)| anchored(message, index)).collect();
         let (text, anchors) =
             split_anchors(&self.template.render(&probes, self.tools, Extra::Nothing).unwrap_or_default());
         // A template that escapes or tests the text is left with the renderings that start the whole.
@@ -108,7 +109,8 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn spans(&self, turns: &[usize]) -> Result<Spans, Failure> {
-        let (Conversation { messages, text, .. }, mut spans) = (self.conversation, Spans::new());
+        let Conversation { messages, text, .. } = self.conversation;
+        let mut spans = Spans::new();
         for &turn in turns {
             let (message, number) = (&messages[turn], turn + 1);
             if member(message, "tool_responses").is_true() {
@@ -155,7 +157,7 @@ impl Search<'_> {
         let end = self.end(turn, start).filter(|&end| start <= end && end <= self.limit(turn))?;
         let mut spans = Spans::from_iter(std::iter::once(start..end));
         if self.anchors.get(&text_anchor(turn)).is_some_and(|&at| at > end) {
-            let said: String = texts_of(&messages[turn]).iter().map(|own| own.trim()).collect();
+            let said: String = texts_of(&messages[turn]).iter().map(|text| text.trim()).collect();
             let at = self.said_end(turn).filter(|&at| text[end..at].ends_with(&said))?;
             spans.push(at - said.len()..self.stop_at(at, &delimiters.stops).unwrap_or(at));
         }
@@ -203,7 +205,8 @@ impl Search<'_> {
         if let Some(end) = said.and_then(|said| self.stop_at(said, &delimiters.stops)) {
             return Some(end);
         }
-        let ((closed, anchors), mut stops) = (self.first(turn + 1, Extra::Nothing)?, delimiters.stops.clone());
+        let (closed, anchors) = self.first(turn + 1, Extra::Nothing)?;
+        let mut stops = delimiters.stops.clone();
         let body = match (closed.strip_suffix(&delimiters.ending), trailing_token(&closed, tokens)) {
             (Some(body), _) if !stops.is_empty() => body,
             (_, "") => &closed,

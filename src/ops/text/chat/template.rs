@@ -87,8 +87,8 @@ impl Template {
         tokens.iter().for_each(|&(name, token)| environment.add_global(name.clone(), token));
         let block = |name: &str| Regex::new(&format!(r"(\{{%[-+]?\s*){name}(\s*[-+]?%\}})")).map_err(Error::internal);
         let opened = block("generation")?.replace_all(source, "${1}filter generation${2}");
-        let (has_markers, plain) =
-            (opened != source, block("endgeneration")?.replace_all(&opened, "${1}endfilter${2}").replace("\r\n", "\n"));
+        let has_markers = opened != source;
+        let plain = block("endgeneration")?.replace_all(&opened, "${1}endfilter${2}").replace("\r\n", "\n");
         environment
             .add_template_owned(NAME, plain)
             .map_err(|error| Error::invalid(format!("the chat template is not valid Jinja: {error}")))?;

@@ -54,9 +54,9 @@ fn from_field(field: &Field, array: &dyn Array, row: usize) -> Result<Value> {
 
 fn from_arrow(array: &dyn Array, row: usize) -> Result<Value> {
     use DataType::*;
-    let (own, cast) = (array.data_type(), |target: &DataType| arrow::compute::cast(&array.slice(row, 1), target));
-    Ok(match own {
-        _ if array.is_null(row) || own.is_null() => Value::from(()),
+    let (data_type, cast) = (array.data_type(), |target: &DataType| arrow::compute::cast(&array.slice(row, 1), target));
+    Ok(match data_type {
+        _ if array.is_null(row) || data_type.is_null() => Value::from(()),
         Utf8 => array.as_string::<i32>().value(row).into(),
         Boolean => array.as_boolean().value(row).into(),
         List(item) => {
@@ -79,8 +79,8 @@ fn from_arrow(array: &dyn Array, row: usize) -> Result<Value> {
             let entry = |nth| Ok((from_arrow(entries.column(0), nth)?, from_arrow(entries.column(1), nth)?));
             (0..entries.len()).map(entry).collect::<Result<Value>>()?
         }
-        _ if own.is_integer() => cast(&Int64)?.as_primitive::<Int64Type>().value(0).into(),
-        _ if own.is_numeric() => cast(&Float64)?.as_primitive::<Float64Type>().value(0).into(),
+        _ if data_type.is_integer() => cast(&Int64)?.as_primitive::<Int64Type>().value(0).into(),
+        _ if data_type.is_numeric() => cast(&Float64)?.as_primitive::<Float64Type>().value(0).into(),
         _ => from_arrow(&cast(&Utf8)?, 0)?,
     })
 }

@@ -13,11 +13,11 @@ pub(super) const NO_TIME: i64 = i64::MIN;
 pub(super) struct Layout {
     pub(super) avformat: u32,
     pub(super) swscale: u32,
-    /// Of `AVStream`. `discard` follows `disposition`.
+    /// Offsets within `AVStream`. `discard` follows `disposition`.
     pub(super) codecpar: usize,
     pub(super) time_base: usize,
     pub(super) disposition: usize,
-    /// Of `AVFrame`.
+    /// Offsets within `AVFrame`.
     pub(super) decode_error_flags: usize,
 }
 

@@ -35,7 +35,7 @@ struct Converter {
 }
 
 impl Converter {
-    /// With the settings of the `ffmpeg` command, so that the pixels are its.
+    /// A converter with the settings of the `ffmpeg` command, so that it gives the same pixels.
     fn new(ffmpeg: &'static Ffmpeg, kind: Kind) -> Result<Self> {
         let (width, height, format, matrix, range) = kind;
         let pixels = Pooled::new(((width as usize).next_multiple_of(PIXELS_IN_A_GROUP) * height as usize + 64) * 3)?;
@@ -129,17 +129,17 @@ impl Decoder {
             }
             let context = Owned::new((ffmpeg.avcodec_alloc_context3)(found), ffmpeg.avcodec_free_context)?;
             let frame = Owned::new((ffmpeg.av_frame_alloc)(), ffmpeg.av_frame_free)?;
-            let own =
+            let decoder =
                 Self { ffmpeg, context, frame, converter: None, codec, display_matrix, max_pixels, last_run: None };
-            own.check((ffmpeg.avcodec_parameters_to_context)(own.context.0, stream.parameters.0))?;
+            decoder.check((ffmpeg.avcodec_parameters_to_context)(decoder.context.0, stream.parameters.0))?;
             // The rows of a batch run side by side, which wastes less than threads within a clip.
-            own.set(c"threads", 1);
-            own.set(c"err_detect", EXPLODE);
+            decoder.set(c"threads", 1);
+            decoder.set(c"err_detect", EXPLODE);
             // H.264 then holds back as many frames as the standard allows, and never drops one that comes late.
-            own.set(c"strict", (own.codec == "h264").into());
+            decoder.set(c"strict", (decoder.codec == "h264").into());
             // It counts padding too. Our own check, which names the remedy, should be the one that fails.
-            own.set(c"max_pixels", (4 * max_pixels.max(1 << 24)).min(i32::MAX as u64) as i64);
-            own.check((ffmpeg.avcodec_open2)(own.context.0, found, null_mut())).map(|()| own)
+            decoder.set(c"max_pixels", (4 * max_pixels.max(1 << 24)).min(i32::MAX as u64) as i64);
+            decoder.check((ffmpeg.avcodec_open2)(decoder.context.0, found, null_mut())).map(|()| decoder)
         }
     }
 
@@ -236,8 +236,8 @@ impl Decoder {
     pub(in crate::ops::video) fn rgb(&mut self) -> Result<Frame<'_>> {
         // SAFETY: the frame is alive, and side data of this kind is nine numbers.
         let (frame, matrix) = unsafe {
-            let own = (self.ffmpeg.av_frame_get_side_data)(self.frame.0, DISPLAY_MATRIX).as_ref();
-            (&*self.frame.0, self.display_matrix.or(own.map(|own| *own.data)))
+            let side_data = (self.ffmpeg.av_frame_get_side_data)(self.frame.0, DISPLAY_MATRIX).as_ref();
+            (&*self.frame.0, self.display_matrix.or(side_data.map(|side_data| *side_data.data)))
         };
         let (height, width) = (frame.height.max(0) as usize, frame.width.max(0) as usize);
         check_pixels((height, width), self.max_pixels)?;
@@ -245,8 +245,8 @@ impl Decoder {
         let converter = self.converter.take().filter(|converter| converter.kind == kind);
         let converter = self.converter.insert(converter.map_or_else(|| Converter::new(self.ffmpeg, kind), Ok)?);
         let (stored_width, pixels) = (width.next_multiple_of(PIXELS_IN_A_GROUP), converter.pixels.bytes());
-        let (planes, strides) =
-            ([pixels.as_mut_ptr(), null_mut(), null_mut(), null_mut()], [3 * stored_width as c_int, 0, 0, 0]);
+        let planes = [pixels.as_mut_ptr(), null_mut(), null_mut(), null_mut()];
+        let strides = [3 * stored_width as c_int, 0, 0, 0];
         // SAFETY: the converter was made for frames of this kind, with room for these rows.
         let rows = unsafe {
             let (from, steps) = (frame.data.as_ptr(), frame.linesize.as_ptr());

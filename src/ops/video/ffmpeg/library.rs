@@ -127,7 +127,7 @@ fn load() -> Result<Ffmpeg> {
     for folder in OFFERED.get().cloned().map(Some).into_iter().chain([None]).chain(beside) {
         match load_from(folder.as_deref()) {
             Ok(found) => return Ok(found),
-            Err(own) => reason = reason.or(own),
+            Err(failure) => reason = reason.or(failure),
         }
     }
     Err(missing(String::new(), reason))

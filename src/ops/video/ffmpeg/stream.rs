@@ -27,7 +27,7 @@ impl Packet {
         unsafe { &*self.0.0 }
     }
 
-    /// It is never empty.
+    /// The packet's bytes, which are never empty.
     pub(in crate::ops::video) fn data(&self) -> &[u8] {
         // SAFETY: the packet holds a reference to that many bytes.
         unsafe { std::slice::from_raw_parts(self.fields().data, self.fields().size as usize) }
@@ -52,7 +52,7 @@ impl Packet {
 }
 
 pub(in crate::ops::video) struct Stream {
-    /// In the order of decoding.
+    /// The packets, in the order of decoding.
     pub(in crate::ops::video) packets: Vec<Packet>,
     pub(in crate::ops::video) codec: String,
     pub(in crate::ops::video) container: String,
@@ -94,8 +94,9 @@ impl<'a> Input<'a> {
         // SAFETY: the context takes over the buffer, and the borrow keeps the cursor in place for as long as it lives.
         unsafe {
             let mut buffer = Owned::new((ffmpeg.av_malloc)(BUFFER_BYTES), ffmpeg.av_freep)?;
-            let own = std::ptr::from_mut(file).cast();
-            let context = (ffmpeg.avio_alloc_context)(buffer.0, BUFFER_BYTES as c_int, 0, own, read, null_mut(), seek);
+            let opaque = std::ptr::from_mut(file).cast();
+            let context =
+                (ffmpeg.avio_alloc_context)(buffer.0, BUFFER_BYTES as c_int, 0, opaque, read, null_mut(), seek);
             let context = Owned::new(context, ffmpeg.avio_context_free)?;
             buffer.0 = null_mut();
             Ok(Self { ffmpeg, context, _file: PhantomData })
@@ -185,18 +186,18 @@ impl<'a> Container<'a> {
     }
 
     fn describe(&self, stream: usize, packets: Vec<Packet>) -> Result<Stream> {
-        let (ffmpeg, own, fields) = (self.input.ffmpeg, self.parameters(stream), self.streams()[stream]);
+        let (ffmpeg, source, fields) = (self.input.ffmpeg, self.parameters(stream), self.streams()[stream]);
         // SAFETY: the context is open, the layout is that of this release, and the names are static strings.
         unsafe {
             let parameters = Owned::new((ffmpeg.avcodec_parameters_alloc)(), ffmpeg.avcodec_parameters_free)?;
-            if (ffmpeg.avcodec_parameters_copy)(parameters.0, own) < 0 {
+            if (ffmpeg.avcodec_parameters_copy)(parameters.0, source) < 0 {
                 return Err(std::io::Error::from(std::io::ErrorKind::OutOfMemory).into());
             }
             let [seconds, ticks] = *fields.add(ffmpeg.layout.time_base).cast::<[c_int; 2]>();
             let matrix = ffmpeg.av_stream_get_side_data.map(|side_data| side_data(fields, DISPLAY_MATRIX, null_mut()));
             Ok(Stream {
                 packets,
-                codec: CStr::from_ptr((ffmpeg.avcodec_get_name)(own.codec_id)).to_string_lossy().into_owned(),
+                codec: CStr::from_ptr((ffmpeg.avcodec_get_name)(source.codec_id)).to_string_lossy().into_owned(),
                 container: CStr::from_ptr(*(*self.context.0).iformat).to_string_lossy().into_owned(),
                 seconds_per_tick: f64::from(seconds) / f64::from(ticks),
                 parameters,
@@ -208,7 +209,8 @@ impl<'a> Container<'a> {
 
 impl Stream {
     pub(in crate::ops::video) fn read(bytes: &[u8]) -> Result<Self> {
-        let (ffmpeg, mut file) = (Ffmpeg::get()?, Cursor::new(bytes));
+        let ffmpeg = Ffmpeg::get()?;
+        let mut file = Cursor::new(bytes);
         if bytes.is_empty() {
             return Err(Error::data("this video file is empty; restore it, or leave it out"));
         }

@@ -178,7 +178,7 @@ fn random_crop(sample: &mut VolumeSample, call: &mut Call) -> Result<()> {
     };
     crop(sample, sizes.clone(), call.number("fill"), |nth, axis, room| match centre.as_ref().zip(of_labels[axis]) {
         _ if room < 0 => room / 2,
-        Some((centre, own)) => (centre[own] as isize - sizes[nth].1 as isize / 2).clamp(0, room),
+        Some((centre, label_axis)) => (centre[label_axis] as isize - sizes[nth].1 as isize / 2).clamp(0, room),
         None => call.draws.below(room as usize + 1) as isize,
     })
 }
@@ -199,7 +199,8 @@ fn pad(sample: &mut VolumeSample, axis: usize, [before, after]: [usize; 2], mode
     if before + after == 0 {
         return Ok(());
     }
-    let (side, mut shape) = (sample.volume.shape[axis] as isize, sample.volume.shape.clone());
+    let side = sample.volume.shape[axis] as isize;
+    let mut shape = sample.volume.shape.clone();
     shape[axis] += before + after;
     checked_size(&shape)?;
     let source = |at: isize| match mode {

@@ -36,8 +36,10 @@ pub(super) type Step = chain::Step<VolumeFamily>;
 type Call<'a> = chain::Call<'a, VolumeFamily>;
 
 pub(super) const LABELS: &str = "labels";
+/// The default of `max_bytes`, near which an array would no longer fit in one of Arrow's lists.
 pub(super) const MAX_BYTES: f64 = (1_u64 << 31) as f64;
 const MAX_SIDE: f64 = i32::MAX as f64;
+/// NumPy's own limit.
 const MAX_RANK: f64 = 64.0;
 const AXES: Parameter = Parameter::whole("axes", -MAX_RANK, MAX_RANK).several();
 const SIZE: Parameter = Parameter::whole("size", 1.0, MAX_SIDE).several();
@@ -65,7 +67,7 @@ pub(super) fn all() -> impl Iterator<Item = &'static Spec> {
     [STARTS, geometry::STEPS, resize::STEPS, values::STEPS].into_iter().flatten()
 }
 
-/// For a step that gives its axes a `size`.
+/// The `plan` of a step that gives its axes a `size`.
 fn plan_size(step: &Step, mut shape: VolumeShape) -> Result<VolumeShape> {
     let axes = shape.axes.meant(&step.fixed("axes")?, step.count("size"))?;
     if ![0, 1, axes.len()].contains(&step.count("start")) {

@@ -52,10 +52,12 @@ fn blend<T>(
 where
     T: ArrowPrimitiveType<Native: Add<Output = T::Native> + Mul<Output = T::Native>>,
 {
-    let (side, mut shape, values) = (array.shape[axis], array.shape.clone(), cast(&array.values()?, &T::DATA_TYPE)?);
+    let side = array.shape[axis];
+    let mut shape = array.shape.clone();
+    let values = cast(&array.values()?, &T::DATA_TYPE)?;
     shape[axis] = to;
-    let (mut made, inner) =
-        (Pooled::of::<T::Native>(checked_size(&shape)?)?, shape[axis + 1..].iter().product::<usize>());
+    let mut made = Pooled::of::<T::Native>(checked_size(&shape)?)?;
+    let inner = shape[axis + 1..].iter().product::<usize>();
     let taps = taps(side, to, antialias).into_iter();
     let taps: Vec<(usize, Vec<_>)> =
         taps.map(|(first, weights)| (first, weights.into_iter().map(narrow).collect())).collect();
@@ -66,12 +68,12 @@ where
                 *only = weights
                     .iter()
                     .zip(&from[*first..])
-                    .fold(Default::default(), |sum: T::Native, (&weight, &own)| sum + weight * own);
+                    .fold(Default::default(), |sum: T::Native, (&weight, &value)| sum + weight * value);
                 continue;
             }
             out.fill(Default::default());
             for (&weight, line) in weights.iter().zip(from[first * inner..].chunks_exact(inner)) {
-                out.iter_mut().zip(line).for_each(|(sum, &own)| *sum = *sum + weight * own);
+                out.iter_mut().zip(line).for_each(|(sum, &value)| *sum = *sum + weight * value);
             }
         }
     }
@@ -79,7 +81,8 @@ where
 }
 
 fn resize(sample: &mut VolumeSample, call: &mut Call) -> Result<()> {
-    let (mut sizes, data_type) = (sizes(sample, call)?, sample.volume.data_type.clone());
+    let mut sizes = sizes(sample, call)?;
+    let data_type = sample.volume.data_type.clone();
     let (is_linear, antialias) = (call.word("interpolation") == "linear", call.number("antialias") == 1.0);
     let is_narrow = data_type == DataType::Float32 || data_type.primitive_width() <= Some(2);
     sizes.retain(|&(axis, size)| size != sample.volume.shape[axis]);

@@ -71,9 +71,9 @@ fn clip(sample: &mut VolumeSample, call: &mut Call) -> Result<()> {
     let (least, most) = (call.number("min"), call.number("max"));
     check_bounds((least, most)).map_err(Error::blame_data)?;
     change(sample, |values| match values.as_primitive_opt::<Float32Type>() {
-        Some(floats) => Ok(Arc::new(floats.unary::<_, Float32Type>(|own| own.clamp(least as f32, most as f32)))),
+        Some(floats) => Ok(Arc::new(floats.unary::<_, Float32Type>(|value| value.clamp(least as f32, most as f32)))),
         None => {
-            let clipped = convert::floats(&values)?.unary::<_, Float64Type>(|own| own.clamp(least, most));
+            let clipped = convert::floats(&values)?.unary::<_, Float64Type>(|value| value.clamp(least, most));
             convert::nearest(Arc::new(clipped), values.data_type())
         }
     })
@@ -106,13 +106,16 @@ fn normalize(sample: &mut VolumeSample, call: &mut Call) -> Result<()> {
         let (values, mut made) = (values.as_primitive::<Float32Type>().values(), Pooled::of::<f32>(values.len())?);
         for channel in 0..channels {
             let lines = || values.chunks_exact(inner).skip(channel).step_by(channels);
-            let own =
-                if means.is_empty() || deviations.is_empty() { mean_of(lines(), skips_zeros, |own| own) } else { 0.0 };
+            let measured = if means.is_empty() || deviations.is_empty() {
+                mean_of(lines(), skips_zeros, |measured| measured)
+            } else {
+                0.0
+            };
             let deviation = match deviations.is_empty() {
-                true => mean_of(lines(), skips_zeros, |value| (value - own).powi(2)).sqrt(),
+                true => mean_of(lines(), skips_zeros, |value| (value - measured).powi(2)).sqrt(),
                 false => deviations.at(channel),
             };
-            let mean = if means.is_empty() { own } else { means.at(channel) };
+            let mean = if means.is_empty() { measured } else { means.at(channel) };
             let scale = if deviation == 0.0 { 1.0 } else { 1.0 / deviation };
             let scaled =
                 |value: f32| if skips_zeros && value == 0.0 { 0.0 } else { ((f64::from(value) - mean) * scale) as f32 };

@@ -58,7 +58,7 @@ struct Part<'a> {
     component: usize,
     dc: &'a DcTable,
     ac: &'a AcTable,
-    /// Its place in the plane for the first MCU of the window, and how that moves for each MCU across and down.
+    /// The block's place in the plane for the window's first MCU, and how that moves for each MCU across and down.
     start: usize,
     across: usize,
     down: usize,
@@ -115,7 +115,8 @@ impl Decoder {
         let mut start = 0;
         for (index, &end) in self.interval_ends.iter().enumerate() {
             let mut cursor = Cursor { bits: Bits::new(&self.data, start), predictions: [0; 4] };
-            let (mut next, stop) = (index * interval, ((index + 1) * interval).min(columns * rows));
+            let mut next = index * interval;
+            let stop = ((index + 1) * interval).min(columns * rows);
             for row in (next / columns).max(wanted.top)..stop.div_ceil(columns).min(wanted.top + wanted.height) {
                 let row_start = row * columns + wanted.left;
                 let run = row_start.max(next)..(row_start + wanted.width).min(stop);

@@ -18,12 +18,14 @@ pub(in crate::ops::image::codec) fn plain_layout(bytes: &[u8]) -> Option<JpegLay
         // An H100 follows that sampling, and garbles the image.
         (Colours::Grey, _) => !frame.has_idle_sampling,
         (Colours::YCbCr, [luma, chroma @ ..]) => {
-            luma.across.max(luma.down) <= 2 && chroma.iter().all(|own| (own.across, own.down) == (1, 1))
+            luma.across.max(luma.down) <= 2
+                && chroma.iter().all(|component| (component.across, component.down) == (1, 1))
         }
         _ => false,
     };
     // Motion JPEG leaves its tables out.
-    let has_tables = Segments::new(bytes).take_while(|own| own.marker != SOS).any(|own| own.marker == DHT);
+    let has_tables =
+        Segments::new(bytes).take_while(|segment| segment.marker != SOS).any(|segment| segment.marker == DHT);
     let is_plain = frame.is_baseline()
         && frame.width.min(frame.height) >= MIN_SIDE
         && has_usual_colours
@@ -36,7 +38,8 @@ pub(in crate::ops::image::codec) fn plain_layout(bytes: &[u8]) -> Option<JpegLay
 
 /// Whether the scan runs up to an end marker, with all its restart markers in order and no hole.
 fn is_whole(preamble: &Preamble) -> bool {
-    let (scan, (columns, rows)) = (preamble.scan, preamble.frame.grid());
+    let scan = preamble.scan;
+    let (columns, rows) = preamble.frame.grid();
     let intervals =
         if preamble.restart_interval == 0 { 1 } else { (columns * rows).div_ceil(preamble.restart_interval) };
     let mut restarts = (0xD0..=0xD7).cycle().take(intervals - 1);

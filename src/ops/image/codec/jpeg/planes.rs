@@ -150,8 +150,8 @@ impl Plane {
                 sums[last - first + 2] = sum_at((last + 1).min(self.width - 1));
                 let (even_bias, odd_bias) = if down == 2 { (8, 7) } else { (4, 8) };
                 let triples = sums[..count].iter().zip(&sums[1..=count]).zip(&sums[2..count + 2]);
-                for (out, ((before, own), after)) in out.as_chunks_mut().0[..count].iter_mut().zip(triples) {
-                    let (even, odd) = ((3 * own + before + even_bias) >> 4, (3 * own + after + odd_bias) >> 4);
+                for (out, ((before, middle), after)) in out.as_chunks_mut().0[..count].iter_mut().zip(triples) {
+                    let (even, odd) = ((3 * middle + before + even_bias) >> 4, (3 * middle + after + odd_bias) >> 4);
                     *out = (even | odd << 8).to_le_bytes();
                 }
                 &out[left % 2..]

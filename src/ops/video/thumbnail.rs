@@ -1,4 +1,4 @@
-//! Videos as pictures for a person: four frames of each.
+//! Videos as thumbnails for a person: four frames of each.
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::Field;
@@ -8,7 +8,7 @@ use super::reader::Reader;
 use crate::base::error::Result;
 use crate::ops::files::{FileColumn, first_files_are};
 use crate::ops::image::frames::MAX_PIXELS;
-use crate::ops::image::picture::{Picture, frames_of};
+use crate::ops::image::thumbnail::{Thumbnail, frames_of};
 use crate::ops::tensor::Stated;
 
 const SHOWN: usize = 4;
@@ -27,15 +27,16 @@ fn spread(count: usize) -> Vec<usize> {
 }
 
 /// `array` has one row.
-pub(in crate::ops) fn picture(field: &Field, array: &ArrayRef, side: usize) -> Result<Option<Picture>> {
+pub(in crate::ops) fn thumbnail(field: &Field, array: &ArrayRef, side: usize) -> Result<Option<Thumbnail>> {
     let side = side.div_ceil(2);
     if holds_frames(field) {
-        return Ok(frames_of(field, array, spread, side)?.map(|frames| Picture::sheet(&frames)));
+        return Ok(frames_of(field, array, spread, side)?.map(|frames| Thumbnail::sheet(&frames)));
     }
-    let (files, mut frames) = (FileColumn::new(array)?, [const { None }; SHOWN]);
+    let files = FileColumn::new(array)?;
+    let mut frames = [const { None }; SHOWN];
     let Some(bytes) = files.get(0)? else { return Ok(None) };
     Reader::open(&bytes, MAX_PIXELS)?.frames(&mut |count| Ok(spread(count)), false, &mut |nth, frame| {
-        frame.picture(side).map(|picture| frames[nth] = Some(picture))
+        frame.thumbnail(side).map(|thumbnail| frames[nth] = Some(thumbnail))
     })?;
-    Ok(Some(Picture::sheet(&frames)))
+    Ok(Some(Thumbnail::sheet(&frames)))
 }

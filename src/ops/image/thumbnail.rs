@@ -1,4 +1,4 @@
-//! Any column of images as small pictures for a person: normalisation undone, and boxes and masks drawn.
+//! Any column of images as small thumbnails for a person: normalisation undone, and boxes and masks drawn.
 
 use std::ops::Range;
 
@@ -30,13 +30,13 @@ const BACKGROUND: u8 = 40;
 const GAP: usize = 4;
 
 /// RGB pixels.
-pub(crate) struct Picture {
+pub(crate) struct Thumbnail {
     pixels: Vec<u8>,
     height: usize,
     width: usize,
 }
 
-impl Picture {
+impl Thumbnail {
     /// `colour` is given a row and a column.
     pub(crate) fn drawn(height: usize, width: usize, colour: impl Fn(usize, usize) -> [u8; 3]) -> Self {
         Self { pixels: (0..height * width).flat_map(|at| colour(at / width, at % width)).collect(), height, width }
@@ -46,7 +46,7 @@ impl Picture {
     pub(super) fn fitted(sample: &mut ImageSample, side: usize) -> Result<Self> {
         let from = sample.image.size();
         let zoom = side as f64 / from.0.max(from.1) as f64;
-        let [height, width] = [from.0, from.1].map(|own| ((own as f64 * zoom).round() as usize).max(1));
+        let [height, width] = [from.0, from.1].map(|length| ((length as f64 * zoom).round() as usize).max(1));
         sample.reshape((height, width), |raster, is_mask| {
             resample(raster, (height, width), if is_mask || zoom >= 2.0 { "nearest_exact" } else { "bilinear" })
         })?;
@@ -62,16 +62,16 @@ impl Picture {
     }
 
     /// A grid that is about as wide as tall. A null is an empty cell.
-    pub(crate) fn sheet(pictures: &[Option<Self>]) -> Self {
-        let cell = |side: fn(&Self) -> usize| pictures.iter().flatten().map(side).max().unwrap_or(1) + GAP;
-        let (tall, wide) = (cell(|own| own.height), cell(|own| own.width));
-        let across = (pictures.len() as f64).sqrt().ceil().max(1.0) as usize;
-        let (height, width) = (pictures.len().div_ceil(across) * tall + GAP, across * wide + GAP);
+    pub(crate) fn sheet(thumbnails: &[Option<Self>]) -> Self {
+        let cell = |side: fn(&Self) -> usize| thumbnails.iter().flatten().map(side).max().unwrap_or(1) + GAP;
+        let (tall, wide) = (cell(|tile| tile.height), cell(|tile| tile.width));
+        let across = (thumbnails.len() as f64).sqrt().ceil().max(1.0) as usize;
+        let (height, width) = (thumbnails.len().div_ceil(across) * tall + GAP, across * wide + GAP);
         let mut pixels = vec![BACKGROUND; height * width * 3];
-        for (nth, own) in pictures.iter().enumerate().filter_map(|(nth, own)| Some((nth, own.as_ref()?))) {
-            let top = nth / across * tall + (tall + GAP - own.height) / 2;
-            let left = nth % across * wide + (wide + GAP - own.width) / 2;
-            for (y, row) in own.pixels.chunks_exact(own.width * 3).enumerate() {
+        for (nth, tile) in thumbnails.iter().enumerate().filter_map(|(nth, tile)| Some((nth, tile.as_ref()?))) {
+            let top = nth / across * tall + (tall + GAP - tile.height) / 2;
+            let left = nth % across * wide + (wide + GAP - tile.width) / 2;
+            for (y, row) in tile.pixels.chunks_exact(tile.width * 3).enumerate() {
                 pixels[((top + y) * width + left) * 3..][..row.len()].copy_from_slice(row);
             }
         }
@@ -115,7 +115,7 @@ type Column<'a> = (&'a FieldRef, &'a ArrayRef);
 fn unwrapped(batch: &RecordBatch, column: usize) -> (Column<'_>, Vec<Column<'_>>) {
     let (field, array) = (&batch.schema_ref().fields()[column], batch.column(column));
     let parts: Vec<_> =
-        tensor::members(field).iter().zip(array.as_struct_opt().map_or(&[][..], |own| own.columns())).collect();
+        tensor::members(field).iter().zip(array.as_struct_opt().map_or(&[][..], |members| members.columns())).collect();
     match parts.first().copied().filter(|(first, _)| first.name() == IMAGE) {
         Some(image) => (image, parts),
         None => ((field, array), batch.schema_ref().fields().iter().zip(batch.columns()).collect()),
@@ -129,21 +129,23 @@ pub(crate) fn shows_images(batch: &RecordBatch, column: usize) -> bool {
 }
 
 /// A row of a column that [`shows_images`], with its longer side at `side`.
-pub(crate) fn picture(batch: &RecordBatch, column: usize, row: usize, side: usize) -> Result<Option<Picture>> {
+pub(crate) fn thumbnail(batch: &RecordBatch, column: usize, row: usize, side: usize) -> Result<Option<Thumbnail>> {
     let batch = batch.slice(row, 1);
     let ((field, array), others) = unwrapped(&batch, column);
     let Some(image) = (if holds_pixels(field) { restored(field, array) } else { decoded(array) })? else {
         return Ok(None);
     };
-    let masks = others.iter().find(|(own, _)| own.name() == MASKS && tensor::is_tensor(own) && own != &field);
+    let masks = others.iter().find(|(other, _)| other.name() == MASKS && tensor::is_tensor(other) && other != &field);
     let masks = masks.map(|(field, array)| Masks::new(field, array)).transpose()?;
     let mut sample = ImageSample::new(image, MAX_PIXELS);
     let longest = sample.image.size().0.max(sample.image.size().1);
     // Masks of another size belong to another column.
     sample.masks = masks.as_ref().and_then(|masks| masks.of_row(0, &sample, false).ok()).unwrap_or_default();
-    let (mut picture, zoom) = (Picture::fitted(&mut sample, side)?, side as f64 / longest as f64);
+    let mut thumbnail = Thumbnail::fitted(&mut sample, side)?;
+    let zoom = side as f64 / longest as f64;
     for (nth, mask) in sample.masks.iter_mut().enumerate() {
-        for (pixel, &class) in picture.pixels.chunks_exact_mut(3).zip(mask.pixels()?).filter(|(_, class)| **class > 0) {
+        for (pixel, &class) in thumbnail.pixels.chunks_exact_mut(3).zip(mask.pixels()?).filter(|(_, class)| **class > 0)
+        {
             let colour = COLOURS[(nth + usize::from(class) - 1) % COLOURS.len()];
             pixel.iter_mut().zip(colour).for_each(|(value, tint)| *value = value.midpoint(tint));
         }
@@ -152,10 +154,10 @@ pub(crate) fn picture(batch: &RecordBatch, column: usize, row: usize, side: usiz
         others.iter().find_map(|(field, array)| Some((field, array, BoxFormat::of(field)?)))
     {
         for object in Boxes::new(field, array, format)?.of_row(0)? {
-            picture.outline(object.corners.map(|at| at * zoom), COLOURS[object.index % COLOURS.len()]);
+            thumbnail.outline(object.corners.map(|at| at * zoom), COLOURS[object.index % COLOURS.len()]);
         }
     }
-    Ok(Some(picture))
+    Ok(Some(thumbnail))
 }
 
 fn decoded(array: &ArrayRef) -> Result<Option<Raster<'static>>> {
@@ -181,13 +183,13 @@ pub(crate) fn frames_of(
     array: &ArrayRef,
     choose: fn(usize) -> Vec<usize>,
     side: usize,
-) -> Result<Option<Vec<Option<Picture>>>> {
+) -> Result<Option<Vec<Option<Thumbnail>>>> {
     let tensors = Tensors::new(field, array)?;
     let Some((range, shape)) = tensors.get(0) else { return Ok(None) };
     let size = shape[1..].iter().product::<usize>();
     let frame = |nth: usize| {
         let image = restore(field, &tensors.values.slice(range.start + nth * size, size), &shape[1..])?;
-        Picture::fitted(&mut ImageSample::new(image, MAX_PIXELS), side).map(Some)
+        Thumbnail::fitted(&mut ImageSample::new(image, MAX_PIXELS), side).map(Some)
     };
     choose(shape[0]).into_iter().map(frame).collect::<Result<_>>().map(Some)
 }
@@ -207,12 +209,13 @@ fn restore(field: &Field, values: &ArrayRef, shape: &[usize]) -> Result<Raster<'
     };
     check_pixels((height, width * channels.min(1)), MAX_PIXELS)?;
     let noted = field.metadata().get(STATISTICS).and_then(|json| serde_json::from_str::<[Vec<f32>; 2]>(json).ok());
-    let [mean, deviation] = noted.filter(|noted| noted.iter().all(|own| !own.is_empty())).unwrap_or_else(|| {
-        let (least, most) =
-            values.iter().fold((f32::MAX, f32::MIN), |(least, most), &own| (least.min(own), most.max(own)));
-        let (least, most) = if stated.values == DataType::UInt8 { (0.0, 255.0) } else { (least, most) };
-        [vec![-least / (most - least)], vec![1.0 / (most - least)]]
-    });
+    let [mean, deviation] =
+        noted.filter(|noted| noted.iter().all(|numbers| !numbers.is_empty())).unwrap_or_else(|| {
+            let (least, most) =
+                values.iter().fold((f32::MAX, f32::MIN), |(least, most), &value| (least.min(value), most.max(value)));
+            let (least, most) = if stated.values == DataType::UInt8 { (0.0, 255.0) } else { (least, most) };
+            [vec![-least / (most - least)], vec![1.0 / (most - least)]]
+        });
     let mut pixels = Scratch::new(height * width * 3)?;
     for (at, out) in pixels.iter_mut().enumerate() {
         let channel = if channels < 3 { 0 } else { at % 3 };
