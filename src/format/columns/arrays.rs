@@ -13,6 +13,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::error::ArrowError;
 
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::memory;
 use crate::format::schema::{cast_exactly, contains};
 
 pub(crate) fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
@@ -122,7 +123,13 @@ pub(crate) fn join_batches(schema: &SchemaRef, batches: &[RecordBatch]) -> Resul
     for (index, field) in schema.fields().iter().enumerate() {
         let mut parts: Vec<_> = batches.iter().map(|batch| Arc::clone(batch.column(index))).collect();
         let mut data_type = field.data_type().clone();
-        if parts.iter().map(|part| logical_bytes(part)).sum::<usize>() > i32::MAX as usize {
+        let bytes: usize = parts.iter().map(|part| logical_bytes(part)).sum();
+        if parts.len() > 1 {
+            // Arrow would abort.
+            memory::check(bytes as u64, "joining these rows", "ask for fewer rows at a time")
+                .map_err(|error| error.in_column(field.name()))?;
+        }
+        if bytes > i32::MAX as usize {
             data_type = with_large_offsets(&data_type);
             parts = parts.iter().map(|part| cast_exactly(part, &data_type)).collect::<Result<_>>()?;
         }

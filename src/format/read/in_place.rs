@@ -8,6 +8,7 @@ use arrow::array::ArrayRef;
 use super::decoder::{Decoder, decode_all, fetch_ahead, step_end};
 use super::memory::MemoryColumn;
 use crate::base::error::Result;
+use crate::base::memory;
 use crate::base::workers::share;
 use crate::format::{Lookahead, Reader};
 
@@ -15,6 +16,8 @@ use crate::format::{Lookahead, Reader};
 const MAX_STAGE_SKEW: u64 = 4;
 /// A stage of up to this size is decoded however uneven its rows are, as it fits the default prefetch size.
 const HARMLESS_STAGE_BYTES: u64 = 64 << 20;
+/// What 32-bit offsets reach.
+const MAX_ARRAY_BYTES: u64 = i32::MAX as u64;
 
 pub(crate) struct InPlace<D> {
     pub(crate) decoder: Arc<D>,
@@ -30,10 +33,17 @@ fn ranges_of(rows: &[u64]) -> Vec<Range<u64>> {
 }
 
 impl<D: Decoder> InPlace<D> {
-    fn are_far_larger_than_planned(&self, rows: &[u64]) -> bool {
+    /// Whether a stage of `rows` would take far more than it was planned to, so that its batches should read alone.
+    fn overflows_stage(&self, rows: &[u64]) -> bool {
         let catalog = self.decoder.catalog();
-        let planned = catalog.column_bytes(self.column).div_ceil(catalog.rows.total().max(1)) * rows.len() as u64;
-        catalog.bytes_of_rows(self.column, rows) > planned.saturating_mul(MAX_STAGE_SKEW).max(HARMLESS_STAGE_BYTES)
+        let bytes = catalog.bytes_of_rows(self.column, rows);
+        let column_bytes = catalog.column_bytes(self.column);
+        let by_mean = column_bytes.div_ceil(catalog.rows.total().max(1)).saturating_mul(rows.len() as u64);
+        let is_skewed = bytes > by_mean.saturating_mul(MAX_STAGE_SKEW).max(HARMLESS_STAGE_BYTES);
+        // A stage has at least one batch, however large that is.
+        let is_huge_batch =
+            bytes > MAX_ARRAY_BYTES && bytes / MAX_STAGE_SKEW > (self.share * column_bytes as f64) as u64;
+        is_skewed || is_huge_batch
     }
 
     fn decode(&self, rows: Arc<[u64]>, pieces: usize) -> Result<Decoded> {
@@ -50,6 +60,13 @@ impl<D: Decoder> InPlace<D> {
 
 impl<D: Decoder> Reader for InPlace<D> {
     fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
+        let catalog = self.decoder.catalog();
+        let bytes = catalog.bytes_of_rows(self.column, rows);
+        if bytes > MAX_ARRAY_BYTES {
+            // So much is decoded, gathered in parts and then joined, which is slow to fail. So refuse it at once.
+            memory::check(bytes.saturating_mul(3), "decoding these rows", "ask for fewer rows at a time")
+                .map_err(|error| error.in_column(catalog.schema.field(self.column).name()))?;
+        }
         let mut sorted = rows.to_vec();
         sorted.sort_unstable();
         sorted.dedup();
@@ -78,7 +95,7 @@ impl<D: Decoder> Reader for InPlace<D> {
     }
 
     fn stage(self: Arc<Self>, rows: &Arc<[u64]>, pieces: usize) -> Result<Option<Arc<dyn Reader>>> {
-        if self.are_far_larger_than_planned(rows) {
+        if self.overflows_stage(rows) {
             return Ok(None);
         }
         Ok(Some(Arc::new(self.decode(Arc::clone(rows), pieces)?)))
