@@ -56,10 +56,10 @@
 //! | `device` | Pinned memory, the upload and the GPU's kernels |
 //! | `format` | A source for each format, the gather kernel, and the writers |
 //! | `expr` | Expressions: typed functions, SQL, coercion, and their saved form |
-//! | `plan` | The DataFusion logical plan, and the rules that place each verb in it |
-//! | `exec` | Index passes, SQL queries, and the nodes that fetch any rows of any epoch |
+//! | `exec` | The nodes that fetch any rows of any epoch, the passes that build their indices, and SQL queries |
+//! | `plan` | The verbs, as one DataFusion logical plan; the optimizer's rules; and lowering to nodes |
 //! | `loader` | Ordered prefetch, and batches as tensors |
-//! | `dataset` | The public verbs |
+//! | `dataset` | Opening, reading, showing, writing and saving a dataset |
 //! | `cluster` | Writing and caching as tasks that any machine can run, in any order |
 //! | `cli` | The `arrowfeed` command |
 
@@ -88,10 +88,11 @@ mod storage;
 pub use base::error::{Error, ErrorKind, Result};
 pub use base::on_error::OnError;
 pub use datafusion::prelude::{Expr, lit};
+pub use dataset::Compiled;
 #[cfg(feature = "image")]
 pub use dataset::PreviewOptions;
-pub use dataset::{Compiled, Dataset, GroupBy, IntoExpr, col};
-pub use exec::query::relational::Join;
+pub use exec::batching::{Batching, Side};
+pub use exec::nodes::pack::Overflow;
 pub use format::write::{Compression, WriteOptions};
 pub use format::{FileFormat, FileIndex, Format, OpenOptions};
 pub use loader::{Batch, Element, Epoch, Loader, LoaderBuilder, State, Stats};
@@ -101,10 +102,12 @@ pub use ops::{Function, random, text, volume};
 #[cfg(feature = "image")]
 pub use ops::{image, video};
 pub use order::Remainder;
-pub use plan::batch::{Batching, Side};
-pub use plan::device::Placement;
-pub use plan::pack::{Overflow, Packing};
-pub use plan::subsets::Sampling;
+pub use plan::verbs::aggregate::GroupBy;
+pub use plan::verbs::join::Join;
+pub use plan::verbs::pack::Packing;
+pub use plan::verbs::sample::Sampling;
+pub use plan::verbs::to_device::Placement;
+pub use plan::{Dataset, IntoExpr, col};
 pub use {arrow, datafusion, half};
 
 /// NVIDIA GPUs. See [`Dataset::to_device`].
@@ -124,8 +127,8 @@ pub mod host {
     pub use crate::cli::run_command_line;
     pub use crate::cluster::{Job, Worker, with_shared_caches};
     pub use crate::dataset::{
-        batching_flags, compiled_from_json, compiled_to_json, glance, plan_from_json, plan_to_json, source_fingerprint,
-        varies_by_epoch,
+        Attached, attach, attachments, batching_flags, call_verb, compiled_from_json, compiled_to_json, glance,
+        pickle_plan, plan_from_json, plan_to_json, source_fingerprint, unpickle_plan, varies_by_epoch,
     };
     #[cfg(feature = "cuda")]
     pub use crate::device::{PinnedAllocator, offer_cuda_libraries, set_reclaimer};

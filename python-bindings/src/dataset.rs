@@ -1,10 +1,11 @@
 //! The dataset and its verbs.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use arrowfeed::arrow::array::{AsArray, RecordBatchReader};
 use arrowfeed::arrow::datatypes::{DataType, Field, Schema, UInt64Type};
-use arrowfeed::host::{glance, parse_bytes, plan_from_json, plan_to_json, source_fingerprint};
+use arrowfeed::host::{self, glance, parse_bytes, plan_from_json, plan_to_json, source_fingerprint};
 use arrowfeed::{Batching, Error, ErrorKind, Function, IntoExpr, Packing, PreviewOptions, Sampling};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
@@ -22,6 +23,14 @@ pub(crate) struct Dataset(pub(crate) arrowfeed::Dataset);
 
 fn wrap(result: arrowfeed::Result<arrowfeed::Dataset>) -> PyResult<Dataset> {
     result.or_raise().map(Dataset)
+}
+
+fn unwrapped(datasets: &[Py<Dataset>]) -> Vec<&arrowfeed::Dataset> {
+    datasets.iter().map(|dataset| &dataset.get().0).collect()
+}
+
+fn objects(py: Python<'_>, attached: Vec<host::Attached>) -> Vec<Py<PyAny>> {
+    attached.iter().filter_map(|object| Some(object.downcast_ref::<Py<PyAny>>()?.clone_ref(py))).collect()
 }
 
 fn indices(batch: &Bound<'_, PyAny>) -> PyResult<Vec<u64>> {
@@ -45,7 +54,7 @@ fn function(
             result.map_err(|exception| from_function(py, exception, batch.num_rows()))
         });
         // A function that was told to stop has not failed.
-        arrowfeed::host::check_cancelled()?;
+        host::check_cancelled()?;
         called.unwrap_or_else(|| Err(Error::new(ErrorKind::Interrupted, "Python is shutting down")))
     });
     match (run_id, key) {
@@ -109,7 +118,7 @@ impl Dataset {
     }
 
     fn with_shared_caches(&self, py: Python<'_>, results: &str, storage: Vec<(String, String)>) -> PyResult<Self> {
-        wait(py, || arrowfeed::host::with_shared_caches(&self.0, results, storage)).map(Self)
+        wait(py, || host::with_shared_caches(&self.0, results, storage)).map(Self)
     }
 
     fn save_plan(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
@@ -121,22 +130,42 @@ impl Dataset {
     }
 
     #[staticmethod]
-    fn concat(datasets: Vec<Py<Self>>) -> PyResult<Self> {
-        wrap(arrowfeed::Dataset::concat(datasets.iter().map(|dataset| &dataset.get().0)))
+    fn call(verb: &str, options: &str, inputs: Vec<Py<Self>>) -> PyResult<Self> {
+        wrap(host::call_verb(verb, options, &unwrapped(&inputs)))
+    }
+
+    fn attach(&self, call: Py<PyAny>, inputs: Vec<Py<Self>>) -> PyResult<Self> {
+        wrap(host::attach(&self.0, Arc::new(call), &unwrapped(&inputs)))
+    }
+
+    fn attachments(&self, py: Python<'_>, only_unkeyed: bool) -> PyResult<Vec<Py<PyAny>>> {
+        Ok(objects(py, host::attachments(&self.0, only_unkeyed).or_raise()?))
+    }
+
+    fn pickle(&self, py: Python<'_>) -> PyResult<(String, Vec<Py<PyAny>>)> {
+        wait(py, || host::pickle_plan(&self.0)).map(|(json, attached)| (json, objects(py, attached)))
     }
 
     #[staticmethod]
-    fn sql(query: &str, tables: Vec<(String, Py<Self>)>) -> PyResult<Self> {
-        wrap(arrowfeed::Dataset::sql(query, tables.iter().map(|(name, table)| (name.as_str(), &table.get().0))))
+    fn unpickle(py: Python<'_>, json: &str, remake: Py<PyAny>) -> PyResult<Self> {
+        let mut raised = None;
+        let call = |place: usize, inputs: Vec<arrowfeed::Dataset>| {
+            let made = Python::attach(|py| {
+                let made = remake.bind(py).call1((place, inputs.into_iter().map(Self).collect::<Vec<_>>()))?;
+                Ok::<_, PyErr>(made.cast::<Self>()?.get().0.clone())
+            });
+            made.map_err(|exception| {
+                raised = Some(exception);
+                Error::new(ErrorKind::Function, "a call could not be made again")
+            })
+        };
+        let dataset = wait(py, || host::unpickle_plan(json, call));
+        raised.map_or(dataset.map(Self), Err)
     }
 
     #[staticmethod]
     fn mix(datasets: Vec<Py<Self>>, weights: Vec<f64>, rows: Option<u64>) -> PyResult<Self> {
-        wrap(arrowfeed::Dataset::mix(datasets.iter().map(|dataset| &dataset.get().0).zip(weights), rows))
-    }
-
-    fn shard(&self, index: u64, count: u64) -> PyResult<Self> {
-        wrap(self.0.shard(index, count))
+        wrap(arrowfeed::Dataset::mix(unwrapped(&datasets).into_iter().zip(weights), rows))
     }
 
     #[pyo3(signature = (condition, on_error = "raise"))]
@@ -175,18 +204,6 @@ impl Dataset {
         wrap(self.0.map_with(function(body, name, inputs, import_schema(output)?, key, run_id)))
     }
 
-    fn select(&self, names: Vec<String>) -> PyResult<Self> {
-        wrap(self.0.select(names))
-    }
-
-    fn drop(&self, names: Vec<String>) -> PyResult<Self> {
-        wrap(self.0.drop(names))
-    }
-
-    fn rename(&self, old_and_new: Vec<(String, String)>) -> PyResult<Self> {
-        wrap(self.0.rename(old_and_new))
-    }
-
     fn cast(&self, fields: &Bound<'_, PyAny>) -> PyResult<Self> {
         wrap(self.0.cast(import_schema(fields)?.fields().iter().map(|field| Field::clone(field))))
     }
@@ -196,24 +213,12 @@ impl Dataset {
         wrap(keys.into_iter().map(key).collect::<arrowfeed::Result<Vec<_>>>().and_then(|keys| self.0.sort(keys)))
     }
 
-    fn distinct(&self, on: Option<Vec<String>>) -> PyResult<Self> {
-        wrap(on.map_or_else(|| self.0.distinct(), |names| self.0.distinct_on(names)))
-    }
-
     fn join(&self, right: &Self, on: Vec<(String, String)>, how: &str) -> PyResult<Self> {
         wrap(how.parse().and_then(|how| self.0.join(&right.0, on, how)))
     }
 
     fn aggregate(&self, keys: Vec<String>, columns: Vec<(String, ExprOrSql)>) -> PyResult<Self> {
         wrap(self.0.group_by(keys).agg(columns))
-    }
-
-    fn explode(&self, name: &str) -> PyResult<Self> {
-        wrap(self.0.explode(name))
-    }
-
-    fn unnest(&self, name: &str, prefix: &str) -> PyResult<Self> {
-        wrap(self.0.unnest(name, prefix))
     }
 
     #[pyo3(signature = (body, name, inputs, output, key, run_id = None))]
@@ -260,20 +265,8 @@ impl Dataset {
         wrap(window.map_or_else(|| self.0.shuffle(seed), |size| self.0.shuffle_within(seed, parse_bytes(size)?)))
     }
 
-    fn limit(&self, count: u64) -> PyResult<Self> {
-        wrap(self.0.limit(count))
-    }
-
-    fn skip(&self, count: u64) -> PyResult<Self> {
-        wrap(self.0.skip(count))
-    }
-
     fn gather(&self, uint64_indices: &Bound<'_, PyAny>) -> PyResult<Self> {
         wrap(self.0.gather(indices(uint64_indices)?))
-    }
-
-    fn repeat(&self, count: u64) -> PyResult<Self> {
-        wrap(self.0.repeat(count))
     }
 
     #[pyo3(signature = (length, shift, mode = "split", pad_id = 0, overflow = "error", counts = None))]
@@ -304,17 +297,8 @@ impl Dataset {
         wrap(self.0.batch(padding.of(batching.flatten(flatten).drop_last(drop_last))))
     }
 
-    #[pyo3(signature = (key, on_error = "raise"))]
-    fn cache(&self, key: Option<&str>, on_error: &str) -> PyResult<Self> {
-        wrap(self.0.cache_on_error(key, on_error.parse().or_raise()?))
-    }
-
     fn schema<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         export_schema(py, &self.0.schema())
-    }
-
-    fn to_device(&self, device: &str, preload: bool, ahead: usize) -> PyResult<Self> {
-        wrap(self.0.to_device(arrowfeed::Placement::new(device).preload(preload).ahead(ahead)))
     }
 
     fn device(&self) -> Option<&str> {
@@ -326,11 +310,11 @@ impl Dataset {
     }
 
     fn batching_flags(&self) -> Option<(bool, bool)> {
-        arrowfeed::host::batching_flags(&self.0)
+        host::batching_flags(&self.0)
     }
 
     fn varies_by_epoch(&self) -> bool {
-        arrowfeed::host::varies_by_epoch(&self.0)
+        host::varies_by_epoch(&self.0)
     }
 
     fn source_fingerprint(&self, py: Python<'_>) -> String {
@@ -358,6 +342,10 @@ impl Dataset {
 
     fn explain(&self, py: Python<'_>, analyze: bool) -> PyResult<String> {
         wait(py, || if analyze { self.0.explain_analyze() } else { self.0.explain() })
+    }
+
+    fn explain_plans(&self, py: Python<'_>) -> PyResult<String> {
+        wait(py, || self.0.explain_plans())
     }
 
     fn show(&self, py: Python<'_>, rows: u64, width: usize) -> PyResult<String> {

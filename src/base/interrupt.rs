@@ -54,6 +54,18 @@ pub(crate) fn poll() -> Result<()> {
     if HOST_WANTS_STOP.get().is_some_and(|wants_stop| wants_stop()) { Err(Error::interrupted()) } else { Ok(()) }
 }
 
+/// Like [`poll`], for a loop of short steps: it asks the host only once in [`POLL`].
+pub(crate) fn poll_if_due() -> Result<()> {
+    thread_local! {
+        static POLLED: Cell<Instant> = Cell::new(Instant::now());
+    }
+    if POLLED.get().elapsed() < POLL {
+        return Ok(());
+    }
+    POLLED.set(Instant::now());
+    poll()
+}
+
 /// Waits for the next message; `None` once the sender is gone.
 pub(crate) fn receive<T>(receiver: &Receiver<T>) -> Result<Option<T>> {
     loop {

@@ -13,7 +13,7 @@ use arrow::datatypes::{SchemaRef, UInt64Type};
 use super::stage::Layout;
 use crate::base::error::Result;
 use crate::base::interrupt::check_cancelled;
-use crate::exec::ranged::Ranged;
+use crate::exec::passes::ranged::Ranged;
 use crate::format::manifest::Written;
 use crate::format::write::{Place, Sink};
 use crate::format::{arrays, wire};

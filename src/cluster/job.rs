@@ -13,13 +13,14 @@ use super::tree::{self, Finished, Route};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::notice::{self, Progress};
 use crate::cache::{Cache, Claim, Entry, Fingerprinter, Joint};
-use crate::dataset::Dataset;
-use crate::exec::ranged::bytes_in_memory;
-use crate::exec::{Skipped, passes};
+use crate::exec::Skipped;
+use crate::exec::passes::ranged::{ROWS_WEIGHED, bytes_in_memory};
 use crate::format::manifest::Manifest;
 use crate::format::write::{Place, WriteOptions, Writer};
 use crate::format::{Demand, stored};
-use crate::plan::{Verb, fingerprint};
+use crate::plan::Dataset;
+use crate::plan::lower::lower_seeded;
+use crate::plan::verbs::cache::Cache as CacheVerb;
 use crate::storage::{StorageOptions, is_url, shown};
 
 const USUAL_PARTS: f64 = 1024.0;
@@ -56,8 +57,8 @@ struct Entries {
 }
 
 /// A function without a key may have changed since an earlier attempt, whose parts must then not be kept.
-fn job_fingerprint(plan: &datafusion::logical_expr::LogicalPlan) -> Result<crate::cache::Fingerprint> {
-    Ok(Some(fingerprint(plan)?).filter(|own| own.is_lasting()).unwrap_or_else(crate::cache::Fingerprint::unique))
+fn job_fingerprint(plan: &crate::plan::Plan) -> Result<crate::cache::Fingerprint> {
+    Ok(Some(plan.fingerprint()?).filter(|own| own.is_lasting()).unwrap_or_else(crate::cache::Fingerprint::unique))
 }
 
 impl Job {
@@ -66,22 +67,22 @@ impl Job {
         Writer::new(path, dataset.schema(), options)?;
         let skips = options.on_error.skips()?;
         dataset.check_skipping(skips)?;
-        let key = Fingerprinter::new("write").part(job_fingerprint(dataset.plan())?).debug(options).finish();
+        let key = Fingerprinter::new("write").part(job_fingerprint(dataset.placed()?)?).debug(options).finish();
         let (target, work) = Target::begin(path, key, options)?;
         let mut job = Self::new(dataset, work, Goal::Write(target), options.storage.clone(), skips)?;
         let last =
-            stage::unshuffled(dataset.plan())?.map_or(vec![Stage::Write], |_| vec![Stage::Scatter, Stage::Gather]);
+            stage::unshuffled(dataset.placed()?).map_or(vec![Stage::Write], |_| vec![Stage::Scatter, Stage::Gather]);
         job.waiting.extend(last);
         Ok(job)
     }
 
     /// One that computes the `cache` that `dataset` ends in: into `folder`, or else into this machine's cache.
     pub fn cache(dataset: &Dataset, folder: Option<&Path>, storage: Vec<(String, String)>) -> Result<Self> {
-        let (plan, storage) = (dataset.plan(), StorageOptions(storage));
+        let (plan, storage) = (dataset.placed()?, StorageOptions(storage));
         if !storage.0.is_empty() && !folder.is_some_and(is_url) {
             return Err(Error::invalid("storage_options= applies to a URL in storage=; leave it out"));
         }
-        let caches = tree::topmost(plan, &|_, step| Ok(matches!(step.verb, Verb::Cache { .. }).then_some(())))?;
+        let caches = tree::topmost(plan, &|step| Ok(step.is::<CacheVerb>().then_some(())))?;
         let (work, entries) = match folder {
             Some(folder) => (Place::new(folder, &storage)?, None),
             None => {
@@ -98,14 +99,13 @@ impl Job {
     /// With the passes as its stages.
     fn new(dataset: &Dataset, work: Place, goal: Goal, storage: StorageOptions, skips: bool) -> Result<Self> {
         work.put(TOKEN, |mut file| Ok(std::io::Write::write_all(&mut file, b"A job of arrowfeed works here.\n")?))?;
-        let (dataset, (waiting, finished, current)) =
-            (dataset.with_plan(tree::unbuilt(dataset.plan(), &[])?), Default::default());
+        let (dataset, (waiting, finished, current)) = (tree::unbuilt(dataset)?, Default::default());
         let mut job = Self { dataset, skips, storage, work, goal, waiting, finished, current };
-        for (route, entry) in tree::cached_here(job.dataset.plan())? {
+        for (route, entry) in tree::cached_here(job.dataset.placed()?)? {
             job.share(route, entry)?;
         }
         let done: Vec<_> = job.finished.iter().map(|own| own.route.clone()).collect();
-        Ok(Self { waiting: stage::passes(job.dataset.plan(), skips, &done)?.into(), ..job })
+        Ok(Self { waiting: stage::passes(job.dataset.placed()?, skips, &done)?.into(), ..job })
     }
 
     /// Makes an entry of this machine's cache the result of a step on all nodes.
@@ -114,7 +114,7 @@ impl Job {
         if let Goal::Cache { entries: Some(entries), .. } = &mut self.goal {
             entries.held.push(entry);
         } else {
-            let copy = self.work.child(&format!("copy-{}", passes::key(tree::at(self.dataset.plan(), &route)?.0)?));
+            let copy = self.work.child(&format!("copy-{}", tree::at(self.dataset.placed()?, &route)?.cache_key()?));
             let (names, copied) = (Place::new(&folder, &StorageOptions::default())?.names()?, copy.names()?);
             for name in names.iter().filter(|name| name.ends_with(".arrow") && !copied.contains(name)) {
                 copy.put(
@@ -128,7 +128,7 @@ impl Job {
     }
 
     fn install(&mut self, finished: Finished) -> Result<()> {
-        finished.install(self.dataset.plan(), &self.storage).map(|()| self.finished.push(finished))
+        finished.install(self.dataset.placed()?, &self.storage).map(|()| self.finished.push(finished))
     }
 
     /// Ends the stage whose parts have all been done, and begins the next. Gives its brief for [`Worker::run`], and the
@@ -144,7 +144,7 @@ impl Job {
         match &stage {
             // A step that the plan reaches twice is done once.
             Stage::Pass { route, skips } => {
-                key.part(passes::key(tree::at(self.dataset.plan(), route)?.0)?).debug(skips)
+                key.part(tree::at(self.dataset.placed()?, route)?.cache_key()?).debug(skips)
             }
             other => key.debug(other),
         };
@@ -182,10 +182,11 @@ impl Job {
         }
         // The driver reads no rows, so nothing should be decoded into the cache for it.
         let ranged = stage.ranged(&self.dataset, self.skips, Demand::ALL.at_most(1))?;
-        let layout = match (stage, stage::unshuffled(self.dataset.plan())?) {
+        let layout = match (stage, stage::unshuffled(self.dataset.placed()?)) {
             // Its tasks hold their rows in memory, where those may be far larger than stored.
             (Stage::Scatter, Some((rows, _))) => {
-                Layout::new(ranged.len, ranged.row_bytes.max(bytes_in_memory(&rows)?), USUAL_SHUFFLED_PARTS)
+                let sample = lower_seeded(&rows, 0, Demand::ALL.at_most(ROWS_WEIGHED))?;
+                Layout::new(ranged.len, ranged.row_bytes.max(bytes_in_memory(&*sample)?), USUAL_SHUFFLED_PARTS)
             }
             _ => Layout::new(ranged.len, ranged.row_bytes, USUAL_PARTS),
         };
@@ -231,7 +232,7 @@ impl Job {
         if let Goal::Cache { routes, entries: Some(entries) } = &mut self.goal
             && routes.contains(route)
         {
-            let entry = match Cache::from_env()?.claim(passes::key(tree::at(self.dataset.plan(), route)?.0)?)? {
+            let entry = match Cache::from_env()?.claim(tree::at(self.dataset.placed()?, route)?.cache_key()?)? {
                 Claim::Ready(entry) => entry,
                 Claim::Build(draft) => {
                     manifest

@@ -3,22 +3,30 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use datafusion::logical_expr::LogicalPlan;
+use crate::plan::Plan;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::tree::{Finished, Route, at};
 use crate::base::error::{Error, Result};
-use crate::dataset::Dataset;
-use crate::exec::passes::with_known_lengths;
-use crate::exec::ranged::Ranged;
+use crate::exec::passes::ranged::Ranged;
 use crate::format::Demand;
 use crate::format::stored::Sink;
-use crate::plan::{Operation, Step, Verb, rules, view};
+use crate::plan::Dataset;
+use crate::plan::Rows;
+use crate::plan::filter_chain::{FilterChain, run_of, run_over};
+use crate::plan::lower::{count_rows, lower_seeded, stream};
+use crate::plan::verbs::cache::Cache;
+use crate::plan::verbs::filter::Filter;
+use crate::plan::verbs::flat_map::FlatMap;
+use crate::plan::verbs::lengths::{Lengths, stored_lengths};
+use crate::plan::verbs::project::Project;
+use crate::plan::verbs::shuffle::Shuffle;
+use crate::plan::verbs::slice::Slice;
 
 /// With more, the names of the files would no longer sort in the order of the rows.
-const MOST_PARTS: u64 = 100_000;
-const FEWEST_PARTS: f64 = 8.0;
+const MAX_PARTS: u64 = 100_000;
+const MIN_PARTS: f64 = 8.0;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Stage {
@@ -67,8 +75,8 @@ impl Layout {
     /// About `usual_count` parts, unless those would be too small to be worth a task or too large for its memory.
     pub(super) fn new(len: u64, row_bytes: f64, usual_count: f64) -> Self {
         let bytes = len as f64 * row_bytes;
-        let part_bytes = (bytes / usual_count).clamp(16e6, 256e6).min(bytes / FEWEST_PARTS);
-        Self { len, part_len: ((part_bytes / row_bytes).ceil() as u64).max(len.div_ceil(MOST_PARTS)).max(1) }
+        let part_bytes = (bytes / usual_count).clamp(16e6, 256e6).min(bytes / MIN_PARTS);
+        Self { len, part_len: ((part_bytes / row_bytes).ceil() as u64).max(len.div_ceil(MAX_PARTS)).max(1) }
     }
 
     /// Even no rows make a part, for the schema.
@@ -83,7 +91,7 @@ impl Layout {
 }
 
 /// The passes that reading `plan` needs, each after those that it needs itself. The steps that are `done` need none.
-pub(super) fn passes(plan: &LogicalPlan, skips: bool, done: &[Route]) -> Result<Vec<Stage>> {
+pub(super) fn passes(plan: &Plan, skips: bool, done: &[Route]) -> Result<Vec<Stage>> {
     let mut search = Search { route: Vec::new(), done, found: Vec::new() };
     search.visit(plan, skips, false).map(|()| search.found)
 }
@@ -96,31 +104,28 @@ struct Search<'a> {
 
 impl Search<'_> {
     /// A filter that `is_fused` runs within the pass above it.
-    fn visit(&mut self, plan: &LogicalPlan, skips: bool, is_fused: bool) -> Result<()> {
-        let step = match view(plan)? {
-            Operation::Project(_) => return self.inputs(plan, skips, is_fused),
-            Operation::Step(step) if !step.is_shared && !self.done.contains(&self.route) => step,
-            _ => return Ok(()),
-        };
-        match step.verb {
-            Verb::Filter(..) if is_fused => return self.inputs(plan, false, true),
-            Verb::Filter(..) | Verb::Cache { .. } | Verb::FlatMap(_) => self.inputs(plan, false, true)?,
-            Verb::Lengths if with_known_lengths(step.input()).is_none() => self.inputs(plan, false, false)?,
+    fn visit(&mut self, step: &Plan, skips: bool, is_fused: bool) -> Result<()> {
+        let is_filter = step.is::<Filter>();
+        match step.effect.rows {
+            _ if step.is::<Project>() => return self.inputs(step, skips, is_fused),
+            _ if step.has_shared_result() || self.done.contains(&self.route) => return Ok(()),
+            _ if is_filter && is_fused => return self.inputs(step, false, true),
+            _ if is_filter || step.is::<Cache>() || step.is::<FlatMap>() => self.inputs(step, false, true)?,
+            Rows::Stored if stored_lengths(step).is_none() => self.inputs(step, false, false)?,
             // One task runs it, so that all nodes read the same rows even if it rounds floats or asks the time.
-            Verb::Query(_) => {}
+            Rows::Queried => {}
             // A writer that skips bad rows does so in the filters that it would stream.
-            Verb::Slice { .. } => return self.inputs(plan, skips, false),
-            _ => return self.inputs(plan, false, false),
+            _ => return self.inputs(step, skips && step.is::<Slice>(), false),
         }
-        let skips = skips && matches!(step.verb, Verb::Filter(..));
+        let skips = skips && is_filter;
         self.found.push(Stage::Pass { route: self.route.clone(), skips });
         Ok(())
     }
 
-    fn inputs(&mut self, plan: &LogicalPlan, skips: bool, is_fused: bool) -> Result<()> {
-        for (nth, input) in plan.inputs().into_iter().enumerate() {
+    fn inputs(&mut self, plan: &Plan, skips: bool, is_fused: bool) -> Result<()> {
+        for (nth, input) in plan.inputs.iter().enumerate() {
             self.route.push(nth);
-            self.visit(input, skips, is_fused)?;
+            plan.descend(|| self.visit(input, skips, is_fused))?;
             self.route.pop();
         }
         Ok(())
@@ -128,47 +133,43 @@ impl Search<'_> {
 }
 
 /// `plan` without the exact shuffle that only maps follow, and the seed of that.
-pub(super) fn unshuffled(plan: &LogicalPlan) -> Result<Option<(LogicalPlan, u64)>> {
-    Ok(match view(plan)? {
-        Operation::Project(projection) => match unshuffled(&projection.input)? {
-            Some((input, seed)) => Some((rules::with_input(projection, input)?, seed)),
-            None => None,
-        },
-        Operation::Step(step @ &Step { verb: Verb::Shuffle { seed, window: None, after_first: false }, .. }) => {
-            Some((step.input().clone(), seed))
-        }
-        _ => None,
-    })
+pub(super) fn unshuffled(plan: &Plan) -> Option<(Plan, u64)> {
+    let (maps, base) = run_of(plan, Plan::is::<Project>);
+    let &Shuffle { seed, window: None } = base.downcast()? else { return None };
+    Some((run_over(&maps, base.input().clone()), seed))
 }
 
 impl Stage {
     /// What makes its rows, once the passes before it are installed in `dataset`. A writer may be one that `skips`.
     pub(super) fn ranged(&self, dataset: &Dataset, skips: bool, demand: Demand) -> Result<Ranged> {
-        let (plan, seed) = (dataset.plan(), rules::default_seed(dataset.plan()));
-        match (self, unshuffled(plan)?) {
-            (Self::Pass { route, skips }, _) => {
-                let (own, step) = at(plan, route)?;
-                match &step.verb {
-                    Verb::Filter(..) => Ranged::kept(own, *skips),
-                    &Verb::Cache { skips, .. } => Ranged::cached(own, step.input(), None, skips),
-                    Verb::FlatMap(function) => Ranged::cached(own, step.input(), Some(function), false),
-                    Verb::Lengths => Ranged::rows("Counting tokens", step.input(), seed, false, false, demand),
-                    _ => Ok(Ranged::whole("Running a query", own)),
+        let plan = dataset.placed()?;
+        let node = |rows| lower_seeded(rows, plan.order.default_seed(), demand);
+        match (self, &unshuffled(plan)) {
+            (Self::Pass { route, skips }, _) => match at(plan, route)? {
+                step if step.is::<Filter>() => {
+                    let chain = FilterChain::of(step)?;
+                    Ok(Ranged::kept(chain.row_filter(&[])?.skipping(*skips), count_rows(&chain.base)?))
                 }
+                step if let Some(cache) = step.downcast::<Cache>() => cache.work(step),
+                step if let Some(flat_map) = step.downcast::<FlatMap>() => flat_map.work(step),
+                step if step.is::<Lengths>() => Ok(Ranged::rows("Counting tokens", node(step.input())?, false, false)),
+                step => {
+                    let query = step.clone();
+                    Ok(Ranged::whole("Running a query", step.schema(), move || stream(&query, None, false)))
+                }
+            },
+            (Self::Scatter | Self::Gather, Some((rows, _))) => Ok(Ranged::rows("Shuffling", node(rows)?, skips, true)),
+            _ if dataset.batch_size().is_some() => {
+                batches(dataset, Ranged::rows("Writing", node(plan)?, false, false), skips)
             }
-            (Self::Scatter | Self::Gather, Some((rows, _))) => {
-                Ranged::rows("Shuffling", &rows, seed, skips, true, demand)
-            }
-            _ if dataset.batch_size().is_some() => batches(dataset, skips, demand),
-            _ => Ranged::rows("Writing", plan, seed, skips, false, demand),
+            _ => Ok(Ranged::rows("Writing", node(plan)?, skips, false)),
         }
     }
 }
 
 /// Padding depends on the batch, so the positions are steps.
-fn batches(dataset: &Dataset, skips: bool, demand: Demand) -> Result<Ranged> {
-    let (loader, rows) =
-        (dataset.all_batches(skips)?, Ranged::rows("Writing", dataset.plan(), 0, false, false, demand)?);
+fn batches(dataset: &Dataset, rows: Ranged, skips: bool) -> Result<Ranged> {
+    let loader = dataset.all_batches(skips)?;
     let (len, row_bytes) = (loader.len(), rows.row_bytes * (rows.len / loader.len().max(1)).max(1) as f64);
     let make = move |steps: Range<u64>, sink: Sink| {
         steps.into_iter().try_for_each(|step| sink(loader.batch_at(step, 0)?.arrow().clone(), 1))

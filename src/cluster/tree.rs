@@ -3,18 +3,20 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::plan::Plan;
 use arrow::array::AsArray;
 use arrow::datatypes::UInt64Type;
-use datafusion::logical_expr::LogicalPlan;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::cache::{Cache, Entry, Fingerprinter, cached_blob};
-use crate::dataset::Dataset;
-use crate::exec::{self, passes};
 use crate::format::{self, Format, OpenOptions, Source, stored};
 use crate::order::{Selection, SelectionEncoder};
-use crate::plan::{self, Operation, Step, Verb, rules, view};
+use crate::plan::Dataset;
+use crate::plan::verbs::filter::Filter;
+use crate::plan::verbs::lengths::Lengths;
+use crate::plan::verbs::scan::scan;
+use crate::plan::{Rows, lower};
 use crate::storage::{StorageOptions, is_url, shown};
 
 /// Which input to take at each node.
@@ -28,55 +30,39 @@ pub(super) struct Finished {
     pub(super) rows: u64,
 }
 
-pub(super) fn at<'a>(plan: &'a LogicalPlan, route: &[usize]) -> Result<(&'a LogicalPlan, &'a Step)> {
-    let found = route.iter().try_fold(plan, |node, &input| node.inputs().get(input).copied());
-    match found.map(view).transpose()? {
-        Some(Operation::Step(step)) if let Some(found) = found => Ok((found, step)),
-        _ => Err(Error::invalid("a worker has another plan than the driver; install the same arrowfeed on all nodes")),
-    }
+pub(super) fn at<'a>(plan: &'a Plan, route: &[usize]) -> Result<&'a Plan> {
+    let found = route.iter().try_fold(plan, |step, &input| step.inputs.get(input)).filter(|step| step.effect.has_pass);
+    found.ok_or_else(|| {
+        Error::invalid("a worker has another plan than the driver; install the same arrowfeed on all nodes")
+    })
 }
 
-/// `plan` with nothing built but what a cluster shares, so that a job's passing results reach no dataset of the user's.
-/// The steps at `shared` are marked as a cluster's.
-pub(super) fn unbuilt(plan: &LogicalPlan, shared: &[&[usize]]) -> Result<LogicalPlan> {
-    let below = |(nth, input): (usize, &LogicalPlan)| {
-        unbuilt(input, &shared.iter().filter_map(|route| route.strip_prefix(&[nth])).collect::<Vec<_>>())
-    };
-    match view(plan)? {
-        Operation::Project(projection) => rules::with_input(projection, below((0, &projection.input))?),
-        Operation::Step(step) if !step.is_shared => {
-            let inputs = step.inputs.iter().enumerate().map(below).collect::<Result<_>>()?;
-            Ok(step.unbuilt(inputs, shared.iter().any(|route| route.is_empty())))
-        }
-        _ => Ok(plan.clone()),
-    }
+/// `dataset` with nothing built but what a cluster shares, so that a job's passing results reach no dataset of the user's.
+pub(super) fn unbuilt(dataset: &Dataset) -> Result<Dataset> {
+    dataset.plan().without_local_results().map(Dataset::new)
 }
 
 /// The routes of the topmost steps that `pick` takes.
-pub(super) fn topmost<T>(
-    plan: &LogicalPlan,
-    pick: &dyn Fn(&LogicalPlan, &Step) -> Result<Option<T>>,
-) -> Result<Vec<(Route, T)>> {
-    if let Operation::Step(step) = view(plan)? {
-        match pick(plan, step)? {
-            Some(picked) => return Ok(vec![(Route::new(), picked)]),
-            None if step.is_shared || matches!(step.verb, Verb::Query(_)) => return Ok(Vec::new()),
-            None => {}
-        }
+pub(super) fn topmost<T>(step: &Plan, pick: &dyn Fn(&Plan) -> Result<Option<T>>) -> Result<Vec<(Route, T)>> {
+    match pick(step)? {
+        Some(picked) => return Ok(vec![(Route::new(), picked)]),
+        None if step.has_shared_result() || step.effect.rows == Rows::Queried => return Ok(Vec::new()),
+        None => {}
     }
     let mut all = Vec::new();
-    for (nth, input) in plan.inputs().into_iter().enumerate() {
-        all.extend(topmost(input, pick)?.into_iter().map(|(route, picked)| ([&[nth], &route[..]].concat(), picked)));
+    for (nth, input) in step.inputs.iter().enumerate() {
+        let found = step.descend(|| topmost(input, pick))?;
+        all.extend(found.into_iter().map(|(route, picked)| ([&[nth], &route[..]].concat(), picked)));
     }
     Ok(all)
 }
 
 /// The tables that this machine has cached. Computed again, those of a function that draws or asks a model would differ.
-pub(super) fn cached_here(plan: &LogicalPlan) -> Result<Vec<(Route, Entry)>> {
+pub(super) fn cached_here(plan: &Plan) -> Result<Vec<(Route, Entry)>> {
     let cache = Cache::from_env()?;
-    topmost(plan, &|own, step| match step.verb {
-        Verb::Cache { .. } | Verb::FlatMap(_) | Verb::Query(_) if !step.is_shared => cache.find(passes::key(own)?),
-        _ => Ok(None),
+    let is_table = |step: &Plan| step.effect.rows.are_materialized() && !step.is::<Lengths>();
+    topmost(plan, &|step| {
+        if is_table(step) && !step.has_shared_result() { cache.find(step.cache_key()?) } else { Ok(None) }
     })
 }
 
@@ -94,12 +80,13 @@ impl Finished {
     }
 
     /// Makes it the result of its step in `plan`.
-    pub(super) fn install(&self, plan: &LogicalPlan, storage: &StorageOptions) -> Result<()> {
-        let (_, step) = at(plan, &self.route)?;
-        match step.verb {
-            Verb::Filter(..) => step.built(|| selection(self.open(storage)?)).map(drop),
-            _ => step.built(|| self.open(storage)).map(drop),
+    pub(super) fn install(&self, plan: &Plan, storage: &StorageOptions) -> Result<()> {
+        match at(plan, &self.route)? {
+            step if step.has_result() => {}
+            step if step.is::<Filter>() => step.set_result(selection(self.open(storage)?)?, false),
+            step => step.set_result(self.open(storage)?, false),
         }
+        Ok(())
     }
 }
 
@@ -108,7 +95,7 @@ fn selection(positions: Arc<dyn Source>) -> Result<Selection> {
     let (key, bytes) = (Fingerprinter::new("selection").part(positions.fingerprint()).finish(), 4 * positions.len());
     Selection::decode(&cached_blob(key, bytes, |blob| {
         let mut encoder = SelectionEncoder::default();
-        for batch in exec::stream(&plan::scan(positions)?, None)? {
+        for batch in lower::stream(&scan(positions)?, None, false)? {
             blob.write(&encoder.push(batch?.column(0).as_primitive::<UInt64Type>().values()))?;
         }
         blob.write(&encoder.finish())
@@ -120,15 +107,18 @@ fn selection(positions: Arc<dyn Source>) -> Result<Selection> {
 /// One that is gone, or is on a disk that this machine lacks, is computed here on first use.
 pub fn with_shared_caches(dataset: &Dataset, results: &str, storage: Vec<(String, String)>) -> Result<Dataset> {
     let (results, storage): (Vec<Finished>, _) = (super::stage::parse(results)?, StorageOptions(storage));
-    let plan = unbuilt(dataset.plan(), &results.iter().map(|result| &result.route[..]).collect::<Vec<_>>())?;
+    let dataset = unbuilt(dataset)?;
     for result in &results {
-        let (own, step) = at(&plan, &result.route)?;
+        let step = at(dataset.placed()?, &result.route)?;
         // As an entry, it is safe from eviction.
-        let installed = match Cache::from_env()?.find(passes::key(own)?) {
-            Ok(Some(entry)) => step.built(|| stored::open(entry)).map(drop),
-            _ => result.install(&plan, &storage),
+        let table = match Cache::from_env()?.find(step.cache_key()?) {
+            Ok(Some(entry)) => stored::open(entry),
+            _ => result.open(&storage),
         };
-        installed.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
+        match table {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            table => step.set_result(table?, true),
+        }
     }
-    Ok(dataset.with_plan(plan))
+    Ok(dataset)
 }

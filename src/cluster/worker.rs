@@ -10,11 +10,11 @@ use super::stage::{Brief, Stage, parse, unshuffled};
 use super::{TOKEN, exchange, tree};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::workers::Workers;
-use crate::dataset::Dataset;
-use crate::exec::ranged::Ranged;
+use crate::exec::passes::ranged::Ranged;
 use crate::format::manifest::Written;
 use crate::format::write::{Place, Sink, WriteOptions, Writer};
 use crate::format::{Demand, Format, stored};
+use crate::plan::Dataset;
 use crate::storage::shown;
 
 /// Does the tasks of one job, one at a time and on one thread.
@@ -36,7 +36,7 @@ struct Ready {
 impl Worker {
     /// `path` and `options` are those of the driver's writer. A job that caches uses only the storage options.
     pub fn new(dataset: &Dataset, path: &Path, options: WriteOptions) -> Result<Arc<Self>> {
-        let dataset = dataset.with_plan(tree::unbuilt(dataset.plan(), &[])?);
+        let dataset = tree::unbuilt(dataset)?;
         Ok(Arc::new(Self { dataset, path: path.to_owned(), options, stage: Mutex::default() }))
     }
 
@@ -55,7 +55,7 @@ impl Worker {
     }
 
     fn prepare(&self, brief: Brief) -> Result<Ready> {
-        let (storage, plan) = (&self.options.storage, self.dataset.plan());
+        let (storage, plan) = (&self.options.storage, self.dataset.placed()?);
         let work = Place::new(&brief.work, storage)?;
         if let Err(error) = work.open(TOKEN) {
             let unseen = "a node of the cluster cannot see this folder; mount it at the same path on all nodes, \
@@ -97,7 +97,7 @@ impl Worker {
             }
             Stage::Scatter => {
                 let (_, seed) =
-                    unshuffled(self.dataset.plan())?.ok_or_else(|| Error::internal("there is no shuffle"))?;
+                    unshuffled(self.dataset.placed()?).ok_or_else(|| Error::internal("there is no shuffle"))?;
                 Ok(vec![exchange::scatter(ranged, seed, layout, part, output)?])
             }
             Stage::Gather => {

@@ -11,8 +11,10 @@ use super::saved::document::{self, Document, Kind};
 use super::{Dataset, IntoExpr};
 use crate::base::error::{Error, Result};
 use crate::exec::Applied;
+use crate::exec::batching::Batching;
+use crate::format::Demand;
 use crate::loader::Batch;
-use crate::plan::batch::Batching;
+use crate::plan::lower::lower_seeded;
 use crate::plan::randomness;
 
 /// Expressions that are planned once and then applied to any batch, for inference. It gives the tensors that a loader
@@ -56,13 +58,14 @@ impl Compiled {
     }
 
     fn of(verbs: Dataset, seed: Option<u64>) -> Result<Self> {
-        if let Some(column) = randomness::first_random(&verbs.plan).filter(|_| seed.is_none()) {
+        if let Some(column) = randomness::first_random(verbs.plan()).filter(|_| seed.is_none()) {
             let remedy = "use steps that draw nothing, such as center_crop, or give a seed";
             return Err(
-                Error::invalid(format!("this is random, which inference seldom wants; {remedy}")).in_column(&column)
+                Error::invalid(format!("this is random, which inference seldom wants; {remedy}")).in_column(column)
             );
         }
-        Ok(Self { applied: Arc::new(Applied::new(&verbs.plan, seed.unwrap_or(0))?), verbs, seed })
+        let applied = Applied::new(lower_seeded(verbs.placed()?, seed.unwrap_or(0), Demand::ALL)?)?;
+        Ok(Self { applied: Arc::new(applied), verbs, seed })
     }
 
     /// Replaces a struct among the results by its fields, as [`Dataset::unnest`] does.
@@ -134,5 +137,5 @@ pub fn compiled_from_json(json: &str) -> Result<Compiled> {
         return Err(Error::data("this has a verb that no compiled function has"));
     }
     let seed = document.seed;
-    Compiled::of(document.into_dataset(None)?, seed)
+    Compiled::of(document.into_dataset(None, None)?, seed)
 }

@@ -18,7 +18,7 @@ impl Dataset {
     ///
     /// It reads the data now, and holds one numeric column at a time in memory.
     pub fn describe(&self) -> Result<Self> {
-        self.rows("describe")?;
+        self.plan().rows("describe")?;
         let (schema, rows, mut title) = (self.schema(), self.len()?, "statistic".to_owned());
         while schema.index_of(&title).is_ok() {
             title.push('_');

@@ -1,25 +1,26 @@
-//! Class labels.
+//! Finding the names of classes.
 
 use arrow::array::AsArray;
 use arrow::datatypes::DataType;
+use datafusion::prelude::lit;
 
-use super::verbs::strings;
-use super::{Call, Dataset};
+use super::Dataset;
 use crate::base::error::Result;
 use crate::format::schema::cast_exactly;
-use crate::plan::{labels, rules};
+use crate::plan::Plan;
+use crate::plan::call::SavedAs;
+use crate::plan::verbs::filter::Filter;
+use crate::plan::verbs::labels;
 
 impl Dataset {
     /// Replaces strings by `int64` classes, numbered in sorted order. It reads the column now, to find the names.
     pub fn encode_labels(&self, column: &str) -> Result<Self> {
-        labels::check(self.rows("encode_labels")?, column)?;
+        labels::check(self.plan().rows("encode_labels")?, column)?;
         let (mut names, mut all) = (Vec::new(), vec![self.select([column])?]);
-        // Later epochs of a sample or a mix have other rows.
-        if rules::draws_rows(&self.plan).is_some() {
-            rules::beneath_order(&all.remove(0).plan, "encode_labels", &mut |rows| {
-                all.push(Self::of_plan(rows.clone()).select([column])?);
-                Ok(rows.clone())
-            })?;
+        // Later epochs of a sample or a mix have other rows, so all that they draw from is read.
+        if self.plan().order.draw.is_some() {
+            self.plan().order.refuse_shuffled_pack("encode_labels")?;
+            all = all[0].before_shuffles()?.iter().map(|rows| rows.select([column])).collect::<Result<_>>()?;
         }
         for batch in Self::concat(&all)?.distinct()?.iter()? {
             let texts = cast_exactly(batch?.column(0), &DataType::Utf8View)?;
@@ -29,15 +30,14 @@ impl Dataset {
         self.encode_labels_as(column, names)
     }
 
-    /// Like [`encode_labels`](Self::encode_labels), with the names given. Any other fails when its row is read.
-    pub fn encode_labels_as(&self, column: &str, names: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
-        let names = strings(names);
-        let plan = labels::encode(&self.plan, column, names.clone())?;
-        Ok(self.after(plan, Call::EncodeLabels { column: column.to_owned(), names }))
-    }
-
-    /// The name of each class of an encoded column, or of a Hugging Face `ClassLabel`. Fails for other columns.
-    pub fn label_names(&self, column: &str) -> Result<Vec<String>> {
-        labels::names(&self.plan, column)
+    /// The rows that a filter would be applied to.
+    fn before_shuffles(&self) -> Result<Vec<Self>> {
+        let marker = Plan::new(Filter { condition: lit(true), skips: false }, vec![self.plan().clone()])?;
+        let (marked, mut parts) = (Self::new(marker), Vec::<Plan>::new());
+        marked.placed()?.walk(|step| {
+            parts.extend(step.inputs.first().filter(|_| !step.order.is_rearranged()).cloned());
+            step.order.is_rearranged()
+        });
+        parts.iter().map(|rows| Self::written(rows, SavedAs::Table, Vec::new())).collect()
     }
 }

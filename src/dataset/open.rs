@@ -6,12 +6,40 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
 
-use super::{Call, Dataset, Recipe};
+use super::Dataset;
 use crate::base::error::{Error, Result};
-use crate::format::{self, MemorySource, OpenOptions};
-use crate::plan;
-use crate::storage::is_url;
+use crate::cache::Fingerprinter;
+use crate::format::{self, MemorySource, OpenOptions, Source};
+use crate::plan::Plan;
+use crate::plan::call::SavedAs;
+use crate::plan::verbs::project::select;
+use crate::plan::verbs::scan::{Scan, scan};
+use crate::storage::{is_url, shown};
+
+pub(super) const OPEN: &str = "open";
+
+/// The call as a saved plan holds it.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Open {
+    #[serde(serialize_with = "without_secrets")]
+    pub(super) sources: Vec<PathBuf>,
+    pub(super) options: OpenOptions,
+    /// Their names, and never their values.
+    pub(super) storage_options: Vec<String>,
+}
+
+fn without_secrets<S: serde::Serializer>(sources: &[PathBuf], out: S) -> Result<S::Ok, S::Error> {
+    match sources.iter().find(|source| is_url(source) && shown(source) != **source) {
+        Some(url) => Err(serde::ser::Error::custom(format!(
+            "{} has a password or a query, which may be a secret; give those in storage_options",
+            shown(url).display()
+        ))),
+        None => sources.serialize(out),
+    }
+}
 
 /// A source that means the same from any working folder.
 fn anchored(source: &Path) -> PathBuf {
@@ -45,12 +73,14 @@ impl Dataset {
             source = format::with_file_column(source, name.clone())?;
             columns.iter_mut().filter(|names| !names.contains(name)).for_each(|names| names.push(name.clone()));
         }
-        let (scan, mut options) = (plan::scan(source)?, Box::new(options.clone()));
-        let plan = columns.map_or_else(|| Ok(scan.clone()), |names| plan::columns::select(&scan, &names))?;
+        let (scan, mut options) = (scan(source)?, options.clone());
+        let plan = columns.map_or_else(|| Ok(scan.clone()), |names| select(&scan, &names))?;
         options.images = options.images.as_deref().map(anchored);
         let storage_options = std::mem::take(&mut options.storage.0).into_iter().map(|(name, _)| name).collect();
         let sources = sources.iter().map(|source| anchored(source)).collect();
-        Ok(Self::new(plan, Recipe::source(Call::Open { sources, options, storage_options }, &scan)))
+        let options = Arc::new(Open { sources, options, storage_options });
+        let saved_as = SavedAs::Verb { name: OPEN, options, exprs: Vec::new(), tokenizers: Default::default() };
+        Self::written(&plan, saved_as, Vec::new())
     }
 
     /// Uses record batches without a copy. Fails if one does not have `schema`.
@@ -71,13 +101,26 @@ impl Dataset {
     pub fn from_batches(batches: impl IntoIterator<Item = Result<RecordBatch>>) -> Result<Self> {
         Self::of_rows(format::stored::from_batches(batches.into_iter())?)
     }
+}
 
-    /// One dataset after another. Columns match by name, and are null where a dataset lacks them.
-    ///
-    /// Fails if no type can hold a column's values from all of them.
-    pub fn concat<'a>(datasets: impl IntoIterator<Item = &'a Self>) -> Result<Self> {
-        let datasets: Vec<_> = datasets.into_iter().collect();
-        let plans = datasets.iter().map(|dataset| dataset.rows("concat").cloned()).collect::<Result<Vec<_>>>()?;
-        Ok(Self::new(plan::concat::combine(plan::Verb::Concat, &plans)?, Recipe::new(Call::Concat, datasets)))
-    }
+/// The source of a step that ends a call of `open`.
+fn opened(step: &Plan) -> Option<&Arc<dyn Source>> {
+    let SavedAs::Verb { name: OPEN, .. } = step.written.as_ref()?.saved_as else { return None };
+    // `columns=` puts a map above the scan.
+    step.inputs.first().unwrap_or(step).downcast::<Scan>().map(|scan| &scan.source)
+}
+
+/// A text that changes when one of the dataset's files does.
+pub fn source_fingerprint(dataset: &Dataset) -> String {
+    let mut hasher = Fingerprinter::new("sources");
+    dataset.plan().walk(|step| {
+        opened(step).inspect(|source| _ = hasher.part(source.fingerprint()));
+        true
+    });
+    hasher.finish().to_string()
+}
+
+/// What the files of a dataset that was just opened are, and their size.
+pub(crate) fn stored(dataset: &Dataset) -> (String, u64) {
+    opened(dataset.plan()).map(|source| (source.describe(), source.stored_bytes())).unwrap_or_default()
 }

@@ -1,7 +1,7 @@
 //! The calls that read.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use arrow::array::RecordBatch;
@@ -10,38 +10,30 @@ use super::Dataset;
 use crate::base::error::{Error, Result};
 use crate::base::size;
 use crate::base::workers::Workers;
-use crate::exec::{self, Node};
+use crate::exec;
 use crate::format::{Demand, arrays};
 use crate::loader::LoaderBuilder;
 use crate::order::Slot;
-use crate::plan::rules;
+use crate::plan::lower::{self, count_rows, lower_seeded};
+use crate::plan::verbs::batch::{batching_of, buckets_of};
+use crate::plan::{explain, memoized};
 
 /// After this many calls of `take`, the caller is taken to be going through the whole dataset.
 const FEW_TAKES: u64 = 64;
-
-/// What repeated calls of `len` and `take` share.
-#[derive(Default)]
-pub(super) struct PointReads {
-    rows: OnceLock<u64>,
-    takes: AtomicU64,
-    occasional: OnceLock<Arc<dyn Node>>,
-    constant: OnceLock<Arc<dyn Node>>,
-}
-
-fn once<T: Clone>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<T> {
-    cell.get().cloned().map_or_else(|| make().map(|value| cell.get_or_init(|| value).clone()), Ok)
-}
 
 impl Dataset {
     /// The number of rows, or of batches after `batch`. It is the same in every epoch.
     ///
     /// This runs the filters, caches and token counts that the number depends on, and fails if they do.
     pub fn len(&self) -> Result<u64> {
-        if let Some(buckets) = exec::buckets(&self.plan)? {
-            return Ok(buckets.len());
-        }
-        let rows = once(&self.point_reads.rows, || Ok(exec::lower(&self.plan, &[], Demand::ALL)?.len()))?;
-        Ok(rules::batching(&self.plan).map_or(rows, |batching| batching.count(rows)))
+        let count = || {
+            let plan = self.placed()?;
+            if let Some(buckets) = buckets_of(plan)? {
+                return Ok(buckets.len());
+            }
+            count_rows(plan).map(|rows| batching_of(plan).map_or(rows, |batching| batching.count(rows)))
+        };
+        memoized(&self.memo.rows, count).copied()
     }
 
     /// Whether [`len`](Self::len) is 0.
@@ -68,18 +60,16 @@ impl Dataset {
             let loader = self.all_batches(false)?;
             return indices.iter().map(|&step| loader.detached(&loader.batch_at(step, epoch)?)).collect();
         }
-        let lower = |demand| {
-            let node = exec::lower(&self.plan, &exec::all_columns(&self.plan), demand)?;
-            Ok(exec::seeded(&self.plan, node, rules::default_seed(&self.plan)))
-        };
-        let (reads, scattered) = (&self.point_reads, Demand::ALL.scattered());
-        let node = match reads.takes.fetch_add(1, Ordering::Relaxed) {
-            FEW_TAKES.. => once(&reads.constant, || lower(scattered))?,
-            _ if indices.len() <= 1 => once(&reads.occasional, || lower(scattered.at_most(1)))?,
+        let (plan, scattered) = (self.placed()?, Demand::ALL.scattered());
+        let lower = |demand| lower_seeded(plan, plan.order.default_seed(), demand);
+        let [occasional, constant] = &self.memo.nodes;
+        let node = match self.memo.takes.fetch_add(1, Ordering::Relaxed) {
+            FEW_TAKES.. => Arc::clone(memoized(constant, || lower(scattered))?),
+            _ if indices.len() <= 1 => Arc::clone(memoized(occasional, || lower(scattered.at_most(1)))?),
             _ => lower(if indices.is_sorted() { Demand::ALL } else { scattered }.at_most(indices.len() as u64))?,
         };
         let slots = Slot::in_epoch(epoch, indices.iter().copied());
-        let watched = exec::Watched::of(&self.plan);
+        let watched = self.memo.watched.get_or_init(|| lower::watched(plan)).clone();
         watched.vouch_for(Ok(()))?;
         Workers::current()?.run(move || {
             let read = || exec::read_all(&*node, &slots)?.into_iter().map(|batch| watched.detach(batch)).collect();
@@ -112,7 +102,7 @@ impl Dataset {
                 let loader = self.all_batches(skips)?;
                 Ok(Box::new(loader.epoch(0).map(move |batch| loader.detached(&batch?))))
             }
-            None => exec::stream_good(&self.plan, progress, skips),
+            None => lower::stream(self.placed()?, progress, skips),
         }
     }
 
@@ -123,7 +113,14 @@ impl Dataset {
 
     /// The plan in words: how rows are chosen, what is cached, and how each column is read.
     pub fn explain(&self) -> Result<String> {
-        exec::explain(&self.plan)
+        explain::explain(self.placed()?)
+    }
+
+    /// The steps of the plan as it was written and after the optimizer's rules, and DataFusion's plan of each query.
+    ///
+    /// It is for people to read, and may change between releases.
+    pub fn explain_plans(&self) -> Result<String> {
+        explain::explain_plans(self)
     }
 
     /// Like [`explain`](Self::explain), and then reads epoch 0 and adds what that took.
@@ -144,6 +141,6 @@ impl Dataset {
 
     /// Starts to set up a [`Loader`](crate::Loader) for a dataset that ends in [`batch`](Self::batch).
     pub fn loader(&self) -> LoaderBuilder {
-        LoaderBuilder::new(self.plan.clone())
+        LoaderBuilder::new(self.clone())
     }
 }

@@ -3,39 +3,41 @@
 use std::fmt;
 
 use arrow::array::RecordBatch;
-use datafusion::logical_expr::LogicalPlan;
 
 use super::Dataset;
 use crate::base::error::Result;
 use crate::base::size::counted;
 use crate::format::Preview;
 use crate::ops::has_kernel;
-use crate::plan::{Operation, Verb, view};
+use crate::plan::Plan;
+use crate::plan::filter_chain::FilterChain;
+use crate::plan::verbs::filter::Filter;
+use crate::plan::verbs::scan::Scan;
 
 const GLANCE_ROWS: u64 = 5;
 
 /// Whether the length is known without a pass over the data, and, with `rows`, the rows without running a function.
-fn is_at_hand(plan: &LogicalPlan, rows: bool) -> bool {
-    match view(plan) {
-        Ok(Operation::Project(projection)) => {
-            !(rows && projection.expr.iter().any(|expr| has_kernel(expr, |kernel| !kernel.is_light())))
-                && is_at_hand(&projection.input, rows)
-        }
-        Ok(Operation::Step(step)) => match step.verb {
-            Verb::Cache { .. } | Verb::Lengths | Verb::Query(_) | Verb::FlatMap(_) => step.is_built(),
-            Verb::Filter(..) | Verb::Split { .. } | Verb::Pack(_) | Verb::Sample { weighted: true, .. }
-                if !step.is_built() =>
-            {
-                false
-            }
-            Verb::Batch(ref batching) if rows || batching.by_tokens.is_some() => false,
+fn is_at_hand(dataset: &Dataset, rows: bool) -> bool {
+    let Ok(placed) = dataset.placed() else { return false };
+    let mut unvisited = vec![placed.clone()];
+    while let Some(step) = unvisited.pop() {
+        let needs_work = (step.effect.has_pass && !step.has_result())
+            || step.downcast::<Scan>().is_some_and(|scan| scan.source.is_deferred())
+            || (rows && (step.order.is_batched || has_heavy_map(&step)));
+        match step.is::<Filter>().then(|| FilterChain::of(&step)) {
+            _ if needs_work => return false,
             // The filters beneath a built one are part of its index.
-            Verb::Filter(..) => crate::plan::rules::chain(plan).is_ok_and(|chain| is_at_hand(&chain.unfiltered, rows)),
-            _ => step.inputs.iter().all(|input| is_at_hand(input, rows)),
-        },
-        Ok(Operation::Scan(source)) => !source.is_deferred(),
-        Err(_) => false,
+            Some(Ok(chain)) => unvisited.push(chain.unfiltered),
+            Some(Err(_)) => return false,
+            None if step.effect.rows.are_materialized() => {}
+            None => unvisited.extend(step.inputs.iter().cloned()),
+        }
     }
+    true
+}
+
+fn has_heavy_map(step: &Plan) -> bool {
+    !step.is::<Filter>() && step.verb.exprs().iter().any(|expr| has_kernel(expr, |kernel| !kernel.is_light()))
 }
 
 impl Dataset {
@@ -57,7 +59,7 @@ impl Dataset {
     }
 
     fn table(&self, batches: Option<&[RecordBatch]>) -> Result<Preview> {
-        let (schema, len) = (self.schema(), is_at_hand(&self.plan, false).then(|| self.len().ok()).flatten());
+        let (schema, len) = (self.schema(), is_at_hand(self, false).then(|| self.len().ok()).flatten());
         let shown: u64 = batches.iter().copied().flatten().map(|batch| batch.num_rows() as u64).sum();
         let size = match (len, self.batch_size()) {
             (Some(len), None) => Some(counted(len, "row")),
@@ -78,7 +80,7 @@ impl Dataset {
 
 /// The columns, and the first rows if they take no real work.
 pub fn glance(dataset: &Dataset, html: bool, width: usize) -> String {
-    let rows = is_at_hand(&dataset.plan, true).then(|| dataset.first(GLANCE_ROWS).ok()).flatten();
+    let rows = is_at_hand(dataset, true).then(|| dataset.first(GLANCE_ROWS).ok()).flatten();
     match dataset.table(rows.as_deref()).or_else(|_| dataset.table(None)) {
         Ok(preview) if html => preview.html(),
         Ok(preview) => preview.text(width),

@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::logical_expr::LogicalPlan;
 
-use super::{Node, Staged, all_columns, lower, seeded};
+use super::{Node, Staged};
 use crate::base::error::{Error, Result};
 use crate::base::workers::Workers;
 use crate::expr::index_of;
-use crate::format::{Demand, Reader, arrays, schema};
+use crate::format::{Reader, arrays, schema};
 use crate::ops::tensor::Stated;
 use crate::order::Slot;
 
@@ -69,9 +68,9 @@ fn fitted(given: &Field, values: &ArrayRef, wanted: &Field) -> Result<ArrayRef> 
 }
 
 impl Applied {
-    /// `plan` has one source, and verbs that move no row.
-    pub(crate) fn new(plan: &LogicalPlan, seed: u64) -> Result<Self> {
-        let (node, mut input) = (seeded(plan, lower(plan, &all_columns(plan), Demand::ALL)?, seed), None);
+    /// `node` has one leaf, and moves no row.
+    pub(crate) fn new(node: Arc<dyn Node>) -> Result<Self> {
+        let mut input = None;
         node.trace(&[], &mut |leaf, _| {
             input = Some(Arc::clone(leaf.schema()));
             Ok(())

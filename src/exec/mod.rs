@@ -1,41 +1,19 @@
-//! Running a plan: index passes and caches first, then any rows of any epoch on demand.
+//! Reading rows: nodes that fetch any rows of any epoch, the passes that build their indices, and SQL queries.
 //!
-//! A plan is lowered to a tree of [`Node`]s for just the columns that are wanted. Rows are pulled from the
-//! top, each node turning positions into those of its input, so a map only ever sees delivered rows.
+//! Rows are pulled from the top of a tree of [`Node`]s. Each node turns positions into those of its input, so a map
+//! only ever sees rows that are delivered. Nothing here knows of plans.
 
 mod applied;
-mod collate;
-mod explain;
-mod flatten;
-mod identity;
-mod leaf;
-mod lengths;
-mod lower;
-mod map;
-mod needs;
-mod node;
-mod numbered;
-mod pack;
-mod pack_index;
-mod padding;
+pub(crate) mod batching;
+pub(crate) mod digest;
+pub(crate) mod nodes;
 pub(crate) mod passes;
 pub(crate) mod query;
-pub(crate) mod ranged;
-mod rearrange;
-mod route;
-mod skipping;
-mod stream;
-mod subsets;
 mod watched;
 
 pub(crate) use applied::Applied;
-pub(crate) use explain::explain;
-pub(crate) use flatten::one_list;
-pub(crate) use identity::{Digest, Identity, identity};
-pub(crate) use lengths::buckets;
-pub(crate) use lower::{check_indices, lower, seeded};
-pub(crate) use needs::all_columns;
-pub(crate) use node::{Node, Staged, blame, prefetch, read_all, stage};
-pub(crate) use skipping::{Skipped, Tally};
-pub(crate) use stream::{Batches, stream, stream_good};
+pub(crate) use nodes::flatten::one_list;
+pub(crate) use nodes::{Node, Staged, blame, check_indices, prefetch, read_all, stage};
+pub(crate) use passes::skipping::{Skipped, Tally};
+pub(crate) use passes::stream::Batches;
 pub(crate) use watched::Watched;

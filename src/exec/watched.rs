@@ -5,13 +5,11 @@ use std::time::Duration;
 
 use arrow::array::{Array, ArrayData, MutableArrayData, RecordBatch, make_array};
 use arrow::buffer::Buffer;
-use datafusion::logical_expr::LogicalPlan;
 
-use super::node::Node;
+use super::Node;
 use crate::base::error::Result;
 use crate::format::{Watch, arrays};
 use crate::order::Slot;
-use crate::plan::{Operation, view};
 
 /// Checking the files of so few rows, or of rows that each took so long to read, costs little beside the reading.
 const FEW_ROWS: usize = 16;
@@ -19,20 +17,9 @@ const SLOW_ROW: Duration = Duration::from_micros(20);
 
 /// The local files that a plan reads.
 #[derive(Clone, Default)]
-pub(crate) struct Watched(Vec<Arc<Watch>>);
+pub(crate) struct Watched(pub(crate) Vec<Arc<Watch>>);
 
 impl Watched {
-    pub(crate) fn of(plan: &LogicalPlan) -> Self {
-        let (mut watches, mut unvisited) = (Vec::<Arc<Watch>>::new(), vec![plan]);
-        while let Some(plan) = unvisited.pop() {
-            if let Ok(Operation::Scan(source)) = view(plan) {
-                watches.extend(source.watch().cloned());
-            }
-            unvisited.extend(plan.inputs());
-        }
-        Self(watches)
-    }
-
     pub(crate) fn check_all(&self) -> Result<()> {
         self.0.iter().try_for_each(|watch| watch.check_all())
     }

@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::datatypes::{FieldRef, Schema};
+use arrow::datatypes::Schema;
 use datafusion::logical_expr::Expr;
-use datafusion::prelude::ident;
 
 use crate::base::error::{Error, Result};
 
@@ -74,9 +73,4 @@ pub(crate) fn columns_read<'a>(exprs: impl IntoIterator<Item = &'a Expr>, schema
     let exprs: Vec<_> = exprs.into_iter().collect();
     let binder = if exprs.len() > 1 { Binder::new(schema) } else { Binder::for_one(schema) };
     binder.columns_read(exprs)
-}
-
-/// Every column of `schema`, unchanged.
-pub(crate) fn pass_through(schema: &Schema) -> Vec<(FieldRef, Expr)> {
-    schema.fields().iter().map(|field| (Arc::clone(field), ident(field.name()))).collect()
 }

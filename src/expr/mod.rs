@@ -45,7 +45,7 @@ pub(crate) mod traps;
 
 pub(crate) use bind::bind;
 pub use cast::checked_cast;
-pub(crate) use columns::{columns_read, index_of, pass_through};
+pub(crate) use columns::{Binder, columns_read, index_of};
 pub(crate) use compile::compile;
 pub use functions::general::{
     Closed, add, all_of, any_of, concat_str, fill_null, is_between, is_in, is_in_list, output_name, xor,

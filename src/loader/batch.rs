@@ -7,11 +7,11 @@ use arrow::datatypes::{ArrowNativeType, DataType, Field};
 
 use super::columns::{BatchColumn, BatchColumns, Memory, Tensor};
 use crate::base::error::{Error, Result};
+use crate::exec::batching::PADDED;
+use crate::exec::nodes::flatten::WHOLE_BATCH;
 use crate::expr::index_of;
 use crate::format::arrays::Lists;
 use crate::ops::tensor::{self, Stated, Tensors};
-use crate::plan::batch::PADDED;
-use crate::plan::flatten::WHOLE_BATCH;
 
 mod sealed {
     pub trait Sealed {}

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::logical_expr::LogicalPlan;
+use crate::plan::Plan;
 
 use super::remote::Role;
 use super::upload::{Destination, TargetMemory};
@@ -17,13 +17,17 @@ use crate::device::PinnedAllocator;
 use crate::exec;
 use crate::format::{DEFAULT_PREFETCH_BYTES, Demand};
 use crate::order::{Remainder, Steps};
-use crate::plan::device::{self, Split};
-use crate::plan::{Operation, Verb, deferred, rules, view};
+use crate::plan::Dataset;
+use crate::plan::lower::{count_rows, lower, lower_seeded, seeded, watched};
+use crate::plan::rules::defer_normalize;
+use crate::plan::rules::device::{self, Split};
+use crate::plan::verbs::batch::{batching_of, buckets_of};
+use crate::plan::verbs::pack::Pack;
 
 /// The options of a [`Loader`].
 #[derive(Clone)]
 pub struct LoaderBuilder {
-    plan: LogicalPlan,
+    dataset: Dataset,
     threads: Option<usize>,
     prefetch_bytes: u64,
     ranks: Option<(u64, u64)>,
@@ -45,10 +49,10 @@ impl fmt::Debug for LoaderBuilder {
 }
 
 impl LoaderBuilder {
-    pub(crate) fn new(plan: LogicalPlan) -> Self {
+    pub(crate) fn new(dataset: Dataset) -> Self {
         let (remainder, on_error) = Default::default();
         Self {
-            plan,
+            dataset,
             threads: None,
             prefetch_bytes: DEFAULT_PREFETCH_BYTES,
             ranks: None,
@@ -144,7 +148,7 @@ impl LoaderBuilder {
 
     fn build_with(self, workers: Workers) -> Result<Loader> {
         let Self {
-            plan,
+            dataset,
             threads: _,
             prefetch_bytes,
             ranks,
@@ -158,8 +162,8 @@ impl LoaderBuilder {
             stays_on_host,
             role,
         } = self;
-        let batching =
-            rules::batching(&plan).ok_or_else(|| Error::invalid("a loader needs batches; call batch first"))?;
+        let plan = dataset.placed()?.clone();
+        let batching = batching_of(&plan).ok_or_else(|| Error::invalid("a loader needs batches; call batch first"))?;
         let (rank, world_size) = ranks.map_or_else(|| implied_ranks(&plan, group), Ok)?;
         let problem = match () {
             () if rank >= world_size => {
@@ -168,7 +172,7 @@ impl LoaderBuilder {
             () if on_error == OnError::Skip => {
                 "a loader cannot skip rows, as ranks would fall out of step; use on_error=\"replace\"".to_owned()
             }
-            () if remainder == Remainder::Pad && plan.schema().has_column_with_unqualified_name(super::IS_PADDING) => {
+            () if remainder == Remainder::Pad && plan.columns.find(super::IS_PADDING).is_some() => {
                 "remainder=\"pad\" adds the column is_padding; rename yours".to_owned()
             }
             () => String::new(),
@@ -176,13 +180,13 @@ impl LoaderBuilder {
         if !problem.is_empty() {
             return Err(Error::invalid(problem));
         }
-        let seed = seed.unwrap_or_else(|| rules::default_seed(&plan));
-        if !stays_on_host && device::placement_of(&plan).is_none() && device::asks_for_gpu_decode(&plan) {
+        let seed = seed.unwrap_or(plan.order.default_seed());
+        if !stays_on_host && !plan.order.is_on_device && device::asks_for_gpu_decode(&plan) {
             warn("decode(device=\"cuda\") runs on the CPU, as no to_device names a GPU");
         }
         let split = match if stays_on_host { None } else { device::split(&plan)? } {
             Some(split) => Some((split, TargetMemory::Device { narrows })),
-            None => pins.then(|| (Split::plain(&plan), TargetMemory::Pinned(allocator))),
+            None => pins.then(|| (Arc::new(Split::plain(&plan)), TargetMemory::Pinned(allocator))),
         };
         let destination = split
             .as_ref()
@@ -190,15 +194,15 @@ impl LoaderBuilder {
             .map(|(split, target)| Destination::new(split, target.clone(), remainder == Remainder::Pad));
         let (destination, host) =
             (destination.transpose()?.map(Arc::new), split.as_ref().map_or(&plan, |(split, _)| &split.host));
-        let deferred = if role == Role::Alone { None } else { deferred::split(host)? };
+        let deferred = if role == Role::Alone { None } else { defer_normalize::split(host)? };
         let (host, demand) =
             (deferred.as_ref().map_or(host, |(sent, _)| sent), Demand { prefetch_bytes, ..Demand::ALL });
         // One that only asks reads no rows, so nothing should be decoded into the cache for it.
-        let node =
-            exec::lower(host, &exec::all_columns(host), if role == Role::Asks { demand.at_most(1) } else { demand })?;
-        let deferred = deferred.map(|(_, rest)| exec::Applied::new(&rest, seed)).transpose()?;
-        let node = exec::seeded(&plan, node, seed);
-        let buckets = exec::buckets(&plan)?;
+        let node = lower(host, &host.all_columns(), if role == Role::Asks { demand.at_most(1) } else { demand })?;
+        let deferred =
+            deferred.map(|(_, rest)| exec::Applied::new(lower_seeded(&rest, seed, Demand::ALL)?)).transpose()?;
+        let node = seeded(&plan, node, seed);
+        let buckets = buckets_of(&plan)?;
         let (len, size) = buckets.as_ref().map_or((node.len(), batching.size as u64), |buckets| (buckets.len(), 1));
         let steps = Steps { start: 0, len, size, drop_last: batching.drop_last, rank, world_size, remainder };
         if remainder != Remainder::Uneven && steps.count() == 0 {
@@ -207,7 +211,7 @@ impl LoaderBuilder {
         let (is_flat, replaces) = (batching.flatten, on_error == OnError::Replace);
         let (cursor, identity, metrics, remote) = Default::default();
         Ok(Loader(Arc::new(LoaderInner {
-            watched: exec::Watched::of(&plan),
+            watched: watched(&plan),
             plan,
             node,
             buckets,
@@ -228,7 +232,7 @@ impl LoaderBuilder {
 }
 
 /// For an epoch without a step, which is right only if there is nothing to train on.
-fn refuse_lost_rows(plan: &LogicalPlan, steps: &Steps) -> Result<()> {
+fn refuse_lost_rows(plan: &Plan, steps: &Steps) -> Result<()> {
     let reason = match () {
         () if steps.len > 0 && steps.drop_last => {
             "drop_last leaves out the only one; use a smaller batch, or no drop_last"
@@ -240,16 +244,17 @@ fn refuse_lost_rows(plan: &LogicalPlan, steps: &Steps) -> Result<()> {
     Err(Error::invalid(format!("an epoch would have no step, as {reason}")))
 }
 
-fn packs_to_nothing(plan: &LogicalPlan) -> Result<bool> {
-    let len = |plan| exec::lower(plan, &[], Demand::ALL).map(|node| node.len());
-    match view(plan)? {
-        Operation::Step(step) if matches!(step.verb, Verb::Pack(_)) => Ok(len(plan)? == 0 && len(step.input())? > 0),
-        _ => plan.inputs().first().map_or(Ok(false), |input| packs_to_nothing(input)),
-    }
+fn packs_to_nothing(plan: &Plan) -> Result<bool> {
+    // Rows that a query has made of packed ones are no longer the pack's.
+    let mut steps =
+        std::iter::successors(Some(plan), |step| step.inputs.first().filter(|_| !step.effect.rows.are_new()));
+    steps
+        .find(|step| step.is::<Pack>())
+        .map_or(Ok(false), |pack| Ok(count_rows(pack)? == 0 && count_rows(pack.input())? > 0))
 }
 
-fn implied_ranks(plan: &LogicalPlan, group: Option<(u64, u64)>) -> Result<(u64, u64)> {
-    if rules::is_sharded(plan) {
+fn implied_ranks(plan: &Plan, group: Option<(u64, u64)>) -> Result<(u64, u64)> {
+    if plan.order.is_sharded {
         return Err(Error::invalid(
             "after shard, state rank and world_size, so that the rows are not divided twice; for all of the shard, they are 0 and 1",
         ));

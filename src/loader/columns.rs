@@ -7,10 +7,10 @@ use arrow::datatypes::{DataType, Field, FieldRef, Int64Type};
 use super::batch::{Dense, dense, refuse_nulls, variable_tensors};
 use crate::base::error::Result;
 use crate::device::DeviceMemory;
+use crate::exec::nodes::flatten::WHOLE_BATCH;
 use crate::format::arrays::Lists;
 use crate::ops::tensor::{is_tensor, item_of};
-use crate::plan::device::holds_numbers;
-use crate::plan::flatten::WHOLE_BATCH;
+use crate::plan::rules::device::holds_numbers;
 
 /// Memory that nothing else can see.
 #[derive(Clone, Debug)]

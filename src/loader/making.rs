@@ -13,10 +13,10 @@ use crate::base::error::{Error, Result};
 use crate::base::hash::keyed;
 use crate::base::{interrupt, memory};
 use crate::device::Offer;
+use crate::exec::nodes::flatten::{WHOLE_BATCH, list_of, marked};
 use crate::exec::{self, Staged};
 use crate::format::arrays;
 use crate::order::{Remainder, Share, Slot, Steps};
-use crate::plan::flatten::{WHOLE_BATCH, list_of, marked};
 
 /// If even half of the rows are bad, this many in a row are never bad by chance.
 const STAND_INS_TRIED: u64 = 100;

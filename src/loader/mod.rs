@@ -18,9 +18,9 @@ mod upload;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use crate::plan::Plan;
 pub use batch::{Batch, Element};
 pub use builder::LoaderBuilder;
-use datafusion::logical_expr::LogicalPlan;
 pub use epoch::Epoch;
 pub use metrics::Stats;
 use parking_lot::Mutex;
@@ -34,8 +34,9 @@ use self::upload::Destination;
 use crate::base::error::{Error, Result};
 use crate::base::hash::keyed;
 use crate::base::workers::Workers;
-use crate::exec::{self, Applied, Digest, Identity, Node, Staged};
+use crate::exec::{self, Applied, Node, Staged};
 use crate::order::{Buckets, Slot, Steps};
+use crate::plan::identity::{Digest, Identity, identity};
 
 const IS_PADDING: &str = "is_padding";
 /// Fetching a row takes its slot, a copy of that in the node at work, its number in the source, and where it lies there.
@@ -71,7 +72,7 @@ impl fmt::Debug for Loader {
 
 /// What a loader's clones, iterators and tasks share.
 struct LoaderInner {
-    plan: LogicalPlan,
+    plan: Plan,
     node: Arc<dyn Node>,
     watched: exec::Watched,
     /// The batches of `batch_by_tokens`, which the steps then count instead of rows.
@@ -168,7 +169,7 @@ impl Loader {
     }
 
     fn identity(&self, digest: Digest) -> Result<Identity> {
-        self.0.watched.vouch_for(self.0.enter(|| exec::identity(&self.0.plan, &*self.0.node, digest)))
+        self.0.watched.vouch_for(self.0.enter(|| identity(&self.0.plan, &*self.0.node, digest)))
     }
 
     /// Makes the next iterator go on from `state`, whatever the world size and batch size were.

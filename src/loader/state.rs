@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
 use crate::base::size::counted;
-use crate::exec::Identity;
+use crate::plan::identity::Identity;
 
-/// Version 1 has the same fields, with [another digest](crate::exec::Digest) of the data.
+/// Version 1 has the same fields, with [another digest](crate::plan::identity::Digest) of the data.
 const VERSION: u64 = 2;
 
 /// An epoch, and how many of its rows all ranks together have been given.

@@ -110,7 +110,8 @@ impl Function {
     /// The rows that the function makes of `input`, however many they are.
     pub(crate) fn expand(&self, input: &RecordBatch) -> Result<RecordBatch> {
         let panicked = |message| Error::function(format!("{} panicked: {message}", self.name));
-        RecordBatch::try_new(Arc::clone(&self.output), catching(panicked, || (self.body)(input))?).map_err(|error| {
+        let input = input.project(&self.inputs_in(input.schema_ref())?)?;
+        RecordBatch::try_new(Arc::clone(&self.output), catching(panicked, || (self.body)(&input))?).map_err(|error| {
             Error::invalid(format!("{} must return its stated columns, equally long: {error}", self.name))
         })
     }

@@ -19,7 +19,6 @@ pub(crate) mod operator;
 pub(crate) mod options;
 pub mod random;
 pub(crate) mod registry;
-#[allow(dead_code, reason = "for the optimiser")]
 pub(crate) mod shared;
 pub(crate) mod tensor;
 #[cfg(test)]

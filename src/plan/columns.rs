@@ -1,119 +1,140 @@
-//! The verbs that change columns, as projections.
+//! The columns of a step, and what is known of where each comes from.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
 
-use arrow::datatypes::{DataType, Field, FieldRef, Schema};
-use datafusion::common::DFSchema;
-use datafusion::functions::core::expr_fn::get_field;
-use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
-use datafusion::prelude::ident;
+use arrow::datatypes::SchemaRef;
+use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::logical_expr::Expr;
 
-use super::schema_of;
+use super::verbs::concat::is_absent;
+use super::verbs::filter::Filter;
+use super::verbs::project::Project;
+use super::{Plan, Rows, Verb};
 use crate::base::error::{Error, Result};
-use crate::expr::{bind, index_of, pass_through};
-use crate::format::schema::check_names;
-use crate::ops::{Function, has_kernel};
+use crate::exec::nodes::map::draws;
+use crate::expr::annotations;
+use crate::expr::cast::Cast;
+use crate::ops::{Function, call_of};
 
-/// Holds a function's outputs between the projection that calls it and the one that spreads them.
-const RESULT: &str = "(result)";
-
-/// A projection's names and types are in its schema, so its expressions carry no aliases.
-pub(crate) fn project(input: &LogicalPlan, outputs: Vec<(FieldRef, Expr)>) -> Result<LogicalPlan> {
-    let (fields, exprs): (Vec<_>, Vec<_>) = outputs.into_iter().unzip();
-    let schema = Schema::new(fields);
-    check_names(&schema)?;
-    let schema = Arc::new(DFSchema::try_from(schema)?);
-    let plan = LogicalPlan::Projection(Projection::try_new_with_schema(exprs, Arc::new(input.clone()), schema)?);
-    // What the GPU cannot do is refused by the verb that asks for it.
-    super::device::split(&plan).map(|_| plan)
+/// Where a column's values come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Provenance {
+    /// They are drawn anew in each epoch.
+    pub(crate) is_random: bool,
+    /// Reading them evaluates an expression, rather than only moving stored values.
+    pub(crate) is_computed: bool,
+    /// Reading them calls a function of the user's.
+    pub(crate) is_from_function: bool,
+    /// The user has cast them to their type.
+    pub(crate) is_cast: bool,
+    /// They are null in a whole part of a `concat`, which lacks the column or what it is computed from.
+    pub(crate) has_absent_part: bool,
 }
 
-/// Replaces the column of that name where it stands, or adds it at the end.
-fn put(outputs: &mut Vec<(FieldRef, Expr)>, field: Field, expr: Expr) {
-    match outputs.iter_mut().find(|(known, _)| known.name() == field.name()) {
-        Some(output) => *output = (Arc::new(field), expr),
-        None => outputs.push((Arc::new(field), expr)),
+pub(crate) struct Columns {
+    pub(super) schema: DFSchemaRef,
+    provenance: Vec<Provenance>,
+    places: OnceLock<HashMap<String, usize>>,
+}
+
+impl Columns {
+    fn new(schema: SchemaRef, provenance: Vec<Provenance>) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self { schema: Arc::new(DFSchema::try_from(schema)?), provenance, places: OnceLock::new() }))
     }
-}
 
-pub(crate) fn map(input: &LogicalPlan, columns: Vec<(String, Expr)>) -> Result<LogicalPlan> {
-    let schema = schema_of(input);
-    let mut outputs = pass_through(&schema);
-    let mut operators = Vec::new();
-    for (name, expr) in columns {
-        if has_kernel(&expr, |kernel| kernel.needs_batch()) && super::rules::batching(input).is_none() {
-            return Err(Error::invalid("mixup and cutmix mix the images of a batch; call batch first").in_column(&name));
+    /// Those that `verb` gives, in `schema`.
+    pub(super) fn of(verb: &dyn Verb, schema: SchemaRef, inputs: &[Plan]) -> Result<Arc<Self>> {
+        if let Some(project) = verb.downcast::<Project>() {
+            return Self::new(schema, project.exprs.iter().map(|expr| inputs[0].columns.provenance_of(expr)).collect());
         }
-        let expr = super::randomness::place(expr, input, &mut operators)?;
-        let read: Vec<_> = expr.column_refs().iter().map(|column| column.name.clone()).collect();
-        // A wrong type is the fault of the column that is read, if there is only one.
-        let blamed = read.first().filter(|only| read.len() == 1 && schema.index_of(only).is_ok()).unwrap_or(&name);
-        let (expr, field) = bind(expr, &schema).map_err(|error| error.in_column(blamed))?;
-        put(&mut outputs, Field::clone(&field).with_name(name).with_nullable(true), expr);
+        let rows = verb.effect().rows;
+        let Some((first, others)) = inputs.split_first().filter(|_| !rows.are_new()) else {
+            let provenance = vec![Provenance::default(); schema.fields().len()];
+            return Self::new(schema, provenance);
+        };
+        let is_stored = matches!(rows, Rows::Stored | Rows::Packed);
+        // A filter may be there to remove the very rows that lack a column.
+        let is_filter = verb.downcast::<Filter>().is_some();
+        let is_same_schema = Arc::ptr_eq(&schema, first.columns.schema.inner());
+        let of_column = |(place, name): (usize, &String)| {
+            let mut all = if is_same_schema { first.columns.provenance[place] } else { first.provenance(name) };
+            for other in others.iter().map(|input| input.provenance(name)) {
+                all.is_random |= other.is_random;
+                all.is_computed |= other.is_computed;
+                all.is_from_function |= other.is_from_function;
+                all.has_absent_part |= other.has_absent_part;
+            }
+            all.is_computed &= !is_stored;
+            all.is_from_function &= !is_stored;
+            all.has_absent_part &= !is_filter;
+            all
+        };
+        let provenance: Vec<_> = schema.fields().iter().map(|field| field.name()).enumerate().map(of_column).collect();
+        match is_same_schema && provenance == first.columns.provenance {
+            true => Ok(Arc::clone(&first.columns)),
+            false => Self::new(schema, provenance),
+        }
     }
-    project(input, outputs)
-}
 
-pub(crate) fn map_with(input: &LogicalPlan, function: Function) -> Result<LogicalPlan> {
-    let (schema, produced) = (schema_of(input), Arc::clone(function.output()));
-    check_names(&produced)?;
-    let mut outputs = pass_through(&schema);
-    let mut with_result = outputs.clone();
-    let result = Field::new(RESULT, DataType::Struct(produced.fields().clone()), true);
-    with_result.push((Arc::new(result), function.call(&schema)?));
-    for field in produced.fields() {
-        put(&mut outputs, Field::clone(field), get_field(ident(RESULT), field.name().as_str()));
+    /// Only these, which ascend.
+    pub(super) fn select(self: &Arc<Self>, places: &[usize]) -> Result<Arc<Self>> {
+        if places.len() == self.provenance.len() {
+            return Ok(Arc::clone(self));
+        }
+        let provenance = places.iter().map(|&place| self.provenance[place]).collect();
+        Self::new(Arc::new(self.schema.inner().project(places)?), provenance)
     }
-    project(&project(input, with_result)?, outputs)
-}
 
-/// The name by which errors and `explain` call a computed column, if it has one of its own.
-pub(crate) fn public_name(field: &Field) -> Option<&str> {
-    match field.name().strip_prefix('(').and_then(|name| name.strip_suffix(')')) {
-        Some(inner) => inner.split_once(": ").filter(|(nth, _)| nth.parse::<usize>().is_ok()).map(|(_, name)| name),
-        None => Some(field.name()),
+    pub(crate) fn find(&self, name: &str) -> Option<usize> {
+        let names = || self.schema.fields().iter().map(|field| field.name().clone());
+        self.places.get_or_init(|| names().zip(0..).collect()).get(name).copied()
     }
-}
 
-/// The name of a column that helps to make the column `name`, and goes by that name.
-pub(super) fn helper_name(nth: usize, name: &str) -> String {
-    format!("({nth}: {name})")
-}
-
-pub(crate) fn select(input: &LogicalPlan, names: &[String]) -> Result<LogicalPlan> {
-    let schema = schema_of(input);
-    let output = |name: &String| Ok((Arc::clone(&schema.fields()[index_of(&schema, name)?]), ident(name)));
-    project(input, names.iter().map(output).collect::<Result<_>>()?)
-}
-
-pub(crate) fn drop(input: &LogicalPlan, names: &[String]) -> Result<LogicalPlan> {
-    let schema = schema_of(input);
-    names.iter().try_for_each(|name| index_of(&schema, name).map(|_| ()))?;
-    project(input, pass_through(&schema).into_iter().filter(|(field, _)| !names.contains(field.name())).collect())
-}
-
-pub(crate) fn rename(input: &LogicalPlan, pairs: Vec<(String, String)>) -> Result<LogicalPlan> {
-    let schema = schema_of(input);
-    let mut outputs = pass_through(&schema);
-    for (old, new) in pairs {
-        let index = index_of(&schema, &old)?;
-        outputs[index].0 = Arc::new(schema.field(index).clone().with_name(new));
+    pub(crate) fn index_of(&self, name: &str) -> Result<usize> {
+        self.find(name).ok_or_else(|| Error::no_column(name, self.schema.fields().iter().map(|field| field.name())))
     }
-    project(input, outputs)
-}
 
-pub(crate) fn unnest(input: &LogicalPlan, name: &str, prefix: &str) -> Result<LogicalPlan> {
-    let schema = schema_of(input);
-    let (index, mut outputs) = (index_of(&schema, name)?, pass_through(&schema));
-    let DataType::Struct(fields) = schema.field(index).data_type() else {
-        return Err(
-            Error::invalid(format!("unnest needs a struct, not {}", schema.field(index).data_type())).in_column(name)
-        );
-    };
-    let spread = fields.iter().map(|field| {
-        let renamed = Field::clone(field).with_name(format!("{prefix}{}", field.name())).with_nullable(true);
-        (Arc::new(renamed), get_field(ident(name), field.name().as_str()))
-    });
-    outputs.splice(index..=index, spread);
-    project(input, outputs)
+    /// The columns that `exprs` read, ascending.
+    pub(crate) fn read_by<'a>(&self, exprs: impl IntoIterator<Item = &'a Expr>) -> Result<Vec<usize>> {
+        let named = exprs.into_iter().flat_map(Expr::column_refs);
+        let mut places = named.map(|column| self.index_of(&column.name)).collect::<Result<Vec<_>>>()?;
+        places.sort_unstable();
+        places.dedup();
+        Ok(places)
+    }
+
+    /// Nothing is known of a column that does not exist.
+    pub(crate) fn provenance(&self, name: &str) -> Provenance {
+        self.find(name).map_or_else(Provenance::default, |place| self.provenance[place])
+    }
+
+    /// That of an expression over these columns.
+    pub(crate) fn provenance_of(&self, expr: &Expr) -> Provenance {
+        if let Expr::Column(column) = expr {
+            return self.provenance(&column.name);
+        }
+        let read: Vec<_> = expr.column_refs().iter().map(|column| self.provenance(&column.name)).collect();
+        Provenance {
+            is_random: draws(expr) || read.iter().any(|column| column.is_random),
+            is_computed: true,
+            is_from_function: Function::is_called_by(expr) || read.iter().any(|column| column.is_from_function),
+            is_cast: match annotations::bare(expr) {
+                Expr::Column(column) => self.provenance(&column.name).is_cast,
+                other => matches!(other, Expr::Cast(_)) || call_of::<Cast>(other).is_some(),
+            },
+            has_absent_part: self.has_absent_part(expr),
+        }
+    }
+
+    /// The functions named here make a null of a null.
+    fn has_absent_part(&self, expr: &Expr) -> bool {
+        match expr {
+            Expr::Column(column) => self.provenance(&column.name).has_absent_part,
+            Expr::ScalarFunction(call) if ["tokenize", "chat", "encode_text", "get_field"].contains(&call.name()) => {
+                self.has_absent_part(&call.args[0])
+            }
+            other => is_absent(other),
+        }
+    }
 }

@@ -1,56 +1,91 @@
 //! The fingerprint of a plan: its sources, its verbs, and the functions in its expressions.
 
+use std::time::{Duration, Instant};
+
 use arrow::array::RecordBatch;
-use arrow::datatypes::ToByteSlice;
 use arrow::ipc::writer::StreamWriter;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::Expr;
 
-use super::{Operation, Verb, view};
+use super::verbs::cache::has_key;
+use super::verbs::flat_map::FlatMap;
+use super::{Plan, memoized};
 use crate::base::error::Result;
+use crate::base::notice;
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::expr::builtin;
 use crate::ops::{Function, kernel_of};
 
-pub(crate) fn fingerprint(plan: &LogicalPlan) -> Result<Fingerprint> {
-    let mut hasher = Fingerprinter::new("plan");
-    add_plan(&mut hasher, plan, None)?;
-    Ok(hasher.finish())
-}
+/// Repeating a pass that is quicker than this is not worth a warning.
+const SLOW_PASS: Duration = Duration::from_secs(2);
 
-/// `key` is that of a later `cache`. It stands in for functions that have no key, and for nothing else.
-fn add_plan(hasher: &mut Fingerprinter, plan: &LogicalPlan, key: Option<&str>) -> Result<()> {
-    hasher.debug(plan.schema().fields());
-    match view(plan)? {
-        Operation::Scan(source) => _ = hasher.part(source.fingerprint()),
-        Operation::Project(projection) => {
-            projection.expr.iter().try_for_each(|expr| add_expr(hasher, expr, key))?;
-            add_plan(hasher, &projection.input, key)?;
-        }
-        Operation::Step(step) => {
-            let mut key = key;
-            match &step.verb {
-                Verb::Filter(condition, skips) => add_expr(hasher.bytes("filter").debug(skips), condition, key)?,
-                Verb::Gather(indices) => _ = hasher.bytes("gather").bytes(indices[..].to_byte_slice()),
-                Verb::FlatMap(function) => match key.filter(|_| !function.fingerprint().is_lasting()) {
-                    Some(key) => _ = hasher.bytes("flat_map").part(function.clone().with_key(key).fingerprint()),
-                    None => _ = hasher.bytes("flat_map").part(function.fingerprint()),
-                },
-                Verb::Query(query) => _ = hasher.part(query.identity),
-                Verb::Cache { key: own, .. } => {
-                    hasher.debug(&step.verb);
-                    key = own.as_deref().or(key);
-                }
-                other => _ = hasher.debug(other),
-            }
-            hasher.number(step.inputs.len() as u64);
-            step.inputs.iter().try_for_each(|input| add_plan(hasher, input, key))?;
-        }
+impl Plan {
+    pub(crate) fn fingerprint(&self) -> Result<Fingerprint> {
+        self.fingerprint_under(false)
     }
-    Ok(())
+
+    fn fingerprint_under(&self, is_keyed: bool) -> Result<Fingerprint> {
+        let compute = || {
+            let mut hasher = Fingerprinter::new("step");
+            self.verb.fingerprint(hasher.debug(self.fields()), is_keyed)?;
+            for input in &self.inputs {
+                hasher.part(input.fingerprint_under(is_keyed || has_key(self))?);
+            }
+            Ok(hasher.finish())
+        };
+        memoized(&self.fingerprints[usize::from(is_keyed)], || self.descend(compute)).copied()
+    }
+
+    /// The name of what this step's pass leaves in the cache.
+    pub(crate) fn cache_key(&self) -> Result<Fingerprint> {
+        Ok(Fingerprinter::new("pass").part(self.origin().fingerprint()?).finish())
+    }
+
+    /// Runs this step's pass with its cache key. If it is slow, and only a function's lack of a key keeps later runs
+    /// from reusing it, says so.
+    pub(super) fn cached_pass<T>(&self, pass: impl FnOnce(Fingerprint) -> Result<T>) -> Result<T> {
+        let key = self.cache_key()?;
+        let began = Instant::now();
+        let result = pass(key)?;
+        if began.elapsed() >= SLOW_PASS
+            && !key.is_lasting()
+            && let Some(name) = self.function_without_key()
+        {
+            notice::warn_once(format!(
+                "a slow pass ran the function {name}, and every later run will repeat it; \
+                 to reuse its results, give it key=\"v1\", and change that whenever they would change"
+            ));
+        }
+        Ok(result)
+    }
+
+    fn function_without_key(&self) -> Option<String> {
+        let mut found = None;
+        self.walk(|step| {
+            if let Some(FlatMap(function)) =
+                step.downcast().filter(|FlatMap(function)| !function.fingerprint().is_lasting())
+            {
+                found.get_or_insert_with(|| format!("{function:?}"));
+            }
+            for expr in step.verb.exprs() {
+                // The visitor cannot fail.
+                let _ = expr.apply(|part| {
+                    if let Expr::ScalarFunction(call) = part
+                        && kernel_of(&call.func).is_some_and(|kernel| !kernel.fingerprint().is_lasting())
+                    {
+                        found.get_or_insert_with(|| call.name().to_owned());
+                    }
+                    Ok(TreeNodeRecursion::Continue)
+                });
+            }
+            !has_key(step)
+        });
+        found
+    }
 }
 
-pub(crate) fn add_expr(hasher: &mut Fingerprinter, expr: &Expr, key: Option<&str>) -> Result<()> {
+/// See [`Verb::fingerprint`](super::Verb::fingerprint).
+pub(super) fn add_expr(hasher: &mut Fingerprinter, expr: &Expr, is_keyed: bool) -> Result<()> {
     hasher.debug(expr);
     expr.apply(|node| {
         // The printed form of a nested value is ambiguous: `['a, b']` looks like `['a', 'b']`.
@@ -60,11 +95,11 @@ pub(crate) fn add_expr(hasher: &mut Fingerprinter, expr: &Expr, key: Option<&str
         }
         if let Expr::ScalarFunction(call) = node {
             let is_builtin = || builtin(call.name()).is_ok_and(|known| known == call.func);
-            let own = kernel_of(&call.func).map(|kernel| kernel.fingerprint());
-            match (own.or_else(|| (!is_builtin()).then(Fingerprint::unique)), key) {
-                (Some(own), Some(key)) if !own.is_lasting() => _ = hasher.bytes(key).bytes(Function::variant_of(node)),
-                (Some(own), _) => _ = hasher.part(own),
-                (None, _) => {}
+            let of_kernel = kernel_of(&call.func).map(|kernel| kernel.fingerprint());
+            match of_kernel.or_else(|| (!is_builtin()).then(Fingerprint::unique)) {
+                Some(function) if is_keyed && !function.is_lasting() => _ = hasher.bytes(Function::variant_of(node)),
+                Some(function) => _ = hasher.part(function),
+                None => {}
             }
         }
         Ok(TreeNodeRecursion::Continue)

@@ -2,14 +2,24 @@
 //!
 //! The verbs refuse them. Loading a saved plan does not, as a plan that was saved must go on loading.
 
-use arrow::datatypes::Schema;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use std::collections::{HashMap, HashSet};
 
-use super::batch::ATTENTION_MASK;
-use super::concat::is_absent;
-use super::pack::{INPUT_IDS, LABELS};
-use super::{Operation, Verb, randomness, rules, schema_of, view};
+use arrow::datatypes::Schema;
+
+use super::filter_chain::run_of;
+use super::verbs::concat::Concat;
+use super::verbs::gather::Gather;
+use super::verbs::mix::Mix as MixVerb;
+use super::verbs::project::Project;
+use super::verbs::query::Query;
+use super::verbs::repeat::Repeat;
+use super::verbs::sample::Sample;
+use super::verbs::shard::Shard;
+use super::verbs::shuffle::{Reshuffle, Shuffle};
+use super::verbs::slice::Slice;
+use super::{Plan, randomness};
 use crate::base::error::{Error, Result};
+use crate::exec::batching::{ATTENTION_MASK, INPUT_IDS, LABELS};
 use crate::ops::tensor::item_of;
 use crate::order::{Mix, Slot};
 
@@ -24,8 +34,8 @@ fn has_lists(schema: &Schema, name: &str) -> bool {
 }
 
 /// For `pack` and `flatten`, which put several documents in one row and make its labels.
-pub(crate) fn refuse_joining(input: &LogicalPlan, verb: &str) -> Result<()> {
-    let schema = schema_of(input);
+pub(crate) fn refuse_joining(input: &Plan, verb: &str) -> Result<()> {
+    let schema = input.schema();
     if has_lists(&schema, ATTENTION_MASK) {
         return Err(Error::invalid(format!(
             "with this column, a model attends across the documents that {verb} joins; \
@@ -43,15 +53,16 @@ pub(crate) fn refuse_joining(input: &LogicalPlan, verb: &str) -> Result<()> {
     }
 }
 
-pub(crate) fn refuse_packing(input: &LogicalPlan) -> Result<()> {
+pub(crate) fn refuse_packing(input: &Plan) -> Result<()> {
     refuse_joining(input, "pack")?;
-    let schema = schema_of(input);
+    let schema = input.schema();
     let mut lists = schema.fields().iter().map(|field| field.name()).filter(|name| has_lists(&schema, name));
-    if has_lists(&schema, LABELS) && has_absent_part(input, LABELS) {
+    if has_lists(&schema, LABELS) && input.provenance(LABELS).has_absent_part {
         return Err(Error::invalid("one of the concatenated datasets lacks this; give it labels too").in_column(LABELS));
     }
-    match lists.find(|name| (*name == INPUT_IDS || schema.index_of(INPUT_IDS).is_err()) && has_absent_part(input, name))
-    {
+    match lists.find(|name| {
+        (*name == INPUT_IDS || schema.index_of(INPUT_IDS).is_err()) && input.provenance(name).has_absent_part
+    }) {
         Some(name) => Err(Error::invalid(
             "one of the concatenated datasets lacks what this is made from, so pack would leave all of it out; \
              give its column the same name as in the others",
@@ -61,66 +72,41 @@ pub(crate) fn refuse_packing(input: &LogicalPlan) -> Result<()> {
     }
 }
 
-/// Whether the column is null in a whole part of a `concat`, because that part lacks it or what it is computed from.
-fn has_absent_part(plan: &LogicalPlan, name: &str) -> bool {
-    fn of_expr(expr: &Expr, input: &LogicalPlan) -> bool {
-        match expr {
-            Expr::Column(column) => has_absent_part(input, &column.name),
-            Expr::ScalarFunction(call) if ["tokenize", "chat", "encode_text", "get_field"].contains(&call.name()) => {
-                of_expr(&call.args[0], input)
-            }
-            other => is_absent(other),
+/// The mixes whose pattern shows in the order of `plan`, as their weights, `first` and `stride`. The plan's row `n` is
+/// the mix's row `first + n * stride`.
+fn interleaved(plan: &Plan) -> Vec<(&[f64], u64, u64)> {
+    let (mut mixes, mut seen) = (Vec::new(), HashSet::new());
+    let mut unvisited = vec![(plan, 0_u64, 1_u64)];
+    while let Some((step, first, stride)) = unvisited.pop() {
+        let keeps_pattern = step.is::<Project>()
+            || step.is::<Slice>()
+            || step.is::<Repeat>()
+            || step.is::<Concat>()
+            || step.is::<Reshuffle>()
+            || (step.effect.moves_beneath_shuffles && step.order.is_rearranged())
+            || step.downcast::<Query>().is_some_and(|query| query.passes_order);
+        if let Some(mix) = step.downcast::<MixVerb>() {
+            mixes.push((&mix.weights[..], first, stride));
+        } else if let Some(&Shard { index, count }) = step.downcast() {
+            let first = first.saturating_mul(count).saturating_add(index);
+            unvisited.push((step.input(), first, stride.saturating_mul(count)));
+        } else if keeps_pattern && seen.insert((step.id, first, stride)) {
+            unvisited.extend(step.inputs.iter().rev().map(|input| (input, first, stride)));
         }
     }
-    match (view(plan), schema_of(plan).index_of(name)) {
-        (Ok(Operation::Project(projection)), Ok(index)) => of_expr(&projection.expr[index], &projection.input),
-        // A filter may be there to remove those very rows.
-        (Ok(Operation::Step(step)), _) if !step.verb.computes_rows() && !matches!(step.verb, Verb::Filter(..)) => {
-            step.inputs.iter().any(|input| has_absent_part(input, name))
-        }
-        _ => false,
-    }
-}
-
-/// A mix whose pattern shows in the order of a plan. The plan's row `n` is its row `first + n * stride`.
-struct Interleaved<'a> {
-    weights: &'a [f64],
-    first: u64,
-    stride: u64,
-}
-
-fn interleaved(plan: &LogicalPlan) -> Vec<Interleaved<'_>> {
-    let below = || -> Vec<_> { plan.inputs().into_iter().flat_map(interleaved).collect() };
-    match view(plan) {
-        Ok(Operation::Project(_)) => below(),
-        Ok(Operation::Step(step)) => match &step.verb {
-            Verb::Mix { weights, .. } => vec![Interleaved { weights, first: 0, stride: 1 }],
-            Verb::Slice { .. } | Verb::Repeat(_) | Verb::Concat | Verb::Shuffle { after_first: true, .. } => below(),
-            Verb::Query(query) if query.passes_order => below(),
-            &Verb::Shard { index, count } => below().into_iter().map(|mix| mix.sharded(index, count)).collect(),
-            _ => Vec::new(),
-        },
-        _ => Vec::new(),
-    }
-}
-
-impl Interleaved<'_> {
-    fn position(&self, row: u64) -> u64 {
-        row.saturating_mul(self.stride).saturating_add(self.first)
-    }
-
-    fn sharded(&self, index: u64, count: u64) -> Self {
-        Self { first: self.position(index), stride: self.stride.saturating_mul(count), ..*self }
-    }
+    mixes
 }
 
 /// A mix interleaves by a fixed pattern, and every `count`th row may fall in step with it.
-pub(crate) fn refuse_biased_shard(input: &LogicalPlan, count: u64) -> Result<()> {
-    for whole @ Interleaved { weights, .. } in interleaved(input) {
+pub(crate) fn refuse_biased_shard(input: &Plan, count: u64) -> Result<()> {
+    // Only a plan with a mix needs the walk.
+    let mixes = if input.order.has_mix { interleaved(input) } else { Vec::new() };
+    for (weights, first, stride) in mixes {
         let mix = Mix::new(weights, vec![1; weights.len()], u64::MAX);
         for shard in 0..count.min(SHARDS_PROBED) {
             let mut counts = vec![0.0; weights.len()];
-            let positions = (0..ROWS_PROBED).map(|row| whole.sharded(shard, count).position(row));
+            let rows = (0..ROWS_PROBED).map(|row| row.saturating_mul(count).saturating_add(shard));
+            let positions = rows.map(|row| row.saturating_mul(stride).saturating_add(first));
             Slot::in_epoch(0, positions).into_iter().for_each(|slot| counts[mix.find(slot).0] += 1.0);
             // A tenth of the weight, beyond what rounding explains.
             let is_off = |&source: &usize| {
@@ -140,79 +126,66 @@ pub(crate) fn refuse_biased_shard(input: &LogicalPlan, count: u64) -> Result<()>
 }
 
 /// A filter goes beneath a shuffle, and so beneath a shard of it, which would then take other rows.
-pub(crate) fn refuse_filtered_shard(plan: &LogicalPlan, verb: &str) -> Result<()> {
-    match view(plan)? {
-        _ if !rules::is_rearranged(plan) => Ok(()),
-        Operation::Step(step) if matches!(step.verb, Verb::Shard { .. }) => Err(Error::invalid(format!(
+pub(crate) fn refuse_filtered_shard(plan: &Plan, verb: &str) -> Result<()> {
+    match plan.order.has_shuffled_shard {
+        true => Err(Error::invalid(format!(
             "{verb} after a shuffled shard would bring in rows of the other shards; {verb} before shard"
         ))),
-        _ => plan.inputs().into_iter().try_for_each(|input| refuse_filtered_shard(input, verb)),
+        false => Ok(()),
     }
 }
 
 /// A query runs once, so in every epoch it would give the order and the draws that its tables have in the first.
-pub(crate) fn refuse_frozen_query(plan: &LogicalPlan, is_shuffled_later: bool) -> Result<()> {
-    let Operation::Step(step) = view(plan)? else {
-        return plan.inputs().into_iter().try_for_each(|input| refuse_frozen_query(input, is_shuffled_later));
-    };
-    if let Verb::Query(query) = &step.verb
-        && query.is_sql
-    {
-        if let Some(column) = step.inputs.iter().find_map(randomness::first_random) {
-            let message = "sql runs once, but random values are drawn anew in each epoch; draw after the query";
-            return Err(Error::invalid(message).in_column(&column));
+pub(crate) fn refuse_frozen_query(plan: &Plan) -> Result<()> {
+    let (mut seen, mut unvisited) = (HashSet::new(), vec![(plan, false)]);
+    while let Some((step, is_shuffled_later)) = unvisited.pop() {
+        if !seen.insert((step.id, is_shuffled_later)) {
+            continue;
         }
-        if query.passes_order
-            && !is_shuffled_later
-            && step.inputs.iter().any(|table| rules::find_shuffle(table, None).is_some())
-        {
-            return Err(Error::invalid(
-                "sql runs once, so every epoch would have the order of the first; shuffle after the query, not before",
-            ));
+        if let Some(query) = step.downcast::<Query>().filter(|query| query.is_sql) {
+            if let Some(column) = step.inputs.iter().find_map(randomness::first_random) {
+                let message = "sql runs once, but random values are drawn anew in each epoch; draw after the query";
+                return Err(Error::invalid(message).in_column(column));
+            }
+            let has_shuffled_table = step.inputs.iter().any(|table| table.order.shuffle.is_some());
+            if query.passes_order && has_shuffled_table && !is_shuffled_later {
+                return Err(Error::invalid(
+                    "sql runs once, so every epoch would have the order of the first; shuffle after the query, not before",
+                ));
+            }
         }
+        let reorders = step.is::<Shuffle>() || step.is::<Reshuffle>() || step.is::<Sample>() || step.is::<Query>();
+        unvisited.extend(step.inputs.iter().rev().map(|input| (input, is_shuffled_later || reorders)));
     }
-    let reorders = matches!(step.verb, Verb::Shuffle { .. } | Verb::Sample { .. } | Verb::Query(_));
-    step.inputs.iter().try_for_each(|input| refuse_frozen_query(input, is_shuffled_later || reorders))
-}
-
-/// Whether `plan` is `whole`, or some of its rows.
-fn is_within(plan: &LogicalPlan, whole: &LogicalPlan) -> bool {
-    let makes_rows = matches!(view(plan), Ok(Operation::Step(step)) if step.verb.computes_rows());
-    is_same(plan, whole) || (!makes_rows && plan.inputs().into_iter().any(|input| is_within(input, whole)))
-}
-
-fn is_same(one: &LogicalPlan, other: &LogicalPlan) -> bool {
-    match (view(one), view(other)) {
-        (Ok(Operation::Project(projection)), _) => is_same(&projection.input, other),
-        (_, Ok(Operation::Project(projection))) => is_same(one, &projection.input),
-        (Ok(Operation::Scan(one)), Ok(Operation::Scan(other))) => std::sync::Arc::ptr_eq(one, other),
-        (Ok(Operation::Step(one)), Ok(Operation::Step(other))) => one == other,
-        _ => false,
-    }
+    Ok(())
 }
 
 /// Oversampling before `split` puts copies of one row in both parts.
-pub(crate) fn refuse_oversampled(plan: &LogicalPlan) -> Result<()> {
-    let repeats = match view(plan)? {
-        Operation::Step(step) if step.verb.computes_rows() => return Ok(()),
-        Operation::Step(step) => match &step.verb {
-            Verb::Gather(indices) => {
-                let mut sorted = indices.to_vec();
-                sorted.sort_unstable();
-                sorted.windows(2).any(|pair| pair[0] == pair[1])
-            }
-            Verb::Concat => {
-                let parts = || step.inputs.iter().enumerate();
-                parts().any(|(nth, part)| parts().any(|(other, whole)| nth != other && is_within(part, whole)))
-            }
-            _ => false,
-        },
-        _ => false,
-    };
-    if repeats {
-        return Err(Error::invalid(
+pub(crate) fn refuse_oversampled(plan: &Plan) -> Result<()> {
+    match takes_rows_twice(plan, &mut HashMap::new())? {
+        true => Err(Error::invalid(
             "a gather or a concat here takes some rows twice, which would leak between the parts; split first",
-        ));
+        )),
+        false => Ok(()),
     }
-    plan.inputs().into_iter().try_for_each(refuse_oversampled)
+}
+
+/// `beside` counts, by id, the other parts of the concats above. Some rows of one of those are rows taken twice.
+fn takes_rows_twice(step: &Plan, beside: &mut HashMap<u128, usize>) -> Result<bool> {
+    if beside.get(&step.id).is_some_and(|&count| count > 0) || step.downcast().is_some_and(Gather::has_duplicates) {
+        return Ok(true);
+    }
+    let rows_id = |part: &Plan| run_of(part, Plan::is::<Project>).1.id;
+    let parts: Vec<_> = step.inputs.iter().filter(|_| step.is::<Concat>()).map(rows_id).collect();
+    parts.iter().for_each(|&id| *beside.entry(id).or_default() += 1);
+    for (nth, input) in step.inputs.iter().enumerate().filter(|_| !step.effect.rows.are_new()) {
+        let this_part = parts.get(nth).into_iter();
+        this_part.clone().for_each(|&id| *beside.entry(id).or_default() -= 1);
+        if step.descend(|| takes_rows_twice(input, beside))? {
+            return Ok(true);
+        }
+        this_part.for_each(|&id| *beside.entry(id).or_default() += 1);
+    }
+    parts.iter().for_each(|&id| *beside.entry(id).or_default() -= 1);
+    Ok(false)
 }

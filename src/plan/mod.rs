@@ -1,24 +1,27 @@
-//! A dataset as a DataFusion logical plan. Nothing here reads data.
-//!
-//! A source is a `TableScan`, a change of columns is a `Projection`, and every other verb is a [`Step`].
+//! A dataset as one DataFusion logical plan: its verbs as they were written, the rules that rewrite it, and its
+//! lowering to nodes.
 
-pub(crate) mod batch;
-pub(crate) mod cast;
-pub(crate) mod columns;
-pub(crate) mod concat;
-pub(crate) mod deferred;
-pub(crate) mod device;
+pub(crate) mod call;
+mod columns;
+mod dataset;
+pub(crate) mod explain;
+mod expression;
+pub(crate) mod filter_chain;
 mod fingerprint;
-pub(crate) mod flatten;
-pub(crate) mod hazards;
-pub(crate) mod labels;
-pub(crate) mod pack;
-pub(crate) mod padding;
+mod hazards;
+pub(crate) mod identity;
+pub(crate) mod lower;
+mod order;
 pub(crate) mod randomness;
-mod recheck;
+mod results;
 pub(crate) mod rules;
 mod step;
-pub(crate) mod subsets;
+mod verb;
+pub(crate) mod verbs;
 
-pub(crate) use fingerprint::{add_expr, fingerprint};
-pub(crate) use step::{Operation, Query, Step, Verb, scan, schema_of, step, view};
+pub use dataset::Dataset;
+pub(crate) use dataset::memoized;
+pub use expression::{IntoExpr, col};
+pub(crate) use order::Order;
+pub(crate) use step::Plan;
+pub(crate) use verb::{Effect, Rows, Verb};

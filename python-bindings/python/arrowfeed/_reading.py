@@ -5,7 +5,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from . import _arguments
+from . import _arguments, _calls
 from ._native import Dataset as NativeDataset
 
 
@@ -39,7 +39,7 @@ def take(dataset: NativeDataset, indices: object) -> pa.Table:
 def head(dataset: NativeDataset, rows: int) -> pa.Table:
     """The first rows."""
     # With a limit, maps run on these rows alone and not on a whole chunk.
-    scan = (dataset.limit(rows) if dataset.batch_size() is None else dataset).scan()
+    scan = (_calls.verb("limit", rows, dataset) if dataset.batch_size() is None else dataset).scan()
     batches = []
     while rows and (batch := next(scan, None)) is not None:
         batches.append(batch.slice(0, rows))

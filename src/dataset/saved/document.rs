@@ -5,26 +5,31 @@ use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
-use datafusion::logical_expr::LogicalPlan;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use super::credentials::Credentials;
-use super::recipe::{Call, Recipe};
+use super::pickle::{Attached, Remake};
 use crate::base::error::{Error, InFile, Result, catching};
-use crate::dataset::Dataset;
-use crate::expr::operators::Tokenizers;
-use crate::expr::saved::{Expressions, Loading, MOST_DEPTH, Saving};
+use crate::base::interrupt::poll_if_due;
+use crate::dataset::open::{OPEN, Open};
+use crate::exec::nodes::stack_guard::with_stack;
+use crate::expr::saved::{Expressions, Loading, Saving};
+use crate::format::arrays;
 use crate::format::embedded::Table;
 use crate::format::write::atomic;
-use crate::format::{OpenOptions, arrays};
+use crate::plan::call::{Arguments, Options, SavedAs, Written};
+use crate::plan::verbs::{call_by_name, unknown};
+use crate::plan::{Dataset, Plan, lower};
 use crate::storage::{is_url, shown};
-use crate::{exec, plan};
 
 /// Raise this when a file could mean something else to an older release, and keep reading the older ones.
 const VERSION: u64 = 2;
-/// A step that is used twice is walked twice, so a few dozen could otherwise take for ever.
-const MOST_USES: usize = 1 << 20;
-const MOST_TABLE_BYTES: usize = 256 << 20;
+/// The whole file is held in memory, with its tables in Base64.
+const MAX_TABLE_BYTES: usize = 256 << 20;
+const TABLE: &str = "table";
+/// Only in a pickle: the place of an object of the host's.
+const HOST: &str = "host";
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(in crate::dataset) enum Kind {
@@ -56,7 +61,7 @@ pub(in crate::dataset) struct Document {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Step {
-    verb: Call,
+    verb: NamedOptions,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     inputs: Vec<usize>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -67,64 +72,118 @@ struct Step {
     rows: Option<Table>,
 }
 
+/// A verb as `{"name": options}`, or as `"name"` if it has none.
+#[derive(Deserialize)]
+#[serde(try_from = "Box<RawValue>")]
+struct NamedOptions {
+    name: String,
+    options: Option<Box<RawValue>>,
+}
+
+impl Serialize for NamedOptions {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        match &self.options {
+            Some(options) => out.collect_map([(&self.name, options)]),
+            None => self.name.serialize(out),
+        }
+    }
+}
+
+impl TryFrom<Box<RawValue>> for NamedOptions {
+    type Error = &'static str;
+
+    fn try_from(json: Box<RawValue>) -> Result<Self, Self::Error> {
+        if let Ok(name) = serde_json::from_str(json.get()) {
+            return Ok(Self { name, options: None });
+        }
+        let entries: HashMap<String, Box<RawValue>> = serde_json::from_str(json.get()).unwrap_or_default();
+        let [(name, options)] = Vec::from_iter(entries).try_into().map_err(|_| "a step must name one verb")?;
+        Ok(Self { name, options: Some(options) })
+    }
+}
+
+impl NamedOptions {
+    fn new(name: &str, options: Option<&dyn Options>) -> Result<Self> {
+        Ok(Self { name: name.to_owned(), options: options.map(Options::to_json).transpose().map_err(unsaved)? })
+    }
+
+    fn options(&self) -> &str {
+        self.options.as_deref().map_or("null", RawValue::get)
+    }
+}
+
+fn unsaved(error: serde_json::Error) -> Error {
+    Error::invalid(format!("this cannot be saved: {error}"))
+}
+
 #[derive(Default)]
 struct Writer {
     steps: Vec<Step>,
     /// A dataset that is used twice is saved once.
-    places: HashMap<*const Recipe, usize>,
+    places: HashMap<*const Written, usize>,
     expressions: Saving,
+    /// For a pickle, the host's objects so far.
+    attached: Option<Vec<Attached>>,
 }
 
-fn table(plan: &LogicalPlan) -> Result<Table> {
+fn table(plan: &Plan) -> Result<Table> {
     let (mut batches, mut bytes) = (Vec::new(), 0);
-    for batch in exec::stream(plan, None)? {
+    for batch in lower::stream(plan, None, false)? {
         bytes += batch.as_ref().map_or(0, arrays::batch_bytes);
-        if bytes > MOST_TABLE_BYTES {
+        if bytes > MAX_TABLE_BYTES {
             return Err(Error::invalid("a table in memory is over 256 MiB; write it to a file, and open that"));
         }
         batches.push(batch?);
     }
-    Table::new(&plan::schema_of(plan), &batches)
+    Table::new(&plan.schema(), &batches)
 }
 
 impl Writer {
-    fn add(&mut self, recipe: &Arc<Recipe>, depth: usize) -> Result<usize> {
-        if let Some(&known) = self.places.get(&Arc::as_ptr(recipe)) {
+    /// Adds the call that `plan` ends in, after its inputs, and gives its place.
+    fn add(&mut self, plan: &Plan) -> Result<usize> {
+        let call = plan.call()?;
+        if let Some(&known) = self.places.get(&std::ptr::from_ref(call)) {
             return Ok(known);
         }
-        match &recipe.call {
-            _ if depth == MOST_DEPTH => {
-                return Err(Error::invalid(format!("a saved plan holds {MOST_DEPTH} verbs in a row at most")));
+        let attachment = call.attachment.as_ref().filter(|_| self.attached.is_some());
+        let inputs = attachment.map_or(&call.inputs, |attachment| &attachment.inputs);
+        let inputs = with_stack(|| inputs.iter().map(|input| self.add(input)).collect::<Result<_>>())?;
+        let mut step = Step {
+            verb: NamedOptions::new(TABLE, None)?,
+            inputs,
+            nodes: Vec::new(),
+            tokenizers: Vec::new(),
+            rows: None,
+        };
+        match (attachment.zip(self.attached.as_mut()), &call.saved_as) {
+            (Some((attachment, attached)), _) => {
+                step.verb = NamedOptions::new(HOST, Some(&attached.len()))?;
+                attached.push(Arc::clone(&attachment.object));
             }
-            Call::Code(what) => {
+            (None, SavedAs::Verb { name, options, exprs, tokenizers }) => {
+                step.verb = NamedOptions::new(name, Some(&**options).filter(|options| size_of_val(*options) > 0))?;
+                step.nodes = self.expressions.all(exprs)?;
+                let saved =
+                    tokenizers.iter().map(|(name, tokenizer)| (name.clone(), self.expressions.tokenizer(tokenizer)));
+                step.tokenizers = saved.collect();
+            }
+            (None, SavedAs::Table) => step.rows = Some(table(plan)?),
+            (None, SavedAs::Code(what)) => {
                 return Err(Error::invalid(format!(
                     "{what} is code of your own, and a saved plan holds none; \
                      use expressions in its place, or add it after loading"
                 )));
             }
-            Call::Open { sources, .. }
-                if let Some(url) = sources.iter().find(|own| is_url(own) && shown(own) != **own) =>
-            {
-                return Err(Error::invalid(
-                    "this URL has a password or a query, which may be a secret; give those in storage_options",
-                )
-                .in_file(&shown(url)));
-            }
-            _ => {}
         }
-        let step = Step {
-            verb: recipe.call.clone(),
-            inputs: recipe.inputs.iter().map(|input| self.add(input, depth + 1)).collect::<Result<_>>()?,
-            nodes: self.expressions.all(&recipe.expressions)?,
-            tokenizers: recipe
-                .tokenizers
-                .iter()
-                .map(|(name, own)| (name.clone(), self.expressions.tokenizer(own)))
-                .collect(),
-            rows: recipe.rows.as_ref().filter(|_| matches!(recipe.call, Call::Table)).map(table).transpose()?,
-        };
         self.steps.push(step);
-        Ok(*self.places.entry(Arc::as_ptr(recipe)).or_insert(self.steps.len() - 1))
+        Ok(*self.places.entry(call).or_insert(self.steps.len() - 1))
+    }
+
+    fn finish(mut self, format: Kind, dataset: &Dataset, seed: Option<u64>) -> Result<(String, Vec<Attached>)> {
+        self.add(dataset.plan())?;
+        let document =
+            Document { format, version: VERSION, seed, steps: self.steps, expressions: self.expressions.finish() };
+        Ok((serde_json::to_string(&document).map_err(unsaved)?, self.attached.unwrap_or_default()))
     }
 }
 
@@ -146,9 +205,7 @@ pub(in crate::dataset) fn load<T>(path: &Path, load: impl FnOnce(&str) -> Result
 }
 
 fn open(
-    sources: &[std::path::PathBuf],
-    options: OpenOptions,
-    wanted: &[String],
+    Open { sources, options, storage_options: wanted }: Open,
     given: Option<Credentials>,
     version: u64,
 ) -> Result<Dataset> {
@@ -158,10 +215,10 @@ fn open(
              give them again, or give an empty set to use the environment"
         )));
     }
-    let given = given.map(|given| given.options_for(sources, wanted)).transpose()?.into_iter().flatten();
+    let given = given.map(|given| given.options_for(&sources, &wanted)).transpose()?.into_iter().flatten();
     let options = given.fold(options, |options, (name, value)| options.storage_option(name, value));
     if version == 1 {
-        super::migration::open_as_version_1(sources, options)
+        super::migration::open_as_version_1(&sources, options)
     } else {
         Dataset::open_with(sources, &options)
     }
@@ -169,11 +226,11 @@ fn open(
 
 impl Document {
     pub(in crate::dataset) fn json(format: Kind, dataset: &Dataset, seed: Option<u64>) -> Result<String> {
-        let mut writer = Writer::default();
-        writer.add(&dataset.recipe, 0)?;
-        let document =
-            Self { format, version: VERSION, seed, steps: writer.steps, expressions: writer.expressions.finish() };
-        serde_json::to_string(&document).map_err(|error| Error::invalid(format!("this cannot be saved: {error}")))
+        Writer::default().finish(format, dataset, seed).map(|(json, _)| json)
+    }
+
+    pub(super) fn pickle(dataset: &Dataset) -> Result<(String, Vec<Attached>)> {
+        Writer { attached: Some(Vec::new()), ..Writer::default() }.finish(Kind::Plan, dataset, None)
     }
 
     pub(in crate::dataset) fn parse(format: Kind, json: &str) -> Result<Self> {
@@ -183,55 +240,49 @@ impl Document {
             _ if heading.version > VERSION => format!("this has format version {}; upgrade arrowfeed", heading.version),
             Kind::Plan if format != Kind::Plan => "this is the plan of a dataset; load it with load_plan".to_owned(),
             Kind::Compiled if format != Kind::Compiled => "this is a compiled function; load it as one".to_owned(),
-            _ => {
-                let unknown = |error| Error::data(format!("this is damaged, or needs a later arrowfeed ({error})"));
-                return serde_json::from_str(json).map_err(unknown);
-            }
+            _ => return serde_json::from_str(json).map_err(unknown),
         };
         Err(Error::invalid(problem))
     }
 
     /// Whether it is only a table, and verbs that a compiled function can have.
     pub(in crate::dataset) fn is_a_function(&self) -> bool {
-        let changes_columns =
-            |step: &Step| matches!(step.verb, Call::Map(_) | Call::Select(_) | Call::Unnest { .. } | Call::Batch(_));
-        self.steps.iter().skip(1).all(changes_columns)
-            && self.steps.first().is_some_and(|own| matches!(own.verb, Call::Table))
+        let changes_columns = |step: &Step| ["map", "select", "unnest", "batch"].contains(&&*step.verb.name);
+        self.steps
+            .split_first()
+            .is_some_and(|(first, rest)| first.verb.name == TABLE && rest.iter().all(changes_columns))
     }
 
-    pub(in crate::dataset) fn into_dataset(self, secrets: Option<Credentials>) -> Result<Dataset> {
-        catching(|why| Error::data(format!("this is damaged ({why})")), || self.replay(secrets))
+    /// Makes the calls again. Only a pickle has calls for `remake`.
+    pub(in crate::dataset) fn into_dataset(
+        self,
+        secrets: Option<Credentials>,
+        remake: Option<Remake>,
+    ) -> Result<Dataset> {
+        catching(|why| Error::data(format!("this is damaged ({why})")), || self.replay(secrets, remake))
     }
 
-    fn replay(self, secrets: Option<Credentials>) -> Result<Dataset> {
-        let (mut expressions, mut made) = (Loading::new(self.expressions)?, Vec::<(Dataset, usize, usize)>::new());
+    fn replay(self, secrets: Option<Credentials>, mut remake: Option<Remake>) -> Result<Dataset> {
+        let (mut expressions, mut made) = (Loading::new(self.expressions)?, Vec::<Dataset>::new());
         for Step { verb, inputs, nodes, tokenizers, rows } in self.steps {
-            let inputs = inputs.iter().map(|&place| made.get(place).filter(|(_, depth, _)| *depth < MOST_DEPTH));
-            let inputs: Vec<_> = inputs.collect::<Option<_>>().ok_or_else(|| Error::data("a step lacks its input"))?;
-            let depth = inputs.iter().map(|(_, depth, _)| depth + 1).max().unwrap_or(1);
-            let uses = 1 + inputs.iter().map(|(.., uses)| uses).sum::<usize>();
-            if uses > MOST_USES {
-                return Err(Error::data("this uses its steps over a million times, and could never be read"));
-            }
-            let dataset = match (verb, rows) {
-                (Call::Open { sources, options, storage_options }, _) => {
-                    open(&sources, *options, &storage_options, secrets, self.version)
-                }
-                (Call::Table, Some(rows)) => {
+            let inputs = inputs.iter().map(|&place| made.get(place).cloned()).collect::<Option<Vec<_>>>();
+            let inputs = inputs.ok_or_else(|| Error::data("a step lacks its input"))?;
+            let dataset = match (&*verb.name, rows, &mut remake) {
+                (OPEN, ..) => open(serde_json::from_str(verb.options()).map_err(unknown)?, secrets, self.version),
+                (TABLE, Some(rows), _) => {
                     rows.open().and_then(|(schema, batches)| Dataset::from_arrow(schema, batches))
                 }
-                (verb, _) => {
+                (HOST, _, Some(remake)) => remake(verb.options().parse().map_err(unknown)?, inputs),
+                (name, ..) => {
                     let named = tokenizers.into_iter().map(|(name, place)| Ok((name, expressions.tokenizer(place)?)));
-                    let tokenizers = named.collect::<Result<Tokenizers>>()?;
-                    verb.apply(
-                        &inputs.iter().map(|(input, ..)| input).collect::<Vec<_>>(),
-                        expressions.all(&nodes)?,
-                        tokenizers,
-                    )
+                    let tokenizers = named.collect::<Result<_>>()?;
+                    let arguments = Arguments::new(&inputs, expressions.all(&nodes)?);
+                    call_by_name(name, verb.options(), Arguments { tokenizers, is_loaded: true, ..arguments })
                 }
-            };
-            made.push((dataset?, depth, uses));
+            }?;
+            poll_if_due()?;
+            made.push(dataset);
         }
-        made.pop().map(|(dataset, ..)| dataset).ok_or_else(|| Error::data("this has no steps"))
+        made.pop().ok_or_else(|| Error::data("this has no steps"))
     }
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use crate::base::error::{Error, Result};
 use crate::base::notice;
-use crate::dataset::Dataset;
 use crate::format::OpenOptions;
+use crate::plan::Dataset;
 
 /// `options` with that version's answer to what `error` asks, if it had one.
 fn with_old_guess(sources: &[PathBuf], options: OpenOptions, error: &Error) -> Option<OpenOptions> {

@@ -3,11 +3,9 @@
 mod credentials;
 pub(super) mod document;
 mod migration;
-mod recipe;
+pub(super) mod pickle;
 
 use std::path::Path;
-
-pub(super) use recipe::{Call, Recipe};
 
 use self::credentials::Credentials;
 use self::document::{Document, Kind};
@@ -71,5 +69,5 @@ pub fn plan_to_json(dataset: &Dataset) -> Result<String> {
 
 /// [`Dataset::load_plan`] for the text of the file.
 pub fn plan_from_json(json: &str, options: Option<&[(String, String)]>, hosts: &[String]) -> Result<Dataset> {
-    Document::parse(Kind::Plan, json)?.into_dataset(options.map(|options| Credentials { options, hosts }))
+    Document::parse(Kind::Plan, json)?.into_dataset(options.map(|options| Credentials { options, hosts }), None)
 }

@@ -11,7 +11,6 @@ mod memory;
 mod moments;
 mod order;
 mod order_key;
-pub(crate) mod relational;
 mod rewrites;
 mod run;
 mod scan;
@@ -20,7 +19,7 @@ mod table;
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, Schema};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::TableReference;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::FunctionRegistry;
@@ -29,8 +28,8 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
 use datafusion::prelude::{SQLOptions, SessionContext};
 use datafusion::sql::parser::Statement;
-pub(super) use run::run;
-pub(crate) use table::DatasetTable;
+pub(crate) use run::run;
+pub(crate) use table::{DatasetTable, Table};
 
 use self::rewrites::with_each_expr;
 use crate::base::error::{Error, Result};
@@ -39,17 +38,22 @@ use crate::expr::{self, dialect, operators, traps};
 use crate::format::class_names;
 use crate::format::schema::check_names;
 use crate::ops::kernel_of;
-use crate::plan::{Query, Verb, step};
 
-/// The plan of a query over named datasets. Nothing is read.
+/// A plan that gives its rows in a defined order, with checked arithmetic and exact aggregates.
+pub(crate) struct Prepared {
+    pub(crate) plan: LogicalPlan,
+    pub(crate) schema: SchemaRef,
+}
+
+/// The DataFusion plan of a query over named tables, and a fingerprint of all but the tables. Nothing is read.
 pub(crate) fn from_sql(
     sql: &str,
-    tables: Vec<(String, LogicalPlan)>,
+    tables: impl Iterator<Item = (String, Arc<dyn Table>)>,
     tokenizers: &mut operators::Tokenizers,
-) -> Result<LogicalPlan> {
+) -> Result<(LogicalPlan, Fingerprint)> {
     let (context, mut identity) = (SessionContext::new_with_config(expr::config()), Fingerprinter::new("SQL"));
-    for (name, plan) in &tables {
-        context.register_table(TableReference::bare(name.as_str()), Arc::new(DatasetTable::new(plan.clone())))?;
+    for (name, table) in tables {
+        context.register_table(TableReference::bare(name.as_str()), Arc::new(DatasetTable::new(table)))?;
         identity.bytes(name);
     }
     let mut state = context.state();
@@ -80,24 +84,10 @@ pub(crate) fn from_sql(
         ));
     }
     let identity = if is_repeatable(&plan)? { identity.bytes(sql).finish() } else { Fingerprint::unique() };
-    let plan = with_each_expr(syntax::with_merged_keys(plan, sql)?, traps::with_sound_literals)?;
-    let passes_order = !plan.exists(|node| Ok(matches!(node, LogicalPlan::Sort(_) | LogicalPlan::Aggregate(_))))?;
-    let (query, schema) = prepare(plan, sql, identity)?;
-    let tables = tables.into_iter().map(|(_, plan)| plan).collect();
-    step(Verb::Query(Arc::new(Query { is_sql: true, passes_order, ..query })), tables, Some(schema))
+    Ok((with_each_expr(syntax::with_merged_keys(plan, sql)?, traps::with_sound_literals)?, identity))
 }
 
-/// The plan of the result of a DataFusion plan, whose tables and functions cannot be fingerprinted.
-pub(crate) fn from_plan(plan: LogicalPlan) -> Result<LogicalPlan> {
-    as_step(plan, "a DataFusion plan", Fingerprint::unique(), Vec::new())
-}
-
-fn as_step(plan: LogicalPlan, text: &str, identity: Fingerprint, tables: Vec<LogicalPlan>) -> Result<LogicalPlan> {
-    let (query, schema) = prepare(plan, text, identity)?;
-    step(Verb::Query(Arc::new(query)), tables, Some(schema))
-}
-
-fn prepare(plan: LogicalPlan, text: &str, identity: Fingerprint) -> Result<(Query, Arc<Schema>)> {
+pub(crate) fn prepare(plan: LogicalPlan) -> Result<Prepared> {
     check_labels(&plan)?;
     let (state, plan) = (expr::session(), rewrites::with_annotations(plan)?);
     // `grouping()` reads a column of its aggregate, which the hidden keys would come between.
@@ -109,11 +99,11 @@ fn prepare(plan: LogicalPlan, text: &str, identity: Fingerprint) -> Result<(Quer
     check_names(&schema).map_err(|error| Error::invalid(format!("{error} with AS")))?;
     let plan = rewrites::with_float_keys(checked::with_checked_arithmetic(typed)?)?;
     let plan = dictionaries::with_dictionary_groups(with_each_expr(plan, rewrites::with_exact_aggregates)?)?;
-    Ok((Query { plan, text: text.to_owned(), is_sql: false, passes_order: false, identity }, Arc::new(schema)))
+    Ok(Prepared { plan, schema: Arc::new(schema) })
 }
 
 /// False if the result depends on the time or on chance.
-fn is_repeatable(plan: &LogicalPlan) -> Result<bool> {
+pub(crate) fn is_repeatable(plan: &LogicalPlan) -> Result<bool> {
     let mut repeatable = true;
     plan.apply_with_subqueries(|node| {
         node.apply_expressions(|expr| {

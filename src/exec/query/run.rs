@@ -14,33 +14,35 @@ use futures::channel::oneshot;
 use futures::future::select;
 use parking_lot::Mutex;
 
+use super::Prepared;
 use super::memory::QueryPool;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::interrupt::{self, CancelGuard};
 use crate::base::process::memory_limit;
 use crate::base::size;
 use crate::base::workers::{STACK_BYTES, Workers};
-use crate::cache::Cache;
-use crate::exec::{lower, passes};
+use crate::cache::{Cache, Fingerprint};
 use crate::expr;
-use crate::format::{Demand, MemorySource, Source, arrays, schema, stored};
-use crate::plan::{Query, Step, schema_of};
+use crate::format::{MemorySource, Source, arrays, schema, stored};
 
 /// A result up to this size stays in memory.
 const SMALL_BYTES: usize = 16 << 20;
 /// The memory limit that each thread must have for each row of its batches, which DataFusion does not count.
 const LIMIT_PER_BATCH_ROW: usize = 128 << 10;
 
-/// The result of `query`, which is the step at the top of `plan`.
-pub(in crate::exec) fn run(plan: &LogicalPlan, step: &Step, query: &Query) -> Result<Arc<dyn Source>> {
-    let (key, schema) = (passes::key(plan)?, schema_of(plan));
+/// The result of `query`, which is the table `key` of the cache if it is large.
+///
+/// `prepare_tables` runs the passes of its tables on this thread, where Ctrl-C is heard and progress is shown.
+pub(crate) fn run(
+    key: Fingerprint,
+    query: &Prepared,
+    prepare_tables: impl FnOnce() -> Result<()>,
+) -> Result<Arc<dyn Source>> {
     if let Ok(Some(entry)) = Cache::from_env()?.find(key) {
         return stored::open(entry);
     }
-    // Their passes run here, where Ctrl-C is heard and progress is shown.
-    step.inputs
-        .iter()
-        .try_for_each(|input| lower(&crate::plan::rules::chain(input)?.base, &[], Demand::ALL).map(drop))?;
+    prepare_tables()?;
+    let schema = Arc::clone(&query.schema);
     let running = Running::start(query.plan.clone(), Arc::clone(&schema))?;
     let (mut head, mut bytes) = (Vec::new(), 0);
     while bytes <= SMALL_BYTES {

@@ -15,8 +15,8 @@ use super::codes::Codes;
 use super::conditions::Conditions;
 use crate::base::error::{Error, Result, catching};
 use crate::exec::Watched;
-use crate::exec::node::{Node, read_all};
-use crate::exec::stream::Sieve;
+use crate::exec::nodes::{Node, read_all};
+use crate::exec::passes::filter::RowFilter;
 use crate::format::arrays;
 
 /// Where a column of the scan comes from.
@@ -27,8 +27,8 @@ pub(super) enum Output {
     Address,
 }
 
-pub(super) struct Scan {
-    pub(super) sieve: Sieve,
+pub(super) struct TableRead {
+    pub(super) filter: RowFilter,
     pub(super) data: Arc<dyn Node>,
     pub(super) watched: Watched,
     /// The query's own simple conditions, over `data`.
@@ -37,15 +37,15 @@ pub(super) struct Scan {
     pub(super) schema: SchemaRef,
 }
 
-impl Scan {
+impl TableRead {
     fn read(&self, morsel: Range<u64>) -> Result<Vec<RecordBatch>> {
         // The positions are left out where they are all of the morsel.
-        let (batches, positions) = match self.sieve.keeps_all().then(|| self.data.scan(morsel.clone())).flatten() {
+        let (batches, positions) = match self.filter.keeps_all().then(|| self.data.scan(morsel.clone())).flatten() {
             Some(batches) => (batches, None),
             None => {
-                let slots = self.sieve.survivors(morsel.clone())?;
-                if slots.is_empty() && self.sieve.skipped.count() == self.sieve.candidates() {
-                    self.sieve.skipped.finish(0)?;
+                let slots = self.filter.survivors(morsel.clone())?;
+                if slots.is_empty() && self.filter.skipped.count() == self.filter.candidates() {
+                    self.filter.skipped.finish(0)?;
                 }
                 let positions = UInt64Array::from_iter_values(slots.iter().map(|slot| slot.position - morsel.start));
                 (read_all(&*self.data, &slots)?, Some(positions))
@@ -113,14 +113,14 @@ fn tight(column: ArrayRef) -> Result<ArrayRef> {
     Ok(make_array(copy.freeze()))
 }
 
-impl Drop for Scan {
+impl Drop for TableRead {
     fn drop(&mut self) {
-        self.sieve.skipped.report();
+        self.filter.skipped.report();
     }
 }
 
 pub(super) struct Partition {
-    pub(super) scan: Arc<Scan>,
+    pub(super) scan: Arc<TableRead>,
     pub(super) morsels: Vec<Range<u64>>,
 }
 

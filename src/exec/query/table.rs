@@ -9,37 +9,45 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::source_as_provider;
-use datafusion::logical_expr::{
-    BinaryExpr, Expr, LogicalPlan, Operator, TableProviderFilterPushDown, TableScan, TableType,
-};
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, TableProviderFilterPushDown, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::streaming::StreamingTableExec;
 use datafusion::prelude::ident;
 
 use super::codes::Codes;
 use super::conditions::Conditions;
-use super::scan::{Output, Partition, Scan};
+use super::scan::{Output, Partition, TableRead};
 use crate::base::error::Result;
-use crate::exec::stream::{Sieve, morsel_rows};
-use crate::exec::{Watched, lower, seeded};
+use crate::exec::passes::filter::morsel_rows;
+use crate::exec::passes::stream::FilteredRows;
 use crate::expr::{self, floats};
-use crate::format::Demand;
+use crate::format::DictionaryScan;
 use crate::order::cut;
-use crate::plan::{Operation, rules, schema_of, view};
 
 /// Columns of this many rows stay in the processor's cache, and their memory is reused rather than faulted in anew.
-const MOST_ROWS: u64 = 80_000;
+const MAX_ROWS: u64 = 80_000;
+
+/// What a query needs of a dataset.
+pub(crate) trait Table: Send + Sync {
+    fn table_schema(&self) -> SchemaRef;
+
+    /// These columns of epoch 0. `hints` are conditions that the query applies itself, and that may rule out ranges.
+    fn read(&self, columns: &[usize], hints: &[Expr]) -> Result<FilteredRows>;
+
+    /// For a column that is stored as small dictionaries, and that no verb changes.
+    fn dictionary_scan(&self, name: &str) -> Option<DictionaryScan>;
+}
 
 pub(crate) struct DatasetTable {
-    plan: LogicalPlan,
+    table: Arc<dyn Table>,
     schema: SchemaRef,
     /// The column that is read as a dictionary, if one is.
     dictionary: Option<(usize, Codes)>,
 }
 
 impl DatasetTable {
-    pub(crate) fn new(plan: LogicalPlan) -> Self {
-        Self { schema: schema_of(&plan), plan, dictionary: None }
+    pub(crate) fn new(table: Arc<dyn Table>) -> Self {
+        Self { schema: table.table_schema(), table, dictionary: None }
     }
 
     /// What `change` makes of the table that `scan` reads whole, if that is one of ours.
@@ -51,22 +59,18 @@ impl DatasetTable {
 
     /// The table with the strings of `name` as codes, if they are stored as small dictionaries.
     pub(super) fn with_dictionary(&self, name: &str) -> Option<(Self, Codes)> {
-        let (chain, column) = (rules::chain(&self.plan).ok()?, schema_of(&self.plan).index_of(name).ok()?);
-        let (Ok(Operation::Scan(source)), Some(Expr::Column(stored)), None) =
-            (view(&chain.base), rules::in_stored_terms(&ident(name), &chain.unfiltered), &self.dictionary)
-        else {
-            return None;
-        };
-        let scan = source.dictionary_scan(source.schema().index_of(&stored.name).ok()?)?;
+        let column = self.schema.index_of(name).ok().filter(|_| self.dictionary.is_none())?;
+        let scan = self.table.dictionary_scan(name)?;
         let (mut fields, field) = (self.schema.fields().to_vec(), self.schema.field(column).clone());
         let codes = Codes::new(scan, field.data_type().clone());
         fields[column] = Arc::new(field.with_data_type(DataType::UInt32));
         let (schema, dictionary) = (Arc::new(Schema::new(fields)), Some((column, codes.clone())));
-        Some((Self { plan: self.plan.clone(), schema, dictionary }, codes))
+        Some((Self { table: Arc::clone(&self.table), schema, dictionary }, codes))
     }
 
     fn is_plain(&self, column: usize) -> bool {
-        column < self.plan.schema().fields().len() && self.dictionary.as_ref().is_none_or(|(own, _)| *own != column)
+        column < self.table.table_schema().fields().len()
+            && self.dictionary.as_ref().is_none_or(|(own, _)| *own != column)
     }
 
     fn reads_plain_columns(&self, filter: &Expr) -> bool {
@@ -100,13 +104,12 @@ impl DatasetTable {
 
     /// The table with a last column, `name`, that ascends with the rows.
     pub(super) fn with_address(&self, name: &str) -> Self {
-        let mut fields = schema_of(&self.plan).fields().to_vec();
+        let mut fields = self.table.table_schema().fields().to_vec();
         fields.push(Arc::new(Field::new(name, DataType::UInt64, false)));
-        Self { plan: self.plan.clone(), schema: Arc::new(Schema::new(fields)), dictionary: None }
+        Self { table: Arc::clone(&self.table), schema: Arc::new(Schema::new(fields)), dictionary: None }
     }
 
     fn scan_of(&self, columns: &[usize], filters: &[Expr], partitions: usize) -> Result<StreamingTableExec> {
-        let chain = rules::chain(&self.plan)?;
         let unqualified = |filter: &Expr| {
             let bare = filter.clone().transform_up(|node| match node {
                 Expr::Column(column) => Ok(Transformed::yes(ident(column.name))),
@@ -124,24 +127,24 @@ impl DatasetTable {
         stored.extend(columns.iter().filter(|&&column| self.is_plain(column)));
         stored.sort_unstable();
         stored.dedup();
-        let data = seeded(&self.plan, lower(&chain.unfiltered, &stored, Demand::ALL)?, rules::default_seed(&self.plan));
+        let FilteredRows { filter, data, watched } = self.table.read(&stored, &hints)?;
         let output = |column: &usize| match (stored.binary_search(column), &self.dictionary) {
             (Ok(place), _) => Output::Stored(place),
             (_, Some((own, codes))) if own == column => Output::Dictionary(codes.clone()),
             _ => Output::Address,
         };
-        let scan = Arc::new(Scan {
-            sieve: Sieve::new(&chain, &hints)?,
+        let scan = Arc::new(TableRead {
+            filter,
             conditions: Conditions::new(&applied, data.schema())?,
             data,
-            watched: Watched::of(&self.plan),
+            watched,
             outputs: columns.iter().map(output).collect(),
             schema: Arc::new(self.schema.project(columns)?),
         });
-        let rows = morsel_rows(scan.sieve.cost(Some(&scan.data)))
-            .min(MOST_ROWS)
-            .min(scan.sieve.candidates().div_ceil(partitions as u64));
-        let morsels: Vec<_> = scan.sieve.ranges.iter().flat_map(|range| cut(range.clone(), rows)).collect();
+        let rows = morsel_rows(scan.filter.cost(Some(&scan.data)))
+            .min(MAX_ROWS)
+            .min(scan.filter.candidates().div_ceil(partitions as u64));
+        let morsels: Vec<_> = scan.filter.ranges.iter().flat_map(|range| cut(range.clone(), rows)).collect();
         let partition = |number| {
             let morsels = morsels.iter().skip(number).step_by(partitions).cloned().collect();
             Arc::new(Partition { scan: Arc::clone(&scan), morsels }) as _

@@ -8,7 +8,7 @@ use super::Batch;
 use crate::base::error::{Error, Result};
 use crate::base::stopwatch::Stopwatch;
 use crate::device::{Offer, PinnedAllocator};
-use crate::plan::device::Split;
+use crate::plan::rules::device::Split;
 
 #[derive(Clone)]
 pub(super) enum TargetMemory {

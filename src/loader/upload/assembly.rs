@@ -12,11 +12,11 @@ use super::narrowing::narrowed;
 use super::preload::PreloadedColumn;
 use crate::base::error::{Error, Result};
 use crate::device::{At, DeviceLists, Padding, RowNumbers, Signals, Span, Work};
+use crate::exec::batching::{Batching, Side, padding};
 use crate::loader::batch::Dense;
 use crate::loader::columns::{BatchColumn, BatchColumns, Tensor, into_column, map_all, offsets_tensor, tensor};
 use crate::ops::audio::gpu::Features;
-use crate::plan::batch::{Batching, Side, padding};
-use crate::plan::device::{ROW_NUMBERS, Value};
+use crate::plan::rules::device::{ROW_NUMBERS, Value};
 
 pub(super) struct Assembly<'a> {
     batch: &'a RecordBatch,

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use crate::plan::Plan;
 use arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::logical_expr::LogicalPlan;
 use parking_lot::Mutex;
 
 use super::preload::{self, PreloadOptions};
@@ -13,7 +13,7 @@ use crate::base::error::Result;
 use crate::base::stopwatch::Stopwatch;
 use crate::device::{self, PinnedAllocator, Traffic, UploadStream};
 use crate::loader::IS_PADDING;
-use crate::plan::device::{Split, Value};
+use crate::plan::rules::device::{Split, Value};
 
 #[derive(Clone)]
 pub(in crate::loader) enum TargetMemory {
@@ -56,7 +56,7 @@ pub(in crate::loader) struct Destination {
     settings: Arc<UploadSettings>,
     /// The GPU that `"cuda:N"` names.
     index: Option<usize>,
-    preloaded: Option<LogicalPlan>,
+    preloaded: Option<Plan>,
     decodes: bool,
     traffic: Arc<Traffic>,
     opened: Mutex<Option<Arc<Uploader>>>,

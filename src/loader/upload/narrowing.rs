@@ -6,7 +6,7 @@ use arrow::datatypes::{ArrowNativeType, DataType, FieldRef};
 use crate::base::error::{Error, Result};
 use crate::base::notice::warn_once;
 use crate::loader::columns::Tensor;
-use crate::plan::device::Value;
+use crate::plan::rules::device::Value;
 
 const X64: &str = "call jax.config.update(\"jax_enable_x64\", True)";
 

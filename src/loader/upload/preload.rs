@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use crate::plan::Plan;
 use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
 use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::logical_expr::LogicalPlan;
 
 use super::narrowing::narrowed;
 use crate::base::error::{Error, Result};
@@ -15,12 +15,12 @@ use crate::base::size::counted;
 use crate::base::workers::Workers;
 use crate::device::{At, UploadStream};
 use crate::exec;
+use crate::exec::nodes::map::public_name;
 use crate::format::Demand;
 use crate::loader::columns::{BatchColumn, Tensor, into_column};
 use crate::ops::audio::gpu::check_clips;
 use crate::order::{Slot, cut};
-use crate::plan::columns::public_name;
-use crate::plan::schema_of;
+use crate::plan::lower::{count_rows, lower};
 
 /// A copy of this size runs at the full speed of the bus.
 const TASK_BYTES: usize = 4 << 20;
@@ -95,12 +95,12 @@ fn piece(field: &Field, array: &ArrayRef, options: &PreloadOptions) -> Result<Co
 
 /// Shows `visit` all rows of `columns`, in order, with the place of each column.
 fn read(
-    plan: &LogicalPlan,
+    plan: &Plan,
     columns: &[usize],
     (task_rows, options): (u64, Arc<PreloadOptions>),
     mut visit: impl FnMut(usize, ColumnPart) -> Result<()>,
 ) -> Result<()> {
-    let node = exec::lower(plan, columns, Demand::ALL)?;
+    let node = lower(plan, columns, Demand::ALL)?;
     let (progress, tasks) = (Progress::new("Preloading", node.len()), cut(0..node.len(), task_rows));
     let mut all = Workers::current()?.map(tasks, move |rows| {
         let slots = Slot::in_epoch(0, rows);
@@ -125,8 +125,8 @@ fn read(
 }
 
 /// Fails with the sizes if the rows do not fit, and does so before any tensor is read.
-pub(super) fn load(stream: &UploadStream, plan: &LogicalPlan, options: Arc<PreloadOptions>) -> Result<Preloaded> {
-    let (schema, rows) = (schema_of(plan), exec::lower(plan, &[], Demand::ALL)?.len() as usize);
+pub(super) fn load(stream: &UploadStream, plan: &Plan, options: Arc<PreloadOptions>) -> Result<Preloaded> {
+    let (schema, rows) = (plan.schema(), count_rows(plan)? as usize);
     let empty = |field: &Arc<Field>| {
         let (Tensor { data_type, shape, .. }, offsets) = piece(field, &new_empty_array(field.data_type()), &options)?;
         Ok(PreloadedColumn { at: At::NULL, data_type, shape: shape[1..].to_vec(), starts: offsets.map(|_| vec![0]) })
@@ -149,7 +149,7 @@ pub(super) fn load(stream: &UploadStream, plan: &LogicalPlan, options: Arc<Prelo
     let addresses = stream.reserve(&format!("preloading {}", counted(rows as u64, "row")), &sizes)?;
     let mut filled = vec![0; tables.len()];
     let changed = || Error::data("a function gave other lists when it was called again; call cache() before shuffle");
-    read(plan, &exec::all_columns(plan), how, |column, (values, _)| {
+    read(plan, &plan.all_columns(), how, |column, (values, _)| {
         let to = addresses[column] + filled[column];
         filled[column] += values.memory.len();
         // SAFETY: the check keeps the values within their part.

@@ -499,11 +499,11 @@ def test_a_file_that_an_editor_saved_again(encoding):
 
 def test_a_chain_of_verbs_is_saved_up_to_its_limit():
     dataset = af.from_dict({"id": [1, 2]})
-    for _ in range(399):
+    for _ in range(9_999):
         dataset = dataset.select("id")
     round_trip(dataset)
-    with pytest.raises(af.InvalidError, match="400 verbs"):
-        dataset.select("id").save_plan("plan.json")
+    with pytest.raises(af.InvalidError, match="10,000 verbs"):
+        dataset.select("id")
 
 
 SWEEP = """

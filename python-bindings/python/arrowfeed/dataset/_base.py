@@ -6,57 +6,44 @@ from typing import TYPE_CHECKING, cast
 
 import pyarrow as pa
 
-from .. import _native
+from .. import _calls, _native
 from ..expr._expr import Expr
 from ..functions._user_function import UserFunction
-from . import _recipe
 
 if TYPE_CHECKING:
     from ._dataset import Dataset
 
 
 class Base:
-    """A native dataset, with how it was made."""
+    """A native dataset."""
 
-    __slots__ = ("__weakref__", "_native", "_recipe")
+    __slots__ = ("__weakref__", "_native")
 
-    def __init__(self, native: _native.Dataset, recipe: _recipe.Recipe) -> None:
+    def __init__(self, native: _native.Dataset) -> None:
         """Private: call `open`, `from_arrow`, `from_dict` or `from_iter`."""
         self._native = native
-        self._recipe = recipe
 
     @property
     def schema(self) -> pa.Schema:
         """The names and types of the columns."""
         return self._native.schema()
 
-    def _then(self, native: _native.Dataset, verb: str, /, *arguments: object, **options: object) -> Dataset:
-        """The result of a verb, with the call that makes it again after pickling."""
-        recipe = self._recipe.then(_recipe.Step(verb, arguments, options))
-        return cast("Dataset", type(self)(native, recipe))
+    def _wrap(self, native: _native.Dataset) -> Dataset:
+        return cast("Dataset", type(self)(native))
+
+    def _then(self, verb: str, options: object) -> Dataset:
+        """The result of a verb that takes no expression, with the options that a saved plan holds."""
+        return self._wrap(_calls.verb(verb, options, self._native))
 
     def _user_functions(self, *, only_unkeyed: bool = False) -> list[UserFunction]:
         """The functions of this dataset, and of those that it joins, mixes or queries.
 
         With `only_unkeyed`, those are left out that have a key, or that a `cache` with a key follows.
         """
-        pending: list[object] = [self]
-        found = []
-        while pending:
-            value = pending.pop()
-            if isinstance(value, UserFunction):
-                if not only_unkeyed or value.key is None:
-                    found.append(value)
-            elif isinstance(value, Base):
-                for step in reversed(value._recipe.steps):
-                    if only_unkeyed and step.verb == "cache" and step.options.get("key") is not None:
-                        break
-                    pending.append(step.arguments)
-                else:
-                    pending.append(value._recipe.arguments)
-            elif isinstance(value, list | tuple | dict):
-                pending += value.values() if isinstance(value, dict) else value
-        return found
+        arguments = (argument for call in self._native.attachments(only_unkeyed) for argument in call.arguments)
+        return [
+            each for each in arguments if isinstance(each, UserFunction) and not (only_unkeyed and each.key is not None)
+        ]
 
 
 def built(expression: Expr | str) -> _native.Expr | str:

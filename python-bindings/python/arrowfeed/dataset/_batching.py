@@ -58,8 +58,7 @@ class BatchingVerbs(Base):
             raise InvalidError('overflow= is only for mode="fit": "split" goes on with a long document in the next row')
         counts = None if counts is None else _arguments.string("counts", counts)
         native = self._native.pack(length, shift, mode, pad_id, overflow, counts)
-        options = {"mode": mode, "pad_id": pad_id, "shift": shift, "overflow": overflow, "counts": counts}
-        return self._then(native, "pack", length, **options)
+        return self._wrap(native)
 
     def batch(
         self,
@@ -95,7 +94,7 @@ class BatchingVerbs(Base):
         drop_last, flatten = _arguments.flag("drop_last", drop_last), _arguments.flag("flatten", flatten)
         padding = checked_padding(pad, pad_to, pad_multiple, pad_side, masks, lengths)
         native = self._native.batch(size, drop_last, padding.native(), flatten)
-        return self._then(native, "batch", size, drop_last=drop_last, flatten=flatten, **padding._asdict())
+        return self._wrap(native)
 
     def batch_by_tokens(
         self,
@@ -133,8 +132,7 @@ class BatchingVerbs(Base):
             {column: 0} if pad is None and not flatten else pad, None, pad_multiple, pad_side, masks, lengths
         )
         native = self._native.batch(size, False, padding.native(), flatten, (column, budget))
-        options = {name: value for name, value in padding._asdict().items() if name != "pad_to"}
-        return self._then(native, "batch_by_tokens", column, budget, max_size=size, flatten=flatten, **options)
+        return self._wrap(native)
 
     def to_device(self, device: object, *, preload: bool = False, ahead: int = 2) -> Dataset:
         """Has a loader put each batch on a GPU, ahead of the trainer. Strings stay on the host.
@@ -150,7 +148,7 @@ class BatchingVerbs(Base):
         """
         name = f"cuda:{device}" if type(device) is int else str(device)
         preload, ahead = _arguments.flag("preload", preload), _arguments.integer("ahead", ahead, least=1)
-        return self._then(self._native.to_device(name, preload, ahead), "to_device", name, preload=preload, ahead=ahead)
+        return self._then("to_device", {"device": name, "preload": preload, "ahead": ahead})
 
 
 class _Padding(NamedTuple):

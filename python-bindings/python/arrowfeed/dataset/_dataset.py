@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
-from .. import _arguments
+from .. import _arguments, _calls, _native
 from .._errors import InvalidError
 from .._secrets import Access
 from ..functions._functions import name_of
 from ..loader._finishing import Transform
 from ..loader._loader import Loader
 from ..loader._options import LoaderOptions
-from . import _recipe
 from ._batching import BatchingVerbs
 from ._exports import Exports
 from ._mapping import MappingVerbs
@@ -22,6 +21,9 @@ from ._readers import Readers
 from ._relational import RelationalVerbs
 from ._statistical import StatisticalVerbs
 from ._writers import Writers
+
+if TYPE_CHECKING:
+    from .._pickling import Pickled
 
 
 class Dataset(MappingVerbs, RelationalVerbs, StatisticalVerbs, Readers, Exports, BatchingVerbs, Writers):
@@ -36,19 +38,17 @@ class Dataset(MappingVerbs, RelationalVerbs, StatisticalVerbs, Readers, Exports,
 
     def select(self, *columns: str | Iterable[str]) -> Dataset:
         """Keeps these columns, in this order."""
-        names = _arguments.names("select()", columns)
-        return self._then(self._native.select(names), "select", names)
+        return self._then("select", _arguments.names("select()", columns))
 
     def drop(self, *columns: str | Iterable[str]) -> Dataset:
         """Removes these columns."""
-        names = _arguments.names("drop()", columns)
-        return self._then(self._native.drop(names), "drop", names)
+        return self._then("drop", _arguments.names("drop()", columns))
 
     def rename(self, names: Mapping[str, str] | None = None, /, **more: str) -> Dataset:
         """Renames columns, all at once: `rename({"old": "new"})` or `rename(old="new")`."""
         given = _arguments.by_name("rename()", {} if names is None else names) | more
         pairs = [(old, _arguments.string(f'the new name of "{old}"', new)) for old, new in given.items()]
-        return self._then(self._native.rename(pairs), "rename", given)
+        return self._then("rename", pairs)
 
     def cast(self, types: pa.Schema | Mapping[str, Any] | None = None, /, **more: Any) -> Dataset:
         """Changes the types of columns: `cast({"x": pyarrow.int32()})` or `cast(x="int32")`.
@@ -57,7 +57,7 @@ class Dataset(MappingVerbs, RelationalVerbs, StatisticalVerbs, Readers, Exports,
         """
         first = _arguments.schema("cast()", {} if types is None else types)
         fields = pa.schema([*first, *_arguments.schema("cast()", more)])
-        return self._then(self._native.cast(fields), "cast", fields)
+        return self._wrap(self._native.cast(fields))
 
     def shuffle(self, seed: int = 0, *, window: str | int | None = None) -> Dataset:
         """An exact permutation of all rows, new in each epoch, in constant memory.
@@ -67,27 +67,24 @@ class Dataset(MappingVerbs, RelationalVerbs, StatisticalVerbs, Readers, Exports,
             window: A size such as "1GB", for slow storage: shuffles blocks, then rows within that many bytes.
         """
         seed, size = _arguments.seed(seed), _arguments.size("window", window)
-        return self._then(self._native.shuffle(seed, size), "shuffle", seed, window=size)
+        return self._wrap(self._native.shuffle(seed, size))
 
     def limit(self, n: int) -> Dataset:
         """Keeps the first `n` rows of epoch 0. After a `shuffle`, later epochs reorder those same rows."""
-        n = _arguments.integer("limit", n)
-        return self._then(self._native.limit(n), "limit", n)
+        return self._then("limit", _arguments.integer("limit", n))
 
     def skip(self, n: int) -> Dataset:
         """Leaves out the first `n` rows of epoch 0, so it never shares a row with `limit(n)`."""
-        n = _arguments.integer("skip", n)
-        return self._then(self._native.skip(n), "skip", n)
+        return self._then("skip", _arguments.integer("skip", n))
 
     def gather(self, indices: Iterable[int]) -> Dataset:
         """Keeps the rows at these positions of epoch 0, in this order. Negative ones count from the end."""
         positions = _arguments.indices(indices, self._native.len)
-        return self._then(self._native.gather(positions), "gather", positions.column(0))
+        return self._wrap(self._native.gather(positions))
 
     def repeat(self, n: int) -> Dataset:
         """The rows `n` times over. Each copy is another epoch of the input, so it is shuffled anew."""
-        n = _arguments.integer("repeat", n)
-        return self._then(self._native.repeat(n), "repeat", n)
+        return self._then("repeat", _arguments.integer("repeat", n))
 
     def shard(self, *, index: int, count: int) -> Dataset:
         """Keeps every `count`-th row of each epoch, from the one at `index`.
@@ -96,7 +93,7 @@ class Dataset(MappingVerbs, RelationalVerbs, StatisticalVerbs, Readers, Exports,
         """
         count = _arguments.integer("count", count, least=1)
         index = _arguments.integer(f"index, with a count of {count},", index, most=count - 1)
-        return self._then(self._native.shard(index, count), "shard", index=index, count=count)
+        return self._then("shard", {"index": index, "count": count})
 
     def cache(
         self,
@@ -123,8 +120,7 @@ class Dataset(MappingVerbs, RelationalVerbs, StatisticalVerbs, Readers, Exports,
             storage_options: For such a URL, as in `open`.
         """
         key = None if key is None else _arguments.string("key", key)
-        native = self._native.cache(key, _arguments.raise_or_skip(on_error))
-        lazy = self._then(native, "cache", key=key, on_error=on_error)
+        lazy = self._then("cache", {"key": key, "on_error": _arguments.raise_or_skip(on_error)})
         if not _arguments.is_ray(engine):
             if storage is not None or storage_options is not None:
                 raise InvalidError('storage= is for engine="ray"; on one machine, set ARROWFEED_CACHE')
@@ -141,17 +137,7 @@ class Dataset(MappingVerbs, RelationalVerbs, StatisticalVerbs, Readers, Exports,
             )
         native, results = _jobs.cache(lazy, folder, secrets)
         access, ids = Access([folder] if folder else [], secrets), [function.id.value for function in unkeyed]
-        return lazy._then(native, "_with_shared_caches", results, access, ids)
-
-    def _with_shared_caches(self, results: str, access: Access, ids: list[str]) -> Dataset:
-        """After pickling, reads what Ray has cached, and does not ask Ray again.
-
-        `ids` are those that the functions without a key had. In another run they differ, so it computes its own rows.
-        """
-        if ids != [function.id.value for function in self._user_functions(only_unkeyed=True)]:
-            return self
-        native = self._native.with_shared_caches(results, access.options or [])
-        return self._then(native, "_with_shared_caches", results, access, ids)
+        return Dataset(_calls.attach(native, _with_shared_caches, results, access, ids, inputs=[lazy._native]))
 
     def loader(
         self,
@@ -201,10 +187,24 @@ class Dataset(MappingVerbs, RelationalVerbs, StatisticalVerbs, Readers, Exports,
         return Loader(self, options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _recipe.replay, (_recipe.dumps(self._recipe),)
+        return _unpickled, (_calls.dumps(self._native),)
 
     def __copy__(self) -> Dataset:
         return self
 
     def __deepcopy__(self, memo: object) -> Dataset:
         return self
+
+
+def _unpickled(pickled: Pickled) -> Dataset:
+    return Dataset(_calls.loads(pickled))
+
+
+def _with_shared_caches(lazy: _native.Dataset, results: str, access: Access, ids: list[str]) -> _native.Dataset:
+    """After pickling, reads what Ray has cached, and does not ask Ray again.
+
+    `ids` are those that the functions without a key had. In another run they differ, so it computes its own rows.
+    """
+    if ids != [function.id.value for function in Dataset(lazy)._user_functions(only_unkeyed=True)]:
+        return lazy
+    return lazy.with_shared_caches(results, access.options or [])

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 import pyarrow as pa
 
-from .. import _arguments, _native
+from .. import _arguments, _calls, _native
 from .._errors import InvalidError
 from ..expr._expr import Expr, as_expr
 from ..functions import _functions, _inference, _seeded
@@ -58,16 +58,12 @@ class MappingVerbs(Base):
                 raise InvalidError("inputs= is only for a function: an expression reads just the columns it names")
             if key is not None or threads is not None:
                 raise InvalidError("key= and threads= are only for a function: an expression needs neither")
-            return self._then(self._native.filter(built(condition), on_error), "filter", condition, on_error=on_error)
+            return self._wrap(self._native.filter(built(condition), on_error))
         if not callable(condition):
             raise _arguments.wrong_type("a condition", "an expression, a SQL string or a function", condition)
         _seeded.refuse_rng(condition, "a filter keeps the same rows in every epoch", "for random rows, use sample()")
-        return self._filter_function(UserFunction.checked(condition, key, threads), self._inputs(inputs), on_error)
-
-    def _filter_function(self, user: UserFunction, inputs: list[str], on_error: str) -> Dataset:
-        adapter = _functions.row_filter(user.function)
-        native = user.apply(self._native.filter_function, adapter, inputs, on_error=on_error)
-        return self._then(native, "_filter_function", user, inputs, on_error)
+        user = UserFunction.checked(condition, key, threads)
+        return self._wrap(_calls.call(_filtered, user, self._inputs(inputs), on_error, inputs=[self._native]))
 
     @overload
     def map(
@@ -118,7 +114,7 @@ class MappingVerbs(Base):
             raise InvalidError("map() needs a function, or columns such as map(y='x + 1')")
         columns = checked_columns(keywords)
         native = self._native.map(built_columns(columns))
-        return self._then(native, "map", **columns)
+        return self._wrap(native)
 
     def flat_map(
         self,
@@ -166,25 +162,48 @@ class MappingVerbs(Base):
             _seeded.refuse_rng(function, "flat_map() runs only once", "draw in a map() after it")
         elif batched:
             _seeded.refuse_rng(function, "its draws would depend on the batch", "map a column of af.random first")
-        source, call, given, keys = self._native, function, names, None
-        if (parameter := _seeded.rng_parameter(function)) is not None:
+        source, keys = self._native, None
+        if _seeded.rng_parameter(function) is not None:
             keys = _seeded.key_column(self.schema.names)
-            source = source.map([(keys, _native.random_bits())])
-            call, given = _seeded.with_rng(function, parameter, keys), [*names, keys]
+            source, names = source.map([(keys, _native.random_bits())]), [*names, keys]
         if schema is None:
-            output = _inference.output_schema(source, call, given, batched=batched, flat=flat, threads=user.threads)
+            call = _with_keys(function, keys)
+            output = _inference.output_schema(source, call, names, batched=batched, flat=flat, threads=user.threads)
         elif not len(output := _arguments.schema("schema", schema)):
             raise InvalidError("schema must name the columns that the function returns, but is empty")
-        native_verb = source.flat_map_function if flat else source.map_function
-        native = user.apply(native_verb, _ADAPTERS[verb, batched](call, output), given, output=output)
-        native = native if keys is None else native.drop([keys])
-        return self._then(native, "_apply", verb, user, batched=batched, inputs=names, schema=output)
+        mapped = self._wrap(_calls.call(_applied, verb, user, batched, names, output, keys, inputs=[source]))
+        return mapped if keys is None else mapped.drop(keys)
 
     def _inputs(self, inputs: Sequence[str] | None) -> list[str]:
         schema = self.schema
         names = list(dict.fromkeys(_arguments.names("inputs", schema.names if inputs is None else inputs)))
         _arguments.require_columns(names, schema)
         return names
+
+
+def _filtered(rows: _native.Dataset, user: UserFunction, inputs: list[str], on_error: str) -> _native.Dataset:
+    return user.apply(rows.filter_function, _functions.row_filter(user.function), inputs, on_error=on_error)
+
+
+def _applied(
+    rows: _native.Dataset,
+    verb: str,
+    user: UserFunction,
+    batched: bool,
+    inputs: list[str],
+    output: pa.Schema,
+    keys: str | None,
+) -> _native.Dataset:
+    adapter = _ADAPTERS[verb, batched](_with_keys(user.function, keys), output)
+    return user.apply(
+        rows.flat_map_function if verb == "flat_map" else rows.map_function, adapter, inputs, output=output
+    )
+
+
+def _with_keys(function: Function, keys: str | None) -> Function:
+    """The function, given its `rng` from the column `keys` if it takes one."""
+    parameter = _seeded.rng_parameter(function)
+    return function if parameter is None or keys is None else _seeded.with_rng(function, parameter, keys)
 
 
 def checked_columns(columns: Mapping[str, Any]) -> dict[str, Expr | str]:

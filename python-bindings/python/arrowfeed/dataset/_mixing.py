@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from .. import _arguments, _native
 from .._errors import InvalidError
 from ._dataset import Dataset
-from ._recipe import Recipe
 
 
 def mix(datasets: Iterable[Dataset], weights: Iterable[float], *, rows: int | None = None) -> Dataset:
@@ -31,9 +30,5 @@ def mix(datasets: Iterable[Dataset], weights: Iterable[float], *, rows: int | No
         raise InvalidError("mix() needs at least one dataset")
     if len(shares) != len(parts):
         raise InvalidError(f"mix() needs a weight for each of its {len(parts)} datasets, not {len(shares)}")
-    return _mix(parts, shares, None if rows is None else _arguments.integer("rows", rows))
-
-
-def _mix(parts: list[Dataset], weights: list[float], rows: int | None) -> Dataset:
-    native = _native.Dataset.mix([part._native for part in parts], weights, rows)
-    return Dataset(native, Recipe(_mix, (parts, weights, rows)))
+    rows = None if rows is None else _arguments.integer("rows", rows)
+    return Dataset(_native.Dataset.mix([part._native for part in parts], shares, rows))

@@ -9,12 +9,11 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from .. import _arguments, _native
+from .. import _arguments, _calls, _native
 from .._arguments import PathLike
 from .._errors import DataError, InvalidError
 from .._secrets import Access, redacted
 from ._dataset import Dataset
-from ._recipe import Recipe
 
 
 def open(
@@ -140,7 +139,9 @@ def open(
     }
     checked = {name: check(name, value) for name, (value, check) in options.items() if value is not None}
     storage = None if storage_options is None else _arguments.storage_options("storage_options", storage_options)
-    return _open_files(Access(sources, storage), checked, None)
+    access = Access(sources, storage)
+    native = _open_files(access, checked, None)
+    return Dataset(_calls.attach(native, _open_files, access, checked, native.source_fingerprint()))
 
 
 def _null_values(what: str, values: object) -> list[str]:
@@ -167,16 +168,15 @@ def _absolute(source: str) -> str:
     return str(Path(glob.escape(os.getcwd()) if is_pattern else os.getcwd(), source))
 
 
-def _open_files(access: Access, options: dict[str, Any], expected_fingerprint: str | None) -> Dataset:
+def _open_files(access: Access, options: dict[str, Any], expected_fingerprint: str | None) -> _native.Dataset:
     sources = access.sources
     storage: dict[str, Any] = {"storage_options": access.options} if access.options else {}
     native = _native.Dataset.open(sources, **options, **storage)
-    fingerprint = native.source_fingerprint()
-    if expected_fingerprint not in (None, fingerprint):
+    if expected_fingerprint is not None and expected_fingerprint != native.source_fingerprint():
         others = f" or one of {len(sources) - 1} other sources" if len(sources) > 1 else ""
         first = redacted(sources[0])
         raise DataError(
             f"{first}{others} has changed since the pickled dataset was opened; open it again",
             file=None if others else first,
         )
-    return Dataset(native, Recipe(_open_files, (access, options, fingerprint)))
+    return native

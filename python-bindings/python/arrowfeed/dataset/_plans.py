@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .. import _arguments, _native
+from .. import _arguments, _calls, _native
 from .._arguments import PathLike
 from .._errors import DataError
 from .._secrets import Access
 from ._dataset import Dataset
-from ._recipe import Recipe
 
 
 def load_plan(
@@ -28,7 +27,7 @@ def load_plan(
     named = list(_arguments.names("hosts", hosts))
     native = _native.Dataset.load_plan(_arguments.path("path", path), options, named)
     access = Access(named, options)
-    return Dataset(native, Recipe(_unpickled, (_PickledAsJson(native), access, native.source_fingerprint())))
+    return Dataset(_calls.attach(native, _unpickled, _PickledAsJson(native), access, native.source_fingerprint()))
 
 
 class _PickledAsJson:
@@ -41,8 +40,8 @@ class _PickledAsJson:
         return str, (self._native.plan_to_json(),)
 
 
-def _unpickled(json: str, access: Access, fingerprint: str) -> Dataset:
+def _unpickled(json: str, access: Access, fingerprint: str) -> _native.Dataset:
     native = _native.Dataset.plan_from_json(json, access.options, access.sources)
     if native.source_fingerprint() != fingerprint:
         raise DataError("a source has changed since the pickled dataset's plan was loaded; load it again")
-    return Dataset(native, Recipe(_unpickled, (json, access, fingerprint)))
+    return native

@@ -48,7 +48,7 @@ class Readers(Base):
         is_batched = self._native.batch_size() is not None
         if isinstance(key, str):
             _arguments.require_columns([key], self.schema)
-            return _reading.scan_all(self._native if is_batched else self._native.select([key])).column(key)
+            return _reading.scan_all(self._native if is_batched else self._then("select", [key])._native).column(key)
         if isinstance(key, slice):
             positions = range(len(self))
             try:
@@ -99,13 +99,15 @@ class Readers(Base):
         """As `repr`, for a notebook."""
         return self._native.glance(True, _width())
 
-    def explain(self, analyze: bool = False) -> str:
+    def explain(self, analyze: bool = False, *, plans: bool = False) -> str:
         """Says which rows are read in what order, how each column is read, and what will be cached.
 
         Args:
             analyze: Whether to run the plan too, and add what was measured.
+            plans: Whether to add the steps as written and as optimized, and DataFusion's plan of each query.
         """
-        return self._native.explain(_arguments.flag("analyze", analyze))
+        steps = [self._native.explain_plans()] if _arguments.flag("plans", plans) else []
+        return "\n".join([self._native.explain(_arguments.flag("analyze", analyze)), *steps])
 
     def to_arrow(self) -> pa.Table:
         """All rows of epoch 0."""

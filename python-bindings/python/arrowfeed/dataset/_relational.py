@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, cast
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Literal, cast
 
-from .. import _arguments, _native
+from .. import _arguments
 from .._errors import InvalidError
 from ..expr import _expr
 from ..expr._expr import Expr, by_output_name, col, flattened
+from ._base import Base
 
 if TYPE_CHECKING:
     from ._dataset import Dataset
 
 
-class RelationalVerbs:
+class RelationalVerbs(Base):
     """The part of `Dataset` that needs more than one row at a time."""
 
     __slots__ = ()
-
-    def _query(
-        self, make: Callable[[_native.Dataset], _native.Dataset], verb: str, /, *given: Any, **named: Any
-    ) -> Dataset:
-        dataset = cast("Dataset", self)
-        return dataset._then(make(dataset._native), verb, *given, **named)
 
     def sort(self, *by: str | Expr | Sequence[str | Expr], descending: bool | Sequence[bool] = False) -> Dataset:
         """Sorts by column names or expressions. Nulls go last, and ties to the earlier row."""
@@ -32,12 +27,11 @@ class RelationalVerbs:
         if len(each) != len(exprs):
             raise InvalidError(f"descending has {len(each)} values for {len(exprs)} keys; give one, or one for each")
         keys = [(key._build(), _arguments.flag("descending", flag)) for key, flag in zip(exprs, each, strict=True)]
-        return self._query(lambda rows: rows.sort(keys), "sort", *exprs, descending=each)
+        return self._wrap(self._native.sort(keys))
 
     def distinct(self, on: str | Sequence[str] | None = None) -> Dataset:
         """Keeps the first of the rows that are equal, in all columns or in those of `on`."""
-        names = None if on is None else _arguments.names("on", on)
-        return self._query(lambda rows: rows.distinct(names), "distinct", names)
+        return self._then("distinct", None if on is None else _arguments.names("on", on))
 
     def join(
         self,
@@ -59,9 +53,7 @@ class RelationalVerbs:
         if len(left) != len(right):
             raise InvalidError(f"on names {len(left)} columns but right_on {len(right)}; give as many of each")
         pairs, kind = list(zip(left, right, strict=True)), _arguments.string("how", how)
-        return self._query(
-            lambda rows: rows.join(other._native, pairs, kind), "join", other, left, right_on=right, how=how
-        )
+        return self._wrap(self._native.join(other._native, pairs, kind))
 
     def group_by(self, /, *keys: str | Expr | Sequence[str | Expr], **named_keys: str | Expr) -> GroupBy:
         """Groups the rows that are equal in these columns or expressions. Without any, all rows are one group."""
@@ -71,18 +63,16 @@ class RelationalVerbs:
 
     def _aggregate(self, keys: list[str], columns: dict[str, Expr | str]) -> Dataset:
         built = [(name, each if isinstance(each, str) else each._build()) for name, each in columns.items()]
-        return self._query(lambda rows: rows.aggregate(keys, built), "_aggregate", keys, columns)
+        return self._wrap(self._native.aggregate(keys, built))
 
     def explode(self, column: str) -> Dataset:
         """A row for each item of a list column, with the other columns. An empty or null list gives no row."""
-        name = _arguments.string("column", column)
-        return self._query(lambda rows: rows.explode(name), "explode", name)
+        return self._then("explode", _arguments.string("column", column))
 
     def unnest(self, column: str, *, prefix: str = "") -> Dataset:
         """Replaces a struct column by its fields, with `prefix` before their names."""
-        dataset = cast("Dataset", self)
-        native = dataset._native.unnest(_arguments.string("column", column), _arguments.string("prefix", prefix))
-        return dataset._then(native, "unnest", column, prefix=prefix)
+        column, prefix = _arguments.string("column", column), _arguments.string("prefix", prefix)
+        return self._then("unnest", {"column": column, "prefix": prefix})
 
 
 class GroupBy:

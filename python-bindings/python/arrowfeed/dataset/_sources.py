@@ -6,13 +6,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from .. import _arguments, _native, _reading
+from .. import _arguments, _calls, _native, _reading
 from .._errors import InvalidError
 from .._imports import is_instance
 from ..values import _rows, _tables
 from ._dataset import Dataset
 from ._opening import open
-from ._recipe import Recipe
 
 
 def from_arrow(obj: Any) -> Dataset:
@@ -30,8 +29,7 @@ def from_arrow(obj: Any) -> Dataset:
         raise InvalidError(f"this is a dict of datasets; choose one of its splits, {list(obj)}")
     if is_instance(obj, "datasets", "IterableDataset"):
         raise InvalidError("this Hugging Face dataset is a stream of rows; give it to from_iter()")
-    table = _tables.from_arrow(obj)
-    return Dataset(_native.Dataset.from_arrow(table), Recipe(from_arrow, (table,)))
+    return Dataset(_calls.call(_of_table, _tables.from_arrow(obj)))
 
 
 def from_dict(columns: Mapping[str, Any]) -> Dataset:
@@ -54,8 +52,7 @@ def from_iter(rows: Iterable[Mapping[str, Any]], *, types: pa.Schema | Mapping[s
     """
     if isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable):
         raise _arguments.wrong_type("the argument of from_iter()", "an iterable of dicts (see from_dict)", rows)
-    native = _rows.store(rows, _arguments.schema("types", {} if types is None else types))
-    return Dataset(native, Recipe(from_arrow, (_PickledAsTable(native),)))
+    return pickled_as_table(_rows.store(rows, _arguments.schema("types", {} if types is None else types)))
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
@@ -66,7 +63,7 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     for part in parts:
         if not isinstance(part, Dataset):
             raise _arguments.wrong_type("each part of concat()", "an arrowfeed Dataset", part)
-    return Dataset(_native.Dataset.concat([part._native for part in parts]), Recipe(concat, (parts,)))
+    return Dataset(_calls.verb("concat", None, *(part._native for part in parts)))
 
 
 def sql(query: str, /, **tables: Dataset) -> Dataset:
@@ -75,15 +72,20 @@ def sql(query: str, /, **tables: Dataset) -> Dataset:
     Rows keep their order, groups go by their first row, joins by the left row and then the right, and ties of
     `ORDER BY` to the earlier row.
     """
-    return _query(_arguments.string("query", query), tables)
-
-
-def _query(query: str, tables: dict[str, Dataset]) -> Dataset:
+    options = {"query": _arguments.string("query", query), "tables": list(tables)}
     for name, table in tables.items():
         if not isinstance(table, Dataset):
             raise _arguments.wrong_type(f"the table {name!r}", "an arrowfeed Dataset (see from_arrow)", table)
-    native = _native.Dataset.sql(query, [(name, table._native) for name, table in tables.items()])
-    return Dataset(native, Recipe(_query, (query, tables)))
+    return Dataset(_calls.verb("sql", options, *(table._native for table in tables.values())))
+
+
+def pickled_as_table(native: _native.Dataset) -> Dataset:
+    """A dataset whose pickle holds its rows."""
+    return Dataset(_calls.attach(native, _of_table, _PickledAsTable(native)))
+
+
+def _of_table(table: pa.Table) -> _native.Dataset:
+    return _native.Dataset.from_arrow(table)
 
 
 class _PickledAsTable:
@@ -104,13 +106,13 @@ def _from_hugging_face(data: Any) -> Dataset:
         )
     files = _whole_files(data.data)
     # A dataset that is opened from its files names them in errors, and its cached results outlive the process.
-    dataset = open(files, format="arrow") if files else _from_hugging_face_table(data.data)
+    dataset = open(files, format="arrow") if files else Dataset(_calls.call(_from_hugging_face_table, data.data))
     return dataset if data._indices is None else dataset.gather(data._indices.column(0))
 
 
-def _from_hugging_face_table(table: Any) -> Dataset:
+def _from_hugging_face_table(table: Any) -> _native.Dataset:
     # Its table pickles by path where it is mapped, which the pyarrow table inside does not.
-    return Dataset(_native.Dataset.from_arrow(table.table), Recipe(_from_hugging_face_table, (table,)))
+    return _of_table(table.table)
 
 
 def _whole_files(table: Any) -> list[str]:

@@ -25,7 +25,7 @@ class StatisticalVerbs(Base):
         Numbers and booleans get `count`, `null_count`, `mean`, `std` (of a sample), `min`, `25%`, `50%`, `75%`
         (exact, interpolated) and `max`. Other columns get, as text, those that apply.
         """
-        return self._then(self._native.describe(), "describe")
+        return self._wrap(self._native.describe())
 
     def split(self, fractions: Iterable[float], *, seed: int = 0, stratify: str | None = None) -> list[Dataset]:
         """Divides the rows at random into disjoint parts, which keep their order and are the same in every epoch.
@@ -41,10 +41,7 @@ class StatisticalVerbs(Base):
         if stratify is not None:
             stratify = _arguments.string("stratify", stratify)
         parts = self._native.split(shares, seed, stratify)
-        return [self._then(part, "_split_part", shares, seed, stratify, index) for index, part in enumerate(parts)]
-
-    def _split_part(self, fractions: list[float], seed: int, stratify: str | None, index: int) -> Dataset:
-        return self.split(fractions, seed=seed, stratify=stratify)[index]
+        return [self._wrap(part) for part in parts]
 
     def sample(self, n: int, *, weights: Expr | str | None = None, replace: bool = False, seed: int = 0) -> Dataset:
         """Draws `n` rows in a random order, anew in each epoch.
@@ -59,7 +56,7 @@ class StatisticalVerbs(Base):
         if weights is not None and not isinstance(weights, Expr | str):
             raise _arguments.wrong_type("weights", "an expression or a SQL string, such as a column's name", weights)
         native = self._native.sample(n, None if weights is None else built(weights), replace, seed)
-        return self._then(native, "sample", n, weights=weights, replace=replace, seed=seed)
+        return self._wrap(native)
 
     def encode_labels(self, column: str, *, names: Sequence[str] | None = None) -> Dataset:
         """Replaces the strings of a column by int64 classes, counted from 0. Nulls stay null.
@@ -71,8 +68,7 @@ class StatisticalVerbs(Base):
         """
         column = _arguments.string("column", column)
         native = self._native.encode_labels(column, None if names is None else _arguments.strings("names", names))
-        # With the names in the recipe, unpickling takes no pass.
-        return self._then(native, "encode_labels", column, names=native.label_names(column) or None)
+        return self._wrap(native)
 
     def label_names(self, column: str) -> list[str]:
         """The name of each class of a column from `encode_labels`, or of a Hugging Face `ClassLabel`.

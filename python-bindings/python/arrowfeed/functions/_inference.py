@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import pyarrow as pa
 
-from .. import _native, _reading
+from .. import _calls, _native, _reading
 from .._errors import FunctionError, InvalidError, RowFailure
 from ..values import _bfloat16, _json_values
 from ..values._arrays import to_array, to_rows
@@ -78,7 +78,7 @@ def output_schema(
 
 def _trial_batches(dataset: _native.Dataset, inputs: list[str]) -> Iterator[pa.RecordBatch]:
     if inputs and dataset.batch_size() is None:
-        dataset = dataset.select(inputs)
+        dataset = _calls.verb("select", inputs, dataset)
     first = _reading.head(dataset, _FIRST_ROWS)
     yield from (batch.select(inputs) for batch in first.combine_chunks().to_batches() if batch.num_rows)
     seen = first.num_rows
@@ -277,5 +277,5 @@ def _fail(
             raise RowFailure(0) from cause
 
         failing = dataset.map_function(fail_again, name, inputs, pa.schema({"result": pa.bool_()}), None)
-        _reading.take(failing.select(["result"]), [start + error.index])
+        _reading.take(_calls.verb("select", ["result"], failing), [start + error.index])
     raise FunctionError(f"the function {name} failed: {type(cause).__name__}: {cause}") from cause

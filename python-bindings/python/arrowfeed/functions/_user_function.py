@@ -14,7 +14,7 @@ from ._run_id import RunScopedId
 
 
 class UserFunction(NamedTuple):
-    """What `map`, `filter` or `flat_map` was given. Recipes hold it, so its id travels with a pickled dataset."""
+    """What `map`, `filter` or `flat_map` was given. The plan holds it, so its id travels with a pickled dataset."""
 
     function: Function
     key: str | None

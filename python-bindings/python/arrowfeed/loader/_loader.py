@@ -10,11 +10,10 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-from .. import _arguments, _native, _reading
+from .. import _arguments, _calls, _native, _reading
 from .._errors import InvalidError
 from .._ragged import Ragged
 from .._reading import DatasetLike
-from ..dataset._recipe import Recipe
 from . import _collate, _frameworks, _handoff, _lightning, _ranks
 from ._finishing import FinishedEpoch, Finisher, PendingState
 from ._options import LoaderOptions
@@ -165,7 +164,7 @@ class Loader:
         options = self._options.without_delivery(native.ranks(), on_host=True)
         options.framework = "arrow"
         make = cast("type[Dataset]", type(self._dataset))
-        return make(native.lineage(epoch), Recipe(_lineage, (self._dataset, options, epoch)))
+        return make(_calls.attach(native.lineage(epoch), _lineage, self._dataset, options, epoch))
 
     def errors(self) -> Dataset:
         """The `file`, `row` and `reason` of each row that `on_error="replace"` has met so far in this loader."""
@@ -287,8 +286,8 @@ class _UnstartedIterator:
         return self.begin()
 
 
-def _lineage(dataset: DatasetLike, options: LoaderOptions, epoch: int) -> Dataset:
-    return Loader(dataset, options).lineage(epoch)
+def _lineage(dataset: DatasetLike, options: LoaderOptions, epoch: int) -> _native.Dataset:
+    return Loader(dataset, options).lineage(epoch)._native
 
 
 def _unpickled(dataset: DatasetLike, options: Pickled, state: str) -> Loader:

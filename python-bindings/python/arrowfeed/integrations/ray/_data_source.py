@@ -14,7 +14,7 @@ import ray
 import ray.data
 from ray.data.block import BlockMetadata
 
-from ... import _native, _reading
+from ... import _calls, _native, _reading
 from ..._reading import DatasetLike
 from . import _cluster
 from ._data_types import no_rows, to_ray_types
@@ -86,5 +86,6 @@ def _tables(dataset: _native.Dataset, positions: range) -> Iterator[pa.Table]:
     if not positions:
         yield pa.Table.from_batches([to_ray_types(no_rows(schema))])
     # Many calls of `take` would look like random access, for which whole files are copied to the cache.
-    for batch in _reading.in_schema(dataset.skip(positions.start).limit(len(positions)).scan(), schema):
+    rows = _calls.verb("limit", len(positions), _calls.verb("skip", positions.start, dataset))
+    for batch in _reading.in_schema(rows.scan(), schema):
         yield pa.Table.from_batches([to_ray_types(batch)])

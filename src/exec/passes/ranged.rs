@@ -1,0 +1,152 @@
+//! Work that is done a range of positions at a time, so that threads, processes or machines can share it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+
+use super::filter::{RowFilter, morsel_rows};
+use super::skipping::{Skipped, read_good};
+use super::stream::{Batches, FilteredRows};
+use crate::base::error::Result;
+use crate::cache::{Cache, Fingerprint};
+use crate::exec::nodes::{Node, blame, read_all, spread};
+use crate::format::stored::{self, Sink};
+use crate::format::{Source, arrays};
+use crate::ops::Function;
+use crate::order::{Slot, cut};
+
+/// Enough to tell bytes from megabytes, and few enough to decode on the driver.
+pub(crate) const ROWS_WEIGHED: u64 = 16;
+
+type Make = dyn Fn(Range<u64>, Sink) -> Result<()> + Send + Sync;
+
+pub(crate) struct Ranged {
+    pub(crate) label: String,
+    pub(crate) schema: SchemaRef,
+    /// The number of positions, each of which may give any number of rows.
+    pub(crate) len: u64,
+    /// The stored bytes that a position reads.
+    pub(crate) row_bytes: f64,
+    pub(crate) skipped: Arc<Skipped>,
+    pub(crate) make: Box<Make>,
+}
+
+/// `schema` with a last column that says where each row came from.
+fn with_positions(schema: &Schema) -> SchemaRef {
+    let fields = [&schema.fields()[..], &[Arc::new(Field::new("(position)", DataType::UInt64, false))]].concat();
+    Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()))
+}
+
+fn positions(slots: &[Slot]) -> ArrayRef {
+    Arc::new(UInt64Array::from_iter_values(slots.iter().map(|slot| slot.position)))
+}
+
+/// The pieces of `part` in which a row may pass the filter.
+fn morsels(filter: &RowFilter, part: Range<u64>, rows: u64) -> impl Iterator<Item = Range<u64>> {
+    filter.ranges.iter().flat_map(move |range| cut(range.start.max(part.start)..range.end.min(part.end), rows))
+}
+
+impl Ranged {
+    /// `rows`, or what `expand` makes of them, with the schema `plain`. Their filters and maps run in this one pass. If
+    /// rows may be left out, a last column has the position of each.
+    pub(crate) fn cached(rows: FilteredRows, plain: SchemaRef, expand: Option<&Function>, skips: bool) -> Self {
+        let (filter, data) = (rows.filter.skipping(skips), rows.data);
+        let (cost, skipped, expand) = (filter.cost(Some(&data)), Arc::clone(&filter.skipped), expand.cloned());
+        let names: Vec<_> = plain.fields().iter().take(3).map(|field| field.name().as_str()).collect();
+        let has_positions = expand.is_none() && (skips || !filter.keeps_all());
+        let schema = if has_positions { with_positions(&plain) } else { Arc::clone(&plain) };
+        let (output, len) = (Arc::clone(&schema), data.len());
+        let make = move |part: Range<u64>, sink: Sink| {
+            let mut unaccounted = part.end - part.start;
+            for morsel in morsels(&filter, part, morsel_rows(cost)) {
+                read_good(
+                    &*data,
+                    &filter.survivors(morsel)?,
+                    skips.then_some(&*filter.skipped),
+                    &mut |batch, slots| {
+                        let made =
+                            expand.as_ref().map_or_else(|| Ok(batch.clone()), |function| function.expand(&batch));
+                        let (_, mut columns, rows) = made.map_err(|error| blame(&*data, slots, error))?.into_parts();
+                        columns.extend(has_positions.then(|| positions(slots)));
+                        unaccounted -= slots.len() as u64;
+                        sink(arrays::batch(&output, columns, rows)?, slots.len() as u64)
+                    },
+                )?;
+            }
+            sink(RecordBatch::new_empty(Arc::clone(&output)), unaccounted)
+        };
+        let label = format!("Caching {}", names.join(", "));
+        Self { label, schema, len, row_bytes: cost.row_bytes, skipped, make: Box::new(make) }
+    }
+
+    /// The positions, out of `len`, that a filter keeps.
+    pub(crate) fn kept(filter: RowFilter, len: u64) -> Self {
+        let (cost, skipped, schema) =
+            (filter.cost(None), Arc::clone(&filter.skipped), with_positions(&Schema::empty()));
+        let output = Arc::clone(&schema);
+        let make = move |part, sink: Sink| {
+            morsels(&filter, part, morsel_rows(cost)).try_for_each(|morsel| {
+                let slots = filter.survivors(morsel.clone())?;
+                sink(arrays::batch(&output, vec![positions(&slots)], slots.len())?, morsel.end - morsel.start)
+            })
+        };
+        Self { label: "Filtering".into(), schema, len, row_bytes: cost.row_bytes, skipped, make: Box::new(make) }
+    }
+
+    /// Epoch 0 of `data`. If `is_numbered`, a last column has each row's position.
+    pub(crate) fn rows(label: &str, data: Arc<dyn Node>, skips: bool, is_numbered: bool) -> Self {
+        let skipped = Arc::<Skipped>::default();
+        let schema = if is_numbered { with_positions(data.schema()) } else { Arc::clone(data.schema()) };
+        let (cost, len, output, noted) = (data.cost(), data.len(), Arc::clone(&schema), Arc::clone(&skipped));
+        let make = move |part, sink: Sink| {
+            cut(part, morsel_rows(cost)).try_for_each(|morsel| {
+                read_good(&*data, &Slot::in_epoch(0, morsel), skips.then_some(&*noted), &mut |batch, slots| {
+                    let (_, mut columns, rows) = batch.into_parts();
+                    columns.extend(is_numbered.then(|| positions(slots)));
+                    sink(arrays::batch(&output, columns, rows)?, rows as u64)
+                })
+            })
+        };
+        Self { label: label.to_owned(), schema, len, row_bytes: cost.row_bytes, skipped, make: Box::new(make) }
+    }
+
+    /// All batches as one position, for what cannot be divided.
+    pub(crate) fn whole(
+        label: &str,
+        schema: SchemaRef,
+        batches: impl Fn() -> Result<Batches> + Send + Sync + 'static,
+    ) -> Self {
+        let make = move |_, sink: Sink| batches()?.try_for_each(|batch| sink(batch?, 0));
+        Self { label: label.to_owned(), schema, len: 1, row_bytes: 1.0, skipped: Arc::default(), make: Box::new(make) }
+    }
+}
+
+/// The table `key` of the cache. The `work` that makes it is only planned if it is not there.
+pub(crate) fn store(key: Fingerprint, work: impl FnOnce() -> Result<Ranged>) -> Result<Arc<dyn Source>> {
+    if let Some(entry) = Cache::from_env()?.find(key)? {
+        return stored::open(entry);
+    }
+    let Ranged { label, schema, len, row_bytes, skipped, make } = work()?;
+    let source =
+        stored::build_once(key, stored::Task { label, schema, parts: stored::parts(0..len, row_bytes) }, make)?;
+    if let Err(error) = skipped.finish(source.len()) {
+        drop(source);
+        Cache::from_env()?.remove(key);
+        return Err(error);
+    }
+    Ok(source)
+}
+
+/// What a row of `node` takes in memory, going by a few. Bad ones are left for the real pass to report.
+pub(crate) fn bytes_in_memory(node: &dyn Node) -> Result<f64> {
+    let mut sizes = Vec::new();
+    for row in spread(node.len(), ROWS_WEIGHED) {
+        match read_all(node, &Slot::in_epoch(0, [row])) {
+            Err(error) if error.is_about_a_row() => {}
+            batches => sizes.push(batches?.iter().map(arrays::batch_bytes).sum::<usize>()),
+        }
+    }
+    Ok(sizes.iter().sum::<usize>() as f64 / sizes.len().max(1) as f64)
+}
