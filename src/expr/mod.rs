@@ -29,7 +29,7 @@ mod bind;
 pub(crate) mod cast;
 pub(crate) mod columns;
 mod compile;
-#[cfg(test)]
+#[cfg(all(test, feature = "audio", feature = "image"))]
 mod conformance;
 pub(crate) mod dialect;
 pub(crate) mod floats;

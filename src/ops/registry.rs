@@ -156,7 +156,7 @@ pub(crate) fn rebuild(saved: SavedCall) -> Result<Expr> {
     declaration.call(&settings)
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "audio", feature = "image"))]
 mod tests {
     use datafusion::prelude::ident;
 

@@ -30,7 +30,7 @@ pub(crate) fn shared_result(shared: Expr, nth: usize) -> Expr {
     get_field(shared, nth.to_string())
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "audio", feature = "image"))]
 mod tests {
     use arrow::array::{AsArray, BinaryArray};
     use datafusion::logical_expr::lit;
@@ -84,7 +84,7 @@ mod tests {
 
     #[test]
     fn chains_share_only_where_it_is_sound_and_faster() {
-        let crop = || decoded().random_crop(4).build().unwrap();
+        let crop = || decoded().random_resized_crop(4).build().unwrap();
         assert_eq!(shared_start(&crop()), decoded().build().ok());
         assert!(share_start(&[crop(), crop()]).is_none() && share_start(&[crop(), crop(), crop()]).is_some());
         assert!(share_start(&[crop(), decoded().mode("L").build().unwrap()]).is_none());

@@ -90,13 +90,21 @@ fn ignores_rows(chain: &ImageChain, end: &End, all: &ImageSample) -> bool {
 
 impl SharesDecode for ImageFamily {
     fn decode_cost(chain: &ImageChain) -> Option<f64> {
-        // A JPEG's codes are read down to the last row of a crop, but only the crop's own blocks are transformed. So a
-        // typical crop costs a little over half a decode, and a small one a little under. Three always gain by sharing.
-        const CROPPED: f64 = 0.5;
         let start = Start::of(chain.start());
         let gives_pixels = matches!(End::of(chain.rest()), Ok(End::Pixels | End::Normalized(_)));
-        let crops_first = chain.rest().first().is_some_and(|step| step.spec.name.ends_with("crop"));
-        (gives_pixels && !start.is_for_gpu && !start.has_targets()).then_some(if crops_first { CROPPED } else { 1.0 })
+        // A horizontal flip reads no pixels, so a crop after it still goes into the decoder.
+        let mut names = chain.rest().iter().map(|step| step.spec.name);
+        let first = names.find(|name| !["horizontal_flip", "random_flip"].contains(name));
+        // The costs are low estimates for JPEG. Half of a decode is reading the codes, which stops at a crop's last row,
+        // and half is making pixels, which only the crop needs. So three resized crops share, or five of any size.
+        let cost = match first {
+            // Even with small scales, this ends three quarters down the image, and covers a quarter of it.
+            Some("random_resized_crop") => 0.5,
+            // A tiny crop ends halfway down, on average.
+            Some("crop" | "center_crop" | "random_crop") => 0.25,
+            _ => 1.0,
+        };
+        (gives_pixels && !start.is_for_gpu && !start.has_targets()).then_some(cost)
     }
 
     fn run_shared(branches: &[Branch<Self>], places: Vec<Vec<Place>>) -> Result<Vec<SharedRow>> {
