@@ -24,7 +24,7 @@ _MODULES = ("audio", "image", "random", "video", "volume")
 # The parameters whose numbers may be grouped in pairs.
 _PAIRS = {"endpoints", "padding", "startpoints"}
 # Passed on, so that the native module can list the options that there are.
-_UNKNOWN = {"kind": "numbers", "words": [], "default": None}
+_UNKNOWN: dict[str, Any] = {"kind": "numbers", "words": [], "default": None}
 
 
 @functools.cache
