@@ -29,7 +29,8 @@ mod bind;
 pub(crate) mod cast;
 pub(crate) mod columns;
 mod compile;
-#[cfg(all(test, feature = "audio", feature = "image"))]
+#[cfg(test)]
+#[cfg(all(feature = "audio", feature = "image"))]
 mod conformance;
 pub(crate) mod dialect;
 pub(crate) mod floats;

@@ -156,7 +156,8 @@ pub(crate) fn rebuild(saved: SavedCall) -> Result<Expr> {
     declaration.call(&settings)
 }
 
-#[cfg(all(test, feature = "audio", feature = "image"))]
+#[cfg(test)]
+#[cfg(all(feature = "audio", feature = "image"))]
 mod tests {
     use datafusion::prelude::ident;
 

@@ -30,7 +30,8 @@ pub(crate) fn shared_result(shared: Expr, nth: usize) -> Expr {
     get_field(shared, nth.to_string())
 }
 
-#[cfg(all(test, feature = "audio", feature = "image"))]
+#[cfg(test)]
+#[cfg(all(feature = "audio", feature = "image"))]
 mod tests {
     use arrow::array::{AsArray, BinaryArray};
     use datafusion::logical_expr::lit;
