@@ -177,7 +177,6 @@ pub(crate) trait Reader: Send + Sync {
     /// The end of the first of `rows` whose values take about `max_bytes`, which is after at least one row.
     ///
     /// Steps are first sized by the mean row. This cuts them further where the files show rows to be far larger.
-    #[allow(dead_code, reason = "the passes do not call it yet")]
     fn step_end(&self, rows: Range<u64>, _max_bytes: u64) -> u64 {
         rows.end
     }

@@ -56,6 +56,11 @@ impl Leaf {
         Self { upstream, ..self }
     }
 
+    /// Whether any column of `rows` decodes to more than about `max_bytes`, and could be read in smaller steps.
+    pub(crate) fn exceeds(&self, rows: Range<u64>, max_bytes: u64) -> bool {
+        self.readers.iter().any(|reader| reader.step_end(rows.clone(), max_bytes) < rows.end)
+    }
+
     pub(crate) fn prefetch(&self, rows: Vec<u64>) -> Result<()> {
         let rows = distinct(rows);
         self.readers.iter().try_for_each(|reader| reader.prefetch(&rows))

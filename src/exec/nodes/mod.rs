@@ -12,6 +12,7 @@ pub(crate) mod padding;
 pub(crate) mod reorder;
 pub(crate) mod route;
 pub(crate) mod stack_guard;
+pub(crate) mod steps;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -145,7 +146,9 @@ pub(crate) fn read(node: &dyn Node, slots: &[Slot], sink: &mut dyn FnMut(RecordB
     let cost = node.cost();
     let mut slice_rows = ((SLICE_BYTES / cost.row_bytes) as usize).clamp(1, FIRST_SLICE_ROWS);
     let stage_rows = cost.stage_rows;
-    for mut rest in slots.chunks(stage_rows.map_or(usize::MAX, |rows| rows.max(1) as usize)) {
+    let steps = steps::steps(node, slots.len(), |nth| slots[nth]);
+    let max_rows = stage_rows.map_or(usize::MAX, |rows| rows.max(1) as usize);
+    for mut rest in steps.into_iter().flat_map(|step| slots[step].chunks(max_rows)) {
         let staged = if stage_rows.is_some() { stage(node, rest, 1)? } else { Staged::default() };
         while let Some(slice) = rest.split_off(..slice_rows.min(rest.len())).filter(|slice| !slice.is_empty()) {
             check_cancelled()?;

@@ -10,6 +10,7 @@ use super::filter::RowFilter;
 use super::skipping::read_good;
 use crate::base::error::Result;
 use crate::base::workers::Workers;
+use crate::exec::nodes::steps::steps;
 use crate::exec::{Node, Watched};
 use crate::order::Slot;
 
@@ -54,6 +55,15 @@ pub(crate) fn stream(rows: FilteredRows, kept: Range<u64>, label: Option<&str>, 
             slots.drain(..kept.start.saturating_sub(first).min(slots.len() as u64) as usize);
             Ok(slots)
         })
+    });
+    // A task holds all its batches until they are taken.
+    let sized = Arc::clone(&data);
+    let wanted = wanted.flat_map(move |slots: Result<Vec<Slot>>| match slots {
+        Ok(slots) => match steps(&*sized, slots.len(), |nth| slots[nth]) {
+            steps if steps.len() > 1 => steps.into_iter().map(|step| Ok(slots[step].to_vec())).collect(),
+            _ => vec![Ok(slots)],
+        },
+        Err(error) => vec![Err(error)],
     });
     let fetched = Workers::current()?.map(wanted, move |slots: Result<Vec<Slot>>| {
         let mut batches = Vec::new();

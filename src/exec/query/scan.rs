@@ -15,9 +15,11 @@ use super::codes::Codes;
 use super::conditions::Conditions;
 use crate::base::error::{Error, Result, catching};
 use crate::exec::Watched;
+use crate::exec::nodes::steps::steps;
 use crate::exec::nodes::{Node, read_all};
 use crate::exec::passes::filter::RowFilter;
 use crate::format::arrays;
+use crate::order::Slot;
 
 /// Where a column of the scan comes from.
 pub(super) enum Output {
@@ -38,6 +40,14 @@ pub(super) struct TableRead {
 }
 
 impl TableRead {
+    /// `morsel`, cut further if its rows are far larger than the mean.
+    fn steps_of(&self, morsel: Range<u64>) -> Vec<Range<u64>> {
+        let position = |nth: usize| morsel.start + nth as u64;
+        let steps =
+            steps(&*self.data, (morsel.end - morsel.start) as usize, |nth| Slot::in_epoch(0, [position(nth)])[0]);
+        steps.into_iter().map(|step| position(step.start)..position(step.end)).collect()
+    }
+
     fn read(&self, morsel: Range<u64>) -> Result<Vec<RecordBatch>> {
         // The positions are left out where they are all of the morsel.
         let (batches, positions) = match self.filter.keeps_all().then(|| self.data.scan(morsel.clone())).flatten() {
@@ -137,7 +147,9 @@ impl PartitionStream for Partition {
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let scan = Arc::clone(&self.scan);
-        let batches = self.morsels.clone().into_iter().flat_map(move |morsel| {
+        let sized = Arc::clone(&scan);
+        let steps = self.morsels.clone().into_iter().flat_map(move |morsel| sized.steps_of(morsel));
+        let batches = steps.flat_map(move |morsel| {
             let batches = scan.watched.vouch_for(catching(Error::internal, || scan.read(morsel)));
             batches.map_or_else(|error| vec![Err(error.into())], |all| all.into_iter().map(Ok).collect())
         });

@@ -56,8 +56,13 @@ print(eval(sys.argv[2]), peak)
 @pytest.mark.parametrize("one_row_group", [False, True])
 @pytest.mark.parametrize(
     "count",
-    ["len(rows.filter('length(s) > 5'))", "len(rows.filter('length(s) > 5').cache())"],
-    ids=["filter", "cache"],
+    [
+        "len(rows.filter('length(s) > 5'))",
+        "len(rows.filter('length(s) > 5').cache())",
+        "af.sql('select count(*) as n from rows where length(s) > 5', rows=rows)[0]['n']",
+        "af.sql('select sum(length(s) / 1000000) as n from rows', rows=rows)[0]['n']",
+    ],
+    ids=["filter", "cache", "where", "sum"],
 )
 def test_long_rows_after_short_ones_are_decoded_a_few_at_a_time(count, one_row_group, tmp_path):
     parts = [pa.table({"s": ["a"] * 1_000_000})] * 2 + [pa.table({"s": ["b" * 1_000_000] * 10})] * 40

@@ -14,7 +14,6 @@ use super::index::{FILE, FIRST_NODE, NODE_WORDS};
 use crate::base::error::{Error, ErrorKind, Result, catching};
 use crate::format::files::paging::{load_in_bulk, page_cache_bytes, read_ahead, read_exactly};
 use crate::format::read::catalog::Catalog;
-use crate::format::read::decoder::step_end;
 use crate::format::read::gather::{self, Chunks, Role, Run};
 use crate::format::read::memory::gather_with_arrow;
 use crate::format::{Access, Demand, Lookahead, Reader, arrays, features};
@@ -131,10 +130,6 @@ impl Reader for Mapped {
         }
         let run = |(chunk, rows): (usize, Range<u64>)| Run { chunk, start: rows.start as usize, len: rows.count() };
         catalog.rows.split(rows).map(|part| self.gather_runs(&[run(part)])).collect()
-    }
-
-    fn step_end(&self, rows: Range<u64>, max_bytes: u64) -> u64 {
-        step_end(&*self.ipc, self.column, rows, max_bytes)
     }
 
     fn lookahead(&self) -> Option<Lookahead> {
