@@ -32,13 +32,13 @@ from ._errors import (
     TooLargeError,
 )
 from ._ragged import Ragged
+from .dataset._combining import concat, mix, sql
 from .dataset._compiled import Compiled, compile, load_compiled
 from .dataset._dataset import Dataset
-from .dataset._mixing import mix
 from .dataset._opening import open
 from .dataset._plans import load_plan
 from .dataset._ray_data import from_ray
-from .dataset._sources import concat, from_arrow, from_dict, from_iter, sql
+from .dataset._sources import from_arrow, from_dict, from_iter
 from .expr._expr import Expr, coalesce, col, concat_str, len, lit, struct, when
 from .loader._loader import Loader
 

@@ -211,18 +211,20 @@ def indices(values: Any, length: Callable[[], int]) -> pa.RecordBatch:
     return pa.record_batch({"index": array.astype(np.uint64)})
 
 
-def storage_options(what: str, value: Any) -> list[tuple[str, str]]:
-    """Settings as pairs of texts. No message shows a value, as it may be a secret."""
+def storage_options(value: Any) -> list[tuple[str, str]] | None:
+    """Settings as pairs of texts, if there are any. No message shows a value, as it may be a secret."""
+    if value is None:
+        return None
     if not isinstance(value, Mapping):
-        raise wrong_type(what, "a dict", value)
+        raise wrong_type("storage_options", "a dict", value)
     pairs: list[tuple[str, str]] = []
     for name, setting in value.items():
         # s3fs takes the endpoint and the region in this nested dict.
         if name == "client_kwargs":
-            pairs += storage_options(what, setting)
+            pairs += storage_options(setting) or []
         elif isinstance(setting, str | int | float):
             text = str(setting).lower() if isinstance(setting, bool) else str(setting)
-            pairs.append((string(f"a name in {what}", name), text))
+            pairs.append((string("a name in storage_options", name), text))
         elif setting is not None:
-            raise wrong_type(f"{name!r} in {what}", "text, a number or a flag", setting)
+            raise wrong_type(f"{name!r} in storage_options", "text, a number or a flag", setting)
     return pairs

@@ -90,25 +90,9 @@ _Function = Callable[[pa.RecordBatch], pa.RecordBatch]
 @final
 class Dataset:
     @staticmethod
-    def open(
-        sources: list[str],
-        *,
-        format: str | None = None,
-        encoding: str | None = None,
-        separator: str | None = None,
-        quote: str | None = None,
-        header: bool | None = None,
-        names: list[str] | None = None,
-        skip_rows: int | None = None,
-        decimal: str | None = None,
-        day_first: bool | None = None,
-        null_values: list[str] | None = None,
-        types: pa.Schema | None = None,
-        field: str | None = None,
-        dtype: str | None = None,
-        row_length: int | None = None,
-        images: str | None = None,
-    ) -> Dataset: ...
+    def open(sources: list[str], **options: object) -> Dataset:
+        """The options are those of `arrowfeed.open`, with names in lists and `storage_options` as pairs."""
+
     @staticmethod
     def from_batches(batches: Iterator[pa.RecordBatch]) -> Dataset:
         """Stores the batches in the cache as they come. Their schemas are merged, as by `concat`."""
@@ -222,18 +206,7 @@ class Dataset:
     def glance(self, html: bool, width: int) -> str:
         """For `repr` and notebooks: the columns, and the first rows if they are cheap to read. It never fails."""
 
-    def write(
-        self,
-        path: str,
-        format: str,
-        *,
-        compression: str | None = None,
-        max_file_size: str | None = None,
-        separator: str | None = None,
-        escape_formulas: bool = False,
-        storage_options: list[tuple[str, str]] | None = None,
-        on_error: str | None = None,
-    ) -> None:
+    def write(self, path: str, format: str, **options: object) -> None:
         """The format is "parquet", "arrow", "json" (JSON Lines), "csv", "tfrecord" or "webdataset"."""
 
     def preview(self, path: str, rows: int, column: str | None, size: int) -> None: ...

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from .. import _arguments
+from .. import _arguments, _native
+from .._dataset_base import DatasetBase
 from .._errors import InvalidError
-from ._base import Base
 
 if TYPE_CHECKING:
-    from ._dataset import Dataset
-
-# Arrow counts the items of a list in 32 bits.
-_LONGEST = 2**31 - 1
-_Pairs = list[tuple[str, str]] | None
+    from typing_extensions import Self
 
 
-class BatchingVerbs(Base):
+class BatchingVerbs(DatasetBase):
     """The part of `Dataset` that gives rows the shape that a model takes."""
 
     __slots__ = ()
@@ -33,7 +29,7 @@ class BatchingVerbs(Base):
         shift: bool = False,
         overflow: Literal["error", "truncate", "drop"] = "error",
         counts: str | None = None,
-    ) -> Dataset:
+    ) -> Self:
         """Packs the list columns, in step, into rows of `length`.
 
         Adds `position_ids`, which restart at each document and row, and `labels`, which are -100 there and on
@@ -49,16 +45,15 @@ class BatchingVerbs(Base):
             counts: A column with each row's number of tokens. Then only that is read in advance, and the lists are
                 read or computed as they are needed. A wrong count fails at its row, but a row of 0 is never read.
         """
-        length = _arguments.integer("length", length, least=1, most=_LONGEST)
+        length = _arguments.integer("length", length, least=1, most=_arguments.MAX_INT32)
         _arguments.choice("mode", mode, ("split", "fit"))
-        pad_id = _arguments.integer("pad_id", pad_id, least=-(2**31), most=2**31 - 1)
+        pad_id = _arguments.integer("pad_id", pad_id, least=-(2**31), most=_arguments.MAX_INT32)
         shift = _arguments.flag("shift", shift)
         _arguments.choice("overflow", overflow, ("error", "truncate", "drop"))
         if mode == "split" and overflow != "error":
             raise InvalidError('overflow= is only for mode="fit": "split" goes on with a long document in the next row')
         counts = None if counts is None else _arguments.string("counts", counts)
-        native = self._native.pack(length, shift, mode, pad_id, overflow, counts)
-        return self._wrap(native)
+        return self._wrap(self._native.pack(length, shift, mode, pad_id, overflow, counts))
 
     def batch(
         self,
@@ -72,7 +67,7 @@ class BatchingVerbs(Base):
         masks: Mapping[str, str] | None = None,
         lengths: Mapping[str, str] | None = None,
         flatten: bool = False,
-    ) -> Dataset:
+    ) -> Self:
         """Groups rows into batches. After this, `len` and indices count batches.
 
         Args:
@@ -85,7 +80,7 @@ class BatchingVerbs(Base):
             pad_side: Where the padding goes.
             masks: New columns, each with the padded column that it masks. The default is `attention_mask`
                 for `input_ids`. A mask that the rows have already is kept, and padded with 0.
-            lengths: New columns, each with the padded column whose lengths it holds. By default, padded sounds and
+            lengths: New columns, each with the padded column whose lengths it holds. By default, padded audio and
                 tensors get one, as `audio_lengths` for `audio`.
             flatten: Instead of padding, joins each list column into one array of shape `[1, total]`. Adds
                 `position_ids`, `labels`, and FlashAttention's `cu_seq_lens_q/k` and `max_length_q/k`.
@@ -93,8 +88,7 @@ class BatchingVerbs(Base):
         size = _arguments.integer("the batch size", size, least=1)
         drop_last, flatten = _arguments.flag("drop_last", drop_last), _arguments.flag("flatten", flatten)
         padding = checked_padding(pad, pad_to, pad_multiple, pad_side, masks, lengths)
-        native = self._native.batch(size, drop_last, padding.native(), flatten)
-        return self._wrap(native)
+        return self._wrap(self._native.batch(size, drop_last, padding, flatten))
 
     def batch_by_tokens(
         self,
@@ -108,7 +102,7 @@ class BatchingVerbs(Base):
         masks: Mapping[str, str] | None = None,
         lengths: Mapping[str, str] | None = None,
         flatten: bool = False,
-    ) -> Dataset:
+    ) -> Self:
         """Groups rows of like length into batches, which are the same for any number of ranks.
 
         They come in order of length. After a `shuffle`, each epoch has them in a new order, and deals out
@@ -126,15 +120,14 @@ class BatchingVerbs(Base):
             flatten: As for `batch`.
         """
         column, flatten = _arguments.string("column", column), _arguments.flag("flatten", flatten)
-        budget = _arguments.integer("budget", budget, least=1, most=_LONGEST)
+        budget = _arguments.integer("budget", budget, least=1, most=_arguments.MAX_INT32)
         size = budget if max_size is None else _arguments.integer("max_size", max_size, least=1)
         padding = checked_padding(
             {column: 0} if pad is None and not flatten else pad, None, pad_multiple, pad_side, masks, lengths
         )
-        native = self._native.batch(size, False, padding.native(), flatten, (column, budget))
-        return self._wrap(native)
+        return self._wrap(self._native.batch(size, False, padding, flatten, (column, budget)))
 
-    def to_device(self, device: object, *, preload: bool = False, ahead: int = 2) -> Dataset:
+    def to_device(self, device: object, *, preload: bool = False, ahead: int = 2) -> Self:
         """Has a loader put each batch on a GPU, ahead of the trainer. Strings stay on the host.
 
         Later maps run on the GPU, or fail at once and name what cannot. A last `normalize` before this runs there
@@ -151,40 +144,25 @@ class BatchingVerbs(Base):
         return self._then("to_device", {"device": name, "preload": preload, "ahead": ahead})
 
 
-class _Padding(NamedTuple):
-    """The checked options, under their own names."""
-
-    pad: dict[str, float]
-    pad_to: int | None
-    pad_multiple: int
-    pad_side: str
-    masks: dict[str, str] | None
-    lengths: dict[str, str] | None
-
-    def native(self) -> tuple[list[tuple[str, float]], int | None, int, bool, _Pairs, _Pairs]:
-        masks, lengths = (None if new is None else list(new.items()) for new in (self.masks, self.lengths))
-        return list(self.pad.items()), self.pad_to, self.pad_multiple, self.pad_side == "left", masks, lengths
-
-
 def checked_padding(
     pad: object, pad_to: object, pad_multiple: object, pad_side: object, masks: object, lengths: object
-) -> _Padding:
-    """Fails on the first option that is wrong."""
+) -> _native._Padding:
+    """The options of padding, as the native module takes them."""
     values = _arguments.by_name("pad", {} if pad is None else pad)
-    return _Padding(
-        {name: _pad_value(name, value) for name, value in values.items()},
-        None if pad_to is None else _arguments.integer("pad_to", pad_to, least=1, most=_LONGEST),
-        _arguments.integer("pad_multiple", pad_multiple, least=1, most=_LONGEST),
-        _arguments.choice("pad_side", pad_side, ("right", "left")),
+    return (
+        [(name, _pad_value(name, value)) for name, value in values.items()],
+        None if pad_to is None else _arguments.integer("pad_to", pad_to, least=1, most=_arguments.MAX_INT32),
+        _arguments.integer("pad_multiple", pad_multiple, least=1, most=_arguments.MAX_INT32),
+        _arguments.choice("pad_side", pad_side, ("right", "left")) == "left",
         _new_columns("masks", "a masked column", masks),
         _new_columns("lengths", "a measured column", lengths),
     )
 
 
-def _new_columns(option: str, what: str, given: object) -> dict[str, str] | None:
+def _new_columns(option: str, what: str, given: object) -> list[tuple[str, str]] | None:
     if given is None:
         return None
-    return {new: _arguments.string(what, of) for new, of in _arguments.by_name(option, given).items()}
+    return [(new, _arguments.string(what, of)) for new, of in _arguments.by_name(option, given).items()]
 
 
 def _pad_value(name: str, value: object) -> float:

@@ -17,7 +17,7 @@ from ..loader import _collate, _frameworks
 from ..values._conform import Conformer
 from ..values._types import CONVERSION_ERRORS
 from ._batching import checked_padding
-from ._mapping import built_columns, checked_columns
+from ._mapping import native_columns
 
 _FRAMEWORKS = tuple(name for name in _frameworks.NAMES if name != "cupy")
 
@@ -76,7 +76,7 @@ class Compiled:
         lengths: Mapping[str, str] | None = None,
     ) -> Compiled:
         """Pads and masks the results of each call. The arguments are those of `Dataset.batch`."""
-        return Compiled(self._native.pad(checked_padding(pad, pad_to, pad_multiple, pad_side, masks, lengths).native()))
+        return Compiled(self._native.pad(checked_padding(pad, pad_to, pad_multiple, pad_side, masks, lengths)))
 
     def save(self, path: PathLike) -> None:
         """Saves it, with its tokenizers, as one JSON file that Python and Rust both load."""
@@ -185,14 +185,11 @@ def compile(
             does in epoch 0 of a loader with this seed.
         columns: The results, from expressions or SQL strings as in `Dataset.map`.
     """
-    if seed is not None:
-        seed = _arguments.seed(seed)
+    seed = None if seed is None else _arguments.seed(seed)
     for name, value in columns.items():
         if callable(value):
             raise InvalidError(f"{name}= takes an expression; a function of your own cannot be compiled or saved")
-    return Compiled(
-        _native.Compiled(_arguments.schema("schema", schema), seed, built_columns(checked_columns(columns)))
-    )
+    return Compiled(_native.Compiled(_arguments.schema("schema", schema), seed, native_columns(columns)))
 
 
 def load_compiled(path: PathLike) -> Compiled:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from .. import _arguments, _calls, _native
 from .._errors import InvalidError
 from .._secrets import Access
-from ..functions._functions import name_of
+from ..functions._adapters import name_of
 from ..loader._finishing import Transform
 from ..loader._loader import Loader
 from ..loader._options import LoaderOptions
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from .._pickling import Pickled
 
 
-class Dataset(MappingVerbs, RelationalVerbs, StatisticalVerbs, Readers, Exports, BatchingVerbs, Writers):
+class Dataset(RelationalVerbs, MappingVerbs, StatisticalVerbs, Readers, Exports, BatchingVerbs, Writers):
     """Rows in a defined order: immutable, lazy and picklable. Made by `open` or a `from_` function.
 
     Each verb returns a new dataset and does its work only when rows are read. A wrong column name or type
@@ -66,8 +66,7 @@ class Dataset(MappingVerbs, RelationalVerbs, StatisticalVerbs, Readers, Exports,
             seed: Together with the epoch, decides the order.
             window: A size such as "1GB", for slow storage: shuffles blocks, then rows within that many bytes.
         """
-        seed, size = _arguments.seed(seed), _arguments.size("window", window)
-        return self._wrap(self._native.shuffle(seed, size))
+        return self._wrap(self._native.shuffle(_arguments.seed(seed), _arguments.size("window", window)))
 
     def limit(self, n: int) -> Dataset:
         """Keeps the first `n` rows of epoch 0. After a `shuffle`, later epochs reorder those same rows."""
@@ -91,9 +90,8 @@ class Dataset(MappingVerbs, RelationalVerbs, StatisticalVerbs, Readers, Exports,
 
         A loader divides rows among ranks by itself, so after this it must be told its `rank` and `world_size`.
         """
-        count = _arguments.integer("count", count, least=1)
-        index = _arguments.integer(f"index, with a count of {count},", index, most=count - 1)
-        return self._then("shard", {"index": index, "count": count})
+        options = {"index": _arguments.integer("index", index), "count": _arguments.integer("count", count, least=1)}
+        return self._then("shard", options)
 
     def cache(
         self,
@@ -127,7 +125,7 @@ class Dataset(MappingVerbs, RelationalVerbs, StatisticalVerbs, Readers, Exports,
             return lazy
         from ..integrations.ray import _jobs
 
-        secrets = _arguments.storage_options("storage_options", storage_options or {})
+        secrets = _arguments.storage_options(storage_options) or []
         folder = None if storage is None else _arguments.path("storage", storage)
         unkeyed = lazy._user_functions(only_unkeyed=True)
         if folder is not None and unkeyed:
@@ -136,7 +134,8 @@ class Dataset(MappingVerbs, RelationalVerbs, StatisticalVerbs, Readers, Exports,
                 'that they could find them by; name its version, as in cache(key="v1")'
             )
         native, results = _jobs.cache(lazy, folder, secrets)
-        access, ids = Access([folder] if folder else [], secrets), [function.id.value for function in unkeyed]
+        access = Access([folder] if folder else [], secrets)
+        ids = [function.id.value for function in unkeyed]
         return Dataset(_calls.attach(native, _with_shared_caches, results, access, ids, inputs=[lazy._native]))
 
     def loader(

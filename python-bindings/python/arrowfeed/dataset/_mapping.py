@@ -8,26 +8,26 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 import pyarrow as pa
 
 from .. import _arguments, _calls, _native
+from .._dataset_base import DatasetBase
 from .._errors import InvalidError
 from ..expr._expr import Expr, as_expr
-from ..functions import _functions, _inference, _seeded
-from ..functions._functions import Function
+from ..functions import _adapters, _inference, _seeded
+from ..functions._adapters import Function
 from ..functions._user_function import UserFunction
-from ._base import Base, built
 
 if TYPE_CHECKING:
-    from ._dataset import Dataset
+    from typing_extensions import Self
 
-# By verb, and whether the function is batched.
+# The adapter for each verb, by whether the function is batched.
 _ADAPTERS = {
-    ("map", False): _functions.row_map,
-    ("map", True): _functions.batch_map,
-    ("flat_map", False): _functions.row_flat_map,
-    ("flat_map", True): _functions.batch_flat_map,
+    ("map", False): _adapters.row_map,
+    ("map", True): _adapters.batch_map,
+    ("flat_map", False): _adapters.row_flat_map,
+    ("flat_map", True): _adapters.batch_flat_map,
 }
 
 
-class MappingVerbs(Base):
+class MappingVerbs(DatasetBase):
     """The part of `Dataset` that computes on one row at a time."""
 
     __slots__ = ()
@@ -40,7 +40,7 @@ class MappingVerbs(Base):
         on_error: Literal["raise", "skip"] = "raise",
         key: str | None = None,
         threads: int | None = None,
-    ) -> Dataset:
+    ) -> Self:
         """Keeps the rows for which the condition is true. Later verbs never see the others.
 
         Args:
@@ -58,7 +58,7 @@ class MappingVerbs(Base):
                 raise InvalidError("inputs= is only for a function: an expression reads just the columns it names")
             if key is not None or threads is not None:
                 raise InvalidError("key= and threads= are only for a function: an expression needs neither")
-            return self._wrap(self._native.filter(built(condition), on_error))
+            return self._wrap(self._native.filter(native_expr(condition), on_error))
         if not callable(condition):
             raise _arguments.wrong_type("a condition", "an expression, a SQL string or a function", condition)
         _seeded.refuse_rng(condition, "a filter keeps the same rows in every epoch", "for random rows, use sample()")
@@ -76,12 +76,12 @@ class MappingVerbs(Base):
         schema: pa.Schema | Mapping[str, Any] | None = None,
         key: str | None = None,
         threads: int | None = None,
-    ) -> Dataset: ...
+    ) -> Self: ...
 
     @overload
-    def map(self, /, **columns: Expr | str | float) -> Dataset: ...
+    def map(self, /, **columns: Expr | str | float) -> Self: ...
 
-    def map(self, function: Callable[..., Any] | None = None, /, **keywords: Any) -> Dataset:
+    def map(self, function: Callable[..., Any] | None = None, /, **keywords: Any) -> Self:
         """Adds or replaces columns. Only the columns and rows that are read are computed.
 
         `map(name=expression, ...)` takes expressions, SQL strings and constant numbers.
@@ -112,9 +112,7 @@ class MappingVerbs(Base):
             return self._apply("map", user, **keywords)
         if not keywords:
             raise InvalidError("map() needs a function, or columns such as map(y='x + 1')")
-        columns = checked_columns(keywords)
-        native = self._native.map(built_columns(columns))
-        return self._wrap(native)
+        return self._wrap(self._native.map(native_columns(keywords)))
 
     def flat_map(
         self,
@@ -126,7 +124,7 @@ class MappingVerbs(Base):
         schema: pa.Schema | Mapping[str, Any] | None = None,
         key: str | None = None,
         threads: int | None = None,
-    ) -> Dataset:
+    ) -> Self:
         """Replaces each row by any number of rows, in order. The result has only the function's columns.
 
         It runs once, over epoch 0, on first use. A result that does not fit the schema is an error.
@@ -155,24 +153,28 @@ class MappingVerbs(Base):
         batched: bool = False,
         inputs: Sequence[str] | None = None,
         schema: Any = None,
-    ) -> Dataset:
-        batched, names, flat = _arguments.flag("batched", batched), self._inputs(inputs), verb == "flat_map"
+    ) -> Self:
+        batched = _arguments.flag("batched", batched)
+        names = self._inputs(inputs)
+        flat = verb == "flat_map"
         function = user.function
         if flat:
             _seeded.refuse_rng(function, "flat_map() runs only once", "draw in a map() after it")
         elif batched:
             _seeded.refuse_rng(function, "its draws would depend on the batch", "map a column of af.random first")
-        source, keys = self._native, None
+        source = self._native
+        keys = None
         if _seeded.rng_parameter(function) is not None:
             keys = _seeded.key_column(self.schema.names)
-            source, names = source.map([(keys, _native.random_bits())]), [*names, keys]
+            source = source.map([(keys, _native.random_bits())])
+            names.append(keys)
         if schema is None:
             call = _with_keys(function, keys)
             output = _inference.output_schema(source, call, names, batched=batched, flat=flat, threads=user.threads)
         elif not len(output := _arguments.schema("schema", schema)):
             raise InvalidError("schema must name the columns that the function returns, but is empty")
         mapped = self._wrap(_calls.call(_applied, verb, user, batched, names, output, keys, inputs=[source]))
-        return mapped if keys is None else mapped.drop(keys)
+        return mapped if keys is None else mapped._then("drop", [keys])
 
     def _inputs(self, inputs: Sequence[str] | None) -> list[str]:
         schema = self.schema
@@ -182,7 +184,7 @@ class MappingVerbs(Base):
 
 
 def _filtered(rows: _native.Dataset, user: UserFunction, inputs: list[str], on_error: str) -> _native.Dataset:
-    return user.apply(rows.filter_function, _functions.row_filter(user.function), inputs, on_error=on_error)
+    return user.apply(rows.filter_function, _adapters.row_filter(user.function), inputs, on_error=on_error)
 
 
 def _applied(
@@ -206,8 +208,13 @@ def _with_keys(function: Function, keys: str | None) -> Function:
     return function if parameter is None or keys is None else _seeded.with_rng(function, parameter, keys)
 
 
-def checked_columns(columns: Mapping[str, Any]) -> dict[str, Expr | str]:
-    """Each column as an expression or a SQL string."""
+def native_expr(expression: Expr | str) -> _native.Expr | str:
+    """An expression or a SQL string, as the native module takes it."""
+    return expression if isinstance(expression, str) else expression._build()
+
+
+def native_columns(columns: Mapping[str, Any]) -> list[tuple[str, _native.Expr | str]]:
+    """Named expressions, SQL strings and constants, as the native module takes them."""
     for name, value in columns.items():
         if callable(value):
             raise InvalidError(f"{name}= takes an expression; for a function, use map(lambda row: {{{name!r}: ...}})")
@@ -216,13 +223,9 @@ def checked_columns(columns: Mapping[str, Any]) -> dict[str, Expr | str]:
                 f"{name}= takes an expression, not a value for each row: give such a column to from_dict(). "
                 f"To put this whole {type(value).__name__} in every row, write {name}=af.lit(...)"
             )
-    return {name: value if isinstance(value, str) else as_expr(value) for name, value in columns.items()}
-
-
-def built_columns(columns: Mapping[str, Expr | str]) -> list[tuple[str, _native.Expr | str]]:
-    """A random expression that several columns share is built once, which makes it one draw."""
+    # A random expression that several columns share is built once, which makes it one draw.
     done: dict[object, _native.Expr] = {}
-    return [(name, value if isinstance(value, str) else value._build(done=done)) for name, value in columns.items()]
+    return [(name, value if isinstance(value, str) else as_expr(value)._build(done)) for name, value in columns.items()]
 
 
 def _is_many(value: object) -> bool:

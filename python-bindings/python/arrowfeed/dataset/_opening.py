@@ -68,7 +68,7 @@ def open(
             for each line in the column `text`, or "megatron" or "raw", which give `input_ids`. "folder" gives
             each file's `path`, a `label` from its subfolder or the columns of a `metadata.csv` or `metadata.jsonl`,
             and its bytes as `image`, `audio` or `video`. "idx" gives `image` and `label`. "coco" gives each
-            picture of an annotation file, with its `boxes`, `labels` and `segmentation`. "numpy" gives a column
+            image of an annotation file, with its `boxes`, `labels` and `segmentation`. "numpy" gives a column
             for each array of .npz files, or `array` for .npy. "tfrecord", "webdataset", "recordio", "lmdb",
             "mindrecord" and "mds" are indexed once, and then read in place.
         encoding: The character encoding of CSV, JSON or text, such as "windows-1251". The default is UTF-8. A
@@ -78,7 +78,7 @@ def open(
         escape: The character before a quote that is text in a cell of CSV. Spark writes a backslash.
         header: Whether the first row of CSV names the columns. Without one they are `column_1` and so on.
         names: The names of the columns of CSV that has no header. With `header=True`, they replace it. For a
-            folder of pictures, the classes in their order.
+            folder of images, the classes in their order.
         skip_rows: How many rows to leave out at the top of CSV.
         skip_blank_lines: Whether the empty lines in CSV of one column are left out, or are nulls.
         decimal: The decimal mark of CSV, "." or ",".
@@ -90,7 +90,7 @@ def open(
             with "" it is one row itself. For LMDB, the name of a database.
         dtype: The type of a raw file's tokens: uint8, uint16, int16, int32, uint32 or int64, by name or from NumPy.
         row_length: The tokens in each row of a raw file; 2,048 by default. `pack` ignores these borders.
-        images: The folder of a COCO file's pictures. By default it is looked for in the usual places.
+        images: The folder of a COCO file's images. By default it is looked for in the usual places.
         per_file: Whether each NumPy file is one row, with its `path`. By default the rows lie along the first axis.
         arrays: The arrays of .npz files to read; by default all.
         mmap: With False, local files are read and never mapped: for network file systems, and files that others
@@ -108,14 +108,12 @@ def open(
     is_one = isinstance(source, str | bytes | os.PathLike) or not isinstance(source, Iterable)
     given: Any = [source] if is_one else source
     sources = [_absolute(_arguments.path("source", each)) for each in given]
-    if not sources:
-        raise InvalidError("open() needs at least one file, but the list is empty")
     options: dict[str, tuple[object, Callable[[str, Any], object]]] = {
         "split": (split, _arguments.string),
         "config": (config, _arguments.string),
         "columns": (columns, _arguments.names),
         "file_column": (file_column, _arguments.string),
-        "on_error": (_arguments.choice("on_error", on_error, ("raise", "skip")), _arguments.string),
+        "on_error": (_arguments.raise_or_skip(on_error), _arguments.string),
         "format": (format, _arguments.string),
         "encoding": (encoding, _arguments.string),
         "separator": (separator, _arguments.string),
@@ -131,15 +129,17 @@ def open(
         "types": (types, _arguments.schema),
         "field": (field, _arguments.string),
         "dtype": (dtype, _token_type),
-        "row_length": (row_length, lambda what, value: _arguments.integer(what, value, least=1, most=2**31 - 1)),
+        "row_length": (
+            row_length,
+            lambda what, value: _arguments.integer(what, value, least=1, most=_arguments.MAX_INT32),
+        ),
         "images": (images, lambda what, value: str(Path(_arguments.path(what, value)).absolute())),
         "mmap": (mmap, _arguments.flag),
         "per_file": (per_file, _arguments.flag),
         "arrays": (arrays, _arguments.names),
     }
     checked = {name: check(name, value) for name, (value, check) in options.items() if value is not None}
-    storage = None if storage_options is None else _arguments.storage_options("storage_options", storage_options)
-    access = Access(sources, storage)
+    access = Access(sources, _arguments.storage_options(storage_options))
     native = _open_files(access, checked, None)
     return Dataset(_calls.attach(native, _open_files, access, checked, native.source_fingerprint()))
 
@@ -153,7 +153,7 @@ def _null_values(what: str, values: object) -> list[str]:
 
 def _token_type(what: str, value: Any) -> str:
     try:
-        # Not by `name`, which is the same for both byte orders.
+        # The text of a dtype shows its byte order, which its `name` does not.
         name = str(value if isinstance(value, pa.DataType) else np.dtype(value))
     except (TypeError, ValueError):
         name = value
@@ -161,7 +161,7 @@ def _token_type(what: str, value: Any) -> str:
 
 
 def _absolute(source: str) -> str:
-    """Files are mapped lazily and reopened after pickling, when the working folder may be another."""
+    """An absolute source: files are mapped lazily and reopened after pickling, when the working folder may differ."""
     if "://" in source or os.path.isabs(source):
         return source
     is_pattern = glob.escape(source) != source and not os.path.exists(source)
@@ -170,8 +170,7 @@ def _absolute(source: str) -> str:
 
 def _open_files(access: Access, options: dict[str, Any], expected_fingerprint: str | None) -> _native.Dataset:
     sources = access.sources
-    storage: dict[str, Any] = {"storage_options": access.options} if access.options else {}
-    native = _native.Dataset.open(sources, **options, **storage)
+    native = _native.Dataset.open(sources, storage_options=access.options, **options)
     if expected_fingerprint is not None and expected_fingerprint != native.source_fingerprint():
         others = f" or one of {len(sources) - 1} other sources" if len(sources) > 1 else ""
         first = redacted(sources[0])

@@ -23,7 +23,7 @@ def load_plan(
         hosts: Where the credentials among them may be sent, such as "s3://bucket" or "https://example.org". For
             buckets, an `endpoint_url` among the options does as well.
     """
-    options = None if storage_options is None else _arguments.storage_options("storage_options", storage_options)
+    options = _arguments.storage_options(storage_options)
     named = list(_arguments.names("hosts", hosts))
     native = _native.Dataset.load_plan(_arguments.path("path", path), options, named)
     access = Access(named, options)
@@ -31,7 +31,7 @@ def load_plan(
 
 
 class _PickledAsJson:
-    """The file may be gone, or on another machine, on arrival."""
+    """Is unpickled as the text of the plan, whose file may be gone or on another machine by then."""
 
     def __init__(self, native: _native.Dataset) -> None:
         self._native = native

@@ -7,11 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from .. import _arguments, _native
+from .. import _arguments, _in_memory, _native
 from .._imports import require
 from ..integrations.ray._data_types import Widener, from_ray_types
 from ._dataset import Dataset
-from ._sources import pickled_as_table
 
 
 def from_ray(ray_dataset: Any) -> Dataset:
@@ -31,7 +30,7 @@ def from_ray(ray_dataset: Any) -> Dataset:
     if len(parts) > 1:
         parts = [_native.Dataset.from_batches(widener.widened(batch) for part in parts for batch in part.scan())]
     native = parts[0] if parts else _native.Dataset.from_arrow(_no_rows(ray_dataset))
-    return pickled_as_table(native)
+    return Dataset(_in_memory.pickled_as_table(native))
 
 
 def _batches(ray_dataset: Any) -> Generator[pa.RecordBatch, None, None]:

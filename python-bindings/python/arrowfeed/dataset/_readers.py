@@ -11,6 +11,7 @@ from typing import Any, SupportsIndex, overload
 import pyarrow as pa
 
 from .. import _arguments, _reading
+from .._dataset_base import DatasetBase
 from .._errors import InvalidError
 from ..integrations.huggingface import _datasets
 from ..loader._loader import Loader
@@ -18,13 +19,12 @@ from ..loader._options import whole_epoch
 from ..values import _json_values
 from ..values._arrays import to_rows, to_values
 from ..values._types import was_lists
-from ._base import Base
 
 # Python objects are many times the size of their Arrow values, so few exist at once.
 _ROWS_AT_A_TIME = 256
 
 
-class Readers(Base):
+class Readers(DatasetBase):
     """The part of `Dataset` that gives the rows of epoch 0."""
 
     __slots__ = ()

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Literal, cast
+from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
 from .. import _arguments
 from .._errors import InvalidError
 from ..expr import _expr
 from ..expr._expr import Expr, by_output_name, col, flattened
-from ._base import Base
+from ._mapping import MappingVerbs, native_expr
 
 if TYPE_CHECKING:
-    from ._dataset import Dataset
+    from typing_extensions import Self
 
 
-class RelationalVerbs(Base):
+class RelationalVerbs(MappingVerbs):
     """The part of `Dataset` that needs more than one row at a time."""
 
     __slots__ = ()
 
-    def sort(self, *by: str | Expr | Sequence[str | Expr], descending: bool | Sequence[bool] = False) -> Dataset:
+    def sort(self, *by: str | Expr | Sequence[str | Expr], descending: bool | Sequence[bool] = False) -> Self:
         """Sorts by column names or expressions. Nulls go last, and ties to the earlier row."""
         exprs = [_key("sort", key) for key in flattened(by)]
         each = list(descending) if isinstance(descending, Sequence) else [descending] * len(exprs)
@@ -29,18 +29,18 @@ class RelationalVerbs(Base):
         keys = [(key._build(), _arguments.flag("descending", flag)) for key, flag in zip(exprs, each, strict=True)]
         return self._wrap(self._native.sort(keys))
 
-    def distinct(self, on: str | Sequence[str] | None = None) -> Dataset:
+    def distinct(self, on: str | Sequence[str] | None = None) -> Self:
         """Keeps the first of the rows that are equal, in all columns or in those of `on`."""
         return self._then("distinct", None if on is None else _arguments.names("on", on))
 
     def join(
         self,
-        other: Dataset,
+        other: Self,
         on: str | Sequence[str],
         *,
         right_on: str | Sequence[str] | None = None,
         how: Literal["inner", "left", "right", "full", "semi", "anti"] = "inner",
-    ) -> Dataset:
+    ) -> Self:
         """Matches rows on equal keys, in the order of the left row and then the right. Nulls match nothing.
 
         The right keys, which are named like `on` unless `right_on` is given, are left out. Other right columns
@@ -52,38 +52,41 @@ class RelationalVerbs(Base):
         right = left if right_on is None else _arguments.names("right_on", right_on)
         if len(left) != len(right):
             raise InvalidError(f"on names {len(left)} columns but right_on {len(right)}; give as many of each")
-        pairs, kind = list(zip(left, right, strict=True)), _arguments.string("how", how)
-        return self._wrap(self._native.join(other._native, pairs, kind))
+        pairs = list(zip(left, right, strict=True))
+        return self._wrap(self._native.join(other._native, pairs, _arguments.string("how", how)))
 
-    def group_by(self, /, *keys: str | Expr | Sequence[str | Expr], **named_keys: str | Expr) -> GroupBy:
+    def group_by(self, /, *keys: str | Expr | Sequence[str | Expr], **named_keys: str | Expr) -> GroupBy[Self]:
         """Groups the rows that are equal in these columns or expressions. Without any, all rows are one group."""
         exprs = [_key("group_by", key) for key in flattened(keys)]
         exprs += [_key("group_by", key).alias(name) for name, key in named_keys.items()]
-        return GroupBy(cast("Dataset", self), by_output_name("group_by", exprs))
+        return GroupBy(self, by_output_name("group_by", exprs))
 
-    def _aggregate(self, keys: list[str], columns: dict[str, Expr | str]) -> Dataset:
-        built = [(name, each if isinstance(each, str) else each._build()) for name, each in columns.items()]
+    def _aggregate(self, keys: list[str], columns: dict[str, Expr | str]) -> Self:
+        built = [(name, native_expr(each)) for name, each in columns.items()]
         return self._wrap(self._native.aggregate(keys, built))
 
-    def explode(self, column: str) -> Dataset:
+    def explode(self, column: str) -> Self:
         """A row for each item of a list column, with the other columns. An empty or null list gives no row."""
         return self._then("explode", _arguments.string("column", column))
 
-    def unnest(self, column: str, *, prefix: str = "") -> Dataset:
+    def unnest(self, column: str, *, prefix: str = "") -> Self:
         """Replaces a struct column by its fields, with `prefix` before their names."""
         column, prefix = _arguments.string("column", column), _arguments.string("prefix", prefix)
         return self._then("unnest", {"column": column, "prefix": prefix})
 
 
-class GroupBy:
+_Dataset = TypeVar("_Dataset", bound=RelationalVerbs)
+
+
+class GroupBy(Generic[_Dataset]):
     """Groups that wait for their aggregates."""
 
-    def __init__(self, dataset: Dataset, keys: dict[str, Expr]) -> None:
+    def __init__(self, dataset: _Dataset, keys: dict[str, Expr]) -> None:
         """Private: use `Dataset.group_by`."""
         self._dataset = dataset
         self._keys = keys
 
-    def agg(self, /, *aggregates: Expr | Sequence[Expr], **named: Expr | str) -> Dataset:
+    def agg(self, /, *aggregates: Expr | Sequence[Expr], **named: Expr | str) -> _Dataset:
         """A row for each group, in the order of their first rows.
 
         An aggregate is an expression such as `col("n").sum()`, named by its keyword, alias or column, or a
@@ -104,9 +107,9 @@ class GroupBy:
             return self._dataset._aggregate(list(self._keys), columns)
         keyed = self._dataset.map(**{hidden[name]: self._keys[name] for name in hidden})
         groups = keyed._aggregate([hidden.get(name, name) for name in self._keys], columns)
-        return groups.rename({old: new for new, old in hidden.items()})
+        return groups._then("rename", [(old, new) for new, old in hidden.items()])
 
-    def len(self, name: str = "len") -> Dataset:
+    def len(self, name: str = "len") -> _Dataset:
         """A row for each group, with its number of rows."""
         return self.agg(_expr.len().alias(name))
 

@@ -1,4 +1,4 @@
-"""Datasets from objects in memory and from other datasets."""
+"""Datasets from objects in memory."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from .. import _arguments, _calls, _native, _reading
+from .. import _arguments, _calls, _in_memory, _native
 from .._errors import InvalidError
 from .._imports import is_instance
 from ..values import _rows, _tables
@@ -29,7 +29,7 @@ def from_arrow(obj: Any) -> Dataset:
         raise InvalidError(f"this is a dict of datasets; choose one of its splits, {list(obj)}")
     if is_instance(obj, "datasets", "IterableDataset"):
         raise InvalidError("this Hugging Face dataset is a stream of rows; give it to from_iter()")
-    return Dataset(_calls.call(_of_table, _tables.from_arrow(obj)))
+    return Dataset(_in_memory.from_table(_tables.from_arrow(obj)))
 
 
 def from_dict(columns: Mapping[str, Any]) -> Dataset:
@@ -52,50 +52,8 @@ def from_iter(rows: Iterable[Mapping[str, Any]], *, types: pa.Schema | Mapping[s
     """
     if isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable):
         raise _arguments.wrong_type("the argument of from_iter()", "an iterable of dicts (see from_dict)", rows)
-    return pickled_as_table(_rows.store(rows, _arguments.schema("types", {} if types is None else types)))
-
-
-def concat(datasets: Iterable[Dataset]) -> Dataset:
-    """The rows of each dataset, one dataset after another. Columns match by name."""
-    if isinstance(datasets, Dataset) or not isinstance(datasets, Iterable):
-        raise _arguments.wrong_type("the argument of concat()", "a list of datasets", datasets)
-    parts = list(datasets)
-    for part in parts:
-        if not isinstance(part, Dataset):
-            raise _arguments.wrong_type("each part of concat()", "an arrowfeed Dataset", part)
-    return Dataset(_calls.verb("concat", None, *(part._native for part in parts)))
-
-
-def sql(query: str, /, **tables: Dataset) -> Dataset:
-    """The result of a DataFusion SQL query over epoch 0 of the named datasets. It runs once, on first use.
-
-    Rows keep their order, groups go by their first row, joins by the left row and then the right, and ties of
-    `ORDER BY` to the earlier row.
-    """
-    options = {"query": _arguments.string("query", query), "tables": list(tables)}
-    for name, table in tables.items():
-        if not isinstance(table, Dataset):
-            raise _arguments.wrong_type(f"the table {name!r}", "an arrowfeed Dataset (see from_arrow)", table)
-    return Dataset(_calls.verb("sql", options, *(table._native for table in tables.values())))
-
-
-def pickled_as_table(native: _native.Dataset) -> Dataset:
-    """A dataset whose pickle holds its rows."""
-    return Dataset(_calls.attach(native, _of_table, _PickledAsTable(native)))
-
-
-def _of_table(table: pa.Table) -> _native.Dataset:
-    return _native.Dataset.from_arrow(table)
-
-
-class _PickledAsTable:
-    """Rows that cannot be made again. Their entry in the cache may be gone, or on another machine, on arrival."""
-
-    def __init__(self, native: _native.Dataset) -> None:
-        self._native = native
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pa.table, (_reading.table(self._native, self._native.scan()),)
+    stored = _rows.store(rows, _arguments.schema("types", {} if types is None else types))
+    return Dataset(_in_memory.pickled_as_table(stored))
 
 
 def _from_hugging_face(data: Any) -> Dataset:
@@ -111,8 +69,8 @@ def _from_hugging_face(data: Any) -> Dataset:
 
 
 def _from_hugging_face_table(table: Any) -> _native.Dataset:
-    # Its table pickles by path where it is mapped, which the pyarrow table inside does not.
-    return _of_table(table.table)
+    # A Hugging Face table pickles by path where it is mapped, which the pyarrow table inside does not.
+    return _native.Dataset.from_arrow(table.table)
 
 
 def _whole_files(table: Any) -> list[str]:

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from .. import _arguments
+from .._dataset_base import DatasetBase
 from ..expr._expr import Expr
-from ._base import Base, built
+from ._mapping import native_expr
 
 if TYPE_CHECKING:
-    from ._dataset import Dataset
+    from typing_extensions import Self
 
 
-class StatisticalVerbs(Base):
+class StatisticalVerbs(DatasetBase):
     """The part of `Dataset` that is about the distribution of its rows."""
 
     __slots__ = ()
 
-    def describe(self) -> Dataset:
+    def describe(self) -> Self:
         """Statistics of each column, computed now, in rows that the column `statistic` names.
 
         Numbers and booleans get `count`, `null_count`, `mean`, `std` (of a sample), `min`, `25%`, `50%`, `75%`
@@ -27,7 +27,7 @@ class StatisticalVerbs(Base):
         """
         return self._wrap(self._native.describe())
 
-    def split(self, fractions: Iterable[float], *, seed: int = 0, stratify: str | None = None) -> list[Dataset]:
+    def split(self, fractions: Iterable[float], *, seed: int = 0, stratify: str | None = None) -> list[Self]:
         """Divides the rows at random into disjoint parts, which keep their order and are the same in every epoch.
 
         Args:
@@ -35,15 +35,12 @@ class StatisticalVerbs(Base):
             seed: Decides which rows go to which part.
             stratify: A column whose every value, null included, is shared out in those fractions, to within a row.
         """
-        if isinstance(fractions, str | bytes | Mapping | set) or not isinstance(fractions, Iterable):
-            raise _arguments.wrong_type("fractions", "a list with a share for each part, such as [0.9, 0.1]", fractions)
-        shares, seed = [_share(each) for each in fractions], _arguments.seed(seed)
-        if stratify is not None:
-            stratify = _arguments.string("stratify", stratify)
-        parts = self._native.split(shares, seed, stratify)
-        return [self._wrap(part) for part in parts]
+        fractions = _arguments.sequence("fractions", "a list with a share for each part, such as [0.9, 0.1]", fractions)
+        shares = [_arguments.number("each fraction", each) for each in fractions]
+        stratify = None if stratify is None else _arguments.string("stratify", stratify)
+        return [self._wrap(part) for part in self._native.split(shares, _arguments.seed(seed), stratify)]
 
-    def sample(self, n: int, *, weights: Expr | str | None = None, replace: bool = False, seed: int = 0) -> Dataset:
+    def sample(self, n: int, *, weights: Expr | str | None = None, replace: bool = False, seed: int = 0) -> Self:
         """Draws `n` rows in a random order, anew in each epoch.
 
         Args:
@@ -55,10 +52,9 @@ class StatisticalVerbs(Base):
         n, replace, seed = _arguments.integer("n", n), _arguments.flag("replace", replace), _arguments.seed(seed)
         if weights is not None and not isinstance(weights, Expr | str):
             raise _arguments.wrong_type("weights", "an expression or a SQL string, such as a column's name", weights)
-        native = self._native.sample(n, None if weights is None else built(weights), replace, seed)
-        return self._wrap(native)
+        return self._wrap(self._native.sample(n, None if weights is None else native_expr(weights), replace, seed))
 
-    def encode_labels(self, column: str, *, names: Sequence[str] | None = None) -> Dataset:
+    def encode_labels(self, column: str, *, names: Sequence[str] | None = None) -> Self:
         """Replaces the strings of a column by int64 classes, counted from 0. Nulls stay null.
 
         Args:
@@ -67,8 +63,9 @@ class StatisticalVerbs(Base):
                 when its row is read. By default, the column's strings in sorted order, which takes a pass now.
         """
         column = _arguments.string("column", column)
-        native = self._native.encode_labels(column, None if names is None else _arguments.strings("names", names))
-        return self._wrap(native)
+        return self._wrap(
+            self._native.encode_labels(column, None if names is None else _arguments.strings("names", names))
+        )
 
     def label_names(self, column: str) -> list[str]:
         """The name of each class of a column from `encode_labels`, or of a Hugging Face `ClassLabel`.
@@ -76,9 +73,3 @@ class StatisticalVerbs(Base):
         The classes may be in lists, or in a member of a struct, as in `"objects.category"`.
         """
         return self._native.label_names(_arguments.string("column", column))
-
-
-def _share(value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise _arguments.wrong_type("each fraction", "a number", value)
-    return float(value)

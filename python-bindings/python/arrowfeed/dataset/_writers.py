@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from .. import _arguments
 from .._arguments import PathLike
-from ._base import Base
+from .._dataset_base import DatasetBase
 
 _OnError = Literal["raise", "skip"]
 _Engine = Literal["local", "ray"]
@@ -14,7 +14,7 @@ _PARQUET_CODECS = ("snappy", "zstd", "lz4", "gzip", "brotli", "none")
 _FILE_CODECS = ("gzip", "zstd", "none")
 
 
-class Writers(Base):
+class Writers(DatasetBase):
     """The part of `Dataset` that stores epoch 0. A file or folder appears whole or not at all."""
 
     __slots__ = ()
@@ -190,8 +190,6 @@ class Writers(Base):
     ) -> None:
         if compression is not None:
             _arguments.choice("compression", compression, _PARQUET_CODECS if format == "parquet" else _FILE_CODECS)
-        if storage_options is not None:
-            storage_options = _arguments.storage_options("storage_options", storage_options)
         options: dict[str, Any] = {
             "compression": compression,
             "max_file_size": _arguments.size("max_file_size", max_file_size),
@@ -199,7 +197,7 @@ class Writers(Base):
             "separator": separator,
             "escape_formulas": escape_formulas,
             "on_error": _arguments.raise_or_skip(on_error),
-            "storage_options": storage_options,
+            "storage_options": _arguments.storage_options(storage_options),
         }
         if _arguments.is_ray(engine):
             from ..integrations.ray import _jobs

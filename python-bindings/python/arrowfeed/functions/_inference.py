@@ -12,8 +12,8 @@ from ..values import _bfloat16, _json_values
 from ..values._arrays import to_array, to_rows
 from ..values._conform import unwrap
 from ..values._types import CONVERSION_ERRORS, LABEL_NAMES, holds_tensor, is_list, unified
-from . import _functions
-from ._functions import Function
+from . import _adapters
+from ._adapters import Function
 from ._locking import CallLimit
 
 # The trial runs at the verb, so it takes few rows. It goes on, in steps, only while a column has been null or empty,
@@ -90,7 +90,7 @@ def _trial_batches(dataset: _native.Dataset, inputs: list[str]) -> Iterator[pa.R
 
 
 def _batch_types(function: Function, batch: pa.RecordBatch, flat: bool) -> _Trial | None:
-    columns = _functions.call_on_batch(function, batch, flat=flat)
+    columns = _adapters.call_on_batch(function, batch, flat=flat)
     # An empty NumPy array is of floats, whatever the function gives when it has rows.
     if flat and not any(len(values) or isinstance(values, pa.Array | pa.ChunkedArray) for values in columns.values()):
         return None
@@ -145,17 +145,17 @@ def _row_types(function: Function, batch: pa.RecordBatch, flat: bool) -> _Trial 
             row[field.name] = None if row[field.name] is None else _ClassNumber(row[field.name])
 
     def with_snapshot(value: object) -> tuple[object, object]:
-        return value, _functions.snapshot(value)
+        return value, _adapters.snapshot(value)
 
     def accept(result: object) -> list[dict[str, Any]]:
-        return _functions.as_rows(result, with_snapshot) if flat else [_functions.as_row(result, with_snapshot)]
+        return _adapters.as_rows(result, with_snapshot) if flat else [_adapters.as_row(result, with_snapshot)]
 
-    results, origins = _functions.flattened(_functions.call_on_rows(function, map(dict, given), accept))
+    results, origins = _adapters.flattened(_adapters.call_on_rows(function, map(dict, given), accept))
     if not results:
         return None
     for index, result in zip(origins, results, strict=True):
         try:
-            _functions.require_keys(result, results[0])
+            _adapters.require_keys(result, results[0])
         except InvalidError as error:
             raise RowFailure(index) from error
     # Python values have lost their width, so a column that passes through takes its type from the input.
@@ -242,7 +242,7 @@ def _type_of(name: str, values: Any, *, as_written: bool = True) -> pa.DataType:
 
 
 def _merged(known: dict[str, pa.DataType], found: dict[str, pa.DataType]) -> dict[str, pa.DataType]:
-    _functions.require_keys(found, known)
+    _adapters.require_keys(found, known)
     # A settled type stays, and a later value that does not fit it is reported with its row when it is read.
     merged = dict(known)
     for name, type_ in known.items():
@@ -269,7 +269,7 @@ def _fail(
     dataset: _native.Dataset, function: Function, inputs: list[str], start: int, error: BaseException
 ) -> NoReturn:
     """Reports a failure of the trial as one in an epoch would be: only the native module knows a row's file."""
-    name = _functions.name_of(function)
+    name = _adapters.name_of(function)
     cause = error.__cause__ if isinstance(error, RowFailure) else error
     if isinstance(error, RowFailure):
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import InvalidError
-from ._functions import Function, name_of
+from ._adapters import Function, name_of
 
 
 def generator(key: int) -> np.random.Generator:

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from .. import _arguments, _native
+from ._adapters import Adapter, Function, name_of
 from ._function_variant import variant_of
-from ._functions import Adapter, Function, name_of
 from ._locking import CallLimit
 from ._run_id import RunScopedId
 

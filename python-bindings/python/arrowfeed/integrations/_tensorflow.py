@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from .._dataset_base import DatasetBase
 from .._errors import DataError, InvalidError
 from .._ragged import Ragged
-from .._reading import DatasetLike
 from ..loader import _collate
 from ..loader._loader import Loader
 from ..loader._options import LoaderOptions
@@ -54,10 +54,10 @@ def _let_prefetching_end() -> None:
             last_seen = time.monotonic()
 
 
-def dataset(batches: DatasetLike, rows: DatasetLike | None, epoch: int, options: LoaderOptions) -> Any:
+def dataset(batches: DatasetBase, rows: DatasetBase | None, epoch: int, options: LoaderOptions) -> Any:
     """The batches from `epoch` on. If they were made only to carry `rows` across, they are split into rows again."""
     loader = Loader(batches, options)
-    schema = batches._native.schema()
+    schema = batches.schema
     loader.set_epoch(epoch)
     # Only a batch shows all that padding, flattening and the loader do to the columns.
     if len(loader):

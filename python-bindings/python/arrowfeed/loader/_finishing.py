@@ -9,7 +9,7 @@ import numpy as np
 from .. import _native
 from .._errors import FunctionError
 from ..functions import _seeded
-from ..functions._functions import name_of
+from ..functions._adapters import name_of
 from ..functions._locking import call_alone
 
 Transform = Callable[[Any, "np.random.Generator"], Any]

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-from .. import _arguments, _calls, _native, _reading
+from .. import _arguments, _calls, _in_memory, _native, _reading
+from .._dataset_base import DatasetBase
 from .._errors import InvalidError
 from .._ragged import Ragged
-from .._reading import DatasetLike
 from . import _collate, _frameworks, _handoff, _lightning, _ranks
 from ._finishing import FinishedEpoch, Finisher, PendingState
 from ._options import LoaderOptions
@@ -31,7 +31,7 @@ class Loader:
     ranks anew unless they were given.
     """
 
-    def __init__(self, dataset: DatasetLike, options: LoaderOptions) -> None:
+    def __init__(self, dataset: DatasetBase, options: LoaderOptions) -> None:
         """Private: call `Dataset.loader`."""
         self._dataset = dataset
         self._options = options
@@ -42,7 +42,7 @@ class Loader:
         if framework == "cupy" and not self._uploads:
             raise InvalidError('framework="cupy" needs batches on a GPU; call to_device("cuda") after batch')
 
-        schema = dataset._native.schema()
+        schema = dataset.schema
         self._pinned = self._convert = convert_batch = None
         if self._uploads:
             # A missing framework fails here, and not at the first batch.
@@ -163,14 +163,11 @@ class Loader:
         native = self._current()
         options = self._options.without_delivery(native.ranks(), on_host=True)
         options.framework = "arrow"
-        make = cast("type[Dataset]", type(self._dataset))
-        return make(_calls.attach(native.lineage(epoch), _lineage, self._dataset, options, epoch))
+        return self._as_dataset(_calls.attach(native.lineage(epoch), _lineage, self._dataset, options, epoch))
 
     def errors(self) -> Dataset:
         """The `file`, `row` and `reason` of each row that `on_error="replace"` has met so far in this loader."""
-        from ..dataset._sources import from_arrow
-
-        return from_arrow(_reading.scan_all(self._native.errors()))
+        return self._as_dataset(_in_memory.from_table(_reading.scan_all(self._native.errors())))
 
     def stats(self) -> dict[str, Any]:
         """Where the time has gone since the loader was made.
@@ -204,6 +201,9 @@ class Loader:
         rank, world_size = self._native.ranks()
         epoch = self._native.next_epoch()
         return f"Loader({self._options.framework!r}, rank={rank}, world_size={world_size}, next_epoch={epoch})"
+
+    def _as_dataset(self, native: _native.Dataset) -> Dataset:
+        return cast("Dataset", self._dataset._wrap(native))
 
     def _forget_iterators(self) -> None:
         """After the position has been set, earlier iterators no longer count for the state or follow `Sampler`."""
@@ -286,11 +286,11 @@ class _UnstartedIterator:
         return self.begin()
 
 
-def _lineage(dataset: DatasetLike, options: LoaderOptions, epoch: int) -> _native.Dataset:
+def _lineage(dataset: DatasetBase, options: LoaderOptions, epoch: int) -> _native.Dataset:
     return Loader(dataset, options).lineage(epoch)._native
 
 
-def _unpickled(dataset: DatasetLike, options: Pickled, state: str) -> Loader:
+def _unpickled(dataset: DatasetBase, options: Pickled, state: str) -> Loader:
     loader = Loader(dataset, options.load())
     loader._native.load_state(state)
     return loader

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import _arguments, _native
-from .._reading import DatasetLike
+from .._dataset_base import DatasetBase
 from . import _frameworks
 from ._finishing import Transform
 
@@ -52,7 +52,7 @@ class LoaderOptions:
             "numpy", *ranks, self.remainder, self.seed, self.threads, self.prefetch, self.on_error, on_host=on_host
         )
 
-    def native_loader(self, dataset: DatasetLike, **native_options: Any) -> _native.Loader:
+    def native_loader(self, dataset: DatasetBase, **native_options: Any) -> _native.Loader:
         """A loader that makes its batches in this process. The subclass for Ray has actors make them."""
         return dataset._native.loader(
             self.threads,

@@ -10,9 +10,9 @@ from accelerate.data_loader import DataLoaderStateMixin
 from accelerate.state import GradientState
 from accelerate.utils import recursively_apply
 
+from ..._dataset_base import DatasetBase
 from ..._errors import InvalidError
 from ..._ragged import Ragged
-from ..._reading import DatasetLike
 from ...loader._loader import Loader
 from ...loader._options import LoaderOptions
 
@@ -24,7 +24,7 @@ _RENAMED = {"label": "labels", "label_ids": "labels"}
 class TrainerLoader:
     """The batches of one rank, as a model's arguments. It takes no batch before the trainer asks for it."""
 
-    def __init__(self, dataset: DatasetLike, columns: Collection[str] | None, options: dict[str, Any]) -> None:
+    def __init__(self, dataset: DatasetBase, columns: Collection[str] | None, options: dict[str, Any]) -> None:
         """`columns` are those to keep, or None for all. The options are a loader's."""
         if dataset._native.batch_size() is None:
             raise InvalidError("the Trainer needs batches: end the dataset with batch() or batch_by_tokens()")
@@ -60,7 +60,7 @@ class TrainerLoader:
 class EvaluationLoader(TrainerLoader, DataLoaderStateMixin):  # type: ignore[misc]
     """Gives all ranks the same number of steps by repeating rows, which `gather` leaves out again."""
 
-    def __init__(self, dataset: DatasetLike, columns: Collection[str] | None, options: dict[str, Any]) -> None:
+    def __init__(self, dataset: DatasetBase, columns: Collection[str] | None, options: dict[str, Any]) -> None:
         super().__init__(dataset, columns, options | {"remainder": "pad"})
         self.gradient_state = GradientState()
         self._is_real = torch.ones(0, dtype=torch.bool)

@@ -16,8 +16,8 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ... import _native
+from ..._dataset_base import DatasetBase
 from ..._errors import DataError, InvalidError
-from ..._reading import DatasetLike
 from ...loader._options import LoaderOptions
 from . import _cluster
 
@@ -28,7 +28,7 @@ _MakeLoader = Callable[[int], _native.Loader]
 class RayLoaderOptions(LoaderOptions):
     """The options of a loader with `engine="ray"`."""
 
-    def native_loader(self, dataset: DatasetLike, **native_options: Any) -> _native.Loader:
+    def native_loader(self, dataset: DatasetBase, **native_options: Any) -> _native.Loader:
         """A loader that gets its batches from actors, which start with its first batch and end with it."""
         loader = super().native_loader(dataset, role="asks", **native_options)
         # The framework only matters after the upload, and the other nodes may lack it.
@@ -44,7 +44,7 @@ class RayLoaderOptions(LoaderOptions):
         return loader
 
 
-def _actor_loader(dataset: DatasetLike, options: LoaderOptions, state: str, threads: int) -> _native.Loader:
+def _actor_loader(dataset: DatasetBase, options: LoaderOptions, state: str, threads: int) -> _native.Loader:
     loader = replace(options, threads=threads).native_loader(dataset, role="answers")
     try:
         loader.load_state(state)

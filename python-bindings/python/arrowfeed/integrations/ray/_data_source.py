@@ -15,7 +15,7 @@ import ray.data
 from ray.data.block import BlockMetadata
 
 from ... import _calls, _native, _reading
-from ..._reading import DatasetLike
+from ..._dataset_base import DatasetBase
 from . import _cluster
 from ._data_types import no_rows, to_ray_types
 
@@ -25,7 +25,7 @@ _SAMPLED_ROWS = 32
 _TASK_BYTES = 64 * 2**20
 
 
-def read(dataset: DatasetLike) -> Any:
+def read(dataset: DatasetBase) -> Any:
     """The Ray Dataset of epoch 0."""
     rows = ray.data.read_datasource(ArrowfeedDatasource(dataset))
     # The context is this Ray Dataset's own copy, and those made from it inherit it.
@@ -36,13 +36,13 @@ def read(dataset: DatasetLike) -> Any:
 class ArrowfeedDatasource(ray.data.Datasource):  # type: ignore[misc]
     """Gives each read task a range of positions."""
 
-    def __init__(self, dataset: DatasetLike) -> None:
+    def __init__(self, dataset: DatasetBase) -> None:
         super().__init__()
         # Only a pickle that is made within the Ray job lets its tasks share the results of functions without a key.
         _cluster.connect()
         pickled = _cluster.dumps_with_secrets(dataset)
         self._rows = dataset._native.len()
-        self._schema = to_ray_types(no_rows(dataset._native.schema())).schema
+        self._schema = to_ray_types(no_rows(dataset.schema)).schema
         # The sample is converted before it is measured, since a view counts all of the buffer that it points into.
         sample = [to_ray_types(batch) for batch in _reading.head(dataset._native, _SAMPLED_ROWS).to_batches()]
         self._row_bytes = max(1.0, sum(batch.nbytes for batch in sample) / max(1, sum(map(len, sample))))
@@ -77,7 +77,7 @@ class ArrowfeedDatasource(ray.data.Datasource):  # type: ignore[misc]
 # A worker outlives the job, so it keeps only enough for the two sides of a join and a little more.
 @functools.lru_cache(maxsize=4)
 def _unpickled(pickled: Any) -> _native.Dataset:
-    dataset: DatasetLike = pickle.loads(ray.get(pickled))
+    dataset: DatasetBase = pickle.loads(ray.get(pickled))
     return dataset._native
 
 

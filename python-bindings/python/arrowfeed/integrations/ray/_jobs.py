@@ -11,14 +11,14 @@ from typing import Any
 import ray
 
 from ... import _native
-from ...dataset._base import Base
+from ..._dataset_base import DatasetBase
 from . import _cluster
 
 # This many tasks fill a large cluster, and are still few enough to cancel at once.
 _MAX_IN_FLIGHT = 8192
 
 
-def write(dataset: Base, path: str, format: str, options: dict[str, Any]) -> None:
+def write(dataset: DatasetBase, path: str, format: str, options: dict[str, Any]) -> None:
     """Writes a folder of parts. The arguments are those of the native writer."""
     task = _task_for(dataset)
     pickled = _cluster.dumps_with_secrets(dataset)
@@ -26,7 +26,9 @@ def write(dataset: Base, path: str, format: str, options: dict[str, Any]) -> Non
         _run(job, task, (pickled, path, format, options))
 
 
-def cache(dataset: Base, folder: str | None, storage_options: list[tuple[str, str]]) -> tuple[_native.Dataset, str]:
+def cache(
+    dataset: DatasetBase, folder: str | None, storage_options: list[tuple[str, str]]
+) -> tuple[_native.Dataset, str]:
     """Computes the cache that `dataset` ends in. Gives it with its results, and where other processes find those."""
     task = _task_for(dataset)
     pickled = _cluster.dumps_with_secrets(dataset)
@@ -35,7 +37,7 @@ def cache(dataset: Base, folder: str | None, storage_options: list[tuple[str, st
         return job.finish(dataset._native)
 
 
-def _task_for(dataset: Base) -> Any:
+def _task_for(dataset: DatasetBase) -> Any:
     """The task for the dataset's workers. It also joins the Ray job, which must come before pickling."""
     _cluster.connect()
     ids = sorted(function.id.value for function in dataset._user_functions())

@@ -11,9 +11,9 @@ import pyarrow as pa
 import torch
 
 from ... import _arguments, _native
+from ..._dataset_base import DatasetBase
 from ..._errors import RowIndexError
 from ..._ragged import Ragged
-from ..._reading import DatasetLike
 from ...loader import _collate, _frameworks
 from ._epoch import SharedEpoch
 
@@ -21,18 +21,18 @@ from ._epoch import SharedEpoch
 class TorchDataset(torch.utils.data.Dataset):  # type: ignore[misc]
     """The rows of one epoch, or its batches after `batch`, by index. Made by `Dataset.to_torch`."""
 
-    def __init__(self, dataset: DatasetLike) -> None:
+    def __init__(self, dataset: DatasetBase) -> None:
         """Private: call `Dataset.to_torch`."""
         # Counting builds any index or cache here, rather than in every worker.
         length = dataset._native.len()
         self.__setstate__((dataset, length, SharedEpoch(length, varies=dataset._native.varies_by_epoch())))
 
-    def __getstate__(self) -> tuple[DatasetLike, int, SharedEpoch]:
+    def __getstate__(self) -> tuple[DatasetBase, int, SharedEpoch]:
         return self._dataset, self._length, self._epoch
 
-    def __setstate__(self, state: tuple[DatasetLike, int, SharedEpoch]) -> None:
+    def __setstate__(self, state: tuple[DatasetBase, int, SharedEpoch]) -> None:
         self._dataset, self._length, self._epoch = state
-        self._schema = self._dataset._native.schema()
+        self._schema = self._dataset.schema
         self._finish = _frameworks.batch_converter("torch", self._schema) or dict
         self._batches: _native.Loader | None = None
         if self._dataset._native.batch_size() is not None:

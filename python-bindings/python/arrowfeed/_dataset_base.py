@@ -1,21 +1,20 @@
-"""What the parts of `Dataset` share."""
+"""What the parts of `Dataset` share, which is also all that loaders and integrations need of one."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from .. import _calls, _native
-from ..expr._expr import Expr
-from ..functions._user_function import UserFunction
+from . import _calls, _native
+from .functions._user_function import UserFunction
 
 if TYPE_CHECKING:
-    from ._dataset import Dataset
+    from typing_extensions import Self
 
 
-class Base:
-    """A native dataset."""
+class DatasetBase:
+    """Holds a native dataset."""
 
     __slots__ = ("__weakref__", "_native")
 
@@ -28,10 +27,10 @@ class Base:
         """The names and types of the columns."""
         return self._native.schema()
 
-    def _wrap(self, native: _native.Dataset) -> Dataset:
-        return cast("Dataset", type(self)(native))
+    def _wrap(self, native: _native.Dataset) -> Self:
+        return type(self)(native)
 
-    def _then(self, verb: str, options: object) -> Dataset:
+    def _then(self, verb: str, options: object) -> Self:
         """The result of a verb that takes no expression, with the options that a saved plan holds."""
         return self._wrap(_calls.verb(verb, options, self._native))
 
@@ -44,8 +43,3 @@ class Base:
         return [
             each for each in arguments if isinstance(each, UserFunction) and not (only_unkeyed and each.key is not None)
         ]
-
-
-def built(expression: Expr | str) -> _native.Expr | str:
-    """An expression or a SQL string, as the native module takes it."""
-    return expression if isinstance(expression, str) else expression._build()
