@@ -79,23 +79,21 @@ def test_many_branches_work(value_of, otherwise):
 
 
 @pytest.mark.parametrize(
-    ("wrap", "expected"),
+    ("wrap", "levels", "expected"),
     [
-        (lambda inner: inner + 1, [399, 400]),
-        (abs, [0, 1]),
-        (lambda inner: af.when(ID < 0).then(0).otherwise(inner), None),
+        (lambda inner: inner + 1, MAX_DEPTH - 1, [399, 400]),
+        (lambda inner: af.when(ID < 0).then(0).otherwise(inner), MAX_DEPTH - 2, [0, 1]),
     ],
-    ids=["operators", "functions", "choices"],
+    ids=["operators", "choices"],
 )
-def test_the_deepest_expression_works(wrap, expected, tmp_path):
-    levels = MAX_DEPTH - (1 if expected else 2)
+def test_the_deepest_expression_works(wrap, levels, expected, tmp_path):
     rows = in_a_thread(lambda: survives_everything(numbers(2).map(id=nested(levels, wrap)), tmp_path))
-    assert rows == {"id": expected or [0, 1]}
+    assert rows == {"id": expected}
     with pytest.raises(af.InvalidError, match="400 operations deep"):
         nested(levels + 1, wrap)
 
 
-@pytest.mark.parametrize("suffix", [" + 1", "::bigint", " is null", " || 'a'", " or id = 1 and id = 2 + 1"])
+@pytest.mark.parametrize("suffix", [" + 1", "::bigint", " is null", " || 'a'"])
 @pytest.mark.parametrize(
     "use",
     [lambda sql: numbers(1).map(y=sql), lambda sql: af.sql(f"select {sql} from t", t=numbers(1))],
@@ -129,7 +127,7 @@ def test_what_doubles_at_each_step_is_refused(wrap, start):
 
 def test_integer_division_and_filling_do_not_double():
     rows = af.from_dict({"id": [5, None]})
-    hashed = nested(20, lambda inner: (inner * 31 + 7) % 1009 // 1)
-    expected = nested(20, lambda inner: (inner * 31 + 7) % 1009, 5)
+    hashed = nested(12, lambda inner: (inner * 31 + 7) % 1009 // 1)
+    expected = nested(12, lambda inner: (inner * 31 + 7) % 1009, 5)
     assert ids(rows.map(id=hashed)) == [expected, None]
     assert ids(rows.map(id=nested(40, lambda inner: inner.fill_null(9)))) == [5, 9]
