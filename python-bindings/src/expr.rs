@@ -99,4 +99,8 @@ impl IntoExpr for ExprOrSql {
             Self::Sql(sql) => sql.into_expr(schema),
         }
     }
+
+    fn as_sql(&self) -> Option<&str> {
+        if let Self::Sql(sql) = self { Some(sql) } else { None }
+    }
 }

@@ -6,8 +6,7 @@ use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{BinaryExpr, Case, Cast, Expr, ExprSchemable, Operator, TryCast};
 
-use super::cast::cast_field;
-pub(crate) use super::cast::keeps_shape;
+use super::cast::{cast_field, keeps_shape};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::format::chat_fields::holds_chat;

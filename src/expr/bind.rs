@@ -12,7 +12,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use super::columns::Binder;
 use super::compile::compile;
 use super::session::session;
-use super::{annotations, floats, functions, limits, traps};
+use super::{annotations, corrections, floats, functions, limits};
 use crate::base::error::{Error, Result};
 
 /// [`Binder::bind`], for one expression.
@@ -70,9 +70,9 @@ fn simplified(expr: Expr, schema: Arc<DFSchema>) -> Result<Expr> {
         .with_config_options(Arc::clone(session().config_options()));
     let simplifier = ExprSimplifier::new(context.build());
     let expanded = functions::expand(expr, &schema)?.data;
-    let corrected = traps::correct(annotations::keep(expanded, &schema)?.data, &schema)?;
+    let corrected = corrections::correct(annotations::keep(expanded, &schema)?.data, &schema)?;
     let coerced = simplifier.coerce(corrected.clone(), &schema)?;
-    traps::check_coercion(&corrected, &coerced, &schema)?;
+    corrections::check_coercion(&corrected, &coerced, &schema)?;
     let simplified = simplifier.simplify(floats::with_keys_compared(coerced, &schema)?.data)?;
     Ok(limits::group_long_chains(simplified)?.data)
 }

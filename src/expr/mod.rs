@@ -27,22 +27,22 @@
 pub(crate) mod annotations;
 mod bind;
 pub(crate) mod cast;
-pub(crate) mod columns;
+mod columns;
 mod compile;
 #[cfg(test)]
 #[cfg(all(feature = "audio", feature = "image"))]
 mod conformance;
+pub(crate) mod corrections;
 pub(crate) mod dialect;
 pub(crate) mod floats;
 pub(crate) mod functions;
 pub(crate) mod limits;
 mod literals;
-mod opaque;
+pub(crate) mod opaque;
 pub(crate) mod operators;
 mod parse;
 pub(crate) mod saved;
 mod session;
-pub(crate) mod traps;
 
 pub(crate) use bind::bind;
 pub use cast::checked_cast;

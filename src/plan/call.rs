@@ -124,9 +124,11 @@ impl Plan {
 
 impl Dataset {
     pub(crate) fn call<C: Call>(options: C, mut arguments: Arguments) -> Result<Self> {
-        // What follows clones and walks the expressions by recursion.
-        arguments.exprs = arguments.exprs.into_iter().map(limits::admit).collect::<Result<_>>()?;
-        let plan = options.plan(&mut arguments)?;
+        // What follows clones, walks and drops the expressions by recursion, so all are admitted before any fails.
+        let admitted: Vec<_> = arguments.exprs.into_iter().map(limits::admit).collect();
+        arguments.exprs = admitted.into_iter().collect::<Result<_>>()?;
+        let depth = arguments.exprs.iter().map(limits::depth_of).max().unwrap_or(0);
+        let plan = limits::with_stack(depth, || options.plan(&mut arguments))?;
         let Arguments { inputs, exprs, tokenizers, is_loaded } = arguments;
         let saved_as = SavedAs::Verb { name: C::NAME, options: Arc::new(options), exprs, tokenizers };
         Self::written(&plan, saved_as, inputs).map_err(|error| if is_loaded { error.blame_data() } else { error })

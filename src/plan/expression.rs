@@ -19,6 +19,12 @@ pub fn col(name: impl Into<String>) -> Expr {
 pub trait IntoExpr {
     /// The expression, for rows of `schema`.
     fn into_expr(self, schema: &SchemaRef) -> Result<Expr>;
+
+    /// The text, if this is SQL. A verb that takes many then looks up their columns in one index.
+    #[doc(hidden)]
+    fn as_sql(&self) -> Option<&str> {
+        None
+    }
 }
 
 impl IntoExpr for Expr {
@@ -31,11 +37,19 @@ impl IntoExpr for &str {
     fn into_expr(self, schema: &SchemaRef) -> Result<Expr> {
         parse(self, schema)
     }
+
+    fn as_sql(&self) -> Option<&str> {
+        Some(self)
+    }
 }
 
 impl IntoExpr for String {
     fn into_expr(self, schema: &SchemaRef) -> Result<Expr> {
         parse(&self, schema)
+    }
+
+    fn as_sql(&self) -> Option<&str> {
+        Some(self)
     }
 }
 

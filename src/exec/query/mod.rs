@@ -34,7 +34,7 @@ pub(crate) use table::{DatasetTable, Table};
 use self::rewrites::with_each_expr;
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
-use crate::expr::{self, dialect, operators, traps};
+use crate::expr::{self, corrections, dialect, operators};
 use crate::format::class_names;
 use crate::format::schema::check_names;
 use crate::ops::kernel_of;
@@ -84,7 +84,7 @@ pub(crate) fn from_sql(
         ));
     }
     let identity = if is_repeatable(&plan)? { identity.bytes(sql).finish() } else { Fingerprint::unique() };
-    Ok((with_each_expr(syntax::with_merged_keys(plan, sql)?, traps::with_sound_literals)?, identity))
+    Ok((with_each_expr(syntax::with_merged_keys(plan, sql)?, corrections::for_sql)?, identity))
 }
 
 pub(crate) fn prepare(plan: LogicalPlan) -> Result<Prepared> {

@@ -22,7 +22,7 @@ use datafusion::prelude::ident;
 
 use super::order_key::order_key;
 use super::table::DatasetTable;
-use crate::expr::traps::opaque;
+use crate::expr::opaque::opaque;
 
 const ORDER_SENSITIVE_AGGREGATES: [&str; 5] = ["array_agg", "string_agg", "first_value", "last_value", "nth_value"];
 const FRAMELESS_WINDOWS: [&str; 4] = ["row_number", "lag", "lead", "ntile"];

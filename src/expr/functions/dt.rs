@@ -209,6 +209,11 @@ deferred!(
     pub fn total_milliseconds(duration: Expr) -> Result<Expr> {
         total(duration, MILLISECOND, "total_milliseconds")
     }
+
+    /// The whole microseconds of a duration.
+    pub fn total_microseconds(duration: Expr) -> Result<Expr> {
+        total(duration, 1, "total_microseconds")
+    }
 );
 
 fn part(name: &str, moment: Expr) -> Expr {

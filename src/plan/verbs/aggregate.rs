@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::query::{columns, finish, table};
 use super::strings;
 use crate::base::error::{Error, Result};
-use crate::expr::traps::defuse;
+use crate::expr::corrections;
 use crate::plan::call::{Arguments, Call};
 use crate::plan::{Dataset, IntoExpr, Plan};
 
@@ -57,8 +57,9 @@ impl Call for Aggregate {
             if find_aggregate_exprs([&expr]).is_empty() {
                 return Err(Error::invalid("this is not an aggregate; use one such as sum or count").in_column(name));
             }
+            let corrected = corrections::for_verb(expr.unalias_nested().data, rows.schema())?;
             // DataFusion would find an aggregate again by its text, which leaves out casts.
-            let over_aggregates = defuse(expr.unalias_nested().data, rows.schema())?.transform_down(|node| {
+            let over_aggregates = corrected.transform_down(|node| {
                 if !matches!(node, Expr::AggregateFunction(_)) {
                     return Ok(Transformed::no(node));
                 }

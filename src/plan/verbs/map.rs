@@ -1,5 +1,6 @@
 //! `map`: adds or replaces columns.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -41,7 +42,12 @@ impl Dataset {
         columns: impl IntoIterator<Item = (impl Into<String>, impl IntoExpr)>,
     ) -> Result<Vec<(String, Expr)>> {
         let schema = self.schema();
-        columns.into_iter().map(|(name, expr)| Ok((name.into(), expr.into_expr(&schema)?))).collect()
+        let binder = LazyCell::new(|| Binder::new(&schema));
+        let named = columns.into_iter().map(|(name, expr)| match expr.as_sql() {
+            Some(sql) => Ok((name.into(), binder.parse(sql)?)),
+            None => Ok((name.into(), expr.into_expr(&schema)?)),
+        });
+        named.collect()
     }
 
     /// Adds or replaces the columns that `function` gives.

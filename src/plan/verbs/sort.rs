@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::query::{columns, finish, table};
 use crate::base::error::{Error, Result};
-use crate::expr::traps::defuse;
+use crate::expr::corrections;
 use crate::plan::call::{Arguments, Call};
 use crate::plan::{Dataset, Plan, randomness};
 
@@ -36,8 +36,9 @@ impl Call for Sort {
         keys.iter().try_for_each(|key| randomness::refuse("sort", &key.expr, input))?;
         randomness::refuse_any("sort", input)?;
         let text = format!("sort by {}", keys.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
-        let defused = |key: &SortExpr| Ok(key.with_expr(defuse(key.expr.clone(), &input.columns.schema)?));
-        let keys = keys.iter().map(defused).collect::<Result<Vec<_>>>()?;
+        let corrected =
+            |key: &SortExpr| Ok(key.with_expr(corrections::for_verb(key.expr.clone(), &input.columns.schema)?));
+        let keys = keys.iter().map(corrected).collect::<Result<Vec<_>>>()?;
         finish(table("rows", input)?.sort(keys)?, &text, &arguments.inputs)
     }
 }

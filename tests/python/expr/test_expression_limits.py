@@ -3,6 +3,7 @@
 import functools
 import operator
 import pickle
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import arrowfeed as af
@@ -131,3 +132,17 @@ def test_integer_division_and_filling_do_not_double():
     expected = nested(12, lambda inner: (inner * 31 + 7) % 1009, 5)
     assert ids(rows.map(id=hashed)) == [expected, None]
     assert ids(rows.map(id=nested(40, lambda inner: inner.fill_null(9)))) == [5, 9]
+
+
+@pytest.mark.parametrize("plus_one", ["{} + 1".format, lambda name: af.col(name) + 1], ids=["sql", "python"])
+def test_the_time_to_bind_is_linear_in_the_columns(plus_one):
+    def seconds(width):
+        rows = af.from_dict({f"c{nth}": [nth] for nth in range(width)})
+        start = time.process_time()
+        mapped = rows.map(**{name: plus_one(name) for name in rows.schema.names})
+        taken = time.process_time() - start
+        assert mapped.select(f"c{width - 1}")[0] == {f"c{width - 1}": width}
+        return taken
+
+    # Ten times the columns would take a hundred times as long if it were quadratic.
+    assert seconds(5000) < 25 * seconds(500)

@@ -222,7 +222,7 @@ ON_TIMES = [
     *(
         f"{a}.dt.total_{unit}()"
         for a in ("span", "(d - other)", "(t - datetime.datetime(2022, 1, 1))")
-        for unit in ("days", "hours", "minutes", "seconds", "milliseconds")
+        for unit in ("days", "hours", "minutes", "seconds", "milliseconds", "microseconds")
     ),
     *("t + span", "t - datetime.timedelta(days=1)", "d > datetime.date(2024, 1, 1)"),
     "t.is_between(datetime.datetime(2021, 1, 1), datetime.datetime(2024, 3, 1))",

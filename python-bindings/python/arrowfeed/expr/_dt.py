@@ -110,3 +110,7 @@ class DtNamespace(Namespace):
     def total_milliseconds(self) -> Expr:
         """The whole milliseconds of a duration."""
         return self._call("total_milliseconds")
+
+    def total_microseconds(self) -> Expr:
+        """The whole microseconds of a duration."""
+        return self._call("total_microseconds")

@@ -1,4 +1,4 @@
-//! Expressions that DataFusion accepts but that would not do what they seem to.
+//! Rewrites and refusals of expressions that DataFusion accepts, but that would not do what they seem to.
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
@@ -6,19 +6,17 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, lit};
 
 use super::literals::{self, is_comparison};
-pub(crate) use super::opaque::opaque;
 use super::{functions, limits};
 use crate::base::error::{Error, Result};
 use crate::ops::length;
 
 /// Prepares a key or an aggregate of a dataframe verb for DataFusion's optimiser. It comes before coercion.
-pub(crate) fn defuse(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let expr = limits::admit(expr)?;
-    limits::with_stack(limits::depth_of(&expr), || correct(with_sound_literals(expr, schema)?.data, schema))
+pub(crate) fn for_verb(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    correct(for_sql(expr, schema)?.data, schema)
 }
 
 /// Prepares an expression of a SQL query for DataFusion's optimiser. It comes before coercion.
-pub(crate) fn with_sound_literals(expr: Expr, schema: &DFSchema) -> datafusion::error::Result<Transformed<Expr>> {
+pub(crate) fn for_sql(expr: Expr, schema: &DFSchema) -> datafusion::error::Result<Transformed<Expr>> {
     limits::measure(&expr)?;
     let expanded = functions::expand(expr, schema)?;
     expanded.transform_data(|expr| literals::correct(expr, schema))?.transform_data(limits::group_long_chains)
