@@ -9,7 +9,7 @@ use datafusion::logical_expr::{Between, Case, Cast, Expr, Like, SortExpr, TryCas
 use datafusion::prelude::ident;
 
 use super::operators::from_stored;
-use super::{Aggregate, BINARY, Call, Expressions, MOST_DEPTH, Node, Place, SavedPart, Unary};
+use super::{Aggregate, BINARY, Call, Expressions, MAX_DEPTH, Node, Place, SavedPart, Unary};
 use crate::base::error::{Error, Result};
 use crate::expr::cast::checked_cast;
 use crate::expr::{builtin, builtin_aggregate};
@@ -21,7 +21,7 @@ use crate::ops::{SavedCall, registry, renamed};
 
 #[derive(Default)]
 pub(crate) struct Loading {
-    /// Each with its depth. A node is taken by its one user, so a small file cannot make a vast tree.
+    /// Each expression with its depth. A node is taken by its one user, so a small file cannot make a vast tree.
     made: Vec<Option<(Expr, usize)>>,
     deepest_operand: usize,
     tokenizers: Vec<Tokenizer>,
@@ -59,12 +59,14 @@ impl Loading {
         let mut loading = Self::default();
         for saved in tokenizers {
             let tokenizer = Tokenizer::from_saved(saved.json)?;
-            loading.tokenizers.push(saved.settings.iter().try_fold(tokenizer, |own, json| own.with_settings(json))?);
+            loading
+                .tokenizers
+                .push(saved.settings.iter().try_fold(tokenizer, |tokenizer, json| tokenizer.with_settings(json))?);
         }
         for node in nodes {
             loading.deepest_operand = 0;
             let expr = loading.expr(node)?;
-            if loading.deepest_operand >= MOST_DEPTH {
+            if loading.deepest_operand >= MAX_DEPTH {
                 return Err(Error::data("an expression is nested too deeply"));
             }
             loading.made.push(Some((expr, loading.deepest_operand + 1)));
@@ -147,14 +149,21 @@ impl Loading {
         })
     }
 
-    fn aggregate(&mut self, own: Aggregate) -> Result<Expr> {
-        let order = own.order.iter().map(|&(key, ascends, nulls)| Ok(SortExpr::new(self.take(key)?, ascends, nulls)));
+    fn aggregate(&mut self, saved: Aggregate) -> Result<Expr> {
+        let order = saved.order.iter().map(|&(key, ascends, nulls)| Ok(SortExpr::new(self.take(key)?, ascends, nulls)));
         let order = order.collect::<Result<_>>()?;
         let nulls =
-            own.ignores_nulls.map(|all| if all { NullTreatment::IgnoreNulls } else { NullTreatment::RespectNulls });
+            saved.ignores_nulls.map(|all| if all { NullTreatment::IgnoreNulls } else { NullTreatment::RespectNulls });
         let (function, arguments, filter) =
-            (builtin_aggregate(&own.name)?, self.all(&own.arguments)?, self.any(own.filter)?);
-        Ok(Expr::AggregateFunction(AggregateFunction::new_udf(function, arguments, own.distinct, filter, order, nulls)))
+            (builtin_aggregate(&saved.name)?, self.all(&saved.arguments)?, self.any(saved.filter)?);
+        Ok(Expr::AggregateFunction(AggregateFunction::new_udf(
+            function,
+            arguments,
+            saved.distinct,
+            filter,
+            order,
+            nulls,
+        )))
     }
 
     fn operator(&mut self, saved: Call) -> Result<Expr> {

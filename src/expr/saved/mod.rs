@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::format::embedded::{Float, Table};
 
-/// Of an expression or a chain of verbs. Deeper ones could overflow the stack of whoever loads them.
-pub(crate) const MOST_DEPTH: usize = 400;
+/// The deepest expression that a plan may hold. A deeper one could overflow the stack of whoever loads it.
+const MAX_DEPTH: usize = 400;
 
 /// A place in the list of nodes.
 type Place = usize;

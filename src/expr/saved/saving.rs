@@ -10,7 +10,7 @@ use datafusion::logical_expr::expr::{AggregateFunction, FieldMetadata, NullTreat
 use datafusion::logical_expr::{Expr, Like};
 
 use super::operators::to_stored;
-use super::{Aggregate, BINARY, Call, Expressions, MOST_DEPTH, Node, Place, SavedPart, SavedTokenizer, Unary};
+use super::{Aggregate, BINARY, Call, Expressions, MAX_DEPTH, Node, Place, SavedPart, SavedTokenizer, Unary};
 use crate::base::error::{Error, Result};
 use crate::expr::cast::Cast;
 use crate::expr::{builtin, builtin_aggregate};
@@ -72,9 +72,9 @@ impl Saving {
     }
 
     fn add(&mut self, expr: &Expr) -> Result<Place> {
-        if self.depth == MOST_DEPTH {
+        if self.depth == MAX_DEPTH {
             return Err(Error::invalid(format!(
-                "an expression is over {MOST_DEPTH} levels deep; make columns of its parts"
+                "an expression is over {MAX_DEPTH} levels deep; make columns of its parts"
             )));
         }
         self.depth += 1;
