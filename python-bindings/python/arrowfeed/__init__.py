@@ -37,8 +37,7 @@ from .dataset._compiled import Compiled, compile, load_compiled
 from .dataset._dataset import Dataset
 from .dataset._opening import open
 from .dataset._plans import load_plan
-from .dataset._ray_data import from_ray
-from .dataset._sources import from_arrow, from_dict, from_iter
+from .dataset._sources import from_arrow, from_dict, from_iter, from_ray
 from .expr._expr import Expr, coalesce, col, concat_str, len, lit, struct, when
 from .loader._loader import Loader
 

@@ -13,7 +13,6 @@ import pyarrow as pa
 from .. import _arguments, _reading
 from .._dataset_base import DatasetBase
 from .._errors import InvalidError
-from ..integrations.huggingface import _datasets
 from ..loader._loader import Loader
 from ..loader._options import whole_epoch
 from ..values import _json_values
@@ -132,6 +131,8 @@ class Readers(DatasetBase):
 
         Tensors are lists, unless they were read from an `Array2D` or the like.
         """
+        from ..integrations.huggingface import _datasets
+
         return _datasets.dataset(self.to_arrow)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:

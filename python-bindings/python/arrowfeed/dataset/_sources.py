@@ -1,4 +1,4 @@
-"""Datasets from objects in memory."""
+"""Datasets from objects in memory, and from other libraries' datasets."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from .. import _arguments, _calls, _in_memory, _native
 from .._errors import InvalidError
-from .._imports import is_instance
+from .._imports import is_instance, require
 from ..values import _rows, _tables
 from ._dataset import Dataset
 from ._opening import open
@@ -54,6 +54,20 @@ def from_iter(rows: Iterable[Mapping[str, Any]], *, types: pa.Schema | Mapping[s
         raise _arguments.wrong_type("the argument of from_iter()", "an iterable of dicts (see from_dict)", rows)
     stored = _rows.store(rows, _arguments.schema("types", {} if types is None else types))
     return Dataset(_in_memory.pickled_as_table(stored))
+
+
+def from_ray(ray_dataset: Any) -> Dataset:
+    """A dataset of the rows of a Ray Dataset, in order. It is run now, and stored in the cache block by block.
+
+    Ray's tensors become tensors, or lists if they have one axis that varies. Ray finds the types of each block anew, so
+    a column of integers in one block and floats in another is floats. A column of pickled Python objects is refused.
+    Pickling the result sends its rows.
+    """
+    if not isinstance(ray_dataset, require("ray.data", "from_ray()").Dataset):
+        raise _arguments.wrong_type("the argument of from_ray()", "a Ray Dataset", ray_dataset)
+    from ..integrations.ray import _data_source
+
+    return Dataset(_in_memory.pickled_as_table(_data_source.store(ray_dataset)))
 
 
 def _from_hugging_face(data: Any) -> Dataset:

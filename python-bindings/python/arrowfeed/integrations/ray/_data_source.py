@@ -1,12 +1,13 @@
-"""A dataset as a source for Ray Data. It is imported on first use, as it imports Ray."""
+"""Rows to and from Ray Data. This module is imported on first use, as it imports Ray."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
 import pickle
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -17,7 +18,7 @@ from ray.data.block import BlockMetadata
 from ... import _calls, _native, _reading
 from ..._dataset_base import DatasetBase
 from . import _cluster
-from ._data_types import no_rows, to_ray_types
+from ._data_types import Widener, from_ray_types, no_rows, to_ray_types
 
 # The size of a row is estimated from this many, which the driver has to compute.
 _SAMPLED_ROWS = 32
@@ -89,3 +90,35 @@ def _tables(dataset: _native.Dataset, positions: range) -> Iterator[pa.Table]:
     rows = _calls.verb("limit", len(positions), _calls.verb("skip", positions.start, dataset))
     for batch in _reading.in_schema(rows.scan(), schema):
         yield pa.Table.from_batches([to_ray_types(batch)])
+
+
+def store(ray_dataset: Any) -> _native.Dataset:
+    """Runs a Ray Dataset, and stores its rows in the cache."""
+    widener = Widener()
+    with contextlib.closing(_batches(ray_dataset)) as batches:
+        # The native module would refuse two shapes, or integers and floats, so the stream is cut where a type widens.
+        stages = itertools.groupby(map(widener.widened, batches), lambda _: widener.widenings)
+        parts = [_native.Dataset.from_batches(stage) for _, stage in stages]
+    if len(parts) > 1:
+        parts = [_native.Dataset.from_batches(widener.widened(batch) for part in parts for batch in part.scan())]
+    return parts[0] if parts else _native.Dataset.from_arrow(_empty_table(ray_dataset))
+
+
+def _batches(ray_dataset: Any) -> Generator[pa.RecordBatch, None, None]:
+    options = ray_dataset.context.execution_options
+    # Otherwise blocks come as they are finished, even after a sort.
+    before, options.preserve_order = options.preserve_order, True
+    try:
+        for block in ray_dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
+            yield from (from_ray_types(batch) for batch in block.to_batches() if batch.num_rows)
+    finally:
+        options.preserve_order = before
+
+
+def _empty_table(ray_dataset: Any) -> pa.Table:
+    """An empty table with the columns that Ray knows of, which may be none."""
+    schema = ray_dataset.schema()
+    columns = () if schema is None else zip(schema.names, schema.types, strict=True)
+    # A pandas column of objects has no type until it has a value.
+    arrays = {name: pa.nulls(0, type_ if isinstance(type_, pa.DataType) else pa.null()) for name, type_ in columns}
+    return pa.Table.from_batches([from_ray_types(pa.record_batch(arrays))])
