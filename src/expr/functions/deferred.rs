@@ -13,7 +13,7 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result as DataFusionResult;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Cast, ColumnarValue, Expr, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility, lit,
 };
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
@@ -61,14 +61,25 @@ impl Function {
 
     /// What a call on stand-ins and literals expands to. No deferred call is left in it.
     fn template(&self, arguments: &[Expr]) -> Result<Expr> {
-        Ok(expand_all((self.body)(arguments)?, &DFSchema::empty())?.data)
+        let schema = DFSchema::empty();
+        let is_needless = |Cast { expr, field }: &Cast| {
+            let to = field.data_type();
+            !to.is_nested() && coerced_type(expr, &schema).is_ok_and(|from| from == *to)
+        };
+        let without_needless_casts = expand_all((self.body)(arguments)?, &schema)?.data.transform_up(|node| {
+            Ok(match node {
+                Expr::Cast(cast) if is_needless(&cast) => Transformed::yes(*cast.expr),
+                other => Transformed::no(other),
+            })
+        })?;
+        Ok(without_needless_casts.data)
     }
 
     /// What a call on `arguments` expands to.
     fn expansion(&self, arguments: &[Expr], schema: &DFSchema) -> Result<Expr> {
         let shown = arguments.iter().enumerate().map(|(place, argument)| match argument {
             Expr::Literal(..) => Ok(argument.clone()),
-            _ => Ok(stand_in(place, argument.get_type(schema)?)),
+            _ => Ok(stand_in(place, coerced_type(argument, schema)?)),
         });
         let filled = self.template(&shown.collect::<Result<Vec<_>>>()?)?.transform_up(|node| {
             Ok(match place_of(&node) {
@@ -90,11 +101,21 @@ fn place_of(expr: &Expr) -> Option<usize> {
     names.first()?.parse().ok()
 }
 
+/// The type that `expr` will have. Before coercion, DataFusion gives a product of uint64 and int64 too few digits.
+fn coerced_type(expr: &Expr, schema: &DFSchema) -> DataFusionResult<DataType> {
+    match expr.get_type(schema)? {
+        decimal if decimal.is_decimal() => {
+            ExprSimplifier::new(SimplifyContext::builder().build()).coerce(expr.clone(), schema)?.get_type(schema)
+        }
+        other => Ok(other),
+    }
+}
+
 /// The type of an expression in the body of a deferred function. One that has none is left for coercion to report.
 pub(super) fn type_of(expr: &Expr) -> DataType {
     let schema = DFSchema::empty();
     let expanded = expand_all(expr.clone(), &schema);
-    expanded.and_then(|expanded| expanded.data.get_type(&schema)).unwrap_or(DataType::Null)
+    expanded.and_then(|expanded| coerced_type(&expanded.data, &schema)).unwrap_or(DataType::Null)
 }
 
 /// The function and the arguments, if `expr` is a deferred call.
@@ -176,7 +197,7 @@ impl ScalarUDFImpl for Deferred {
             Some(value) => lit(value.clone()),
             None => stand_in(0, field.data_type().clone()),
         });
-        let data_type = self.function.template(&shown.collect::<Vec<_>>())?.get_type(&DFSchema::empty())?;
+        let data_type = coerced_type(&self.function.template(&shown.collect::<Vec<_>>())?, &DFSchema::empty())?;
         Ok(Arc::new(Field::new(&self.name, data_type, true)))
     }
 

@@ -280,3 +280,9 @@ def test_a_saved_plan_holds_functions_and_aggregates(tmp_path):
     totals = af.from_dict({"text": ["a b c", "d"]}).map(n=words // 2).group_by().agg(af.col("n").max(), af.len())
     totals.save_plan(tmp_path / "plan.json")
     assert list(af.load_plan(tmp_path / "plan.json")) == [{"n": 1, "len": 2}]
+
+
+def test_arithmetic_on_uint64_keeps_its_digits_and_fractions():
+    rows = af.from_dict({"u": pa.array([2**64 - 1], pa.uint64()), "i": [2**40], "small": pa.array([2], pa.uint64())})
+    mapped = rows.map(product=(af.col("u") * af.col("i")).floor(), half=(af.col("small") + 1) / 2)
+    assert mapped.select("product", "half")[0] == {"product": (2**64 - 1) * 2**40, "half": 1.5}
