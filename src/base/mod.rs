@@ -15,6 +15,7 @@ pub(crate) mod notice;
 pub(crate) mod on_error;
 pub(crate) mod prefetch;
 pub(crate) mod process;
+pub(crate) mod scratch;
 pub(crate) mod size;
 pub(crate) mod stopwatch;
 pub(crate) mod striped;

@@ -13,7 +13,7 @@ mod lock;
 mod store;
 mod unsynced;
 
-pub(crate) use blob::{BlobWriter, cached_blob};
+pub(crate) use blob::{BlobWriter, cached_arrays, cached_blob};
 pub(crate) use blocks::{BlockStore, Blocks, remove_block, survey_blocks};
 pub(crate) use budget::{DiskUsage, remove_unless_used, survey};
 pub(crate) use fingerprint::{Fingerprint, Fingerprinter};

@@ -2,6 +2,7 @@
 
 mod bins;
 mod buckets;
+mod by_length;
 mod mix;
 mod permutation;
 mod ranks;
@@ -16,11 +17,14 @@ pub(crate) use buckets::Buckets;
 pub(crate) use mix::Mix;
 pub use ranks::Remainder;
 pub(crate) use ranks::{Share, Steps};
-pub(crate) use sample::Sampler;
+pub(crate) use sample::{DrawStore, Sampler, Weights};
 pub(crate) use selection::{Selection, SelectionEncoder};
 pub(crate) use shuffle::Shuffle;
 pub(crate) use split::membership;
 pub(crate) use starts::Starts;
+
+/// A loop over all rows listens for Ctrl-C after this many, which take some milliseconds.
+pub(crate) const ROWS_PER_POLL: u64 = 1 << 20;
 
 /// A row as its consumer sees it: a position within an epoch.
 ///
