@@ -38,6 +38,10 @@ impl LoaderInner {
         }
     }
 
+    pub(super) fn check_batch_fits(&self) -> Result<()> {
+        memory::check(self.min_batch_bytes(), "a batch of this many rows", "use a smaller batch")
+    }
+
     /// The slots of a step, and how many of them are not padding.
     pub(super) fn slots(&self, steps: &Steps, step: u64, epoch: u64) -> (Vec<Slot>, usize) {
         let Share { units, padding } = steps.share(step);
@@ -77,7 +81,7 @@ impl LoaderInner {
         finish: impl FnOnce(RecordBatch) -> Result<T>,
     ) -> Result<(T, u64)> {
         let BatchRequest { steps, step, epoch, .. } = request;
-        memory::check(self.min_batch_bytes(), "a batch of this many rows", "use a smaller batch")?;
+        self.check_batch_fits()?;
         let (mut slots, real) = self.slots(steps, step, epoch);
         let (mut batch, replaced) = match self.remote.get() {
             Some(remote) => self.asked(remote, &request, offer)?,

@@ -50,6 +50,7 @@ pub fn ask_elsewhere(loader: &Loader, ask: Ask, processes: usize, threads: usize
 pub fn answer(loader: &Loader, [start, step, epoch]: [u64; 3]) -> Result<(Vec<u8>, String)> {
     let shared = Arc::clone(&loader.0);
     loader.0.workers().run(move || {
+        shared.check_batch_fits()?;
         let (mut slots, _) = shared.slots(&Steps { start, ..shared.steps }, step, epoch);
         // Remote rows are best fetched side by side. A failure shows again in the fetch, which can replace the row.
         let staged = shared.node.cost().is_remote.then(|| exec::stage(&*shared.node, &slots, 1).ok()).flatten();

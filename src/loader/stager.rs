@@ -1,7 +1,8 @@
 //! Reading ahead along the known order, a window of batches at a time, on a thread of its own.
 
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use super::LoaderInner;
 use crate::base::error::Result;
@@ -9,7 +10,7 @@ use crate::base::interrupt::{CancelToken, check_cancelled};
 use crate::base::process::storage_reads;
 use crate::base::workers::{STACK_BYTES, Workers, is_worker};
 use crate::exec::{self, Staged};
-use crate::order::Steps;
+use crate::order::{Slot, Steps};
 
 /// Bounds the memory for the positions of a shuffle's window.
 const MAX_WINDOW_ROWS: u64 = 4 << 20;
@@ -20,7 +21,7 @@ pub(super) struct StagedWindow {
     pub(super) staged: Arc<Staged>,
 }
 
-/// `None` if the sources gain nothing from it. The thread ends when `token` is cancelled.
+/// Starts reading ahead, unless the sources gain nothing from it. The thread ends when `token` is cancelled.
 pub(super) fn start(
     loader: &Arc<LoaderInner>,
     steps: Steps,
@@ -34,53 +35,91 @@ pub(super) fn start(
     // Decoded windows take memory and remote ones the cache, so only one waits.
     // The others only mark how far the reads have got.
     let (sender, windows) = sync_channel(if cost.stage_decodes || cost.is_remote { 0 } else { 2 });
-    let size = loader.buckets.as_ref().map_or(steps.size, |buckets| loader.node.len() / buckets.len().max(1));
-    let (loader, count, most) = (Arc::clone(loader), steps.count(), (rows / size.max(1)).max(1));
-    let window = cost.window.filter(|_| loader.buckets.is_none());
-    let end_of = move |start: u64, size: u64| {
-        count.min(match window {
-            Some(rows) => steps.until_end_of(start, rows).min(start + (MAX_WINDOW_ROWS / steps.size).max(1)),
-            None => start + size,
-        })
-    };
+    let batch_rows = loader.buckets.as_ref().map_or(steps.size, |buckets| loader.node.len() / buckets.len().max(1));
+    let max_steps = (rows / batch_rows.max(1)).max(1);
     let initialize = workers.thread_initializer();
-    let run = move || -> Result<()> {
+    let stager = Stager { loader: Arc::clone(loader), cost, steps, epoch, workers, token, max_steps };
+    thread().spawn(move || {
         initialize();
-        let slots = |start, end| (start..end).flat_map(|step| loader.slots(&steps, step, epoch).0).collect::<Vec<_>>();
-        let prefetch = |start, end| token.run(|| exec::prefetch(&*loader.node, &slots(start, end))).is_ok();
-        let overlaps = cost.is_remote && cost.stage_decodes;
-        let (mut start, mut size, mut reads_seen) = (0, if cost.stage_decodes { most } else { 1 }, None);
-        let mut is_fetched = !overlaps || prefetch(0, end_of(0, size));
-        while start < count {
-            token.run(check_cancelled)?;
-            let end = end_of(start, size);
-            let stage = || token.run(|| exec::stage(&*loader.node, &slots(start, end), workers.threads()));
+        stager.run(&sender)
+    })?;
+    Ok(Some(windows))
+}
+
+struct Stager {
+    loader: Arc<LoaderInner>,
+    cost: exec::Cost,
+    steps: Steps,
+    epoch: u64,
+    workers: Workers,
+    token: CancelToken,
+    /// The steps of a window, unless the order has windows of its own.
+    max_steps: u64,
+}
+
+impl Stager {
+    /// The steps of the window that begins at `start`: those of the shuffle's window, if any, else `size`.
+    fn window_at(&self, start: u64, size: u64) -> Range<u64> {
+        let end = match self.cost.window.filter(|_| self.loader.buckets.is_none()) {
+            Some(rows) => self.steps.until_end_of(start, rows).min(start + (MAX_WINDOW_ROWS / self.steps.size).max(1)),
+            None => start + size,
+        };
+        start..end.min(self.steps.count())
+    }
+
+    fn slots(&self, window: Range<u64>) -> Result<Vec<Slot>> {
+        self.loader.check_batch_fits()?;
+        Ok(window.flat_map(|step| self.loader.slots(&self.steps, step, self.epoch).0).collect())
+    }
+
+    /// Brings the remote bytes of `window` into the cache, and tells whether that worked.
+    fn download(&self, window: Range<u64>) -> bool {
+        self.token.run(|| exec::prefetch(&*self.loader.node, &self.slots(window)?)).is_ok()
+    }
+
+    fn stage(&self, window: Range<u64>) -> Result<Staged> {
+        self.token.run(|| exec::stage(&*self.loader.node, &self.slots(window)?, self.workers.threads()))
+    }
+
+    /// Sends one window after another, until the epoch ends or nobody wants them.
+    fn run(&self, sender: &SyncSender<StagedWindow>) -> Result<()> {
+        let exec::Cost { is_remote, stage_decodes, .. } = self.cost;
+        let downloads_ahead = is_remote && stage_decodes;
+        // Advice to the disk starts with one step and doubles, so that the first batch comes soon.
+        let mut size = if stage_decodes { self.max_steps } else { 1 };
+        let mut window = self.window_at(0, size);
+        let mut is_downloaded = !downloads_ahead || self.download(window.clone());
+        let mut reads_seen = None;
+        while !window.is_empty() {
+            self.token.run(check_cancelled)?;
+            size = (size * 2).min(self.max_steps);
+            let next = self.window_at(window.end, size);
             let reads = Some(storage_reads());
             // While nothing comes from storage, the data is in the page cache and advice is wasted.
-            let is_at_hand = !cost.is_remote && std::mem::replace(&mut reads_seen, reads) == reads;
-            let is_taken = std::thread::scope(|scope| {
+            let is_in_memory = !is_remote && std::mem::replace(&mut reads_seen, reads) == reads;
+            let is_wanted = std::thread::scope(|scope| {
                 // The network works on the next window while the processors decode this one.
-                let fetch_next = || workers.enter(|| prefetch(end, end_of(end, size)));
-                let next = (overlaps && end < count).then(|| thread().spawn_scoped(scope, fetch_next));
-                let staged = match cost.stage_decodes {
-                    true if is_fetched => workers.install(stage),
-                    false if !is_at_hand => stage(),
+                let download_next = || self.workers.enter(|| self.download(next.clone()));
+                let downloading =
+                    (downloads_ahead && !next.is_empty()).then(|| thread().spawn_scoped(scope, download_next));
+                let staged = match stage_decodes {
+                    true if is_downloaded => self.workers.install(|| self.stage(window.clone())),
+                    false if !is_in_memory => self.stage(window.clone()),
                     _ => Ok(Staged::default()),
                 };
                 // After a failure the batches read for themselves, so that only the damaged ones fail.
-                let is_taken = sender.send(StagedWindow { end, staged: Arc::new(staged.unwrap_or_default()) }).is_ok();
-                is_fetched = next.and_then(std::io::Result::ok).is_none_or(|thread| thread.join().unwrap_or(false));
-                is_taken
+                let sent = sender.send(StagedWindow { end: window.end, staged: Arc::new(staged.unwrap_or_default()) });
+                is_downloaded =
+                    downloading.and_then(std::io::Result::ok).is_none_or(|thread| thread.join().unwrap_or(false));
+                sent.is_ok()
             });
-            if !is_taken {
+            if !is_wanted {
                 break;
             }
-            (start, size) = (end, (size * 2).min(most));
+            window = next;
         }
         Ok(())
-    };
-    thread().spawn(run)?;
-    Ok(Some(windows))
+    }
 }
 
 fn thread() -> std::thread::Builder {

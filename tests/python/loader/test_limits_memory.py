@@ -1,9 +1,12 @@
 """What cannot fit in memory is an error and never a signal, and memory does not grow with the rows."""
 
 import sys
+import time
 
+import numpy as np
+import pyarrow as pa
 import pytest
-from support import run
+from support import HANG, run, started, wait_for_file, write_ipc
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
@@ -54,3 +57,85 @@ def test_an_impossible_batch_or_index_is_an_error():
 def test_an_impossible_read_is_an_error():
     reads = ["one.repeat(10**12)[:10**11]", "one.repeat(10**12).to_arrow()", "one.repeat(10**12)['x']"]
     assert all("not enough memory" in message for message in refusals(reads))
+
+
+WATCHING = r"""
+    import re, sys, threading, time, numpy as np, pyarrow as pa, arrowfeed as af
+    seen = [0]
+    def look():
+        seen[0] = max(seen[0], int(re.search(r"RssAnon:\s+(\d+)", open("/proc/self/status").read())[1]) // 1024)
+        return seen[0]
+    def watch():
+        while look():
+            time.sleep(0.002)
+    threading.Thread(target=watch, daemon=True).start()
+    exec(sys.argv[1])
+    before = look()
+    exec(sys.argv[2])
+    print(look() - before)
+"""
+
+
+def growth(setup, work):
+    """The MiB by which `work` raises the private memory of a new process. Mapped files do not count."""
+    return int(run(WATCHING, setup, work, ARROWFEED_THREADS="2").stdout)
+
+
+@pytest.mark.parametrize(
+    "chain",
+    [
+        "select('t').batch_by_tokens('t', 4096)",
+        "select('t').pack(1024, mode='fit').batch(8)",
+        "select('x').split([0.9, 0.1], stratify='x')[1].batch(8)",
+        "select('x').sample(100, weights='x', replace=True).batch(8)",
+        "select('x').sample(4_000_000, weights='x').batch(8)",
+    ],
+)
+def test_an_index_takes_no_private_memory_for_each_row(chain):
+    """An index of 4 bytes a row would take 31 MiB."""
+    setup = "rows = af.from_dict({'x': range(1, 101), 't': [[1]] * 100}).repeat(80_000)"
+    assert growth(setup, f"next(iter(rows.{chain}.loader('arrow')))") < 25
+
+
+ENLARGING = "rows.map(lambda row: {'b': bytes(200_000)}, schema={'b': pa.binary()})"
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        f"{ENLARGING}.write_parquet(folder + '/a.parquet')",
+        f"sum(1 for row in {ENLARGING})",
+        f"len({ENLARGING}.map(b='substr(md5(b), 1, 2)').filter('length(b) > 1'))",
+        f"af.sql('select count(b) from t', t={ENLARGING}).to_arrow()",
+        "len(rows.flat_map(lambda row: [{'b': bytes(20_000)}] * 10, schema={'b': pa.binary()}))",
+    ],
+    ids=["write", "iterate", "filter", "query", "flat_map"],
+)
+def test_steps_are_sized_by_the_bytes_that_they_put_out(work, tmp_path):
+    """The 3,000 rows grow from 8 bytes to 200 kB each, which is 570 MiB in all."""
+    setup = f"folder, rows = {str(tmp_path)!r}, af.from_dict({{'n': np.arange(3000)}}); rows[0]"
+    assert growth(setup, work) < 200
+
+
+def test_a_second_process_waits_for_an_index_and_shares_it(tmp_path):
+    script = """
+        import os, sys, time, numpy as np, arrowfeed as af
+        folder, role = sys.argv[1:]
+        def even(batch):
+            open(f"{folder}/{role}-called", "w").close()
+            while not os.path.exists(f"{folder}/go"):
+                time.sleep(0.01)
+            return np.asarray(batch["id"]) % 2 == 0
+        rows = af.open(f"{folder}/rows.arrow").filter(even, batched=True, key="v1")
+        open(f"{folder}/{role}-ready", "w").close()
+        print(len(rows))
+    """
+    write_ipc(tmp_path / "rows.arrow", pa.table({"id": np.arange(400_000)}))
+    with started(script, tmp_path, "first") as first:
+        wait_for_file(tmp_path / "first-called", first)
+        with started(script, tmp_path, "second") as second:
+            wait_for_file(tmp_path / "second-ready", second)
+            time.sleep(0.5)  # Room to start a build of its own, which it must not.
+            (tmp_path / "go").touch()
+            assert [process.communicate(timeout=HANG)[0] for process in (first, second)] == ["200000\n"] * 2
+    assert not (tmp_path / "second-called").exists()
