@@ -119,14 +119,15 @@ def test_steps_are_sized_by_the_bytes_that_they_put_out(work, tmp_path):
 
 def test_a_second_process_waits_for_an_index_and_shares_it(tmp_path):
     script = """
-        import os, sys, time, numpy as np, arrowfeed as af
+        import os, sys, time, arrowfeed as af
         folder, role = sys.argv[1:]
-        def even(batch):
-            open(f"{folder}/{role}-called", "w").close()
-            while not os.path.exists(f"{folder}/go"):
-                time.sleep(0.01)
-            return np.asarray(batch["id"]) % 2 == 0
-        rows = af.open(f"{folder}/rows.arrow").filter(even, batched=True, key="v1")
+        def even(row):
+            if row["id"] == 0:
+                open(f"{folder}/{role}-called", "w").close()
+                while not os.path.exists(f"{folder}/go"):
+                    time.sleep(0.01)
+            return row["id"] % 2 == 0
+        rows = af.open(f"{folder}/rows.arrow").filter(even, key="v1")
         open(f"{folder}/{role}-ready", "w").close()
         print(len(rows))
     """
