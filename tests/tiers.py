@@ -27,6 +27,7 @@ SLOW_FILES = [
     "test_training_examples.py",
     "test_image_examples.py",
     "test_size.py",
+    "test_limits_memory.py",
     "test_tokenizer_layouts.py",
     "test_command_line.py",
     "test_torchrun.py",
@@ -66,6 +67,7 @@ SLOW_TESTS = {
     "test_image_arrays.py": ["test_other_frameworks"],
     "test_image_draws.py": ["test_a_step_has_the_distribution_of_torchvisions"],
     "test_image_formats.py": ["test_a_written_file_and_its_windows_decode_as_in_pillow"],
+    "test_limits_threads.py": ["test_an_interrupted_query_stops_using_the_cores"],
     "test_query_scans.py": ["test_equals_duckdb"],
     "test_records_bad_input.py": [
         "test_mutations_give_rows_or_an_error_that_names_a_file",

@@ -8,6 +8,7 @@ use arrow::array::RecordBatch;
 
 use super::Dataset;
 use crate::base::error::{Error, Result};
+use crate::base::memory;
 use crate::base::size;
 use crate::base::workers::Workers;
 use crate::exec;
@@ -68,6 +69,7 @@ impl Dataset {
             _ if indices.len() <= 1 => Arc::clone(memoized(occasional, || lower(scattered.at_most(1)))?),
             _ => lower(if indices.is_sorted() { Demand::ALL } else { scattered }.at_most(indices.len() as u64))?,
         };
+        memory::check((indices.len() * size_of::<Slot>()) as u64, "reading this many rows", "take fewer at a time")?;
         let slots = Slot::in_epoch(epoch, indices.iter().copied());
         let watched = self.memo.watched.get_or_init(|| lower::watched(plan)).clone();
         watched.vouch_for(Ok(()))?;

@@ -5,6 +5,7 @@ use arrow::datatypes::{DataType, Float64Type, Schema};
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
+use crate::base::memory;
 use crate::format::schema::cast_exactly;
 use crate::ops::tensor::{AUDIO_NOTE, is_variable};
 
@@ -160,7 +161,11 @@ impl Batching {
             return Err(Error::data(problem).at_element(row, rows));
         }
         let width = self.rounded(self.pad_to.unwrap_or(longest));
-        width.filter(|width| width.saturating_mul(rows) <= i32::MAX as usize).ok_or_else(Error::too_large)
+        let width =
+            width.filter(|width| width.saturating_mul(rows) <= i32::MAX as usize).ok_or_else(Error::too_large)?;
+        // A padded column or its mask takes up to 8 bytes an item, and making the padding takes two more rows.
+        memory::check(8 * (rows as u64 + 2) * width as u64, "padding this batch", "use smaller batches, or pad less")?;
+        Ok(width)
     }
 
     pub(crate) fn rounded(&self, width: usize) -> Option<usize> {

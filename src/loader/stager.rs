@@ -9,6 +9,7 @@ use crate::base::error::Result;
 use crate::base::interrupt::{CancelToken, check_cancelled};
 use crate::base::process::storage_reads;
 use crate::base::workers::{STACK_BYTES, Workers, is_worker};
+use crate::exec::nodes::Cost;
 use crate::exec::{self, Staged};
 use crate::order::{Slot, Steps};
 
@@ -48,7 +49,7 @@ pub(super) fn start(
 
 struct Stager {
     loader: Arc<LoaderInner>,
-    cost: exec::Cost,
+    cost: Cost,
     steps: Steps,
     epoch: u64,
     workers: Workers,
@@ -83,7 +84,7 @@ impl Stager {
 
     /// Sends one window after another, until the epoch ends or nobody wants them.
     fn run(&self, sender: &SyncSender<StagedWindow>) -> Result<()> {
-        let exec::Cost { is_remote, stage_decodes, .. } = self.cost;
+        let Cost { is_remote, stage_decodes, .. } = self.cost;
         let downloads_ahead = is_remote && stage_decodes;
         // Advice to the disk starts with one step and doubles, so that the first batch comes soon.
         let mut size = if stage_decodes { self.max_steps } else { 1 };

@@ -12,6 +12,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::prelude::ident;
 
+use super::measured::note_intermediate;
 use super::{Cost, Node, Staged, Times, Visit, blame};
 use crate::base::error::{Error, ErrorKind, Result, catching};
 use crate::base::stopwatch::Stopwatch;
@@ -75,8 +76,12 @@ impl Map {
         };
         let stages = exprs.clone().zip(schema.fields()).map(stage).collect();
         let is_shared = exprs.clone().any(|expr| has_kernel(expr, |kernel| kernel.shares_rows()));
+        let may_enlarge = exprs.clone().zip(schema.fields()).any(|(expr, field)| {
+            let is_small = field.data_type().is_primitive() || *field.data_type() == DataType::Boolean;
+            !matches!(expr, Expr::Column(_)) && !is_small
+        });
         // A decoded image is far larger than its file, and slices of rows are sized before it is seen.
-        let cost = Cost { is_shared, row_bytes: if is_shared { IMAGE_BYTES } else { 1.0 }, ..Cost::LEAST };
+        let cost = Cost { is_shared, may_enlarge, row_bytes: if is_shared { IMAGE_BYTES } else { 1.0 }, ..Cost::LEAST };
         let binder = Binder::new(with_keys.as_ref().unwrap_or(input.schema()));
         let compile = |expr: &Expr| {
             let keyed = expr.clone().transform_up(|part| {
@@ -165,7 +170,7 @@ impl Node for Map {
             let values = values.and_then(|values| schema::conform(&values, field.data_type()));
             values.map_err(|error| public_name(field).into_iter().fold(error, Error::in_column))
         });
-        arrays::batch(&self.schema, columns.collect::<Result<_>>()?, input.num_rows())
+        arrays::batch(&self.schema, columns.collect::<Result<_>>()?, input.num_rows()).inspect(note_intermediate)
     }
 
     fn scan(&self, rows: Range<u64>) -> Option<Vec<RecordBatch>> {

@@ -4,6 +4,7 @@ pub(crate) mod collate;
 pub(crate) mod flatten;
 pub(crate) mod leaf;
 pub(crate) mod map;
+pub(crate) mod measured;
 pub(crate) mod numbered;
 pub(crate) mod pack;
 pub(crate) mod pack_index;
@@ -28,8 +29,10 @@ use crate::order::Slot;
 
 /// Batches of about this size stay in the processor's cache from one step to the next.
 const SLICE_BYTES: f64 = 1e6;
+/// Stored sizes are averages, so the first slice is short enough for rows that are far larger.
 const FIRST_SLICE_ROWS: usize = 1024;
-const MOST_SLICE_ROWS: usize = 65_536;
+/// Beyond this, the slots of narrow rows would be what fills the cache.
+const MAX_SLICE_ROWS: usize = 65_536;
 
 pub(crate) type Visit<'a> = &'a mut dyn FnMut(&Leaf, Vec<u64>) -> Result<()>;
 
@@ -40,6 +43,10 @@ pub(crate) type Times<'a> = &'a mut dyn FnMut(&str, std::time::Duration);
 pub(crate) struct Cost {
     /// Stored bytes read for each row.
     pub(crate) row_bytes: f64,
+    /// Whether values are computed whose size is not known before, and may be far above that of the stored ones.
+    pub(crate) may_enlarge: bool,
+    /// What a row takes at its largest on the way here. It is 0 unless the node is [`measured`](measured::measured).
+    pub(crate) computed_bytes: f64,
     /// How many rows should be staged together, if that helps.
     pub(crate) stage_rows: Option<u64>,
     /// Whether staging saves decoding, rather than only waiting for the disk.
@@ -54,6 +61,8 @@ pub(crate) struct Cost {
 impl Cost {
     pub(crate) const LEAST: Self = Self {
         row_bytes: 1.0,
+        may_enlarge: false,
+        computed_bytes: 0.0,
         stage_rows: None,
         stage_decodes: false,
         is_shared: false,
@@ -61,10 +70,17 @@ impl Cost {
         window: None,
     };
 
+    /// The bytes of a row that steps are sized by.
+    pub(crate) fn peak_bytes(self) -> f64 {
+        self.row_bytes.max(self.computed_bytes)
+    }
+
     /// For a node that reads from one or the other.
     pub(crate) fn either(self, other: Self) -> Self {
         Self {
             row_bytes: self.row_bytes.max(other.row_bytes),
+            may_enlarge: self.may_enlarge || other.may_enlarge,
+            computed_bytes: self.computed_bytes.max(other.computed_bytes),
             stage_rows: self.stage_rows.into_iter().chain(other.stage_rows).min(),
             stage_decodes: self.stage_decodes || other.stage_decodes,
             is_shared: self.is_shared || other.is_shared,
@@ -144,7 +160,7 @@ pub(crate) fn stage(node: &dyn Node, slots: &[Slot], pieces: usize) -> Result<St
 /// Gives `sink` the rows at `slots` in batches of modest size, however large the rows turn out to be.
 pub(crate) fn read(node: &dyn Node, slots: &[Slot], sink: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
     let cost = node.cost();
-    let mut slice_rows = ((SLICE_BYTES / cost.row_bytes) as usize).clamp(1, FIRST_SLICE_ROWS);
+    let mut slice_rows = ((SLICE_BYTES / cost.peak_bytes()) as usize).clamp(1, FIRST_SLICE_ROWS);
     let stage_rows = cost.stage_rows;
     let steps = steps::steps(node, slots.len(), |nth| slots[nth]);
     let max_rows = stage_rows.map_or(usize::MAX, |rows| rows.max(1) as usize);
@@ -153,8 +169,9 @@ pub(crate) fn read(node: &dyn Node, slots: &[Slot], sink: &mut dyn FnMut(RecordB
         while let Some(slice) = rest.split_off(..slice_rows.min(rest.len())).filter(|slice| !slice.is_empty()) {
             check_cancelled()?;
             for batch in arrays::in_halves(slice, &mut |slice| node.fetch(slice, &staged))? {
-                let row_bytes = cost.row_bytes.max(arrays::batch_bytes(&batch) as f64 / batch.num_rows() as f64);
-                slice_rows = ((SLICE_BYTES / row_bytes) as usize).clamp(1, MOST_SLICE_ROWS);
+                let row_bytes =
+                    node.cost().peak_bytes().max(arrays::batch_bytes(&batch) as f64 / batch.num_rows() as f64);
+                slice_rows = ((SLICE_BYTES / row_bytes) as usize).clamp(1, MAX_SLICE_ROWS);
                 sink(batch)?;
             }
         }

@@ -12,6 +12,7 @@ use super::pack_index::{PackIndex, Piece, lengths_at};
 use super::{Cost, Node, Staged, Times, Visit, blame};
 use crate::base::buffers::Pooled;
 use crate::base::error::{Error, Result};
+use crate::base::memory;
 use crate::base::stopwatch::Stopwatch;
 use crate::exec::batching::{INPUT_IDS, LABELS, POSITION_IDS, padding};
 use crate::format::arrays::{self, Lists};
@@ -120,9 +121,13 @@ impl Pack {
         let (mut pieces, mut gaps, length) = (Vec::new(), Vec::new(), self.packing.length);
         match &self.placing {
             Placing::Split(index, _) => {
-                for run in slots.chunk_by(|a, b| a.epoch == b.epoch && a.position + 1 == b.position) {
-                    let start = run[0].position * length as u64;
-                    index.locate(run[0].epoch, start..start + (run.len() * length) as u64, &mut pieces)?;
+                for same_epoch in slots.chunk_by(|a, b| a.epoch == b.epoch) {
+                    let epoch = same_epoch[0].epoch;
+                    let sums = index.sums(epoch)?;
+                    for run in same_epoch.chunk_by(|a, b| a.position + 1 == b.position) {
+                        let start = run[0].position * length as u64;
+                        index.locate(epoch, &sums, start..start + (run.len() * length) as u64, &mut pieces)?;
+                    }
                 }
             }
             Placing::Fit(bins) => {
@@ -279,6 +284,10 @@ impl Node for Pack {
     }
 
     fn fetch(&self, slots: &[Slot], staged: &Staged) -> Result<RecordBatch> {
+        // A token takes 4 bytes or more in each column, and as many again before the documents are joined.
+        let bytes =
+            (8 * self.schema.fields().len() as u64).saturating_mul(slots.len() as u64 * self.packing.length as u64);
+        memory::check(bytes, "packing this batch", "use smaller batches or shorter rows")?;
         let (pieces, gaps) = self.working.time(|| self.pieces(slots))?;
         let slices = self.items(&pieces, staged)?;
         self.working.time(|| self.assemble(&pieces, &gaps, &slices, slots.len()))

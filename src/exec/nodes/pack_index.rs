@@ -18,7 +18,9 @@ use crate::order::{Slot, cut};
 
 /// Documents to each entry of the prefix sum.
 const STRIDE: u64 = 32;
+/// About a millisecond of work.
 const DOCUMENTS_PER_TASK: u64 = STRIDE << 11;
+/// A shuffled repeat reads this many epochs side by side without building any twice.
 const REMEMBERED_EPOCHS: usize = 256;
 
 /// The length of each document, and the prefix sums made of them.
@@ -75,9 +77,8 @@ impl PackIndex {
         Ok(known.entry(epoch).or_insert(blob.into()).clone())
     }
 
-    /// Adds the pieces of the documents that hold `tokens`.
-    pub(crate) fn locate(&self, epoch: u64, tokens: Range<u64>, pieces: &mut Vec<Piece>) -> Result<()> {
-        let sums = self.sums(epoch)?;
+    /// Adds the pieces of the documents that hold `tokens`. `sums` are those of the epoch.
+    pub(crate) fn locate(&self, epoch: u64, sums: &[u64], tokens: Range<u64>, pieces: &mut Vec<Piece>) -> Result<()> {
         let (first, end) =
             (sums.partition_point(|&sum| sum <= tokens.start) - 1, sums.partition_point(|&sum| sum < tokens.end));
         let documents = first as u64 * STRIDE..(end as u64 * STRIDE).min(self.lengths.len());

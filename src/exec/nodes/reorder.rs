@@ -10,7 +10,7 @@ use crate::base::error::Result;
 use crate::base::hash::keyed;
 use crate::order::{Selection, Slot};
 
-type ToInput = dyn Fn(&[Slot]) -> Vec<Slot> + Send + Sync;
+type ToInput = dyn Fn(&[Slot]) -> Result<Vec<Slot>> + Send + Sync;
 
 pub(crate) struct Reordered {
     input: Arc<dyn Node>,
@@ -25,7 +25,7 @@ impl Reordered {
     pub(crate) fn new(
         input: Arc<dyn Node>,
         len: u64,
-        to_input: impl Fn(&[Slot]) -> Vec<Slot> + Send + Sync + 'static,
+        to_input: impl Fn(&[Slot]) -> Result<Vec<Slot>> + Send + Sync + 'static,
     ) -> Self {
         Self { schema: Arc::clone(input.schema()), cost: input.cost(), input, to_input: Box::new(to_input), len }
     }
@@ -36,7 +36,7 @@ impl Reordered {
         len: u64,
         to_input: impl Fn(Slot) -> Slot + Send + Sync + 'static,
     ) -> Self {
-        Self::new(input, len, move |slots| slots.iter().copied().map(&to_input).collect())
+        Self::new(input, len, move |slots| Ok(slots.iter().copied().map(&to_input).collect()))
     }
 
     /// The rows of epoch 0 that `selection` names.
@@ -69,15 +69,15 @@ impl Node for Reordered {
     }
 
     fn fetch(&self, slots: &[Slot], staged: &Staged) -> Result<RecordBatch> {
-        self.input.fetch(&(self.to_input)(slots), staged)
+        self.input.fetch(&(self.to_input)(slots)?, staged)
     }
 
     fn trace(&self, slots: &[Slot], visit: Visit) -> Result<()> {
-        self.input.trace(&(self.to_input)(slots), visit)
+        self.input.trace(&(self.to_input)(slots)?, visit)
     }
 
     fn keys(&self, slots: &[Slot]) -> Result<Vec<u64>> {
-        self.input.keys(&(self.to_input)(slots))
+        self.input.keys(&(self.to_input)(slots)?)
     }
 
     fn times(&self, report: Times) {

@@ -10,14 +10,16 @@ use crate::base::error::Result;
 use crate::base::notice::Progress;
 use crate::base::workers::Workers;
 use crate::cache::{Fingerprint, cached_blob};
+use crate::exec::nodes::measured::measured;
 use crate::exec::nodes::{Cost, Node};
 use crate::format::arrays;
 use crate::order::{Selection, SelectionEncoder, Slot};
 
-/// The stored bytes that one task reads: several Parquet pages, so that little is lost at its ends.
+/// The bytes that one task reads or puts out: several Parquet pages, so that little is lost at its ends.
 const MORSEL_BYTES: f64 = 8e6;
 /// Bounds the memory for positions, where rows are tiny.
 const MAX_MORSEL_ROWS: u64 = 1 << 15;
+/// Each morsel decodes whole pages, which may hold this many tiny rows.
 const MAX_DECODED_MORSEL_ROWS: u64 = 1 << 18;
 /// Morsels start small, so that the first rows come soon.
 const FIRST_MORSEL_ROWS: u64 = 64;
@@ -33,6 +35,7 @@ pub(crate) struct RowFilter {
 
 impl RowFilter {
     pub(crate) fn new(conditions: Vec<(Arc<dyn Node>, bool)>, ranges: Vec<Range<u64>>) -> Self {
+        let conditions = conditions.into_iter().map(|(node, skips)| (measured(node), skips)).collect();
         Self { conditions, skipped: Arc::default(), ranges }
     }
 
@@ -79,16 +82,17 @@ impl RowFilter {
         cost: Cost,
         label: Option<&str>,
     ) -> Result<impl Iterator<Item = Result<Vec<Slot>>> + use<>> {
-        let (workers, progress) = (Workers::current()?, label.map(|label| Progress::new(label, self.candidates())));
-        let most = morsel_rows(cost).min(self.candidates().div_ceil(4 * workers.threads() as u64));
-        let (mut ranges, mut current, mut size) = (self.ranges.clone().into_iter(), 0..0, FIRST_MORSEL_ROWS.min(most));
+        let workers = Workers::current()?;
+        let progress = label.map(|label| Progress::new(label, self.candidates()));
+        // With four morsels for each thread, the last round leaves few of them idle.
+        let max_rows = morsel_rows(cost).min(self.candidates().div_ceil(4 * workers.threads() as u64));
+        let mut ranges = self.ranges.clone().into_iter();
+        let mut rest = 0..0;
+        let mut size = FIRST_MORSEL_ROWS.min(max_rows);
         let morsels = std::iter::from_fn(move || {
-            while current.is_empty() {
-                current = ranges.next()?;
-            }
-            let morsel = current.start..current.end.min(current.start + size);
-            (current.start, size) = (morsel.end, (size * 2).min(most));
-            Some(morsel)
+            let morsel = take_rows(&mut rest, &mut ranges, size);
+            size = (size * 2).min(max_rows);
+            morsel
         });
         Ok(workers.map(morsels, move |morsel| {
             progress.as_ref().inspect(|progress| progress.advance(morsel.end - morsel.start));
@@ -97,9 +101,32 @@ impl RowFilter {
     }
 }
 
+/// The rows of one task, going by their stored size. That is enough for a task that does not keep what it computes.
 pub(crate) fn morsel_rows(cost: Cost) -> u64 {
-    let most = if cost.stage_decodes { MAX_DECODED_MORSEL_ROWS } else { MAX_MORSEL_ROWS };
-    ((MORSEL_BYTES / cost.row_bytes) as u64).clamp(1, most)
+    let max_rows = if cost.stage_decodes { MAX_DECODED_MORSEL_ROWS } else { MAX_MORSEL_ROWS };
+    ((MORSEL_BYTES / cost.row_bytes) as u64).clamp(1, max_rows)
+}
+
+/// Cuts `morsels` for tasks that keep what they read from `node`. Each piece goes by the size that rows have by then.
+pub(crate) fn cut_by_output<M: Iterator<Item = Range<u64>>>(
+    mut morsels: M,
+    node: &Arc<dyn Node>,
+) -> impl Iterator<Item = Range<u64>> + use<M> {
+    let node = Arc::clone(node);
+    let mut rest = 0..0;
+    std::iter::from_fn(move || {
+        take_rows(&mut rest, &mut morsels, (MORSEL_BYTES / node.cost().computed_bytes.max(1.0)) as u64)
+    })
+}
+
+/// Takes up to `count` rows, and at least one, from `rest`. Once that is empty, the next of `ranges` takes its place.
+fn take_rows(rest: &mut Range<u64>, ranges: &mut impl Iterator<Item = Range<u64>>, count: u64) -> Option<Range<u64>> {
+    while rest.is_empty() {
+        *rest = ranges.next()?;
+    }
+    let taken = rest.start..rest.end.min(rest.start + count.max(1));
+    rest.start = taken.end;
+    Some(taken)
 }
 
 /// The index of the rows, out of `len`, that a filter keeps. The filter is only made if the cache lacks `key`.

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, UInt32Array};
-use arrow::buffer::ScalarBuffer;
+use arrow::array::{AsArray, RecordBatch, UInt32Array};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef, ToByteSlice, UInt32Type};
 
 use super::skipping::read_good;
 use super::stream::FilteredRows;
 use crate::base::error::{Error, Result};
-use crate::cache::{Fingerprint, cached_blob};
+use crate::base::scratch::{Scratch, ScratchSpace};
+use crate::cache::{Fingerprint, Fingerprinter, cached_arrays, cached_blob};
 use crate::exec::batching::Batching;
 use crate::exec::nodes::pack::{Bins, Overflow};
 use crate::exec::nodes::{Node, blame};
@@ -17,7 +17,7 @@ use crate::format::arrays::{self, Lists};
 use crate::format::schema::cast_exactly;
 use crate::format::{MemorySource, Source};
 use crate::ops::text::IGNORED;
-use crate::order::{Buckets, Slot, Starts, fill_bins};
+use crate::order::{Buckets, ROWS_PER_POLL, Slot, Starts, cut, fill_bins};
 
 /// Where the length of each row comes from.
 pub(crate) enum Counts {
@@ -49,16 +49,14 @@ pub(crate) fn count(
 }
 
 /// The lengths in epoch 0, none of which may fail `check`.
-fn all(lengths: FilteredRows, check: impl Fn(u32) -> Option<String>) -> Result<Vec<u32>> {
-    let node = Arc::clone(&lengths.data);
-    let mut all = Vec::new();
-    for batch in lengths.stream(None)? {
-        all.extend_from_slice(batch?.column(0).as_primitive::<UInt32Type>().values());
-    }
-    match (0..).zip(&all).find_map(|(row, &length)| Some((row, check(length)?))) {
-        Some((row, problem)) => Err(blame(&*node, &Slot::in_epoch(0, [row]), Error::data(problem).at_element(0, 1))),
-        None => Ok(all),
-    }
+fn read_lengths(
+    lengths: FilteredRows,
+    space: &ScratchSpace,
+    check: impl Fn(u32) -> Option<String>,
+) -> Result<Scratch<u32>> {
+    lengths.collect::<UInt32Type>(None, space, |lengths| {
+        lengths.values().iter().enumerate().find_map(|(row, &length)| Some((row, check(length)?)))
+    })
 }
 
 /// Gives a node of the documents' labels, of which so many rows will be read. `None` if they have no labels.
@@ -66,9 +64,10 @@ pub(crate) type LowerLabels<'a> = &'a dyn Fn(u64) -> Result<Option<Arc<dyn Node>
 
 /// A document that is cut fills a row. If the cut takes all its labels, a batch of that row has a loss of NaN.
 fn check_labels_are_kept(labels: LowerLabels, lengths: &[u32], capacity: u32) -> Result<()> {
-    let slots = Slot::in_epoch(0, (0..lengths.len() as u64).filter(|&row| lengths[row as usize] > capacity));
-    let Some(node) = labels(slots.len() as u64)? else { return Ok(()) };
-    read_good(&*node, &slots, None, &mut |batch, own| {
+    let is_cut = |row: &u64| lengths[*row as usize] > capacity;
+    let rows = 0..lengths.len() as u64;
+    let Some(node) = labels(rows.clone().filter(is_cut).count() as u64)? else { return Ok(()) };
+    let mut check = |batch: RecordBatch, slots: &[Slot]| {
         let labels = Lists::new(batch.column(0))?;
         let Ok(values) = cast_exactly(&labels.items, &DataType::Int64) else { return Ok(()) };
         let loses_all = |&row: &usize| {
@@ -81,8 +80,10 @@ fn check_labels_are_kept(labels: LowerLabels, lengths: &[u32], capacity: u32) ->
             "cutting this document to {capacity} tokens would leave it no label; pack into longer rows, pass \
              overflow=\"drop\", or leave such rows out with chat(max_length={capacity}) and cache(on_error=\"skip\")"
         );
-        Err(blame(&*node, own, Error::data(message).at_element(row, own.len())))
-    })
+        Err(blame(&*node, slots, Error::data(message).at_element(row, slots.len())))
+    };
+    cut(rows, ROWS_PER_POLL)
+        .try_for_each(|rows| read_good(&*node, &Slot::in_epoch(0, rows.filter(is_cut)), None, &mut check))
 }
 
 /// The best-fit bins of documents with these `lengths`.
@@ -94,38 +95,44 @@ pub(crate) fn bins(
     overflow: Overflow,
 ) -> Result<Bins> {
     let node = Arc::clone(&lengths.data);
-    let words: ScalarBuffer<u64> = cached_blob(key, 8 * node.len(), |blob| {
-        blob.keep_if_costly();
+    let [starts, documents] = cached_arrays(key, node.len().saturating_mul(16), |space| {
         let remedy = "pack into longer rows, or pass overflow=\"truncate\" or overflow=\"drop\"";
         let too_long = |length| format!("this document has {length} tokens, more than a row's {capacity}; {remedy}");
-        let mut all =
-            all(lengths, |length| (length > capacity && overflow == Overflow::Error).then(|| too_long(length)))?;
+        let mut all = read_lengths(lengths, space, |length| {
+            (length > capacity && overflow == Overflow::Error).then(|| too_long(length))
+        })?;
         if overflow == Overflow::Truncate {
             check_labels_are_kept(labels, &all, capacity)?;
         }
         all.iter_mut()
             .filter(|length| **length > capacity)
             .for_each(|length| *length = if overflow == Overflow::Drop { 0 } else { capacity });
-        let (starts, documents) = fill_bins(&all, capacity)?;
-        [&[starts.len() as u64], &starts[..], &documents].into_iter().try_for_each(|words| blob.write_words(words))
-    })?
-    .into();
-    let count = words[0] as usize;
-    Ok(Bins {
-        starts: Starts::new(words.slice(1, count)),
-        documents: words.slice(1 + count, words.len() - 1 - count),
-        lengths: node,
-    })
+        fill_bins(&all, capacity, space)
+    })?;
+    Ok(Bins { starts: Starts::new(starts), documents, lengths: node })
 }
 
 /// The batches of rows with these `lengths`, each of at most `budget` tokens. With a `seed` they are shuffled.
-pub(crate) fn buckets(lengths: FilteredRows, batching: &Batching, budget: u64, seed: Option<u64>) -> Result<Buckets> {
+/// `lengths_key` is the fingerprint of the lengths.
+pub(crate) fn buckets(
+    lengths_key: Fingerprint,
+    lengths: FilteredRows,
+    batching: &Batching,
+    budget: u64,
+    seed: Option<u64>,
+) -> Result<Buckets> {
     let padded = |length: u32| {
         u64::from(length.max(1)).next_multiple_of(batching.pad_multiple as u64).max(batching.pad_to.unwrap_or(0) as u64)
     };
     let too_long = |length| {
         format!("this row takes {length} tokens, more than the budget of {budget}; raise it, or cut with max_length")
     };
-    let lengths = all(lengths, |length| (padded(length) > budget).then(|| too_long(padded(length))))?;
-    Ok(Buckets::new(&lengths, |longest| (budget / padded(longest)).min(batching.size as u64), seed))
+    let options = (budget, batching.size, batching.pad_multiple, batching.pad_to);
+    let key = Fingerprinter::new("buckets").part(lengths_key).debug(options).finish();
+    let arrays = cached_arrays(key, lengths.data.len().saturating_mul(16), |space| {
+        let lengths =
+            read_lengths(lengths, space, |length| (padded(length) > budget).then(|| too_long(padded(length))))?;
+        Buckets::build(&lengths, |longest| (budget / padded(longest)).min(batching.size as u64), space)
+    })?;
+    Ok(Buckets::new(arrays, seed))
 }

@@ -11,6 +11,7 @@ use super::skipping::{Skipped, read_good};
 use super::stream::{Batches, FilteredRows};
 use crate::base::error::Result;
 use crate::cache::{Cache, Fingerprint};
+use crate::exec::nodes::measured::measured;
 use crate::exec::nodes::{Node, blame, read_all, spread};
 use crate::format::stored::{self, Sink};
 use crate::format::{Source, arrays};
@@ -20,6 +21,12 @@ use crate::order::{Slot, cut};
 /// Enough to tell bytes from megabytes, and few enough to decode on the driver.
 pub(crate) const ROWS_WEIGHED: u64 = 16;
 
+/// What one call of a `flat_map` should put out. Its first call has few rows, and each has at most 16 times the last's.
+const EXPANDED_BYTES: usize = 1 << 20;
+const FIRST_EXPANDED_ROWS: usize = 4;
+/// Computing a value that is no number takes at least as long as reading this many bytes, however few it is made from.
+const MIN_COMPUTED_ROW_BYTES: f64 = 100.0;
+
 type Make = dyn Fn(Range<u64>, Sink) -> Result<()> + Send + Sync;
 
 pub(crate) struct Ranged {
@@ -27,7 +34,7 @@ pub(crate) struct Ranged {
     pub(crate) schema: SchemaRef,
     /// The number of positions, each of which may give any number of rows.
     pub(crate) len: u64,
-    /// The stored bytes that a position reads.
+    /// The work of a position, as the stored bytes that it reads.
     pub(crate) row_bytes: f64,
     pub(crate) skipped: Arc<Skipped>,
     pub(crate) make: Box<Make>,
@@ -52,33 +59,48 @@ impl Ranged {
     /// `rows`, or what `expand` makes of them, with the schema `plain`. Their filters and maps run in this one pass. If
     /// rows may be left out, a last column has the position of each.
     pub(crate) fn cached(rows: FilteredRows, plain: SchemaRef, expand: Option<&Function>, skips: bool) -> Self {
-        let (filter, data) = (rows.filter.skipping(skips), rows.data);
+        let filter = rows.filter.skipping(skips);
+        let data = measured(rows.data);
         let (cost, skipped, expand) = (filter.cost(Some(&data)), Arc::clone(&filter.skipped), expand.cloned());
         let names: Vec<_> = plain.fields().iter().take(3).map(|field| field.name().as_str()).collect();
+        let is_computed = cost.may_enlarge || expand.is_some();
         let has_positions = expand.is_none() && (skips || !filter.keeps_all());
         let schema = if has_positions { with_positions(&plain) } else { Arc::clone(&plain) };
         let (output, len) = (Arc::clone(&schema), data.len());
         let make = move |part: Range<u64>, sink: Sink| {
             let mut unaccounted = part.end - part.start;
+            let mut expanded_rows = FIRST_EXPANDED_ROWS;
+            let mut store = |batch: RecordBatch, slots: &[Slot]| {
+                let mut start = 0;
+                while start < slots.len() {
+                    let slots = &slots[start..];
+                    let (made, slots) = match &expand {
+                        None => (batch.clone(), slots),
+                        Some(function) => {
+                            let slots = &slots[..slots.len().min(expanded_rows)];
+                            let made = function.expand(&batch.slice(start, slots.len()));
+                            let made = made.map_err(|error| blame(&*data, slots, error))?;
+                            let fitting = EXPANDED_BYTES * slots.len() / arrays::batch_bytes(&made).max(1);
+                            expanded_rows = fitting.clamp(1, expanded_rows.saturating_mul(16));
+                            (made, slots)
+                        }
+                    };
+                    let (_, mut columns, rows) = made.into_parts();
+                    columns.extend(has_positions.then(|| positions(slots)));
+                    start += slots.len();
+                    unaccounted -= slots.len() as u64;
+                    sink(arrays::batch(&output, columns, rows)?, slots.len() as u64)?;
+                }
+                Ok(())
+            };
             for morsel in morsels(&filter, part, morsel_rows(cost)) {
-                read_good(
-                    &*data,
-                    &filter.survivors(morsel)?,
-                    skips.then_some(&*filter.skipped),
-                    &mut |batch, slots| {
-                        let made =
-                            expand.as_ref().map_or_else(|| Ok(batch.clone()), |function| function.expand(&batch));
-                        let (_, mut columns, rows) = made.map_err(|error| blame(&*data, slots, error))?.into_parts();
-                        columns.extend(has_positions.then(|| positions(slots)));
-                        unaccounted -= slots.len() as u64;
-                        sink(arrays::batch(&output, columns, rows)?, slots.len() as u64)
-                    },
-                )?;
+                read_good(&*data, &filter.survivors(morsel)?, skips.then_some(&*filter.skipped), &mut store)?;
             }
             sink(RecordBatch::new_empty(Arc::clone(&output)), unaccounted)
         };
+        let row_bytes = cost.row_bytes.max(if is_computed { MIN_COMPUTED_ROW_BYTES } else { 1.0 });
         let label = format!("Caching {}", names.join(", "));
-        Self { label, schema, len, row_bytes: cost.row_bytes, skipped, make: Box::new(make) }
+        Self { label, schema, len, row_bytes, skipped, make: Box::new(make) }
     }
 
     /// The positions, out of `len`, that a filter keeps.
@@ -97,6 +119,7 @@ impl Ranged {
 
     /// Epoch 0 of `data`. If `is_numbered`, a last column has each row's position.
     pub(crate) fn rows(label: &str, data: Arc<dyn Node>, skips: bool, is_numbered: bool) -> Self {
+        let data = measured(data);
         let skipped = Arc::<Skipped>::default();
         let schema = if is_numbered { with_positions(data.schema()) } else { Arc::clone(data.schema()) };
         let (cost, len, output, noted) = (data.cost(), data.len(), Arc::clone(&schema), Arc::clone(&skipped));

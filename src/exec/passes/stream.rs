@@ -4,12 +4,16 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow::array::RecordBatch;
+use arrow::array::{AsArray, PrimitiveArray, RecordBatch};
+use arrow::datatypes::ArrowPrimitiveType;
 
-use super::filter::RowFilter;
+use super::filter::{RowFilter, cut_by_output};
 use super::skipping::read_good;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
+use crate::base::scratch::{Scratch, ScratchSpace};
 use crate::base::workers::Workers;
+use crate::exec::nodes::blame;
+use crate::exec::nodes::measured::measured;
 use crate::exec::nodes::steps::steps;
 use crate::exec::{Node, Watched};
 use crate::order::Slot;
@@ -28,6 +32,30 @@ impl FilteredRows {
     pub(crate) fn stream(self, label: Option<&str>) -> Result<Batches> {
         stream(self, 0..u64::MAX, label, false)
     }
+
+    /// The one column of the rows, as an array in `space`. `first_fault` tells which of some values is bad, and why.
+    pub(super) fn collect<T: ArrowPrimitiveType>(
+        self,
+        label: Option<&str>,
+        space: &ScratchSpace,
+        first_fault: impl Fn(&PrimitiveArray<T>) -> Option<(usize, String)>,
+    ) -> Result<Scratch<T::Native>> {
+        let node = Arc::clone(&self.data);
+        let mut all = space.zeros(node.len() as usize)?;
+        let mut len = 0;
+        for batch in self.stream(label)? {
+            let batch = batch?;
+            let values = batch.column(0).as_primitive::<T>();
+            if let Some((row, problem)) = first_fault(values) {
+                let slots = Slot::in_epoch(0, [(len + row) as u64]);
+                return Err(blame(&*node, &slots, Error::data(problem).at_element(0, 1)));
+            }
+            all[len..][..values.len()].copy_from_slice(values.values());
+            len += values.len();
+        }
+        all.truncate(len);
+        Ok(all)
+    }
 }
 
 /// The rows that the filters kept, and those of them that could be read.
@@ -41,6 +69,7 @@ struct Counts {
 pub(crate) fn stream(rows: FilteredRows, kept: Range<u64>, label: Option<&str>, skips: bool) -> Result<Batches> {
     let FilteredRows { filter, data, watched } = rows;
     let filter = filter.skipping(skips);
+    let data = measured(data);
     let (skipped, reported) = (Arc::clone(&filter.skipped), Arc::clone(&filter.skipped));
     let counts = Arc::new(Counts::default());
     let (watched_at_end, counts_at_end) = (watched.clone(), Arc::clone(&counts));
@@ -56,25 +85,30 @@ pub(crate) fn stream(rows: FilteredRows, kept: Range<u64>, label: Option<&str>, 
             Ok(slots)
         })
     });
-    // A task holds all its batches until they are taken.
+    // A task holds all its batches until they are taken, so a morsel is cut by what it decodes and then by what it computes.
     let sized = Arc::clone(&data);
-    let wanted = wanted.flat_map(move |slots: Result<Vec<Slot>>| match slots {
-        Ok(slots) => match steps(&*sized, slots.len(), |nth| slots[nth]) {
-            steps if steps.len() > 1 => steps.into_iter().map(|step| Ok(slots[step].to_vec())).collect(),
-            _ => vec![Ok(slots)],
-        },
-        Err(error) => vec![Err(error)],
+    let pieces = wanted.flat_map(move |slots: Result<Vec<Slot>>| {
+        // An error takes the place of one piece.
+        let steps = slots
+            .as_ref()
+            .map_or_else(|_| Vec::from_iter(Some(0..1)), |slots| steps(&*sized, slots.len(), |nth| slots[nth]));
+        let slots = slots.map(Arc::new);
+        let pieces = cut_by_output(steps.into_iter().map(|step| step.start as u64..step.end as u64), &sized);
+        pieces.map(move |piece| (slots.clone(), piece.start as usize..piece.end as usize))
     });
-    let fetched = Workers::current()?.map(wanted, move |slots: Result<Vec<Slot>>| {
+    let fetched = Workers::current()?.map(pieces, move |(slots, piece)| {
         let mut batches = Vec::new();
         let mut keep = |batch, _: &[Slot]| {
             counts.delivered.fetch_add(RecordBatch::num_rows(&batch) as u64, Ordering::Relaxed);
             watched.detach(batch).map(|batch| batches.push(batch))
         };
-        counts.asked.fetch_add(slots.as_ref().map_or(0, Vec::len) as u64, Ordering::Relaxed);
-        let outcome = slots.and_then(|slots| match as_stored(&*data, &slots) {
-            Some(stored) => stored.into_iter().try_for_each(|batch| keep(batch, &[])),
-            None => read_good(&*data, &slots, skips.then_some(&*skipped), &mut keep),
+        let outcome = slots.and_then(|slots| {
+            let slots = &slots[piece];
+            counts.asked.fetch_add(slots.len() as u64, Ordering::Relaxed);
+            match as_stored(&*data, slots) {
+                Some(stored) => stored.into_iter().try_for_each(|batch| keep(batch, &[])),
+                None => read_good(&*data, slots, skips.then_some(&*skipped), &mut keep),
+            }
         });
         watched.vouch_for(outcome.map(|()| batches))
     });

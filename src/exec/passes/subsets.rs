@@ -2,23 +2,25 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
 
-use arrow::array::{Array, AsArray};
+use arrow::array::{Array, Float64Array};
 use arrow::datatypes::Float64Type;
 use arrow::row::{RowConverter, SortField};
 
 use super::stream::FilteredRows;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::interrupt;
-use crate::cache::{Fingerprint, cached_blob};
-use crate::exec::nodes::blame;
-use crate::order::{Selection, SelectionEncoder, Slot, cut, membership};
+use crate::base::scratch::{Scratch, ScratchSpace};
+use crate::cache::{Fingerprint, Fingerprinter, cached_arrays, cached_blob};
+use crate::order::{DrawStore, ROWS_PER_POLL, Selection, SelectionEncoder, Weights, cut, membership};
 
 /// The class of each row, and the size of each class.
-fn classes(values: FilteredRows) -> Result<(Vec<u32>, Vec<u64>)> {
+fn classes(values: FilteredRows, space: &ScratchSpace) -> Result<(Scratch<u32>, Vec<u64>)> {
     let converter = RowConverter::new(vec![SortField::new(values.data.schema().field(0).data_type().clone())])?;
-    let (mut known, mut of_rows, mut sizes) = (HashMap::<Box<[u8]>, u32>::new(), Vec::new(), Vec::new());
+    let mut known = HashMap::<Box<[u8]>, u32>::new();
+    let mut sizes = Vec::new();
+    let mut of_rows = space.zeros(values.data.len() as usize)?;
+    let mut row = 0;
     for batch in values.stream(Some("Counting classes"))? {
         for value in &converter.convert_columns(batch?.columns())? {
             let class = known.get(value.as_ref()).copied().unwrap_or_else(|| {
@@ -26,7 +28,8 @@ fn classes(values: FilteredRows) -> Result<(Vec<u32>, Vec<u64>)> {
                 *known.entry(value.as_ref().into()).or_insert(sizes.len() as u32 - 1)
             });
             sizes[class as usize] += 1;
-            of_rows.push(class);
+            of_rows[row] = class;
+            row += 1;
         }
     }
     Ok((of_rows, sizes))
@@ -40,14 +43,17 @@ pub(crate) fn split(
     seed: u64,
     strata: impl FnOnce() -> Result<Option<FilteredRows>>,
 ) -> Result<Selection> {
-    Selection::decode(&cached_blob(key, 4 * len, |blob| {
+    Selection::decode(&cached_blob(key, len.saturating_mul(4), |blob| {
         blob.keep_if_costly();
-        let (of_rows, sizes) = strata()?.map_or_else(|| Ok((Vec::new(), vec![len])), classes)?;
+        let (of_rows, sizes) = match strata()? {
+            Some(values) => classes(values, blob.scratch_space())?,
+            None => (blob.scratch_space().zeros(0)?, vec![len]),
+        };
         let mut members: Vec<_> = (0..).zip(sizes).map(|(class, size)| membership(size, class, seed, share)).collect();
         let mut is_kept =
             |row: &u64| members[of_rows.get(*row as usize).map_or(0, |&class| class as usize)].next() == Some(true);
         let mut encoder = SelectionEncoder::default();
-        for rows in cut(0..len, 1 << 20) {
+        for rows in cut(0..len, ROWS_PER_POLL) {
             interrupt::poll()?;
             blob.write(&encoder.push(&rows.filter(&mut is_kept).collect::<Vec<_>>()))?;
         }
@@ -55,24 +61,28 @@ pub(crate) fn split(
     })?)
 }
 
-/// The one column of `rows`, checked.
-pub(crate) fn weights(rows: FilteredRows) -> Result<Vec<f64>> {
-    let node = Arc::clone(&rows.data);
-    let mut weights = Vec::new();
-    for batch in rows.stream(Some("Reading weights"))? {
-        let batch = batch?;
-        let values = batch.column(0).as_primitive::<Float64Type>();
-        if let Some(row) =
-            values.iter().position(|weight| !weight.is_some_and(|weight| weight.is_finite() && weight >= 0.0))
-        {
-            let weight = if values.is_null(row) { "null".to_owned() } else { values.value(row).to_string() };
-            let error = Error::data(format!(
-                "the weight is {weight}, but weights must be finite and 0 or more; filter or clip them"
-            ));
-            let slots = Slot::in_epoch(0, [(weights.len() + row) as u64]);
-            return Err(blame(&*node, &slots, error.at_element(0, 1)));
-        }
-        weights.extend_from_slice(values.values());
-    }
-    Ok(weights)
+fn first_bad_weight(weights: &Float64Array) -> Option<(usize, String)> {
+    let row = weights.iter().position(|weight| !weight.is_some_and(|weight| weight.is_finite() && weight >= 0.0))?;
+    let weight = if weights.is_null(row) { "null".to_owned() } else { weights.value(row).to_string() };
+    Some((row, format!("the weight is {weight}, but weights must be finite and 0 or more; filter or clip them")))
+}
+
+/// The index of the `len` weights of the sample `key`, which draws `count` rows. `column` gives the weights.
+pub(crate) fn weights(
+    key: Fingerprint,
+    len: u64,
+    count: u64,
+    replace: bool,
+    column: impl FnOnce() -> Result<FilteredRows>,
+) -> Result<Weights> {
+    let arrays = cached_arrays(key, len.saturating_mul(8), |space| {
+        let weights = column()?.collect::<Float64Type>(Some("Reading weights"), space, first_bad_weight)?;
+        Weights::build(weights, replace, space)
+    })?;
+    let store: DrawStore = Box::new(move |epoch, draw| {
+        // Ranks share the draws of an epoch while they use them. Afterwards those would only fill the cache.
+        let key = Fingerprinter::new("draws").part(key).number(epoch).finish().temporary();
+        cached_arrays(key, count.saturating_mul(8), |space| Ok([draw(space)?])).map(|[rows]| rows)
+    });
+    Ok(Weights::new(arrays, store))
 }

@@ -17,7 +17,7 @@ use crate::base::error::{Error, Result, catching};
 use crate::exec::Watched;
 use crate::exec::nodes::steps::steps;
 use crate::exec::nodes::{Node, read_all};
-use crate::exec::passes::filter::RowFilter;
+use crate::exec::passes::filter::{RowFilter, cut_by_output};
 use crate::format::arrays;
 use crate::order::Slot;
 
@@ -149,7 +149,7 @@ impl PartitionStream for Partition {
         let scan = Arc::clone(&self.scan);
         let sized = Arc::clone(&scan);
         let steps = self.morsels.clone().into_iter().flat_map(move |morsel| sized.steps_of(morsel));
-        let batches = steps.flat_map(move |morsel| {
+        let batches = cut_by_output(steps, &scan.data).flat_map(move |morsel| {
             let batches = scan.watched.vouch_for(catching(Error::internal, || scan.read(morsel)));
             batches.map_or_else(|error| vec![Err(error.into())], |all| all.into_iter().map(Ok).collect())
         });

@@ -18,6 +18,7 @@ use super::codes::Codes;
 use super::conditions::Conditions;
 use super::scan::{Output, Partition, TableRead};
 use crate::base::error::Result;
+use crate::exec::nodes::measured::measured;
 use crate::exec::passes::filter::morsel_rows;
 use crate::exec::passes::stream::FilteredRows;
 use crate::expr::{self, floats};
@@ -136,7 +137,7 @@ impl DatasetTable {
         let scan = Arc::new(TableRead {
             filter,
             conditions: Conditions::new(&applied, data.schema())?,
-            data,
+            data: measured(data),
             watched,
             outputs: columns.iter().map(output).collect(),
             schema: Arc::new(self.schema.project(columns)?),

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::plan::Plan;
 use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
 use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, Field, FieldRef};
@@ -16,16 +15,14 @@ use crate::base::workers::Workers;
 use crate::device::{At, UploadStream};
 use crate::exec;
 use crate::exec::nodes::map::public_name;
+use crate::exec::nodes::measured::measured;
+use crate::exec::passes::filter::{cut_by_output, morsel_rows};
 use crate::format::Demand;
 use crate::loader::columns::{BatchColumn, Tensor, into_column};
 use crate::ops::audio::gpu::check_clips;
 use crate::order::{Slot, cut};
+use crate::plan::Plan;
 use crate::plan::lower::{count_rows, lower};
-
-/// A copy of this size runs at the full speed of the bus.
-const TASK_BYTES: usize = 4 << 20;
-/// Stands for the length of a list, which is not known before it is read.
-const ITEMS_GUESSED: usize = 512;
 
 /// One column. An item is a row, unless the rows are lists.
 pub(super) struct PreloadedColumn {
@@ -97,11 +94,12 @@ fn piece(field: &Field, array: &ArrayRef, options: &PreloadOptions) -> Result<Co
 fn read(
     plan: &Plan,
     columns: &[usize],
-    (task_rows, options): (u64, Arc<PreloadOptions>),
+    options: Arc<PreloadOptions>,
     mut visit: impl FnMut(usize, ColumnPart) -> Result<()>,
 ) -> Result<()> {
-    let node = lower(plan, columns, Demand::ALL)?;
-    let (progress, tasks) = (Progress::new("Preloading", node.len()), cut(0..node.len(), task_rows));
+    let node = measured(lower(plan, columns, Demand::ALL)?);
+    let progress = Progress::new("Preloading", node.len());
+    let tasks = cut_by_output(cut(0..node.len(), morsel_rows(node.cost())), &node);
     let mut all = Workers::current()?.map(tasks, move |rows| {
         let slots = Slot::in_epoch(0, rows);
         let mut rest = &slots[..];
@@ -126,17 +124,16 @@ fn read(
 
 /// Fails with the sizes if the rows do not fit, and does so before any tensor is read.
 pub(super) fn load(stream: &UploadStream, plan: &Plan, options: Arc<PreloadOptions>) -> Result<Preloaded> {
-    let (schema, rows) = (plan.schema(), count_rows(plan)? as usize);
+    let schema = plan.schema();
+    let rows = count_rows(plan)? as usize;
     let empty = |field: &Arc<Field>| {
         let (Tensor { data_type, shape, .. }, offsets) = piece(field, &new_empty_array(field.data_type()), &options)?;
         Ok(PreloadedColumn { at: At::NULL, data_type, shape: shape[1..].to_vec(), starts: offsets.map(|_| vec![0]) })
     };
     let mut tables = schema.fields().iter().map(empty).collect::<Result<Vec<_>>>()?;
-    let guessed = |table: &PreloadedColumn| table.item_bytes() * if table.starts.is_some() { ITEMS_GUESSED } else { 1 };
-    let how = ((TASK_BYTES / tables.iter().map(guessed).sum::<usize>().max(8)).clamp(1, 1 << 16) as u64, options);
     let lists: Vec<_> = (0..tables.len()).filter(|&column| tables[column].starts.is_some()).collect();
     if !lists.is_empty() {
-        read(plan, &lists, how.clone(), |column, (_, offsets)| {
+        read(plan, &lists, Arc::clone(&options), |column, (_, offsets)| {
             if let (Some(starts), Some(offsets)) = (&mut tables[column].starts, offsets) {
                 let before = starts[starts.len() - 1];
                 starts.extend(offsets.typed_data::<i64>()[1..].iter().map(|&end| before + end as usize));
@@ -149,7 +146,7 @@ pub(super) fn load(stream: &UploadStream, plan: &Plan, options: Arc<PreloadOptio
     let addresses = stream.reserve(&format!("preloading {}", counted(rows as u64, "row")), &sizes)?;
     let mut filled = vec![0; tables.len()];
     let changed = || Error::data("a function gave other lists when it was called again; call cache() before shuffle");
-    read(plan, &plan.all_columns(), how, |column, (values, _)| {
+    read(plan, &plan.all_columns(), options, |column, (values, _)| {
         let to = addresses[column] + filled[column];
         filled[column] += values.memory.len();
         // SAFETY: the check keeps the values within their part.

@@ -71,7 +71,9 @@ pub(crate) fn buckets_of(plan: &Plan) -> Result<Option<Arc<Buckets>>> {
         refuse_drawn_lengths(step.input(), column)?;
         let lengths = all_rows(&step.inputs[1], &[0]);
         let seed = step.input().order.epoch_seed();
-        lengths.and_then(|lengths| buckets(lengths, batching, *budget, seed)).map_err(|error| error.in_column(column))
+        lengths
+            .and_then(|lengths| buckets(step.inputs[1].cache_key()?, lengths, batching, *budget, seed))
+            .map_err(|error| error.in_column(column))
     };
     batch_step(plan).result(build).map(Some)
 }
@@ -210,7 +212,7 @@ impl Verb for Batch {
             input = Arc::new(Reordered::new(input, len, move |slots| {
                 let mut sorted = slots.to_vec();
                 buckets.apply(&mut sorted);
-                sorted
+                Ok(sorted)
             }));
         }
         let budget =

@@ -127,14 +127,14 @@ impl Verb for Sample {
         let SampleCall { count, replace, seed } = self.options;
         let input = lower_input(step, 0, demand.at_most(count).scattered())?;
         let sampler = step.result(|step| {
-            let weights = || subsets::weights(all_rows(step.input(), &[step.fields().len()])?);
+            let column = || all_rows(step.input(), &[step.fields().len()]);
+            let weights = || subsets::weights(step.cache_key()?, input.len(), count, replace, column);
             Sampler::new(input.len(), count, seed, replace, self.is_weighted.then(weights).transpose()?)
         })?;
         Ok(Arc::new(Reordered::new(input, count, move |slots| {
             // A row may be drawn many times, and each time has its own draws.
             let mut drawn: Vec<_> = slots.iter().map(|slot| Slot { variation: slot.key(), ..*slot }).collect();
-            sampler.apply(&mut drawn);
-            drawn
+            sampler.apply(&mut drawn).map(|()| drawn)
         })))
     }
 

@@ -94,7 +94,7 @@ impl Shuffle {
                     .filter(|(_, slot)| slot.epoch == 0)
                     .for_each(|(moved, slot)| *moved = *slot);
             }
-            moved
+            Ok(moved)
         });
         node.cost.window = order.window_rows().filter(|_| node.cost.is_remote).map(|rows| rows as f64);
         Ok(node)
