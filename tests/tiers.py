@@ -47,6 +47,7 @@ SLOW_FILES = [
     "test_large_text_files.py",
     "test_text_limits.py",
     "test_expression_limits.py",
+    "test_plan_limits.py",
     "test_dataset_features.py",
     "test_packed_loss.py",
     "test_banking77.py",
@@ -68,6 +69,7 @@ SLOW_TESTS = {
     "test_image_draws.py": ["test_a_step_has_the_distribution_of_torchvisions"],
     "test_image_formats.py": ["test_a_written_file_and_its_windows_decode_as_in_pillow"],
     "test_limits_threads.py": ["test_an_interrupted_query_stops_using_the_cores"],
+    "test_plans.py": ["test_a_chain_of_verbs_is_saved_up_to_its_limit"],
     "test_query_scans.py": ["test_equals_duckdb"],
     "test_records_bad_input.py": [
         "test_mutations_give_rows_or_an_error_that_names_a_file",

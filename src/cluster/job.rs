@@ -124,7 +124,8 @@ impl Job {
             }
             folder = copy.path().to_owned();
         }
-        self.install(Finished { route, folder, rows })
+        let is_entry = matches!(self.goal, Goal::Cache { entries: Some(_), .. });
+        self.install(Finished { route, folder, rows, is_entry })
     }
 
     fn install(&mut self, finished: Finished) -> Result<()> {
@@ -228,7 +229,8 @@ impl Job {
 
     fn end_pass(&mut self, route: &Route, output: &Place, manifest: &Manifest) -> Result<()> {
         receipts::put_manifest(output, manifest)?;
-        let mut finished = Finished { route: route.clone(), folder: output.path().to_owned(), rows: manifest.rows };
+        let mut finished =
+            Finished { route: route.clone(), folder: output.path().to_owned(), rows: manifest.rows, is_entry: false };
         if let Goal::Cache { routes, entries: Some(entries) } = &mut self.goal
             && routes.contains(route)
         {
@@ -243,6 +245,7 @@ impl Job {
                 }
             };
             finished.folder = entry.folder().to_owned();
+            finished.is_entry = true;
             entries.held.push(entry);
         }
         self.install(finished)

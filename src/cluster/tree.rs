@@ -3,20 +3,19 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::plan::Plan;
 use arrow::array::AsArray;
 use arrow::datatypes::UInt64Type;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::cache::{Cache, Entry, Fingerprinter, cached_blob};
+use crate::format::write::Place;
 use crate::format::{self, Format, OpenOptions, Source, stored};
 use crate::order::{Selection, SelectionEncoder};
-use crate::plan::Dataset;
 use crate::plan::verbs::filter::Filter;
 use crate::plan::verbs::lengths::Lengths;
 use crate::plan::verbs::scan::scan;
-use crate::plan::{Rows, lower};
+use crate::plan::{Dataset, Plan, Rows, lower};
 use crate::storage::{StorageOptions, is_url, shown};
 
 /// Which input to take at each node.
@@ -28,6 +27,8 @@ pub(super) struct Finished {
     pub(super) route: Route,
     pub(super) folder: PathBuf,
     pub(super) rows: u64,
+    /// Whether the folder is an entry of the cache, which has no manifest to tell its parts from its other files.
+    pub(super) is_entry: bool,
 }
 
 pub(super) fn at<'a>(plan: &'a Plan, route: &[usize]) -> Result<&'a Plan> {
@@ -70,7 +71,13 @@ impl Finished {
     fn open(&self, storage: &StorageOptions) -> Result<Arc<dyn Source>> {
         let mut options = OpenOptions::default().format(Format::Arrow);
         options.storage = if is_url(&self.folder) { storage.clone() } else { StorageOptions::default() };
-        let source = format::open(std::slice::from_ref(&self.folder), &options)?;
+        let mut paths = vec![self.folder.clone()];
+        if self.is_entry {
+            let names = Place::new(&self.folder, &options.storage)?.names()?;
+            paths = names.iter().filter(|name| name.ends_with(".arrow")).map(|name| self.folder.join(name)).collect();
+            paths.sort();
+        }
+        let source = format::open(&paths, &options)?;
         if source.len() != self.rows {
             let message =
                 format!("this has {} rows, not {}; remove it, and run the job again", source.len(), self.rows);

@@ -78,7 +78,6 @@ def test_text_files(sweep):
     samples = {
         "a.csv": CSV.encode(),
         "a.tsv": CSV.replace(",", "\t").replace("\n", "\r\n").encode(),
-        "european.csv": "sep=;\nname;price;day\nZoë;1.234,5;31.01.2024\nÅsa;7,25;01.02.2024 08:30\n".encode("cp1252"),
         "wide.csv": CSV.encode("utf-16"),
         "a.csv.gz": gzip.compress(CSV.encode(), mtime=0),
         "a.jsonl": lines,
@@ -87,6 +86,8 @@ def test_text_files(sweep):
         "a.txt": CSV.encode("utf-8-sig"),
     }
     sweep(opening(), samples)
+    european = "sep=;\nname;price;day\nZoë;1.234,5;31.01.2024\nÅsa;7,25;01.02.2024 08:30\n"
+    sweep(opening(encoding="cp1252"), {"european.csv": european.encode("cp1252")})
     sweep(opening(field="data"), {"field.json": json.dumps({"version": [1], "data": ROWS}).encode()})
 
 

@@ -284,6 +284,15 @@ def coco():
     return shutil.move("pictures/instances.json", "instances.json")
 
 
+def configurations():
+    names = [f"hub/{config}/{split}.parquet" for config in ("en", "fr") for split in ("train", "test")]
+    saved("hub/README.md", "---\nconfigs:\n- config_name: en\n  data_dir: en\n- config_name: fr\n  data_dir: fr\n---\n")
+    for name in map(Path, names):
+        name.parent.mkdir(exist_ok=True)
+        write(name, {"file": [str(name)] * 3, "id": [1, 2, 3]})
+    return "hub"
+
+
 def records(format):
     return lambda: write_shards(format, "records", 6, 2)[0]
 
@@ -306,6 +315,11 @@ SOURCES = {
         | {"names": ["day", "price", "zip", "note"], "day_first": True, "null_values": "-", "types": {"zip": "string"}},
     ),
     "csv unquoted": (lambda: saved("a.csv", '"a,1\nb",2\n'), {"quote": "", "header": False, "null_values": []}),
+    "csv escaped": (
+        lambda: saved("a.csv", 'a,b,c\n"x\\"y",1,2\n\nz,3,4,5\nw,6,7\n'),
+        {"escape": "\\", "columns": ["b", "a"], "file_column": "file", "on_error": "skip", "skip_blank_lines": True},
+    ),
+    "parquet split": (configurations, {"config": "fr", "split": "test"}),
     "json": (lambda: made("squad.json"), {"field": "data"}),
     "text": (lambda: saved("a.csv", "a,b\n1,2\n"), {}),
     "folder": (lambda: made("photos/"), {"names": ["dog", "cat"]}),
@@ -320,6 +334,7 @@ SOURCES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:arrowfeed. skipped")
 @pytest.mark.parametrize("name", SOURCES)
 def test_sources_by_relative_paths(name):
     source, options = SOURCES[name]
@@ -501,7 +516,8 @@ def test_a_chain_of_verbs_is_saved_up_to_its_limit():
     dataset = af.from_dict({"id": [1, 2]})
     for _ in range(9_999):
         dataset = dataset.select("id")
-    round_trip(dataset)
+    dataset.save_plan("plan.json")
+    assert list(af.load_plan("plan.json")) == list(pickle.loads(pickle.dumps(dataset))) == [{"id": 1}, {"id": 2}]
     with pytest.raises(af.InvalidError, match="10,000 verbs"):
         dataset.select("id")
 

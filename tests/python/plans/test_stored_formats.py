@@ -76,7 +76,8 @@ def test_the_plans_hold_every_name_of_the_format():
     nodes = [node for plan in plans for node in plan["expressions"]["nodes"]]
     calls = [node["operator"] for node in nodes if "operator" in node]
     verbs = {tag(step["verb"]) for plan in plans for step in plan["steps"]}
-    assert variants(source / "dataset/saved/recipe.rs", "Call") - verbs == {"code"}
+    declared = "".join(file.read_text() for file in (source / "plan/verbs").glob("*.rs"))
+    assert verbs == {"open", "table", *re.findall(r'const NAME: &str = "(\w+)"', declared)}
     # An operator holds its own keys, so one is a node only where a function of SQL takes it.
     assert variants(source / "expr/saved/mod.rs", "Node") - set(map(tag, nodes)) <= {"random_key"}
     # A chain is saved under the name of its family, and all ways of mixing under one name.
