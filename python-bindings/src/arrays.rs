@@ -94,8 +94,8 @@ impl Converters {
                     for shape in shapes {
                         let start = end;
                         end += shape.iter().product::<usize>() as isize;
-                        let own = values.get_item(PySlice::new(py, start, end, 1))?;
-                        list.append(converted(own.call_method1("reshape", (shape,))?)?)?;
+                        let row_values = values.get_item(PySlice::new(py, start, end, 1))?;
+                        list.append(converted(row_values.call_method1("reshape", (shape,))?)?)?;
                     }
                     list.into_any()
                 }

@@ -98,9 +98,9 @@ impl Handoff {
             memory.release_streams();
             (copies, self.stream) = (copied?.into(), stream);
         }
-        let own = copies.pop_front().map_or_else(|| PyTuple::empty(py), |own| own.into_bound(py));
+        let copy = copies.pop_front().map_or_else(|| PyTuple::empty(py), |copy| copy.into_bound(py));
         self.copies = copies;
-        Ok(own)
+        Ok(copy)
     }
 
     fn copy<'a>(

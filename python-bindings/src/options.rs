@@ -62,7 +62,7 @@ pub(crate) fn for_opening(keywords: Keywords) -> PyResult<OpenOptions> {
             "storage_options" => value
                 .extract::<Vec<(String, String)>>()?
                 .into_iter()
-                .fold(options, |all, (name, own)| all.storage_option(name, own)),
+                .fold(options, |all, (name, setting)| all.storage_option(name, setting)),
             "field" => options.field(value.extract::<String>()?),
             _ => return Err(unknown(&name)),
         })
@@ -79,7 +79,7 @@ pub(crate) fn for_writing(format: &str, keywords: Keywords) -> PyResult<WriteOpt
             "storage_options" => value
                 .extract::<Vec<(String, String)>>()?
                 .into_iter()
-                .fold(options, |all, (name, own)| all.storage_option(name, own)),
+                .fold(options, |all, (name, setting)| all.storage_option(name, setting)),
             "overwrite" => options.overwrite(value.extract()?),
             "escape_formulas" => options.escape_formulas(value.extract()?),
             _ => return Err(unknown(&name)),

@@ -108,8 +108,8 @@ pub(crate) fn cached_blob(
     if let Some(file) = file {
         return publish(file);
     }
-    let is_sound = fault_count() == faults_before;
-    if !is_sound || (pending.len() < MIN_STORED_BYTES && began.elapsed() < keep_after) {
+    let is_intact = fault_count() == faults_before;
+    if !is_intact || (pending.len() < MIN_STORED_BYTES && began.elapsed() < keep_after) {
         return Ok(pending.into());
     }
     let stored = match start(&cache, key, pending.len() as u64, false)? {

@@ -81,14 +81,14 @@ pub(super) fn scatter(rows: &Ranged, seed: u64, layout: Layout, part: usize, fol
         let (mut end, mut rest) = (file.seek(SeekFrom::Start(8 * (layout.count() as u64 + 1)))?, &pile.picks[..]);
         let mut offsets = Vec::from(end.to_le_bytes());
         for goal in 0..layout.count() {
-            let (own, mut section) = (rest.partition_point(|pick| pick.0 < layout.part(goal).end), Vec::new());
-            pile.take(&rest[..own], &rows.schema, &mut |batch| {
+            let (picks, mut section) = (rest.partition_point(|pick| pick.0 < layout.part(goal).end), Vec::new());
+            pile.take(&rest[..picks], &rows.schema, &mut |batch| {
                 section.push(batch);
                 Ok(())
             })?;
-            let bytes = if own == 0 { Vec::new() } else { wire::encode(&rows.schema, &section)? };
+            let bytes = if picks == 0 { Vec::new() } else { wire::encode(&rows.schema, &section)? };
             file.write_all(&bytes)?;
-            (end, rest) = (end + bytes.len() as u64, &rest[own..]);
+            (end, rest) = (end + bytes.len() as u64, &rest[picks..]);
             offsets.extend(end.to_le_bytes());
         }
         Ok(file.write_all_at(&offsets, 0)?)

@@ -58,7 +58,9 @@ struct Entries {
 
 /// A function without a key may have changed since an earlier attempt, whose parts must then not be kept.
 fn job_fingerprint(plan: &crate::plan::Plan) -> Result<crate::cache::Fingerprint> {
-    Ok(Some(plan.fingerprint()?).filter(|own| own.is_lasting()).unwrap_or_else(crate::cache::Fingerprint::unique))
+    Ok(Some(plan.fingerprint()?)
+        .filter(|fingerprint| fingerprint.is_lasting())
+        .unwrap_or_else(crate::cache::Fingerprint::unique))
 }
 
 impl Job {
@@ -104,7 +106,7 @@ impl Job {
         for (route, entry) in tree::cached_here(job.dataset.placed()?)? {
             job.share(route, entry)?;
         }
-        let done: Vec<_> = job.finished.iter().map(|own| own.route.clone()).collect();
+        let done: Vec<_> = job.finished.iter().map(|pass| pass.route.clone()).collect();
         Ok(Self { waiting: stage::passes(job.dataset.placed()?, skips, &done)?.into(), ..job })
     }
 
@@ -154,7 +156,7 @@ impl Job {
             _ => None,
         };
         let (folder, previous) =
-            (key.debug(layout).finish().to_string(), ended.map(|own| own.folder).unwrap_or_default());
+            (key.debug(layout).finish().to_string(), ended.map(|pass| pass.folder).unwrap_or_default());
         let (work, finished) = (self.work.path().to_owned(), self.finished.clone());
         let brief = Brief { work, finished, stage, layout, folder, previous, output };
         let receipts = self.receipts(&brief)?;
@@ -255,7 +257,7 @@ impl Job {
     /// [`with_shared_caches`](super::with_shared_caches) takes to do the same in another process.
     pub fn finish(mut self, dataset: &Dataset) -> Result<(Dataset, String)> {
         let Goal::Cache { routes, entries } = self.goal else { return Err(Error::internal("this job caches nothing")) };
-        self.finished.retain(|own| routes.contains(&own.route));
+        self.finished.retain(|pass| routes.contains(&pass.route));
         let results = stage::json(&self.finished)?;
         let cached = tree::with_shared_caches(dataset, &results, self.storage.0)?;
         entries.into_iter().for_each(|entries| entries.scratch.abandon());

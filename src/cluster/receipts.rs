@@ -40,7 +40,7 @@ impl Receipt {
         let read = |part| {
             let file = folder.open(&name(part))?;
             let receipt = serde_json::from_slice::<Self>(&file.read(0..file.size()?)?).ok();
-            Ok((part, receipt.filter(|own| own.files.iter().all(|file| files.contains(&file.name)))))
+            Ok((part, receipt.filter(|found| found.files.iter().all(|file| files.contains(&file.name)))))
         };
         let mut all: Vec<_> = (0..parts).map(|_| None).collect();
         let present = (0..parts).filter(|&part| receipts.contains(&name(part))).collect();

@@ -42,14 +42,14 @@ impl Worker {
 
     /// Does one part of the stage that `brief` describes.
     pub fn run(self: &Arc<Self>, brief: &str, part: usize) -> Result<()> {
-        let (own, brief) = (Arc::clone(self), brief.to_owned());
+        let (worker, brief) = (Arc::clone(self), brief.to_owned());
         Workers::with_threads(1).run(move || {
-            let known = own.stage.lock().clone().filter(|(text, _)| *text == brief);
-            let ready = known.map_or_else(|| own.prepare(parse(&brief)?).map(Arc::new), |(_, ready)| Ok(ready))?;
-            *own.stage.lock() = Some((brief, Arc::clone(&ready)));
+            let known = worker.stage.lock().clone().filter(|(text, _)| *text == brief);
+            let ready = known.map_or_else(|| worker.prepare(parse(&brief)?).map(Arc::new), |(_, ready)| Ok(ready))?;
+            *worker.stage.lock() = Some((brief, Arc::clone(&ready)));
             // Those of a task that failed.
             ready.ranged.skipped.take();
-            let files = own.make(&ready, part)?;
+            let files = worker.make(&ready, part)?;
             Receipt { files, skipped: ready.ranged.skipped.take() }.put(&ready.work.child(&ready.brief.folder), part)
         })
     }
@@ -66,9 +66,9 @@ impl Worker {
         brief.finished.iter().try_for_each(|pass| pass.install(plan, storage))?;
         let ranged = brief.stage.ranged(&self.dataset, self.options.on_error.skips()?, Demand::ALL)?;
         if ranged.len != brief.layout.len {
-            let (own, stated) = (ranged.len, brief.layout.len);
+            let (found, stated) = (ranged.len, brief.layout.len);
             return Err(Error::data(format!(
-                "a node finds {own} rows and the driver {stated}; give all the same files"
+                "a node finds {found} rows and the driver {stated}; give all the same files"
             )));
         }
         let output = brief.output.as_ref().map_or(Ok(work.child(&brief.folder)), |path| Place::new(path, storage))?;

@@ -25,8 +25,8 @@ impl Dataset {
         }
         let mut columns = vec![(title, Arc::new(StringArray::from(STATISTICS.to_vec())) as ArrayRef)];
         for field in schema.fields() {
-            let (alone, own) = (self.select([field.name()])?, field.data_type());
-            let summary = if own.is_numeric() || own == &DataType::Boolean {
+            let (alone, column_type) = (self.select([field.name()])?, field.data_type());
+            let summary = if column_type.is_numeric() || column_type == &DataType::Boolean {
                 of_numbers(&alone, rows)
             } else {
                 of_others(&alone, field, rows)

@@ -14,7 +14,7 @@ use crate::format::write::atomic;
 use crate::ops::image::thumbnail::Thumbnail;
 use crate::ops::thumbnail::MediaKind;
 
-const MOST_PIXELS: u64 = 1 << 28;
+const MAX_PIXELS: u64 = 1 << 28;
 
 /// The options of [`Dataset::preview_with`].
 #[derive(Clone, Debug)]
@@ -37,7 +37,7 @@ impl PreviewOptions {
         Self { rows, ..self }
     }
 
-    /// The column of images, sounds or videos. The default is the last that holds any.
+    /// The column of images, audio or videos. The default is the last that holds any.
     pub fn column(self, name: impl Into<String>) -> Self {
         Self { column: Some(name.into()), ..self }
     }
@@ -49,9 +49,9 @@ impl PreviewOptions {
 }
 
 impl Dataset {
-    /// Writes the first samples of epoch 0 as one PNG or JPEG picture, with their boxes and masks.
+    /// Writes the first samples of epoch 0 as one PNG or JPEG image, with their boxes and masks.
     ///
-    /// Normalisation is undone. A sound shows as its waveform or its features, and a video as four frames. Fails if
+    /// Normalisation is undone. A clip shows as its waveform or its features, and a video as four frames. Fails if
     /// no column holds such, or one of them cannot be decoded.
     pub fn preview(&self, path: impl AsRef<Path>) -> Result<()> {
         self.preview_with(path, &PreviewOptions::default()).map(drop)
@@ -65,7 +65,7 @@ impl Dataset {
             Some("jpg" | "jpeg") => Thumbnail::jpeg,
             _ => return Err(Error::invalid("the name of a preview must end in .png or .jpg").in_file(path)),
         };
-        if !(1..=MOST_PIXELS).contains(&rows.saturating_mul((size as u64).saturating_pow(2))) || rows > 10_000 {
+        if !(1..=MAX_PIXELS).contains(&rows.saturating_mul((size as u64).saturating_pow(2))) || rows > 10_000 {
             return Err(Error::invalid(
                 "a preview has 1 to 10,000 rows, and at most 268 million pixels; change rows or size",
             ));
@@ -78,7 +78,7 @@ impl Dataset {
         let (column, medium) =
             columns.find_map(|column| Some((column, MediaKind::of(&batches, column)?))).ok_or_else(|| {
                 let none = Error::invalid(
-                    "the first rows hold no images, sounds or videos to preview; they must be files or tensors",
+                    "the first rows hold no images, audio or videos to preview; they must be files or tensors",
                 );
                 options.column.iter().fold(none, |error, name| error.in_column(name))
             })?;

@@ -38,12 +38,13 @@ fn is_like(given: &DataType, wanted: &DataType) -> bool {
         (Null, _) => true,
         (Dictionary(_, values), _) => is_like(values, wanted),
         (_, Dictionary(_, values)) => is_like(given, values),
-        (List(own) | LargeList(own) | FixedSizeList(own, _), List(item) | LargeList(item) | FixedSizeList(item, _)) => {
-            is_like(own.data_type(), item.data_type())
-        }
-        (Struct(own), Struct(fields)) => fields
-            .iter()
-            .all(|field| own.find(field.name()).is_none_or(|(_, own)| is_like(own.data_type(), field.data_type()))),
+        (
+            List(given_item) | LargeList(given_item) | FixedSizeList(given_item, _),
+            List(item) | LargeList(item) | FixedSizeList(item, _),
+        ) => is_like(given_item.data_type(), item.data_type()),
+        (Struct(given_fields), Struct(fields)) => fields.iter().all(|field| {
+            given_fields.find(field.name()).is_none_or(|(_, found)| is_like(found.data_type(), field.data_type()))
+        }),
         _ if wanted.is_floating() => given.is_numeric(),
         _ if wanted.is_integer() => given.is_integer(),
         _ if wanted.is_string() => given.is_string(),
@@ -55,8 +56,10 @@ fn is_like(given: &DataType, wanted: &DataType) -> bool {
 fn fitted(given: &Field, values: &ArrayRef, wanted: &Field) -> Result<ArrayRef> {
     let shape = |field| Ok::<_, Error>(Stated::of(field)?.map(|tensors| tensors.shape));
     if given.extension_type_metadata().is_some() && wanted.extension_type_metadata().is_some() {
-        let (own, stated) = (shape(given)?.unwrap_or_default(), shape(wanted)?.unwrap_or_default());
-        if own.len() != stated.len() || own.iter().zip(&stated).any(|(own, side)| side.is_some() && own != side) {
+        let (given_shape, stated) = (shape(given)?.unwrap_or_default(), shape(wanted)?.unwrap_or_default());
+        if given_shape.len() != stated.len()
+            || given_shape.iter().zip(&stated).any(|(length, side)| side.is_some() && length != side)
+        {
             return Err(Error::invalid("these tensors do not have the shape that the function was compiled for"));
         }
     }

@@ -116,7 +116,7 @@ impl Batching {
         Self { masks: Some(masks.into_iter().map(|(mask, column)| (mask.into(), column.into())).collect()), ..self }
     }
 
-    /// New columns, each with the padded column whose lengths it holds. By default, sounds and tensors get one, named
+    /// New columns, each with the padded column whose lengths it holds. By default, clips and tensors get one, named
     /// like them with `_lengths` added.
     pub fn lengths(self, lengths: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Self {
         Self { lengths: Some(lengths.into_iter().map(|(new, column)| (new.into(), column.into())).collect()), ..self }

@@ -84,7 +84,7 @@ mod tests {
     }
 
     #[test]
-    fn chains_share_only_where_it_is_sound_and_faster() {
+    fn chains_share_only_where_it_is_correct_and_faster() {
         let crop = || decoded().random_resized_crop(4).build().unwrap();
         assert_eq!(shared_start(&crop()), decoded().build().ok());
         assert!(share_start(&[crop(), crop()]).is_none() && share_start(&[crop(), crop(), crop()]).is_some());

@@ -54,7 +54,7 @@ fn near(store: &Arc<Store>, pattern: &str) -> Result<Vec<Arc<Object>>> {
     if wanted.len() > 1 && wanted.len() == top.common_prefixes.len() {
         return under(store, folder);
     }
-    Ok([objects(store, &top.objects)?, at_once(wanted, |own| under(store, own.as_ref()))?.concat()].concat())
+    Ok([objects(store, &top.objects)?, at_once(wanted, |prefix| under(store, prefix.as_ref()))?.concat()].concat())
 }
 
 /// The object with this key, or else what may match it as a folder or a pattern.

@@ -148,7 +148,7 @@ def test_what_the_gpu_lacks_is_refused_by_name(message, pad, chain):
 
 @pytest.mark.parametrize("preload", [False, True])
 def test_unequal_lengths_need_padding(preload):
-    with pytest.raises(af.InvalidError, match='"x": mel needs sounds of one length on the GPU; give batch a pad'):
+    with pytest.raises(af.InvalidError, match='"x": mel needs clips of one length on the GPU; give batch a pad'):
         list(sounds().batch(4).to_device("cuda", preload=preload).map(x=start().mel()).loader())
 
 

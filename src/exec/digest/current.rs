@@ -38,8 +38,8 @@ pub(crate) fn of(node: Arc<dyn Node>, with_floats: bool) -> Result<String> {
 /// Hashes the values and where they are null, and nothing of their width or layout, which files of the same rows vary.
 fn add_values(hasher: &mut Xxh3, array: &ArrayRef, with_floats: bool) -> Result<()> {
     use DataType::*;
-    let (own, nulls) = (array.data_type(), array.logical_nulls());
-    if let Dictionary(_, values) = own {
+    let (array_type, nulls) = (array.data_type(), array.logical_nulls());
+    if let Dictionary(_, values) = array_type {
         return add_values(hasher, &cast(array, values)?, with_floats);
     }
     let is_valid = |row: &usize| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(*row));
@@ -47,10 +47,12 @@ fn add_values(hasher: &mut Xxh3, array: &ArrayRef, with_floats: bool) -> Result<
     for row in (0..array.len()).filter(|row| !is_valid(row)) {
         hasher.update(&(!(row as u64)).to_le_bytes());
     }
-    match own {
+    match array_type {
         Null => {}
         Struct(_) => {
-            for (row, member) in present.flat_map(|row| array.as_struct().columns().iter().map(move |own| (row, own))) {
+            for (row, member) in
+                present.flat_map(|row| array.as_struct().columns().iter().map(move |child| (row, child)))
+            {
                 add_values(hasher, &member.slice(row, 1), with_floats)?;
             }
         }
@@ -77,20 +79,20 @@ fn add_values(hasher: &mut Xxh3, array: &ArrayRef, with_floats: bool) -> Result<
             }
         }
         RunEndEncoded(_, values) => add_values(hasher, &cast(array, values.data_type())?, with_floats)?,
-        _ if own.is_string() || own.is_binary() || matches!(own, FixedSizeBinary(_)) => {
+        _ if array_type.is_string() || array_type.is_binary() || matches!(array_type, FixedSizeBinary(_)) => {
             for value in cast(array, &LargeBinary)?.as_binary::<i64>().iter().flatten() {
                 hasher.update(&(value.len() as u64).to_le_bytes());
                 hasher.update(value);
             }
         }
-        _ if own.is_floating() => {
+        _ if array_type.is_floating() => {
             let values = cast(array, &Float64)?;
             for value in values.as_primitive::<Float64Type>().iter().flatten().filter(|_| with_floats) {
                 hasher.update(&if value.is_nan() { f64::NAN } else { value }.to_le_bytes());
             }
         }
         Boolean => add_integers(hasher, &cast(array, &Int8)?, 1)?,
-        _ if own.is_integer() => add_integers(hasher, array, 1)?,
+        _ if array_type.is_integer() => add_integers(hasher, array, 1)?,
         Date32 => add_integers(hasher, &cast(array, &Int32)?, 86_400 * nanoseconds(TimeUnit::Second))?,
         Date64 => add_integers(hasher, &cast(array, &Int64)?, nanoseconds(TimeUnit::Millisecond))?,
         Time32(unit) => add_integers(hasher, &cast(array, &Int32)?, nanoseconds(*unit))?,
@@ -98,7 +100,7 @@ fn add_values(hasher: &mut Xxh3, array: &ArrayRef, with_floats: bool) -> Result<
             add_integers(hasher, &cast(array, &Int64)?, nanoseconds(*unit))?;
         }
         Interval(_) => {
-            let (data, width) = (array.to_data(), own.primitive_width().unwrap_or(1));
+            let (data, width) = (array.to_data(), array_type.primitive_width().unwrap_or(1));
             present.for_each(|row| hasher.update(&data.buffers()[0][(data.offset() + row) * width..][..width]));
         }
         // Decimals, by their digits.
@@ -125,9 +127,11 @@ fn add_integers(hasher: &mut Xxh3, array: &ArrayRef, factor: i128) -> Result<()>
         DataType::UInt64 => {
             cast(array, &DataType::Decimal128(20, 0))?.as_primitive::<Decimal128Type>().iter().flatten().for_each(add)
         }
-        _ => {
-            cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().iter().flatten().for_each(|own| add(own.into()))
-        }
+        _ => cast(array, &DataType::Int64)?
+            .as_primitive::<Int64Type>()
+            .iter()
+            .flatten()
+            .for_each(|value| add(value.into())),
     }
     Ok(())
 }

@@ -32,9 +32,9 @@ pub(crate) fn holds_json(field: &Field) -> bool {
 /// Hashes the values, and nothing of how they are laid out.
 fn add_values(hasher: &mut Xxh3, array: &ArrayRef, with_floats: bool) -> Result<()> {
     use DataType::*;
-    let (own, cast) = (array.data_type(), |target: &DataType| arrow::compute::cast(array, target));
+    let (array_type, cast) = (array.data_type(), |target: &DataType| arrow::compute::cast(array, target));
     let present = (0..array.len()).filter(|&row| array.is_valid(row));
-    match own {
+    match array_type {
         Dictionary(_, values) => add_values(hasher, &cast(values)?, with_floats)?,
         Struct(_) if array.null_count() == 0 => {
             array.as_struct().columns().iter().try_for_each(|field| add_values(hasher, field, with_floats))?
@@ -45,10 +45,10 @@ fn add_values(hasher: &mut Xxh3, array: &ArrayRef, with_floats: bool) -> Result<
                 add_values(hasher, &lists.items.slice(items.start, items.len()), with_floats)?;
             }
         }
-        _ if own.is_string() || own.is_binary() => {
+        _ if array_type.is_string() || array_type.is_binary() => {
             cast(&LargeBinary)?.as_binary::<i64>().iter().flatten().for_each(|value| hasher.update(value))
         }
-        _ if own.is_integer() || (own.is_floating() && with_floats) || own == &Boolean => {
+        _ if array_type.is_integer() || (array_type.is_floating() && with_floats) || array_type == &Boolean => {
             let numbers: Arc<dyn Array> = cast(&Float64)?;
             numbers
                 .as_primitive::<arrow::datatypes::Float64Type>()

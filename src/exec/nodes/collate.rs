@@ -37,12 +37,14 @@ impl Collate {
             Some((0..rows.num_rows()).map(|row| lists.range(row).len()).collect::<Vec<_>>())
         };
         for (mask, column) in &self.batching.stored_masks {
-            if let Some((own, masked)) = lengths(mask).zip(lengths(column))
-                && let Some(row) = (0..own.len()).find(|&row| own[row] != masked[row])
+            if let Some((mask_lengths, masked)) = lengths(mask).zip(lengths(column))
+                && let Some(row) = (0..mask_lengths.len()).find(|&row| mask_lengths[row] != masked[row])
             {
-                let message =
-                    format!("this has {} items, but {column:?} has {}; drop it, or cut both", own[row], masked[row]);
-                return Err(Error::data(message).at_element(row, own.len()).in_column(mask));
+                let message = format!(
+                    "this has {} items, but {column:?} has {}; drop it, or cut both",
+                    mask_lengths[row], masked[row]
+                );
+                return Err(Error::data(message).at_element(row, mask_lengths.len()).in_column(mask));
             }
         }
         if let Some((column, budget)) = &self.budget
@@ -84,14 +86,14 @@ impl Node for Collate {
             return Ok(input);
         }
         let output = |field: &Arc<Field>| {
-            let (batching, own) = (&self.batching, field.name());
-            let name = batching.source_of(own);
+            let (batching, output_name) = (&self.batching, field.name());
+            let name = batching.source_of(output_name);
             let index = input.schema_ref().index_of(name)?;
             let unpadded = || Unpadded::new(batching, input.schema_ref().field(index), input.column(index));
-            let column = match batching.pad_value(own) {
+            let column = match batching.pad_value(output_name) {
                 Some(value) => unpadded().and_then(|rows| rows.padded(value, field.data_type())),
-                None if batching.masked_by(own).is_some() => unpadded().and_then(|rows| rows.mask()),
-                None if batching.measured_by(own).is_some() => {
+                None if batching.masked_by(output_name).is_some() => unpadded().and_then(|rows| rows.mask()),
+                None if batching.measured_by(output_name).is_some() => {
                     unpadded().and_then(|rows| rows.lengths(field.data_type()))
                 }
                 None => Ok(Arc::clone(input.column(index))),

@@ -44,7 +44,7 @@ pub(crate) fn schema(rows: &Schema) -> Result<Schema> {
         return Err(Error::invalid("flatten needs a column of lists; tokenize the text first"));
     }
     let has_labels = labels_from(rows).is_some();
-    let own = rows.fields().iter().filter(|field| !(has_labels && field.name() == LABELS)).map(|field| {
+    let kept_fields = rows.fields().iter().filter(|field| !(has_labels && field.name() == LABELS)).map(|field| {
         match item_of(field.data_type()) {
             Some(item) => marked(list_of(field.name(), item.data_type()), PADDED),
             None => marked(list_of(field.name(), field.data_type()), WHOLE_BATCH),
@@ -53,7 +53,7 @@ pub(crate) fn schema(rows: &Schema) -> Result<Schema> {
     let added = [(POSITION_IDS, rows.index_of(POSITION_IDS).is_err()), (LABELS, has_labels)]
         .into_iter()
         .filter(|added| added.1);
-    let fields = own
+    let fields = kept_fields
         .chain(added.map(|(name, _)| marked(list_of(name, &DataType::Int64), PADDED)))
         .chain(BORDERS.map(|name| marked(list_of(name, &DataType::Int32), WHOLE_BATCH)))
         .chain(LONGEST.map(|name| marked(Field::new(name, DataType::Int64, true), WHOLE_BATCH)));
@@ -77,25 +77,25 @@ fn rows_of(batch: &RecordBatch) -> Result<Vec<Range<usize>>> {
         .filter(|(field, _)| item_of(field.data_type()).is_some())
     {
         let lists = Lists::new(column)?;
-        let own: Vec<_> =
+        let column_lengths: Vec<_> =
             (0..rows).map(|row| lists.start(row) - lists.start(0)..lists.start(row + 1) - lists.start(0)).collect();
-        if let Some(row) =
-            (0..rows).find(|&row| column.is_null(row) || known.get(row).is_some_and(|known| *known != own[row]))
+        if let Some(row) = (0..rows)
+            .find(|&row| column.is_null(row) || known.get(row).is_some_and(|known| *known != column_lengths[row]))
         {
             let message =
                 "flatten needs lists that are not null and are equally long in each row; filter or drop the others";
             return Err(Error::data(message).at_element(row, rows).in_column(field.name()));
         }
-        known = own;
+        known = column_lengths;
     }
     Ok(known)
 }
 
 pub(crate) fn flatten(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let items = |name: &str| {
-        let (index, own) = (batch.schema_ref().index_of(name)?, batch.schema_ref());
+        let (index, batch_schema) = (batch.schema_ref().index_of(name)?, batch.schema_ref());
         let column = batch.column(index);
-        Ok::<_, Error>(if item_of(own.field(index).data_type()).is_some() {
+        Ok::<_, Error>(if item_of(batch_schema.field(index).data_type()).is_some() {
             Lists::new(column)?.items_of(column.len())
         } else {
             Arc::clone(column)

@@ -134,7 +134,7 @@ fn locate(expr: &dyn PhysicalExpr, batch: &RecordBatch, error: Error) -> Error {
         (start, len) = if fails { (start, len / 2) } else { (start + len / 2, len - len / 2) };
     }
     match evaluate(expr, &batch.slice(start, 1)) {
-        Err(own) if own.kind() == error.kind() => own.at_element(start, rows),
+        Err(narrowed) if narrowed.kind() == error.kind() => narrowed.at_element(start, rows),
         _ => error,
     }
 }

@@ -16,8 +16,10 @@ use crate::ops::text::IGNORED;
 /// Whether `labels` has a class for each token, rather than targets for the row or a class for each box.
 fn has_token_labels(schema: &Schema, batching: &Batching) -> bool {
     let type_of = |name: &str| schema.field_with_name(name).ok().map(|field| field.data_type());
-    let fixed_size = |own: &DataType| if let DataType::FixedSizeList(_, len) = own { Some(*len) } else { None };
-    let Some(labels) = type_of(LABELS).filter(|own| item_of(own).is_some_and(|item| item.data_type().is_integer()))
+    let fixed_size =
+        |list_type: &DataType| if let DataType::FixedSizeList(_, len) = list_type { Some(*len) } else { None };
+    let Some(labels) =
+        type_of(LABELS).filter(|list_type| item_of(list_type).is_some_and(|item| item.data_type().is_integer()))
     else {
         return false;
     };

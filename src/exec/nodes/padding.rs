@@ -120,7 +120,8 @@ impl<'a> Unpadded<'a> {
 
     pub(crate) fn lengths(&self, data_type: &DataType) -> Result<ArrayRef> {
         let rows = self.column.len();
-        let all: Vec<_> = (0..rows).flat_map(|row| self.lengths.iter().map(move |own| own[row] as i64)).collect();
+        let all: Vec<_> =
+            (0..rows).flat_map(|row| self.lengths.iter().map(move |along_axis| along_axis[row] as i64)).collect();
         match data_type {
             DataType::Int64 => Ok(Arc::new(Int64Array::from(all))),
             _ => tensor::array(data_type, all.into(), rows, std::iter::empty(), None),
@@ -132,8 +133,8 @@ impl<'a> Unpadded<'a> {
             return self.padded_tensors(tensors, axes, value, data_type);
         }
         let (lists, rows, width) = (Lists::new(self.column)?, self.column.len(), self.width(0)?);
-        let (own, fill) = (lists.items.to_data(), padding(value, lists.items.data_type(), width)?.to_data());
-        let mut padded = MutableArrayData::new(vec![&own, &fill], false, rows * width);
+        let (item_data, fill) = (lists.items.to_data(), padding(value, lists.items.data_type(), width)?.to_data());
+        let mut padded = MutableArrayData::new(vec![&item_data, &fill], false, rows * width);
         for items in (0..rows).map(|row| lists.range(row)) {
             let (before, after) = self.margins(items.len(), width);
             padded.try_extend(1, 0, before)?;
@@ -154,15 +155,16 @@ impl<'a> Unpadded<'a> {
         let blank = padding(value, item, 1024)?.to_data().buffers()[0].clone();
         all.bytes().chunks_mut(1024 * width).for_each(|part| part.copy_from_slice(&blank[..part.len()]));
         let (in_bytes, each) = (|shape: &[usize]| [shape, &[width]].concat(), size / rows * width);
-        for (row, (range, own)) in (0..rows).filter_map(|row| tensors.get(row)).enumerate() {
-            if (0..shape.len()).any(|axis| own[axis] != shape[axis] && !axes.contains(&axis)) {
-                let message =
-                    format!("the shape {own:?} differs from {shape:?} in more than the time; make the others alike");
+        for (row, (range, row_shape)) in (0..rows).filter_map(|row| tensors.get(row)).enumerate() {
+            if (0..shape.len()).any(|axis| row_shape[axis] != shape[axis] && !axes.contains(&axis)) {
+                let message = format!(
+                    "the shape {row_shape:?} differs from {shape:?} in more than the time; make the others alike"
+                );
                 return Err(Error::data(message).at_element(row, rows));
             }
             let (values, out) =
                 (&values[range.start * width..range.end * width], &mut all.bytes()[row * each..][..each]);
-            place(values, &in_bytes(own), (out, &in_bytes(&shape)), self.batching.pad_side);
+            place(values, &in_bytes(row_shape), (out, &in_bytes(&shape)), self.batching.pad_side);
         }
         tensor::array(data_type, all.finish(), rows, repeat_with(|| &shape).take(rows).flatten().copied(), None)
     }

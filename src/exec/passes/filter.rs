@@ -67,9 +67,9 @@ impl RowFilter {
     pub(crate) fn survivors(&self, positions: Range<u64>) -> Result<Vec<Slot>> {
         self.conditions.iter().try_fold(Slot::in_epoch(0, positions), |slots, (condition, skips)| {
             let mut kept = Vec::new();
-            read_good(&**condition, &slots, skips.then_some(&*self.skipped), &mut |batch, own| {
+            read_good(&**condition, &slots, skips.then_some(&*self.skipped), &mut |batch, batch_slots| {
                 let is_true = arrays::holding(batch.column(0).as_boolean());
-                kept.extend(is_true.set_indices().map(|index| own[index]));
+                kept.extend(is_true.set_indices().map(|index| batch_slots[index]));
                 Ok(())
             })?;
             Ok(kept)

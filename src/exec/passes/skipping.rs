@@ -61,9 +61,9 @@ pub(crate) fn read_good(node: &dyn Node, slots: &[Slot], skipped: Option<&Skippe
     while done < slots.len() {
         let (attempt, mut sink_failed) = (&slots[done..slots.len().min(done + stride)], false);
         let outcome = read(node, attempt, &mut |batch| {
-            let own = &slots[done..][..batch.num_rows()];
-            done += own.len();
-            sink(batch, own).inspect_err(|_| sink_failed = true)
+            let batch_slots = &slots[done..][..batch.num_rows()];
+            done += batch_slots.len();
+            sink(batch, batch_slots).inspect_err(|_| sink_failed = true)
         });
         match (outcome, skipped) {
             (Ok(()), _) => stride *= 2,

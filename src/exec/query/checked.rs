@@ -20,7 +20,7 @@ pub(super) fn with_checked_arithmetic(plan: LogicalPlan) -> Result<LogicalPlan> 
     let mut changed = false;
     let rewritten = plan.transform_up_with_subqueries(|node| {
         let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
-        let is_integer = |operand: &Expr| operand.get_type(&schema).is_ok_and(|own| own.is_integer());
+        let is_integer = |operand: &Expr| operand.get_type(&schema).is_ok_and(|operand_type| operand_type.is_integer());
         // The planner has to fold the constants of these itself.
         let is_constant = matches!(node, LogicalPlan::Limit(_) | LogicalPlan::Values(_));
         let node = node.map_expressions(|expr| {

@@ -56,8 +56,8 @@ fn compare<T: Copy + Into<f64>>(rows: Option<Vec<u32>>, values: &[T], operator: 
 
 impl Conditions {
     pub(super) fn new(all: &[Expr], schema: &SchemaRef) -> Result<Self> {
-        let others = all.iter().filter(|own| of_floats(own, schema).is_none()).cloned().reduce(Expr::and);
-        let compared = all.iter().filter_map(|own| of_floats(own, schema)).collect();
+        let others = all.iter().filter(|condition| of_floats(condition, schema).is_none()).cloned().reduce(Expr::and);
+        let compared = all.iter().filter_map(|condition| of_floats(condition, schema)).collect();
         Ok(Self { floats: compared, others: others.map(|others| expr::compile(&others, schema)).transpose()? })
     }
 

@@ -36,7 +36,7 @@ fn reads(expr: &Expr, column: &Column) -> bool {
     let has_subquery = |part: &Expr| {
         Ok(matches!(part, Expr::Exists(_) | Expr::InSubquery(_) | Expr::ScalarSubquery(_) | Expr::SetComparison(_)))
     };
-    expr.column_refs().iter().any(|own| own.name == column.name) || expr.exists(has_subquery).unwrap_or(true)
+    expr.column_refs().iter().any(|used| used.name == column.name) || expr.exists(has_subquery).unwrap_or(true)
 }
 
 /// `plan` with `column` as codes, if it is stored as dictionaries and nothing on its way looks at it.

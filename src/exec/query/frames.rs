@@ -48,8 +48,8 @@ impl AggregateUDFImpl for Recomputed {
         self.0.state_fields(call)
     }
 
-    fn default_value(&self, own: &DataType) -> Result<ScalarValue> {
-        self.0.default_value(own)
+    fn default_value(&self, data_type: &DataType) -> Result<ScalarValue> {
+        self.0.default_value(data_type)
     }
 
     fn accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {

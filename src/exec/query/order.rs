@@ -262,7 +262,9 @@ pub(super) fn needs_one_thread(plan: &LogicalPlan) -> Result<bool> {
     let rounds = |part: &Expr| Ok(matches!(part, Expr::AggregateFunction(call) if rounds_by_order(call.func.name())));
     let found = plan.apply_with_subqueries(|node| {
         let needs = match node {
-            LogicalPlan::Aggregate(own) => own.aggr_expr.iter().any(|expr| expr.exists(rounds).unwrap_or(true)),
+            LogicalPlan::Aggregate(aggregate) => {
+                aggregate.aggr_expr.iter().any(|expr| expr.exists(rounds).unwrap_or(true))
+            }
             LogicalPlan::Join(join) => is_lateral(&join.right) && depends_on_order(node)?,
             LogicalPlan::RecursiveQuery(_) => depends_on_order(node)?,
             _ => false,
@@ -280,7 +282,9 @@ fn depends_on_order(plan: &LogicalPlan) -> Result<bool> {
     let found = plan.apply_with_subqueries(|node| {
         let depends = match node {
             LogicalPlan::Limit(_) | LogicalPlan::Window(_) | LogicalPlan::Distinct(Distinct::On(_)) => true,
-            LogicalPlan::Aggregate(own) => own.aggr_expr.iter().any(|expr| expr.exists(is_sensitive).unwrap_or(true)),
+            LogicalPlan::Aggregate(aggregate) => {
+                aggregate.aggr_expr.iter().any(|expr| expr.exists(is_sensitive).unwrap_or(true))
+            }
             _ => false,
         };
         Ok(if depends { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
@@ -306,9 +310,9 @@ fn with_ties_broken(expr: &Expr, keys: &[SortExpr]) -> Result<Expr> {
     let rewritten = expr.clone().transform_down(|mut node| {
         let order_by = match &mut node {
             Expr::AggregateFunction(call) if ORDER_SENSITIVE_AGGREGATES.contains(&call.func.name()) => {
-                let own = call.params.args.first().filter(|_| call.params.distinct).cloned();
+                let distinct_argument = call.params.args.first().filter(|_| call.params.distinct).cloned();
                 // With `DISTINCT`, only the value itself may order the values.
-                if let Some(value) = own {
+                if let Some(value) = distinct_argument {
                     let unordered = call.params.order_by.is_empty();
                     call.params.order_by.extend(unordered.then(|| ascending(value)));
                     return Ok(Transformed::yes(node));

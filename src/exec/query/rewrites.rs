@@ -97,7 +97,8 @@ pub(super) fn with_float_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
 /// Puts our aggregates in the place of those that round by the order of their rows, or that slide wrongly.
 pub(super) fn with_exact_aggregates(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let of_floats = |name: &str, arguments: &[Expr]| {
-        let is_float = matches!(arguments, [only] if only.get_type(schema).is_ok_and(|own| own.is_floating()));
+        let is_float =
+            matches!(arguments, [only] if only.get_type(schema).is_ok_and(|argument_type| argument_type.is_floating()));
         float_aggregates::named(name).filter(|_| is_float)
     };
     expr.transform_up(|mut node| {

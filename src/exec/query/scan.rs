@@ -72,9 +72,9 @@ impl TableRead {
         let finish = |batch: RecordBatch| {
             let (first, rows) = (done, batch.num_rows());
             done += rows;
-            let own = positions.as_ref().map(|all| &all.values()[first..first + rows]);
-            let start = morsel.start + if own.is_some() { 0 } else { first as u64 };
-            self.finish(&batch, dictionary.as_ref().map(|all| all.slice(first, rows)), start, own)
+            let batch_positions = positions.as_ref().map(|all| &all.values()[first..first + rows]);
+            let start = morsel.start + if batch_positions.is_some() { 0 } else { first as u64 };
+            self.finish(&batch, dictionary.as_ref().map(|all| all.slice(first, rows)), start, batch_positions)
         };
         batches
             .into_iter()

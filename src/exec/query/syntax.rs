@@ -96,8 +96,8 @@ pub(super) fn with_merged_keys(plan: LogicalPlan, sql: &str) -> Result<LogicalPl
             return Ok(Transformed::no(node));
         }
         let output = |column: Column| {
-            let own = Expr::Column(column.clone());
-            match join.on.iter().find(|(left, right)| [left, right].contains(&&own)) {
+            let written = Expr::Column(column.clone());
+            match join.on.iter().find(|(left, right)| [left, right].contains(&&written)) {
                 Some(_) if is_qualified(&column) => Err(Error::invalid(format!(
                     "after an outer join with USING, {:?} cannot be taken from one side; join with ON instead",
                     column.name
@@ -105,7 +105,7 @@ pub(super) fn with_merged_keys(plan: LogicalPlan, sql: &str) -> Result<LogicalPl
                 Some((left, right)) => {
                     Ok(coalesce(vec![left.clone(), right.clone()]).alias_qualified(column.relation, column.name))
                 }
-                None => Ok(own),
+                None => Ok(written),
             }
         };
         let outputs = node.schema().columns().into_iter().map(output).collect::<Result<_>>()?;

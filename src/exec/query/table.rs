@@ -71,7 +71,7 @@ impl DatasetTable {
 
     fn is_plain(&self, column: usize) -> bool {
         column < self.table.table_schema().fields().len()
-            && self.dictionary.as_ref().is_none_or(|(own, _)| *own != column)
+            && self.dictionary.as_ref().is_none_or(|(coded, _)| *coded != column)
     }
 
     fn reads_plain_columns(&self, filter: &Expr) -> bool {
@@ -131,7 +131,7 @@ impl DatasetTable {
         let FilteredRows { filter, data, watched } = self.table.read(&stored, &hints)?;
         let output = |column: &usize| match (stored.binary_search(column), &self.dictionary) {
             (Ok(place), _) => Output::Stored(place),
-            (_, Some((own, codes))) if own == column => Output::Dictionary(codes.clone()),
+            (_, Some((coded, codes))) if coded == column => Output::Dictionary(codes.clone()),
             _ => Output::Address,
         };
         let scan = Arc::new(TableRead {

@@ -227,7 +227,7 @@ impl Source for Partitioned {
 
     fn readers(self: Arc<Self>, columns: &[usize], demand: Demand) -> Result<Vec<Arc<dyn Reader>>> {
         let key = |values: &ArrayRef| Arc::new(KeyReader { values: Arc::clone(values), rows: self.rows.clone() }) as _;
-        self.for_each(columns, |own| Arc::clone(&self.source).readers(own, demand), key)
+        self.for_each(columns, |stored_columns| Arc::clone(&self.source).readers(stored_columns, demand), key)
     }
 
     fn is_remote(&self) -> bool {

@@ -175,7 +175,7 @@ impl<'a> Assembly<'a> {
         let rows = self.batch.num_rows();
         let uneven = || {
             Error::invalid(format!(
-                "{} needs sounds of one length on the GPU; give batch a pad for them",
+                "{} needs clips of one length on the GPU; give batch a pad for them",
                 features.names[0]
             ))
         };
@@ -203,7 +203,7 @@ impl<'a> Assembly<'a> {
         }
         let is_empty = |&row: &usize| spans.as_ref().map_or(channels * bins * length, |spans| spans[row].1) == 0;
         match (0..rows).find(is_empty) {
-            Some(row) => Err(Error::data("no samples are left of this sound; leave it out").at_element(row, rows)),
+            Some(row) => Err(Error::data("no samples are left of this clip; leave it out").at_element(row, rows)),
             None => Ok(Signals { values, data_type, spans, rows, channels, bins, length }),
         }
     }

@@ -122,18 +122,18 @@ pub(super) fn check_choices(field: &Field) -> Result<()> {
     let Stated { values, shape, axes } = Stated::of_any(field)?;
     scale_of(field, &values)?;
     if Note::of(field).is_some_and(|note| note.rate.is_none()) {
-        return Err(Error::invalid("the rate of these sounds is not known; give rate to their decode or from_array"));
+        return Err(Error::invalid("the rate of these clips is not known; give rate to their decode or from_array"));
     }
     match shape.len() {
         1 | 2 if axes.len() < 2 => Ok(()),
-        _ => Err(Error::invalid("the samples of one channel are needed, or a list of such sounds")),
+        _ => Err(Error::invalid("the samples of one channel are needed, or a list of such clips")),
     }
 }
 
 /// The clip in a row of a column that passed [`check_choices`], or one drawn from its list, at `rate`.
 pub(super) fn choose((field, row): (&Field, ArrayRef), rate: u32, draws: &mut Draws) -> Result<Clip<'static>> {
     let (mut values, mut levels) = (row, Stated::of_any(field)?.shape.len());
-    let none = || Error::data("the sound to add or to convolve with is null or empty; give each row one");
+    let none = || Error::data("the clip to add or to convolve with is null or empty; give each row one");
     while levels > 0 {
         let one = values.slice(if values.len() > 1 { draws.below(values.len()) } else { 0 }, 1);
         let items = crate::ops::tensor::unlisted(&one)?.0;

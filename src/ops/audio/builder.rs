@@ -51,9 +51,9 @@ fn read_info(bytes: &[u8]) -> Result<Vec<ScalarValue>> {
 }
 
 /// Clips for [`Audio::noise`] or [`Audio::reverb`], of which each row draws one. They have the rate of the rows.
-pub fn clips(sounds: impl IntoIterator<Item = Vec<f32>>) -> Expr {
-    let sounds = sounds.into_iter().map(|samples| Some(samples.into_iter().map(Some)));
-    let all = Arc::new(ListArray::from_iter_primitive::<Float32Type, _, _>(sounds));
+pub fn clips(waveforms: impl IntoIterator<Item = Vec<f32>>) -> Expr {
+    let waveforms = waveforms.into_iter().map(|samples| Some(samples.into_iter().map(Some)));
+    let all = Arc::new(ListArray::from_iter_primitive::<Float32Type, _, _>(waveforms));
     lit(datafusion::common::utils::SingleRowListArrayBuilder::new(all).build_list_scalar())
 }
 
@@ -78,7 +78,7 @@ step_methods! {
     pitch_shift(n_steps);
     /// Louder by these decibels.
     gain(db);
-    /// Adds noise that is `snr` decibels below the sound. Option: `noise`, which is white by default.
+    /// Adds noise that is `snr` decibels below the clip. Option: `noise`, which is white by default.
     add_noise(snr);
     /// Convolves with a column of samples or one of [`clips`], scaled to unit energy. The timing and length stay.
     reverb(impulse_response);
@@ -123,7 +123,7 @@ option_methods! {
     offset;
     /// The most seconds to decode.
     duration;
-    /// A sound with more samples, in all its channels, is refused. The default is 250 million.
+    /// A clip with more samples, in all its channels, is refused. The default is 250 million.
     max_samples;
     /// Whether the arrays are `[bins, time]`, and not samples.
     features;

@@ -52,7 +52,7 @@ pub(crate) struct Clip<'a> {
 
 pub(super) fn check_size(count: usize, max_samples: usize) -> Result<()> {
     match count {
-        0 => Err(Error::data("no samples are left of this sound; leave it out")),
+        0 => Err(Error::data("no samples are left of this clip; leave it out")),
         _ if count > max_samples => Err(Error::data(format!(
             "{count} samples are more than the limit of {max_samples}; decode a part with duration, or raise max_samples"
         ))),

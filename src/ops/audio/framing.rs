@@ -6,7 +6,7 @@ use crate::base::error::{Error, Result};
 
 pub(super) const WHISPER_RATE: u32 = 16_000;
 
-/// Cutting a longer sound would leave its transcript with words that the model cannot hear.
+/// Cutting a longer clip would leave its transcript with words that the model cannot hear.
 pub(super) fn check_whisper_length(samples: usize, rate: u32) -> Result<()> {
     let seconds = samples as f64 / f64::from(rate);
     // Resampling and lossy codecs add a few samples.
@@ -14,7 +14,7 @@ pub(super) fn check_whisper_length(samples: usize, rate: u32) -> Result<()> {
         return Ok(());
     }
     Err(Error::data(format!(
-        "this sound lasts {seconds:.1} s, and whisper_features takes 30; filter such rows out, or cut them with \
+        "this clip lasts {seconds:.1} s, and whisper_features takes 30; filter such rows out, or cut them with \
          decode(duration=30)"
     )))
 }
@@ -62,7 +62,7 @@ impl Framing {
     }
 
     /// How many frames reach into these samples, when silence follows them.
-    pub(crate) fn frames_with_sound(&self, samples: usize) -> usize {
+    pub(crate) fn frames_with_samples(&self, samples: usize) -> usize {
         (samples + self.margin()).div_ceil(self.hop)
     }
 

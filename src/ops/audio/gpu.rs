@@ -31,7 +31,7 @@ impl Filters {
     }
 }
 
-/// The one length that every sound is cut or padded to.
+/// The one length that every clip is cut or padded to.
 #[derive(Clone, Copy)]
 pub(crate) struct FixedLength {
     pub(crate) samples: usize,
@@ -78,7 +78,7 @@ impl FeatureStep {
                 if padded_to.is_some() {
                     check_whisper_length(length, WHISPER_RATE)?;
                 }
-                let heard = padded_to.map(|fixed| framing.frames_with_sound(length).min(fixed.frames));
+                let heard = padded_to.map(|fixed| framing.frames_with_samples(length).min(fixed.frames));
                 let frames = heard.map_or_else(|| framing.frames(length), Ok)?;
                 (filters.as_ref().map_or(framing.bins(), |filters| filters.count), frames)
             }
@@ -121,7 +121,7 @@ pub(super) fn check_samples<T: Copy>(samples: &[T], is_finite: impl Fn(T) -> boo
     // Without an early exit, this is vectorised.
     match samples.iter().fold(true, |all, &sample| all & is_finite(sample)) {
         true => Ok(()),
-        false => Err(Error::data("this sound has samples that are NaN or infinite; restore it, or leave it out")),
+        false => Err(Error::data("this clip has samples that are NaN or infinite; restore it, or leave it out")),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Sounds as thumbnails for a person: a waveform of samples, or a heat map of features.
+//! Audio clips as thumbnails for a person: a waveform of samples, or a heat map of features.
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::Field;

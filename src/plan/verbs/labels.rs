@@ -68,7 +68,7 @@ pub(crate) fn check(plan: &Plan, column: &str) -> Result<usize> {
     let (schema, index) = (plan.schema(), index_of(&plan.schema(), column)?);
     match schema.field(index).data_type() {
         DataType::Dictionary(_, values) if values.is_string() => Ok(index),
-        own if own.is_string() => Ok(index),
+        stored_type if stored_type.is_string() => Ok(index),
         other => {
             Err(Error::invalid(format!("encode_labels needs strings, not {other}; cast it first")).in_column(column))
         }
@@ -84,10 +84,10 @@ fn encode(plan: &Plan, column: &str, names: &[String]) -> Result<Plan> {
     }
     let mut outputs = pass_through(plan);
     if let Some((index, ..)) = numbered(&schema).find(|(_, path, _)| path == column) {
-        let own = schema.field(index);
+        let stored = schema.field(index);
         let names_at = |path: &str, _: Option<&String>| (path == column).then(|| listed.clone());
-        let renumbered = class_names::with_names(own, own.name(), &names_at);
-        let values = conformed_to(Some(own), &renumbered);
+        let renumbered = class_names::with_names(stored, stored.name(), &names_at);
+        let values = conformed_to(Some(stored), &renumbered);
         outputs[index] = (Arc::new(renumbered), values);
         return project(plan, outputs);
     }
@@ -106,7 +106,7 @@ fn names(plan: &Plan, column: &str) -> Result<Vec<String>> {
     }
     let outermost = column.split('.').next().and_then(|name| schema.index_of(name).ok());
     let index = index_of(&schema, column).or_else(|error| outermost.ok_or(error))?;
-    let message = match numbered(&schema).find(|(own, ..)| *own == index) {
+    let message = match numbered(&schema).find(|(place, ..)| *place == index) {
         Some((_, path, _)) => format!("the label names belong to another part of this column; ask for {path:?}"),
         None => "this column has no label names; call encode_labels on it first".to_owned(),
     };

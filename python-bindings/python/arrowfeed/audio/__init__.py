@@ -1,4 +1,4 @@
-"""Operators on sounds, with the meanings and defaults of torchaudio.
+"""Operators on audio, with the meanings and defaults of torchaudio.
 
     features = af.audio.decode("audio", rate=16_000).mel(80, hop_length=160).decibels().spec_augment()
     batches = af.open("speech/").map(mel=features).select("mel", "label").shuffle().batch(32, pad={"mel": 0})

@@ -39,7 +39,7 @@ class Audio(Features):
         return self._step("resample", locals())
 
     def speed(self, factor: Number, *, p: Number = 1.0) -> Audio:
-        """Plays faster by this factor, which shortens the sound and raises its pitch."""
+        """Plays faster by this factor, which shortens the clip and raises its pitch."""
         return self._step("speed", locals())
 
     def time_stretch(self, factor: Number, *, n_fft: int = 512, p: Number = 1.0) -> Audio:
@@ -60,7 +60,7 @@ class Audio(Features):
         Args:
             snr: The ratio of signal to noise.
             noise: White by default. Or a column or expression of samples; or one array, or several of which each row
-                draws one, at the rate of the sound. A longer noise starts anywhere, and a shorter one repeats.
+                draws one, at the rate of the clip. A longer noise starts anywhere, and a shorter one repeats.
             p: The chance of the step.
         """
         noise = None if noise is None else _clips("noise", noise)
@@ -69,7 +69,7 @@ class Audio(Features):
     def reverb(self, impulse_response: Any, *, p: Number = 1.0) -> Audio:
         """Convolves with a room's response, which is given as the `noise` of `add_noise` is.
 
-        The response is scaled to unit energy. Its peak is the direct sound, so the timing and the length stay.
+        The response is scaled to unit energy. Its peak is the direct path, so the timing and the length stay.
         """
         impulse_response = _clips("impulse_response", impulse_response)
         return self._step("reverb", locals())
@@ -115,18 +115,18 @@ class Audio(Features):
 
 
 def _clips(what: str, given: Any) -> Expr:
-    """A column, or a literal list of sounds."""
+    """A column, or a literal list of clips."""
     if isinstance(given, str | Expr):
         return _operators.column(what, given)
     wrong = _arguments.wrong_type(what, "a column, an array of floats or int16, or a list of such arrays", given)
     try:
         if isinstance(given, pa.Array | pa.ChunkedArray):
             given = given.to_pylist()
-        sounds = [np.asarray(each) for each in ([given] if np.ndim(given[0]) == 0 else given)]
+        waveforms = [np.asarray(each) for each in ([given] if np.ndim(given[0]) == 0 else given)]
     except (TypeError, ValueError, LookupError):
         raise wrong from None
-    if not all(each.ndim == 1 and each.size and (each.dtype.kind == "f" or each.dtype == np.int16) for each in sounds):
+    if not all(each.ndim == 1 and each.size and (each.dtype.kind == "f" or each.dtype == np.int16) for each in waveforms):
         raise wrong
-    floats = [(each / 32768 if each.dtype == np.int16 else each).astype(np.float32) for each in sounds]
+    floats = [(each / 32768 if each.dtype == np.int16 else each).astype(np.float32) for each in waveforms]
     value = pa.ListArray.from_arrays([0, len(floats)], pa.array(floats, pa.list_(pa.float32())))
-    return Expr(f"sounds({len(floats)})", "literal", pa.record_batch([value], ["value"]))
+    return Expr(f"clips({len(floats)})", "literal", pa.record_batch([value], ["value"]))

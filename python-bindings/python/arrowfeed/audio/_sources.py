@@ -27,7 +27,7 @@ def decode(
         mono: Whether to take the mean of the channels. If not, the result is `[channels, time]`.
         offset: The seconds to leave out at the start, which are not decoded. It may be a column or an expression.
         duration: The most seconds to keep. Likewise.
-        max_samples: A sound that would have more, in all its channels and at any step, is refused.
+        max_samples: A clip that would have more, in all its channels and at any step, is refused.
     """
     return _operators.start(Audio, "audio_decode", locals())
 

@@ -75,7 +75,7 @@ fn refused(what: impl std::fmt::Display) -> Error {
 pub(super) fn check_rate(rate: u32) -> Result<()> {
     match rate {
         1..=MAX_RATE => Ok(()),
-        _ => Err(Error::data(format!("{rate} is no sample rate; restore this sound, or leave it out"))),
+        _ => Err(Error::data(format!("{rate} is no sample rate; restore this clip, or leave it out"))),
     }
 }
 

@@ -58,7 +58,7 @@ pub(super) fn frames(bytes: &[u8]) -> Cow<'_, [u8]> {
     frames
 }
 
-/// The place of the checksum of LAME's tag, which follows the counts in a first frame that holds no sound.
+/// The place of the checksum of LAME's tag, which follows the counts in a first frame that holds no samples.
 fn lame_checksum(frames: &[u8]) -> Option<Range<usize>> {
     let first = frames.get(..frame_end(frames, 0)?)?;
     let counts = first.windows(4).take(LATEST_COUNTS + 1).position(|mark| mark == b"Xing" || mark == b"Info")?;

@@ -1,4 +1,4 @@
-//! The pages of Ogg. Its readers pass over a damaged or missing one, which would silently shorten the sound.
+//! The pages of Ogg. Its readers pass over a damaged or missing one, which would silently shorten the clip.
 
 use std::collections::HashMap;
 

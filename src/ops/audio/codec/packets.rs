@@ -19,7 +19,7 @@ use crate::base::interrupt::check_cancelled;
 
 /// A packet of MP3 or Vorbis depends on those before it, but on no more than this many samples of them.
 const RUN_UP: i64 = 32_768;
-/// A frame of MP3 with fewer bytes is mostly header, and its sound may lie up to 255 frames earlier.
+/// A frame of MP3 with fewer bytes is mostly header, and its samples may lie up to 255 frames earlier.
 const TINY_FRAME: usize = 48;
 /// The samples in a frame, or twice those at the lower rates.
 const MP3_FRAME: u64 = 1152;
@@ -46,7 +46,7 @@ fn end_of(packet: &Packet) -> i64 {
     packet.pts.get() + packet.dur.get() as i64
 }
 
-/// Symphonia cuts the sound wherever a page states a low position, but only the last page may do that.
+/// Symphonia cuts the audio wherever a page states a low position, but only the last page may do that.
 fn trim_only_at_end(packets: &mut [Packet]) {
     let last = packets.iter().rposition(|packet| packet.dur.get() > 0).unwrap_or(0);
     for packet in &mut packets[..last] {

@@ -25,7 +25,7 @@ pub(in crate::ops::audio) fn mel_scale(mels: usize) -> MelScale {
 /// `out` is `[mels, FRAMES]`.
 pub(in crate::ops::audio) fn features(samples: &[f32], out: &mut [f32]) -> Result<()> {
     let samples = &samples[..samples.len().min(SAMPLES)];
-    let heard = FRAMING.frames_with_sound(samples.len()).min(FRAMES);
+    let heard = FRAMING.frames_with_samples(samples.len()).min(FRAMES);
     mel_scale(out.len() / FRAMES).bank().apply_to(Stft::new(FRAMING, samples).padded_to(SAMPLES), heard, out)?;
     let floor = out.chunks_exact(FRAMES).map(|row| highest(&row[..heard]) * PEAK_RATIO).fold(1e-10, f32::max);
     let scaled = |powers: f32x8| powers.fast_max(floor.into()).ln() * (LOG10_E / 4.0) + 1.0;

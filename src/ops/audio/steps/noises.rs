@@ -69,7 +69,7 @@ fn reverb(clip: &mut Clip, call: &mut Call) -> Result<()> {
         return Err(Error::data("the impulse response is silent, or not finite; give another"));
     }
     response.iter_mut().for_each(|value| *value /= norm);
-    // The peak is the direct sound, which stays where it was, so that times in a transcript still hold.
+    // The peak is the direct path, which stays where it was, so that times in a transcript still hold.
     let direct = (0..response.len()).rev().max_by(|&a, &b| response[a].abs().total_cmp(&response[b].abs()));
     clip.remake((1, clip.length), |from, to| convolve(from, &response, direct.unwrap_or(0), to))
 }

@@ -124,10 +124,10 @@ impl Search<'_> {
                 )));
             }
             let says_something = texts_of(message).iter().any(|said| !said.trim().is_empty());
-            let is_sound = |found: &Spans| {
+            let is_intact = |found: &Spans| {
                 !(found[0].is_empty() && says_something) && spans.last().is_none_or(|last| last.end <= found[0].start)
             };
-            let found = self.turn(turn).filter(is_sound).ok_or(Failure::NotFound(number))?;
+            let found = self.turn(turn).filter(is_intact).ok_or(Failure::NotFound(number))?;
             let is_named = |call: &Value| text[found[0].clone()].contains(&name_of(call));
             let calls = calls_of(message);
             if !calls.iter().all(is_named)

@@ -246,11 +246,11 @@ impl Splitter {
     /// The host computes `expr`, for each batch or once.
     fn supplied(&mut self, expr: &Expr, column: &str) -> Result<Value> {
         let field = self.helper(expr.clone(), column)?;
-        let own = field.data_type();
-        if !self.preloads || !holds_numbers(own) || randomness::varies(expr, &self.host) {
+        let column_type = field.data_type();
+        if !self.preloads || !holds_numbers(column_type) || randomness::varies(expr, &self.host) {
             return Ok(Value::Sent(field));
         }
-        if is_dense_or_ragged(own) {
+        if is_dense_or_ragged(column_type) {
             return Ok(Value::Kept(field));
         }
         let remedy = if is_tensor(&field) { "resize or crop them to one size" } else { "unnest, cast or drop it" };
@@ -293,8 +293,10 @@ impl Splitter {
             let input = Box::new(self.value(&input, column)?);
             let draws = draws.into_iter().map(|table| self.helper(table, column)).collect::<Result<_>>()?;
             // Preloaded samples are checked once, as they are loaded.
-            let check =
-                check.filter(|_| input.preloaded().is_none()).map(|own| self.helper(own, column)).transpose()?;
+            let check = check
+                .filter(|_| input.preloaded().is_none())
+                .map(|assertion| self.helper(assertion, column))
+                .transpose()?;
             return Ok(Value::Features { input, features, draws, check });
         }
         if let Some(Tail { head, passes, table }) =
@@ -332,7 +334,7 @@ impl Splitter {
             {
                 return Ok(match self.value(input, column)? {
                     Value::Fields(ref parts)
-                        if let Some((_, part)) = parts.iter().find(|(own, _)| own.name() == name) =>
+                        if let Some((_, part)) = parts.iter().find(|(member, _)| member.name() == name) =>
                     {
                         part.clone()
                     }
