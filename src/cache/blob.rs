@@ -126,6 +126,8 @@ pub(crate) fn cached_arrays<const N: usize>(
     expected_bytes: u64,
     build: impl FnOnce(&ScratchSpace) -> Result<[Scratch<u64>; N]>,
 ) -> Result<[ScalarBuffer<u64>; N]> {
+    // The working arrays lie on the same disk, and take up to four times the result. The cache may fill half of a disk.
+    let expected_bytes = expected_bytes.saturating_mul(3);
     // The lengths come first, and then the arrays.
     let words = ScalarBuffer::<u64>::from(cached_blob(key, expected_bytes, |blob| {
         blob.keep_if_costly();

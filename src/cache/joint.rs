@@ -5,13 +5,14 @@
 
 use std::fs::{self, File};
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::budget;
 use super::lock::{Exclusive, Shared};
 use super::store::{self, LOCK};
 use super::{Cache, DraftFile, Entry, Fingerprint};
-use crate::base::error::{InFile, Result};
+use crate::base::error::{Error, ErrorKind, InFile, Result};
 use crate::base::interrupt;
 
 pub(super) const PARTS: &str = "parts";
@@ -21,6 +22,8 @@ pub(crate) struct Joint {
     key: Fingerprint,
     folder: PathBuf,
     presence: Option<Shared>,
+    /// The entry, once somebody else has published it. It is held, as the parts here are then left unfinished.
+    published: OnceLock<Entry>,
 }
 
 pub(crate) enum Turn {
@@ -53,7 +56,7 @@ impl Joint {
                 taken => break taken,
             }
         };
-        Ok(Self { cache, key, folder, presence })
+        Ok(Self { cache, key, folder, presence, published: OnceLock::new() })
     }
 
     /// The folder of the parts, which is safe from eviction while this lives.
@@ -74,10 +77,19 @@ impl Joint {
         }
     }
 
+    fn published(&self) -> Result<Option<&Entry>> {
+        if self.published.get().is_none()
+            && let Some(entry) = self.cache.find(self.key)?
+        {
+            self.published.get_or_init(|| entry);
+        }
+        Ok(self.published.get())
+    }
+
     pub(crate) fn turn(&self, name: &str) -> Result<Turn> {
         self.guarded(|| {
             let path = self.folder.join(name);
-            if path.exists() || self.cache.is_published(self.key) {
+            if path.exists() || self.published()?.is_some() {
                 return Ok(Turn::Finished);
             }
             fs::create_dir_all(&self.folder).in_file(&self.folder)?;
@@ -91,11 +103,15 @@ impl Joint {
         })
     }
 
-    /// Makes the entry, once all its parts are finished. The caller then [trims](Cache::trim) the cache.
-    pub(crate) fn publish(&self) -> Result<Entry> {
+    /// Makes the entry, once the parts of these `names` are finished. The caller then [trims](Cache::trim) the cache.
+    pub(crate) fn publish(&self, names: &[String]) -> Result<Entry> {
         self.guarded(|| {
-            if let Some(entry) = self.cache.find(self.key)? {
-                return Ok(entry);
+            if let Some(entry) = self.published()? {
+                return Ok(entry.clone());
+            }
+            if !names.iter().all(|name| self.folder.join(name).exists()) {
+                let message = "parts of this table were removed while it was being cached; run the program again";
+                return Err(Error::new(ErrorKind::Io, message).in_file(&self.folder));
             }
             let items = self.folder.read_dir().in_file(&self.folder)?.flatten().map(|item| item.path());
             items
@@ -128,5 +144,47 @@ impl PartLock {
     pub(crate) fn finish(self, file: DraftFile) -> Result<()> {
         file.finish()?;
         fs::rename(self.path.with_extension("aside"), &self.path).in_file(&self.path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cache::Fingerprinter;
+
+    fn joint(key: Fingerprint, layout: u64) -> Result<Joint> {
+        Joint::new(Cache::from_env()?, key, Fingerprinter::new("layout").part(key).number(layout).finish())
+    }
+
+    fn write(joint: &Joint, name: &str) -> Result<()> {
+        match joint.turn(name)? {
+            Turn::Mine(file, lock) => lock.finish(file),
+            _ => Ok(()),
+        }
+    }
+
+    #[test]
+    fn a_builder_that_was_overtaken_never_publishes_its_own_few_parts() -> Result<()> {
+        let key = Fingerprint::unique();
+        let (fast, slow) = (joint(key, 1)?, joint(key, 2)?);
+        write(&slow, "first")?;
+        write(&fast, "whole")?;
+        let entry = fast.publish(&["whole".into()])?;
+        write(&slow, "second")?;
+        drop(entry);
+        Cache::from_env()?.remove(key);
+        let entry = slow.publish(&["first".into(), "second".into()])?;
+        assert_eq!(Vec::from_iter(entry.file_names()), ["whole"]);
+        Ok(())
+    }
+
+    #[test]
+    fn a_missing_part_fails_the_build() -> Result<()> {
+        let joint = joint(Fingerprint::unique(), 1)?;
+        write(&joint, "first")?;
+        let error = joint.publish(&["first".into(), "second".into()]).err().unwrap();
+        assert!(error.to_string().contains("were removed"));
+        joint.abandon();
+        Ok(())
     }
 }

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -17,7 +17,10 @@ use super::contents::{self, Contents, MARKER};
 use super::lock::{Exclusive, Shared};
 use super::unsynced::{self, Unsynced};
 use crate::base::error::{Error, ErrorKind, InFile, Result};
-use crate::base::{interrupt, mapping, size};
+use crate::base::{interrupt, mapping, notice, size};
+
+/// Ranks wait this long for one another in ordinary runs, which is not worth a warning.
+const LONG_WAIT: Duration = Duration::from_secs(60);
 
 pub(super) const DRAFT: &str = "draft";
 pub(super) const LOCK: &str = "lock";
@@ -59,10 +62,6 @@ impl Cache {
 
     pub(crate) fn stated_limit(&self) -> Option<u64> {
         self.limit
-    }
-
-    pub(super) fn is_published(&self, key: Fingerprint) -> bool {
-        contents::verified(&self.path(key)).is_some()
     }
 
     /// Whether entries can be made, going by the nearest folder that exists.
@@ -131,9 +130,16 @@ impl Cache {
 
     /// The entry, or the right to build it. Waits while somebody else builds.
     pub(crate) fn claim(&self, key: Fingerprint) -> Result<Claim> {
+        let began = Instant::now();
         loop {
             if let Some(claim) = self.try_claim(key)? {
                 return Ok(claim);
+            }
+            if began.elapsed() > LONG_WAIT {
+                notice::warn_once(format!(
+                    "waiting for another process to build {}; if that one is suspended, resume or end it",
+                    self.path(key).display()
+                ));
             }
             interrupt::poll()?;
             std::thread::sleep(Duration::from_millis(20));

@@ -1,7 +1,7 @@
 //! How many tasks a loader keeps in flight, and how many batches each makes.
 //!
-//! Tasks fill `prefetch`. If batches are so large that this leaves threads idle, more are started while the trainer has
-//! to wait, up to one for each thread. Their number falls again as soon as finished batches do the waiting.
+//! Tasks fill `prefetch`. If batches are so large that this leaves threads idle, there are as many as it takes to keep
+//! up with the trainer, up to one for each thread.
 
 use std::cell::LazyCell;
 use std::time::{Duration, Instant};
@@ -18,6 +18,8 @@ pub(super) const QUICK_TASKS_PER_THREAD: usize = 2;
 const SLOW_TASKS_PER_THREAD: usize = 16;
 /// Batches in flight that take less than this together need no look at the free memory.
 const UNCHECKED_BYTES: u64 = 256 << 20;
+/// Tasks and steps vary in time, so this many times the tasks that their means ask for are kept in flight.
+const HEADROOM: f64 = 1.2;
 
 pub(super) struct Limits {
     pub(super) threads: usize,
@@ -42,8 +44,8 @@ pub(super) struct Pacing {
     pub(super) max_tasks: usize,
     /// The tasks that it takes to keep up with the consumer.
     needed_tasks: usize,
-    /// When the consumer asked for the task before.
-    last_asked: Instant,
+    /// When the consumer got the task before.
+    last_taken: Instant,
     memory: LazyCell<u64>,
 }
 
@@ -52,7 +54,7 @@ impl Pacing {
     pub(super) fn new(limits: Limits, tasks: usize, batch_bytes: u64) -> Self {
         let memory = LazyCell::new(limits.memory);
         let mut new =
-            Self { limits, steps_per_task: 1, max_tasks: 1, needed_tasks: tasks, last_asked: Instant::now(), memory };
+            Self { limits, steps_per_task: 1, max_tasks: 1, needed_tasks: tasks, last_taken: Instant::now(), memory };
         new.max_tasks = new.fitting(tasks, batch_bytes);
         new
     }
@@ -77,13 +79,12 @@ impl Pacing {
             .min(max_task_bytes / task.batch_bytes)
             .clamp(1, 4 * self.steps_per_task);
 
-        if task.finished > asked {
-            self.needed_tasks = (2 * self.needed_tasks).min(threads);
-        } else if task.finished < self.last_asked {
-            // Each task fewer starts the others one turn later, and this one had a turn to spare.
-            self.needed_tasks = self.needed_tasks.saturating_sub(1).max(1);
-        }
-        self.last_asked = asked;
+        // By Little's law, the tasks in flight are the time that one takes over the time between two.
+        let consumer_time = asked.saturating_duration_since(self.last_taken);
+        let needed = (HEADROOM * (task.finished - task.began).div_duration_f64(consumer_time)).ceil() as usize;
+        // A trainer that takes batches in bursts, or pauses to evaluate, must not swing the number at once.
+        self.needed_tasks = needed.clamp(self.needed_tasks.saturating_sub(1), 2 * self.needed_tasks).clamp(1, threads);
+        self.last_taken = asked.max(task.finished);
 
         let task_bytes = task.batch_bytes * self.steps_per_task;
         let is_slow = batch_seconds > TASK_TIME.as_secs_f64();

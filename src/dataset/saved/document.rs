@@ -104,7 +104,8 @@ impl TryFrom<Box<RawValue>> for NamedOptions {
 
 impl NamedOptions {
     fn new(name: &str, options: Option<&dyn Options>) -> Result<Self> {
-        Ok(Self { name: name.to_owned(), options: options.map(Options::to_json).transpose().map_err(unsaved)? })
+        let options = options.map(Options::to_json).transpose().map_err(unsaved)?;
+        Ok(Self { name: name.to_owned(), options: options.filter(|json| json.get() != "null") })
     }
 
     fn options(&self) -> &str {
@@ -161,7 +162,7 @@ impl Writer {
                 attached.push(Arc::clone(&attachment.object));
             }
             (None, SavedAs::Verb { name, options, exprs, tokenizers }) => {
-                step.verb = NamedOptions::new(name, Some(&**options).filter(|options| size_of_val(*options) > 0))?;
+                step.verb = NamedOptions::new(name, Some(&**options))?;
                 step.nodes = self.expressions.all(exprs)?;
                 let saved =
                     tokenizers.iter().map(|(name, tokenizer)| (name.clone(), self.expressions.tokenizer(tokenizer)));

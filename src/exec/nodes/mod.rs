@@ -13,6 +13,7 @@ pub(crate) mod padding;
 pub(crate) mod reorder;
 pub(crate) mod route;
 pub(crate) mod stack_guard;
+pub(crate) mod staged_ahead;
 pub(crate) mod steps;
 
 use std::ops::Range;

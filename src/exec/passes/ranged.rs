@@ -36,6 +36,8 @@ pub(crate) struct Ranged {
     pub(crate) len: u64,
     /// The work of a position, as the stored bytes that it reads.
     pub(crate) row_bytes: f64,
+    /// Whether a function could tell where the positions are cut. They are then cut alike at any number of threads.
+    pub(crate) shows_cuts: bool,
     pub(crate) skipped: Arc<Skipped>,
     pub(crate) make: Box<Make>,
 }
@@ -60,14 +62,17 @@ impl Ranged {
     /// rows may be left out, a last column has the position of each.
     pub(crate) fn cached(rows: FilteredRows, plain: SchemaRef, expand: Option<&Function>, skips: bool) -> Self {
         let filter = rows.filter.skipping(skips);
-        let data = measured(rows.data);
+        let data = rows.data;
         let (cost, skipped, expand) = (filter.cost(Some(&data)), Arc::clone(&filter.skipped), expand.cloned());
         let names: Vec<_> = plain.fields().iter().take(3).map(|field| field.name().as_str()).collect();
-        let is_computed = cost.may_enlarge || expand.is_some();
+        let shows_cuts = expand.is_some();
+        let is_computed = cost.may_enlarge || shows_cuts;
         let has_positions = expand.is_none() && (skips || !filter.keeps_all());
         let schema = if has_positions { with_positions(&plain) } else { Arc::clone(&plain) };
         let (output, len) = (Arc::clone(&schema), data.len());
         let make = move |part: Range<u64>, sink: Sink| {
+            // Each part measures its own rows, so that its batches do not depend on what other threads have read.
+            let data = measured(Arc::clone(&data));
             let mut unaccounted = part.end - part.start;
             let mut expanded_rows = FIRST_EXPANDED_ROWS;
             let mut store = |batch: RecordBatch, slots: &[Slot]| {
@@ -100,7 +105,7 @@ impl Ranged {
         };
         let row_bytes = cost.row_bytes.max(if is_computed { MIN_COMPUTED_ROW_BYTES } else { 1.0 });
         let label = format!("Caching {}", names.join(", "));
-        Self { label, schema, len, row_bytes, skipped, make: Box::new(make) }
+        Self { label, schema, len, row_bytes, shows_cuts, skipped, make: Box::new(make) }
     }
 
     /// The positions, out of `len`, that a filter keeps.
@@ -114,7 +119,15 @@ impl Ranged {
                 sink(arrays::batch(&output, vec![positions(&slots)], slots.len())?, morsel.end - morsel.start)
             })
         };
-        Self { label: "Filtering".into(), schema, len, row_bytes: cost.row_bytes, skipped, make: Box::new(make) }
+        Self {
+            label: "Filtering".into(),
+            schema,
+            len,
+            row_bytes: cost.row_bytes,
+            shows_cuts: false,
+            skipped,
+            make: Box::new(make),
+        }
     }
 
     /// Epoch 0 of `data`. If `is_numbered`, a last column has each row's position.
@@ -132,7 +145,15 @@ impl Ranged {
                 })
             })
         };
-        Self { label: label.to_owned(), schema, len, row_bytes: cost.row_bytes, skipped, make: Box::new(make) }
+        Self {
+            label: label.to_owned(),
+            schema,
+            len,
+            row_bytes: cost.row_bytes,
+            shows_cuts: false,
+            skipped,
+            make: Box::new(make),
+        }
     }
 
     /// All batches as one position, for what cannot be divided.
@@ -142,7 +163,15 @@ impl Ranged {
         batches: impl Fn() -> Result<Batches> + Send + Sync + 'static,
     ) -> Self {
         let make = move |_, sink: Sink| batches()?.try_for_each(|batch| sink(batch?, 0));
-        Self { label: label.to_owned(), schema, len: 1, row_bytes: 1.0, skipped: Arc::default(), make: Box::new(make) }
+        Self {
+            label: label.to_owned(),
+            schema,
+            len: 1,
+            row_bytes: 1.0,
+            shows_cuts: false,
+            skipped: Arc::default(),
+            make: Box::new(make),
+        }
     }
 }
 
@@ -151,9 +180,9 @@ pub(crate) fn store(key: Fingerprint, work: impl FnOnce() -> Result<Ranged>) -> 
     if let Some(entry) = Cache::from_env()?.find(key)? {
         return stored::open(entry);
     }
-    let Ranged { label, schema, len, row_bytes, skipped, make } = work()?;
-    let source =
-        stored::build_once(key, stored::Task { label, schema, parts: stored::parts(0..len, row_bytes) }, make)?;
+    let Ranged { label, schema, len, row_bytes, shows_cuts, skipped, make } = work()?;
+    let parts = if shows_cuts { stored::fixed_parts(0..len, row_bytes) } else { stored::parts(0..len, row_bytes) };
+    let source = stored::build_once(key, stored::Task { label, schema, parts }, make)?;
     if let Err(error) = skipped.finish(source.len()) {
         drop(source);
         Cache::from_env()?.remove(key);

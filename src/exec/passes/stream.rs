@@ -14,6 +14,7 @@ use crate::base::scratch::{Scratch, ScratchSpace};
 use crate::base::workers::Workers;
 use crate::exec::nodes::blame;
 use crate::exec::nodes::measured::measured;
+use crate::exec::nodes::staged_ahead::staged_ahead;
 use crate::exec::nodes::steps::steps;
 use crate::exec::{Node, Watched};
 use crate::order::Slot;
@@ -65,6 +66,53 @@ struct Counts {
     delivered: AtomicU64,
 }
 
+/// The slots at `places` in a morsel, and the node to read them from.
+#[derive(Clone)]
+struct Task {
+    data: Arc<dyn Node>,
+    morsel: Arc<Vec<Slot>>,
+    places: Range<usize>,
+}
+
+type Tasks = Box<dyn Iterator<Item = Result<Task>> + Send>;
+
+/// Each of `tasks` as the parts that `cut` finds for its places. An error takes the place of one task.
+fn cut_tasks<Parts>(tasks: Tasks, cut: impl Fn(&Task) -> Parts + Send + 'static) -> Tasks
+where
+    Parts: Iterator<Item = Range<usize>> + Send + 'static,
+{
+    Box::new(tasks.flat_map(move |task| -> Tasks {
+        match task {
+            Ok(task) => Box::new(cut(&task).map(move |places| Ok(Task { places, ..task.clone() }))),
+            Err(error) => Box::new(std::iter::once(Err(error))),
+        }
+    }))
+}
+
+/// A task holds all its batches until they are taken, so a morsel is cut by what it decodes and then by what it computes.
+fn tasks(morsels: impl Iterator<Item = Result<Vec<Slot>>> + Send + 'static, data: Arc<dyn Node>) -> Result<Tasks> {
+    let cost = data.cost();
+    let whole =
+        move |slots: Vec<Slot>| Task { data: Arc::clone(&data), places: 0..slots.len(), morsel: Arc::new(slots) };
+    let mut tasks =
+        cut_tasks(Box::new(morsels.map(move |slots| slots.map(&whole))), |Task { data, morsel, .. }| {
+            steps(&**data, morsel.len(), |nth| morsel[nth]).into_iter()
+        });
+    if !cost.may_enlarge {
+        return Ok(tasks);
+    }
+    if cost.stage_decodes {
+        // The last cut may fall within a page, which each of the tasks would otherwise decode.
+        tasks = Box::new(Workers::current()?.map(tasks, |task| {
+            task.map(|task| Task { data: staged_ahead(&task.data, &task.morsel[task.places.clone()]), ..task })
+        }));
+    }
+    Ok(cut_tasks(tasks, |Task { data, places, .. }| {
+        let parts = cut_by_output(std::iter::once(places.start as u64..places.end as u64), data);
+        parts.map(|part| part.start as usize..part.end as usize)
+    }))
+}
+
 /// The rows at the positions `kept` among `rows`. With `skips`, rows that cannot be read are left out and reported.
 pub(crate) fn stream(rows: FilteredRows, kept: Range<u64>, label: Option<&str>, skips: bool) -> Result<Batches> {
     let FilteredRows { filter, data, watched } = rows;
@@ -85,25 +133,14 @@ pub(crate) fn stream(rows: FilteredRows, kept: Range<u64>, label: Option<&str>, 
             Ok(slots)
         })
     });
-    // A task holds all its batches until they are taken, so a morsel is cut by what it decodes and then by what it computes.
-    let sized = Arc::clone(&data);
-    let pieces = wanted.flat_map(move |slots: Result<Vec<Slot>>| {
-        // An error takes the place of one piece.
-        let steps = slots
-            .as_ref()
-            .map_or_else(|_| Vec::from_iter(Some(0..1)), |slots| steps(&*sized, slots.len(), |nth| slots[nth]));
-        let slots = slots.map(Arc::new);
-        let pieces = cut_by_output(steps.into_iter().map(|step| step.start as u64..step.end as u64), &sized);
-        pieces.map(move |piece| (slots.clone(), piece.start as usize..piece.end as usize))
-    });
-    let fetched = Workers::current()?.map(pieces, move |(slots, piece)| {
+    let fetched = Workers::current()?.map(tasks(wanted, data)?, move |task| {
         let mut batches = Vec::new();
         let mut keep = |batch, _: &[Slot]| {
             counts.delivered.fetch_add(RecordBatch::num_rows(&batch) as u64, Ordering::Relaxed);
             watched.detach(batch).map(|batch| batches.push(batch))
         };
-        let outcome = slots.and_then(|slots| {
-            let slots = &slots[piece];
+        let outcome = task.and_then(|Task { data, morsel, places }| {
+            let slots = &morsel[places];
             counts.asked.fetch_add(slots.len() as u64, Ordering::Relaxed);
             match as_stored(&*data, slots) {
                 Some(stored) => stored.into_iter().try_for_each(|batch| keep(batch, &[])),

@@ -14,6 +14,9 @@ use crate::base::scratch::{Scratch, ScratchSpace};
 use crate::cache::{Fingerprint, Fingerprinter, cached_arrays, cached_blob};
 use crate::order::{DrawStore, ROWS_PER_POLL, Selection, SelectionEncoder, Weights, cut, membership};
 
+/// Fewer draws take under a megabyte, which is not worth an entry of the cache for each epoch.
+const MIN_SHARED_DRAWS: u64 = 1 << 17;
+
 /// The class of each row, and the size of each class.
 fn classes(values: FilteredRows, space: &ScratchSpace) -> Result<(Scratch<u32>, Vec<u64>)> {
     let converter = RowConverter::new(vec![SortField::new(values.data.schema().field(0).data_type().clone())])?;
@@ -43,7 +46,8 @@ pub(crate) fn split(
     seed: u64,
     strata: impl FnOnce() -> Result<Option<FilteredRows>>,
 ) -> Result<Selection> {
-    Selection::decode(&cached_blob(key, len.saturating_mul(4), |blob| {
+    // The index takes up to 4 bytes a row, and the rows' classes take that much of the disk beside it.
+    Selection::decode(&cached_blob(key, len.saturating_mul(6), |blob| {
         blob.keep_if_costly();
         let (of_rows, sizes) = match strata()? {
             Some(values) => classes(values, blob.scratch_space())?,
@@ -67,19 +71,25 @@ fn first_bad_weight(weights: &Float64Array) -> Option<(usize, String)> {
     Some((row, format!("the weight is {weight}, but weights must be finite and 0 or more; filter or clip them")))
 }
 
-/// The index of the `len` weights of the sample `key`, which draws `count` rows. `column` gives the weights.
+/// The index of the `len` weights of the sample `key`, which draws `count` rows. `column` gives the weights, and
+/// `column_key` stands for them alone, so that samples with other seeds share the index.
 pub(crate) fn weights(
     key: Fingerprint,
+    column_key: Fingerprint,
     len: u64,
     count: u64,
     replace: bool,
     column: impl FnOnce() -> Result<FilteredRows>,
 ) -> Result<Weights> {
-    let arrays = cached_arrays(key, len.saturating_mul(8), |space| {
+    let table_key = Fingerprinter::new("weights").part(column_key).debug(replace).finish();
+    let arrays = cached_arrays(table_key, len.saturating_mul(8), |space| {
         let weights = column()?.collect::<Float64Type>(Some("Reading weights"), space, first_bad_weight)?;
         Weights::build(weights, replace, space)
     })?;
     let store: DrawStore = Box::new(move |epoch, draw| {
+        if count < MIN_SHARED_DRAWS {
+            return Ok(draw(&ScratchSpace::default())?.to_vec().into());
+        }
         // Ranks share the draws of an epoch while they use them. Afterwards those would only fill the cache.
         let key = Fingerprinter::new("draws").part(key).number(epoch).finish().temporary();
         cached_arrays(key, count.saturating_mul(8), |space| Ok([draw(space)?])).map(|[rows]| rows)

@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::ArrayRef;
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 
 use super::catalog::Catalog;
 use crate::base::error::{Error, InFile, Result, catching};
+use crate::base::process::PerProcess;
 use crate::base::{interrupt, memory};
 use crate::format::{Demand, DictionaryScan, Reader, arrays};
 use crate::storage::at_once;
@@ -133,11 +135,38 @@ pub(crate) fn decode(decoder: &impl Decoder, column: usize, ranges: &[Range<u64>
     Ok(())
 }
 
+/// The large decodes under way. They take from the same free memory, so each must find room for all.
+static LARGE_DECODES: PerProcess<AtomicU64> = PerProcess::new(AtomicU64::default);
+
+struct LargeDecode(&'static AtomicU64);
+
+impl LargeDecode {
+    fn count() -> Self {
+        LARGE_DECODES.get().fetch_add(1, Ordering::Relaxed);
+        Self(LARGE_DECODES.get())
+    }
+}
+
+impl Drop for LargeDecode {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
 /// Like [`decode`], but holds all the pieces. It fails before Arrow would abort for lack of memory.
 pub(crate) fn decode_all(decoder: &impl Decoder, column: usize, ranges: &[Range<u64>]) -> Result<Vec<ArrayRef>> {
     let catalog = decoder.catalog();
-    let check = |bytes: u64| {
-        let outcome = memory::check(bytes, "decoding these rows", "ask for fewer rows at a time");
+    let mut counted = None;
+    let mut check = |bytes: u64| {
+        if bytes < MEMORY_CHECK_BYTES / 2 {
+            return Ok(());
+        }
+        counted.get_or_insert_with(LargeDecode::count);
+        let outcome = memory::check(
+            bytes.saturating_mul(LARGE_DECODES.get().load(Ordering::Relaxed)),
+            "decoding these rows",
+            "ask for fewer rows at a time",
+        );
         outcome.map_err(|error| error.in_column(catalog.schema.field(column).name()))
     };
     // A piece is in memory three times while it is made: as a page, in a buffer that grows, and in the grown one.
@@ -153,7 +182,7 @@ pub(crate) fn decode_all(decoder: &impl Decoder, column: usize, ranges: &[Range<
         unchecked_bytes += piece_bytes;
         if unchecked_bytes >= MEMORY_CHECK_BYTES {
             unchecked_bytes = 0;
-            check(working_room(piece_bytes).max(2 * MEMORY_CHECK_BYTES))?;
+            check(working_room(piece_bytes) + MEMORY_CHECK_BYTES)?;
         }
         Ok(())
     })?;

@@ -56,6 +56,12 @@ pub(crate) fn parts(rows: Range<u64>, row_bytes: f64) -> Vec<Range<u64>> {
     cut(rows, (part_bytes(total) / row_bytes) as u64).collect()
 }
 
+/// Like [`parts`], and the same on every machine: enough for 128 threads, unless they would be tiny.
+pub(crate) fn fixed_parts(rows: Range<u64>, row_bytes: f64) -> Vec<Range<u64>> {
+    let total = (rows.end - rows.start) as f64 * row_bytes;
+    cut(rows, (part_bytes_for(total, 128).max(MIN_SPREAD_BYTES / 8.0) / row_bytes) as u64).collect()
+}
+
 /// One of the tables of [`build_each`].
 pub(crate) struct CachedTable {
     pub(crate) key: Fingerprint,
@@ -142,6 +148,7 @@ where
     let is_lasting = tables.iter().all(|table| table.key.is_lasting());
     let mut entries = BTreeMap::new();
     let mut builds = BTreeMap::new();
+    let mut names = BTreeMap::new();
     let mut missing = Vec::new();
     for (nth, CachedTable { key, schema, parts }) in tables.into_iter().enumerate() {
         if let Some(entry) = cache.find(key)? {
@@ -150,7 +157,9 @@ where
         }
         let layout = Fingerprinter::new("parts").part(key).debug(&parts).finish();
         builds.insert(nth, Joint::new(cache.clone(), key, layout)?);
-        missing.extend(Part::all(nth, &schema, parts));
+        let parts = Part::all(nth, &schema, parts);
+        names.insert(nth, Vec::from_iter(parts.iter().map(|part| part.name.clone())));
+        missing.extend(parts);
     }
     if let Err(error) = write_missing(label, &builds, missing, produce) {
         // The fault may be mended without a new key, and then the parts made before it would be wrong.
@@ -160,7 +169,7 @@ where
         return Err(error);
     }
     for (&nth, build) in &builds {
-        entries.insert(nth, build.publish()?);
+        entries.insert(nth, build.publish(&names[&nth])?);
     }
     if !builds.is_empty() {
         cache.trim();

@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, FieldRef};
+use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::cse::{CSE, CSEController, FoundCommonNodes};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
@@ -112,7 +112,12 @@ impl CSEController for Controller {
     }
 
     fn is_valid(node: &Expr) -> bool {
-        !matches!(node, Expr::Lambda(_) | Expr::LambdaVariable(_))
+        match node {
+            Expr::Lambda(_) | Expr::LambdaVariable(_) => false,
+            // DataFusion takes one instant in two time zones for the same literal.
+            Expr::Literal(value, _) => !matches!(value.data_type(), DataType::Timestamp(..)),
+            _ => true,
+        }
     }
 
     /// These cost less than a column of their own.

@@ -128,7 +128,9 @@ impl Verb for Sample {
         let input = lower_input(step, 0, demand.at_most(count).scattered())?;
         let sampler = step.result(|step| {
             let column = || all_rows(step.input(), &[step.fields().len()]);
-            let weights = || subsets::weights(step.cache_key()?, input.len(), count, replace, column);
+            let weights = || {
+                subsets::weights(step.cache_key()?, step.input().fingerprint()?, input.len(), count, replace, column)
+            };
             Sampler::new(input.len(), count, seed, replace, self.is_weighted.then(weights).transpose()?)
         })?;
         Ok(Arc::new(Reordered::new(input, count, move |slots| {

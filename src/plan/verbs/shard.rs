@@ -36,7 +36,7 @@ impl Call for Shard {
     fn plan(&self, arguments: &mut Arguments) -> Result<Plan> {
         let Self { index, count } = *self;
         if index >= count {
-            return Err(Error::invalid(format!("shard {index} does not exist among {count}; shards count from 0")));
+            return Err(Error::invalid(format!("a shard's index must be below its count, {count}, but is {index}")));
         }
         let input = arguments.rows("shard")?;
         if !arguments.is_loaded {

@@ -44,6 +44,18 @@ def test_rows_keep_their_order_and_types(function, threads, tmp_path, monkeypatc
     assert_lists(list(pickle.loads(pickle.dumps(words))), WORDS)
 
 
+def test_a_function_sees_the_same_batches_at_any_number_of_threads(monkeypatch):
+    def batch_sizes(threads):
+        monkeypatch.setenv("ARROWFEED_THREADS", threads)
+        texts = numbers(50_000).map(text="repeat('a', id % 500)")
+        sizes = texts.flat_map(lambda batch: {"rows": [len(batch)]}, batched=True, schema={"rows": int}, threads=8)
+        return [row["rows"] for row in sizes]
+
+    alone = batch_sizes("1")
+    assert sum(alone) == 50_000
+    assert batch_sizes("24") == alone
+
+
 def test_it_runs_once_on_first_use_and_sees_only_its_inputs():
     seen = []
 

@@ -1,11 +1,13 @@
 """What the optimizer's rules do is shown by `explain`, and changes no row."""
 
 import io
+from datetime import datetime, timedelta, timezone
+from zoneinfo import ZoneInfo
 
 import arrowfeed as af
 import numpy as np
 import pytest
-from arrowfeed import col
+from arrowfeed import col, lit
 from PIL import Image
 
 
@@ -33,7 +35,7 @@ def test_the_plan_of_a_query_is_shown():
 def test_a_common_subexpression_is_computed_once():
     root = (col("a") + 1).sqrt()
     dataset = af.from_dict({"a": [3.0, 8.0]}).map(b=root + 1, c=root * 2)
-    assert dataset.explain(plans=True).partition("Optimized plan:")[2].count("sqrt") == 1
+    assert dataset.explain(plans=True).partition("Optimized plan:")[2].count("square_root") == 1
     assert list(dataset) == [{"a": 3, "b": 3, "c": 4}, {"a": 8, "b": 4, "c": 6}]
 
 
@@ -41,6 +43,13 @@ def test_a_common_subexpression_stays_under_its_guard():
     guarded = "case when a <> 0 then 6 / a {} end"
     dataset = af.from_dict({"a": [0, 2]}).map(b=guarded.format("+ 1"), c=guarded.format("* 2"))
     assert list(dataset.drop("a")) == [{"b": None, "c": None}, {"b": 4, "c": 6}]
+
+
+def test_one_instant_in_two_zones_is_not_a_common_subexpression():
+    start = datetime(2024, 1, 1, tzinfo=timezone.utc)
+    zones = {"utc": start, "tokyo": start.astimezone(ZoneInfo("Asia/Tokyo"))}
+    hours = {name: (lit(instant) + col("d")).dt.hour() for name, instant in zones.items()}
+    assert af.from_dict({"d": [timedelta(hours=1)]}).map(**hours).drop("d")[0] == {"utc": 1, "tokyo": 10}
 
 
 def test_equal_random_expressions_draw_apart():
