@@ -125,7 +125,9 @@ def _clips(what: str, given: Any) -> Expr:
         waveforms = [np.asarray(each) for each in ([given] if np.ndim(given[0]) == 0 else given)]
     except (TypeError, ValueError, LookupError):
         raise wrong from None
-    if not all(each.ndim == 1 and each.size and (each.dtype.kind == "f" or each.dtype == np.int16) for each in waveforms):
+    if not all(
+        each.ndim == 1 and each.size and (each.dtype.kind == "f" or each.dtype == np.int16) for each in waveforms
+    ):
         raise wrong
     floats = [(each / 32768 if each.dtype == np.int16 else each).astype(np.float32) for each in waveforms]
     value = pa.ListArray.from_arrays([0, len(floats)], pa.array(floats, pa.list_(pa.float32())))
