@@ -40,7 +40,8 @@ pub(crate) struct Cache {
 impl Dataset {
     /// Computes the rows once, on first use, and maps the result. After a shuffle, it acts as if written before it.
     ///
-    /// Other processes reuse the result, unless it comes from a UDF of your own, or a [`Function`] with no key.
+    /// Other processes reuse the result, unless it comes from a UDF of your own, or a
+    /// [`Function`](crate::Function) with no key.
     pub fn cache(&self) -> Result<Self> {
         self.cache_on_error(None, OnError::Raise)
     }

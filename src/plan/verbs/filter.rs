@@ -40,7 +40,7 @@ impl Dataset {
     /// Keeps the rows for which `condition` is true. It reads only the columns that it names, and no later
     /// filter or map sees a row that it removed. After a shuffle, it acts as if written before it.
     ///
-    /// It may be a [`Function`] whose output is one boolean column.
+    /// It may be a [`Function`](crate::Function) whose output is one boolean column.
     pub fn filter(&self, condition: impl IntoExpr) -> Result<Self> {
         self.filter_on_error(condition, OnError::Raise)
     }
