@@ -97,7 +97,9 @@ class Cluster:
     def block_files(self, path):
         """The local files in which the DataNode keeps a file's blocks."""
         blocks = self.fs.getClient().getLocatedBlocks(path.removeprefix(self.url), 0, 1 << 40).getLocatedBlocks()
-        return [next(self._folder.rglob(block.getBlock().getBlockName())) for block in blocks]
+        # An iterator would end in a Java exception, which py4j mishandles once a test has run Spark in this process.
+        names = [blocks.get(nth).getBlock().getBlockName() for nth in range(blocks.size())]
+        return [next(self._folder.rglob(name)) for name in names]
 
     def connections(self):
         """How many this process has to the NameNode."""

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import struct
+import zlib
 
 import arrowfeed as af
 import numpy as np
@@ -122,6 +123,24 @@ def assert_windows(content, spans, mode="RGB"):
     whole = decode(content, mode)
     for top, left, height, width in spans:
         assert_close(decode(content, mode, (top, left, height, width)), whole[top : top + height, left : left + width])
+
+
+@pytest.mark.parametrize("bits", [1, 2, 4, 8])
+def test_the_transparent_grey_of_a_png_is_a_stored_value(bits):
+    def chunk(name, body):
+        return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
+
+    values = np.arange(1 << bits, dtype=np.uint8)
+    row = np.packbits(np.unpackbits(values[:, None], axis=1)[:, -bits:])
+    for key in (0, 1, values[-1]):
+        chunks = [
+            chunk(b"IHDR", struct.pack(">IIB4x", len(values), 1, bits)),
+            chunk(b"tRNS", struct.pack(">H", key)),
+            chunk(b"IDAT", zlib.compress(b"\0" + row.tobytes())),
+            chunk(b"IEND", b""),
+        ]
+        alpha = decode(b"\x89PNG\r\n\x1a\n" + b"".join(chunks), "RGBA")[0, :, 3]
+        assert alpha.tolist() == np.where(values == key, 0, 255).tolist()
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -22,7 +22,6 @@ IMPOSSIBLE = {
     "pad_multiple": "lists.batch(1, pad={'t': 0}, pad_multiple=10**9)",
     "batch by tokens": "lists.repeat(10**12).batch_by_tokens('t', 10**6)",
     "bins": "lists.repeat(10**12).pack(10**6, mode='fit').batch(1)",
-    "strata": "one.repeat(10**13).split([0.5, 0.5], stratify='x')[0].batch(1)",
     "weights": "one.repeat(10**13).sample(1, weights='x').batch(1)",
 }
 
@@ -85,7 +84,6 @@ def growth(setup, work):
     [
         "select('t').batch_by_tokens('t', 4096)",
         "select('t').pack(1024, mode='fit').batch(8)",
-        "select('x').split([0.9, 0.1], stratify='x')[1].batch(8)",
         "select('x').sample(100, weights='x', replace=True).batch(8)",
         "select('x').sample(4_000_000, weights='x').batch(8)",
     ],
@@ -94,6 +92,12 @@ def test_an_index_takes_no_private_memory_for_each_row(chain):
     """An index of 4 bytes a row would take 31 MiB."""
     setup = "rows = af.from_dict({'x': range(1, 101), 't': [[1]] * 100}).repeat(80_000)"
     assert growth(setup, f"next(iter(rows.{chain}.loader('arrow')))") < 25
+
+
+def test_a_stratified_split_takes_no_private_memory_for_each_row():
+    """The rows are stored, since a split would move beneath a repeat."""
+    setup = "rows = af.from_dict({'x': np.tile(np.arange(100, dtype=np.int8), 80_000)})"
+    assert growth(setup, "next(iter(rows.split([0.9, 0.1], stratify='x')[0].batch(8).loader('arrow')))") < 25
 
 
 ENLARGING = "rows.map(lambda row: {'b': bytes(200_000)}, schema={'b': pa.binary()})"

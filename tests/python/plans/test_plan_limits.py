@@ -29,7 +29,9 @@ def test_a_long_chain_is_read_pickled_explained_and_dropped_on_a_small_stack(nam
             print(rows)
 
         threading.stack_size(1 << 20)
-        threading.Thread(target=read).start()
+        thread = threading.Thread(target=read)
+        thread.start()
+        thread.join()
     """
     done = run(script)
     assert done.stdout == f"{expected}\n", done.stderr

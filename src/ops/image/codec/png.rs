@@ -53,10 +53,12 @@ pub(super) fn decode(bytes: &[u8], header: &Header, purpose: Purpose) -> Result<
             Layout::Indexed(palette)
         }
         ColorType::Grayscale if bits < 8 || bits == 8 && !transparency.is_empty() => {
-            let mut palette = greys((1 << bits) - 1);
-            // Like Pillow, compare the key of 2 or 4 bits with greys that are already scaled.
-            let key = big_endian(transparency, 0, 2).map(|key| if bits == 1 { key * 255 } else { key });
-            palette.iter_mut().filter(|entry| Some(usize::from(entry[0])) == key).for_each(|entry| entry[3] = 0);
+            let white = (1 << bits) - 1;
+            let mut palette = greys(white);
+            // The transparent grey is a stored value, of which only the image's bits count.
+            if let Some(key) = big_endian(transparency, 0, 2) {
+                palette[key & white][3] = 0;
+            }
             Layout::Indexed(palette)
         }
         ColorType::Grayscale => Layout::Grey,
