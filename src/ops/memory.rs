@@ -21,6 +21,11 @@ pub(super) fn zeroed<T: ArrowNativeType>(len: usize) -> Result<Vec<T>> {
     Ok(unsafe { Vec::from_raw_parts(memory.cast(), len, len) })
 }
 
+/// Like `Vec::reserve`, but fails where that would abort.
+pub(super) fn reserve<T>(values: &mut Vec<T>, more: usize) -> Result<()> {
+    values.try_reserve(more).map_err(|_| Error::out_of_memory())
+}
+
 #[cfg(test)]
 mod tests {
     use super::zeroed;

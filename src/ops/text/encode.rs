@@ -15,7 +15,7 @@ use crate::base::error::{Error, Result, catching};
 use crate::base::interrupt::check_cancelled;
 use crate::ops::operator::{Declaration, Inputs, Operator, plain_field};
 use crate::ops::options::{Options, Parameter, Settings};
-use crate::ops::tokenizer::{REFERENCE, failed};
+use crate::ops::tokenizer::{REFERENCE, check_memory_for_reference, failed};
 
 pub(crate) static ENCODE_TEXT: Declaration = Declaration {
     // SQL has an `encode` of its own.
@@ -172,6 +172,7 @@ impl EncodeOperator {
     }
 
     fn encode(&self, text: &str, pair: Option<&str>) -> Result<Encoding> {
+        [text].into_iter().chain(pair).try_for_each(check_memory_for_reference)?;
         let alone = |text: &str, type_id: u32| {
             let mut encoding = if self.offsets {
                 self.bare.encode_char_offsets(text, false)

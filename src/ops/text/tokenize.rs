@@ -11,6 +11,7 @@ use super::Tokenizer;
 use super::columns::{COLUMN, MAX_LENGTH, TOKENIZER, check_text};
 use crate::base::error::{Error, Result};
 use crate::base::interrupt::check_cancelled;
+use crate::ops::memory::reserve;
 use crate::ops::operator::{Declaration, Inputs, Operator, plain_field};
 use crate::ops::options::{Options, Parameter, Settings};
 
@@ -116,6 +117,7 @@ impl TokenizeOperator {
                     let start = if self.tokenizer.truncates_left() { before } else { self.max_ids - after };
                     ids.drain(start..start + ids.len() - self.max_ids);
                 }
+                reserve(&mut values, ids.len() + 1)?;
                 values.extend(ids.iter().map(|token| token.id() as i32));
                 values.extend(self.append.map(|id| id as i32));
             }

@@ -18,10 +18,14 @@ use self::engines::{Fast, refused};
 pub(super) use self::settings::TEMPLATE;
 use self::settings::{Home, IdSettings};
 use crate::base::error::{Error, InFile, Result, catching};
+use crate::base::memory;
 use crate::cache::{Fingerprint, Fingerprinter};
 
 const FILE: &str = "tokenizer.json";
 pub(super) const REFERENCE: &str = "on tokenizers 0.23";
+/// The most memory that each engine was measured to take for a byte of text. Both abort where they cannot have it.
+const FAST_BYTES_PER_BYTE: u64 = 36;
+const REFERENCE_BYTES_PER_BYTE: u64 = 400;
 
 /// A Hugging Face tokenizer. The padding and the length stored in its file are ignored. Cheap to clone.
 #[derive(Clone)]
@@ -201,11 +205,13 @@ impl Tokenizer {
             if let Some(Fast { engine, reads_unicode_tables }) = &self.loaded.fast
                 && !(*reads_unicode_tables && shapes::has_unsettled_character(text))
             {
+                check_memory(text, FAST_BYTES_PER_BYTE)?;
                 let options = EncodeOptions::default()
                     .with_add_special_tokens(special_tokens)
                     .with_encode_special_tokens(self.id_settings.splits_special_tokens);
                 return engine.encode_into(text, &options, ids).map_err(failed);
             }
+            check_memory_for_reference(text)?;
             let encoding = self.reference()?.encode_fast(text, special_tokens).map_err(failed)?;
             *ids = encoding.get_ids().iter().map(|&id| Token::from(id)).collect();
             Ok(())
@@ -227,4 +233,12 @@ impl Tokenizer {
         let before = (0..=added).find(|&before| framed[before..].starts_with(&bare)).unwrap_or(0);
         Ok((before, added - before))
     }
+}
+
+pub(super) fn check_memory_for_reference(text: &str) -> Result<()> {
+    check_memory(text, REFERENCE_BYTES_PER_BYTE)
+}
+
+fn check_memory(text: &str, bytes_per_byte: u64) -> Result<()> {
+    memory::check(text.len() as u64 * bytes_per_byte, "tokenizing one text", "cut it into shorter ones")
 }

@@ -11,6 +11,7 @@ use super::npy::{Header, MAX_HEADER_BYTES};
 use super::strided::{Bytes, Strided};
 use crate::base::error::{Error, Result};
 use crate::base::interrupt::check_cancelled;
+use crate::ops::memory::reserve;
 
 /// Deflate cannot shrink anything by more.
 const MAX_SHRINKING: usize = 1032;
@@ -106,7 +107,8 @@ impl Member {
         if self.deflated.is_none() {
             return Ok(header.view(file.slice(self.stored.clone())));
         }
-        let mut unpacked = Vec::with_capacity(self.size);
+        let mut unpacked = Vec::new();
+        reserve(&mut unpacked, self.size)?;
         self.unpack(&file, &mut unpacked)?;
         Ok(header.view(Bytes::Shared(unpacked.into())))
     }

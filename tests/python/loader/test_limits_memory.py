@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from support import HANG, run, started, wait_for_file, write_ipc
+from tokenizer_support import part, tokenizer_json, word_level
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
@@ -55,6 +56,22 @@ def test_an_impossible_batch_or_index_is_an_error():
 
 def test_an_impossible_read_is_an_error():
     assert "not enough memory" in refusals(["one.repeat(10**12)[:35_000_000]"])[0]
+
+
+def test_a_text_too_long_to_tokenize_is_an_error(tmp_path):
+    path = tmp_path / "tokenizer.json"
+    path.write_text(tokenizer_json(word_level(), part("Whitespace")))
+    text = "af.from_dict({'t': ['a ' * 30_000_000]})"
+    calls = (f"{text}.map(t=af.text.{name}('t', {str(path)!r}))[0]" for name in ("encode", "tokenize"))
+    assert ["tokenizing one text needs" in message for message in refusals(calls)] == [True, True]
+
+
+def test_a_clip_too_long_for_a_step_is_an_error():
+    """The padded clip takes 600 MB, and each step needs as much again at least twice."""
+    clip = "af.audio.from_array('a', rate=16_000, max_samples=10**9).pad_or_trim(150_000_000)"
+    steps = ("trim_silence()", "resample(16_100)", "time_stretch(1.1)")
+    calls = (f"af.from_dict({{'a': [[0.5] * 1000]}}).map(a={clip}.{step}).to_arrow()" for step in steps)
+    assert ["not enough memory" in message for message in refusals(calls)] == [True] * 3
 
 
 WATCHING = r"""

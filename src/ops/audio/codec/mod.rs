@@ -131,7 +131,7 @@ pub(super) fn header(file: &[u8]) -> Result<Header> {
 pub(super) fn decode<'a>(file: &[u8], wanted: Wanted) -> Result<Clip<'a>> {
     let mut sink = Sink::new(wanted);
     let header = read(file, Some(&mut sink))?;
-    sink.finish(&header).ok_or_else(|| {
+    sink.finish(&header)?.ok_or_else(|| {
         let format = header.format;
         Error::data(format!("this {format} file has fewer samples than it states; restore it, or leave it out"))
     })

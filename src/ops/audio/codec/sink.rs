@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::{Header, check_rate};
 use crate::base::error::{Error, Result};
 use crate::ops::audio::clip::{Clip, check_size};
+use crate::ops::memory::reserve;
 
 #[derive(Clone, Copy)]
 pub(in crate::ops::audio) struct Wanted {
@@ -51,7 +52,7 @@ impl Sink {
         self.channels = channels;
         let size = length.saturating_mul(self.kept_channels());
         check_size(size, max_samples)?;
-        self.values.reserve_exact(size);
+        reserve(&mut self.values, size)?;
         self.window = start as i64..start as i64 + length as i64;
         Ok(self.window.clone())
     }
@@ -72,13 +73,18 @@ impl Sink {
     }
 
     /// `None` if samples are missing.
-    pub(super) fn finish<'a>(self, header: &Header) -> Option<Clip<'a>> {
+    pub(super) fn finish<'a>(self, header: &Header) -> Result<Option<Clip<'a>>> {
         let (channels, length) = (self.kept_channels(), (self.window.end - self.window.start) as usize);
-        (self.values.len() == channels * length).then_some(())?;
-        let planar = match channels {
-            1 => self.values,
-            _ => (0..channels).flat_map(|channel| self.values[channel..].iter().step_by(channels)).copied().collect(),
-        };
-        Some(Clip::of_samples(planar, channels, header.rate, self.wanted.max_samples))
+        if self.values.len() != channels * length {
+            return Ok(None);
+        }
+        let mut planar = Vec::new();
+        if channels == 1 {
+            planar = self.values;
+        } else {
+            reserve(&mut planar, self.values.len())?;
+            (0..channels).for_each(|channel| planar.extend(self.values[channel..].iter().step_by(channels)));
+        }
+        Ok(Some(Clip::of_samples(planar, channels, header.rate, self.wanted.max_samples)))
     }
 }

@@ -5,6 +5,8 @@ use std::f64::consts::PI;
 use wide::f32x8;
 
 use super::planned;
+use crate::base::error::Result;
+use crate::ops::memory::zeroed;
 
 /// Where a filter for each phase would be more than this many weights, fewer are interpolated.
 const MAX_EXACT: usize = 1 << 16;
@@ -65,13 +67,13 @@ impl Resampling {
     }
 
     /// Fills `out`, which may be longer or shorter than [`length`](Self::length).
-    pub(in crate::ops::audio) fn run(&self, samples: &[f32], out: &mut [f32]) {
+    pub(in crate::ops::audio) fn run(&self, samples: &[f32], out: &mut [f32]) -> Result<()> {
         let cutoff = self.rolloff * self.to.min(self.from) as f64 / self.from as f64;
         let is_exact = self.to * 2 * self.reach(cutoff) <= MAX_EXACT;
         let phases = if is_exact { self.to } else { (STEPS * cutoff).ceil() as usize };
         let filters = planned((self.crossings, cutoff, phases), |_| self.filters(cutoff, phases));
         let Filters { weights, taps, before, phases } = &*filters;
-        let mut padded = vec![0.0; before + samples.len() + taps * 8];
+        let mut padded = zeroed::<f32>(before + samples.len() + taps * 8)?;
         padded[*before..][..samples.len()].copy_from_slice(samples);
         let filtered = |first: usize, phase: usize| {
             let pairs = padded[first..][..taps * 8].as_chunks::<8>().0.iter().zip(&weights[phase * taps..][..*taps]);
@@ -92,5 +94,6 @@ impl Resampling {
             let carries = phase + extra >= self.to;
             (first, phase) = (first + stride + usize::from(carries), phase + extra - if carries { self.to } else { 0 });
         }
+        Ok(())
     }
 }

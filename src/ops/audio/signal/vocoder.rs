@@ -7,6 +7,7 @@ use super::planned;
 use super::stft::Stft;
 use crate::base::error::{Error, Result};
 use crate::ops::audio::framing::Framing;
+use crate::ops::memory::zeroed;
 
 pub(in crate::ops::audio) fn stretched_length(samples: usize, factor: f64) -> usize {
     (samples as f64 / factor).round_ties_even() as usize
@@ -35,7 +36,8 @@ pub(in crate::ops::audio) fn stretch(samples: &[f32], factor: f64, n_fft: usize,
     let mut scratch = inverse.make_scratch_vec();
     let steps = (frames as f64 / factor).ceil() as usize;
     // Each sample's sum, and the sum of its squared weights.
-    let mut sums = vec![(0.0_f32, 0.0_f32); (steps * framing.hop).max(out.len()) + n_fft];
+    let mut sums = zeroed::<f32>(2 * ((steps * framing.hop).max(out.len()) + n_fft))?;
+    let sums = sums.as_chunks_mut::<2>().0;
     let (mut at, mut earlier, mut later) = (0, polar(&mut stft, 0, frames)?, polar(&mut stft, 1, frames)?);
     let mut phases: Vec<_> = earlier.iter().map(|bin| bin.1).collect();
     for step in 0..steps {
@@ -56,10 +58,10 @@ pub(in crate::ops::audio) fn stretch(samples: &[f32], factor: f64, n_fft: usize,
         }
         inverse.process_with_scratch(&mut spectrum, &mut frame, &mut scratch).map_err(Error::internal)?;
         for (sum, (value, weight)) in sums[step * framing.hop..].iter_mut().zip(frame.iter().zip(stft.weights())) {
-            *sum = (sum.0 + value * weight, sum.1 + weight * weight);
+            *sum = [sum[0] + value * weight, sum[1] + weight * weight];
         }
     }
-    let evened = sums[framing.margin()..].iter().map(|&(sum, weight)| if weight > 1e-11 { sum / weight } else { 0.0 });
+    let evened = sums[framing.margin()..].iter().map(|&[sum, weight]| if weight > 1e-11 { sum / weight } else { 0.0 });
     out.iter_mut().zip(evened).for_each(|(out, value)| *out = value);
     Ok(())
 }

@@ -110,10 +110,7 @@ fn run(clip: &mut Clip, how: Resampling) -> Result<()> {
     if how.changes_nothing() {
         return Ok(());
     }
-    clip.remake((1, how.length(clip.length)), |from, to| {
-        how.run(from, to);
-        Ok(())
-    })
+    clip.remake((1, how.length(clip.length)), |from, to| how.run(from, to))
 }
 
 pub(in crate::ops::audio) fn resample(clip: &mut Clip, to: u32) -> Result<()> {
@@ -142,15 +139,16 @@ fn shift_pitch(clip: &mut Clip, call: &mut Call) -> Result<()> {
     check_size(length, clip.max_samples)?;
     let mut stretched = zeroed::<f32>(length)?;
     clip.remake((1, clip.length), |from, to| {
-        stretch(from, factor, call.whole("n_fft"), &mut stretched).map(|()| how.run(&stretched, to))
+        stretch(from, factor, call.whole("n_fft"), &mut stretched).and_then(|()| how.run(&stretched, to))
     })
 }
 
 fn trim_silence(clip: &mut Clip, call: &mut Call) -> Result<()> {
     let (frame, hop, length) = (call.whole("frame_length"), call.whole("hop_length"), clip.length);
-    let mut powers = vec![1e-10_f64; (length + frame / 2 * 2 - frame) / hop + 1];
+    let mut powers = zeroed::<f64>((length + frame / 2 * 2 - frame) / hop + 1)?;
+    powers.fill(1e-10);
     for channel in clip.rows() {
-        let mut sums = vec![0.0; length + 1];
+        let mut sums = zeroed::<f64>(length + 1)?;
         (0..length).for_each(|at| sums[at + 1] = sums[at] + f64::from(channel[at]).powi(2));
         let before = |edge: usize| sums[edge.saturating_sub(frame / 2).min(length)];
         for (start, power) in (0..).step_by(hop).zip(&mut powers) {

@@ -27,7 +27,7 @@ use crate::base::interrupt::check_cancelled;
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::ops::operator::{Declaration, Inputs, Operator, plain_field};
 use crate::ops::options::{Options, Parameter, Settings};
-use crate::ops::tokenizer::{TEMPLATE, failed};
+use crate::ops::tokenizer::{TEMPLATE, check_memory_for_reference, failed};
 
 pub(crate) static CHAT: Declaration = Declaration {
     name: "chat",
@@ -225,6 +225,7 @@ impl ChatOperator {
                 return Ok(tokens);
             }
         }
+        check_memory_for_reference(text)?;
         let encoding = catching(failed, || self.tokenizer.reference()?.encode(text, false).map_err(failed))?;
         // A tokenizer may trim the offsets of a space down to nothing, just after it.
         let overlaps =
