@@ -11,6 +11,7 @@ use std::sync::{Arc, LazyLock};
 use arrow::error::ArrowError;
 use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
+use datafusion::sql::sqlparser::parser::ParserError;
 use parquet::errors::ParquetError;
 use regex::bytes::Regex;
 
@@ -296,6 +297,9 @@ impl From<DataFusionError> for Error {
                 )
             }
             root @ DataFusionError::SchemaError(..) => Self::new(ErrorKind::Column, root.message()),
+            DataFusionError::SQL(cause, _) if **cause == ParserError::RecursionLimitExceeded => Self::invalid(
+                "this SQL nests deeper than the limit of 45 levels, where a subquery counts as two; split it up",
+            ),
             DataFusionError::SQL(cause, _) => Self::invalid(format!("this is not valid SQL: {cause}")),
             root => Self::invalid(root.message()),
         })

@@ -15,7 +15,7 @@ use crate::format::arrays::Lists;
 use crate::format::features::{stated_array, stored_field};
 use crate::format::schema::{LABEL_NAMES, cast_exactly, conform_field};
 use crate::ops::tensor::{is_bfloat16, is_tensor, is_variable, item_of};
-use crate::ops::{FieldKernel, call};
+use crate::ops::{FieldKernel, Show, call};
 
 /// A cast that fails where a value would lose its fraction, its digits or its time of day.
 pub fn checked_cast(value: Expr, target: DataType) -> Expr {
@@ -97,6 +97,10 @@ impl FieldKernel for Cast {
 
     fn fingerprint(&self) -> Fingerprint {
         Fingerprinter::new(self.name()).debug(&self.0).finish()
+    }
+
+    fn show_call(&self, arguments: &[Expr], show: Show) -> Option<String> {
+        Some(format!("cast({}, {})", show(&arguments[0]), self.0))
     }
 
     fn is_foldable(&self) -> bool {

@@ -37,6 +37,9 @@ const MAX_SQL_TOKENS: usize = 1_000_000;
 /// The joins and set operations of one query. Each adds a level to its plan.
 const MAX_SQL_JOINS: usize = 1000;
 
+/// Subqueries within subqueries, other than those that follow `FROM` or `JOIN`. Each doubles DataFusion's planning time.
+const MAX_SUBQUERY_DEPTH: usize = 12;
+
 /// The stack that planning takes for a level of an expression. A level may expand to four, and DataFusion's frames
 /// reach 30 kB each in a debug build.
 const STACK_PER_LEVEL: usize = 128 << 10;
@@ -276,15 +279,42 @@ pub(crate) fn with_stack<T>(depth: usize, work: impl FnOnce() -> T) -> T {
     stacker::maybe_grow(bytes, bytes, work)
 }
 
+fn check_subqueries(tokens: &[Token]) -> Result<()> {
+    use Keyword::{FROM, JOIN, SELECT, VALUES, WITH};
+    let keyword = |at: usize| if let Some(Token::Word(word)) = tokens.get(at) { Some(word.keyword) } else { None };
+    // The depth within each bracket that is open.
+    let mut depths = Vec::new();
+    for (at, token) in tokens.iter().enumerate() {
+        if *token == Token::RParen {
+            depths.pop();
+        } else if *token == Token::LParen {
+            let is_query = matches!(keyword(at + 1), Some(SELECT | WITH | FROM | VALUES));
+            let is_table = matches!(at.checked_sub(1).and_then(keyword), Some(FROM | JOIN));
+            let depth = depths.last().unwrap_or(&0) + usize::from(is_query && !is_table);
+            if depth > MAX_SUBQUERY_DEPTH {
+                return Err(Error::invalid(format!(
+                    "subqueries nest deeper than the limit of {MAX_SUBQUERY_DEPTH} levels; run the inner ones first, \
+                     and pass their result as a table"
+                )));
+            }
+            depths.push(depth);
+        }
+    }
+    Ok(())
+}
+
 /// Runs `work`, which parses and plans `sql`, on a stack that is large enough. Fails if the text passes a limit.
 pub(crate) fn with_stack_for_sql<T>(sql: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
     let mut tokens = 0;
     let mut joins = 0;
     // What does not tokenise is left for the parser to report.
-    for token in Tokenizer::new(&GenericDialect {}, sql).tokenize().unwrap_or_default() {
+    let mut all = Tokenizer::new(&GenericDialect {}, sql).tokenize().unwrap_or_default();
+    all.retain(|token| !matches!(token, Token::Whitespace(_)));
+    check_subqueries(&all)?;
+    for token in all {
         use Keyword::{EXCEPT, INTERSECT, JOIN, UNION};
         match token {
-            Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_) => {}
+            Token::Comma | Token::Number(..) | Token::SingleQuotedString(_) => {}
             Token::Word(word) if matches!(word.keyword, JOIN | UNION | EXCEPT | INTERSECT) => joins += 1,
             _ => tokens += 1,
         }

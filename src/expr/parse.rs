@@ -7,7 +7,7 @@ use datafusion::common::{DFSchema, DataFusionError, SchemaError};
 use datafusion::execution::FunctionRegistry;
 use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
 use super::columns::Binder;
@@ -26,7 +26,12 @@ fn check_whole(sql: &str) -> Result<()> {
         parser.parse_expr()?;
         parser.expect_token(&Token::EOF)
     });
-    whole.map(drop).map_err(|error| Error::invalid(format!("{sql:?} is not one SQL expression: {error}")))
+    whole.map(drop).map_err(|error| match error {
+        ParserError::RecursionLimitExceeded => DataFusionError::from(error).into(),
+        // The parser's error has the place, so the start of a long text is enough to tell which text it is.
+        _ if sql.len() > 200 => Error::invalid(format!("\"{sql:.200}...\" is not one SQL expression: {error}")),
+        _ => Error::invalid(format!("{sql:?} is not one SQL expression: {error}")),
+    })
 }
 
 impl Binder<'_> {

@@ -33,4 +33,4 @@ pub mod video;
 pub mod volume;
 
 pub use function::Function;
-pub(crate) use udf::{FieldKernel, Kernel, SavedCall, call, call_of, has_kernel, kernel_of, renamed};
+pub(crate) use udf::{FieldKernel, Kernel, SavedCall, Show, call, call_of, has_kernel, kernel_of, renamed};

@@ -31,6 +31,9 @@ pub(crate) struct SavedCall {
     pub(crate) steps: Vec<(String, Settings)>,
 }
 
+/// Writes an expression for a person to read.
+pub(crate) type Show = fn(&Expr) -> String;
+
 /// A pure function of arrays, row by row.
 pub(crate) trait Kernel: Send + Sync + 'static {
     fn name(&self) -> &str;
@@ -67,6 +70,11 @@ pub(crate) trait FieldKernel: Any + Send + Sync {
     fn output_field(&self, arguments: &[FieldRef]) -> Result<Field>;
 
     fn run_on(&self, fields: &[FieldRef], arguments: &[ArrayRef], output: &Field, rows: usize) -> Result<ArrayRef>;
+
+    /// How `explain` writes a call with these arguments, where its name and the arguments would not say enough.
+    fn show_call(&self, _arguments: &[Expr], _: Show) -> Option<String> {
+        None
+    }
 
     /// How a saved plan holds a call with these arguments, if it can.
     fn saved_call(&self, _arguments: &[Expr]) -> Option<SavedCall> {

@@ -5,9 +5,12 @@ use std::fmt;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::Expr;
+use datafusion::prelude::placeholder;
 
+use super::filter_chain::FilterChain;
 use super::rules::{self, Purpose};
 use super::verbs::cache::Cache as CacheVerb;
+use super::verbs::filter::Filter;
 use super::verbs::query::Query;
 use super::verbs::scan::Scan;
 use super::{Dataset, Plan};
@@ -119,6 +122,11 @@ fn tree(plan: &Plan) -> Result<Vec<String>> {
         };
         crate::base::interrupt::poll_if_due()?;
         lines.push(format!("{margin}{step:?}{remark}"));
+        // After the rules, one filter stands for all of its run.
+        if step.is::<Filter>() && step.origin() != step {
+            let earlier = FilterChain::of(step.origin())?.filters.into_iter().rev().skip(1);
+            lines.extend(earlier.map(|(filter, _)| format!("{}{filter:?}, in the same pass", "  ".repeat(indent))));
+        }
         let has_several = inputs.len() > 1;
         let inputs = inputs.iter().rev().filter(|_| !is_repeated);
         unvisited.extend(inputs.map(|input| (input, indent + usize::from(has_several), has_several)));
@@ -145,7 +153,14 @@ pub(super) fn remarks(expr: &Expr) -> Vec<String> {
 
 pub(super) fn sql(expr: &Expr) -> String {
     let as_written = |part: Expr| Ok(Transformed::yes(floats::bare(annotations::bare(&part)).clone()));
-    let expr = &expr.clone().transform_up(as_written).map_or_else(|_| expr.clone(), |bare| bare.data);
+    // The unparser copies the name of a placeholder as it is.
+    let spelt_out = |part: Expr| {
+        let Expr::ScalarFunction(call) = &part else { return Ok(Transformed::no(part)) };
+        let text = kernel_of(&call.func).and_then(|kernel| kernel.show_call(&call.args, sql));
+        Ok(text.map_or(Transformed::no(part), |text| Transformed::yes(placeholder(text))))
+    };
+    let shown = expr.clone().transform_down_up(spelt_out, as_written);
+    let expr = &shown.map_or_else(|_| expr.clone(), |shown| shown.data);
     datafusion::sql::unparser::expr_to_sql(expr)
         .map_or_else(|_| expr.human_display().to_string(), |sql| sql.to_string())
 }

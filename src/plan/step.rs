@@ -263,6 +263,8 @@ impl Plan {
             Some(entry) => entry,
             None => origin.lineage.results.insert(origin.id, &(Arc::new(pass(origin)?) as Value), false),
         };
+        // Many short passes in a row never wait long enough to ask.
+        interrupt::poll_if_due()?;
         Arc::clone(&entry.value).downcast().map_err(|_| Error::internal("a step was built as another type"))
     }
 

@@ -9,7 +9,7 @@ use super::step::{DECODE, FROM_ARRAY, Medium, Spec, Step, is_start};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
 use crate::ops::options::{Parameter, Settings};
-use crate::ops::udf::{FieldKernel, SavedCall, call, call_of};
+use crate::ops::udf::{FieldKernel, SavedCall, Show, call, call_of};
 
 /// What is particular to the chains of images, audio, videos or volumes: their steps, and how rows come in and go out.
 pub(crate) trait Family: Sized + 'static {
@@ -138,6 +138,18 @@ impl<F: Family> FieldKernel for Chain<F> {
 
     fn run_on(&self, fields: &[FieldRef], arrays: &[ArrayRef], output: &Field, _: usize) -> Result<ArrayRef> {
         F::run(self, &Arguments::new(&self.steps, fields, arrays)?, output)
+    }
+
+    fn show_call(&self, arguments: &[Expr], show: Show) -> Option<String> {
+        let steps = self.steps.iter().enumerate().map(|(nth, step)| {
+            let (column, settings) = ((nth == 0).then(|| show(&arguments[0])), step.stated_settings(arguments));
+            format!(
+                ".{}({})",
+                step.spec.name,
+                column.into_iter().chain(settings.shown(show)).collect::<Vec<_>>().join(", ")
+            )
+        });
+        Some(format!("{}{}", F::NAME, steps.collect::<String>()))
     }
 
     fn saved_call(&self, arguments: &[Expr]) -> Option<SavedCall> {

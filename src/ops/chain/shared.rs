@@ -14,7 +14,7 @@ use super::column::{Place, TensorColumn, TensorRow};
 use super::kernel::{Chain, Family};
 use crate::base::error::{Error, Result};
 use crate::cache::{Fingerprint, Fingerprinter};
-use crate::ops::udf::{FieldKernel, call, call_of};
+use crate::ops::udf::{FieldKernel, Show, call, call_of};
 
 /// The result of each branch for one row, or `None` for a null file.
 pub(crate) type SharedRow = Option<Vec<TensorRow>>;
@@ -93,6 +93,12 @@ impl<F: SharesDecode> FieldKernel for SharedDecode<F> {
             hasher.part(chain.fingerprint()).debug(places);
         }
         hasher.finish()
+    }
+
+    fn show_call(&self, arguments: &[Expr], show: Show) -> Option<String> {
+        let branches = self.branches.iter().zip(self.split(arguments));
+        let chains = branches.filter_map(|((chain, _), arguments)| chain.show_call(&arguments, show));
+        Some(format!("{}({})", self.name, chains.collect::<Vec<_>>().join(", ")))
     }
 
     fn output_field(&self, arguments: &[FieldRef]) -> Result<Field> {

@@ -2,6 +2,7 @@
 
 use datafusion::logical_expr::Expr;
 
+use crate::ops::Show;
 use crate::ops::tokenizer::Tokenizer;
 
 /// A number, a pair or array of numbers, or a word such as `"bicubic"`.
@@ -61,6 +62,23 @@ impl Settings {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &(String, Setting)> {
         self.0.iter()
+    }
+
+    /// Each as `name=value`, but for a tokenizer. Of many values, only the count is given.
+    pub(crate) fn shown(&self, show: Show) -> impl Iterator<Item = String> {
+        self.iter().filter_map(move |(name, setting)| {
+            let values = setting.parts().iter().map(|part| match part {
+                Part::Number(number) => Some(number.to_string()),
+                Part::Expr(expr) => Some(show(expr)),
+                Part::Word(word) => Some(format!("{:?}", format!("{word:.40}"))),
+                Part::Tokenizer(_) => None,
+            });
+            Some(match &values.collect::<Option<Vec<_>>>()?[..] {
+                [one] => format!("{name}={one}"),
+                few if few.len() <= 4 => format!("{name}=[{}]", few.join(", ")),
+                many => format!("{name}=[{} values]", many.len()),
+            })
+        })
     }
 }
 

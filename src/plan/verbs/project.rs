@@ -89,8 +89,12 @@ impl Project {
 
 impl fmt::Debug for Project {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let changed = self.changed().map(|(field, expr)| format!("{} = {}, ", field.name(), sql(expr)));
-        write!(f, "Project: {}{} in all", changed.collect::<String>(), counted(self.exprs.len() as u64, "column"))
+        let changed: String =
+            self.changed().map(|(field, expr)| format!("{} = {}, ", field.name(), sql(expr))).collect();
+        let names: Vec<_> = self.schema.fields().iter().map(|field| field.name().as_str()).collect();
+        // Many names would hide what is computed.
+        let columns = if names.len() <= 10 { names.join(", ") } else { counted(names.len() as u64, "column") };
+        write!(f, "Project: {changed}giving [{columns}]")
     }
 }
 

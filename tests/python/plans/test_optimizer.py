@@ -1,6 +1,7 @@
 """What the optimizer's rules do is shown by `explain`, and changes no row."""
 
 import io
+import re
 from datetime import datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
@@ -23,6 +24,20 @@ def test_a_filter_is_shown_above_a_shuffle_and_then_beneath_it():
     written, optimized, _ = plans(dataset)
     assert (written, optimized) == (["Filter", "Shuffle", "Scan"], ["Shuffle", "Filter", "Scan"])
     assert "Plan as written" not in dataset.explain()
+
+
+def test_every_filter_of_one_pass_is_shown():
+    dataset = af.from_dict({"a": range(10)}).filter("a > 3").shuffle(1).filter("a < 7")
+    optimized = dataset.explain(plans=True).partition("Optimized plan:")[2]
+    assert ("(a > 3)" in optimized, "(a < 7)" in optimized) == (True, True)
+
+
+def test_steps_and_types_are_shown():
+    start = af.image.decode("i")
+    dataset = af.from_dict({"i": [b""], "a": [1]}).map(x=start.resize(64).random_flip(), b=col("a").cast("float32"))
+    for shown in (dataset.explain(), dataset.map(y=start.resize(32)).explain()):
+        assert re.search(r"image\.decode\(i.*\)\.resize\(size=64.*\)\.random_flip\(", shown)
+        assert "cast(a, Float32)" in shown
 
 
 def test_the_plan_of_a_query_is_shown():

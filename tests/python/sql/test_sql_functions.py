@@ -124,6 +124,27 @@ def test_brackets_without_end_are_refused_at_once(call, message, docs):
         af.sql(f"select {call} from docs", docs=docs)
 
 
+@pytest.mark.parametrize(("opening", "closing"), [("(", ")"), ("abs(", ")"), ("cast(", " as bigint)")])
+def test_brackets_nest_up_to_their_limit(opening, closing):
+    rows = af.from_dict({"n": [7]})
+    for use in (lambda text: rows.map(n=text), lambda text: af.sql(f"select {text} as n from rows", rows=rows)):
+        assert use(opening * 45 + "n" + closing * 45)[0] == {"n": 7}
+        with pytest.raises(af.InvalidError, match="limit of 45 levels"):
+            use(opening * 60 + "n" + closing * 60)
+
+
+@pytest.mark.parametrize(
+    ("opening", "closing"),
+    [("select (", ") as n"), ("select n from rows where n in (", ")"), ("with a as (", ") select n from a")],
+)
+def test_subqueries_nest_up_to_their_limit(opening, closing):
+    rows = af.from_dict({"n": [7]})
+    assert af.sql(opening * 12 + "select 7 as n" + closing * 12, rows=rows)[0] == {"n": 7}
+    with pytest.raises(af.InvalidError, match="limit of 12 levels"):
+        af.sql(opening * 13 + "select 7 as n" + closing * 13, rows=rows)
+    assert af.sql("select n from (" * 20 + "select 7 as n" + ")" * 20)[0] == {"n": 7}
+
+
 @pytest.mark.parametrize(
     "query",
     [
