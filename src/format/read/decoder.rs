@@ -202,7 +202,8 @@ pub(crate) fn step_end(decoder: &impl Decoder, column: usize, rows: Range<u64>, 
         if row_bytes.saturating_mul(catalog.rows_in(chunk)) > bytes_left {
             let by_mean = within.start + (bytes_left / row_bytes).max(1);
             let end = decoder.step_end(chunk, column, within.start, bytes_left).unwrap_or(by_mean);
-            if end <= within.end {
+            // The end of a chunk is no reason to end a step.
+            if end < within.end {
                 return first_row + end;
             }
         }
