@@ -44,7 +44,10 @@ impl Starts {
     pub(crate) fn find(&self, row: u64) -> (usize, u64) {
         // Parts are mostly of like size, so interpolation lands on the right one or near it.
         let starts = &self.starts[..];
-        let mut part = ((row as f64 * self.parts_per_row) as usize).min(starts.len() - 2);
+        let last = starts.len() - 2;
+        let guess = ((row as f64 * self.parts_per_row) as usize).min(last);
+        // A step to the neighbour takes no branch, which shuffled rows of uneven parts would mispredict.
+        let mut part = (guess + usize::from(row >= starts[guess + 1]) - usize::from(row < starts[guess])).min(last);
         if !(starts[part]..starts[part + 1]).contains(&row) {
             let (low, high) = (part.saturating_sub(4), (part + 5).min(starts.len() - 1));
             let (low, high) = if (starts[low]..starts[high]).contains(&row) { (low, high) } else { (0, starts.len()) };
