@@ -29,6 +29,11 @@ pub(crate) fn available() -> u64 {
         .min(soft_limit(libc::RLIMIT_DATA).saturating_sub(data))
 }
 
+/// What one query, or the piles of a shuffle, may take.
+pub(crate) fn budget() -> Result<u64> {
+    Ok(size::from_env("ARROWFEED_MEMORY_LIMIT")?.unwrap_or_else(|| memory_limit() / 4))
+}
+
 /// Fails if `bytes` more cannot be had. `what` needs them, and `remedy` says how to need fewer.
 pub(crate) fn check(bytes: u64, what: &str, remedy: &str) -> Result<()> {
     if bytes < MIN_CHECKED_BYTES {

@@ -6,6 +6,7 @@ pub(crate) mod error;
 pub(crate) mod hash;
 pub(crate) mod hub;
 pub(crate) mod interrupt;
+pub(crate) mod io_threads;
 pub(crate) mod launcher;
 #[cfg(any(feature = "cuda", feature = "image"))]
 pub(crate) mod library;
@@ -19,4 +20,5 @@ pub(crate) mod scratch;
 pub(crate) mod size;
 pub(crate) mod stopwatch;
 pub(crate) mod striped;
+pub(crate) mod transpose;
 pub(crate) mod workers;

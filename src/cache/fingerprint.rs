@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use xxhash_rust::xxh3::Xxh3;
 
 /// Raise this when the layout or meaning of anything cached changes: older entries then go unused.
-const FORMAT_VERSION: u64 = 5;
+const FORMAT_VERSION: u64 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Fingerprint {

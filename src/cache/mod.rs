@@ -10,6 +10,7 @@ mod contents;
 mod fingerprint;
 mod joint;
 mod lock;
+mod spill;
 mod store;
 mod unsynced;
 
@@ -18,4 +19,5 @@ pub(crate) use blocks::{BlockStore, Blocks, remove_block, survey_blocks};
 pub(crate) use budget::{DiskUsage, remove_unless_used, survey};
 pub(crate) use fingerprint::{Fingerprint, Fingerprinter};
 pub(crate) use joint::{Joint, PartLock, Turn, pause};
+pub(crate) use spill::{SpillBlock, SpillFile};
 pub(crate) use store::{Cache, Claim, Draft, DraftFile, Entry};

@@ -209,6 +209,10 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
+    pub(super) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     pub(crate) fn create(&self, name: &str) -> Result<DraftFile> {
         let unsynced = self.unsynced.clone().map(|all| (all, Box::new(unsynced::digest())));
         Ok(DraftFile { unsynced, ..DraftFile::create(self.folder.join(name), &self.cache)? })

@@ -8,6 +8,7 @@ pub(crate) mod batching;
 pub(crate) mod digest;
 pub(crate) mod nodes;
 pub(crate) mod passes;
+pub(crate) mod piles;
 pub(crate) mod query;
 mod watched;
 

@@ -10,6 +10,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{BinaryExpr, Column};
 
 use super::columns::Binder;
+use super::functions::matrix::with_direct_matrices;
 use super::limits;
 use super::session::session;
 use crate::base::error::Result;
@@ -32,7 +33,8 @@ impl Binder<'_> {
                 false => self.columns_read([expr])?,
             };
             let schema = DFSchema::try_from(self.project(&columns))?;
-            let physical = session().create_physical_expr(expr.clone(), &schema)?;
+            let physical =
+                session().create_physical_expr(with_direct_matrices(expr.clone(), &schema)?.data, &schema)?;
             let adjusted = physical.transform_up(|node| {
                 let replacement = renumbered(&*node, &columns).or_else(|| checked(&*node));
                 Ok(replacement.map_or(Transformed::no(node), Transformed::yes))

@@ -49,7 +49,7 @@ pub use cast::checked_cast;
 pub(crate) use columns::{Binder, columns_read, index_of};
 pub(crate) use compile::compile;
 pub use functions::general::{
-    Closed, add, all_of, any_of, concat_str, fill_null, is_between, is_in, is_in_list, output_name, xor,
+    Closed, add, all_of, any_of, concat_arr, concat_str, fill_null, is_between, is_in, is_in_list, output_name, xor,
 };
 pub use functions::{agg, dt, list, math, str};
 pub use limits::{MAX_DEPTH, MAX_OPERATIONS};

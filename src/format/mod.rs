@@ -18,13 +18,16 @@ mod source;
 pub(crate) mod write;
 
 pub(crate) use columns::preview::{Preview, column_type_name};
-pub(crate) use columns::{arrays, chat_fields, class_names, embedded, features, schema, wire};
+pub(crate) use columns::{arrays, chat_fields, class_names, dictionaries, embedded, features, row_major, schema, wire};
 pub(crate) use files::Watch;
 pub use formats::{FileFormat, FileIndex, Format};
 pub(crate) use open::open;
 pub use open::options::OpenOptions;
-pub(crate) use read::memory::MemorySource;
+pub(crate) use read::memory::{MemoryColumn, MemorySource};
 pub(crate) use read::partitions::with_file_column;
+pub(crate) use read::row_index::RowIndex;
+pub(crate) use read::rows::{ColumnGroup, Rows, distinct, gather_all, members, scan_all};
 pub(crate) use read::stored;
+pub(crate) use read::sweep::{Sweep, SweepPlan};
 pub(crate) use source::{Access, DEFAULT_PREFETCH_BYTES, Demand, DictionaryScan, Lookahead, Origin, Reader, Source};
 pub(crate) use write::manifest;

@@ -10,6 +10,7 @@ use datafusion::physical_optimizer::pruning::PruningPredicate;
 
 use crate::base::error::{Error, Result};
 use crate::cache::Fingerprint;
+use crate::format::{Rows, Sweep};
 use crate::order::Starts;
 
 pub(crate) const DEFAULT_PREFETCH_BYTES: u64 = 64 << 20;
@@ -33,11 +34,18 @@ pub(crate) struct Demand {
     pub(crate) prefetch_bytes: u64,
     /// Whether the rows only go into a digest, for which it is not worth verifying their whole files.
     pub(crate) is_sample: bool,
+    /// For the epochs of a loader, which knows their order beforehand: how many ranks share the rows.
+    pub(crate) ranks: Option<u64>,
 }
 
 impl Demand {
-    pub(crate) const ALL: Self =
-        Self { access: Access::Sequential, rows: u64::MAX, prefetch_bytes: DEFAULT_PREFETCH_BYTES, is_sample: false };
+    pub(crate) const ALL: Self = Self {
+        access: Access::Sequential,
+        rows: u64::MAX,
+        prefetch_bytes: DEFAULT_PREFETCH_BYTES,
+        is_sample: false,
+        ranks: None,
+    };
 
     pub(crate) fn at_most(self, rows: u64) -> Self {
         Self { rows: self.rows.min(rows), ..self }
@@ -169,6 +177,11 @@ pub(crate) trait Reader: Send + Sync {
     /// The values at `rows`, in that order. `rows` is not empty.
     fn gather(&self, rows: &[u64]) -> Result<ArrayRef>;
 
+    /// Like [`gather`](Self::gather), for one of several columns that are read at `rows`.
+    fn gather_among(&self, rows: &mut Rows) -> Result<ArrayRef> {
+        self.gather(rows.numbers)
+    }
+
     /// The values at `rows`, in pieces. `rows` is not empty.
     fn scan(&self, rows: Range<u64>) -> Result<Vec<ArrayRef>> {
         Ok(vec![self.gather(&rows.collect::<Vec<_>>())?])
@@ -183,6 +196,11 @@ pub(crate) trait Reader: Send + Sync {
 
     /// `None` if the reader gains nothing from [`stage`](Self::stage).
     fn lookahead(&self) -> Option<Lookahead> {
+        None
+    }
+
+    /// For a column that a loader should read in order, and deal into piles.
+    fn sweep(&self) -> Option<&Arc<Sweep>> {
         None
     }
 

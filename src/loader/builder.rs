@@ -12,7 +12,7 @@ use crate::base::error::{Error, Result};
 use crate::base::launcher;
 use crate::base::notice::warn;
 use crate::base::on_error::OnError;
-use crate::base::workers::Workers;
+use crate::base::workers::{Workers, is_worker};
 use crate::device::PinnedAllocator;
 use crate::exec;
 use crate::format::{DEFAULT_PREFETCH_BYTES, Demand};
@@ -195,8 +195,10 @@ impl LoaderBuilder {
         let (destination, host) =
             (destination.transpose()?.map(Arc::new), split.as_ref().map_or(&plan, |(split, _)| &split.host));
         let deferred = if role == Role::Alone { None } else { defer_normalize::split(host)? };
-        let (host, demand) =
-            (deferred.as_ref().map_or(host, |(sent, _)| sent), Demand { prefetch_bytes, ..Demand::ALL });
+        let host = deferred.as_ref().map_or(host, |(sent, _)| sent);
+        // Only a loader that has threads to look ahead with, and makes all its batches itself, can use piles.
+        let ranks = (role == Role::Alone && !is_worker()).then_some(world_size);
+        let demand = Demand { prefetch_bytes, ranks, ..Demand::ALL };
         // One that only asks reads no rows, so nothing should be decoded into the cache for it.
         let node = lower(host, &host.all_columns(), if role == Role::Asks { demand.at_most(1) } else { demand })?;
         let deferred =
@@ -209,7 +211,7 @@ impl LoaderBuilder {
             refuse_lost_rows(&plan, &steps)?;
         }
         let (is_flat, replaces) = (batching.flatten, on_error == OnError::Replace);
-        let (cursor, identity, metrics, remote) = Default::default();
+        let (cursor, identity, metrics, remote, next_round) = Default::default();
         Ok(Loader(Arc::new(LoaderInner {
             watched: watched(&plan),
             plan,
@@ -227,6 +229,7 @@ impl LoaderBuilder {
             destination,
             deferred,
             remote,
+            next_round,
         })))
     }
 }

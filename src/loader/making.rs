@@ -16,7 +16,7 @@ use crate::device::Offer;
 use crate::exec::nodes::flatten::{WHOLE_BATCH, list_of, marked};
 use crate::exec::{self, Staged};
 use crate::format::arrays;
-use crate::order::{Remainder, Share, Slot, Steps};
+use crate::order::{Buckets, Remainder, Share, Slot, Steps};
 
 /// If even half of the rows are bad, this many in a row are never bad by chance.
 const STAND_INS_TRIED: u64 = 100;
@@ -29,13 +29,27 @@ pub(super) struct BatchRequest<'a> {
     pub(super) staged: &'a Staged,
 }
 
+/// The slots of `units`, which are rows or the batches of `batch_by_tokens`.
+pub(super) fn slots_of_units(buckets: Option<&Buckets>, units: impl Iterator<Item = u64>, epoch: u64) -> Vec<Slot> {
+    match buckets {
+        Some(buckets) => Slot::in_epoch(epoch, units.flat_map(|number| buckets.batch(number, epoch))),
+        None => Slot::in_epoch(epoch, units),
+    }
+}
+
+/// The slots of a step, and how many of them are not padding.
+pub(super) fn slots_of_step(buckets: Option<&Buckets>, steps: &Steps, step: u64, epoch: u64) -> (Vec<Slot>, usize) {
+    let Share { units, padding } = steps.share(step);
+    let mut slots = slots_of_units(buckets, units, epoch);
+    let real = slots.len();
+    slots.extend(slots_of_units(buckets, padding.into_iter(), epoch));
+    (slots, real)
+}
+
 impl LoaderInner {
-    /// The slots of `units`, which are rows or the batches of `batch_by_tokens`.
-    pub(super) fn rows_of(&self, units: impl Iterator<Item = u64>, epoch: u64) -> Vec<Slot> {
-        match &self.buckets {
-            Some(buckets) => Slot::in_epoch(epoch, units.flat_map(|number| buckets.batch(number, epoch))),
-            None => Slot::in_epoch(epoch, units),
-        }
+    /// About how many rows a batch has.
+    pub(super) fn batch_rows(&self) -> u64 {
+        self.buckets.as_ref().map_or(self.steps.size, |buckets| self.node.len() / buckets.len().max(1)).max(1)
     }
 
     pub(super) fn check_batch_fits(&self) -> Result<()> {
@@ -44,11 +58,7 @@ impl LoaderInner {
 
     /// The slots of a step, and how many of them are not padding.
     pub(super) fn slots(&self, steps: &Steps, step: u64, epoch: u64) -> (Vec<Slot>, usize) {
-        let Share { units, padding } = steps.share(step);
-        let mut slots = self.rows_of(units, epoch);
-        let real = slots.len();
-        slots.extend(self.rows_of(padding.into_iter(), epoch));
-        (slots, real)
+        slots_of_step(self.buckets.as_deref(), steps, step, epoch)
     }
 
     /// One batch in the form that its consumer wants, and its size in bytes.

@@ -132,7 +132,11 @@ impl Loader {
             let mut files = StringBuilder::new();
             for (step, rank) in steps.clone().flat_map(|step| (0..first_rank.world_size).map(move |rank| (step, rank)))
             {
-                let slots = shared.rows_of(Steps { rank, ..first_rank }.share(step).units, epoch);
+                let slots = super::making::slots_of_units(
+                    shared.buckets.as_deref(),
+                    Steps { rank, ..first_rank }.share(step).units,
+                    epoch,
+                );
                 if slots.is_empty() {
                     continue;
                 }

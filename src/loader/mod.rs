@@ -3,6 +3,7 @@
 mod batch;
 mod builder;
 pub(crate) mod columns;
+mod dealer;
 mod epoch;
 mod making;
 mod metrics;
@@ -26,7 +27,8 @@ pub use metrics::Stats;
 use parking_lot::Mutex;
 pub use state::State;
 
-use self::making::BatchRequest;
+use self::dealer::PendingRound;
+use self::making::{BatchRequest, slots_of_units};
 use self::metrics::Metrics;
 use self::remote::Remote;
 use self::state::Position;
@@ -92,6 +94,8 @@ struct LoaderInner {
     /// The last operators, which run here on the batches from other processes.
     deferred: Option<Applied>,
     remote: OnceLock<Remote>,
+    /// The piles that are being dealt for the next epoch.
+    next_round: Mutex<Option<PendingRound>>,
 }
 
 #[derive(Default)]
@@ -256,7 +260,7 @@ impl LoaderInner {
 
     /// Builds an epoch's indices now, on all threads, rather than once in each task.
     fn prepare(&self, epoch: u64) -> Result<()> {
-        match self.rows_of(0..self.steps.len.min(16), epoch) {
+        match slots_of_units(self.buckets.as_deref(), 0..self.steps.len.min(16), epoch) {
             none if none.is_empty() => Ok(()),
             first => self.enter(|| self.node.trace(&first, &mut |_, _| Ok(()))),
         }

@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
-use super::LoaderInner;
+use super::{LoaderInner, dealer};
 use crate::base::error::Result;
-use crate::base::interrupt::{CancelToken, check_cancelled};
+use crate::base::interrupt::{self, CancelToken, check_cancelled};
 use crate::base::process::storage_reads;
 use crate::base::workers::{STACK_BYTES, Workers, is_worker};
 use crate::exec::nodes::Cost;
@@ -32,17 +32,21 @@ pub(super) fn start(
 ) -> Result<Option<Receiver<StagedWindow>>> {
     let cost = loader.node.cost();
     // A loader inside a user's function would wait for the very threads that it occupies.
-    let Some(rows) = cost.stage_rows.filter(|_| !is_worker() && loader.remote.get().is_none()) else { return Ok(None) };
+    if is_worker() || loader.remote.get().is_some() {
+        return Ok(None);
+    }
+    let piles =
+        cost.is_swept.then(|| dealer::start(loader, steps, epoch, workers.clone(), token.clone())).transpose()?;
+    let Some(rows) = cost.stage_rows else { return Ok(piles) };
     // Decoded windows take memory and remote ones the cache, so only one waits.
     // The others only mark how far the reads have got.
     let (sender, windows) = sync_channel(if cost.stage_decodes || cost.is_remote { 0 } else { 2 });
-    let batch_rows = loader.buckets.as_ref().map_or(steps.size, |buckets| loader.node.len() / buckets.len().max(1));
-    let max_steps = (rows / batch_rows.max(1)).max(1);
+    let max_steps = (rows / loader.batch_rows()).max(1);
     let initialize = workers.thread_initializer();
     let stager = Stager { loader: Arc::clone(loader), cost, steps, epoch, workers, token, max_steps };
     thread().spawn(move || {
         initialize();
-        stager.run(&sender)
+        stager.run(&sender, piles.as_ref())
     })?;
     Ok(Some(windows))
 }
@@ -83,7 +87,9 @@ impl Stager {
     }
 
     /// Sends one window after another, until the epoch ends or nobody wants them.
-    fn run(&self, sender: &SyncSender<StagedWindow>) -> Result<()> {
+    ///
+    /// `piles` are for the leaves that are swept. A window that has rows of two is sent with each.
+    fn run(&self, sender: &SyncSender<StagedWindow>, piles: Option<&Receiver<StagedWindow>>) -> Result<()> {
         let Cost { is_remote, stage_decodes, .. } = self.cost;
         let downloads_ahead = is_remote && stage_decodes;
         // Advice to the disk starts with one step and doubles, so that the first batch comes soon.
@@ -91,6 +97,21 @@ impl Stager {
         let mut window = self.window_at(0, size);
         let mut is_downloaded = !downloads_ahead || self.download(window.clone());
         let mut reads_seen = None;
+        let mut pile = StagedWindow { end: 0, staged: Arc::default() };
+        let mut send = |steps: Range<u64>, staged: Staged| {
+            let mut start = steps.start;
+            while start < steps.end {
+                if start >= pile.end {
+                    pile.staged = Arc::default();
+                    let next =
+                        piles.map(|piles| self.token.run(|| interrupt::receive(piles))).transpose().ok()?.flatten();
+                    pile = next.unwrap_or(StagedWindow { end: u64::MAX, staged: Arc::default() });
+                }
+                start = steps.end.min(pile.end);
+                sender.send(StagedWindow { end: start, staged: Arc::new(staged.with_piles_of(&pile.staged)) }).ok()?;
+            }
+            Some(())
+        };
         while !window.is_empty() {
             self.token.run(check_cancelled)?;
             size = (size * 2).min(self.max_steps);
@@ -109,20 +130,27 @@ impl Stager {
                     _ => Ok(Staged::default()),
                 };
                 // After a failure the batches read for themselves, so that only the damaged ones fail.
-                let sent = sender.send(StagedWindow { end: window.end, staged: Arc::new(staged.unwrap_or_default()) });
+                let sent = send(window.clone(), staged.unwrap_or_default());
                 is_downloaded =
                     downloading.and_then(std::io::Result::ok).is_none_or(|thread| thread.join().unwrap_or(false));
-                sent.is_ok()
+                sent.is_some()
             });
             if !is_wanted {
-                break;
+                return Ok(());
             }
             window = next;
+        }
+        // The disk goes on with the next epoch while the trainer finishes this one.
+        if !stage_decodes && !is_remote && reads_seen != Some(storage_reads()) {
+            let (steps, epoch) = (self.loader.steps, self.epoch.wrapping_add(1));
+            let slots =
+                (0..self.max_steps.min(steps.count())).flat_map(|step| self.loader.slots(&steps, step, epoch).0);
+            self.token.run(|| exec::stage(&*self.loader.node, &slots.collect::<Vec<_>>(), 1))?;
         }
         Ok(())
     }
 }
 
-fn thread() -> std::thread::Builder {
+pub(super) fn thread() -> std::thread::Builder {
     std::thread::Builder::new().name("arrowfeed-ahead".into()).stack_size(STACK_BYTES)
 }

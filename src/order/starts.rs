@@ -8,14 +8,16 @@ use arrow::buffer::ScalarBuffer;
 #[derive(Clone, Debug)]
 pub(crate) struct Starts {
     starts: ScalarBuffer<u64>,
-    parts_per_row: f64,
+    /// As a fraction of 2⁶⁴.
+    parts_per_row: u64,
 }
 
 impl Starts {
     /// `starts` is ascending and not empty. It may be mapped.
     pub(crate) fn new(starts: ScalarBuffer<u64>) -> Self {
         let parts = starts.len() - 1;
-        Self { parts_per_row: parts as f64 / starts[parts].max(1) as f64, starts }
+        let parts_per_row = ((parts as u128) << u64::BITS) / u128::from(starts[parts].max(1));
+        Self { parts_per_row: u64::try_from(parts_per_row).unwrap_or(u64::MAX), starts }
     }
 
     pub(crate) fn from_lengths(lengths: impl IntoIterator<Item = u64>) -> Self {
@@ -35,6 +37,11 @@ impl Starts {
         self.starts[self.parts()]
     }
 
+    /// Whether `other` is known to have the same parts, after comparing no more than `max_parts`.
+    pub(crate) fn is_same(&self, other: &Self, max_parts: usize) -> bool {
+        self.starts.ptr_eq(&other.starts) || (self.parts() <= max_parts && self.starts == other.starts)
+    }
+
     pub(crate) fn range(&self, part: usize) -> Range<u64> {
         self.starts[part]..self.starts[part + 1]
     }
@@ -45,7 +52,7 @@ impl Starts {
         // Parts are mostly of like size, so interpolation lands on the right one or near it.
         let starts = &self.starts[..];
         let last = starts.len() - 2;
-        let guess = ((row as f64 * self.parts_per_row) as usize).min(last);
+        let guess = (((u128::from(row) * u128::from(self.parts_per_row)) >> u64::BITS) as usize).min(last);
         // A step to the neighbour takes no branch, which shuffled rows of uneven parts would mispredict.
         let mut part = (guess + usize::from(row >= starts[guess + 1]) - usize::from(row < starts[guess])).min(last);
         if !(starts[part]..starts[part + 1]).contains(&row) {

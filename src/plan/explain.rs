@@ -9,12 +9,14 @@ use datafusion::prelude::placeholder;
 
 use super::filter_chain::FilterChain;
 use super::rules::{self, Purpose};
+use super::verbs::batch::batching_of;
 use super::verbs::cache::Cache as CacheVerb;
 use super::verbs::filter::Filter;
 use super::verbs::query::Query;
 use super::verbs::scan::Scan;
 use super::{Dataset, Plan};
 use crate::base::error::Result;
+use crate::base::launcher;
 use crate::cache::Cache;
 use crate::expr::{self, annotations, floats};
 use crate::format::Demand;
@@ -74,12 +76,15 @@ fn sections(parts: Vec<(String, Vec<String>)>) -> String {
 
 pub(crate) fn explain(placed: &Plan) -> Result<String> {
     let split = rules::device::split(placed)?;
-    let whole = |plan: &Plan| Explainer::default().plan(plan, &plan.all_columns(), Demand::ALL);
-    let Explanation { order, work } = whole(split.as_ref().map_or(placed, |split| &split.host))?;
+    let whole = |plan: &Plan, demand| Explainer::default().plan(plan, &plan.all_columns(), demand);
+    // Batches are for a loader.
+    let ranks = batching_of(placed).map(|_| launcher::ranks().map_or(1, |(_, world_size)| world_size));
+    let Explanation { order, work } =
+        whole(split.as_ref().map_or(placed, |split| &split.host), Demand { ranks, ..Demand::ALL })?;
     let mut parts = vec![("Which rows, in what order".to_owned(), order), ("What each batch holds".to_owned(), work)];
     if let Some(split) = &split {
         if let Some(rows) = &split.preloaded {
-            parts.push(("What is preloaded, once".to_owned(), whole(rows)?.work));
+            parts.push(("What is preloaded, once".to_owned(), whole(rows, Demand::ALL)?.work));
         }
         parts.push((format!("On {}", split.placement.device), split.describe()));
     }

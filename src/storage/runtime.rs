@@ -2,12 +2,12 @@
 
 use std::sync::mpsc::channel;
 
-use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::interrupt::{self, CancelGuard};
+use crate::base::interrupt;
+use crate::base::io_threads::side_by_side;
 use crate::base::process::PerProcess;
 
 /// Each request holds a socket and a lock, and the usual limit on macOS is 256 descriptors.
@@ -44,28 +44,5 @@ pub(super) async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + '
 
 /// Applies `work`, which mostly waits for a store, to many items at a time. The results are in order.
 pub(crate) fn at_once<I: Send, T: Send>(items: Vec<I>, work: impl Fn(I) -> Result<T> + Sync) -> Result<Vec<T>> {
-    if items.len() <= 1 {
-        return items.into_iter().map(work).collect();
-    }
-    let (count, (sender, receiver)) = (items.len(), channel());
-    let waiting = Mutex::new(items.into_iter().enumerate());
-    let next = || waiting.lock().next();
-    std::thread::scope(|scope| {
-        // Leaving early drops the job, which ends the threads' waits.
-        let (job, work, next, mut done) = (CancelGuard::default(), &work, &next, Vec::with_capacity(count));
-        for sender in std::iter::repeat_n(sender, count.min(MAX_WAITING_THREADS)) {
-            let member = job.token();
-            std::thread::Builder::new().name("arrowfeed-wait".into()).spawn_scoped(scope, move || {
-                while let Some((nth, item)) = next() {
-                    let _ = sender.send((nth, member.run(|| work(item))));
-                }
-            })?;
-        }
-        while let Some((nth, result)) = interrupt::receive(&receiver)? {
-            interrupt::poll()?;
-            done.push((nth, result?));
-        }
-        done.sort_unstable_by_key(|(nth, _)| *nth);
-        Ok(done.into_iter().map(|(_, value)| value).collect())
-    })
+    side_by_side(MAX_WAITING_THREADS, items, work)
 }

@@ -38,7 +38,7 @@ from .dataset._dataset import Dataset
 from .dataset._opening import open
 from .dataset._plans import load_plan
 from .dataset._sources import from_arrow, from_dict, from_iter, from_ray
-from .expr._expr import Expr, coalesce, col, concat_str, len, lit, struct, when
+from .expr._expr import Expr, coalesce, col, concat_arr, concat_str, len, lit, struct, when
 from .loader._loader import Loader
 
 __version__: str = _native.__version__
@@ -67,6 +67,7 @@ __all__ = [
     "col",
     "compile",
     "concat",
+    "concat_arr",
     "concat_str",
     "cuda",
     "from_arrow",

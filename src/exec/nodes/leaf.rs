@@ -7,10 +7,11 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{SchemaRef, UInt64Type};
 
-use super::{Cost, Node, Staged, Times, Visit};
+use super::{Cost, LeafId, Node, Staged, Times, Visit};
 use crate::base::error::{Error, Result};
 use crate::base::stopwatch::Stopwatch;
-use crate::format::{Demand, Origin, Reader, Source, arrays};
+use crate::exec::piles::SweptTable;
+use crate::format::{Demand, Origin, Reader, Source, arrays, distinct, gather_all, scan_all};
 use crate::order::Slot;
 
 /// Where the rows of a source that we made came from.
@@ -29,6 +30,7 @@ pub(crate) struct Leaf {
     source: Arc<dyn Source>,
     schema: SchemaRef,
     readers: Vec<Arc<dyn Reader>>,
+    swept: Option<Arc<SweptTable>>,
     len: u64,
     cost: Cost,
     upstream: Upstream,
@@ -40,7 +42,9 @@ impl Leaf {
         crate::format::Watch::check_if_due(source.watch().map_or(&[], std::slice::from_ref))?;
         let (len, readers) = (source.len(), Arc::clone(&source).readers(columns, demand)?);
         let bytes: u64 = columns.iter().map(|&column| source.column_bytes(column)).sum();
-        let plain = Cost { row_bytes: (bytes as f64 / len.max(1) as f64).max(1.0), ..Cost::LEAST };
+        let swept = SweptTable::new(&schema, &readers, len).map(Arc::new);
+        let plain =
+            Cost { row_bytes: (bytes as f64 / len.max(1) as f64).max(1.0), is_swept: swept.is_some(), ..Cost::LEAST };
         let cost = readers.iter().filter_map(|reader| reader.lookahead()).fold(plain, |cost, ahead| {
             cost.either(Cost {
                 stage_rows: Some((ahead.share * len as f64) as u64),
@@ -49,7 +53,15 @@ impl Leaf {
                 ..plain
             })
         });
-        Ok(Self { source, schema, readers, len, cost, upstream: Upstream::None, reading: Stopwatch::default() })
+        Ok(Self { source, schema, readers, swept, len, cost, upstream: Upstream::None, reading: Stopwatch::default() })
+    }
+
+    pub(crate) fn id(&self) -> LeafId {
+        LeafId(std::ptr::from_ref(self) as usize)
+    }
+
+    pub(crate) fn swept(&self) -> Option<&Arc<SweptTable>> {
+        self.swept.as_ref()
     }
 
     pub(crate) fn made_from(self, upstream: Upstream) -> Self {
@@ -117,12 +129,6 @@ impl Leaf {
     }
 }
 
-fn distinct(mut rows: Vec<u64>) -> Vec<u64> {
-    rows.sort_unstable();
-    rows.dedup();
-    rows
-}
-
 fn positions(slots: &[Slot]) -> Vec<u64> {
     slots.iter().map(|slot| slot.position).collect()
 }
@@ -141,8 +147,8 @@ impl Node for Leaf {
     }
 
     fn fetch(&self, slots: &[Slot], staged: &Staged) -> Result<RecordBatch> {
-        let (rows, readers) = (positions(slots), staged.readers_of(self).unwrap_or(&self.readers));
-        let columns = self.reading.time(|| readers.iter().map(|reader| reader.gather(&rows)).collect::<Result<_>>())?;
+        let (rows, readers) = (positions(slots), staged.readers_of(self.id(), &self.readers));
+        let columns = self.reading.time(|| gather_all(readers, &rows))?;
         arrays::batch(&self.schema, columns, rows.len()).map_err(|error| match self.source.origin(rows[0]).file {
             Some(file) => error.blame_data().in_file(file),
             None => error,
@@ -150,8 +156,7 @@ impl Node for Leaf {
     }
 
     fn scan(&self, rows: Range<u64>) -> Option<Vec<RecordBatch>> {
-        let columns = self.readers.iter().map(|reader| reader.scan(rows.clone())).collect::<Result<_>>().ok()?;
-        arrays::side_by_side(&self.schema, columns, (rows.end - rows.start) as usize).ok()
+        scan_all(&self.schema, &self.readers, rows).ok()
     }
 
     /// A cache changes no draw.

@@ -57,6 +57,8 @@ pub(crate) struct Cost {
     pub(crate) is_remote: bool,
     /// If remote rows are shuffled within windows, how many positions one has. It is best fetched at once.
     pub(crate) window: Option<f64>,
+    /// Whether some rows should come from [piles](crate::exec::piles).
+    pub(crate) is_swept: bool,
 }
 
 impl Cost {
@@ -69,6 +71,7 @@ impl Cost {
         is_shared: false,
         is_remote: false,
         window: None,
+        is_swept: false,
     };
 
     /// The bytes of a row that steps are sized by.
@@ -87,6 +90,7 @@ impl Cost {
             is_shared: self.is_shared || other.is_shared,
             is_remote: self.is_remote || other.is_remote,
             window: self.window.into_iter().chain(other.window).reduce(f64::min),
+            is_swept: self.is_swept || other.is_swept,
         }
     }
 }
@@ -120,26 +124,51 @@ pub(crate) trait Node: Send + Sync {
     fn times(&self, report: Times);
 }
 
-/// For each leaf, by its address, the readers that hold rows which were read ahead.
+/// Tells the leaves of a tree apart, for as long as it lives.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct LeafId(usize);
+
+/// The columns of a leaf that are in a pile, by their places.
+#[derive(Clone)]
+pub(crate) struct Piled {
+    pub(crate) leaf: LeafId,
+    pub(crate) readers: Vec<(usize, Arc<dyn Reader>)>,
+}
+
+/// For each leaf, the readers that hold rows which were read ahead.
 #[derive(Default)]
-pub(crate) struct Staged(Vec<(usize, Vec<Arc<dyn Reader>>)>);
+pub(crate) struct Staged {
+    readers: Vec<(LeafId, Vec<Arc<dyn Reader>>)>,
+    piles: Vec<Piled>,
+}
 
 impl Staged {
     /// Has the one leaf under `node` read its columns from `readers`.
     pub(crate) fn instead(node: &dyn Node, mut readers: Vec<Arc<dyn Reader>>) -> Result<Self> {
         let mut staged = Self::default();
         node.trace(&[], &mut |leaf, _| {
-            staged.0.push((std::ptr::from_ref(leaf) as usize, std::mem::take(&mut readers)));
+            staged.readers.push((leaf.id(), std::mem::take(&mut readers)));
             Ok(())
         })?;
         Ok(staged)
     }
 
-    pub(crate) fn readers_of(&self, leaf: &Leaf) -> Option<&[Arc<dyn Reader>]> {
-        self.0
-            .iter()
-            .find(|(address, _)| *address == std::ptr::from_ref(leaf) as usize)
-            .map(|(_, readers)| &readers[..])
+    pub(crate) fn of_piles(piles: Vec<Piled>) -> Self {
+        Self { piles, ..Self::default() }
+    }
+
+    pub(crate) fn with_piles_of(&self, other: &Self) -> Self {
+        Self { readers: self.readers.clone(), piles: other.piles.clone() }
+    }
+
+    /// What reads the columns of `leaf` in the place of its `own` readers.
+    fn readers_of<'a>(&'a self, leaf: LeafId, own: &'a [Arc<dyn Reader>]) -> Vec<&'a Arc<dyn Reader>> {
+        let staged = self.readers.iter().find(|(id, _)| *id == leaf);
+        let mut readers: Vec<_> = staged.map_or(own, |(_, readers)| readers).iter().collect();
+        for (place, reader) in self.piles.iter().filter(|piled| piled.leaf == leaf).flat_map(|piled| &piled.readers) {
+            readers[*place] = reader;
+        }
+        readers
     }
 }
 
@@ -152,7 +181,7 @@ pub(crate) fn prefetch(node: &dyn Node, slots: &[Slot]) -> Result<()> {
 pub(crate) fn stage(node: &dyn Node, slots: &[Slot], pieces: usize) -> Result<Staged> {
     let mut staged = Staged::default();
     node.trace(slots, &mut |leaf, rows| {
-        staged.0.push((std::ptr::from_ref(leaf) as usize, leaf.stage(rows, pieces)?));
+        staged.readers.push((leaf.id(), leaf.stage(rows, pieces)?));
         Ok(())
     })?;
     Ok(staged)

@@ -18,7 +18,6 @@ use super::Prepared;
 use super::memory::QueryPool;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::interrupt::{self, CancelGuard};
-use crate::base::process::memory_limit;
 use crate::base::size;
 use crate::base::workers::{STACK_BYTES, Workers};
 use crate::cache::{Cache, Fingerprint};
@@ -76,7 +75,7 @@ impl Running {
     fn start(plan: LogicalPlan, schema: arrow::datatypes::SchemaRef) -> Result<Self> {
         let workers = Workers::current()?;
         let threads = if super::order::needs_one_thread(&plan)? { 1 } else { workers.threads() };
-        let limit = query_memory()?;
+        let limit = crate::base::memory::budget()?;
         let (sender, batches) = sync_channel(2);
         let (stop, stopped) = oneshot::channel();
         let cancel = CancelGuard::default();
@@ -115,10 +114,6 @@ impl Running {
         };
         message?.map(conform).transpose()
     }
-}
-
-fn query_memory() -> Result<u64> {
-    Ok(size::from_env("ARROWFEED_MEMORY_LIMIT")?.unwrap_or_else(|| memory_limit() / 4))
 }
 
 async fn execute(

@@ -8,11 +8,13 @@ use datafusion::logical_expr::{self, Case, Expr, Operator, binary_expr, lit};
 
 use super::deferred::deferred_call;
 use super::kernels::{choose, unless_null};
+use super::matrix::ConcatArrays;
 use super::parameters::text_literal;
 use super::{list, math};
 use crate::base::error::{Error, Result};
 use crate::expr::cast::checked_cast;
 use crate::expr::limits;
+use crate::ops::call;
 
 const PREFIX: &str = "";
 
@@ -158,6 +160,16 @@ deferred!(
     /// Whether the value equals an item of the list `items`.
     pub fn is_in_list(value: Expr, items: Expr) -> Result<Expr> {
         Ok(unless_null(value.clone(), list::contains(items, value)))
+    }
+
+    /// The values side by side, as an array of a fixed size, which a loader delivers as a `[batch, n]` matrix.
+    ///
+    /// A value may be such an array itself. They get a common type, which is float64 for int32 and float32.
+    pub fn concat_arr(values: Vec<Expr>) -> Result<Expr> {
+        match values.is_empty() {
+            true => Err(Error::invalid("concat_arr needs at least one value")),
+            false => Ok(call(ConcatArrays { item: None }, values)),
+        }
     }
 
     /// The values as text, with `separator` between them. A null is left out with `ignore_nulls`, or makes all null.

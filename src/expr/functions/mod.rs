@@ -14,6 +14,7 @@ pub(super) mod general;
 mod kernels;
 pub mod list;
 pub mod math;
+pub(crate) mod matrix;
 mod parameters;
 mod patterns;
 pub mod str;

@@ -178,6 +178,12 @@ fn compact(data: ArrayData) -> Result<ArrayData> {
     })
 }
 
+/// The rows of `array`, without the buffers that it shares with others. A dictionary stays shared.
+pub(crate) fn copied(array: &ArrayRef) -> Result<ArrayRef> {
+    let all = take(array, &UInt64Array::from_iter_values(0..array.len() as u64), None)?;
+    compact(all.into_data()).map(make_array)
+}
+
 /// Collects small batches into ones that are worth storing.
 pub(crate) struct Coalescer {
     schema: SchemaRef,

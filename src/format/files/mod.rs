@@ -90,6 +90,8 @@ pub(crate) struct Files {
     fingerprint: Fingerprint,
     /// Whether the files are being read and mapped in bulk.
     loading: AtomicBool,
+    /// Whether they are being moved into huge pages.
+    collapsing: AtomicBool,
     /// Keeps cached files from being evicted.
     entries: Vec<Entry>,
     /// The size of the files that the user named, whatever copies are read in their place.
@@ -192,6 +194,7 @@ impl Files {
             has_objects,
             fingerprint,
             loading: false.into(),
+            collapsing: false.into(),
             entries,
             stored_bytes,
             watch,
@@ -305,6 +308,11 @@ impl Files {
     /// Whether this call is the first to ask for loading in bulk.
     pub(crate) fn begin_loading(&self) -> bool {
         self.resident && !self.loading.swap(true, Ordering::Relaxed)
+    }
+
+    /// Whether this call is the first to ask for huge pages.
+    pub(crate) fn begin_collapsing(&self) -> bool {
+        self.resident && !self.collapsing.swap(true, Ordering::Relaxed)
     }
 }
 

@@ -1,14 +1,23 @@
 //! Telling the kernel how mapped files are about to be read.
 
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use super::Files;
 use crate::base::error::Result;
+use crate::base::io_threads::{DISK_THREADS, side_by_side};
 use crate::base::process::memory_limit;
 use crate::base::size;
 
 /// One call holds a lock that every other mapping and unmapping in the process waits for.
 const POPULATED_AT_ONCE: usize = 4 << 20;
+
+#[cfg(target_os = "linux")]
+use libc::{MADV_HUGEPAGE as HUGE, MADV_POPULATE_READ as POPULATE};
+#[cfg(not(target_os = "linux"))]
+use libc::{MADV_NORMAL as HUGE, MADV_WILLNEED as POPULATE};
+
+const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 /// How much data can be expected to stay in the page cache.
 pub(crate) fn page_cache_bytes() -> Result<u64> {
@@ -43,20 +52,16 @@ pub(crate) fn load_in_bulk<T: Send + Sync + 'static>(owner: &Arc<T>, files: fn(&
     if !files(owner).begin_loading() {
         return;
     }
-    #[cfg(target_os = "linux")]
-    let (huge, populate) = (libc::MADV_HUGEPAGE, libc::MADV_POPULATE_READ);
-    #[cfg(not(target_os = "linux"))]
-    let (huge, populate) = (libc::MADV_NORMAL, libc::MADV_WILLNEED);
     let (count, weak): (usize, Weak<T>) = (files(owner).len(), Arc::downgrade(owner));
     for bytes in (0..count).filter_map(|file| files(owner).mapped(file)) {
-        advise(bytes.as_ptr() as usize, bytes.len(), huge);
+        advise(bytes.as_ptr() as usize, bytes.len(), HUGE);
     }
     let load = move || {
         (0..count).try_for_each(|file| {
             let bytes = files(&*weak.upgrade()?).bytes(file).ok()?;
-            advise(bytes.as_ptr() as usize, bytes.len(), huge);
+            advise(bytes.as_ptr() as usize, bytes.len(), HUGE);
             let pieces = bytes.chunks(POPULATED_AT_ONCE).take_while(|_| weak.strong_count() > 0);
-            pieces.for_each(|piece| advise(piece.as_ptr() as usize, piece.len(), populate));
+            pieces.for_each(|piece| advise(piece.as_ptr() as usize, piece.len(), POPULATE));
             Some(())
         })
     };
@@ -64,22 +69,122 @@ pub(crate) fn load_in_bulk<T: Send + Sync + 'static>(owner: &Arc<T>, files: fn(&
     let _ = std::thread::Builder::new().name("arrowfeed-load".into()).spawn(load);
 }
 
-/// Starts reading mapped `spans` from storage, widened to multiples of `extent`, sorted and merged.
-pub(crate) fn read_ahead(spans: &[&[u8]], extent: usize) {
-    /// The kernel cuts a longer request down to the device's read-ahead size.
-    const MAX_ADVICE_BYTES: usize = 128 << 10;
+/// Moves files that are in the page cache into huge pages, in the background, for as long as `owner` lives.
+///
+/// A shuffled row of a file in small pages costs a miss of the TLB, which takes as long as copying it. A kernel or a
+/// file system that cannot do this refuses.
+pub(crate) fn collapse_into_huge_pages<T: Send + Sync + 'static>(owner: &Arc<T>, files: fn(&T) -> &Files) {
+    /// Linux has it from 6.1, and other systems know no such number.
+    const MADV_COLLAPSE: libc::c_int = 25;
+    if !cfg!(target_os = "linux") || !files(owner).begin_collapsing() {
+        return;
+    }
+    let (count, weak): (usize, Weak<T>) = (files(owner).len(), Arc::downgrade(owner));
+    let collapse = move || {
+        (0..count).try_for_each(|file| {
+            let bytes = files(&*weak.upgrade()?).bytes(file).ok()?;
+            for piece in bytes.chunks(POPULATED_AT_ONCE).take_while(|_| weak.strong_count() > 0) {
+                [POPULATE, MADV_COLLAPSE]
+                    .into_iter()
+                    .for_each(|advice| advise(piece.as_ptr() as usize, piece.len(), advice));
+            }
+            Some(())
+        })
+    };
+    let _ = std::thread::Builder::new().name("arrowfeed-load".into()).spawn(collapse);
+}
+
+/// The addresses of `spans`, widened to multiples of `extent`, sorted and merged.
+fn merged(spans: &[&[u8]], extent: usize) -> Vec<Range<usize>> {
     // SAFETY: `sysconf` only reads settings.
     let extent = extent.next_power_of_two().max(unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize);
     let widened = spans.iter().filter(|span| !span.is_empty()).map(|span| {
         let start = span.as_ptr() as usize;
-        (start / extent * extent, (start + span.len()).next_multiple_of(extent))
+        start / extent * extent..(start + span.len()).next_multiple_of(extent)
     });
     let mut ranges: Vec<_> = widened.collect();
-    ranges.sort_unstable();
-    ranges.dedup_by(|next, last| (next.0 <= last.1).then(|| last.1 = last.1.max(next.1)).is_some());
-    for (start, end) in ranges {
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges.dedup_by(|next, last| (next.start <= last.end).then(|| last.end = last.end.max(next.end)).is_some());
+    ranges
+}
+
+fn start_reading(ranges: &[Range<usize>]) {
+    /// The kernel cuts a longer request down to the device's read-ahead size.
+    const MAX_ADVICE_BYTES: usize = 128 << 10;
+    for &Range { start, end } in ranges {
         (start..end)
             .step_by(MAX_ADVICE_BYTES)
             .for_each(|at| advise(at, MAX_ADVICE_BYTES.min(end - at), libc::MADV_WILLNEED));
     }
+}
+
+/// Starts reading mapped `spans` from storage, widened to multiples of `extent`.
+pub(crate) fn read_ahead(spans: &[&[u8]], extent: usize) {
+    /// Starting a read takes 5 to 10 µs, and starting a thread 50.
+    const MIN_READS_PER_THREAD: usize = 32;
+    let ranges = merged(spans, extent);
+    let shares = ranges.chunks(ranges.len().div_ceil(DISK_THREADS).max(MIN_READS_PER_THREAD));
+    // Without threads, the pages are simply faulted in as they are needed.
+    let _ = side_by_side(DISK_THREADS, shares.collect(), |ranges| {
+        start_reading(ranges);
+        Ok(())
+    });
+}
+
+/// Addresses of mapped files that are in memory. The files must stay mapped while it lives.
+#[derive(Default)]
+pub(crate) struct Loaded {
+    ranges: Vec<Range<usize>>,
+    is_evicted: bool,
+}
+
+impl Loaded {
+    /// Has the pages freed when this is dropped, unless another process has them mapped.
+    ///
+    /// The next ones then take their place. Otherwise the kernel would search for pages to free, and break up huge ones.
+    pub(crate) fn evicted_after_use(mut self, is_evicted: bool) -> Self {
+        self.is_evicted = is_evicted;
+        self
+    }
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        #[cfg(target_os = "linux")]
+        for range in self.ranges.iter().filter(|_| self.is_evicted) {
+            // The huge pages at the ends are shared with the neighbours.
+            let start = range.start.next_multiple_of(HUGE_PAGE_BYTES);
+            advise(start, (range.end / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES).saturating_sub(start), libc::MADV_PAGEOUT);
+        }
+    }
+}
+
+/// Waits until mapped `spans` are in memory.
+///
+/// The kernel reads long ones by itself, in huge pages, at a tenth of the processor time that advice takes.
+pub(super) fn load(spans: &[&[u8]]) -> Loaded {
+    /// A longer span is a whole chunk of which little is wanted, and would push the rest out of the page cache.
+    const MAX_SPAN_BYTES: usize = 256 << 20;
+    let spans: Vec<_> = spans.iter().copied().filter(|span| span.len() <= MAX_SPAN_BYTES).collect();
+    let (long, short): (Vec<_>, Vec<_>) =
+        merged(&spans, 0).into_iter().partition(|range| range.len() >= POPULATED_AT_ONCE);
+    start_reading(&short);
+    let ranges = [long, short].concat();
+    for range in &ranges {
+        range
+            .clone()
+            .step_by(POPULATED_AT_ONCE)
+            .for_each(|at| advise(at, POPULATED_AT_ONCE.min(range.end - at), POPULATE));
+    }
+    Loaded { ranges, is_evicted: false }
+}
+
+/// For files that will be read in order. If most of their bytes will be, a page fault reads megabytes ahead.
+pub(crate) fn read_in_order(files: &Files, is_most: bool) -> Result<()> {
+    (0..files.len()).try_for_each(|file| {
+        let bytes = files.bytes(file)?;
+        let advice = std::iter::once(libc::MADV_NORMAL).chain(is_most.then_some(HUGE));
+        advice.for_each(|advice| advise(bytes.as_ptr() as usize, bytes.len(), advice));
+        Ok(())
+    })
 }

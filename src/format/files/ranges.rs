@@ -147,6 +147,16 @@ impl Files {
         storage::prefetch(remote)
     }
 
+    /// Waits until these bytes of mapped files are in memory.
+    pub(crate) fn load(&self, ranges: Vec<FileRange>) -> Result<paging::Loaded> {
+        let mut spans = Vec::new();
+        for (file, range) in ranges.into_iter().filter(|_| self.resident) {
+            self.bytes(file)?;
+            spans.extend(self.mapped(file).and_then(|bytes| bytes.get(range.start as usize..range.end as usize)));
+        }
+        Ok(paging::load(&spans))
+    }
+
     pub(crate) fn sparse(&self, file: usize) -> Result<Sparse<'_>> {
         let memory = MmapOptions::new().len(self.size(file) as usize).no_reserve_swap().map_anon()?;
         // A huge page would be zeroed for each small part.

@@ -11,6 +11,8 @@ use super::catalog::Catalog;
 use crate::base::error::{Error, InFile, Result, catching};
 use crate::base::process::PerProcess;
 use crate::base::{interrupt, memory};
+use crate::format::files::FileRange;
+use crate::format::files::paging::Loaded;
 use crate::format::{Demand, DictionaryScan, Reader, arrays};
 use crate::storage::at_once;
 
@@ -25,6 +27,8 @@ pub(crate) struct Shortcut {
     pub(crate) name: &'static str,
     pub(crate) bytes_per_row: u64,
     pub(crate) index_bytes: u64,
+    /// Whether a row costs no more than from a decoded copy.
+    pub(crate) is_cheap: bool,
 }
 
 /// A format whose files are sequences of chunks. Only the first three methods are needed; the others make it faster.
@@ -60,6 +64,11 @@ pub(crate) trait Decoder: Send + Sync + 'static {
         Ok(self.catalog().column_bytes(column) / self.catalog().rows.parts().max(1) as u64)
     }
 
+    /// Like [`unit_bytes`](Self::unit_bytes), for each step of a read in order.
+    fn scanned_unit_bytes(&self, column: usize, typical_row: u64) -> Result<u64> {
+        self.unit_bytes(column, typical_row)
+    }
+
     /// For a format that knows its pages: the end, after `start`, of the rows of a chunk that decode to about `max_bytes`.
     fn step_end(&self, _chunk: usize, _column: usize, _start: u64, _max_bytes: u64) -> Option<u64> {
         None
@@ -68,6 +77,11 @@ pub(crate) trait Decoder: Send + Sync + 'static {
     /// Whether columns are stored as they are laid out in memory, and need no decoding.
     fn is_mapped(&self) -> bool {
         false
+    }
+
+    /// False if the column is known to have no null.
+    fn may_have_nulls(&self, column: usize) -> bool {
+        self.catalog().schema.field(column).is_nullable()
     }
 
     fn shortcut(&self, _column: usize) -> Option<Shortcut> {
@@ -104,15 +118,48 @@ pub(crate) fn fetch_ahead(decoder: &impl Decoder, column: usize, ranges: &[Range
     if !catalog.files.is_remote() {
         return Ok(());
     }
-    let spans = |(chunk, ranges): (usize, Vec<_>)| {
-        let file = catalog.file_of(chunk).0;
-        let spans = catching(Error::data, || decoder.spans(chunk, column, &ranges, goes_on));
-        let spans = spans
-            .map_err(|error| error.in_column(catalog.schema.field(column).name()))
-            .in_file(catalog.files.path(file))?;
-        Ok(spans.into_iter().map(|span| (file, span)).collect::<Vec<_>>())
-    };
+    let spans = |(chunk, ranges): (usize, Vec<_>)| file_ranges(decoder, chunk, column, &ranges, goes_on);
     catalog.files.prefetch(at_once(by_chunk(catalog, ranges), spans)?.concat())
+}
+
+fn file_ranges(
+    decoder: &impl Decoder,
+    chunk: usize,
+    column: usize,
+    ranges: &[Range<u64>],
+    goes_on: bool,
+) -> Result<Vec<FileRange>> {
+    let catalog = decoder.catalog();
+    let file = catalog.file_of(chunk).0;
+    let spans = catching(Error::data, || decoder.spans(chunk, column, ranges, goes_on))
+        .map_err(|error| error.in_column(catalog.schema.field(column).name()))
+        .in_file(catalog.files.path(file))?;
+    Ok(spans.into_iter().map(|span| (file, span)).collect())
+}
+
+/// Starts to bring `ranges` of a mapped table into the page cache.
+pub(crate) fn read_ahead(decoder: &impl Decoder, column: usize, ranges: &[Range<u64>]) -> Result<()> {
+    let spans = |(chunk, ranges): (usize, Vec<_>)| file_ranges(decoder, chunk, column, &ranges, false);
+    let spans = by_chunk(decoder.catalog(), ranges).into_iter().map(spans).collect::<Result<Vec<_>>>()?;
+    decoder.catalog().files.prefetch(spans.concat())
+}
+
+/// Waits until `rows` of `columns` are in the page cache or, if they are remote, in the cache.
+pub(crate) fn load(decoder: &impl Decoder, columns: &[usize], rows: Range<u64>) -> Result<Loaded> {
+    let (catalog, rows) = (decoder.catalog(), [rows]);
+    if catalog.files.is_remote() {
+        return columns
+            .iter()
+            .try_for_each(|&column| fetch_ahead(decoder, column, &rows, true))
+            .map(|()| Loaded::default());
+    }
+    let mut spans = Vec::new();
+    for (chunk, ranges) in by_chunk(catalog, &rows).into_iter().filter(|_| !catalog.files.are_ranged()) {
+        for &column in columns {
+            spans.extend(file_ranges(decoder, chunk, column, &ranges, false)?);
+        }
+    }
+    catalog.files.load(spans)
 }
 
 /// Decodes `ranges` of the whole table, which ascend. Errors and panics name the file and the column.

@@ -1,20 +1,24 @@
 //! The source of every format that has a [`Decoder`].
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 
-use super::decoder::{Decoder, decode, decode_all, fetch_ahead};
+use super::decoder::{Decoder, decode, decode_all, fetch_ahead, load};
 use super::in_place::InPlace;
 use super::memory::MemoryColumn;
 use super::method::{CostModel, Group, MIN_CACHED_BYTES, Method};
+use super::row_major::{self, RowMajorCopy};
 use super::subset::Subset;
+use super::sweep::{Sweep, SweepPlan, Swept};
 use crate::base::error::{Error, Result};
 use crate::base::workers::Workers;
-use crate::base::{notice, size};
-use crate::cache::Fingerprint;
+use crate::base::{launcher, memory, notice, size};
+use crate::cache::{Entry, Fingerprint};
+use crate::format::files::paging::{page_cache_bytes, read_in_order};
 use crate::format::{Access, Demand, DictionaryScan, Origin, Reader, Source, Watch, arrays, stored};
 use crate::order::Starts;
 
@@ -53,6 +57,56 @@ impl<D: Decoder> Encoded<D> {
                 size::bytes(self.column_bytes(column)),
             ));
         }
+    }
+
+    /// Readers that build nothing, for a pass in the stored order. They read ahead exactly the rows that are staged.
+    fn in_order(&self, columns: &[usize]) -> Result<Vec<Arc<dyn Reader>>> {
+        let reader = |&column: &usize| match self.decoder.is_mapped() {
+            true => self.decoder.direct_reader(column, Demand::ALL.scattered().at_most(0)),
+            false => {
+                Ok(Arc::new(InPlace { decoder: Arc::clone(&self.decoder), column, share: 0.0, goes_on: true }) as _)
+            }
+        };
+        let readers = columns.iter().map(reader).collect::<Result<_>>()?;
+        let catalog = self.decoder.catalog();
+        if catalog.files.are_resident() && !catalog.files.are_ranged() {
+            let all: u64 = (0..catalog.schema.fields().len()).map(|column| catalog.column_bytes(column)).sum();
+            read_in_order(
+                &catalog.files,
+                columns.iter().map(|&column| catalog.column_bytes(column)).sum::<u64>() >= all / 2,
+            )?;
+        }
+        Ok(readers)
+    }
+
+    fn row_major(&self, columns: &[usize], entry: Option<Entry>, costs: &CostModel<D>) -> Result<Vec<Arc<dyn Reader>>> {
+        /// Rows of this size in all are still in the processor's cache when they are written.
+        const MIN_STRETCH_BYTES: u64 = 4 << 20;
+        let layout = Arc::new(costs.row_layout(columns));
+        let build = || {
+            // A stretch starts and ends within a unit, whose decoding is lost. It is in memory twice.
+            let max_bytes = memory::budget()? / (4 * Workers::current()?.threads()) as u64;
+            let copy = RowMajorCopy {
+                layout: Arc::clone(&layout),
+                schema: Arc::new(self.schema().project(columns)?),
+                readers: self.in_order(columns)?,
+                wanted: Arc::clone(&self.wanted),
+                stretch_bytes: (8 * costs.unit_bytes(columns)?).min(max_bytes).max(MIN_STRETCH_BYTES),
+            };
+            copy.build(costs.row_major_key(columns))
+        };
+        let packed = entry.map_or_else(build, stored::open)?.readers(&[0], costs.demand)?.remove(0);
+        Ok(row_major::readers(layout, self.addressed(packed)))
+    }
+
+    fn swept(&self, columns: &[usize], plan: SweepPlan) -> Result<Vec<Arc<dyn Reader>>> {
+        let (decoder, all) = (Arc::clone(&self.decoder), columns.to_vec());
+        // Other ranks of this machine sweep the same files at about the same time.
+        let evicts = self.stored_bytes() > page_cache_bytes()? && launcher::local_ranks() == 1;
+        let load = move |rows| Ok(load(&*decoder, &all, rows)?.evicted_after_use(evicts));
+        let sweep = Arc::new(Sweep { plan, load: Box::new(load) });
+        let swept = |in_place| Arc::new(Swept { in_place, sweep: Arc::clone(&sweep) }) as _;
+        Ok(self.in_order(columns)?.into_iter().map(swept).collect())
     }
 
     /// The wanted rows of each of `columns`, decoded side by side on the pool.
@@ -160,11 +214,11 @@ impl<D: Decoder> Source for Encoded<D> {
 
     fn explain(&self, columns: &[usize], demand: Demand) -> Result<Vec<String>> {
         let costs = self.costs(demand);
-        let mut lines = Vec::new();
-        for Group { columns, method } in costs.choose(columns)? {
-            lines.extend(columns.iter().map(|&column| costs.describe(&method, column)));
+        let mut lines = HashMap::new();
+        for group in costs.choose(columns)? {
+            lines.extend(group.columns.iter().map(|&column| (column, costs.describe(&group, column))));
         }
-        Ok(lines)
+        Ok(columns.iter().map(|column| lines[column].clone()).collect())
     }
 
     fn readers(self: Arc<Self>, columns: &[usize], demand: Demand) -> Result<Vec<Arc<dyn Reader>>> {
@@ -182,16 +236,12 @@ impl<D: Decoder> Source for Encoded<D> {
         let goes_on = demand.access == Access::Sequential && demand.rows >= self.len() / 2;
         let in_place = |column, share| Arc::new(InPlace { decoder: Arc::clone(&self.decoder), column, share, goes_on });
         let lost = || Error::internal("a decoded column was lost");
-        let mut readers = Vec::<Arc<dyn Reader>>::new();
+        // What a table in the cache is asked for is decided already.
+        let of_copy = Demand { ranks: None, ..demand };
+        let mut readers = HashMap::new();
         for Group { columns, method } in groups {
-            if let Method::IntoCache(entry) = method {
-                let table = entry.map_or_else(|| cached.next().ok_or_else(lost), stored::open)?;
-                let of_table = table.readers(&Vec::from_iter(0..columns.len()), demand)?;
-                readers.extend(of_table.into_iter().map(|reader| self.addressed(reader)));
-                continue;
-            }
-            for &column in columns {
-                readers.push(match method {
+            let mut one = |column: usize| -> Result<Arc<dyn Reader>> {
+                Ok(match method {
                     Method::Mapped => self.decoder.direct_reader(column, demand)?,
                     Method::IntoMemory => self.addressed(Arc::new(held.next().ok_or_else(lost)?)),
                     Method::ByWindow(rows) => in_place(column, rows as f64 / self.len().max(1) as f64),
@@ -203,11 +253,22 @@ impl<D: Decoder> Source for Encoded<D> {
                         self.warn_of_waste(column, shortcut.bytes_per_row as f64 / costs.row_bytes(&[column]));
                         self.decoder.direct_reader(column, demand)?
                     }
-                    Method::InOrder | Method::RowByRow(_) | Method::IntoCache(_) => in_place(column, short_share),
-                });
-            }
+                    _ => in_place(column, short_share),
+                })
+            };
+            let of_group = match &method {
+                Method::IntoCache(entry) => {
+                    let table = entry.clone().map_or_else(|| cached.next().ok_or_else(lost), stored::open)?;
+                    let of_table = table.readers(&Vec::from_iter(0..columns.len()), of_copy)?;
+                    of_table.into_iter().map(|reader| self.addressed(reader)).collect()
+                }
+                Method::RowMajor(entry) => self.row_major(&columns, entry.clone(), &self.costs(of_copy))?,
+                Method::Swept(plan) => self.swept(&columns, *plan)?,
+                _ => columns.iter().map(|&column| one(column)).collect::<Result<_>>()?,
+            };
+            readers.extend(columns.into_iter().zip(of_group));
         }
-        Ok(readers)
+        columns.iter().map(|column| readers.get(column).cloned().ok_or_else(lost)).collect()
     }
 
     fn is_remote(&self) -> bool {

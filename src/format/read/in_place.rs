@@ -7,6 +7,7 @@ use arrow::array::ArrayRef;
 
 use super::decoder::{Decoder, decode_all, fetch_ahead, step_end};
 use super::memory::MemoryColumn;
+use super::rows::{distinct, ranges_of};
 use crate::base::error::Result;
 use crate::base::memory;
 use crate::base::workers::share;
@@ -26,10 +27,6 @@ pub(crate) struct InPlace<D> {
     pub(crate) share: f64,
     /// Whether most of the rows will be read, in their order.
     pub(crate) goes_on: bool,
-}
-
-fn ranges_of(rows: &[u64]) -> Vec<Range<u64>> {
-    rows.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[0] + run.len() as u64).collect()
 }
 
 impl<D: Decoder> InPlace<D> {
@@ -67,10 +64,7 @@ impl<D: Decoder> Reader for InPlace<D> {
             memory::check(bytes.saturating_mul(3), "decoding these rows", "ask for fewer rows at a time")
                 .map_err(|error| error.in_column(catalog.schema.field(self.column).name()))?;
         }
-        let mut sorted = rows.to_vec();
-        sorted.sort_unstable();
-        sorted.dedup();
-        self.decode(sorted.into(), 1)?.gather(rows)
+        self.decode(distinct(rows.to_vec()).into(), 1)?.gather(rows)
     }
 
     fn scan(&self, rows: Range<u64>) -> Result<Vec<ArrayRef>> {

@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{Array, ArrayData, ArrayRef, RecordBatch};
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, RecordBatch};
 use arrow::buffer::{BooleanBuffer, Buffer};
 use arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use arrow::ipc::writer::StreamWriter;
 
-use super::gather::{self, Chunks, Role, Run};
+use super::gather::{self, Chunks, Role, Run, SharedDictionary};
+use super::rows::Rows;
 use crate::base::error::{Error, Result};
 use crate::base::size;
 use crate::cache::{Fingerprint, Fingerprinter};
@@ -20,56 +21,88 @@ pub(crate) struct MemoryColumn {
     data_type: DataType,
     arrays: Vec<ArrayRef>,
     starts: Starts,
-    /// The length and buffers of each node of each chunk, if the kernel supports the type.
-    nodes: Vec<(usize, [Buffer; 3])>,
+    /// Each node of each chunk, if the kernel supports the type or its keys.
+    nodes: Vec<NodeBuffers>,
     has_nulls: Vec<bool>,
+    dictionary: OnceLock<Option<SharedDictionary>>,
+}
+
+struct NodeBuffers {
+    len: usize,
+    by_role: [Buffer; 3],
+    /// What string views point into.
+    data: Vec<Buffer>,
 }
 
 impl MemoryColumn {
     pub(crate) fn new(data_type: &DataType, arrays: Vec<ArrayRef>) -> Self {
         let (mut nodes, mut has_nulls) = (Vec::new(), Vec::new());
-        if gather::supports(data_type) {
-            arrays.iter().for_each(|array| flatten(&array.to_data(), &mut nodes));
+        if gather::supports(data_type) || matches!(data_type, DataType::Dictionary(..)) {
+            for array in &arrays {
+                flatten(&array.as_any_dictionary_opt().map_or(&**array, |array| array.keys()).to_data(), &mut nodes);
+            }
             let count = gather::node_count(data_type);
-            let any_null =
-                |node| nodes.iter().skip(node).step_by(count).any(|(_, [validity, ..])| !validity.is_empty());
+            let any_null = |node| {
+                nodes.iter().skip(node).step_by(count).any(|node| !node.by_role[Role::Validity as usize].is_empty())
+            };
             has_nulls = (0..count).map(any_null).collect();
         }
         let starts = Starts::from_lengths(arrays.iter().map(|array| array.len() as u64));
-        Self { data_type: data_type.clone(), arrays, starts, nodes, has_nulls }
+        Self { data_type: data_type.clone(), arrays, starts, nodes, has_nulls, dictionary: OnceLock::new() }
     }
 
     #[inline]
-    fn node(&self, chunk: usize, node: usize) -> &(usize, [Buffer; 3]) {
+    fn node(&self, chunk: usize, node: usize) -> &NodeBuffers {
         &self.nodes[chunk * self.has_nulls.len() + node]
+    }
+
+    /// The values at `rows`, in memory of their own, so that they do not keep a whole chunk alive.
+    pub(crate) fn copy(&self, rows: &mut Rows) -> Result<ArrayRef> {
+        let values = self.gather_among(rows)?;
+        match rows.runs(&self.starts) {
+            [_, _, ..] if !gather::has_views(&self.data_type) || gather::supports(&self.data_type) => Ok(values),
+            _ => arrays::copied(&values),
+        }
+    }
+
+    fn dictionary(&self) -> Option<&SharedDictionary> {
+        let of_chunks = self.arrays.iter().map(|array| Some(Arc::clone(array.as_any_dictionary_opt()?.values())));
+        self.dictionary.get_or_init(|| SharedDictionary::new(&self.data_type, of_chunks)).as_ref()
     }
 }
 
 /// `data` comes from a typed array, whose buffers start at its first element except for bits.
-fn flatten(data: &ArrayData, nodes: &mut Vec<(usize, [Buffer; 3])>) {
+fn flatten(data: &ArrayData, nodes: &mut Vec<NodeBuffers>) {
     let buffer = |index| data.buffers().get(index).cloned().unwrap_or_default();
     let first = match data.data_type() {
         DataType::Boolean => BooleanBuffer::new(buffer(0), data.offset(), data.len()).sliced(),
         _ => buffer(0),
     };
     let validity = data.nulls().map(|nulls| nulls.inner().sliced()).unwrap_or_default();
-    nodes.push((data.len(), [validity, first, buffer(1)]));
+    let is_views = matches!(data.data_type(), DataType::Utf8View | DataType::BinaryView);
+    let pointed_into = if is_views { data.buffers()[1..].to_vec() } else { Vec::new() };
+    nodes.push(NodeBuffers { len: data.len(), by_role: [validity, first, buffer(1)], data: pointed_into });
     data.child_data().iter().for_each(|child| flatten(child, nodes));
 }
 
 impl Chunks for MemoryColumn {
     #[inline]
     fn len(&self, chunk: usize, node: usize) -> usize {
-        self.node(chunk, node).0
+        self.node(chunk, node).len
     }
 
     #[inline]
     fn buffer(&self, chunk: usize, node: usize, role: Role) -> &[u8] {
-        &self.node(chunk, node).1[role as usize]
+        &self.node(chunk, node).by_role[role as usize]
+    }
+
+    #[inline]
+    fn data_buffer(&self, chunk: usize, node: usize, index: usize) -> &[u8] {
+        self.node(chunk, node).data.get(index).map_or(&[], Buffer::as_slice)
     }
 
     fn share(&self, chunk: usize, node: usize, role: Role, span: &[u8]) -> Buffer {
-        gather::slice_of(&self.node(chunk, node).1[role as usize], span)
+        gather::slice_of(&self.node(chunk, node).by_role[role as usize], span)
     }
 
     fn has_nulls(&self, node: usize) -> bool {
@@ -79,9 +112,14 @@ impl Chunks for MemoryColumn {
 
 impl Reader for MemoryColumn {
     fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
-        match &gather::runs(&self.starts, rows)[..] {
+        self.gather_among(&mut Rows::new(rows))
+    }
+
+    fn gather_among(&self, rows: &mut Rows) -> Result<ArrayRef> {
+        match rows.runs(&self.starts) {
             [run] => Ok(self.arrays[run.chunk].slice(run.start, run.len)),
-            runs if !self.nodes.is_empty() => gather::gather(self, &self.data_type, runs),
+            runs if gather::supports(&self.data_type) => gather::gather(self, &self.data_type, runs),
+            runs if let Some(dictionary) = self.dictionary() => dictionary.gather(self, runs),
             runs => gather_with_arrow(runs, |chunk| Ok(Arc::clone(&self.arrays[chunk]))),
         }
     }

@@ -451,6 +451,15 @@ def struct(*exprs: object, **named_exprs: object) -> Expr:
     return Expr._of(f"struct({listed(fields)})", function("structure", fields))
 
 
+def concat_arr(*exprs: object) -> Expr:
+    """The values side by side, as an array that a loader delivers as a `[batch, n]` matrix. A string names a column.
+
+    A value may be such an array itself. They get a common type, which is float64 for int32 and float32.
+    """
+    values = _operands("concat_arr", exprs)
+    return Expr._of(f"concat_arr({listed(values)})", function("concat_arr", values))
+
+
 def concat_str(*exprs: object, separator: str = "", ignore_nulls: bool = False) -> Expr:
     """The values as text, with `separator` between them. A string names a column.
 

@@ -15,8 +15,10 @@ use crate::format::schema::children;
 pub(super) const FILE: usize = 0;
 pub(super) const MESSAGE: usize = 1;
 pub(super) const DICTIONARIES: usize = 2;
-pub(super) const FIRST_NODE: usize = 3;
-/// A node's length, then the start and end of its three buffers.
+pub(super) const BODY: usize = 3;
+pub(super) const FIRST_NODE: usize = 4;
+/// A node's length, then the start and end of its three buffers. String views may have any number of buffers, so in the
+/// place of their third stands the part of the message that lists those.
 pub(super) const NODE_WORDS: usize = 7;
 
 pub(super) fn add_file<const TRANSLATES: bool>(bytes: Buffer, catalog: &mut CatalogBuilder) -> Result<()> {
@@ -36,7 +38,8 @@ fn add_messages(bytes: &Buffer, catalog: &mut CatalogBuilder, translates: bool) 
             buffers: &mut message.buffers(&batch)?.into_iter(),
             variadic_counts: &mut batch.variadicBufferCounts().into_iter().flatten(),
             unions_have_validity: message.header.version() < MetadataVersion::V5,
-            record: vec![catalog.file as u64, offset as u64, dictionaries as u64],
+            record: vec![catalog.file as u64, offset as u64, dictionaries as u64, message.body.start as u64],
+            next_listed: batch.buffers().map_or(0, |listed| listed.bytes().as_ptr() as usize - bytes.as_ptr() as usize),
         };
         for (field, has_values) in file.schema.fields().iter().zip(&mut has_values) {
             let own_node = walk.record.len();
@@ -66,6 +69,8 @@ struct Walk<'a> {
     variadic_counts: &'a mut dyn Iterator<Item = i64>,
     unions_have_validity: bool,
     record: Vec<u64>,
+    /// Where in the file the message lists the next buffer.
+    next_listed: usize,
 }
 
 impl Walk<'_> {
@@ -79,6 +84,7 @@ impl Walk<'_> {
         words[0] = u64::try_from(node.length()).ok()?;
         for role in usize::from(!has_validity)..1 + layout.buffers.len() + variadic {
             let (range, decoded) = self.buffers.next()?;
+            self.next_listed += size_of::<arrow::ipc::Buffer>();
             bytes += decoded;
             if role == 0 && node.null_count() > 0 && range.is_empty() {
                 return None;
@@ -86,6 +92,10 @@ impl Walk<'_> {
             if role < 3 && (role > 0 || node.null_count() > 0) {
                 (words[1 + 2 * role], words[2 + 2 * role]) = (range.start as u64, range.end as u64);
             }
+        }
+        if layout.variadic {
+            let first_listed = self.next_listed - variadic * size_of::<arrow::ipc::Buffer>();
+            words[NODE_WORDS - 2..].copy_from_slice(&[first_listed as u64, self.next_listed as u64]);
         }
         self.record.extend(words);
         children(data_type).iter().try_fold(bytes, |bytes, child| Some(bytes + self.array(child.data_type())?))

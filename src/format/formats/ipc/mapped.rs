@@ -2,21 +2,22 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
-use arrow::array::ArrayRef;
-use arrow::buffer::Buffer;
+use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Field};
 
 use super::Ipc;
-use super::index::{FILE, FIRST_NODE, NODE_WORDS};
+use super::index::{DICTIONARIES, FILE};
+use super::view::{CompactIndex, View};
 use crate::base::error::{Error, ErrorKind, Result, catching};
-use crate::format::files::paging::{load_in_bulk, page_cache_bytes, read_ahead, read_exactly};
-use crate::format::read::catalog::Catalog;
-use crate::format::read::gather::{self, Chunks, Role, Run};
+use crate::format::files::paging::{
+    collapse_into_huge_pages, load_in_bulk, page_cache_bytes, read_ahead, read_exactly,
+};
+use crate::format::read::gather::{self, Run, SharedDictionary};
 use crate::format::read::memory::gather_with_arrow;
-use crate::format::{Access, Demand, Lookahead, Reader, arrays, features};
+use crate::format::{Access, Demand, Lookahead, Reader, Rows, arrays, features};
 
 use crate::order::Shuffle;
 
@@ -26,6 +27,8 @@ const MAPPED_AT_ONCE: usize = 512;
 const MIN_READ_AHEAD_BYTES: u64 = 32 << 20;
 /// Smaller chunks are copied together, which costs less than handling each as a batch.
 const MIN_SHARED_CHUNK_BYTES: u64 = 256 << 10;
+/// Beside the copy of a larger row, its misses of the TLB do not count.
+const MAX_COLLAPSED_ROW_BYTES: u64 = 16 << 10;
 /// Reads of this size reach a disk's full speed.
 const LONG_READ_BYTES: u64 = 1 << 20;
 /// Keeps a disk's queue full, and is used long before the page cache would evict it.
@@ -34,28 +37,50 @@ const READ_AHEAD_BYTES: f64 = 16e6;
 pub(super) fn reader(ipc: Arc<Ipc>, column: usize, demand: Demand) -> Result<Arc<dyn Reader>> {
     let catalog = &ipc.catalog;
     let (bytes, stored, rows) = (catalog.column_bytes(column), catalog.files.total_bytes(), catalog.rows.total());
-    let (fits, supported) =
-        (stored <= page_cache_bytes()?, gather::supports(catalog.stored_schema.field(column).data_type()));
+    let stored_type = catalog.stored_schema.field(column).data_type();
+    let (fits, supported) = (stored <= page_cache_bytes()?, gather::supports(stored_type));
+    let is_coded = matches!(stored_type, DataType::Dictionary(..));
+    let is_read_in_bulk = fits && demand.rows >= rows / 8 && bytes >= stored / 8;
+    let is_shuffled_in_memory = is_read_in_bulk && demand.access == Access::Scattered && catalog.files.are_resident();
     let extent = match demand.access {
         _ if stored < MIN_READ_AHEAD_BYTES || !catalog.files.are_resident() => None,
         Access::Windowed(window) => {
             Some((Shuffle::block_rows(window).saturating_mul(bytes / rows.max(1)) / 4).min(LONG_READ_BYTES))
         }
         // Reading more than a row's own pages pays only if the rest is used, and before it is evicted.
-        _ if fits && demand.rows >= rows / 8 && bytes >= stored / 8 => {
+        _ if is_read_in_bulk => {
             load_in_bulk(&ipc, |ipc| &ipc.catalog.files);
+            if is_shuffled_in_memory && bytes <= rows.saturating_mul(MAX_COLLAPSED_ROW_BYTES) {
+                collapse_into_huge_pages(&ipc, |ipc| &ipc.catalog.files);
+            }
             None
         }
         Access::Scattered => Some(0),
         Access::Sequential => (!fits).then_some(LONG_READ_BYTES),
     }
-    .filter(|_| supported);
+    .filter(|_| supported || is_coded);
     if extent == Some(0) && !fits {
         read_exactly(&catalog.files)?;
     }
     let first_node = ipc.nodes_of(column).start;
-    let validated = (0..if supported { 0 } else { catalog.rows.parts().div_ceil(64) }).map(|_| 0.into()).collect();
-    Ok(Arc::new(Mapped { ipc, column, first_node, supported, validated, extent, all_mapped: false.into() }))
+    let has_views = gather::has_views(stored_type);
+    let loaded_chunks = if supported && !has_views { 0 } else { catalog.rows.parts() };
+    let validated = (0..loaded_chunks.div_ceil(64)).map(|_| 0.into()).collect();
+    // Finding the dictionary takes a look at every file, which a few rows are not worth.
+    let dictionary = (is_coded && demand.rows >= catalog.rows.parts() as u64).then(OnceLock::new);
+    let (all_mapped, compact) = (false.into(), (is_shuffled_in_memory && supported && !has_views).then(OnceLock::new));
+    Ok(Arc::new(Mapped {
+        ipc,
+        column,
+        first_node,
+        supported,
+        has_views,
+        dictionary,
+        validated,
+        extent,
+        all_mapped,
+        compact,
+    }))
 }
 
 struct Mapped {
@@ -63,11 +88,14 @@ struct Mapped {
     column: usize,
     first_node: usize,
     supported: bool,
+    has_views: bool,
+    dictionary: Option<OnceLock<Option<SharedDictionary>>>,
     /// A bit for each chunk that Arrow's decoder has checked.
     validated: Vec<AtomicU64>,
     /// The size of the reads to issue ahead, if any.
     extent: Option<u64>,
     all_mapped: std::sync::atomic::AtomicBool,
+    compact: Option<OnceLock<Option<CompactIndex>>>,
 }
 
 impl Mapped {
@@ -95,26 +123,60 @@ impl Mapped {
         Ok(View { catalog, first_node: self.first_node, passing })
     }
 
+    fn load(&self, chunk: usize) -> Result<ArrayRef> {
+        self.ipc.load(chunk, self.column, Some((&self.validated[chunk / 64], 1 << (chunk % 64))))
+    }
+
+    /// `None` also stands for damage, which Arrow's decoder then reports for the rows that it concerns.
+    fn dictionary(&self) -> Option<&SharedDictionary> {
+        let catalog = &self.ipc.catalog;
+        let mut last: Option<([u64; 2], ArrayRef)> = None;
+        let of_chunk = |chunk: usize| {
+            let version = [FILE, DICTIONARIES].map(|word| catalog.record(chunk)[word]);
+            if last.as_ref().is_none_or(|(known, _)| *known != version) {
+                let column = catching(Error::data, || self.load(chunk)).ok()?;
+                last = Some((version, Arc::clone(column.as_any_dictionary_opt()?.values())));
+            }
+            last.as_ref().map(|(_, values)| Arc::clone(values))
+        };
+        let is_as_stored = self.field().data_type() == self.stored_type();
+        let find = || SharedDictionary::new(self.stored_type(), (0..catalog.rows.parts()).map(of_chunk));
+        self.dictionary.as_ref().filter(|_| is_as_stored)?.get_or_init(find).as_ref()
+    }
+
     fn gather_runs(&self, runs: &[Run]) -> Result<ArrayRef> {
         let data_type = self.field().data_type();
         if runs.len() > MAPPED_AT_ONCE && !self.ipc.catalog.files.are_resident() {
             let pieces = runs.chunks(MAPPED_AT_ONCE).map(|runs| self.gather_runs(runs));
             return arrays::join(data_type, &pieces.collect::<Result<Vec<_>>>()?);
         }
-        if self.supported {
-            let stored = gather::gather(&self.view(runs)?, self.stored_type(), runs)?;
+        // Long runs of views are better pointed at than copied.
+        if self.supported && (!self.has_views || gather::are_scattered(runs)) {
+            let build = || CompactIndex::new(&self.ipc.catalog, self.ipc.nodes_of(self.column)).ok();
+            let stored = match self.compact.as_ref().and_then(|compact| compact.get_or_init(build).as_ref()) {
+                Some(compact) => gather::gather(compact, self.stored_type(), runs)?,
+                None => gather::gather(&self.view(runs)?, self.stored_type(), runs)?,
+            };
             return features::translate(&stored, self.field(), self.field());
         }
-        let load = |chunk| self.ipc.load(chunk, self.column, Some((&self.validated[chunk / 64], 1 << (chunk % 64))));
-        catching(Error::data, || gather_with_arrow(runs, load)).map_err(Error::blame_data)
+        if runs.len() > 1
+            && let Some(dictionary) = self.dictionary()
+        {
+            return dictionary.gather(&self.view(runs)?, runs);
+        }
+        catching(Error::data, || gather_with_arrow(runs, |chunk| self.load(chunk))).map_err(Error::blame_data)
     }
 }
 
 impl Reader for Mapped {
     fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
-        let catalog = &self.ipc.catalog;
+        self.gather_among(&mut Rows::new(rows))
+    }
+
+    fn gather_among(&self, wanted: &mut Rows) -> Result<ArrayRef> {
+        let (catalog, rows) = (&self.ipc.catalog, wanted.numbers);
         let gather = |rows: &[u64]| self.gather_runs(&gather::runs(&catalog.rows, rows));
-        gather(rows).map_err(|error| {
+        self.gather_runs(wanted.runs(&catalog.rows)).map_err(|error| {
             // One bad offset can also look like a batch that is too large.
             let suspects = if matches!(error.kind(), ErrorKind::Data | ErrorKind::TooLarge) { rows } else { &[] };
             let blamed =
@@ -150,52 +212,5 @@ impl Reader for Mapped {
             read_ahead(spans, extent);
         });
         Ok(None)
-    }
-}
-
-/// One column, with every file that the current gather needs mapped.
-struct View<'a> {
-    catalog: &'a Catalog,
-    first_node: usize,
-    passing: HashMap<usize, Buffer>,
-}
-
-impl View<'_> {
-    #[inline(always)]
-    fn file(&self, record: &[u64]) -> &Buffer {
-        let file = record[FILE] as usize;
-        self.catalog.files.mapped(file).unwrap_or_else(|| self.passing(file))
-    }
-
-    #[cold]
-    fn passing(&self, file: usize) -> &Buffer {
-        &self.passing[&file]
-    }
-
-    #[inline]
-    fn node<'r>(&self, record: &'r [u64], node: usize) -> &'r [u64] {
-        &record[FIRST_NODE + (self.first_node + node) * NODE_WORDS..][..NODE_WORDS]
-    }
-}
-
-impl Chunks for View<'_> {
-    #[inline]
-    fn len(&self, chunk: usize, node: usize) -> usize {
-        self.node(self.catalog.record(chunk), node)[0] as usize
-    }
-
-    #[inline(always)]
-    fn buffer(&self, chunk: usize, node: usize, role: Role) -> &[u8] {
-        let record = self.catalog.record(chunk);
-        let words = &self.node(record, node)[1 + 2 * role as usize..];
-        self.file(record).get(words[0] as usize..words[1] as usize).unwrap_or_default()
-    }
-
-    fn share(&self, chunk: usize, _: usize, _: Role, span: &[u8]) -> Buffer {
-        gather::slice_of(self.file(self.catalog.record(chunk)), span)
-    }
-
-    fn has_nulls(&self, node: usize) -> bool {
-        self.catalog.summary.has_nulls.get(self.first_node + node).is_some_and(|&has_nulls| has_nulls)
     }
 }

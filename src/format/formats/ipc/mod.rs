@@ -5,6 +5,7 @@ mod index;
 mod mapped;
 mod messages;
 mod ranged;
+mod view;
 mod write;
 
 use std::collections::HashMap;
@@ -185,6 +186,11 @@ impl Decoder for Ipc {
 
     fn is_mapped(&self) -> bool {
         !self.catalog.summary.compressed && !self.catalog.summary.schemas_differ && !self.catalog.files.are_ranged()
+    }
+
+    fn may_have_nulls(&self, column: usize) -> bool {
+        let summary = &self.catalog.summary;
+        summary.schemas_differ || summary.has_nulls.get(self.nodes_of(column).start) != Some(&false)
     }
 
     fn direct_reader(self: &Arc<Self>, column: usize, demand: Demand) -> Result<Arc<dyn Reader>> {

@@ -139,6 +139,10 @@ impl Chunks for Nodes<'_> {
         &self.bytes[place.start as usize..place.end as usize]
     }
 
+    fn data_buffer(&self, _: usize, _: usize, _: usize) -> &[u8] {
+        &[]
+    }
+
     fn share(&self, _: usize, _: usize, _: Role, span: &[u8]) -> Buffer {
         gather::slice_of(&self.bytes, span)
     }
@@ -161,9 +165,8 @@ impl Ipc {
 
     pub(super) fn reaches_rows(&self, column: usize) -> bool {
         let summary = &self.catalog.summary;
-        !summary.compressed
-            && !summary.schemas_differ
-            && gather::supports(self.catalog.stored_schema.field(column).data_type())
+        let stored = || self.catalog.stored_schema.field(column).data_type();
+        !summary.compressed && !summary.schemas_differ && gather::supports(stored()) && !gather::has_views(stored())
     }
 
     /// The bytes that it takes to decode `ranges` of a chunk.

@@ -37,7 +37,7 @@ impl Decoder for Coded {
         {
             chunk.decoded = Arc::new(field);
         }
-        decode_as(chunk, &self.1, ranges, sink)
+        decode_as(chunk.as_ref(), None, &self.1, ranges, sink)
     }
 }
 

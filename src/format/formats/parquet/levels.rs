@@ -17,13 +17,13 @@ pub(super) fn for_each_run(
     mut data: &[u8],
     width: usize,
     mut count: u64,
-    mut visit: impl FnMut(u16, u64),
+    mut visit: impl FnMut(u32, u64),
 ) -> Option<()> {
     while count > 0 {
         let header = varint(&mut data)?;
         if header & 1 == 0 {
             let level =
-                data.split_off(..width.div_ceil(8))?.iter().rev().fold(0, |all, &byte| all << 8 | u16::from(byte));
+                data.split_off(..width.div_ceil(8))?.iter().rev().fold(0, |all, &byte| all << 8 | u32::from(byte));
             visit(level, count.min(header >> 1));
             count -= count.min(header >> 1);
             continue;
@@ -31,7 +31,7 @@ pub(super) fn for_each_run(
         let packed = count.min((header >> 1).checked_mul(8)?);
         let bits = data.split_off(..(packed as usize).checked_mul(width)?.div_ceil(8))?;
         for first in (0..packed as usize).map(|index| index * width) {
-            visit((0..width).map(|bit| u16::from(bits[(first + bit) / 8] >> ((first + bit) % 8) & 1) << bit).sum(), 1);
+            visit((0..width).map(|bit| u32::from(bits[(first + bit) / 8] >> ((first + bit) % 8) & 1) << bit).sum(), 1);
         }
         count -= packed;
     }

@@ -1,10 +1,12 @@
 //! Parquet. The `parquet` crate decodes; we choose which pages it sees.
 
 mod blocks;
+mod by_value;
 mod dictionaries;
 mod footer;
 mod levels;
 mod page_reader;
+mod page_values;
 mod pages;
 mod pruning;
 mod ranged;
@@ -17,17 +19,19 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::new_null_array;
-use arrow::datatypes::{DataType, Field, FieldRef, Fields};
+use arrow::datatypes::{Field, FieldRef, Fields};
 use bytes::Bytes;
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, RowSelection};
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
-use parquet::basic::{Compression, Type};
+use parquet::basic::Type;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::schema::types::{SchemaDescriptor, Type as StoredType};
 
+use self::by_value::{FoundValues, has_large_values};
 use self::footer::{Footer, leaves_by_root};
 use self::page_reader::{LeafColumn, RowGroupSlice};
+use self::page_values::{PageValues, can_index};
 use self::pages::PageIndex;
 use crate::base::error::{Error, InFile, Result, catching};
 use crate::cache::Fingerprinter;
@@ -53,6 +57,8 @@ const MAX_PIECE_ROWS: u64 = 65_536;
 /// A footer may take megabytes, and a page index a few kilobytes.
 const REMEMBERED_FOOTERS: usize = 128;
 const REMEMBERED_PAGE_INDICES: usize = 4096;
+/// One has about a 2,000th of its page's size.
+const REMEMBERED_VALUE_INDICES: usize = 256;
 
 /// A chunk is a row group. Its record is empty: the footer is read again when the file is.
 struct Parquet {
@@ -60,12 +66,14 @@ struct Parquet {
     footers: Memo<usize, Arc<Footer>>,
     /// By chunk and physical column.
     pages: Memo<(usize, usize), Arc<PageIndex>>,
+    /// Of pages with large values, by chunk, column and page.
+    values: Memo<(usize, usize, Option<usize>), Option<PageValues>>,
 }
 
 fn open(files: Files) -> Result<Arc<dyn Source>> {
     let catalog = Catalog::open(files, "Parquet", read_metadata, add_file)?;
     let (footers, pages) = (Memo::new(REMEMBERED_FOOTERS), Memo::new(REMEMBERED_PAGE_INDICES));
-    Ok(Encoded::source(Parquet { catalog, footers, pages }))
+    Ok(Encoded::source(Parquet { catalog, footers, pages, values: Memo::new(REMEMBERED_VALUE_INDICES) }))
 }
 
 fn read_metadata(files: &Files, file: usize) -> Result<ArrowReaderMetadata> {
@@ -183,6 +191,24 @@ impl Parquet {
         Ok(Some(ColumnChunk { footer, group, root, decoded, leaves }))
     }
 
+    /// The leaf of a chunk that is best decoded by value, if it has one.
+    fn large_leaf(&self, stored: &ColumnChunk) -> Option<usize> {
+        stored.string_leaf().filter(|&leaf| has_large_values(&stored.leaves[leaf]) && !self.catalog.files.are_ranged())
+    }
+
+    fn find_large_values<'a>(
+        &self,
+        chunk: usize,
+        column: usize,
+        stored: &'a ColumnChunk,
+        ranges: &[Range<u64>],
+    ) -> Option<FoundValues<'a>> {
+        let leaf = self.large_leaf(stored)?;
+        let index_of =
+            |page| self.values.get((chunk, column, page), || Ok(PageValues::build(&stored.leaves[leaf], page))).ok()?;
+        FoundValues::find(stored, leaf, ranges, &index_of)
+    }
+
     /// The row group of `row`, which stands for all when costs are estimated.
     fn sample(&self, column: usize, row: u64) -> Result<Option<ColumnChunk>> {
         let (chunk, _) = self.catalog.rows.find(row);
@@ -192,15 +218,37 @@ impl Parquet {
 }
 
 impl ColumnChunk {
-    /// Reads `ranges`, between which no leaf has a whole page that is not needed.
-    fn read(&self, ranges: &[Range<u64>], mut piece_rows: usize, sink: Sink) -> Result<()> {
+    /// Reads `ranges` by the crate, in pieces of up to `piece_rows`, with all leaves but one that is `left_out`.
+    fn read_without(
+        &self,
+        left_out: Option<usize>,
+        ranges: &[Range<u64>],
+        piece_rows: usize,
+        sink: Sink,
+    ) -> Result<()> {
+        let leaves: Vec<_> = (0..self.leaves.len()).filter(|&leaf| Some(leaf) != left_out).collect();
+        let close = |a: &Range<u64>, b: &Range<u64>| {
+            let indices = leaves.iter().map(|&leaf| &self.leaves[leaf].index);
+            indices.into_iter().all(|index| index.page_of(b.start) <= index.page_of(a.end - 1) + 1)
+        };
+        for stretch in ranges.chunk_by(close) {
+            let wanted: usize = stretch.iter().map(|range| (range.end - range.start) as usize).sum();
+            // Pieces of equal size, so that none of them reserves much more memory than it fills.
+            self.read(&leaves, stretch, wanted.div_ceil(wanted.div_ceil(piece_rows)), sink)?;
+        }
+        Ok(())
+    }
+
+    /// Reads `ranges`, between which none of `leaves` has a whole page that is not needed.
+    fn read(&self, leaves: &[usize], ranges: &[Range<u64>], mut piece_rows: usize, sink: Sink) -> Result<()> {
         // The crate walks all of the schema that it is given, so it is given one of this field alone.
         let root = Arc::clone(&self.footer.metadata.parquet_schema().root_schema().get_fields()[self.root]);
         let alone = StoredType::group_type_builder("schema").with_fields(vec![root]).build()?;
         let fields = Fields::from([Arc::clone(&self.decoded)]);
+        let schema = SchemaDescriptor::new(Arc::new(alone));
         let levels = parquet_to_arrow_field_levels(
-            &SchemaDescriptor::new(Arc::new(alone)),
-            ProjectionMask::all(),
+            &schema,
+            ProjectionMask::leaves(&schema, leaves.iter().copied()),
             Some(&fields),
         )?;
         let rows = ranges[0].start..ranges[ranges.len() - 1].end;
@@ -231,8 +279,14 @@ impl ColumnChunk {
     }
 }
 
-/// Without a chunk, the values are null.
-fn decode_as(chunk: Option<ColumnChunk>, field: &Field, ranges: &[Range<u64>], sink: Sink) -> Result<()> {
+/// Without a chunk, the values are null. Those that have been `found` are not left to the crate.
+fn decode_as(
+    chunk: Option<&ColumnChunk>,
+    found: Option<FoundValues>,
+    field: &Field,
+    ranges: &[Range<u64>],
+    sink: Sink,
+) -> Result<()> {
     let Some(chunk) = chunk else {
         let mut pieces = ranges.iter().flat_map(|range| crate::order::cut(range.clone(), MAX_PIECE_ROWS));
         return pieces
@@ -242,16 +296,11 @@ fn decode_as(chunk: Option<ColumnChunk>, field: &Field, ranges: &[Range<u64>], s
     let rows = chunk.footer.row_group(chunk.group).num_rows() as u64;
     let translated = chunk.footer.translated.field(chunk.root);
     let piece_rows = (PIECE_BYTES / (bytes / rows).max(1)).clamp(1, MAX_PIECE_ROWS);
-    let close = |a: &Range<u64>, b: &Range<u64>| {
-        chunk.leaves.iter().all(|leaf| leaf.index.page_of(b.start) <= leaf.index.page_of(a.end - 1) + 1)
-    };
-    for stretch in ranges.chunk_by(close) {
-        let wanted: u64 = stretch.iter().map(|range| range.end - range.start).sum();
-        // Pieces of equal size, so that none of them reserves much more memory than it fills.
-        let piece_rows = wanted.div_ceil(wanted.div_ceil(piece_rows)) as usize;
-        chunk.read(stretch, piece_rows, &mut |array| sink(features::translate(&array, translated, field)?))?;
+    let sink: Sink = &mut |array| sink(features::translate(&array, translated, field)?);
+    match found {
+        Some(found) => found.decode(ranges, piece_rows as usize, sink),
+        None => chunk.read_without(None, ranges, piece_rows as usize, sink),
     }
-    Ok(())
 }
 
 impl Decoder for Parquet {
@@ -264,7 +313,9 @@ impl Decoder for Parquet {
     }
 
     fn decode(&self, chunk: usize, column: usize, ranges: &[Range<u64>], sink: Sink) -> Result<()> {
-        decode_as(self.chunk(chunk, column, ranges)?, self.catalog.schema.field(column), ranges, sink)
+        let stored = self.chunk(chunk, column, ranges)?;
+        let found = stored.as_ref().and_then(|stored| self.find_large_values(chunk, column, stored, ranges));
+        decode_as(stored.as_ref(), found, self.catalog.schema.field(column), ranges, sink)
     }
 
     fn spans(&self, chunk: usize, column: usize, ranges: &[Range<u64>], goes_on: bool) -> Result<Vec<Range<u64>>> {
@@ -283,6 +334,11 @@ impl Decoder for Parquet {
         Ok(self.sample(column, typical_row)?.map_or(0, |chunk| chunk.leaves.iter().map(LeafColumn::page_bytes).sum()))
     }
 
+    fn scanned_unit_bytes(&self, column: usize, typical_row: u64) -> Result<u64> {
+        let chunk = self.sample(column, typical_row)?.filter(|chunk| self.large_leaf(chunk).is_none());
+        Ok(chunk.map_or(0, |chunk| chunk.leaves.iter().map(LeafColumn::page_bytes).sum()))
+    }
+
     /// Writers end a page at a size, so pages are alike in bytes even where rows are not. A step is never less than a
     /// page, which would be decompressed again for each of its parts.
     fn step_end(&self, chunk: usize, column: usize, start: u64, max_bytes: u64) -> Option<u64> {
@@ -291,18 +347,15 @@ impl Decoder for Parquet {
             return None;
         }
         let leaf = catching(Error::data, || self.chunk(chunk, column, &[])).ok()??.leaves.pop()?;
+        if can_index(&leaf) && has_large_values(&leaf) && !self.catalog.files.are_ranged() {
+            return None;
+        }
         let pages = (max_bytes / leaf.page_bytes().max(1)).max(1) as usize;
         Some(leaf.index.first_row(leaf.index.page_of(start).saturating_add(pages).min(leaf.index.len())))
     }
 
     fn shortcut(&self, column: usize) -> Option<Shortcut> {
-        use DataType::{Binary, LargeBinary, LargeUtf8, Utf8};
-        let is_bytes = matches!(self.catalog.schema.field(column).data_type(), Utf8 | LargeUtf8 | Binary | LargeBinary);
-        (is_bytes && !self.catalog.files.are_ranged()).then_some(())?;
-        let chunk = self.sample(column, self.catalog.rows.total() / 2).ok().flatten()?;
-        let leaf = chunk.leaves.first().filter(|leaf| leaf.column.compression() == Compression::SNAPPY)?;
-        let shortcut = blocks::estimate(self.catalog.rows.total(), self.catalog.column_bytes(column));
-        (leaf.page_bytes() > 2 * shortcut.bytes_per_row && blocks::suits(leaf)).then_some(shortcut)
+        (!self.catalog.files.are_ranged()).then(|| blocks::estimate(self, column))?
     }
 
     fn direct_reader(self: &Arc<Self>, column: usize, _: Demand) -> Result<Arc<dyn Reader>> {

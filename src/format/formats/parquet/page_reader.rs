@@ -29,9 +29,12 @@ impl LeafColumn {
         Self { file, column, index, dictionary: Arc::default() }
     }
 
-    /// The decoded size of an average page.
+    /// What it takes to decode a row: an average page, or a dictionary that is larger than writers mean one to be.
     pub(super) fn page_bytes(&self) -> u64 {
-        super::decoded_bytes(&self.column) / self.index.len().max(1) as u64
+        const MAX_USUAL_DICTIONARY_BYTES: u64 = 2 << 20;
+        let dictionary = (self.index.offset(0) as u64).saturating_sub(self.column.byte_range().0);
+        let mean_page = super::decoded_bytes(&self.column) / self.index.len().max(1) as u64;
+        if dictionary > MAX_USUAL_DICTIONARY_BYTES { mean_page.max(dictionary) } else { mean_page }
     }
 
     fn dictionary(&self) -> Result<Page> {

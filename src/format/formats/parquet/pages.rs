@@ -22,7 +22,9 @@ use crate::cache::{Fingerprint, cached_blob};
 use crate::format::files::Files;
 
 pub(super) const PLAIN: i64 = 0;
+pub(super) const PLAIN_DICTIONARY: i64 = 2;
 pub(super) const RLE: i64 = 3;
+pub(super) const RLE_DICTIONARY: i64 = 8;
 /// The pages of a longer column chunk that is not mapped are found by reading only their headers.
 const MAX_WHOLE_READ_BYTES: u64 = 1 << 20;
 
@@ -35,6 +37,7 @@ static WHOLE_READS: PerProcess<[Mutex<()>; 4]> = PerProcess::new(Default::defaul
 #[derive(Default)]
 pub(super) struct PageHeader {
     kind: i64,
+    checksum: Option<u32>,
     pub(super) body: Range<usize>,
     pub(super) values: u64,
     pub(super) encoding: i64,
@@ -52,8 +55,9 @@ impl PageHeader {
         thrift::read_struct(&mut rest, &mut |path, value| match path {
             [1] => header.kind = value,
             [3] => stored = value,
-            [5 | 8, 1] => header.values = value as u32 as u64,
-            [5, 2] | [8, 4] => header.encoding = value,
+            [4] => header.checksum = Some(value as u32),
+            [5 | 7 | 8, 1] => header.values = value as u32 as u64,
+            [5 | 7, 2] | [8, 4] => header.encoding = value,
             [5, 3] => header.definition_encoding = value,
             [5, 4] => header.repetition_encoding = value,
             [8, 5] => header.level_bytes += value as u32 as usize,
@@ -70,6 +74,16 @@ impl PageHeader {
 
     pub(super) fn is_version_2(&self) -> bool {
         self.kind == 3
+    }
+
+    pub(super) fn is_dictionary(&self) -> bool {
+        self.kind == 2
+    }
+
+    /// False if the page has a checksum that its body does not match.
+    pub(super) fn is_intact(&self, file: &[u8]) -> bool {
+        let found = || crc_fast::checksum(crc_fast::CrcAlgorithm::Crc32IsoHdlc, &file[self.body.clone()]);
+        self.checksum.is_none_or(|stated| u64::from(stated) == found())
     }
 
     fn has_values(&self) -> bool {

@@ -44,6 +44,17 @@ pub(super) fn marks(stream: &[u8], spacing: usize, until: usize) -> Option<Vec<M
     (input <= stream.len() && output <= total).then_some(marks)
 }
 
+/// The output between two neighbouring marks, if it is one literal.
+pub(super) fn literal(stream: &[u8], from: Mark, to: Mark) -> Option<&[u8]> {
+    let (&tag, rest) = stream.get(from.input as usize..to.input as usize)?.split_first()?;
+    let (stated, bytes) = rest.split_at_checked(usize::from(tag >> 2).saturating_sub(59))?;
+    let len = match stated {
+        [] => usize::from(tag >> 2),
+        _ => stated.iter().rev().fold(0, |number, &byte| number << 8 | usize::from(byte)),
+    };
+    (tag & 3 == 0 && len + 1 == bytes.len()).then_some(bytes)
+}
+
 /// Buffers that are reused from one stretch to the next.
 #[derive(Default)]
 pub(super) struct Inflater {

@@ -4,14 +4,19 @@ use arrow::array::{ArrayData, ArrayRef, BooleanBufferBuilder, OffsetSizeTrait, m
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::datatypes::DataType;
 
+use super::views::{VIEW_BYTES, Views};
 use super::{Chunks, Role, Run, copy, node_count};
 use crate::base::buffers::Pooled;
 use crate::base::error::{Error, Result};
 use crate::base::prefetch::prefetch;
 use crate::format::schema::children;
 
-fn damaged() -> Error {
+pub(super) fn damaged() -> Error {
     Error::data("an offset or length points outside the data, so the file is damaged; restore it or write it again")
+}
+
+pub(super) fn not_text() -> Error {
+    Error::data("the text is not valid UTF-8, so the file is damaged; write it again")
 }
 
 /// The elements of `runs` as one array. `data_type` is one that the kernel [supports](super::supports).
@@ -42,6 +47,7 @@ enum BufferLayout {
     Offsets {
         large: bool,
     },
+    Views,
     /// This many child elements for each element.
     Nested(usize),
 }
@@ -52,6 +58,8 @@ fn layout(data_type: &DataType) -> BufferLayout {
         Boolean => BufferLayout::Bits,
         Utf8 | Binary | List(_) | Map(..) => BufferLayout::Offsets { large: false },
         LargeUtf8 | LargeBinary | LargeList(_) => BufferLayout::Offsets { large: true },
+        Utf8View | BinaryView => BufferLayout::Views,
+        Dictionary(keys, _) => layout(keys),
         FixedSizeList(_, size) => BufferLayout::Nested(*size as usize),
         FixedSizeBinary(width) => BufferLayout::Fixed(*width as usize),
         other => other.primitive_width().map_or(BufferLayout::Nested(1), BufferLayout::Fixed),
@@ -72,32 +80,33 @@ impl<'a, C: Chunks> Level<'a, C> {
 
     fn gather(&self, data_type: &DataType) -> Result<ArrayData> {
         let len = self.len();
-        let nulls = self.chunks.has_nulls(self.node).then(|| self.bits(Role::Validity)).transpose()?;
-        let nulls = nulls.map(NullBuffer::new).filter(|nulls| nulls.null_count() > 0);
-        let builder = ArrayData::builder(data_type.clone()).len(len).nulls(nulls);
+        let nulls = self.nulls()?;
+        let builder = ArrayData::builder(data_type.clone()).len(len).nulls(nulls.clone());
         let builder = match layout(data_type) {
             BufferLayout::Bits => builder.add_buffer(self.bits(Role::First)?.into_inner()),
             BufferLayout::Fixed(width) => builder.add_buffer(self.values(Role::First, width)?),
+            BufferLayout::Views => {
+                let buffers = self.views()?.into_buffers(nulls.as_ref(), *data_type == DataType::Utf8View)?;
+                // SAFETY: there is a view for each element, and all were just checked.
+                return Ok(unsafe { builder.buffers(buffers).build_unchecked() });
+            }
             BufferLayout::Nested(size) => builder.child_data(self.children(data_type, &self.scaled(size)?)?),
+            BufferLayout::Offsets { large } if data_type.is_nested() => {
+                let (offsets, inner) = self.inner_runs(large)?;
+                builder.add_buffer(offsets).child_data(self.children(data_type, &inner)?)
+            }
             BufferLayout::Offsets { large } => {
-                let (offsets, inner) = if large { self.offsets::<i64>()? } else { self.offsets::<i32>()? };
-                let builder = builder.add_buffer(offsets.clone());
-                if data_type.is_nested() {
-                    builder.child_data(self.children(data_type, &inner)?)
-                } else {
-                    let bytes = self.with(self.node, &inner).values(Role::Second, 1)?;
-                    let valid = match data_type {
-                        DataType::Utf8 => is_text(&bytes, offsets.typed_data::<i32>()),
-                        DataType::LargeUtf8 => is_text(&bytes, offsets.typed_data::<i64>()),
-                        _ => true,
-                    };
-                    if valid {
-                        // SAFETY: there are `len + 1` ascending offsets from 0 to the number of bytes,
-                        // and text was just checked.
-                        return Ok(unsafe { builder.add_buffer(bytes).build_unchecked() });
-                    }
-                    return Err(Error::data("the text is not valid UTF-8, so the file is damaged; write it again"));
-                }
+                let (offsets, spans) = self.byte_spans(large)?;
+                let bytes = self.joined(Role::Second, &spans)?;
+                let is_valid = match data_type {
+                    DataType::Utf8 => is_text(&bytes, offsets.typed_data::<i32>()),
+                    DataType::LargeUtf8 => is_text(&bytes, offsets.typed_data::<i64>()),
+                    _ => true,
+                };
+                // SAFETY: there are `len + 1` ascending offsets from 0 to the number of bytes, and text was just checked.
+                let built =
+                    is_valid.then(|| unsafe { builder.add_buffer(offsets).add_buffer(bytes).build_unchecked() });
+                return built.ok_or_else(not_text);
             }
         };
         builder.align_buffers(true).build().map_err(|error| Error::from(error).blame_data())
@@ -117,15 +126,19 @@ impl<'a, C: Chunks> Level<'a, C> {
                 return Ok(());
             }
             BufferLayout::Fixed(width) => return self.spans(Role::First, width, 0).map(|spans| visit(&spans)),
+            BufferLayout::Views => {
+                visit(&self.spans(Role::First, VIEW_BYTES, 0)?);
+                return self.views()?.spans(self.nulls()?.as_ref()).map(|spans| visit(&spans));
+            }
             BufferLayout::Nested(size) => self.scaled(size)?,
             BufferLayout::Offsets { large } => {
                 visit(&self.spans(Role::First, if large { 8 } else { 4 }, 1)?);
-                if large { self.offsets::<i64>()?.1 } else { self.offsets::<i32>()?.1 }
+                if !data_type.is_nested() {
+                    return self.byte_spans(large).map(|(_, spans)| visit(&spans));
+                }
+                self.inner_runs(large)?.1
             }
         };
-        if !data_type.is_nested() {
-            visit(&self.with(self.node, &inner).spans(Role::Second, 1, 0)?);
-        }
         self.child_nodes(data_type).try_for_each(|(node, child)| self.with(node, &inner).visit(child, visit))
     }
 
@@ -154,7 +167,7 @@ impl<'a, C: Chunks> Level<'a, C> {
         self.runs.iter().map(scale).collect()
     }
 
-    #[inline]
+    #[inline(always)]
     fn buffer(&self, run: &Run, role: Role) -> &'a [u8] {
         self.chunks.buffer(run.chunk, self.node, role)
     }
@@ -170,14 +183,30 @@ impl<'a, C: Chunks> Level<'a, C> {
     }
 
     fn values(&self, role: Role, width: usize) -> Result<Buffer> {
-        let spans = self.spans(role, width, 0)?;
-        if let ([span], [run]) = (&spans[..], self.runs) {
+        self.joined(role, &self.spans(role, width, 0)?)
+    }
+
+    /// `spans`, which lie in the buffers of that `role`, one after another.
+    fn joined(&self, role: Role, spans: &[&[u8]]) -> Result<Buffer> {
+        if let ([span], [run]) = (spans, self.runs) {
             copy::touch(span);
             return Ok(self.chunks.share(run.chunk, self.node, role, span));
         }
         let mut out = Pooled::new(spans.iter().map(|span| span.len()).sum())?;
-        copy::concatenate_in_parallel(&spans, out.bytes())?;
+        copy::concatenate_in_parallel(spans, out.bytes())?;
         Ok(out.finish())
+    }
+
+    fn nulls(&self) -> Result<Option<NullBuffer>> {
+        let bits = self.chunks.has_nulls(self.node).then(|| self.bits(Role::Validity)).transpose()?;
+        Ok(bits.map(NullBuffer::new).filter(|nulls| nulls.null_count() > 0))
+    }
+
+    fn views(&self) -> Result<Views<'a, C>> {
+        let spans = self.spans(Role::First, VIEW_BYTES, 0)?;
+        let mut views = Pooled::of::<u128>(self.len())?;
+        copy::concatenate(&spans, views.bytes());
+        Ok(Views { chunks: self.chunks, node: self.node, runs: self.runs, views })
     }
 
     fn bits(&self, role: Role) -> Result<BooleanBuffer> {
@@ -194,9 +223,20 @@ impl<'a, C: Chunks> Level<'a, C> {
     }
 
     /// The new offsets, and the runs of the level below. No run is empty.
-    fn offsets<O: OffsetSizeTrait>(&self) -> Result<(Buffer, Vec<Run>)> {
+    fn inner_runs(&self, large: bool) -> Result<(Buffer, Vec<Run>)> {
+        if large { self.offsets::<i64, _>(Some) } else { self.offsets::<i32, _>(Some) }
+    }
+
+    /// The new offsets, and the bytes of the strings.
+    fn byte_spans(&self, large: bool) -> Result<(Buffer, Vec<&'a [u8]>)> {
+        let span = |bytes: Run| self.buffer(&bytes, Role::Second).get(bytes.start..)?.get(..bytes.len);
+        if large { self.offsets::<i64, _>(span) } else { self.offsets::<i32, _>(span) }
+    }
+
+    /// The new offsets, and what `below` makes of each run of the level below that is not empty. `None` means damage.
+    fn offsets<O: OffsetSizeTrait, T>(&self, below: impl Fn(Run) -> Option<T>) -> Result<(Buffer, Vec<T>)> {
         /// Far enough ahead that a miss to memory ends before its row is reached.
-        const PREFETCH_DISTANCE: usize = 64;
+        const PREFETCH_DISTANCE: usize = 48;
         let spans = self.spans(Role::First, size_of::<O>(), 1)?;
         // Buffers of old files need not be aligned.
         let read = |bytes: &[u8]| match (O::IS_LARGE, bytes.first_chunk::<8>(), bytes.first_chunk::<4>()) {
@@ -204,20 +244,31 @@ impl<'a, C: Chunks> Level<'a, C> {
             (false, _, Some(bytes)) => i32::from_ne_bytes(*bytes).into(),
             _ => -1,
         };
+        let fetch = |span: &&[u8]| {
+            prefetch(span.as_ptr());
+            prefetch(span.as_ptr().wrapping_add(size_of::<O>()));
+        };
         let mut buffer = Pooled::of::<O>(self.len() + 1)?;
         let (out, mut inner) = (buffer.values::<O>(), Vec::with_capacity(self.runs.len()));
         let (mut filled, mut total) = (0, 0_usize);
         out[0] = O::usize_as(0);
-        spans.iter().take(PREFETCH_DISTANCE).for_each(|first| prefetch(first.as_ptr()));
+        spans.iter().take(PREFETCH_DISTANCE).for_each(fetch);
         for (index, (span, run)) in spans.iter().zip(self.runs).enumerate() {
-            spans.get(index + PREFETCH_DISTANCE).inspect(|ahead| prefetch(ahead.as_ptr()));
-            let first = read(span);
-            let (mut last, mut ascending) = (first, first >= 0);
-            for (bytes, out) in span.chunks_exact(size_of::<O>()).skip(1).zip(&mut out[filled + 1..]) {
-                let offset = read(bytes);
-                ascending &= offset >= last;
-                *out = O::usize_as(total.wrapping_add(offset.wrapping_sub(first) as usize));
-                last = offset;
+            spans.get(index + PREFETCH_DISTANCE).into_iter().for_each(fetch);
+            let (first, last) = (read(span), read(&span[span.len() - size_of::<O>()..]));
+            let mut ascending = (0..=last).contains(&first);
+            let moved = |offset: i64| O::usize_as(total.wrapping_add(offset.wrapping_sub(first) as usize));
+            if run.len == 1 {
+                out[filled + 1] = moved(last);
+            } else {
+                let mut before = first;
+                for (bytes, out) in span.chunks_exact(size_of::<O>()).skip(1).zip(&mut out[filled + 1..]) {
+                    let offset = read(bytes);
+                    ascending &= offset >= before;
+                    (*out, before) = (moved(offset), offset);
+                }
+                // A file that is being rewritten may give another number each time.
+                ascending &= before == last;
             }
             if !ascending {
                 return Err(damaged());
@@ -225,7 +276,7 @@ impl<'a, C: Chunks> Level<'a, C> {
             let len = (last - first) as usize;
             (filled, total) = (filled + run.len, total.saturating_add(len));
             if len > 0 {
-                inner.push(Run { chunk: run.chunk, start: first as usize, len });
+                inner.push(below(Run { chunk: run.chunk, start: first as usize, len }).ok_or_else(damaged)?);
             }
         }
         if total > O::MAX_OFFSET {

@@ -1,0 +1,145 @@
+//! A temporary file on the cache's disk, which counts against its limit.
+//!
+//! The file has no name, so the system frees it however its process ends. A sparse file in a draft holds its place in
+//! the budget.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::panic::AssertUnwindSafe;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use arrow::buffer::Buffer;
+use memmap2::{Mmap, MmapMut};
+use parking_lot::Mutex;
+
+use super::{Cache, Claim, Draft, Fingerprint, budget};
+use crate::base::buffers::huge_pages;
+use crate::base::error::{Error, InFile, Result};
+
+/// Reads and writes that bypass the page cache must start and end at a block of the disk, in the file and in memory.
+const SPILL_ALIGNMENT: usize = 4096;
+/// The place in the budget grows by at least this much, as each step looks at the whole cache.
+const MIN_GROWTH_BYTES: u64 = 1 << 20;
+
+pub(crate) struct SpillFile {
+    file: File,
+    cache: Cache,
+    extent: Mutex<Extent>,
+    placeholder: File,
+    _draft: Draft,
+}
+
+#[derive(Default)]
+struct Extent {
+    used: u64,
+    reserved: u64,
+}
+
+impl SpillFile {
+    pub(crate) fn new() -> Result<Self> {
+        let cache = Cache::from_env()?;
+        let Claim::Build(draft) = cache.claim(Fingerprint::unique())? else {
+            return Err(Error::internal("a new name is taken"));
+        };
+        let create = || {
+            Ok::<_, io::Error>((tempfile::tempfile_in(draft.folder())?, File::create(draft.folder().join("spill"))?))
+        };
+        let (file, placeholder) = create().in_file(draft.folder())?;
+        Ok(Self { file, cache, extent: Mutex::default(), placeholder, _draft: draft })
+    }
+
+    /// For bytes that are read once, much later, and would only push others out of the page cache. They are then
+    /// written from a [`SpillBlock`]. A file system that refuses works all the same.
+    pub(crate) fn bypassing_page_cache(self) -> Self {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the call only sets a flag of a descriptor that is open.
+        unsafe {
+            libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(&self.file), libc::F_SETFL, libc::O_DIRECT)
+        };
+        self
+    }
+
+    /// Takes room for `bytes` in all now, so that other processes count on none of it.
+    pub(crate) fn reserve(&self, bytes: u64) -> Result<()> {
+        self.grow(&mut self.extent.lock(), bytes)
+    }
+
+    fn grow(&self, extent: &mut Extent, bytes: u64) -> Result<()> {
+        if bytes > extent.reserved {
+            let growth = (bytes - extent.reserved).max(MIN_GROWTH_BYTES);
+            budget::spend(&self.cache, growth)?;
+            extent.reserved += growth;
+            self.placeholder.set_len(extent.reserved).in_file(self.cache.root())?;
+        }
+        Ok(())
+    }
+
+    /// Writes `bytes` after all that came before, and tells where. Many threads may do so at once.
+    pub(crate) fn append(&self, bytes: &[u8]) -> Result<Range<u64>> {
+        let mut extent = self.extent.lock();
+        let place = extent.used..extent.used + bytes.len() as u64;
+        self.grow(&mut extent, place.end)?;
+        extent.used = place.end;
+        drop(extent);
+        self.file.write_all_at(bytes, place.start).in_file(self.cache.root()).map(|()| place)
+    }
+
+    pub(crate) fn read(&self, start: u64, out: &mut [u8]) -> Result<()> {
+        self.file.read_exact_at(out, start).in_file(self.cache.root())
+    }
+
+    /// All that was written, mapped.
+    pub(crate) fn into_buffer(self) -> Result<Buffer> {
+        // SAFETY: no other process can open the file, and nothing more is written to it.
+        let map = unsafe { Mmap::map(&self.file) }.in_file(self.cache.root())?;
+        let (start, len) = (NonNull::from(&*map).cast(), map.len());
+        // SAFETY: the owner keeps the `len` bytes at `start` mapped.
+        Ok(unsafe { Buffer::from_custom_allocation(start, len, Arc::new(AssertUnwindSafe((map, self)))) })
+    }
+}
+
+/// Aligned bytes on their way to a [`SpillFile`].
+pub(crate) struct SpillBlock {
+    memory: MmapMut,
+    len: usize,
+}
+
+impl SpillBlock {
+    pub(crate) fn with_capacity(bytes: usize) -> Result<Self> {
+        Ok(Self { memory: huge_pages(bytes.next_multiple_of(SPILL_ALIGNMENT))?, len: 0 })
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.memory[..self.len]
+    }
+
+    /// Pads it, so that what comes next can be read by itself.
+    pub(crate) fn align(&mut self) {
+        self.len = self.len.next_multiple_of(SPILL_ALIGNMENT);
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.len = 0;
+    }
+}
+
+impl Write for SpillBlock {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let end = self.len + bytes.len();
+        if end > self.memory.len() {
+            let mut larger = huge_pages(end.next_power_of_two())?;
+            larger[..self.len].copy_from_slice(self.bytes());
+            self.memory = larger;
+        }
+        self.memory[self.len..end].copy_from_slice(bytes);
+        self.len = end;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
