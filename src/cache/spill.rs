@@ -101,6 +101,16 @@ impl SpillFile {
     }
 }
 
+impl Drop for SpillFile {
+    /// Freeing gigabytes takes a second, so the last descriptor is closed on another thread.
+    fn drop(&mut self) {
+        if let Ok(spare) = self.placeholder.try_clone() {
+            let file = std::mem::replace(&mut self.file, spare);
+            let _ = std::thread::Builder::new().name("arrowfeed-free".into()).spawn(move || drop(file));
+        }
+    }
+}
+
 /// Aligned bytes on their way to a [`SpillFile`].
 pub(crate) struct SpillBlock {
     memory: MmapMut,

@@ -198,7 +198,8 @@ mod tests {
     #[test]
     fn any_slice_of_any_narrow_columns_comes_back() {
         let column = |nth: usize| {
-            let values = (0..3000).map(move |row| (nth % 3 == 0 || (row + nth) % 7 > 0).then_some(row * nth));
+            let values = (0..3000)
+                .map(move |row| (nth.is_multiple_of(3) || !(row + nth).is_multiple_of(7)).then_some(row * nth));
             match nth % 5 {
                 0 => {
                     Arc::new(BooleanArray::from_iter(values.map(|value| value.map(|value| value % 3 == 0)))) as ArrayRef

@@ -9,13 +9,13 @@ use crate::base::io_threads::{DISK_THREADS, side_by_side};
 use crate::base::process::memory_limit;
 use crate::base::size;
 
-/// One call holds a lock that every other mapping and unmapping in the process waits for.
-const POPULATED_AT_ONCE: usize = 4 << 20;
+/// Work in the background hears of its end after this many bytes.
+const STEP_BYTES: usize = 4 << 20;
 
 #[cfg(target_os = "linux")]
-use libc::{MADV_HUGEPAGE as HUGE, MADV_POPULATE_READ as POPULATE};
+use libc::MADV_HUGEPAGE as HUGE;
 #[cfg(not(target_os = "linux"))]
-use libc::{MADV_NORMAL as HUGE, MADV_WILLNEED as POPULATE};
+use libc::MADV_NORMAL as HUGE;
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 
@@ -27,6 +27,11 @@ pub(crate) fn page_cache_bytes() -> Result<u64> {
 fn advise(start: usize, len: usize, advice: libc::c_int) {
     // SAFETY: these kinds of advice change no content, and a range that is not mapped only gives an error.
     unsafe { libc::madvise(start as *mut libc::c_void, len, advice) };
+}
+
+/// Reads and maps `bytes`. A fault maps the 64 KiB around it, in a quarter of the time that `MADV_POPULATE_READ` takes.
+fn fault_in(bytes: &[u8]) {
+    std::hint::black_box(bytes.iter().step_by(64 << 10).chain(bytes.last()).fold(0, |all, byte| all ^ byte));
 }
 
 /// Runs `work`, which reads a few scattered pages of `file`, without the kernel reading around each.
@@ -46,8 +51,7 @@ pub(crate) fn read_exactly(files: &Files) -> Result<()> {
 
 /// Reads and maps all of the files in the background, for as long as `owner` lives.
 ///
-/// It is for data that fits in memory and will all be used. Huge pages make the reads long and spare
-/// the TLB, and filling the page table in bulk costs a third of what the faults would.
+/// It is for data that fits in memory and will all be used. Huge pages make the reads long.
 pub(crate) fn load_in_bulk<T: Send + Sync + 'static>(owner: &Arc<T>, files: fn(&T) -> &Files) {
     if !files(owner).begin_loading() {
         return;
@@ -60,8 +64,8 @@ pub(crate) fn load_in_bulk<T: Send + Sync + 'static>(owner: &Arc<T>, files: fn(&
         (0..count).try_for_each(|file| {
             let bytes = files(&*weak.upgrade()?).bytes(file).ok()?;
             advise(bytes.as_ptr() as usize, bytes.len(), HUGE);
-            let pieces = bytes.chunks(POPULATED_AT_ONCE).take_while(|_| weak.strong_count() > 0);
-            pieces.for_each(|piece| advise(piece.as_ptr() as usize, piece.len(), POPULATE));
+            let pieces = bytes.chunks(STEP_BYTES).take_while(|_| weak.strong_count() > 0);
+            pieces.for_each(fault_in);
             Some(())
         })
     };
@@ -83,10 +87,9 @@ pub(crate) fn collapse_into_huge_pages<T: Send + Sync + 'static>(owner: &Arc<T>,
     let collapse = move || {
         (0..count).try_for_each(|file| {
             let bytes = files(&*weak.upgrade()?).bytes(file).ok()?;
-            for piece in bytes.chunks(POPULATED_AT_ONCE).take_while(|_| weak.strong_count() > 0) {
-                [POPULATE, MADV_COLLAPSE]
-                    .into_iter()
-                    .for_each(|advice| advise(piece.as_ptr() as usize, piece.len(), advice));
+            for piece in bytes.chunks(STEP_BYTES).take_while(|_| weak.strong_count() > 0) {
+                fault_in(piece);
+                advise(piece.as_ptr() as usize, piece.len(), MADV_COLLAPSE);
             }
             Some(())
         })
@@ -166,16 +169,10 @@ pub(super) fn load(spans: &[&[u8]]) -> Loaded {
     /// A longer span is a whole chunk of which little is wanted, and would push the rest out of the page cache.
     const MAX_SPAN_BYTES: usize = 256 << 20;
     let spans: Vec<_> = spans.iter().copied().filter(|span| span.len() <= MAX_SPAN_BYTES).collect();
-    let (long, short): (Vec<_>, Vec<_>) =
-        merged(&spans, 0).into_iter().partition(|range| range.len() >= POPULATED_AT_ONCE);
+    let (long, short): (Vec<_>, Vec<_>) = merged(&spans, 0).into_iter().partition(|range| range.len() >= STEP_BYTES);
     start_reading(&short);
     let ranges = [long, short].concat();
-    for range in &ranges {
-        range
-            .clone()
-            .step_by(POPULATED_AT_ONCE)
-            .for_each(|at| advise(at, POPULATED_AT_ONCE.min(range.end - at), POPULATE));
-    }
+    spans.into_iter().for_each(fault_in);
     Loaded { ranges, is_evicted: false }
 }
 

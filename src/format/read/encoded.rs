@@ -63,9 +63,7 @@ impl<D: Decoder> Encoded<D> {
     fn in_order(&self, columns: &[usize]) -> Result<Vec<Arc<dyn Reader>>> {
         let reader = |&column: &usize| match self.decoder.is_mapped() {
             true => self.decoder.direct_reader(column, Demand::ALL.scattered().at_most(0)),
-            false => {
-                Ok(Arc::new(InPlace { decoder: Arc::clone(&self.decoder), column, share: 0.0, goes_on: true }) as _)
-            }
+            false => Ok(Arc::new(InPlace { goes_on: true, ..InPlace::new(Arc::clone(&self.decoder), column) }) as _),
         };
         let readers = columns.iter().map(reader).collect::<Result<_>>()?;
         let catalog = self.decoder.catalog();
@@ -234,7 +232,12 @@ impl<D: Decoder> Source for Encoded<D> {
 
         let short_share = costs.short_share(columns);
         let goes_on = demand.access == Access::Sequential && demand.rows >= self.len() / 2;
-        let in_place = |column, share| Arc::new(InPlace { decoder: Arc::clone(&self.decoder), column, share, goes_on });
+        let is_by_row = groups.iter().any(|group| matches!(group.method, Method::RowByRow(_)));
+        let reads_ahead =
+            is_by_row && !self.decoder.catalog().files.are_ranged() && self.stored_bytes() > page_cache_bytes()?;
+        let in_place = |column, share| {
+            Arc::new(InPlace { decoder: Arc::clone(&self.decoder), column, share, goes_on, reads_ahead })
+        };
         let lost = || Error::internal("a decoded column was lost");
         // What a table in the cache is asked for is decided already.
         let of_copy = Demand { ranks: None, ..demand };

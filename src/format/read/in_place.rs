@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 
-use super::decoder::{Decoder, decode_all, fetch_ahead, step_end};
+use super::decoder::{Decoder, decode_all, fetch_ahead, read_ahead, step_end};
 use super::memory::MemoryColumn;
 use super::rows::{distinct, ranges_of};
 use crate::base::error::Result;
@@ -27,9 +27,16 @@ pub(crate) struct InPlace<D> {
     pub(crate) share: f64,
     /// Whether most of the rows will be read, in their order.
     pub(crate) goes_on: bool,
+    /// Whether a stage first starts all its reads, as it takes scattered units from a local disk.
+    pub(crate) reads_ahead: bool,
 }
 
 impl<D: Decoder> InPlace<D> {
+    /// A reader that stages nothing.
+    pub(crate) fn new(decoder: Arc<D>, column: usize) -> Self {
+        Self { decoder, column, share: 0.0, goes_on: false, reads_ahead: false }
+    }
+
     /// Whether a stage of `rows` would take far more than it was planned to, so that its batches should read alone.
     fn overflows_stage(&self, rows: &[u64]) -> bool {
         let catalog = self.decoder.catalog();
@@ -91,6 +98,9 @@ impl<D: Decoder> Reader for InPlace<D> {
     fn stage(self: Arc<Self>, rows: &Arc<[u64]>, pieces: usize) -> Result<Option<Arc<dyn Reader>>> {
         if self.overflows_stage(rows) {
             return Ok(None);
+        }
+        if self.reads_ahead {
+            read_ahead(&*self.decoder, self.column, &ranges_of(rows))?;
         }
         Ok(Some(Arc::new(self.decode(Arc::clone(rows), pieces)?)))
     }

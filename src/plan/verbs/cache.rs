@@ -7,16 +7,16 @@ use serde::{Deserialize, Serialize};
 
 use super::filter::{Filter, explain_filters};
 use super::project::Project;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::on_error::OnError;
 use crate::cache::Fingerprinter;
 use crate::exec::Node;
 use crate::exec::passes::ranged::{Ranged, store};
-use crate::format::Demand;
+use crate::format::{Demand, Source};
 use crate::plan::call::{Arguments, Call};
 use crate::plan::explain::{Explainer, Explanation, Readiness, indented, is_remote};
 use crate::plan::filter_chain::{FilterChain, run_of};
-use crate::plan::lower::{leaf, rows_of};
+use crate::plan::lower::{leaf, rows_of, stored_columns};
 use crate::plan::{Dataset, Effect, Order, Plan, Rows, Verb, hazards, randomness};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -138,7 +138,7 @@ impl Verb for Cache {
         Ok(None)
     }
 
-    fn explain(&self, step: &Plan, _: Demand, explainer: &mut Explainer) -> Result<Explanation> {
+    fn explain(&self, step: &Plan, demand: Demand, explainer: &mut Explainer) -> Result<Explanation> {
         let (whole, mut told) = (step.origin(), Explanation::default());
         if !explainer.skips_passes {
             let chain = FilterChain::of(whole.input())?;
@@ -148,6 +148,14 @@ impl Verb for Cache {
                 .then(format!("cache, in one pass{over} ({}):", Readiness::of(step)?));
             told.order.extend(indented(std::mem::take(&mut told.work)));
         }
-        Ok(told.reading(step, "mapped from the cache"))
+        let mut told = told.reading(step, "mapped from the cache");
+        // How a shuffle reads the table depends on its size, which is known once it is there.
+        if step.has_result() {
+            let table: Arc<Arc<dyn Source>> = step.result(|_| Err(Error::internal("a result was lost")))?;
+            let ways = told.work.iter_mut().zip(table.explain(&stored_columns(step)?, demand)?);
+            ways.filter(|(_, how)| !how.starts_with("mapped"))
+                .for_each(|(line, how)| *line += &format!(", then {how}"));
+        }
+        Ok(told)
     }
 }

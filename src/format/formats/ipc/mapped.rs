@@ -9,14 +9,16 @@ use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Field};
 
 use super::Ipc;
+use super::checked_rows::{CheckedRows, MIN_REMEMBERED_ROW_BYTES};
 use super::index::{DICTIONARIES, FILE};
-use super::view::{CompactIndex, View};
+use super::view::{CompactIndex, CompactView, View};
 use crate::base::error::{Error, ErrorKind, Result, catching};
 use crate::format::files::paging::{
     collapse_into_huge_pages, load_in_bulk, page_cache_bytes, read_ahead, read_exactly,
 };
 use crate::format::read::gather::{self, Run, SharedDictionary};
 use crate::format::read::memory::gather_with_arrow;
+use crate::format::schema::contains;
 use crate::format::{Access, Demand, Lookahead, Reader, Rows, arrays, features};
 
 use crate::order::Shuffle;
@@ -68,7 +70,11 @@ pub(super) fn reader(ipc: Arc<Ipc>, column: usize, demand: Demand) -> Result<Arc
     let validated = (0..loaded_chunks.div_ceil(64)).map(|_| 0.into()).collect();
     // Finding the dictionary takes a look at every file, which a few rows are not worth.
     let dictionary = (is_coded && demand.rows >= catalog.rows.parts() as u64).then(OnceLock::new);
-    let (all_mapped, compact) = (false.into(), (is_shuffled_in_memory && supported && !has_views).then(OnceLock::new));
+    let is_for_epochs = is_read_in_bulk && demand.ranks.is_some() && catalog.files.are_resident();
+    let compact = ((is_shuffled_in_memory || is_for_epochs) && supported && !has_views).then(OnceLock::new);
+    let has_long_text = contains(stored_type, DataType::is_string) && bytes >= rows * MIN_REMEMBERED_ROW_BYTES;
+    let checked_rows = (compact.is_some() && has_long_text).then(|| CheckedRows::of(catalog, column)).transpose()?;
+    let all_mapped = false.into();
     Ok(Arc::new(Mapped {
         ipc,
         column,
@@ -80,6 +86,7 @@ pub(super) fn reader(ipc: Arc<Ipc>, column: usize, demand: Demand) -> Result<Arc
         extent,
         all_mapped,
         compact,
+        checked_rows,
     }))
 }
 
@@ -95,7 +102,9 @@ struct Mapped {
     /// The size of the reads to issue ahead, if any.
     extent: Option<u64>,
     all_mapped: std::sync::atomic::AtomicBool,
+    /// For a column that is in memory, and is shuffled or read in many epochs.
     compact: Option<OnceLock<Option<CompactIndex>>>,
+    checked_rows: Option<Arc<CheckedRows>>,
 }
 
 impl Mapped {
@@ -144,17 +153,17 @@ impl Mapped {
         self.dictionary.as_ref().filter(|_| is_as_stored)?.get_or_init(find).as_ref()
     }
 
-    fn gather_runs(&self, runs: &[Run]) -> Result<ArrayRef> {
+    fn gather_runs(&self, runs: &[Run], has_checked_text: bool) -> Result<ArrayRef> {
         let data_type = self.field().data_type();
         if runs.len() > MAPPED_AT_ONCE && !self.ipc.catalog.files.are_resident() {
-            let pieces = runs.chunks(MAPPED_AT_ONCE).map(|runs| self.gather_runs(runs));
+            let pieces = runs.chunks(MAPPED_AT_ONCE).map(|runs| self.gather_runs(runs, false));
             return arrays::join(data_type, &pieces.collect::<Result<Vec<_>>>()?);
         }
         // Long runs of views are better pointed at than copied.
         if self.supported && (!self.has_views || gather::are_scattered(runs)) {
             let build = || CompactIndex::new(&self.ipc.catalog, self.ipc.nodes_of(self.column)).ok();
             let stored = match self.compact.as_ref().and_then(|compact| compact.get_or_init(build).as_ref()) {
-                Some(compact) => gather::gather(compact, self.stored_type(), runs)?,
+                Some(index) => gather::gather(&CompactView { index, has_checked_text }, self.stored_type(), runs)?,
                 None => gather::gather(&self.view(runs)?, self.stored_type(), runs)?,
             };
             return features::translate(&stored, self.field(), self.field());
@@ -175,8 +184,13 @@ impl Reader for Mapped {
 
     fn gather_among(&self, wanted: &mut Rows) -> Result<ArrayRef> {
         let (catalog, rows) = (&self.ipc.catalog, wanted.numbers);
-        let gather = |rows: &[u64]| self.gather_runs(&gather::runs(&catalog.rows, rows));
-        self.gather_runs(wanted.runs(&catalog.rows)).map_err(|error| {
+        let gather = |rows: &[u64]| self.gather_runs(&gather::runs(&catalog.rows, rows), false);
+        let has_checked_text = self.checked_rows.as_ref().is_some_and(|checked| checked.has_all(rows));
+        let gathered = self.gather_runs(wanted.runs(&catalog.rows), has_checked_text);
+        if let Some(checked) = self.checked_rows.as_ref().filter(|_| gathered.is_ok() && !has_checked_text) {
+            checked.add(rows);
+        }
+        gathered.map_err(|error| {
             // One bad offset can also look like a batch that is too large.
             let suspects = if matches!(error.kind(), ErrorKind::Data | ErrorKind::TooLarge) { rows } else { &[] };
             let blamed =
@@ -191,7 +205,7 @@ impl Reader for Mapped {
             return Ok(vec![self.gather(&rows.collect::<Vec<_>>())?]);
         }
         let run = |(chunk, rows): (usize, Range<u64>)| Run { chunk, start: rows.start as usize, len: rows.count() };
-        catalog.rows.split(rows).map(|part| self.gather_runs(&[run(part)])).collect()
+        catalog.rows.split(rows).map(|part| self.gather_runs(&[run(part)], false)).collect()
     }
 
     fn lookahead(&self) -> Option<Lookahead> {

@@ -1,5 +1,6 @@
 //! Arrow IPC, in the file and the stream layout.
 
+mod checked_rows;
 mod dictionaries;
 mod index;
 mod mapped;

@@ -102,15 +102,21 @@ impl CompactIndex {
     }
 }
 
-impl Chunks for CompactIndex {
+/// A [`CompactIndex`], for one gather.
+pub(super) struct CompactView<'a> {
+    pub(super) index: &'a CompactIndex,
+    pub(super) has_checked_text: bool,
+}
+
+impl Chunks for CompactView<'_> {
     #[inline(always)]
     fn len(&self, chunk: usize, node: usize) -> usize {
-        self.lens[node * self.files.len() + chunk]
+        self.index.lens[node * self.index.files.len() + chunk]
     }
 
     #[inline(always)]
     fn buffer(&self, chunk: usize, node: usize, role: Role) -> &[u8] {
-        self.buffers[(3 * node + role as usize) * self.files.len() + chunk]
+        self.index.buffers[(3 * node + role as usize) * self.index.files.len() + chunk]
     }
 
     fn data_buffer(&self, _: usize, _: usize, _: usize) -> &[u8] {
@@ -118,10 +124,14 @@ impl Chunks for CompactIndex {
     }
 
     fn share(&self, chunk: usize, _: usize, _: Role, span: &[u8]) -> Buffer {
-        gather::slice_of(&self.files[chunk], span)
+        gather::slice_of(&self.index.files[chunk], span)
+    }
+
+    fn has_checked_text(&self) -> bool {
+        self.has_checked_text
     }
 
     fn has_nulls(&self, node: usize) -> bool {
-        self.has_nulls[node]
+        self.index.has_nulls[node]
     }
 }

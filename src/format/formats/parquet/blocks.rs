@@ -104,7 +104,7 @@ pub(super) fn reader(parquet: &Arc<Parquet>, column: usize) -> Result<Arc<dyn Re
     let (pages, chunks) = (Starts::new(long.slice(start, pages)), Starts::new(long.slice(start + pages, chunks)));
     let decoder = Arc::new(Indexed { parquet: Arc::clone(parquet), words: blob.into(), pages, chunks });
     let fits = catalog.files.total_bytes() <= page_cache_bytes()?;
-    Ok(Arc::new(IndexedReader { in_place: InPlace { decoder, column, share: 0.0, goes_on: false }, fits }))
+    Ok(Arc::new(IndexedReader { in_place: InPlace::new(decoder, column), fits }))
 }
 
 /// One column, with its index.

@@ -99,11 +99,12 @@ impl<'a, C: Chunks> Level<'a, C> {
                 let (offsets, spans) = self.byte_spans(large)?;
                 let bytes = self.joined(Role::Second, &spans)?;
                 let is_valid = match data_type {
+                    _ if self.chunks.has_checked_text() => true,
                     DataType::Utf8 => is_text(&bytes, offsets.typed_data::<i32>()),
                     DataType::LargeUtf8 => is_text(&bytes, offsets.typed_data::<i64>()),
                     _ => true,
                 };
-                // SAFETY: there are `len + 1` ascending offsets from 0 to the number of bytes, and text was just checked.
+                // SAFETY: there are `len + 1` ascending offsets from 0 to the number of bytes, and text has been checked.
                 let built =
                     is_valid.then(|| unsafe { builder.add_buffer(offsets).add_buffer(bytes).build_unchecked() });
                 return built.ok_or_else(not_text);

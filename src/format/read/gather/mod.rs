@@ -72,6 +72,11 @@ pub(crate) trait Chunks {
     /// `span`, which lies in that buffer, without a copy.
     fn share(&self, chunk: usize, node: usize, role: Role, span: &[u8]) -> Buffer;
 
+    /// Whether the rows that are being gathered have passed the check for UTF-8 before, which is then left out.
+    fn has_checked_text(&self) -> bool {
+        false
+    }
+
     /// False if no chunk has a null in this node.
     fn has_nulls(&self, node: usize) -> bool;
 }
