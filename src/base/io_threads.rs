@@ -11,7 +11,7 @@ use super::interrupt::{self, CancelGuard};
 pub(crate) const DISK_THREADS: usize = 4;
 
 /// Applies `work` to the items on up to `threads` new threads, which take them in order. The results are in order.
-pub(crate) fn side_by_side<I: Send, T: Send>(
+pub(crate) fn on_threads<I: Send, T: Send>(
     threads: usize,
     items: Vec<I>,
     work: impl Fn(I) -> Result<T> + Sync,

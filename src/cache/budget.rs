@@ -89,6 +89,11 @@ pub(super) fn room(cache: &Cache) -> u64 {
     limit(cache, total).saturating_sub(in_use)
 }
 
+pub(super) fn unused_room(cache: &Cache) -> u64 {
+    let total = survey(cache).iter().map(|entry| entry.bytes).sum();
+    limit(cache, total).saturating_sub(total)
+}
+
 /// Evicts until `wanted` more bytes fit, as far as possible. Returns the bytes free, and the limit.
 ///
 /// A corpus that streams through must not push out all that took long to compute, so remote blocks give way first,

@@ -18,24 +18,24 @@ use parking_lot::Mutex;
 use super::{Cache, Claim, Draft, Fingerprint, budget};
 use crate::base::buffers::huge_pages;
 use crate::base::error::{Error, InFile, Result};
+use crate::base::process::generation;
 
 /// Reads and writes that bypass the page cache must start and end at a block of the disk, in the file and in memory.
 const SPILL_ALIGNMENT: usize = 4096;
-/// The place in the budget grows by at least this much, as each step looks at the whole cache.
-const MIN_GROWTH_BYTES: u64 = 1 << 20;
 
 pub(crate) struct SpillFile {
-    file: File,
     cache: Cache,
-    extent: Mutex<Extent>,
-    placeholder: File,
-    _draft: Draft,
+    len: Mutex<u64>,
+    /// `None` only while this is dropped.
+    open: Option<Open>,
+    /// The process that made it.
+    generation: u64,
 }
 
-#[derive(Default)]
-struct Extent {
-    used: u64,
-    reserved: u64,
+struct Open {
+    file: File,
+    placeholder: File,
+    _draft: Draft,
 }
 
 impl SpillFile {
@@ -48,53 +48,48 @@ impl SpillFile {
             Ok::<_, io::Error>((tempfile::tempfile_in(draft.folder())?, File::create(draft.folder().join("spill"))?))
         };
         let (file, placeholder) = create().in_file(draft.folder())?;
-        Ok(Self { file, cache, extent: Mutex::default(), placeholder, _draft: draft })
+        Ok(Self {
+            cache,
+            len: Mutex::new(0),
+            open: Some(Open { file, placeholder, _draft: draft }),
+            generation: generation(),
+        })
     }
 
     /// For bytes that are read once, much later, and would only push others out of the page cache. They are then
     /// written from a [`SpillBlock`]. A file system that refuses works all the same.
     pub(crate) fn bypassing_page_cache(self) -> Self {
         #[cfg(target_os = "linux")]
-        // SAFETY: the call only sets a flag of a descriptor that is open.
-        unsafe {
-            libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(&self.file), libc::F_SETFL, libc::O_DIRECT)
-        };
+        if let Some(Open { file, .. }) = &self.open {
+            // SAFETY: the call only sets a flag of a descriptor that is open.
+            unsafe { libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(file), libc::F_SETFL, libc::O_DIRECT) };
+        }
         self
     }
 
-    /// Takes room for `bytes` in all now, so that other processes count on none of it.
-    pub(crate) fn reserve(&self, bytes: u64) -> Result<()> {
-        self.grow(&mut self.extent.lock(), bytes)
-    }
-
-    fn grow(&self, extent: &mut Extent, bytes: u64) -> Result<()> {
-        if bytes > extent.reserved {
-            let growth = (bytes - extent.reserved).max(MIN_GROWTH_BYTES);
-            budget::spend(&self.cache, growth)?;
-            extent.reserved += growth;
-            self.placeholder.set_len(extent.reserved).in_file(self.cache.root())?;
-        }
-        Ok(())
+    fn open(&self) -> Result<&Open> {
+        self.open.as_ref().ok_or_else(|| Error::internal("a temporary file was lost"))
     }
 
     /// Writes `bytes` after all that came before, and tells where. Many threads may do so at once.
     pub(crate) fn append(&self, bytes: &[u8]) -> Result<Range<u64>> {
-        let mut extent = self.extent.lock();
-        let place = extent.used..extent.used + bytes.len() as u64;
-        self.grow(&mut extent, place.end)?;
-        extent.used = place.end;
-        drop(extent);
-        self.file.write_all_at(bytes, place.start).in_file(self.cache.root()).map(|()| place)
+        let (Open { file, placeholder, .. }, mut len) = (self.open()?, self.len.lock());
+        let place = *len..*len + bytes.len() as u64;
+        budget::spend(&self.cache, bytes.len() as u64)?;
+        placeholder.set_len(place.end).in_file(self.cache.root())?;
+        *len = place.end;
+        drop(len);
+        file.write_all_at(bytes, place.start).in_file(self.cache.root()).map(|()| place)
     }
 
     pub(crate) fn read(&self, start: u64, out: &mut [u8]) -> Result<()> {
-        self.file.read_exact_at(out, start).in_file(self.cache.root())
+        self.open()?.file.read_exact_at(out, start).in_file(self.cache.root())
     }
 
     /// All that was written, mapped.
     pub(crate) fn into_buffer(self) -> Result<Buffer> {
         // SAFETY: no other process can open the file, and nothing more is written to it.
-        let map = unsafe { Mmap::map(&self.file) }.in_file(self.cache.root())?;
+        let map = unsafe { Mmap::map(&self.open()?.file) }.in_file(self.cache.root())?;
         let (start, len) = (NonNull::from(&*map).cast(), map.len());
         // SAFETY: the owner keeps the `len` bytes at `start` mapped.
         Ok(unsafe { Buffer::from_custom_allocation(start, len, Arc::new(AssertUnwindSafe((map, self)))) })
@@ -102,11 +97,13 @@ impl SpillFile {
 }
 
 impl Drop for SpillFile {
-    /// Freeing gigabytes takes a second, so the last descriptor is closed on another thread.
     fn drop(&mut self) {
-        if let Ok(spare) = self.placeholder.try_clone() {
-            let file = std::mem::replace(&mut self.file, spare);
-            let _ = std::thread::Builder::new().name("arrowfeed-free".into()).spawn(move || drop(file));
+        match self.open.take() {
+            // Freeing gigabytes takes a second. Closing would not free them while a forked child has the descriptor.
+            Some(Open { file, .. }) if self.generation == generation() => {
+                let _ = std::thread::Builder::new().name("arrowfeed-free".into()).spawn(move || file.set_len(0));
+            }
+            of_the_parent => std::mem::forget(of_the_parent),
         }
     }
 }

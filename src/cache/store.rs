@@ -114,6 +114,11 @@ impl Cache {
         budget::room(self)
     }
 
+    /// The bytes that a new entry could have without evicting another.
+    pub(crate) fn unused_room(&self) -> u64 {
+        budget::unused_room(self)
+    }
+
     /// An entry that lacks a file, or has one that is cut or damaged, is not found, and so is built again.
     pub(crate) fn find(&self, key: Fingerprint) -> Result<Option<Entry>> {
         let path = self.path(key);

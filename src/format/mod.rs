@@ -26,7 +26,7 @@ pub use open::options::OpenOptions;
 pub(crate) use read::memory::{MemoryColumn, MemorySource};
 pub(crate) use read::partitions::with_file_column;
 pub(crate) use read::row_index::RowIndex;
-pub(crate) use read::rows::{ColumnGroup, Rows, distinct, gather_all, members, scan_all};
+pub(crate) use read::rows::{ColumnGroup, WantedRows, distinct, gather_all, members, scan_all};
 pub(crate) use read::stored;
 pub(crate) use read::sweep::{Sweep, SweepPlan};
 pub(crate) use source::{Access, DEFAULT_PREFETCH_BYTES, Demand, DictionaryScan, Lookahead, Origin, Reader, Source};

@@ -10,7 +10,7 @@ use datafusion::physical_optimizer::pruning::PruningPredicate;
 
 use crate::base::error::{Error, Result};
 use crate::cache::Fingerprint;
-use crate::format::{Rows, Sweep};
+use crate::format::{Sweep, WantedRows};
 use crate::order::Starts;
 
 pub(crate) const DEFAULT_PREFETCH_BYTES: u64 = 64 << 20;
@@ -36,6 +36,8 @@ pub(crate) struct Demand {
     pub(crate) is_sample: bool,
     /// For the epochs of a loader, which knows their order beforehand: how many ranks share the rows.
     pub(crate) ranks: Option<u64>,
+    /// Whether expressions are evaluated on the rows.
+    pub(crate) is_computed_on: bool,
 }
 
 impl Demand {
@@ -45,6 +47,7 @@ impl Demand {
         prefetch_bytes: DEFAULT_PREFETCH_BYTES,
         is_sample: false,
         ranks: None,
+        is_computed_on: false,
     };
 
     pub(crate) fn at_most(self, rows: u64) -> Self {
@@ -178,7 +181,7 @@ pub(crate) trait Reader: Send + Sync {
     fn gather(&self, rows: &[u64]) -> Result<ArrayRef>;
 
     /// Like [`gather`](Self::gather), for one of several columns that are read at `rows`.
-    fn gather_among(&self, rows: &mut Rows) -> Result<ArrayRef> {
+    fn gather_among(&self, rows: &mut WantedRows) -> Result<ArrayRef> {
         self.gather(rows.numbers)
     }
 

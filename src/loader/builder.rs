@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::plan::Plan;
 
+use super::by_index::ByIndex;
 use super::remote::Role;
 use super::upload::{Destination, TargetMemory};
 use super::{Loader, LoaderInner};
@@ -201,6 +202,7 @@ impl LoaderBuilder {
         let demand = Demand { prefetch_bytes, ranks, ..Demand::ALL };
         // One that only asks reads no rows, so nothing should be decoded into the cache for it.
         let node = lower(host, &host.all_columns(), if role == Role::Asks { demand.at_most(1) } else { demand })?;
+        let by_index = node.cost().is_swept.then(|| ByIndex::new(&plan, host, seed, demand));
         let deferred =
             deferred.map(|(_, rest)| exec::Applied::new(lower_seeded(&rest, seed, Demand::ALL)?)).transpose()?;
         let node = seeded(&plan, node, seed);
@@ -216,6 +218,7 @@ impl LoaderBuilder {
             watched: watched(&plan),
             plan,
             node,
+            by_index,
             buckets,
             steps,
             is_flat,

@@ -6,8 +6,9 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use super::LoaderInner;
 use super::making::slots_of_step;
 use super::stager::{StagedWindow, thread};
-use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result, catching};
 use crate::base::interrupt::{self, CancelGuard, CancelToken};
+use crate::base::launcher;
 use crate::base::notice::warn_once;
 use crate::base::process::generation;
 use crate::base::workers::Workers;
@@ -35,7 +36,7 @@ pub(super) struct PendingRound {
     _cancel: CancelGuard,
 }
 
-/// The windows of an epoch, each with its pile. The thread ends when `token` is cancelled.
+/// The windows of an epoch, each with its pile. The thread ends when `token` is cancelled and they are dropped.
 pub(super) fn start(
     loader: &Arc<LoaderInner>,
     steps: Steps,
@@ -49,8 +50,10 @@ pub(super) fn start(
     let start = Start { epoch, position: steps.start, step: 0, generation: generation() };
     thread().spawn(move || {
         initialize();
+        // This thread mostly waits for the consumer, so the end of the process need not wait for it.
+        token.bind_thread();
         // Without windows, the batches read for themselves.
-        if let Err(error) = token.run(|| dealer.run(start))
+        if let Err(error) = catching(Error::internal, || dealer.run(start))
             && error.kind() != ErrorKind::Interrupted
         {
             warn_once(format!("the rest of this epoch is read row by row, which is slow, as piles failed: {error}"));
@@ -67,6 +70,12 @@ struct Dealer {
 
 fn room() -> u64 {
     Cache::from_env().ok().filter(Cache::is_writable).map_or(0, |cache| cache.room())
+}
+
+/// Whether another round like this one fits without evicting anything, as its epoch may never come.
+fn has_room_beside(round: &Round) -> bool {
+    let unused = Cache::from_env().map_or(0, |cache| cache.unused_room());
+    unused / launcher::local_ranks() as u64 > round.spill_bytes() / 4 * 5
 }
 
 impl Dealer {
@@ -114,7 +123,7 @@ impl Dealer {
         }
         self.loader.check_batch_fits()?;
         let schedule = self.schedule(start);
-        let step = direct_steps(&schedule)?;
+        let step = CancelToken::current().run(|| direct_steps(&schedule))?;
         if step > 0 {
             self.send(step, Staged::default())?;
         }
@@ -140,8 +149,7 @@ impl Dealer {
         };
         let mut next: Option<PendingRound> = None;
         for (pile, &end) in ends.iter().enumerate() {
-            // A round that is dealt beside this one must not be the shorter for it.
-            if pile == 1 && room() / crate::base::launcher::local_ranks() as u64 > round.spill_bytes() * 5 / 4 {
+            if pile == 1 && has_room_beside(&round) {
                 next = Some(self.deal(after, true)?);
             }
             let pause = |is_paused| next.iter().for_each(|next| next.pace.set_paused(is_paused));

@@ -14,7 +14,7 @@ use crate::base::hash::keyed;
 use crate::base::{interrupt, memory};
 use crate::device::Offer;
 use crate::exec::nodes::flatten::{WHOLE_BATCH, list_of, marked};
-use crate::exec::{self, Staged};
+use crate::exec::{self, Node, Staged};
 use crate::format::arrays;
 use crate::order::{Buckets, Remainder, Share, Slot, Steps};
 
@@ -27,6 +27,8 @@ pub(super) struct BatchRequest<'a> {
     pub(super) step: u64,
     pub(super) epoch: u64,
     pub(super) staged: &'a Staged,
+    /// What gives the rows: the loader's own node, or one that reads the same rows in another way.
+    pub(super) node: &'a dyn Node,
 }
 
 /// The slots of `units`, which are rows or the batches of `batch_by_tokens`.
@@ -95,7 +97,7 @@ impl LoaderInner {
         let (mut slots, real) = self.slots(steps, step, epoch);
         let (mut batch, replaced) = match self.remote.get() {
             Some(remote) => self.asked(remote, &request, offer)?,
-            None => self.fetched(&mut slots, request.staged, offer)?,
+            None => self.fetched(request.node, &mut slots, request.staged, offer)?,
         };
         if self.replaces {
             self.metrics.count(slots.len(), &replaced)?;
@@ -112,19 +114,20 @@ impl LoaderInner {
     /// The rows at `slots`, and those among them that were bad. Their stand-ins take their places in `slots`.
     pub(super) fn fetched(
         &self,
+        node: &dyn Node,
         slots: &mut [Slot],
         staged: &Staged,
         offer: Option<&Offer>,
     ) -> Result<(RecordBatch, Vec<BadRow>)> {
-        let fetch = || self.node.fetch(slots, staged);
+        let fetch = || node.fetch(slots, staged);
         let mut replaced = Vec::new();
         let start = Instant::now();
         let batch = match offer.map_or_else(fetch, |offer| offer.during(fetch)) {
             Err(error) if self.replaces && error.is_about_a_row() => {
                 for slot in &mut *slots {
-                    *slot = self.readable(*slot, staged, &mut replaced)?;
+                    *slot = self.readable(node, *slot, staged, &mut replaced)?;
                 }
-                self.node.fetch(slots, &Staged::default())?
+                node.fetch(slots, &Staged::default().with_piles_of(staged))?
             }
             fetched => fetched?,
         };
@@ -133,9 +136,9 @@ impl LoaderInner {
     }
 
     /// `slot`, or its stand-in, which depends on nothing but the slot.
-    fn readable(&self, slot: Slot, staged: &Staged, replaced: &mut Vec<BadRow>) -> Result<Slot> {
+    fn readable(&self, node: &dyn Node, slot: Slot, staged: &Staged, replaced: &mut Vec<BadRow>) -> Result<Slot> {
         let fault = |slot: Slot, staged: &Staged| match interrupt::check_cancelled()
-            .and_then(|()| self.node.fetch(&[slot], staged))
+            .and_then(|()| node.fetch(&[slot], staged))
         {
             Err(error) if error.is_about_a_row() => Ok(Some(exec::blame(&*self.node, &[slot], error.at_element(0, 1)))),
             outcome => outcome.map(|_| None),

@@ -2,6 +2,7 @@
 
 mod batch;
 mod builder;
+mod by_index;
 pub(crate) mod columns;
 mod dealer;
 mod epoch;
@@ -27,6 +28,7 @@ pub use metrics::Stats;
 use parking_lot::Mutex;
 pub use state::State;
 
+use self::by_index::ByIndex;
 use self::dealer::PendingRound;
 use self::making::{BatchRequest, slots_of_units};
 use self::metrics::Metrics;
@@ -76,6 +78,7 @@ impl fmt::Debug for Loader {
 struct LoaderInner {
     plan: Plan,
     node: Arc<dyn Node>,
+    by_index: Option<ByIndex>,
     watched: exec::Watched,
     /// The batches of `batch_by_tokens`, which the steps then count instead of rows.
     buckets: Option<Arc<Buckets>>,
@@ -221,8 +224,10 @@ impl Loader {
         let uploader =
             shared.destination.as_ref().map(|destination| shared.enter(destination.choose(gpu))).transpose()?;
         self.0.watched.vouch_for(Ok(()))?;
+        let node = shared.by_index.as_ref().map(|by_index| shared.enter(|| by_index.next_node())).transpose()?;
+        let node = node.flatten().unwrap_or_else(|| Arc::clone(&shared.node));
         self.0.watched.vouch_for(self.0.workers().run(move || {
-            let request = BatchRequest { steps: &shared.steps, step, epoch, staged: &Staged::default() };
+            let request = BatchRequest { steps: &shared.steps, step, epoch, staged: &Staged::default(), node: &*node };
             shared.finished(request, uploader.as_deref(), finish).map(|(batch, _)| batch)
         }))
     }

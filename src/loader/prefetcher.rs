@@ -114,7 +114,7 @@ impl<T: Send + 'static> Prefetcher<T> {
             let mut batch_bytes = 1;
             let make_one = |step| {
                 interrupt::check_cancelled()?;
-                let request = BatchRequest { steps: &steps, step, epoch, staged: &staged };
+                let request = BatchRequest { steps: &steps, step, epoch, staged: &staged, node: &*loader.node };
                 let (batch, bytes) = catching(Error::internal, || make(&loader, request))?;
                 batch_bytes = batch_bytes.max(bytes);
                 Ok(batch)

@@ -54,7 +54,8 @@ pub fn answer(loader: &Loader, [start, step, epoch]: [u64; 3]) -> Result<(Vec<u8
         let (mut slots, _) = shared.slots(&Steps { start, ..shared.steps }, step, epoch);
         // Remote rows are best fetched side by side. A failure shows again in the fetch, which can replace the row.
         let staged = shared.node.cost().is_remote.then(|| exec::stage(&*shared.node, &slots, 1).ok()).flatten();
-        let (batch, replaced) = shared.fetched(&mut slots, &staged.unwrap_or_else(Staged::default), None)?;
+        let (batch, replaced) =
+            shared.fetched(&*shared.node, &mut slots, &staged.unwrap_or_else(Staged::default), None)?;
         let bytes = wire::encode(batch.schema_ref(), &[arrays::compacted(&batch)?])?;
         Ok((bytes, serde_json::to_string(&replaced).map_err(Error::internal)?))
     })

@@ -7,7 +7,7 @@ use tokio::sync::Semaphore;
 
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::interrupt;
-use crate::base::io_threads::side_by_side;
+use crate::base::io_threads::on_threads;
 use crate::base::process::PerProcess;
 
 /// Each request holds a socket and a lock, and the usual limit on macOS is 256 descriptors.
@@ -44,5 +44,5 @@ pub(super) async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + '
 
 /// Applies `work`, which mostly waits for a store, to many items at a time. The results are in order.
 pub(crate) fn at_once<I: Send, T: Send>(items: Vec<I>, work: impl Fn(I) -> Result<T> + Sync) -> Result<Vec<T>> {
-    side_by_side(MAX_WAITING_THREADS, items, work)
+    on_threads(MAX_WAITING_THREADS, items, work)
 }

@@ -42,7 +42,7 @@ impl Leaf {
         crate::format::Watch::check_if_due(source.watch().map_or(&[], std::slice::from_ref))?;
         let (len, readers) = (source.len(), Arc::clone(&source).readers(columns, demand)?);
         let bytes: u64 = columns.iter().map(|&column| source.column_bytes(column)).sum();
-        let swept = SweptTable::new(&schema, &readers, len).map(Arc::new);
+        let swept = SweptTable::new(&schema, &readers).map(Arc::new);
         let plain =
             Cost { row_bytes: (bytes as f64 / len.max(1) as f64).max(1.0), is_swept: swept.is_some(), ..Cost::LEAST };
         let cost = readers.iter().filter_map(|reader| reader.lookahead()).fold(plain, |cost, ahead| {

@@ -17,8 +17,10 @@ use crate::order::{Slot, cut};
 
 /// So many rows are traced in one task, which takes about half a millisecond.
 const TRACED_ROWS: f64 = 32_768.0;
-/// Steps that read little or nothing of a swept table end their round after this many rows, so that it starts soon.
-const MAX_ROWS_PER_PILE: u64 = 64 << 20;
+/// A pile that is still not full after so many rows of the epoch ends its round, so that this starts soon. That is this
+/// number, or as many as take about as long to trace as the tables take to sweep.
+const MIN_SPARSE_ROWS: u64 = 64 << 20;
+const SPARSE_ROWS_PER_SWEPT: u64 = 8;
 /// An epoch may repeat its rows without end. A round that has dealt this many times their size has earned its sweep.
 const MAX_DEALT_PER_SWEPT: f64 = 2.0;
 /// The sizes are estimates, and each section is padded.
@@ -86,7 +88,7 @@ impl TableLists {
     }
 }
 
-pub(super) struct Lists {
+pub(super) struct PileLists {
     /// The step at which each pile ends.
     pub(super) ends: Vec<u64>,
     pub(super) tables: Vec<TableLists>,
@@ -110,9 +112,10 @@ struct Lister {
     file: Option<SpillFile>,
     open_bytes: f64,
     spill_bytes: f64,
+    sparse_rows: u64,
 }
 
-impl Lists {
+impl PileLists {
     /// For the first steps of `schedule`: as many as have their piles, but for the first, within `room`.
     pub(super) fn trace(schedule: &Schedule, room: u64, pace: &Pace) -> Result<Self> {
         let (workers, shared) = (Workers::current()?, schedule.clone());
@@ -127,13 +130,13 @@ impl Lists {
         let later = cut(first.end..schedule.steps.end, task_steps as u64);
         let later = workers.map(later, move |steps| Ok((steps.end, shared.trace(steps)?)));
 
-        let mut lister = Lister::default();
+        let mut lister = Lister { sparse_rows: MIN_SPARSE_ROWS, ..Lister::default() };
         for task in std::iter::once(Ok((first.end, first_traced))).chain(later) {
             pace.wait()?;
             let (end, traced) = task?;
             traced.into_iter().for_each(|traced| lister.add(traced));
             let open_steps = end - lister.ends.last().unwrap_or(&schedule.steps.start);
-            let is_sparse = open_steps.saturating_mul(schedule.step_rows) >= MAX_ROWS_PER_PILE;
+            let is_sparse = open_steps.saturating_mul(schedule.step_rows) >= lister.sparse_rows;
             if lister.open_bytes >= lister.pile_bytes() || is_sparse || end == schedule.steps.end {
                 lister.close_pile(end, &workers)?;
                 if is_sparse || lister.is_full(room) {
@@ -156,7 +159,7 @@ impl Lister {
 
     fn is_full(&self, room: u64) -> bool {
         let room = self.plans().map(|plan| plan.room).fold(room, u64::min);
-        let swept: f64 = self.plans().map(|plan| plan.bytes).sum();
+        let swept: f64 = self.listings.iter().map(|listing| listing.lists.table.bytes()).sum();
         (self.spill_bytes + self.pile_bytes()) * SPARE_ROOM > room as f64
             || self.spill_bytes > MAX_DEALT_PER_SWEPT * swept
     }
@@ -166,6 +169,7 @@ impl Lister {
         if let Some(listing) = self.listings.iter_mut().find(|listing| listing.lists.leaf == leaf) {
             return listing.open.extend(rows);
         }
+        self.sparse_rows = self.sparse_rows.max(table.len().saturating_mul(SPARSE_ROWS_PER_SWEPT));
         // The piles so far have no row of this table.
         let (stretches, piles) = (table.stretches(), self.ends.len());
         let borders = vec![vec![0; stretches.len() + 1]; piles];
@@ -201,7 +205,7 @@ impl Lister {
         Ok(())
     }
 
-    fn finish(self) -> Result<Lists> {
+    fn finish(self) -> Result<PileLists> {
         let words = ScalarBuffer::<u64>::from(match self.file.filter(|_| self.spill_bytes > 0.0) {
             Some(file) => file.into_buffer()?,
             None => Vec::<u64>::new().into(),
@@ -211,6 +215,6 @@ impl Lister {
             lists
         };
         let spill_bytes = (self.spill_bytes as u64).saturating_sub(words.inner().len() as u64);
-        Ok(Lists { ends: self.ends, tables: self.listings.into_iter().map(finish).collect(), spill_bytes })
+        Ok(PileLists { ends: self.ends, tables: self.listings.into_iter().map(finish).collect(), spill_bytes })
     }
 }

@@ -13,6 +13,7 @@ mod memory;
 mod pile;
 mod round;
 mod sections;
+mod stretch;
 mod table;
 
 pub(crate) use lists::{Schedule, direct_steps};

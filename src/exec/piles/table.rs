@@ -9,9 +9,10 @@ use arrow::datatypes::{FieldRef, Fields, Schema, SchemaRef};
 use super::memory::PileMemory;
 use crate::base::error::Result;
 use crate::format::row_major::RowLayout;
-use crate::format::{MemoryColumn, Reader, Rows, Sweep, SweepPlan, arrays, gather_all, scan_all};
+use crate::format::{MemoryColumn, Reader, Sweep, SweepPlan, WantedRows, arrays, gather_all, scan_all};
 
-/// At most this many rows are read to check the size that a file states.
+/// How many rows are read to check the size that a file states.
+const MIN_WEIGHED_ROWS: u64 = 5;
 const MAX_WEIGHED_ROWS: u64 = 32;
 
 pub(crate) struct SweptTable {
@@ -23,14 +24,13 @@ pub(crate) struct SweptTable {
     /// The columns of a pile: the wide ones, and one that holds the narrow ones.
     pub(super) piled: Fields,
     pub(super) sweep: Arc<Sweep>,
-    pub(super) len: u64,
     pub(super) memory: PileMemory,
     row_bytes: OnceLock<f64>,
 }
 
 impl SweptTable {
     /// `None` unless some of a leaf's `readers` ask for piles.
-    pub(crate) fn new(schema: &Schema, readers: &[Arc<dyn Reader>], len: u64) -> Option<Self> {
+    pub(crate) fn new(schema: &Schema, readers: &[Arc<dyn Reader>]) -> Option<Self> {
         let sweep = readers.iter().find_map(|reader| reader.sweep())?;
         let is_swept = |&place: &usize| readers[place].sweep().is_some_and(|other| Arc::ptr_eq(sweep, other));
         let swept: Vec<_> = (0..readers.len()).filter(is_swept).collect();
@@ -52,7 +52,6 @@ impl SweptTable {
             piled: piled.collect(),
             narrow: packed,
             sweep: Arc::clone(sweep),
-            len,
             memory: PileMemory::default(),
             row_bytes: OnceLock::new(),
         })
@@ -60,6 +59,16 @@ impl SweptTable {
 
     pub(super) fn plan(&self) -> &SweepPlan {
         &self.sweep.plan
+    }
+
+    /// The rows of one sweep.
+    pub(super) fn len(&self) -> u64 {
+        self.sweep.rows.iter().map(|rows| rows.end - rows.start).sum()
+    }
+
+    /// The size of all rows, were they in piles.
+    pub(super) fn bytes(&self) -> f64 {
+        self.len() as f64 * self.row_bytes.get().unwrap_or(&self.plan().row_bytes)
     }
 
     fn wide_columns(&self) -> usize {
@@ -71,11 +80,14 @@ impl SweptTable {
     pub(super) fn row_bytes(&self, rows: &[u64]) -> f64 {
         *self.row_bytes.get_or_init(|| {
             let SweepPlan { row_bytes: stated, direct_rows, .. } = *self.plan();
-            let sample = &rows[..rows.len().min(direct_rows.clamp(1, MAX_WEIGHED_ROWS) as usize)];
+            let sample = &rows[..rows.len().min(direct_rows.clamp(MIN_WEIGHED_ROWS, MAX_WEIGHED_ROWS) as usize)];
             let columns = gather_all(&self.readers[..self.wide_columns()], sample).unwrap_or_default();
-            let weighed = columns.iter().map(|column| arrays::logical_bytes(column)).sum::<usize>() / sample.len();
-            // So few rows can show only a gross error.
-            if weighed as f64 > 2.0 * stated { weighed as f64 } else { stated }
+            let weigh = |row| columns.iter().map(|column| arrays::logical_bytes(&column.slice(row, 1))).sum::<usize>();
+            let mut sizes: Vec<_> = (0..sample.len()).map(weigh).collect();
+            sizes.sort_unstable();
+            // So few rows can show only a gross error, and one huge row must not pass for it.
+            let low = sizes[(sizes.len() - 1) / 4] as f64;
+            if low > 2.0 * stated { sizes[sizes.len() / 2] as f64 } else { stated }
         })
     }
 
@@ -84,7 +96,7 @@ impl SweptTable {
         let SweepPlan { row_bytes, stretch_bytes, .. } = *self.plan();
         let rows = (stretch_bytes / self.row_bytes.get().unwrap_or(&row_bytes)) as u64;
         let mut stretches = Vec::new();
-        for mut rest in crate::order::cut(0..self.len, rows) {
+        for mut rest in self.sweep.rows.iter().flat_map(|wanted| crate::order::cut(wanted.clone(), rows)) {
             while !rest.is_empty() {
                 let ends = self.readers.iter().map(|reader| reader.step_end(rest.clone(), 4 * stretch_bytes as u64));
                 let end = ends.min().unwrap_or(rest.end);
@@ -113,7 +125,7 @@ impl SweptTable {
     /// The table's own columns, from `places` of the columns of a pile.
     pub(super) fn unpile(&self, piled: &[MemoryColumn], places: &[u64]) -> Result<Vec<ArrayRef>> {
         let (wide, packed) = piled.split_at(self.wide_columns());
-        let mut rows = Rows::new(places);
+        let mut rows = WantedRows::new(places);
         let mut columns = wide.iter().map(|column| column.copy(&mut rows)).collect::<Result<Vec<_>>>()?;
         if let Some(((_, layout), packed)) = self.narrow.as_ref().zip(packed.first()) {
             columns.extend(layout.unpack(places.len(), |piece| packed.gather(&places[piece]))?);

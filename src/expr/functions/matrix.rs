@@ -34,7 +34,7 @@ fn values_of(data_type: &DataType) -> (&DataType, usize) {
     }
 }
 
-/// The type that holds values of both types, as in Polars.
+/// The type that holds values of both types.
 fn common_type(one: &DataType, other: &DataType) -> Option<DataType> {
     use DataType::{Boolean, Float64, Int64, Null, UInt64};
     let (first, second) =
@@ -42,7 +42,7 @@ fn common_type(one: &DataType, other: &DataType) -> Option<DataType> {
     match (first, second) {
         _ if first == second => Some(first.clone()),
         (Null, same) | (same, Null) => Some(same.clone()),
-        (number, Boolean) if number.is_numeric() => Some(number.clone()),
+        (number, Boolean) if number.is_integer() || number.is_floating() => Some(number.clone()),
         // A float holds the integers of half its width.
         (float, integer) if float.is_floating() && integer.is_integer() => {
             let holds = |candidate: &DataType| {
@@ -98,7 +98,7 @@ impl FieldKernel for ConcatArrays {
             let values = lists.map_or(argument, FixedSizeListArray::values);
             parts.push((converted(values, item.data_type())?, values_of(argument.data_type()).1));
         }
-        let items = side_by_side(&parts, rows, *size as usize)?;
+        let items = interleaved(&parts, rows, *size as usize)?;
         Ok(Arc::new(FixedSizeListArray::try_new_with_length(Arc::clone(item), *size, items, null_rows, rows)?))
     }
 }
@@ -112,7 +112,7 @@ fn converted(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
 }
 
 /// The items of `rows` rows of `size`. Each part has values of the same type, and so many for each row.
-fn side_by_side(parts: &[(ArrayRef, usize)], rows: usize, size: usize) -> Result<ArrayRef> {
+fn interleaved(parts: &[(ArrayRef, usize)], rows: usize, size: usize) -> Result<ArrayRef> {
     let item_type = parts[0].0.data_type();
     // Which part each item of a row is of, and its place there.
     let sources = || (0..).zip(parts).flat_map(|(part, &(_, count))| (0..count).map(move |nth| (part, count, nth)));

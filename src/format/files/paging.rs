@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use super::Files;
 use crate::base::error::Result;
-use crate::base::io_threads::{DISK_THREADS, side_by_side};
+use crate::base::io_threads::{DISK_THREADS, on_threads};
 use crate::base::process::memory_limit;
 use crate::base::size;
 
@@ -56,16 +56,23 @@ pub(crate) fn load_in_bulk<T: Send + Sync + 'static>(owner: &Arc<T>, files: fn(&
     if !files(owner).begin_loading() {
         return;
     }
-    let (count, weak): (usize, Weak<T>) = (files(owner).len(), Arc::downgrade(owner));
-    for bytes in (0..count).filter_map(|file| files(owner).mapped(file)) {
+    for bytes in (0..files(owner).len()).filter_map(|file| files(owner).mapped(file)) {
         advise(bytes.as_ptr() as usize, bytes.len(), HUGE);
     }
+    load_and_then(owner, files, |_| ());
+}
+
+/// Loads all of the files on a new thread, and shows `then` each piece, for as long as `owner` lives.
+fn load_and_then<T: Send + Sync + 'static>(owner: &Arc<T>, files: fn(&T) -> &Files, then: fn(&[u8])) {
+    let (count, weak): (usize, Weak<T>) = (files(owner).len(), Arc::downgrade(owner));
     let load = move || {
         (0..count).try_for_each(|file| {
             let bytes = files(&*weak.upgrade()?).bytes(file).ok()?;
             advise(bytes.as_ptr() as usize, bytes.len(), HUGE);
-            let pieces = bytes.chunks(STEP_BYTES).take_while(|_| weak.strong_count() > 0);
-            pieces.for_each(fault_in);
+            for piece in bytes.chunks(STEP_BYTES).take_while(|_| weak.strong_count() > 0) {
+                fault_in(piece);
+                then(piece);
+            }
             Some(())
         })
     };
@@ -80,21 +87,9 @@ pub(crate) fn load_in_bulk<T: Send + Sync + 'static>(owner: &Arc<T>, files: fn(&
 pub(crate) fn collapse_into_huge_pages<T: Send + Sync + 'static>(owner: &Arc<T>, files: fn(&T) -> &Files) {
     /// Linux has it from 6.1, and other systems know no such number.
     const MADV_COLLAPSE: libc::c_int = 25;
-    if !cfg!(target_os = "linux") || !files(owner).begin_collapsing() {
-        return;
+    if cfg!(target_os = "linux") && files(owner).begin_collapsing() {
+        load_and_then(owner, files, |piece| advise(piece.as_ptr() as usize, piece.len(), MADV_COLLAPSE));
     }
-    let (count, weak): (usize, Weak<T>) = (files(owner).len(), Arc::downgrade(owner));
-    let collapse = move || {
-        (0..count).try_for_each(|file| {
-            let bytes = files(&*weak.upgrade()?).bytes(file).ok()?;
-            for piece in bytes.chunks(STEP_BYTES).take_while(|_| weak.strong_count() > 0) {
-                fault_in(piece);
-                advise(piece.as_ptr() as usize, piece.len(), MADV_COLLAPSE);
-            }
-            Some(())
-        })
-    };
-    let _ = std::thread::Builder::new().name("arrowfeed-load".into()).spawn(collapse);
 }
 
 /// The addresses of `spans`, widened to multiples of `extent`, sorted and merged.
@@ -128,7 +123,7 @@ pub(crate) fn read_ahead(spans: &[&[u8]], extent: usize) {
     let ranges = merged(spans, extent);
     let shares = ranges.chunks(ranges.len().div_ceil(DISK_THREADS).max(MIN_READS_PER_THREAD));
     // Without threads, the pages are simply faulted in as they are needed.
-    let _ = side_by_side(DISK_THREADS, shares.collect(), |ranges| {
+    let _ = on_threads(DISK_THREADS, shares.collect(), |ranges| {
         start_reading(ranges);
         Ok(())
     });

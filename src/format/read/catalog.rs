@@ -288,8 +288,10 @@ fn build<T: Send + 'static>(
     let schema = schema.unwrap_or_else(Schema::empty);
     summary.sizes = schema.fields().iter().map(|field| sizes.remove(field.name()).unwrap_or_default()).collect();
     summary.schema = encoded(&schema);
-    summary.stored_schema =
-        first_schemas.filter(|[stored, read_as]| stored != read_as).map(|[stored, _]| encoded(&stored));
+    // Files that are all alike may still be read with other types, as the keys of dictionaries are widened.
+    let is_converted =
+        |[stored, read_as]: &[Schema; 2]| stored != read_as || (!summary.schemas_differ && *stored != schema);
+    summary.stored_schema = first_schemas.filter(is_converted).map(|[stored, _]| encoded(&stored));
     let json = serde_json::to_vec(&summary).map_err(Error::internal)?;
     if files.is_remote() || summary.chunks.max(files.len()) >= MIN_KEPT_CHUNKS {
         blob.keep();

@@ -13,7 +13,7 @@ use super::memory::MemoryColumn;
 use super::method::{CostModel, Group, MIN_CACHED_BYTES, Method};
 use super::row_major::{self, RowMajorCopy};
 use super::subset::Subset;
-use super::sweep::{Sweep, SweepPlan, Swept};
+use super::sweep::{Sweep, SweepPlan, Swept, UNITS_PER_STRETCH};
 use crate::base::error::{Error, Result};
 use crate::base::workers::Workers;
 use crate::base::{launcher, memory, notice, size};
@@ -82,14 +82,16 @@ impl<D: Decoder> Encoded<D> {
         const MIN_STRETCH_BYTES: u64 = 4 << 20;
         let layout = Arc::new(costs.row_layout(columns));
         let build = || {
-            // A stretch starts and ends within a unit, whose decoding is lost. It is in memory twice.
+            // A stretch is in memory twice.
             let max_bytes = memory::budget()? / (4 * Workers::current()?.threads()) as u64;
             let copy = RowMajorCopy {
                 layout: Arc::clone(&layout),
                 schema: Arc::new(self.schema().project(columns)?),
                 readers: self.in_order(columns)?,
                 wanted: Arc::clone(&self.wanted),
-                stretch_bytes: (8 * costs.unit_bytes(columns)?).min(max_bytes).max(MIN_STRETCH_BYTES),
+                stretch_bytes: (UNITS_PER_STRETCH as u64 * costs.unit_bytes(columns)?)
+                    .min(max_bytes)
+                    .max(MIN_STRETCH_BYTES),
             };
             copy.build(costs.row_major_key(columns))
         };
@@ -102,7 +104,7 @@ impl<D: Decoder> Encoded<D> {
         // Other ranks of this machine sweep the same files at about the same time.
         let evicts = self.stored_bytes() > page_cache_bytes()? && launcher::local_ranks() == 1;
         let load = move |rows| Ok(load(&*decoder, &all, rows)?.evicted_after_use(evicts));
-        let sweep = Arc::new(Sweep { plan, load: Box::new(load) });
+        let sweep = Arc::new(Sweep { plan, rows: self.wanted.ranges.clone(), load: Box::new(load) });
         let swept = |in_place| Arc::new(Swept { in_place, sweep: Arc::clone(&sweep) }) as _;
         Ok(self.in_order(columns)?.into_iter().map(swept).collect())
     }

@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use arrow::ipc::writer::StreamWriter;
 
 use super::gather::{self, Chunks, Role, Run, SharedDictionary};
-use super::rows::Rows;
+use super::rows::WantedRows;
 use crate::base::error::{Error, Result};
 use crate::base::size;
 use crate::cache::{Fingerprint, Fingerprinter};
@@ -57,7 +57,7 @@ impl MemoryColumn {
     }
 
     /// The values at `rows`, in memory of their own, so that they do not keep a whole chunk alive.
-    pub(crate) fn copy(&self, rows: &mut Rows) -> Result<ArrayRef> {
+    pub(crate) fn copy(&self, rows: &mut WantedRows) -> Result<ArrayRef> {
         let values = self.gather_among(rows)?;
         match rows.runs(&self.starts) {
             [_, _, ..] if !gather::has_views(&self.data_type) || gather::supports(&self.data_type) => Ok(values),
@@ -112,14 +112,14 @@ impl Chunks for MemoryColumn {
 
 impl Reader for MemoryColumn {
     fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
-        self.gather_among(&mut Rows::new(rows))
+        self.gather_among(&mut WantedRows::new(rows))
     }
 
-    fn gather_among(&self, rows: &mut Rows) -> Result<ArrayRef> {
+    fn gather_among(&self, rows: &mut WantedRows) -> Result<ArrayRef> {
         match rows.runs(&self.starts) {
             [run] => Ok(self.arrays[run.chunk].slice(run.start, run.len)),
             runs if gather::supports(&self.data_type) => gather::gather(self, &self.data_type, runs),
-            runs if let Some(dictionary) = self.dictionary() => dictionary.gather(self, runs),
+            runs if let Some(dictionary) = self.dictionary() => dictionary.gather(self, &self.data_type, runs),
             runs => gather_with_arrow(runs, |chunk| Ok(Arc::clone(&self.arrays[chunk]))),
         }
     }

@@ -12,14 +12,14 @@ use crate::format::{Lookahead, Reader, arrays};
 use crate::order::Starts;
 
 /// Rows that are wanted, and what the readers so far have found out about them.
-pub(crate) struct Rows<'a> {
+pub(crate) struct WantedRows<'a> {
     pub(crate) numbers: &'a [u64],
     located: Option<(Starts, Vec<Run>)>,
     /// The address of a group, and those of its columns that have not been handed out.
     gathered: Option<(*const (), Vec<Option<ArrayRef>>)>,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> WantedRows<'a> {
     pub(crate) fn new(numbers: &'a [u64]) -> Self {
         Self { numbers, located: None, gathered: None }
     }
@@ -36,7 +36,7 @@ pub(crate) fn gather_all<'a>(
     readers: impl IntoIterator<Item = &'a Arc<dyn Reader>>,
     rows: &[u64],
 ) -> Result<Vec<ArrayRef>> {
-    let mut rows = Rows::new(rows);
+    let mut rows = WantedRows::new(rows);
     readers.into_iter().map(|reader| reader.gather_among(&mut rows)).collect()
 }
 
@@ -67,10 +67,10 @@ struct Member<G> {
 
 impl<G: ColumnGroup> Reader for Member<G> {
     fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
-        self.gather_among(&mut Rows::new(rows))
+        self.gather_among(&mut WantedRows::new(rows))
     }
 
-    fn gather_among(&self, rows: &mut Rows) -> Result<ArrayRef> {
+    fn gather_among(&self, rows: &mut WantedRows) -> Result<ArrayRef> {
         let address = Arc::as_ptr(&self.group).cast();
         if rows.gathered.as_ref().is_none_or(|(group, columns)| *group != address || columns[self.nth].is_none()) {
             rows.gathered = Some((address, self.group.gather(rows.numbers)?.into_iter().map(Some).collect()));

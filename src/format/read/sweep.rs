@@ -20,10 +20,12 @@ pub(super) const SEEK_BYTES: f64 = 32e3;
 const PILE_ROW_OVERHEAD: f64 = 10.0;
 /// Each stretch of the source adds a section to each pile. Reads of this size reach the speed of a disk.
 const SECTION_BYTES: f64 = 256e3;
+/// The memory that it takes to know where a section is. That may be an eighth of all.
+const SECTION_RECORD_BYTES: f64 = 48.0;
 /// Smaller piles and stretches would save little memory, and each has its fixed costs.
 const MIN_PILE_BYTES: f64 = 32e6;
 /// A stretch starts and ends within a unit, whose decoding is lost. With this many units, that is an eighth.
-const UNITS_PER_STRETCH: f64 = 8.0;
+pub(super) const UNITS_PER_STRETCH: f64 = 8.0;
 /// Where the cache lacks room, piles grow until an epoch takes this many sweeps. Fewer would take more memory than a
 /// loader should.
 const ENOUGH_SWEEPS: f64 = 8.0;
@@ -60,8 +62,9 @@ pub(crate) struct SweepPlan {
     pub(crate) room: u64,
     /// How many rows may be read where they lie before the first sweep.
     pub(crate) direct_rows: u64,
-    /// The sweeps of an epoch, and the bytes that those write.
+    /// The sweeps of an epoch, and the sections and bytes that those write.
     sweeps: f64,
+    sections: f64,
     spilled_bytes: f64,
 }
 
@@ -83,7 +86,9 @@ impl SweepPlan {
         let stretch_bytes =
             (for_long_reads / 2.0).max(UNITS_PER_STRETCH * work.unit_bytes).min(memory / 8.0).max(work.unit_bytes);
         // The first pile of a sweep stays in memory.
-        let spilled_piles = (room as f64 / pile_bytes).floor();
+        let stretches = (work.bytes / stretch_bytes).ceil();
+        let max_piles = memory / 8.0 / (stretches * SECTION_RECORD_BYTES);
+        let spilled_piles = (room as f64 / pile_bytes).min(max_piles).floor();
         let sweeps = (rank_bytes / ((1.0 + spilled_piles) * pile_bytes)).ceil();
         Self {
             bytes: work.bytes,
@@ -92,17 +97,18 @@ impl SweepPlan {
             stretch_bytes,
             // A stretch is in memory as it was decoded, and once more if it is packed.
             max_stretches: (((memory - 3.0 * pile_bytes) / (2.0 * stretch_bytes)) as usize).max(2),
-            room,
+            room: room.min((max_piles * pile_bytes) as u64),
             direct_rows: (DIRECT_SHARE * work.bytes / (work.row_bytes + work.unit_bytes + work.seeks * SEEK_BYTES))
                 as u64,
             sweeps,
+            sections: if spilled_piles > 0.0 { stretches * (rank_bytes / pile_bytes - sweeps).max(0.0) } else { 0.0 },
             spilled_bytes: if spilled_piles > 0.0 { (rank_bytes - sweeps * pile_bytes).max(0.0) } else { 0.0 },
         }
     }
 
-    /// The bytes that an epoch reads and writes.
+    /// The bytes that an epoch reads and writes, with what its reads of sections are worth.
     pub(super) fn cost(&self) -> f64 {
-        self.sweeps * self.bytes + 2.0 * self.spilled_bytes
+        self.sweeps * self.bytes + 2.0 * self.spilled_bytes + self.sections * SEEK_BYTES
     }
 
     /// For `explain`.
@@ -126,6 +132,8 @@ type Load = dyn Fn(Range<u64>) -> Result<Loaded> + Send + Sync;
 /// What the columns that are swept together share.
 pub(crate) struct Sweep {
     pub(crate) plan: SweepPlan,
+    /// Ascending. No other rows are asked for.
+    pub(crate) rows: Vec<Range<u64>>,
     pub(crate) load: Box<Load>,
 }
 
@@ -167,7 +175,7 @@ mod tests {
     fn with_room_an_epoch_moves_each_byte_three_times_in_long_reads() {
         for bytes in [6e9, 1e11, 1e13] {
             let plan = plan(bytes, 16e9, u64::MAX);
-            assert!(plan.cost() < 3.1 * bytes && plan.stretch_bytes * plan.pile_bytes / bytes >= 0.99 * SECTION_BYTES);
+            assert!(plan.cost() < 3.3 * bytes && plan.stretch_bytes * plan.pile_bytes / bytes >= 0.99 * SECTION_BYTES);
         }
     }
 

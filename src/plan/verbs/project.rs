@@ -116,6 +116,8 @@ impl Verb for Project {
     }
 
     fn lower(&self, step: &Plan, demand: Demand) -> Result<Arc<dyn Node>> {
+        let computes = self.exprs.iter().any(|expr| expr.try_as_col().is_none());
+        let demand = Demand { is_computed_on: demand.is_computed_on || computes, ..demand };
         Ok(Arc::new(Map::new(lower_input(step, 0, demand)?, &self.exprs, step.schema())?))
     }
 

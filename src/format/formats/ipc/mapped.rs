@@ -19,7 +19,7 @@ use crate::format::files::paging::{
 use crate::format::read::gather::{self, Run, SharedDictionary};
 use crate::format::read::memory::gather_with_arrow;
 use crate::format::schema::contains;
-use crate::format::{Access, Demand, Lookahead, Reader, Rows, arrays, features};
+use crate::format::{Access, Demand, Lookahead, Reader, WantedRows, arrays, features};
 
 use crate::order::Shuffle;
 
@@ -72,8 +72,12 @@ pub(super) fn reader(ipc: Arc<Ipc>, column: usize, demand: Demand) -> Result<Arc
     let dictionary = (is_coded && demand.rows >= catalog.rows.parts() as u64).then(OnceLock::new);
     let is_for_epochs = is_read_in_bulk && demand.ranks.is_some() && catalog.files.are_resident();
     let compact = ((is_shuffled_in_memory || is_for_epochs) && supported && !has_views).then(OnceLock::new);
-    let has_long_text = contains(stored_type, DataType::is_string) && bytes >= rows * MIN_REMEMBERED_ROW_BYTES;
-    let checked_rows = (compact.is_some() && has_long_text).then(|| CheckedRows::of(catalog, column)).transpose()?;
+    let has_long_text = contains(stored_type, DataType::is_string) && bytes / MIN_REMEMBERED_ROW_BYTES >= rows;
+    // A kernel must never see the bytes of a file that was rewritten since. A consumer is kept from them by the watch.
+    let is_only_delivered = demand.ranks.is_some() && !demand.is_computed_on && bytes <= stored;
+    let checked_rows = (compact.is_some() && has_long_text && is_only_delivered)
+        .then(|| CheckedRows::of(catalog, column))
+        .transpose()?;
     let all_mapped = false.into();
     Ok(Arc::new(Mapped {
         ipc,
@@ -148,9 +152,8 @@ impl Mapped {
             }
             last.as_ref().map(|(_, values)| Arc::clone(values))
         };
-        let is_as_stored = self.field().data_type() == self.stored_type();
-        let find = || SharedDictionary::new(self.stored_type(), (0..catalog.rows.parts()).map(of_chunk));
-        self.dictionary.as_ref().filter(|_| is_as_stored)?.get_or_init(find).as_ref()
+        let find = || SharedDictionary::new(self.field().data_type(), (0..catalog.rows.parts()).map(of_chunk));
+        self.dictionary.as_ref()?.get_or_init(find).as_ref()
     }
 
     fn gather_runs(&self, runs: &[Run], has_checked_text: bool) -> Result<ArrayRef> {
@@ -171,7 +174,7 @@ impl Mapped {
         if runs.len() > 1
             && let Some(dictionary) = self.dictionary()
         {
-            return dictionary.gather(&self.view(runs)?, runs);
+            return dictionary.gather(&self.view(runs)?, self.stored_type(), runs);
         }
         catching(Error::data, || gather_with_arrow(runs, |chunk| self.load(chunk))).map_err(Error::blame_data)
     }
@@ -179,10 +182,10 @@ impl Mapped {
 
 impl Reader for Mapped {
     fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
-        self.gather_among(&mut Rows::new(rows))
+        self.gather_among(&mut WantedRows::new(rows))
     }
 
-    fn gather_among(&self, wanted: &mut Rows) -> Result<ArrayRef> {
+    fn gather_among(&self, wanted: &mut WantedRows) -> Result<ArrayRef> {
         let (catalog, rows) = (&self.ipc.catalog, wanted.numbers);
         let gather = |rows: &[u64]| self.gather_runs(&gather::runs(&catalog.rows, rows), false);
         let has_checked_text = self.checked_rows.as_ref().is_some_and(|checked| checked.has_all(rows));

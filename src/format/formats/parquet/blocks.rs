@@ -11,7 +11,7 @@ use arrow::array::ArrayRef;
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::ToByteSlice;
 
-use super::by_value::{FoundValues, has_large_values};
+use super::by_value::{FoundValues, has_large_values, is_stored_as_it_is};
 use super::page_reader::LeafColumn;
 use super::page_values::{BLOCK_BYTES, MARK_SPACING, PageValues};
 use super::{ColumnChunk, Parquet, damaged, decode_as};
@@ -34,15 +34,12 @@ pub(super) fn estimate(parquet: &Parquet, column: usize) -> Option<Shortcut> {
     let chunk = parquet.sample(column, rows / 2).ok()??;
     let string_leaf = chunk.string_leaf()?;
     let leaf = &chunk.leaves[string_leaf];
-    let is_stored_as_it_is = leaf.column.compressed_size() >= leaf.column.uncompressed_size() / 10 * 9;
+    let is_stored_as_it_is = is_stored_as_it_is(leaf);
     let decompressed = if is_stored_as_it_is { 0 } else { BLOCK_BYTES / 2 + MARK_SPACING as u64 / 2 };
     let others = chunk.leaves.iter().map(LeafColumn::page_bytes).sum::<u64>() - leaf.page_bytes();
     let bytes_per_row = decompressed + others + bytes / rows.max(1);
-    let is_cheap = is_stored_as_it_is && has_large_values(leaf);
-    let suits = || {
-        PageValues::build(leaf, Some(leaf.index.len() / 2))
-            .is_some_and(|page| is_cheap || page.has_independent_blocks())
-    };
+    let is_cheap = has_large_values(leaf);
+    let suits = || PageValues::build(leaf, Some(leaf.index.len() / 2)).is_some();
     let index_bytes = 4 * rows + bytes / if is_cheap { 2048 } else { 256 };
     let name = if is_stored_as_it_is { "an index of its values" } else { "Snappy blocks" };
     (leaf.page_bytes() > 2 * bytes_per_row && suits()).then_some(Shortcut {

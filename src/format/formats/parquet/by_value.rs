@@ -31,9 +31,15 @@ fn is_bytes(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Utf8 | DataType::LargeUtf8 | DataType::Binary | DataType::LargeBinary)
 }
 
+pub(super) fn is_stored_as_it_is(leaf: &LeafColumn) -> bool {
+    leaf.column.compressed_size() >= leaf.column.uncompressed_size() / 10 * 9
+}
+
+/// Whether the values are large, in large pages, and only have to be copied.
 pub(super) fn has_large_values(leaf: &LeafColumn) -> bool {
     let stored = leaf.column.uncompressed_size().max(0) as u64;
-    stored / leaf.column.num_values().max(1) as u64 >= MIN_LARGE_VALUE_BYTES
+    is_stored_as_it_is(leaf)
+        && stored / leaf.column.num_values().max(1) as u64 >= MIN_LARGE_VALUE_BYTES
         && leaf.page_bytes() >= MIN_LARGE_PAGE_BYTES
 }
 

@@ -52,7 +52,7 @@ pub(super) static FORMAT: FormatSpec = FormatSpec {
 /// A footer may take megabytes, and a page index a few kilobytes.
 const REMEMBERED_FOOTERS: usize = 128;
 const REMEMBERED_PAGE_INDICES: usize = 4096;
-/// One has about a 2,000th of its page's size.
+/// The index of a page's large values has about a 2,000th of its size.
 const REMEMBERED_VALUE_INDICES: usize = 256;
 
 /// A chunk is a row group. Its record is empty: the footer is read again when the file is.

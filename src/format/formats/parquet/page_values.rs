@@ -146,6 +146,7 @@ impl PageValues {
         let is_compressed = leaf.column.compression() == Compression::SNAPPY && !header.stored_raw;
         let marks = if is_compressed { snappy::marks(stream, MARK_SPACING, usize::MAX)? } else { Vec::new() };
         let marks: Vec<_> = marks.iter().map(|mark| [mark.input, mark.output, mark.reach]).collect();
+        has_short_reach(&marks).then_some(())?;
 
         let (mut content, whole) = (Content { stream, marks: &marks }, &mut Vec::new());
         // A length may cost half a block to reach.
@@ -156,7 +157,7 @@ impl PageValues {
         let max_level = page.map_or(0, |_| leaf.column.column_descr().max_def_level());
         let (levels, values_start) = match max_level {
             0 => (Vec::new(), 0),
-            _ if header.is_version_2() => (plain_levels.to_vec(), 0),
+            _ if header.is_version_2() => (plain_levels.get(header.repetition_bytes..)?.to_vec(), 0),
             _ if header.definition_encoding == RLE => content
                 .framed(0, &mut Inflater::default())
                 .and_then(|levels| Some((content.to_vec(levels.clone())?, levels.end)))?,
@@ -198,11 +199,6 @@ impl PageValues {
         self.0[IS_CODED] != 0
     }
 
-    /// Whether no block of the stream copies from an earlier one.
-    pub(super) fn has_independent_blocks(&self) -> bool {
-        self.marks().iter().all(|&[_, output, reach]| u64::from(reach) / BLOCK_BYTES == u64::from(output) / BLOCK_BYTES)
-    }
-
     /// `None` if the page has no such value.
     pub(super) fn get(&self, nth: usize) -> Option<Value> {
         let (&entry, later) = self.0.get(HEAD_WORDS + 3 * self.0[MARKS] as usize + nth..)?.split_first()?;
@@ -229,6 +225,19 @@ impl PageValues {
     }
 }
 
+/// Whether decompression can start a few blocks before any byte at the most.
+fn has_short_reach(marks: &[[u32; 3]]) -> bool {
+    // Going backwards: the earliest output that is copied from, and the last place that nothing is copied across.
+    let end = marks.last().map_or(0, |end| end[1]);
+    let (mut earliest, mut last_start) = (end, end);
+    marks.iter().rev().all(|&[_, output, reach]| {
+        earliest = earliest.min(reach);
+        let is_near = u64::from(last_start - output) <= 4 * BLOCK_BYTES;
+        last_start = if earliest >= output { output } else { last_start };
+        is_near || earliest >= output
+    })
+}
+
 /// The places of `count` plain values that start at `place`, and of their end.
 fn places(content: Content, mut place: usize, count: u64) -> Option<(Vec<u32>, u32)> {
     let mut inflater = Inflater::default();
@@ -237,6 +246,8 @@ fn places(content: Content, mut place: usize, count: u64) -> Option<(Vec<u32>, u
         u32::try_from(std::mem::replace(&mut place, end)).ok()
     };
     let places = (0..count).map(next).collect::<Option<_>>()?;
+    // fastparquet pads a page with 8 zeros.
+    (content.len() - place <= 8).then_some(())?;
     Some((places, u32::try_from(place).ok().filter(|&end| end != NULL)?))
 }
 

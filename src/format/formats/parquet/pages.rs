@@ -44,7 +44,7 @@ pub(super) struct PageHeader {
     pub(super) definition_encoding: i64,
     repetition_encoding: i64,
     /// Only version 2 pages have these.
-    repetition_bytes: usize,
+    pub(super) repetition_bytes: usize,
     pub(super) level_bytes: usize,
     pub(super) stored_raw: bool,
 }

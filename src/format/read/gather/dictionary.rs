@@ -9,6 +9,7 @@ use super::kernel::damaged;
 use super::{Chunks, Run, gather};
 use crate::base::error::{Error, Result};
 use crate::format::columns::dictionaries::{GrowingDictionary, are_equal};
+use crate::format::schema::cast_exactly;
 
 /// Every batch brings all of the dictionary along, and what works on it pays for its size. So dictionaries that differ
 /// are merged only up to this many values.
@@ -52,10 +53,13 @@ impl SharedDictionary {
         Some(Self { data_type: data_type.clone(), values: merged.values().ok()?, new_keys })
     }
 
-    /// The rows of `runs`, whose keys are the first node of `chunks`.
-    pub(crate) fn gather(&self, chunks: &impl Chunks, runs: &[Run]) -> Result<ArrayRef> {
-        let DataType::Dictionary(key_type, _) = &self.data_type else { return Err(Error::internal("no dictionary")) };
-        let mut keys = gather(chunks, key_type, runs)?;
+    /// The rows of `runs`, whose keys are the first node of `chunks`. Those may be narrower in the `stored_type`.
+    pub(crate) fn gather(&self, chunks: &impl Chunks, stored_type: &DataType, runs: &[Run]) -> Result<ArrayRef> {
+        let (DataType::Dictionary(key_type, _), DataType::Dictionary(stored_keys, _)) = (&self.data_type, stored_type)
+        else {
+            return Err(Error::internal("no dictionary"));
+        };
+        let mut keys = cast_exactly(&gather(chunks, stored_keys, runs)?, key_type).map_err(|_| damaged())?;
         if !self.new_keys.is_empty() {
             macro_rules! renumbered {
                 ($key:ty) => {

@@ -58,7 +58,9 @@ impl<D: Decoder> CostModel<'_, D> {
     fn choose_without_sweep(&self, columns: &[usize], total: u64, cache: &Cache) -> Result<Vec<Group>> {
         let find = |key: Fingerprint| (total >= MIN_CACHED_BYTES).then(|| cache.find(key).ok())??;
         let narrow = RowLayout::narrow(&self.decoder.catalog().schema, columns);
-        let narrow = if self.wanted_bytes(&narrow) >= MIN_CACHED_BYTES { narrow } else { Vec::new() };
+        let is_out_of_order = self.demand.access != Access::Sequential;
+        let narrow =
+            if is_out_of_order && self.wanted_bytes(&narrow) >= MIN_CACHED_BYTES { narrow } else { Vec::new() };
         let is_narrow: HashSet<_> = narrow.iter().copied().collect();
         let others: Vec<_> = columns.iter().copied().filter(|column| !is_narrow.contains(column)).collect();
         // All entries are found first and held, so that they neither count as room nor are evicted for another column.
