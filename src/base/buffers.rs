@@ -1,7 +1,7 @@
 //! Pooled batch buffers. Fresh memory costs a page fault for every 4 KiB, which is dearer than filling it.
 
 use std::any::Any;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::panic::AssertUnwindSafe;
 use std::ptr::NonNull;
@@ -138,6 +138,12 @@ impl BufferPool {
 
 thread_local! {
     static OFFERED: RefCell<Option<Arc<Places>>> = const { RefCell::new(None) };
+    static ASKED_BYTES: Cell<u64> = const { Cell::new(0) };
+}
+
+/// The size of all the buffers that this thread has asked for.
+pub(crate) fn asked_bytes() -> u64 {
+    ASKED_BYTES.get()
 }
 
 /// Aligned, initialised bytes.
@@ -274,6 +280,7 @@ pub(crate) struct Pooled {
 impl Pooled {
     /// Fails if the memory cannot be had.
     pub(crate) fn new(len: usize) -> Result<Self> {
+        ASKED_BYTES.set(ASKED_BYTES.get().wrapping_add(len as u64));
         if !is_pooled(len) {
             return Ok(Self { memory: Allocation::zeroed(len)?, len, origin: BufferOrigin::Allocator });
         }

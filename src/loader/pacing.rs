@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 const TASK_TIME: Duration = Duration::from_millis(1);
 /// A task's batches should still be in the processor's cache when the consumer takes them.
 const MAX_TASK_BYTES: u64 = 2 << 20;
-/// Batches that come faster than this are slices of a mapping, and take no room in the processor's cache.
+/// Batches that come faster than this, and fill no buffers of ours, are slices of a mapping. They take no room in the
+/// processor's cache.
 const UNCOPIED_BYTES_PER_SECOND: f64 = 20e9;
 /// More tasks than this for each thread only push finished batches out of the processor's cache.
 pub(super) const QUICK_TASKS_PER_THREAD: usize = 2;
@@ -34,6 +35,8 @@ pub(super) struct TaskReport {
     pub(super) batches: usize,
     /// The size of its largest batch, which is at least 1.
     pub(super) batch_bytes: u64,
+    /// The size of the buffers that it asked for.
+    pub(super) buffer_bytes: u64,
     pub(super) began: Instant,
     pub(super) finished: Instant,
 }
@@ -71,7 +74,8 @@ impl Pacing {
     pub(super) fn adapt(&mut self, task: &TaskReport, asked: Instant) {
         let Limits { threads, min_tasks, prefetch_bytes, .. } = self.limits;
         let batch_seconds = (task.finished - task.began).as_secs_f64() / task.batches as f64;
-        let is_copied = task.batch_bytes as f64 / batch_seconds < UNCOPIED_BYTES_PER_SECOND;
+        let fills_buffers = task.buffer_bytes / task.batches as u64 >= task.batch_bytes / 2;
+        let is_copied = fills_buffers || task.batch_bytes as f64 / batch_seconds < UNCOPIED_BYTES_PER_SECOND;
         let share_bytes = prefetch_bytes / (QUICK_TASKS_PER_THREAD * threads) as u64;
         let max_task_bytes = if is_copied { share_bytes.min(MAX_TASK_BYTES) } else { share_bytes };
         // One batch that happened to be quick must not make a huge task.
@@ -114,7 +118,7 @@ mod tests {
             started.resize(pacing.max_tasks.max(started.len()), now);
             let began = started.pop_front().unwrap();
             let finished = began + Duration::from_secs(1);
-            pacing.adapt(&TaskReport { batches: 1, batch_bytes: bytes, began, finished }, now);
+            pacing.adapt(&TaskReport { batches: 1, batch_bytes: bytes, buffer_bytes: bytes, began, finished }, now);
             if turn >= 500 {
                 waited += finished.saturating_duration_since(now);
             }

@@ -13,7 +13,7 @@ use super::pacing::{Limits, Pacing, QUICK_TASKS_PER_THREAD, TaskReport};
 use super::stager::{self, StagedWindow};
 use crate::base::error::{Error, ErrorKind, Result, catching};
 use crate::base::workers::Queue;
-use crate::base::{interrupt, launcher, memory};
+use crate::base::{buffers, interrupt, launcher, memory};
 use crate::order::Steps;
 
 /// Gives one batch, and its size in bytes.
@@ -111,6 +111,7 @@ impl<T: Send + 'static> Prefetcher<T> {
         let staged = Arc::clone(&window.staged);
         move || {
             let began = Instant::now();
+            let asked_before = buffers::asked_bytes();
             let mut batch_bytes = 1;
             let make_one = |step| {
                 interrupt::check_cancelled()?;
@@ -120,7 +121,9 @@ impl<T: Send + 'static> Prefetcher<T> {
                 Ok(batch)
             };
             let batches: Vec<_> = range.map(make_one).collect();
-            let report = TaskReport { batches: batches.len(), batch_bytes, began, finished: Instant::now() };
+            let buffer_bytes = buffers::asked_bytes().wrapping_sub(asked_before);
+            let report =
+                TaskReport { batches: batches.len(), batch_bytes, buffer_bytes, began, finished: Instant::now() };
             Ok((batches, report))
         }
     }

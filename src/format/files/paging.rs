@@ -2,20 +2,21 @@
 
 use std::ops::Range;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use super::Files;
 use crate::base::error::Result;
 use crate::base::io_threads::{DISK_THREADS, on_threads};
-use crate::base::process::memory_limit;
+use crate::base::process::{memory_limit, thread_time};
 use crate::base::size;
 
 /// Work in the background hears of its end after this many bytes.
 const STEP_BYTES: usize = 4 << 20;
 
 #[cfg(target_os = "linux")]
-use libc::MADV_HUGEPAGE as HUGE;
+use libc::{MADV_HUGEPAGE as HUGE, MADV_NOHUGEPAGE as NOT_HUGE};
 #[cfg(not(target_os = "linux"))]
-use libc::MADV_NORMAL as HUGE;
+use libc::{MADV_NORMAL as HUGE, MADV_RANDOM as NOT_HUGE};
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 
@@ -44,8 +45,14 @@ pub(crate) fn sparsely<T>(file: &[u8], work: impl FnOnce() -> T) -> T {
 
 /// Keeps the kernel from reading around page faults, for data whose reads are all issued ahead.
 pub(crate) fn read_exactly(files: &Files) -> Result<()> {
+    advise_all(files, &[libc::MADV_RANDOM, NOT_HUGE])
+}
+
+fn advise_all(files: &Files, advice: &[libc::c_int]) -> Result<()> {
     (0..files.len()).try_for_each(|file| {
-        files.bytes(file).map(|bytes| advise(bytes.as_ptr() as usize, bytes.len(), libc::MADV_RANDOM))
+        let bytes = files.bytes(file)?;
+        advice.iter().for_each(|&advice| advise(bytes.as_ptr() as usize, bytes.len(), advice));
+        Ok(())
     })
 }
 
@@ -59,11 +66,15 @@ pub(crate) fn load_in_bulk<T: Send + Sync + 'static>(owner: &Arc<T>, files: fn(&
     for bytes in (0..files(owner).len()).filter_map(|file| files(owner).mapped(file)) {
         advise(bytes.as_ptr() as usize, bytes.len(), HUGE);
     }
-    load_and_then(owner, files, |_| ());
+    load_and_then(owner, files, |_| Some(()));
 }
 
-/// Loads all of the files on a new thread, and shows `then` each piece, for as long as `owner` lives.
-fn load_and_then<T: Send + Sync + 'static>(owner: &Arc<T>, files: fn(&T) -> &Files, then: fn(&[u8])) {
+/// Loads all of the files on a new thread, and shows `then` each piece, while that gives `Some` and `owner` lives.
+fn load_and_then<T: Send + Sync + 'static>(
+    owner: &Arc<T>,
+    files: fn(&T) -> &Files,
+    mut then: impl FnMut(&[u8]) -> Option<()> + Send + 'static,
+) {
     let (count, weak): (usize, Weak<T>) = (files(owner).len(), Arc::downgrade(owner));
     let load = move || {
         (0..count).try_for_each(|file| {
@@ -71,7 +82,7 @@ fn load_and_then<T: Send + Sync + 'static>(owner: &Arc<T>, files: fn(&T) -> &Fil
             advise(bytes.as_ptr() as usize, bytes.len(), HUGE);
             for piece in bytes.chunks(STEP_BYTES).take_while(|_| weak.strong_count() > 0) {
                 fault_in(piece);
-                then(piece);
+                then(piece)?;
             }
             Some(())
         })
@@ -87,8 +98,18 @@ fn load_and_then<T: Send + Sync + 'static>(owner: &Arc<T>, files: fn(&T) -> &Fil
 pub(crate) fn collapse_into_huge_pages<T: Send + Sync + 'static>(owner: &Arc<T>, files: fn(&T) -> &Files) {
     /// Linux has it from 6.1, and other systems know no such number.
     const MADV_COLLAPSE: libc::c_int = 25;
+    /// A step usually takes a quarter of this. Where free pages are scattered, or a host has taken them back, it takes
+    /// so long that many epochs would not make up for it.
+    const MAX_TIME_PER_STEP: Duration = Duration::from_millis(1);
+    const HEAD_START: Duration = Duration::from_millis(30);
     if cfg!(target_os = "linux") && files(owner).begin_collapsing() {
-        load_and_then(owner, files, |piece| advise(piece.as_ptr() as usize, piece.len(), MADV_COLLAPSE));
+        let mut time_left = HEAD_START;
+        load_and_then(owner, files, move |piece| {
+            let began = thread_time();
+            advise(piece.as_ptr() as usize, piece.len(), MADV_COLLAPSE);
+            time_left = (time_left + MAX_TIME_PER_STEP).checked_sub(thread_time() - began)?;
+            Some(())
+        });
     }
 }
 
@@ -173,10 +194,5 @@ pub(super) fn load(spans: &[&[u8]]) -> Loaded {
 
 /// For files that will be read in order. If most of their bytes will be, a page fault reads megabytes ahead.
 pub(crate) fn read_in_order(files: &Files, is_most: bool) -> Result<()> {
-    (0..files.len()).try_for_each(|file| {
-        let bytes = files.bytes(file)?;
-        let advice = std::iter::once(libc::MADV_NORMAL).chain(is_most.then_some(HUGE));
-        advice.for_each(|advice| advise(bytes.as_ptr() as usize, bytes.len(), advice));
-        Ok(())
-    })
+    advise_all(files, if is_most { &[libc::MADV_NORMAL, HUGE] } else { &[libc::MADV_NORMAL] })
 }

@@ -24,6 +24,8 @@ use crate::order::Starts;
 
 /// Decoding this many times the bytes that are delivered slows a loader enough to tell the user.
 const MIN_WARNED_WASTE: f64 = 8.0;
+/// Twice as many as piles are sized for where the cache has no room.
+const MIN_WARNED_SWEEPS: f64 = 16.0;
 
 pub(crate) struct Encoded<D> {
     decoder: Arc<D>,
@@ -100,6 +102,14 @@ impl<D: Decoder> Encoded<D> {
     }
 
     fn swept(&self, columns: &[usize], plan: SweepPlan) -> Result<Vec<Arc<dyn Reader>>> {
+        if plan.sweeps >= MIN_WARNED_SWEEPS {
+            notice::warn_once(format!(
+                "shuffling {} reads it {:.0} times in each epoch, because its rows fit neither in the cache nor in \
+                 memory; raise ARROWFEED_CACHE_LIMIT or ARROWFEED_MEMORY_LIMIT, or use shuffle(window=...)",
+                self.describe(),
+                plan.sweeps,
+            ));
+        }
         let (decoder, all) = (Arc::clone(&self.decoder), columns.to_vec());
         // Other ranks of this machine sweep the same files at about the same time.
         let evicts = self.stored_bytes() > page_cache_bytes()? && launcher::local_ranks() == 1;

@@ -63,7 +63,7 @@ pub(crate) struct SweepPlan {
     /// How many rows may be read where they lie before the first sweep.
     pub(crate) direct_rows: u64,
     /// The sweeps of an epoch, and the sections and bytes that those write.
-    sweeps: f64,
+    pub(super) sweeps: f64,
     sections: f64,
     spilled_bytes: f64,
 }

@@ -15,6 +15,8 @@ from support import assert_rows, bytes_under, entries, run, write, write_ipc
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 ROWS = 24_000
+# Piles within this would take so many sweeps that a loader reads in place.
+LITTLE_MEMORY = "500kB"
 
 
 def large_table(seed):
@@ -101,6 +103,7 @@ def test_only_the_selected_columns_are_decoded(default_parquet, table, cache):
 )
 def test_snappy_pages_are_read_through_a_small_index(options, table, tmp_path, cache, monkeypatch):
     monkeypatch.setenv("ARROWFEED_CACHE_LIMIT", "2MB")
+    monkeypatch.setenv("ARROWFEED_MEMORY_LIMIT", LITTLE_MEMORY)
     pq.write_table(table, tmp_path / "a.parquet", **options)
     dataset = af.open(tmp_path / "a.parquet")
     assert "in place" in dataset.shuffle(0).explain()
@@ -122,6 +125,7 @@ def test_a_few_rows_do_not_pay_for_an_index(default_parquet, table, monkeypatch)
 
 def test_other_codecs_are_read_with_look_ahead(table, tmp_path, cache, monkeypatch):
     monkeypatch.setenv("ARROWFEED_CACHE_LIMIT", "0")
+    monkeypatch.setenv("ARROWFEED_MEMORY_LIMIT", LITTLE_MEMORY)
     pq.write_table(table, tmp_path / "a.parquet", compression="zstd")
     dataset = af.open(tmp_path / "a.parquet")
     plan = dataset.shuffle(0).explain()
@@ -135,6 +139,7 @@ def test_other_codecs_are_read_with_look_ahead(table, tmp_path, cache, monkeypat
 @pytest.mark.parametrize("limit", ["2MB", "1GB"], ids=["index", "decoded"])
 def test_what_was_stored_is_rebuilt_when_the_source_changes(limit, table, tmp_path, cache, monkeypatch):
     monkeypatch.setenv("ARROWFEED_CACHE_LIMIT", limit)
+    monkeypatch.setenv("ARROWFEED_MEMORY_LIMIT", LITTLE_MEMORY)
     path = write(tmp_path / "a.parquet", table)
     check_batches(af.open(path), table, 2, prefetch="1MB")
     before = set(entries(cache))
@@ -144,7 +149,8 @@ def test_what_was_stored_is_rebuilt_when_the_source_changes(limit, table, tmp_pa
     assert set(entries(cache)) - before
 
 
-def test_a_wasteful_read_warns_once_and_names_a_remedy(table, tmp_path):
+@pytest.mark.parametrize(("memory", "waste"), [(LITTLE_MEMORY, "times the bytes"), ("5MB", "times in each epoch")])
+def test_a_wasteful_read_warns_once_and_names_a_remedy(memory, waste, table, tmp_path):
     pq.write_table(table, tmp_path / "a.parquet", compression="zstd")
     script = """
         import sys, warnings
@@ -155,6 +161,7 @@ def test_a_wasteful_read_warns_once_and_names_a_remedy(table, tmp_path):
         for epoch in range(2):
             next(iter(loader))
     """
-    messages = run(script, tmp_path / "a.parquet", ARROWFEED_CACHE_LIMIT="0").stderr
+    messages = run(script, tmp_path / "a.parquet", ARROWFEED_CACHE_LIMIT="0", ARROWFEED_MEMORY_LIMIT=memory).stderr
+    assert waste in messages
     assert len(re.findall(r"(?m)^.*(?:ARROWFEED_CACHE_LIMIT|window|write_parquet).*$", messages)) == 1, messages
     assert run(script, tmp_path / "a.parquet").stderr == ""

@@ -11,7 +11,7 @@ use arrow::array::ArrayRef;
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::ToByteSlice;
 
-use super::by_value::{FoundValues, has_large_values, is_stored_as_it_is};
+use super::by_value::{FoundValues, array_of, has_large_values, is_stored_as_it_is};
 use super::page_reader::LeafColumn;
 use super::page_values::{BLOCK_BYTES, MARK_SPACING, PageValues};
 use super::{ColumnChunk, Parquet, damaged, decode_as};
@@ -19,7 +19,7 @@ use crate::base::error::{Error, InFile, Result, catching};
 use crate::base::notice::Progress;
 use crate::base::workers::Workers;
 use crate::cache::{BlobWriter, Fingerprinter, cached_blob};
-use crate::format::files::paging::page_cache_bytes;
+use crate::format::files::paging::{page_cache_bytes, read_exactly, read_in_order};
 use crate::format::read::catalog::Catalog;
 use crate::format::read::decoder::{Decoder, Shortcut, Sink, read_ahead};
 use crate::format::read::in_place::InPlace;
@@ -54,6 +54,9 @@ fn build(parquet: &Arc<Parquet>, column: usize, blob: &mut BlobWriter) -> Result
     let catalog = &parquet.catalog;
     let progress = Progress::new(format!("Indexing {:?}", catalog.schema.field(column).name()), catalog.rows.total());
     blob.keep();
+    if catalog.files.are_resident() {
+        read_in_order(&catalog.files, catalog.column_bytes(column) >= catalog.files.total_bytes() / 2)?;
+    }
     let leaf_of = |chunk: usize| {
         let found = catching(Error::data, || parquet.chunk(chunk, column, &[]));
         let found = found.in_file(catalog.files.path(catalog.file_of(chunk).0))?;
@@ -101,6 +104,9 @@ pub(super) fn reader(parquet: &Arc<Parquet>, column: usize) -> Result<Arc<dyn Re
     let (pages, chunks) = (Starts::new(long.slice(start, pages)), Starts::new(long.slice(start + pages, chunks)));
     let decoder = Arc::new(Indexed { parquet: Arc::clone(parquet), words: blob.into(), pages, chunks });
     let fits = catalog.files.total_bytes() <= page_cache_bytes()?;
+    if !fits && catalog.files.are_resident() {
+        read_exactly(&catalog.files)?;
+    }
     Ok(Arc::new(IndexedReader { in_place: InPlace::new(decoder, column), fits }))
 }
 
@@ -156,9 +162,37 @@ struct IndexedReader {
     fits: bool,
 }
 
+impl IndexedReader {
+    /// Copies each value from its page to its place, if the column is of plain strings that need no conversion.
+    fn copy_directly(&self, rows: &[u64]) -> Option<ArrayRef> {
+        let InPlace { decoder, column, .. } = &self.in_place;
+        let (catalog, data_type) = (decoder.catalog(), decoder.catalog().schema.field(*column).data_type());
+        (!data_type.is_nested()).then_some(())?;
+        let mut located: Vec<_> = rows.iter().map(|&row| catalog.rows.find(row)).zip(0_usize..).collect();
+        located.sort_unstable();
+        let by_chunk: Vec<_> = located.chunk_by(|((one, _), _), ((next, _), _)| one == next).collect();
+        let open = |same: &&[((usize, u64), usize)]| {
+            let chunk = decoder.parquet.chunk(same[0].0.0, *column, &[]).ok()??;
+            (chunk.decoded.data_type() == data_type).then_some(chunk)
+        };
+        let chunks = by_chunk.iter().map(open).collect::<Option<Vec<_>>>()?;
+        let (mut found, mut picks) = (Vec::new(), vec![(0, 0); rows.len()]);
+        for (same, chunk) in by_chunk.into_iter().zip(&chunks) {
+            same.iter().enumerate().for_each(|(nth, &(_, place))| picks[place] = (found.len(), nth));
+            let ranges: Vec<_> = same.iter().map(|&((_, row), _)| row..row + 1).collect();
+            found.push(decoder.find(same[0].0.0, chunk, &ranges)?);
+        }
+        array_of(picks.into_iter().map(|(chunk, nth)| (&found[chunk], nth)), data_type).ok()
+    }
+}
+
 impl Reader for IndexedReader {
     fn gather(&self, rows: &[u64]) -> Result<ArrayRef> {
-        self.in_place.gather(rows)
+        // The longer way also names the place of any damage.
+        match catching(Error::data, || Ok(self.copy_directly(rows))) {
+            Ok(Some(array)) => Ok(array),
+            _ => self.in_place.gather(rows),
+        }
     }
 
     fn lookahead(&self) -> Option<Lookahead> {

@@ -15,7 +15,7 @@ use super::page_values::{PageValues, Value, can_index};
 use super::snappy::Inflater;
 use super::{ColumnChunk, damaged, decoded_bytes};
 use crate::base::buffers::Pooled;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::format::read::decoder::Sink;
 use crate::format::schema::cast_exactly;
 
@@ -101,27 +101,12 @@ impl<'a> FoundValues<'a> {
         self.values.iter().flatten().map(|(page, bytes)| self.pages[*page].stored(bytes.clone())).collect()
     }
 
-    fn array(&self, rows: Range<usize>, data_type: &DataType, inflater: &mut Inflater) -> Result<ArrayRef> {
-        let values = self.values.get(rows).ok_or_else(damaged)?;
-        let lengths = values.iter().map(|value| value.as_ref().map_or(0, |(_, bytes)| bytes.len()));
-        let mut bytes = Pooled::new(lengths.clone().sum())?;
-        let mut rest = bytes.bytes();
-        for (page, place) in values.iter().flatten() {
-            let out = rest.split_off_mut(..place.len()).unwrap_or_default();
-            self.pages[*page]
-                .copy(&self.chunk.leaves[self.leaf].file, place.start, out, inflater)
-                .ok_or_else(damaged)?;
-        }
-        let nulls = values.contains(&None).then(|| NullBuffer::from_iter(values.iter().map(Option::is_some)));
-        cast_exactly(&LargeBinaryArray::try_new(OffsetBuffer::from_lengths(lengths), bytes.finish(), nulls)?, data_type)
-    }
-
     /// Gives `sink` the whole column at `ranges`, for which the values were found.
     pub(super) fn decode(&self, ranges: &[Range<u64>], piece_rows: usize, sink: Sink) -> Result<()> {
-        let (mut inflater, mut done) = (Inflater::default(), 0);
+        let mut done = 0;
         let mut next = |rows: usize, data_type: &DataType| {
             done += rows;
-            self.array(done - rows..done, data_type, &mut inflater)
+            array_of((done - rows..done).map(|nth| (self, nth)), data_type)
         };
         let DataType::Struct(members) = self.chunk.decoded.data_type() else {
             let mut pieces = self.values.chunks(piece_rows);
@@ -133,4 +118,28 @@ impl<'a> FoundValues<'a> {
             sink(Arc::new(StructArray::try_new(members.clone(), arrays, nulls)?))
         })
     }
+}
+
+/// The array of some values, each given by its place among those that were found with it.
+pub(super) fn array_of<'a>(
+    picks: impl Iterator<Item = (&'a FoundValues<'a>, usize)>,
+    data_type: &DataType,
+) -> Result<ArrayRef> {
+    let values = picks.map(|(found, nth)| Ok((found, found.values.get(nth).ok_or_else(damaged)?)));
+    let values = values.collect::<Result<Vec<_>>>()?;
+    let lengths = values.iter().map(|(_, value)| value.as_ref().map_or(0, |(_, bytes)| bytes.len()));
+    let total = lengths.clone().sum();
+    if total > i32::MAX as usize && matches!(data_type, DataType::Utf8 | DataType::Binary) {
+        return Err(Error::too_large());
+    }
+    let (mut bytes, mut inflater) = (Pooled::new(total)?, Inflater::default());
+    let mut rest = bytes.bytes();
+    for (found, (page, place)) in values.iter().filter_map(|(found, value)| Some((found, value.as_ref()?))) {
+        let out = rest.split_off_mut(..place.len()).unwrap_or_default();
+        let file = &found.chunk.leaves[found.leaf].file;
+        found.pages[*page].copy(file, place.start, out, &mut inflater).ok_or_else(damaged)?;
+    }
+    let nulls = NullBuffer::from_iter(values.iter().map(|(_, value)| value.is_some()));
+    let nulls = Some(nulls).filter(|nulls| nulls.null_count() > 0);
+    cast_exactly(&LargeBinaryArray::try_new(OffsetBuffer::from_lengths(lengths), bytes.finish(), nulls)?, data_type)
 }

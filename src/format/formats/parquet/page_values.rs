@@ -19,6 +19,8 @@ pub(super) const MARK_SPACING: usize = 4 << 10;
 /// Each value follows its length.
 const LENGTH_BYTES: usize = 4;
 const NULL: u32 = u32::MAX;
+/// In the place of a mark's reach, if the stream has the output up to the next mark as it is.
+const LITERAL: u32 = u32::MAX;
 
 /// The words of the index before the marks.
 const STREAM_START: usize = 0;
@@ -73,9 +75,23 @@ impl Content<'_> {
         })
     }
 
-    /// The output from mark `nth` to the next, if the stream has it as it is.
-    fn literal(&self, nth: usize) -> Option<&[u8]> {
-        snappy::literal(self.stream, self.mark(nth)?, self.mark(nth + 1)?)
+    /// Where the stream has the output from mark `nth` to the next, if it has that as it is.
+    fn literal(&self, nth: usize) -> Option<Range<usize>> {
+        let (from, to) = (self.mark(nth).filter(|mark| mark.reach == LITERAL)?, self.mark(nth + 1)?);
+        Some((to.input - (to.output - from.output)) as usize..to.input as usize)
+    }
+
+    /// The part of the stream that `bytes` of the output are made from.
+    fn stored(&self, bytes: &Range<usize>) -> Option<Range<usize>> {
+        let marks = self.marks_around(bytes);
+        let (first, last) = (self.mark(marks.start)?, self.mark(marks.end)?);
+        let origin = self.origin(marks.clone())?;
+        let start = match self.literal(marks.start).filter(|_| origin == marks.start) {
+            Some(literal) => literal.start + (bytes.start - first.output as usize),
+            None => self.mark(origin)?.input as usize,
+        };
+        let unused = self.literal(marks.end.checked_sub(1)?).map_or(0, |_| last.output as usize - bytes.end);
+        Some(start..last.input as usize - unused)
     }
 
     /// Fills `out` with the decompressed bytes from `start` on.
@@ -87,7 +103,7 @@ impl Content<'_> {
         let mut marks = self.marks_around(&(start..start + out.len()));
         while !out.is_empty() {
             let (from, bytes) = match self.literal(marks.start) {
-                Some(bytes) => (marks.next()?, bytes),
+                Some(bytes) => (marks.next()?, self.stream.get(bytes)?),
                 None => {
                     let end = marks.clone().find(|&nth| self.literal(nth).is_some()).unwrap_or(marks.end);
                     let from = self.origin(std::mem::replace(&mut marks.start, end)..end)?;
@@ -145,7 +161,11 @@ impl PageValues {
         let (plain_levels, stream) = leaf.file[header.body.clone()].split_at_checked(header.level_bytes)?;
         let is_compressed = leaf.column.compression() == Compression::SNAPPY && !header.stored_raw;
         let marks = if is_compressed { snappy::marks(stream, MARK_SPACING, usize::MAX)? } else { Vec::new() };
-        let marks: Vec<_> = marks.iter().map(|mark| [mark.input, mark.output, mark.reach]).collect();
+        let words = |(nth, mark): (usize, &Mark)| {
+            let is_literal = marks.get(nth + 1).is_some_and(|next| snappy::is_literal(stream, *mark, *next));
+            [mark.input, mark.output, if is_literal { LITERAL } else { mark.reach }]
+        };
+        let marks: Vec<_> = marks.iter().enumerate().map(words).collect();
         has_short_reach(&marks).then_some(())?;
 
         let (mut content, whole) = (Content { stream, marks: &marks }, &mut Vec::new());
@@ -217,10 +237,7 @@ impl PageValues {
 
     /// The part of the file that [`copy`](Self::copy) reads for `bytes`.
     pub(super) fn stored(&self, bytes: Range<usize>) -> Range<u64> {
-        let content = Content { stream: &[], marks: self.marks() };
-        let marks = content.marks_around(&bytes);
-        let ends = content.origin(marks.clone()).and_then(|from| content.mark(from)).zip(content.mark(marks.end));
-        let within = ends.map_or(bytes, |(from, to)| from.input as usize..to.input as usize);
+        let within = Content { stream: &[], marks: self.marks() }.stored(&bytes).unwrap_or(bytes);
         (self.stream().start + within.start) as u64..(self.stream().start + within.end) as u64
     }
 }

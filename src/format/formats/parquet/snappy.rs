@@ -44,15 +44,16 @@ pub(super) fn marks(stream: &[u8], spacing: usize, until: usize) -> Option<Vec<M
     (input <= stream.len() && output <= total).then_some(marks)
 }
 
-/// The output between two neighbouring marks, if it is one literal.
-pub(super) fn literal(stream: &[u8], from: Mark, to: Mark) -> Option<&[u8]> {
-    let (&tag, rest) = stream.get(from.input as usize..to.input as usize)?.split_first()?;
-    let (stated, bytes) = rest.split_at_checked(usize::from(tag >> 2).saturating_sub(59))?;
-    let len = match stated {
-        [] => usize::from(tag >> 2),
-        _ => stated.iter().rev().fold(0, |number, &byte| number << 8 | usize::from(byte)),
+/// Whether the stream has one literal between two neighbouring marks, and nothing else.
+pub(super) fn is_literal(stream: &[u8], from: Mark, to: Mark) -> bool {
+    let tag = stream[from.input as usize];
+    let (len_bytes, rest) =
+        (usize::from(tag >> 2).saturating_sub(59), &stream[from.input as usize + 1..to.input as usize]);
+    let stated = match rest.get(..len_bytes) {
+        Some([]) | None => usize::from(tag >> 2),
+        Some(bytes) => bytes.iter().rev().fold(0, |number, &byte| number << 8 | usize::from(byte)),
     };
-    (tag & 3 == 0 && len + 1 == bytes.len()).then_some(bytes)
+    tag & 3 == 0 && len_bytes + stated + 1 == rest.len()
 }
 
 /// Buffers that are reused from one stretch to the next.

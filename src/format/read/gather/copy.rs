@@ -9,6 +9,8 @@ const LINE: usize = 64;
 const LINES_AHEAD: usize = 144;
 /// Past this much of a span, the processor's own prefetcher has caught on.
 const PREFETCHED_HEAD: usize = 2048;
+/// From this length on, `memcpy` writes whole lines without reading them first, which is a tenth faster.
+const MIN_MEMCPY_BYTES: usize = 16 << 10;
 /// One core copies about 10 GB/s, so a part of this size takes 100 µs, several times what it costs to wake a thread.
 const PART_BYTES: usize = 1 << 20;
 /// So few batches of this size fit in the default prefetch that most threads would be idle.
@@ -103,7 +105,7 @@ fn copy(from: &[u8], to: &mut [u8]) {
         8..16 => ends::<8>(from, to),
         16..32 => ends::<16>(from, to),
         32..LINE => ends::<32>(from, to),
-        LINE.. => {
+        LINE..MIN_MEMCPY_BYTES => {
             for (from, to) in from.as_chunks::<LINE>().0.iter().zip(to.as_chunks_mut::<LINE>().0) {
                 *to = *from;
                 // Without this, the compiler turns the loop back into a call to `memcpy`.
