@@ -51,6 +51,7 @@ fn common_type(one: &DataType, other: &DataType) -> Option<DataType> {
             };
             [DataType::Float16, DataType::Float32].into_iter().find(holds).or(Some(Float64))
         }
+        (float, decimal) if float.is_floating() && decimal.is_decimal() => Some(Float64),
         (UInt64, signed) | (signed, UInt64) if signed.is_signed_integer() => Some(Int64),
         _ if first.is_numeric() != second.is_numeric() || first.is_string() != second.is_string() => None,
         _ => type_union_resolution(&[first.clone(), second.clone()]),
@@ -170,6 +171,7 @@ mod tests {
         for (one, other, both) in cases {
             assert_eq!((common_type(&one, &other), common_type(&other, &one)), (Some(both.clone()), Some(both)));
         }
+        assert_eq!(common_type(&Decimal128(9, 2), &Float32), Some(Float64));
         assert_eq!(common_type(&Utf8, &Int8), None);
     }
 }

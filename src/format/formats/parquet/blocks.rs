@@ -166,14 +166,16 @@ impl IndexedReader {
     /// Copies each value from its page to its place, if the column is of plain strings that need no conversion.
     fn copy_directly(&self, rows: &[u64]) -> Option<ArrayRef> {
         let InPlace { decoder, column, .. } = &self.in_place;
-        let (catalog, data_type) = (decoder.catalog(), decoder.catalog().schema.field(*column).data_type());
+        let (catalog, field) = (decoder.catalog(), decoder.catalog().schema.field(*column));
+        let data_type = field.data_type();
         (!data_type.is_nested()).then_some(())?;
         let mut located: Vec<_> = rows.iter().map(|&row| catalog.rows.find(row)).zip(0_usize..).collect();
         located.sort_unstable();
         let by_chunk: Vec<_> = located.chunk_by(|((one, _), _), ((next, _), _)| one == next).collect();
         let open = |same: &&[((usize, u64), usize)]| {
             let chunk = decoder.parquet.chunk(same[0].0.0, *column, &[]).ok()??;
-            (chunk.decoded.data_type() == data_type).then_some(chunk)
+            let has_same_notes = chunk.footer.translated.field(chunk.root).metadata() == field.metadata();
+            (has_same_notes && chunk.decoded.data_type() == data_type).then_some(chunk)
         };
         let chunks = by_chunk.iter().map(open).collect::<Option<Vec<_>>>()?;
         let (mut found, mut picks) = (Vec::new(), vec![(0, 0); rows.len()]);

@@ -34,7 +34,8 @@ impl<D: Decoder> CostModel<'_, D> {
                 size::counted(columns.len() as u64 - 1, "other column"),
                 if entry.is_some() { "already there" } else { "not there yet" }
             ),
-            Method::Swept(plan) => plan.describe(),
+            Method::Swept(plan) if column == columns[0] => plan.describe(),
+            Method::Swept(_) => format!("along with {}, and counted there", catalog.schema.field(columns[0]).name()),
             Method::Lookahead { share, waste } => format!(
                 "in place, with a look-ahead of {}, decoding about {waste:.0} times the bytes delivered",
                 size::counted((share * self.len() as f64) as u64, "row")
