@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 ROWS = 24_000
 # Piles within this would take so many sweeps that a loader reads in place.
-LITTLE_MEMORY = "500kB"
+LITTLE_MEMORY = "50kB"
 
 
 def large_table(seed):

@@ -88,7 +88,7 @@ def test_a_damaged_index_is_made_again(kind, tmp_path, cache, monkeypatch):
     # Too little for decoded columns, which would take the place of an index.
     monkeypatch.setenv("ARROWFEED_CACHE_LIMIT", "2MB")
     # And too little for piles.
-    monkeypatch.setenv("ARROWFEED_MEMORY_LIMIT", "500kB")
+    monkeypatch.setenv("ARROWFEED_MEMORY_LIMIT", "50kB")
     expected = INDICES[kind](tmp_path)
     indices = {path: path.read_bytes() for path in cache.glob("entries/*/index")}
     assert indices
